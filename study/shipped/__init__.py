@@ -1,0 +1,1 @@
+"""The studies that `--study example` and `--study bone-marrow` name."""
