@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: pairs, read-outs, the head, metrics, intervals and verdicts."""

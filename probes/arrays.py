@@ -1,0 +1,68 @@
+"""What every probe takes: a split, and features that are read a block at a time."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+BLOCK = 4096
+
+
+def seed_for(seed: int, *step: object) -> int:
+    """A seed that depends on the study's seed and the step's name, never on data or the order of work."""
+    return zlib.crc32(repr((seed, *map(str, step))).encode())
+
+
+def blocks(rows: Array, size: int = BLOCK) -> Iterator[Array]:
+    return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+def unit_rows(values: Array) -> Array:
+    norms = np.linalg.norm(values, axis=1, keepdims=True)
+    return values / np.where(norms > 0, norms, 1)
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Row numbers of the three parts. Results depend on their order, not on the order of the rows."""
+
+    train: Array
+    validation: Array
+    test: Array
+
+
+@dataclass(frozen=True)
+class Features:
+    """A (cells, width) array, perhaps memory-mapped, that is shifted and scaled as rows are read."""
+
+    values: Array
+    mean: Array
+    scale: Array
+
+    @classmethod
+    def raw(cls, values: Array) -> Self:
+        return cls(values, np.zeros(values.shape[1], np.float32), np.ones(values.shape[1], np.float32))
+
+    @classmethod
+    def standardised(cls, values: Array, train: Array) -> Self:
+        mean = sum(values[rows].sum(0, dtype=np.float64) for rows in blocks(train)) / np.float64(len(train))
+        mean = np.asarray(mean, np.float32)
+        squares = sum(np.square(values[rows] - mean).sum(0, dtype=np.float64) for rows in blocks(train))
+        deviation = np.sqrt(np.asarray(squares) / len(train))
+        # A constant that went through float32 pooling still varies in its last bits.
+        constant = deviation <= 1e-6 * np.abs(mean) + 1e-9 * deviation.max()
+        return cls(values, mean, np.where(constant, 1, deviation).astype(np.float32))
+
+    @property
+    def width(self) -> int:
+        return self.values.shape[1]
+
+    def __getitem__(self, rows: Array) -> Array:
+        taken = np.asarray(self.values[rows], np.float32)
+        taken -= self.mean
+        taken /= self.scale
+        return taken

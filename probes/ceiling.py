@@ -1,0 +1,28 @@
+"""What a perfect read-out would score, given the counting noise in the measured gaps."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .arrays import Array
+
+SPLITS = 20
+
+
+def noise_ceiling(counts: Array, to_gaps: Callable[[Array], Array], seed: int) -> tuple[Array, Array]:
+    """Gap ratio and skill (proteins,) of the true gaps against the measured ones.
+
+    `to_gaps` takes (cells, antibodies) counts to gaps (pairs, proteins). Half of each count, doubled, is the
+    same cell with twice the counting noise; the step from once to twice the noise is then taken back to none.
+    """
+    rng, measured = np.random.default_rng(seed), to_gaps(counts)
+    halves = [rng.binomial(np.nan_to_num(counts).astype(np.int64), 0.5) + counts * 0 for _ in range(SPLITS)]
+    noisier = np.stack([to_gaps(2 * part) for half in halves for part in (half, counts - half)])
+    ratios, skills = np.full((2, measured.shape[1]), np.nan)
+    for column, known in enumerate(np.isfinite(measured).T):
+        once, twice = measured[known, column], noisier[:, known, column]
+        if known.any() and (median := np.median(np.abs(once))) > 0:
+            ratios[column] = np.sqrt(max(2 - (np.median(np.abs(twice)) / median) ** 2, 0))
+            skills[column] = max(1 - np.mean((twice - once) ** 2) / np.mean(once**2), 0)
+    # Where noise is most of the gap, the step back to none is too long to trust a median with.
+    return np.where(skills >= 0.5, ratios, np.nan), skills

@@ -1,0 +1,44 @@
+"""The device that torch works on, and its fastest exact matrix product."""
+
+import os
+from functools import cache
+
+import torch
+
+
+def device() -> torch.device:
+    """CUDA, else Apple MPS, else the CPU, unless CELLCLAIMS_DEVICE names one."""
+    if named := os.environ.get("CELLCLAIMS_DEVICE"):
+        return torch.device(named)
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def half_precisions(on: torch.device) -> list[str]:
+    """The 16-bit formats that the hardware multiplies natively, the more precise first."""
+    if on.type == "cpu":
+        return ["bf16"] if torch.cpu._is_avx512_bf16_supported() else []
+    if on.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return ["fp16", "bf16"]
+    return ["fp16"]
+
+
+@cache
+def _instructions() -> str:
+    return torch.backends.cpu.get_cpu_capability() if torch.backends.mkldnn.is_available() else ""
+
+
+def linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    """inputs @ weight.T + bias, without gradients.
+
+    torch gives float32 products to MKL, which is slow on AMD CPUs. oneDNN is twice as fast there with AVX-512,
+    and NumPy's OpenBLAS a quarter faster with AVX2.
+    """
+    if inputs.is_cpu and inputs.dtype == torch.float32 and inputs.numel() * len(weight) >= 1 << 22:
+        if _instructions() == "AVX512":
+            return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+        if _instructions() == "AVX2":
+            product = torch.from_numpy(inputs.detach().numpy() @ weight.detach().numpy().T)
+            return product if bias is None else product.add_(bias)
+    return torch.nn.functional.linear(inputs, weight, bias)

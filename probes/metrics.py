@@ -1,0 +1,64 @@
+"""Metrics on arrays. `predicted` and `measured` are gaps (pairs,); NaN marks a pair that was not measured.
+
+Those that take `weights` (pairs, resamples) give one value for each resample.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .arrays import Array, blocks
+from .resamples import divide, weighted_mean, weighted_median, weighted_ratio
+
+Metric = Callable[[Array, Array, Array], Array]
+
+
+def once(count: int) -> Array:
+    """The weights of the data as they are."""
+    return np.ones((count, 1), np.uint8)
+
+
+def gap_ratio(predicted: Array, measured: Array, weights: Array) -> Array:
+    """Median predicted gap over median measured gap, both unsigned."""
+    unknown = (predicted + measured) * 0
+    return divide(*(weighted_median(np.abs(gap) + unknown, weights) for gap in (predicted, measured)))
+
+
+def skill(predicted: Array, measured: Array, weights: Array) -> Array:
+    """The share of the squared measured gaps that the prediction explains; 0 for predicting no gap."""
+    errors = np.square(predicted - measured)
+    return 1 - weighted_ratio(errors, measured**2, weights)
+
+
+def order_rate(score_gaps: Array, weights: Array) -> Array:
+    """The share of pairs whose first cell scores higher; a tie counts half."""
+    return weighted_mean((np.sign(score_gaps) + 1) / 2, weights)
+
+
+def pearson(predicted: Array, measured: Array) -> float:
+    """Over the cells (cells,) where both are known."""
+    known = np.isfinite(predicted + measured)
+    if not known.any() or np.ptp(predicted[known]) == 0 or np.ptp(measured[known]) == 0:
+        return np.nan
+    return float(np.corrcoef(predicted[known], measured[known])[0, 1])
+
+
+def explained_variance(predicted: Array, measured: Array) -> float:
+    known = np.isfinite(predicted + measured)
+    if not known.any() or np.ptp(measured[known]) == 0:
+        return np.nan
+    return float(1 - np.var((measured - predicted)[known]) / np.var(measured[known]))
+
+
+def cosines(unit: Array, pairs: Array) -> Array:
+    """Of each pair, for rows (cells, width) of unit length."""
+    return np.einsum("ij,ij->i", unit[pairs[:, 0]], unit[pairs[:, 1]])
+
+
+def shared_share(neighbours: Array, pairs: Array) -> float:
+    """The mean share of their `neighbours` (cells, k) that the two cells of a pair have in common."""
+    shared = 0
+    for part in blocks(pairs):
+        merged = np.sort(neighbours[part].reshape(len(part), -1), 1)
+        shared += (merged[:, 1:] == merged[:, :-1]).sum()
+    return shared / (len(pairs) * neighbours.shape[1]) if len(pairs) else np.nan

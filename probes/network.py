@@ -1,0 +1,97 @@
+"""A small dense network and its training loop, shared by the MLP and the head.
+
+Every random draw comes from the network's own generators, so fits in parallel threads stay reproducible.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .arrays import Array, Features, blocks
+from .hardware import device, linear
+from .recipes import Schedule
+
+DROPOUT = 0.1
+Activation = Callable[[Tensor], Tensor]
+
+
+class _Linear(torch.autograd.Function):
+    """torch.nn.functional.linear with all three products done by `hardware.linear`."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(inputs, weight)
+        return linear(inputs, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
+        (gradient,), (inputs, weight) = gradients, ctx.saved_tensors
+        to_inputs = linear(gradient, weight.T) if ctx.needs_input_grad[0] else None
+        return to_inputs, linear(gradient.T, inputs.T), gradient.sum(0)
+
+
+class Network:
+    """Linear layers of the given widths. Each that has an activation is followed by it and by dropout."""
+
+    def __init__(self, widths: Sequence[int], activations: Sequence[Activation | None], seed: int) -> None:
+        self.device, self.activations = device(), activations
+        self.rng = np.random.default_rng(seed)
+        self.layers = [(self._draw(n, (m, n)), self._draw(n, (m,))) for n, m in pairwise(widths)]
+        self.parameters = [parameter for layer in self.layers for parameter in layer]
+
+    def tensor(self, values: Array) -> Tensor:
+        return torch.from_numpy(np.ascontiguousarray(values, np.float32)).to(self.device)
+
+    def _draw(self, inputs: int, shape: tuple[int, ...]) -> Tensor:
+        return self.tensor(self.rng.uniform(-1, 1, shape) / inputs**0.5).requires_grad_()
+
+    def _dropout(self, values: Tensor) -> Tensor:
+        # Raw 16-bit draws cost a fifth of what torch's own dropout does on a CPU.
+        bits = self.rng.bit_generator.random_raw(values.numel() // 4 + 1).view(np.uint16)[: values.numel()]
+        kept = (bits >= int(DROPOUT * 65536)) * np.float32(1 / (1 - DROPOUT))
+        return values * self.tensor(kept).view_as(values)
+
+    def __call__(self, inputs: Array) -> Tensor:
+        """The outputs; with dropout while gradients are on."""
+        values: Any = self.tensor(inputs)
+        for (weight, bias), activation in zip(self.layers, self.activations, strict=True):
+            values = _Linear.apply(values, weight, bias)
+            if activation:
+                values = activation(values)
+                values = self._dropout(values) if torch.is_grad_enabled() else values
+        return values
+
+    @torch.no_grad()
+    def predict(self, features: Features, rows: Array) -> Array:
+        return np.concatenate([self(features[block]).cpu().numpy() for block in blocks(rows)])
+
+    def fit(
+        self, rows: Array, loss: Callable[[Array], Tensor], validate: Callable[[], float], schedule: Schedule
+    ) -> None:
+        """Minimise `loss` over batches of `rows` with AdamW, and keep the best epoch by `validate`."""
+        optimiser = torch.optim.AdamW(self.parameters, lr=1e-3, weight_decay=schedule.decay, fused=True)
+        best, best_epoch, kept = np.inf, 0, [parameter.detach().clone() for parameter in self.parameters]
+        for epoch in range(schedule.epochs):
+            with torch.enable_grad():
+                for batch in blocks(self.rng.permutation(rows), schedule.batch):
+                    optimiser.zero_grad()
+                    loss(batch).backward()
+                    optimiser.step()
+            with torch.no_grad():
+                current = validate()
+            if current < best:
+                best, best_epoch, kept = current, epoch, [value.detach().clone() for value in self.parameters]
+            elif epoch - best_epoch >= schedule.patience:
+                break
+        for parameter, value in zip(self.parameters, kept, strict=True):
+            parameter.data = value
+
+
+def measured_mean(loss: Callable[[Tensor], Tensor], targets: Tensor) -> Tensor:
+    """The mean of an element-wise loss over the targets that are not NaN."""
+    measured = targets.isfinite()
+    return (loss(targets.nan_to_num()) * measured).sum() / measured.sum().clamp(min=1)

@@ -1,0 +1,85 @@
+"""Bootstrap weights for pairs that share cells, and statistics under those weights.
+
+A statistic comes out as one row of "draws": its value on the data, then DRAWS resamples of each scheme.
+Read-outs share the weights, so the difference of two rows is the paired difference.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from .arrays import Array, blocks, seed_for
+
+DRAWS = 1000
+FIRST, SECOND, PAIRS, BOTH = (slice(1 + scheme * DRAWS, 1 + (scheme + 1) * DRAWS) for scheme in range(4))
+RUN = 32
+
+
+def resample_weights(pairs: Array, seed: int, extra: Array | None = None) -> Array:
+    """Whole-number weights (pairs, 1 + 4 DRAWS), or those of `extra` pairs in the same resamples."""
+    if not len(pairs if extra is None else extra):
+        return np.empty((0, 1 + 4 * DRAWS), np.uint8)
+    extra = pairs[:0] if extra is None else extra
+    return _weights(pairs.astype(np.int64).tobytes(), extra.astype(np.int64).tobytes(), seed)
+
+
+@lru_cache(maxsize=4)
+def _weights(pair_bytes: bytes, extra_bytes: bytes, seed: int) -> Array:
+    pairs, extra = (np.frombuffer(raw, np.int64).reshape(-1, 2) for raw in (pair_bytes, extra_bytes))
+    wanted = extra if len(extra) else pairs
+    sides = []
+    for side in (0, 1):
+        # Cells are numbered as they appear, so that their row numbers do not matter.
+        inside = dict.fromkeys(pairs[:, side].tolist())
+        place = {cell: n for n, cell in enumerate(inside | dict.fromkeys(extra[:, side].tolist()))}
+        strata = (len(inside), len(place) - len(inside))
+        counts = np.vstack([_counts(size, seed_for(seed, side, n)) for n, size in enumerate(strata)])
+        sides.append(counts[[place[cell] for cell in wanted[:, side].tolist()]])
+    alone = _counts(len(wanted), seed_for(seed, "pairs", bool(len(extra))))
+    return np.hstack([np.ones((len(wanted), 1), np.uint8), *sides, alone, sides[0] * sides[1]])
+
+
+def _counts(size: int, seed: int) -> Array:
+    """How often each of `size` items comes up in each resample, (size, DRAWS)."""
+    rng, counts = np.random.default_rng(seed), np.zeros((DRAWS, size), np.uint8)
+    for row in counts if size else ():
+        row[:] = np.bincount(rng.integers(size, size=size), minlength=size)
+    return counts.T
+
+
+def weighted_mean(values: Array, weights: Array) -> Array:
+    """The mean of the finite `values` (pairs,) under each column of `weights`."""
+    return weighted_ratio(values, np.ones(len(values)), weights)
+
+
+def weighted_ratio(values: Array, units: Array, weights: Array) -> Array:
+    """The sum of the finite `values` over that of their `units`, under each column of `weights`."""
+    terms = np.where(np.isfinite(values), [values, units], 0)
+    sums = np.zeros((2, weights.shape[1]))
+    for rows in blocks(np.arange(len(values)), 16):
+        sums += terms[:, rows] @ weights[rows].astype(np.float64)
+    return divide(sums[0], sums[1])
+
+
+def weighted_median(values: Array, weights: Array) -> Array:
+    """np.median of the finite `values` (pairs,), each repeated by its weight, for each column of `weights`."""
+    order = np.argsort(values)[: np.isfinite(values).sum()]
+    if not len(order):
+        return np.full(weights.shape[1], np.nan)
+    # Sums over runs of sorted pairs locate the median; only its run is then walked.
+    runs = [weights[rows].sum(0, dtype=np.uint16) for rows in blocks(order, RUN)]
+    before = np.vstack([np.zeros_like(runs[0]), *runs]).cumsum(0, dtype=np.int32)
+    total, columns = before[-1], np.arange(weights.shape[1])
+
+    def value_at(rank: Array) -> Array:
+        run = (before[1:-1] < rank).sum(0)
+        places = np.minimum(run * RUN + np.arange(RUN)[:, None], len(order) - 1)
+        passed = weights[order[places], columns].cumsum(0, dtype=np.int32) + before[run, columns]
+        return values[order[places[np.minimum((passed < rank).sum(0), RUN - 1), columns]]]
+
+    return np.where(total > 0, (value_at((total + 1) // 2) + value_at(total // 2 + 1)) / 2, np.nan)
+
+
+def divide(top: Array, bottom: Array) -> Array:
+    """NaN where `bottom` is not positive."""
+    return top / np.where(bottom > 0, bottom, np.nan)

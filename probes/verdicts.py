@@ -1,0 +1,94 @@
+"""From intervals to verdicts, in three-valued logic."""
+
+import math
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    SUPPORTED = "supported"
+    REFUTED = "refuted"
+    INCONCLUSIVE = "inconclusive"
+    NOT_EVALUABLE = "not_evaluable"
+
+
+OPPOSITE = {Verdict.SUPPORTED: Verdict.REFUTED, Verdict.REFUTED: Verdict.SUPPORTED}
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A verdict with its reason and the estimates behind it. Combine with `&`, `|` and `~`."""
+
+    verdict: Verdict
+    reason: str
+    estimates: tuple["Estimate", ...] = ()
+
+    def __and__(self, other: "Condition") -> "Condition":
+        return self._join(other, Verdict.REFUTED)
+
+    def __or__(self, other: "Condition") -> "Condition":
+        return self._join(other, Verdict.SUPPORTED)
+
+    def __invert__(self) -> "Condition":
+        return replace(self, verdict=OPPOSITE.get(self.verdict, self.verdict))
+
+    def __bool__(self) -> bool:
+        raise TypeError("A condition has three values: combine with &, | and ~, and pass it to claim().")
+
+    def _join(self, other: "Condition", decisive: Verdict) -> "Condition":
+        precedence = [Verdict.NOT_EVALUABLE, decisive, Verdict.INCONCLUSIVE, OPPOSITE[decisive]]
+        verdict = min(self.verdict, other.verdict, key=precedence.index)
+        reasons = [part for one in (self, other) if one.verdict == verdict for part in one.reason.split("; ")]
+        estimates = {estimate.name: estimate for estimate in self.estimates + other.estimates}
+        return Condition(verdict, "; ".join(dict.fromkeys(reasons)), tuple(estimates.values()))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A named value with its 95% interval, or with the `problem` that keeps it from giving a verdict."""
+
+    name: str
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    problem: str | None = None
+    by_point: bool = False  # `published` reads order rates by their value alone
+
+    def above(self, threshold: float) -> Condition:
+        if self.problem:
+            return Condition(Verdict.NOT_EVALUABLE, self.problem, (self,))
+        low, high = (self.value, self.value) if self.by_point else (self.low, self.high)
+        if not all(map(math.isfinite, (self.value, low, high))):
+            return Condition(Verdict.NOT_EVALUABLE, f"{self.name} is undefined on these pairs", (self,))
+        if low > threshold:
+            return Condition(Verdict.SUPPORTED, f"{self.name} is above {threshold:g}", (self,))
+        if high < threshold:
+            return Condition(Verdict.REFUTED, f"{self.name} is below {threshold:g}", (self,))
+        return Condition(Verdict.INCONCLUSIVE, f"{self.name} may be either side of {threshold:g}", (self,))
+
+    def below(self, threshold: float) -> Condition:
+        return ~self.above(threshold)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One read-out minus another on the same pairs, in gap ratio and in skill."""
+
+    gap_ratio: Estimate
+    skill: Estimate
+    calibrated: bool
+    gap_margin: float
+    skill_margin: float
+
+    def is_better(self) -> Condition:
+        if not self.calibrated:
+            return self.gap_ratio.above(0)
+        # The gap ratio alone rewards noise.
+        return self.gap_ratio.above(self.gap_margin) & self.skill.above(self.skill_margin)
+
+    def is_not_better(self) -> Condition:
+        """`calibrated` needs the absence of a gain shown; `published` takes an interval around 0 for it."""
+        absent = ~self.is_better()
+        if not self.calibrated and absent.verdict == Verdict.INCONCLUSIVE:
+            return replace(absent, verdict=Verdict.SUPPORTED)
+        return absent
