@@ -1,0 +1,61 @@
+"""TEDDY-G, from its checkpoint's tensors alone: none of its authors' code is run."""
+
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from ..study.errors import StudyError
+from ..study.genes import Genes
+from ..study.loading import read_text
+from .dictionaries import read_dictionary
+from .pooling import TokenEncoder, genes_as_tokens
+from .ranking import rank_by_median
+from .stack import Layer, Stack, Weights, randomised
+
+
+def load_teddy(
+    files: dict[str, Path], genes: Genes, symbols: dict[str, str], precision: str, random_seed: int | None
+) -> TokenEncoder:
+    stack = _stack(files, precision, random_seed)
+    lines = read_text(files["vocabulary"]).splitlines()
+    tokens = {name.strip(): token for token, name in enumerate(lines) if name.startswith("ENS")}
+    medians = read_dictionary(files["medians"])
+    if not tokens or max(tokens.values()) >= len(stack.tokens):
+        raise StudyError(f"{files['vocabulary']} is not the vocabulary of these weights. Use their own.")
+    if not medians.keys() & tokens.keys():
+        raise StudyError(f"{files['medians']} has none of the model's genes. Use TEDDY's own medians.")
+    ranker = rank_by_median(genes, symbols, tokens, medians, len(stack.positions))
+    return TokenEncoder(ranker, genes_as_tokens, stack)
+
+
+def _stack(files: dict[str, Path], precision: str, random_seed: int | None) -> Stack:
+    config = read_dictionary(files["config"])
+    for key in ("d_model", "d_hid", "nlayers", "nheads", "layer_activation"):
+        if key not in config:
+            raise StudyError(f"{files['config']} has no {key}. Use the config.json of a TEDDY-G checkpoint.")
+    if config["layer_activation"] not in ("gelu", "relu"):
+        raise StudyError(f"layer_activation is {config['layer_activation']!r}; TEDDY-G has gelu or relu.")
+    try:
+        tensors = load_file(files["weights"])
+    except (SafetensorError, OSError) as error:
+        raise StudyError(f"{files['weights']} is a broken download ({error}). Delete it and fetch it again.") from None
+    if f"encoder.layers.{config['nlayers']}.linear1.weight" in tensors:
+        raise StudyError(f"The checkpoint has more than the {config['nlayers']} layers of {files['config']}.")
+    weights = Weights(tensors if random_seed is None else randomised(tensors, random_seed), precision)
+    weights.take("encoder.layers.0.linear1.weight", config["d_hid"], config["d_model"])
+    layers = [
+        Layer(
+            qkv=weights.product(f"{at}self_attn.in_proj_"),
+            mix=weights.product(f"{at}self_attn.out_proj."),
+            widen=weights.product(f"{at}linear1."),
+            narrow=weights.product(f"{at}linear2."),
+            first_norm=weights.norm(f"{at}norm1."),
+            second_norm=weights.norm(f"{at}norm2."),
+        )
+        for at in (f"encoder.layers.{number}." for number in range(config["nlayers"]))
+    ]
+    tokens, positions = weights.take("embeddings.weight"), weights.take("position_embeddings.weight")
+    positions = positions[: config.get("max_position_embeddings")]
+    heads, activation = config["nheads"], config["layer_activation"]
+    return Stack(tokens, positions, layers, heads, activation, 1e-5, pre_norm=bool(config.get("pre_norm")))
