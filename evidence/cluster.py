@@ -1,0 +1,42 @@
+"""The same jobs on a Dask cluster. Results travel through the shared cache, not through the scheduler."""
+
+import os
+from contextlib import ExitStack
+from functools import cache as remember
+from typing import Any
+
+from ..study.errors import StudyError
+from . import cache
+from .machine import single_threaded
+
+WAIT_FOR_WORKERS = 3600
+_for_the_workers_life = ExitStack()
+
+
+@remember
+def _client(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise StudyError("A scheduler needs Dask. Install cellclaims with its `dask` extra.") from None
+    try:
+        client = Client(address, set_as_default=False)
+        client.wait_for_workers(1, WAIT_FOR_WORKERS)
+    except (OSError, ValueError) as error:
+        raise StudyError(f"No Dask workers answer at {address}: {error}. Check the address.") from None
+    return client
+
+
+def run_on_cluster(jobs: list[Any], address: str) -> None:
+    client = _client(address)
+    futures = client.map(_compute, jobs, cache_parent=str(cache.root().parent), pure=False)
+    try:
+        client.gather(futures)
+    finally:
+        client.cancel(futures)
+
+
+def _compute(job: Any, cache_parent: str) -> None:
+    os.environ["CELLCLAIMS_CACHE"] = cache_parent
+    _for_the_workers_life.enter_context(single_threaded())
+    job.compute()
