@@ -1,0 +1,10 @@
+import pytest
+
+
+@pytest.mark.depth_keeps_gap
+@pytest.mark.over(depth=lambda evidence: evidence.nonlinear_depths[:-1])
+def test_depth_keeps_gap(claim, evidence, depth, protein, pair_set):
+    """Ridge regression or the MLP reads the gap better from this depth than from z."""
+    family = [(probe, f"{probe}@{evidence.z}") for probe in ("linear", "mlp")]
+    linear, mlp = (evidence.compare(*rivals, depth, protein, pair_set, among=family) for rivals in family)
+    claim(linear.is_better() | mlp.is_better())

@@ -1,0 +1,13 @@
+import pytest
+
+from cellclaims.claims.rules import nonlinear_depths
+
+VARIANTS = ["knn_std", "knn_raw"]
+
+
+@pytest.mark.knn_beats_linear
+@pytest.mark.over(variant=VARIANTS, depth=nonlinear_depths)
+def test_knn_beats_linear(claim, evidence, variant, depth, protein, pair_set):
+    """The mean of the nearest training cells is a better read-out of the gap than ridge regression."""
+    family = [(knn, "linear") for knn in VARIANTS]
+    claim(evidence.compare(variant, "linear", depth, protein, pair_set, among=family).is_better())

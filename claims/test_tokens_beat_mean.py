@@ -1,0 +1,17 @@
+import pytest
+
+from cellclaims.evidence.tokens import PROBES, SUMMARIES
+
+RIVALS = {f"{probe}_on_{summary}": f"{probe}_on_gene_mean" for probe in PROBES for summary in SUMMARIES}
+
+
+@pytest.mark.tokens_beat_mean
+@pytest.mark.over(
+    variant=list(RIVALS),
+    depth=lambda evidence: evidence.token_depths,
+    pair_set=lambda evidence: evidence.token_pair_sets,
+)
+def test_tokens_beat_mean(claim, evidence, variant, depth, protein, pair_set):
+    """A probe reads the gap better from the tokens' states than from their plain mean."""
+    gain = evidence.compare(variant, RIVALS[variant], depth, protein, pair_set, among=list(RIVALS.items()))
+    claim(gain.is_better())

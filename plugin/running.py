@@ -1,0 +1,169 @@
+"""The part of the plugin that every process has: it opens the study, collects claims and judges each."""
+
+import importlib
+import json
+from collections.abc import Generator, Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from ..evidence.evidence import Evidence
+from ..evidence.machine import settings
+from ..evidence.tables import compute_all
+from ..fixtures import claim, session
+from ..probes.verdicts import Condition, Verdict
+from ..study.errors import StudyError, listed
+from ..study.loading import find_study, load_study, report_folder
+from . import progress
+from .controller import Controller
+from .discovery import INSTALLED, Scope
+from .findings import SKIPPED, Finding, Key, read_findings
+from .gate import Gate
+from .members import AXES, key_of, label, members
+from .report.published import read_published
+
+KEY = pytest.StashKey[Key]()
+NO_MEMBER = object()
+
+
+def start(config: pytest.Config, scope: Scope) -> None:
+    for name in scope.names:
+        config.addinivalue_line("markers", f"{name}: the claim of that name")
+    config.addinivalue_line("markers", "primary: claims at depth z, which give the diagnosis")
+    config.addinivalue_line("markers", "over(variant, depth, protein, pair_set): the values that a claim takes")
+    config.add_cleanup((cleanup := ExitStack()).close)
+    cleanup.enter_context(progress.shown())
+    run = Run(config, scope)
+    for plugin in (run, session, claim, *([] if hasattr(config, "workerinput") else [Controller(run)])):
+        config.pluginmanager.register(plugin)
+
+
+def _parameters(node: object) -> dict[str, Any]:
+    return getattr(getattr(node, "callspec", None), "params", {})
+
+
+class InstalledClaims(pytest.Module):
+    def _getobj(self) -> Any:
+        return importlib.import_module(f"cellclaims.claims.{self.path.stem}")
+
+
+class Run:
+    def __init__(self, config: pytest.Config, scope: Scope) -> None:
+        self.config, self.scope = config, scope
+        self.deselected = self.is_computed = False
+        self.accepting: bool = config.option.claims_accept
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        """The controller comes here before it starts any worker, so a wrong study gets one message."""
+        try:
+            self._open()
+        except StudyError as error:
+            raise pytest.UsageError(str(error)) from None
+
+    def _open(self) -> None:
+        option, sent = self.config.option, getattr(self.config, "workerinput", None)
+        if self.accepting and (option.claims_check or option.claims_strict):
+            raise StudyError("--claims-accept replaces what --claims-check and --claims-strict compare with. Pass one.")
+        settings.processes, settings.scheduler = sent["workercount"] if sent else 1, option.claims_scheduler
+        home = Path(self.scope.home)
+        study = load_study(find_study(self.scope.study, home), option.study_data, option.study_model)
+        self.folder = report_folder(study, home)
+        read_published(study)  # a wrong table is told now, not after hours of work
+        accepted = read_findings(self.folder / "accepted.json")
+        self.gate = Gate(accepted, study.question(), option.claims_check, option.claims_strict)
+        files = {role: Path(path) for role, path in self.scope.model_files.items()} if sent else None
+        self.evidence = self.config.stash[session.EVIDENCE] = Evidence(study, files)
+        self.scope.model_files = {role: str(path) for role, path in self.evidence.inputs.paths.items()}
+        for axis in AXES[1:]:
+            known = getattr(self.evidence, f"{axis}s")
+            if unknown := [value for value in getattr(option, axis) or () if value not in known]:
+                raise StudyError(f"--{axis.replace('_', '-')} names {listed(unknown)}; the study has {listed(known)}.")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+        report = yield
+        report.result[:] = [
+            node for node in report.result if not any(v is NO_MEMBER for v in _parameters(node).values())
+        ]
+        if isinstance(collector, pytest.Session):
+            for name in self.scope.added:
+                report.result.append(
+                    InstalledClaims.from_parent(collector, path=INSTALLED / name, nodeid=f"claims/{name}")
+                )
+        return report
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if "claim" not in metafunc.fixturenames:
+            return
+        over = metafunc.definition.get_closest_marker("over")
+        written = (mark.args[0] for mark in metafunc.definition.iter_markers("parametrize") if mark.args)
+        given = {name.strip() for names in written for name in (names.split(",") if isinstance(names, str) else names)}
+        names = [name for name in AXES if name in metafunc.fixturenames and name not in given]
+        # An empty list would become a skipped test, and a skipped claim fails the gate.
+        found = members(names, over.kwargs if over else {}, self.evidence) or [dict.fromkeys(names, NO_MEMBER)]
+        if found[0]:
+            rows = [list(member.values()) for member in found]
+            metafunc.parametrize(list(found[0]), rows, ids=["-".join(map(label, row)) for row in rows])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        kept, unwanted = [], []
+        for item in items:
+            key = key_of(getattr(item, "originalname", ""), _parameters(item))
+            if "claim" in getattr(item, "fixturenames", ()):
+                item.stash[KEY] = key
+                for marker in [key.claim] * (key.claim in self.scope.names) + ["primary"] * (
+                    key.depth in (None, self.evidence.z)
+                ):
+                    item.add_marker(marker)
+            chosen = {axis: self.config.getoption(axis) for axis in AXES[1:]}
+            is_wanted = all(not values or getattr(key, axis) in values for axis, values in chosen.items())
+            (kept if is_wanted else unwanted).append(item)
+        items[:] = kept
+        if unwanted:
+            self.config.hook.pytest_deselected(items=unwanted)
+
+    def pytest_deselected(self, items: Iterable[pytest.Item]) -> None:
+        self.deselected |= any(KEY in item.stash for item in items)
+        getattr(self.config, "workeroutput", {})["cellclaims_deselected"] = self.deselected
+
+    @property
+    def is_full(self) -> bool:
+        return self.scope.whole and not self.deselected and not self.config.getoption("lf", False)
+
+    def pytest_runtest_call(self, item: pytest.Item) -> None:
+        """A full run needs everything. Asked for at once, there is always other work while one job is long."""
+        if KEY in item.stash and self.is_full and not self.is_computed:
+            self.is_computed = True
+            compute_all(self.evidence.scores)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+        report = yield
+        if KEY in item.stash and (call.when == "call" or not report.passed):
+            # JSON text, since a worker drops a report that holds anything it cannot send.
+            report.cellclaims = json.dumps(self._judge(item, call, report))
+        return report
+
+    def _judge(self, item: Any, call: pytest.CallInfo[None], report: pytest.TestReport) -> dict[str, Any]:
+        rows, self.evidence.rows_used = list(self.evidence.rows_used.values()), {}
+        if report.failed:
+            if call.excinfo and isinstance(call.excinfo.value, StudyError):
+                report.longrepr = item.session.shouldstop = "cellclaims stopped; its message follows"
+                return {"broke": str(call.excinfo.value)}
+            return {"broke": f"{item.stash[KEY].claim} raised an error"}
+        condition = Condition(Verdict.NOT_EVALUABLE, SKIPPED) if report.skipped else item.funcargs["claim"].condition
+        if condition is None:
+            report.outcome, report.longrepr = "failed", "The test takes `claim`, but never calls it."
+            return {"broke": f"{item.stash[KEY].claim} never calls claim()"}
+        finding = Finding.of(item.stash[KEY], condition)
+        item.user_properties.append(("verdict", finding.verdict.value))
+        if not self.accepting and (change := self.gate.of_claim(finding)) and change.fails:
+            report.outcome, report.longrepr = "failed", str(change)
+            vars(report).pop("wasxfail", None)
+        statement = " ".join((item.function.__doc__ or "").strip().split("\n\n")[0].split())
+        return {"finding": finding.model_dump(mode="json"), "rows": rows, "statement": statement}
