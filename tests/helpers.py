@@ -1,0 +1,76 @@
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from cellclaims.evidence.evidence import Evidence
+from cellclaims.evidence.readouts import Readout
+from cellclaims.evidence.tables import pair_table
+from cellclaims.study.simulated import STUDY, write_study
+
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = ROOT.parent / "shared"
+CELLCLAIMS = shutil.which("cellclaims", path=Path(sys.executable).parent)
+OWN_HEAD = STUDY[STUDY.index("[head]") :]
+PRECOMPUTED = STUDY[STUDY.index("[model]") : STUDY.index("[head]")]
+
+
+def edited(*changes, study=STUDY):
+    """The simulated study's file, with each (old, new) replaced."""
+    for old, new in changes:
+        assert old in study
+        study = study.replace(old, new)
+    return study
+
+
+def with_data_keys(lines, study=STUDY):
+    return edited(('label = "label"', f'label = "label"\n{lines}'), study=study)
+
+
+def with_model(lines, study=STUDY):
+    return edited((PRECOMPUTED, f"[model]\n{lines}\n"), study=study)
+
+
+def opened(data, folder, study=STUDY):
+    return Evidence(write_study(data, folder, study))
+
+
+def summary(evidence):
+    """What a file's form must not change: the pairs, and the measured and predicted gaps."""
+    table = pair_table(evidence.plan, [Readout("linear", evidence.z), Readout("head")])
+    numbers = np.array([column for name, column in table.items() if "_gap_" in name])
+    return [table["first"], table["second"], table["first_label"]], numbers
+
+
+def assert_same(one, other):
+    (cells, numbers), (other_cells, other_numbers) = summary(one), summary(other)
+    assert cells[0]
+    assert cells == other_cells
+    np.testing.assert_allclose(numbers, other_numbers, atol=1e-5)
+
+
+class Project:
+    """A user's folder: a simulated study, and a conftest.py that names it."""
+
+    def __init__(self, pytester, data):
+        self.pytester, self.path = pytester, pytester.path
+        self.reports = self.path / "reports" / "simulated"
+        self.write(data)
+        pytester.makeconftest('claims_study = "study.toml"')
+
+    def write(self, data, study=STUDY):
+        write_study(data, self.path, study)
+
+    def run(self, *arguments):
+        return self.pytester.runpytest_subprocess(*arguments, timeout=900)
+
+    def cli(self, *arguments):
+        return self.pytester.run(CELLCLAIMS, *arguments, timeout=900)
+
+    def text(self, name):
+        return (self.reports / name).read_text("utf-8")
+
+    def json(self, name="findings.json"):
+        return json.loads(self.text(name))

@@ -1,0 +1,283 @@
+"""The cache under edits, damage, crashes and a full disk."""
+
+import errno
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ROOT, edited, opened, with_model
+from sklearn.linear_model import Ridge
+
+from cellclaims.evidence import cache, fingerprints, jobs, machine
+from cellclaims.evidence.evidence import Evidence
+from cellclaims.evidence.jobs import Job, gather
+from cellclaims.study.errors import StudyError
+
+LOGGING_MODEL = """
+import os, time
+from pathlib import Path
+import numpy as np
+
+class Model:
+    def embed(self, counts):
+        if counts.shape[0] > 2:
+            with open(Path(__file__).with_name("calls"), "a") as log:
+                print(os.getpid(), counts.sum(), file=log)
+            time.sleep(float(os.environ.get("SHARD_SECONDS", 0)))
+        return {"in": counts.toarray(), "out": np.log1p(counts.toarray())}
+
+def load(genes, weights):
+    return Model()
+"""
+
+
+def calls(project):
+    path = project.path / "calls"
+    return [line.split() for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.fixture
+def logged(project, data, own_cache):
+    """A project whose model notes each shard that it embeds. There are five."""
+    project.write(data, with_model('kind = "python"\npath = "model.py"'))
+    (project.path / "model.py").write_text(LOGGING_MODEL)
+    return project
+
+
+def squares(count):
+    return {"values": np.arange(count) ** 2, "count": count}
+
+
+def entries(root):
+    return {path.name for path in (root / "entries").iterdir()}
+
+
+def flip(path):
+    content = bytearray(path.read_bytes())
+    content[-80] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("count", [100, 100_000])
+@pytest.mark.parametrize("name", ["0", "manifest"])
+@pytest.mark.parametrize("damage", [flip, Path.unlink, lambda path: os.truncate(path, 40)])
+def test_a_damaged_entry_is_computed_again(count, name, damage, own_cache):
+    gather([job := Job("Squares", squares, count)])
+    damage(own_cache / "entries" / job.key / name)
+    np.testing.assert_array_equal(Job("Squares", squares, count)["values"], np.arange(count) ** 2)
+
+
+def test_a_full_disk_is_named_and_leaves_no_entry(own_cache, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_text", full)
+        with pytest.raises(StudyError, match=r"No space left on device.*CELLCLAIMS_CACHE"):
+            gather([Job("Squares", squares, 5)])
+    assert not any(cache.sizes().values())
+    assert Job("Squares", squares, 5)["count"] == 5
+
+
+def test_no_wait_without_end_and_no_need_for_locks(own_cache, monkeypatch):
+    monkeypatch.setattr(jobs, "PATIENCE", 0.1)
+    with cache.lock((job := Job("Squares", squares, 5)).key, 0):
+        assert not job.compute(patience=0)
+        assert job["count"] == 5
+
+    def refuse(*arguments):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    assert Job("Squares", squares, 6)["count"] == 6
+
+
+def test_a_file_overwritten_in_place_is_noticed_even_with_its_old_time(own_cache, tmp_path, monkeypatch):
+    monkeypatch.setattr(fingerprints, "SETTLED_NS", 0)
+    (path := tmp_path / "best.pt").write_text("one")
+    before, stamp = fingerprints.File(path), path.stat()
+    time.sleep(0.02)
+    path.write_text("two")
+    os.utime(path, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    assert fingerprints.File(path).key != before.key
+    with pytest.raises(StudyError, match="changed during the run"):
+        before.require_unchanged()
+
+
+def test_only_what_changed_is_computed_again(own_cache, data, tmp_path):
+    def skill(folder, *changes):
+        return opened(data, tmp_path / folder, edited(*changes)).skill("linear", "z", "P1", "all").value
+
+    first, before = skill("a"), entries(own_cache)
+    assert skill("moved", ("[head]", "[thresholds]\ngap_margin = 0.1\n[head]")) == first
+    assert entries(own_cache) == before
+    data.obsm["X_z"][:, -2] = 0
+    assert skill("a") < first - 0.3
+
+
+def test_a_claim_fits_only_what_its_family_needs(own_cache, data, tmp_path, monkeypatch):
+    computed, compute = [], Job.compute
+    monkeypatch.setattr(Job, "compute", lambda job, *patience: computed.append(job.label) or compute(job, *patience))
+    evidence = opened(data, tmp_path)
+    evidence.compare("linear", "head", "z", "P1", "all")
+    assert (computed.count("Fitting ridge"), computed.count("Training MLPs")) == (1, 0)
+    evidence.compare("linear", "head", "1", "P1", "all")
+    assert (computed.count("Fitting ridge"), computed.count("Training MLPs")) == (4, 0)
+
+
+def test_keys_follow_the_source_that_computes_and_not_the_claims(tmp_path):
+    for folder in ("claims", "encoders", "evidence", "plugin", "probes", "study"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+
+    def digests_after_editing(name):
+        (tmp_path / name).write_text((tmp_path / name).read_text() + "\n# edited\n")
+        for remembered in (fingerprints.source_digest, fingerprints._source):
+            remembered.cache_clear()
+        return [fingerprints.source_digest(tmp_path / f"evidence/steps/{step}.py") for step in ("fitting", "embedding")]
+
+    start = digests_after_editing("plugin/gate.py")
+    assert digests_after_editing("claims/test_loss_in_head.py") == digests_after_editing("probes/verdicts.py") == start
+    fitting, embedding = digests_after_editing("probes/network.py")
+    assert (fitting != start[0], embedding == start[1]) == (True, True)
+    assert digests_after_editing("encoders/stack.py")[1] != embedding
+
+
+def test_a_users_model_is_known_by_the_modules_that_it_imports_too(logged):
+    (logged.path / "model.py").write_text(f"import own_layers\n{LOGGING_MODEL}")
+    (logged.path / "own_layers.py").write_text("from own_blocks import WIDTH")
+    keys = []
+    for width in (1, 1, 2):
+        (logged.path / "own_blocks.py").write_text(f"WIDTH = {width}")
+        keys.append(Evidence(logged.path / "study.toml").inputs.description.key)
+    assert keys[0] == keys[1] != keys[2]
+
+
+def test_two_models_with_modules_of_one_name_each_run_their_own(data, tmp_path):
+    found = []
+    for name, factor in (("old", 1), ("new", 2)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "own_net.py").write_text(f"FACTOR = {factor}")
+        model = LOGGING_MODEL.replace('"in": ', '"in": own_net.FACTOR * ')
+        (tmp_path / name / "model.py").write_text(f"import own_net\n{model}")
+        found.append(opened(data, tmp_path / name, with_model('kind = "python"\npath = "model.py"')).embedding("in"))
+    np.testing.assert_array_equal(found[1], 2 * found[0])
+
+
+def test_a_folder_is_known_by_what_its_links_lead_to(tmp_path):
+    keys = []
+    for name in ("a", "b"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "weights").write_text(name)
+        (link := tmp_path / "folder/best").parent.mkdir(exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(tmp_path / name)
+        keys.append(fingerprints.File(link.parent).key)
+    assert keys[0] != keys[1]
+
+
+def test_a_regressors_key_follows_the_modules_that_it_imports(tmp_path, monkeypatch):
+    (tmp_path / "own_features.py").write_text("POWER = 1")
+    (tmp_path / "own_ridge.py").write_text("import own_features, sklearn.linear_model as m\nclass Own(m.Ridge): pass")
+    monkeypatch.syspath_prepend(tmp_path)
+    before = fingerprints.estimator_digest(estimator := __import__("own_ridge").Own())
+    (tmp_path / "own_features.py").write_text("POWER = 2")
+    assert fingerprints.estimator_digest(estimator) != before
+
+
+def test_a_regressors_key_follows_its_parameters():
+    keys = [fingerprints.estimator_digest(Ridge(alpha)) for alpha in (1, 1, 2)]
+    assert keys[0] == keys[1] != keys[2]
+
+
+def test_results_do_not_depend_on_workers_and_each_shard_is_embedded_once(logged, monkeypatch, tmp_path_factory):
+    assert logged.run("-n", "3", "-m", "primary").ret == 0
+    assert len(calls(logged)) == len({total for _, total in calls(logged)}) == 5
+    parallel = logged.text("findings.json"), logged.text("measurements.csv")
+    monkeypatch.setenv("CELLCLAIMS_CACHE", str(tmp_path_factory.mktemp("second")))
+    assert logged.run("-m", "primary").ret == 0
+    assert (logged.text("findings.json"), logged.text("measurements.csv")) == parallel
+
+
+def test_kill_9_loses_only_the_shards_in_flight(logged, monkeypatch, tmp_path_factory):
+    command = [sys.executable, "-m", "pytest", "-m", "loss_in_head", "-n", "1"]
+    with subprocess.Popen(command, env=os.environ | {"SHARD_SECONDS": "1"}, start_new_session=True) as run:
+        wait_for(lambda: len(calls(logged)) >= 4)
+        os.killpg(run.pid, signal.SIGKILL)
+    assert logged.run("-m", "loss_in_head").ret == 0
+    assert 5 <= len(calls(logged)) <= 5 + machine.settings.threads
+    resumed = logged.json()["claims"]
+    monkeypatch.setenv("CELLCLAIMS_CACHE", str(tmp_path_factory.mktemp("second")))
+    logged.run("-m", "loss_in_head")
+    assert logged.json()["claims"] == resumed
+
+
+def test_a_dask_cluster_that_loses_a_worker_gives_the_same_findings(logged, monkeypatch, tmp_path_factory):
+    distributed = pytest.importorskip("distributed")
+    settings = {"n_workers": 3, "threads_per_worker": 1, "dashboard_address": None, "env": {"SHARD_SECONDS": "1"}}
+    with distributed.LocalCluster(host="127.0.0.1", **settings) as cluster, distributed.Client(cluster) as client:
+        pids = set(client.run(os.getpid).values())
+        command = [sys.executable, "-m", "pytest", "-m", "primary", f"--claims-scheduler={cluster.scheduler_address}"]
+        with subprocess.Popen(command) as run:
+            wait_for(lambda: calls(logged))
+            victim = int(calls(logged)[0][0])
+            assert victim in pids
+            os.kill(victim, signal.SIGKILL)
+        assert run.returncode == 0
+        assert {int(pid) for pid, _ in calls(logged)} <= pids | set(client.run(os.getpid).values())
+    on_cluster = logged.text("findings.json").split('"claims"')[1]
+    monkeypatch.setenv("CELLCLAIMS_CACHE", str(tmp_path_factory.mktemp("second")))
+    logged.run("-m", "primary")
+    assert logged.text("findings.json").split('"claims"')[1] == on_cluster
+
+
+def test_one_process_at_a_time_has_the_model_on_a_gpu(logged, monkeypatch):
+    """The GPU is only pretended, so this checks the locking and nothing of the device."""
+    logged.pytester.makeconftest(
+        """
+        from cellclaims.evidence import jobs
+        claims_study = "study.toml"
+        jobs.uses_gpu = lambda: True
+        """
+    )
+    monkeypatch.setenv("SHARD_SECONDS", "0.5")
+    assert logged.run("-n", "2", "-m", "loss_in_head").ret == 0
+    assert len({pid for pid, _ in calls(logged)}) == 1
+
+
+def test_the_cache_can_be_seen_and_cleared(own_cache, project):
+    Evidence(project.path / "study.toml")
+    (own_cache.parent / "mine.txt").write_text("kept")
+    project.cli("cache").stdout.re_match_lines([r".*cellclaims: 0\.[1-9] MB.*"])
+    assert project.cli("cache", "--clear").ret == 0
+    assert [path.name for path in own_cache.parent.rglob("*") if path.is_file()] == ["mine.txt"]
+
+
+def test_workers_respect_memory_limits(tmp_path, monkeypatch):
+    (tmp_path / "job/step").mkdir(parents=True)
+    (tmp_path / "job/step/memory.max").write_text("max\n")
+    (tmp_path / "job/memory.max").write_text("1000\n")
+    (tmp_path / "membership").write_text("0::/job/step\n")
+    assert machine.usable_memory(tmp_path, tmp_path / "membership") == 1000
+    monkeypatch.setattr(machine, "usable_cores", lambda: 64)
+    monkeypatch.setattr(machine, "usable_memory", lambda: 10 << 30)
+    assert machine.worker_count() == 3
+
+
+@pytest.mark.skipif(not shutil.which("taskset"), reason="needs taskset")
+def test_workers_respect_cpu_affinity(project):
+    core = str(min(os.sched_getaffinity(0)))
+    result = project.pytester.run("taskset", "-c", core, sys.executable, "-m", "pytest", "-n", "auto", "-m", "no_loss")
+    result.stdout.fnmatch_lines(["created: 1/1 worker"])

@@ -1,0 +1,65 @@
+"""The manual's commands and code, run in order in one user's folder, on simulated cells."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from helpers import ROOT
+
+from cellclaims.study import schema
+from cellclaims.study.loading import load_study
+
+PAGES = {path.stem: path.read_text("utf-8") for path in (ROOT / "docs").glob("*.md")}
+
+
+def blocks(page, language):
+    """Each block's file name, if it has one, and its text."""
+    return re.findall(rf"^```{language} ?(\S*)\n(.*?)^```", PAGES[page], re.MULTILINE | re.DOTALL)
+
+
+def test_the_manual_from_a_file_to_a_gated_checkpoint(data, tmp_path):
+    def shell(command):
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        environment = os.environ | {"PATH": path, "GITHUB_STEP_SUMMARY": "summary.md"}
+        return subprocess.check_output(["bash", "-ec", command], cwd=tmp_path, env=environment, text=True)
+
+    def follow(page):
+        for name, code in blocks(page, "python"):
+            (tmp_path / name).write_text(code)
+        return "".join(shell(command) for _, command in blocks(page, "sh"))
+
+    data.write_h5ad(tmp_path / "cells.h5ad")
+    assert "Diagnosis, for a stand-in head" in follow("your-data")
+    assert "forest_beats_head[z-" in follow("claims")
+    assert "gap_ratio" in shell("python notebook.py")
+    assert "Wrote embeddings.h5ad" in follow("models")
+    study = (tmp_path / "study.toml").read_text()
+    (tmp_path / "old.toml").write_text(study[: study.index("[model]")] + blocks("models", "toml")[0][1])
+    gated = follow("ci")
+    assert "The gate passes" in gated
+    assert "Own mixing rate" in gated
+    shell(re.search(r"run: (sed .*)", blocks("ci", "yaml")[0][1])[1])
+    summary = (tmp_path / "summary.md").read_text()
+    assert "## Diagnosis" in summary
+    assert "## Claims" not in summary
+
+
+def test_the_study_page_has_a_valid_example_and_every_key(tmp_path):
+    (tmp_path / "study.toml").write_text(blocks("study-file", "toml")[0][1])
+    assert load_study(tmp_path / "study.toml").name == "my-study"
+    for section in ("data", "split", "head", "pairs", "probes", "tokens", "controls", "thresholds", "reference"):
+        for key in getattr(schema, section.title()).model_fields:
+            assert f"`{section}.{key}`" in PAGES["study-file"]
+
+
+def test_every_claim_is_listed_and_every_link_leads_somewhere():
+    for path in (ROOT / "claims").glob("test_*.py"):
+        assert f"`{path.stem.removeprefix('test_')}`" in PAGES["claims"]
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            linked = page.parent / target if target else page
+            assert linked.is_file()
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE) if anchor else [""]
+            assert anchor in [own.lower().replace(" ", "-") for own in headings], (page, anchor)

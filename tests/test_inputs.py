@@ -1,0 +1,382 @@
+"""Files as users have them: an ordinary one changes nothing, and an ambiguous one gets a message."""
+
+import hashlib
+import json
+import pickle
+
+import anndata
+import h5py
+import mudata
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import assert_same, edited, opened, with_data_keys, with_model
+from scipy import sparse
+
+from cellclaims.evidence.evidence import Evidence
+from cellclaims.evidence.overview import choices
+from cellclaims.evidence.steps.shared import count_rows
+from cellclaims.probes.targets import clr
+from cellclaims.study.errors import StudyError
+from cellclaims.study.genes import describe_genes
+from cellclaims.study.names import match_antibody
+from cellclaims.study.simulated import STUDY
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
+
+
+@pytest.fixture
+def clean(data, tmp_path):
+    return opened(data.copy(), tmp_path / "clean")
+
+
+def counts_of(evidence):
+    return count_rows(evidence.inputs.counts, np.arange(evidence.inputs.rna["cells"])).toarray()
+
+
+def antibodies_of(data):
+    return anndata.AnnData(data.obsm.pop("adt").astype(np.float32))
+
+
+def joined(data):
+    """Genes and antibodies in one matrix."""
+    panel = antibodies_of(data)
+    both = anndata.concat([data, panel], axis=1, merge="first")
+    both.var["feature_types"] = ["Gene Expression"] * data.n_vars + ["Antibody Capture"] * panel.n_vars
+    both.obsm = data.obsm
+    return both
+
+
+def run_from(folder, study):
+    (folder / "study.toml").write_text(study)
+    return Evidence(folder / "study.toml")
+
+
+def wide_indices(matrix):
+    matrix.indices, matrix.indptr = matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64)
+    return matrix
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        sparse.csc_matrix,
+        wide_indices,
+        lambda x: x.toarray(),
+        lambda x: x.toarray().astype(np.uint16),
+        lambda x: x.astype(np.int64),
+        lambda x: x.toarray().astype(np.float16),
+    ],
+)
+def test_any_storage_of_the_counts(store, data, clean, tmp_path):
+    data.X = store(data.X)
+    assert opened(data, tmp_path).inputs.counts.key == clean.inputs.counts.key
+
+
+@pytest.mark.parametrize("place", ["layers/counts", "layers/anything", "raw"])
+def test_counts_are_found_behind_a_logged_x(place, data, clean, tmp_path):
+    if place == "raw":
+        data.raw = data.copy()
+        data = data[:, :25].copy()
+    else:
+        data.layers[place.split("/")[1]] = data.X.copy()
+    data.X = data.X.log1p()
+    evidence = opened(data, tmp_path)
+    assert evidence.inputs.counts.key == clean.inputs.counts.key
+    assert place in choices(evidence)["RNA"]
+
+
+def test_two_layers_that_could_be_the_counts_are_ambiguous(data, tmp_path):
+    data.layers["spliced"], data.layers["unspliced"], data.X = data.X.copy(), data.X.copy(), data.X.log1p()
+    with pytest.raises(StudyError, match=r"layers/spliced.*layers/unspliced.*data\.counts"):
+        opened(data, tmp_path)
+    assert opened(data, tmp_path, with_data_keys('counts = "layers/spliced"')).inputs.rna["whole"]
+
+
+@pytest.mark.parametrize(
+    "spoil", [np.log1p, lambda x: (x - x.mean(0)) / x.std(0), lambda x: np.r_[x[:500], np.log1p(x[500:])]]
+)
+def test_values_that_are_not_counts_are_never_ranked(spoil, data, tmp_path):
+    data.X = spoil(data.X.toarray())
+    (tmp_path / "model.py").write_text("raise AssertionError('the model must not be loaded')")
+    with pytest.raises(StudyError, match=r"X is logged, scaled.*Store raw counts"):
+        opened(data, tmp_path, with_model('kind = "python"\npath = "model.py"'))
+    assert "not counts" in choices(opened(data, tmp_path))["RNA"]
+
+
+def test_counts_times_a_factor_a_cell_are_valid(data, tmp_path):
+    data.X = sparse.csr_matrix(data.X.multiply(1e4 / data.X.sum(1)), dtype=np.float32)
+    assert "counts times a factor" in choices(opened(data, tmp_path))["RNA"]
+
+
+def test_antibodies_by_feature_type_never_become_genes(data, clean, tmp_path):
+    evidence = opened(joined(data), tmp_path)
+    assert_same(evidence, clean)
+    np.testing.assert_array_equal(counts_of(evidence), counts_of(clean))
+
+
+@pytest.mark.parametrize("names", [("P1", "P1"), ("P1", "P1-1"), ("P1-1", "P1")])
+def test_a_gene_and_an_antibody_of_one_name(names, data, clean, tmp_path):
+    both = joined(data)
+    both.var_names = [names[0], *both.var_names[1:40], names[1], *both.var_names[41:]]
+    both.obsm["head"] = both.obsm["head"].to_numpy()
+    evidence = opened(both, tmp_path)
+    assert_same(evidence, clean)
+    assert evidence.inputs.rna["symbols"][0] == "P1"
+
+
+def test_antibodies_in_an_array_with_their_names_in_uns(data, clean, tmp_path):
+    data.uns["protein_names"], data.obsm["protein_expression"] = list(data.obsm["adt"]), data.obsm.pop("adt").to_numpy()
+    assert_same(opened(data, tmp_path), clean)
+
+
+def test_antibodies_in_a_second_file_are_joined_by_id(data, clean, tmp_path):
+    panel = antibodies_of(data)
+    stranger = anndata.AnnData(pd.DataFrame(1.0, ["stranger"], panel.var_names))
+    anndata.concat([stranger, panel[::-1]]).write_h5ad(tmp_path / "adt.h5ad")
+    evidence = opened(data, tmp_path, with_data_keys('proteins_path = "adt.h5ad"'))
+    assert_same(evidence, clean)
+    assert choices(evidence)["Overlap"] == "600 cells have both; 600 have RNA, 601 antibodies"
+
+
+@pytest.mark.parametrize("name", ["cells.h5mu", "cells.zarr"])
+def test_mudata_with_modalities_in_another_order_and_with_other_cells(name, data, tmp_path):
+    clean = opened(data[:-50].copy(), tmp_path / "clean")
+    both = mudata.MuData({"prot": antibodies_of(data)[-51::-1].copy(), "rna": data})
+    both.write(tmp_path / name) if name.endswith("h5mu") else both.write_zarr(tmp_path / name)
+    evidence = run_from(tmp_path, edited(("cells.h5ad", name)))
+    assert_same(evidence, clean)
+    assert "50 dropped without antibodies" in choices(evidence)["Cells"]
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_zarr(version, data, clean, tmp_path):
+    with anndata.settings.override(zarr_write_format=version):
+        data.write_zarr(tmp_path / "cells.zarr")
+    assert_same(run_from(tmp_path, edited(("cells.h5ad", "cells.zarr"))), clean)
+
+
+def test_no_file_can_run_code(data, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    with anndata.settings.override(zarr_write_format=2):
+        data.write_zarr(tmp_path / "cells.zarr")
+    array = tmp_path / "cells.zarr/X/data"
+    (array / ".zarray").write_text(
+        json.dumps(json.loads((array / ".zarray").read_text()) | {"compressor": {"id": "pickle"}})
+    )
+    (array / "0").write_bytes(pickle.dumps(Trap()))
+    with pytest.raises(StudyError, match="can run code"):
+        run_from(tmp_path, edited(("cells.h5ad", "cells.zarr")))
+    np.save(tmp_path / "z.npy", np.array([Trap()]), allow_pickle=True)
+    with pytest.raises(StudyError, match="not an array of numbers"):
+        opened(data, tmp_path, edited(('"X_z"', '"z.npy"')))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_inputs_are_left_as_they_were(clean):
+    def state():
+        return {path.name: hashlib.sha256(path.read_bytes()).digest() for path in clean.study.folder.iterdir()}
+
+    before = state()
+    with h5py.File(clean.study.folder / "cells.h5ad", "r"):  # HDF5 would now refuse to open it for writing
+        run_from(clean.study.folder, f"seed = 41\n{STUDY}").order_rate("z", "all")
+    assert state()["cells.h5ad"] == before["cells.h5ad"]
+    assert state().keys() == before.keys()
+
+
+def test_an_absurd_size_is_refused_unread(clean):
+    with h5py.File(clean.study.folder / "cells.h5ad", "r+") as file:
+        del file["obs/_index"]
+        file.create_dataset("obs/_index", (10**11,), "S8", chunks=(100,))
+    with pytest.raises(StudyError, match="100,000,000,000 cells; the limit is"):
+        Evidence(clean.study)
+
+
+def test_a_cut_file_is_named(clean):
+    path = clean.study.folder / "cells.h5ad"
+    path.write_bytes(path.read_bytes()[:50_000])
+    with pytest.raises(StudyError, match=r"Cannot read .*cells\.h5ad.*damaged"):
+        Evidence(clean.study)
+
+
+@pytest.mark.parametrize(
+    "name", ["CD56_TotalSeqB", "adt_CD56", "cd56", "CD56-TCCTTTCCTGATAGG", "CD56|NCAM1", "CD56-1", "Hu.CD56"]
+)
+def test_antibody_spellings(name):
+    assert match_antibody("CD56", ["CD5", "CD566", name], (), "here") == 2
+
+
+def test_antibodies_that_must_not_be_confused():
+    assert match_antibody("CD3", ["CD33", "CD3_TotalSeqB", "CD3e", "CD31"], (), "here") == 1
+    assert match_antibody("CD3", ["cd3.1", "CD3"], (), "here") == 1
+    assert match_antibody("PD-1", ["PD", "PD-1_TotalSeqB"], (), "here") == 1
+    for wanted, names in (("CD3", ["CD33"]), ("PD", ["PD-1"]), ("CD31", ["cd3.1"])):
+        with pytest.raises(StudyError, match="is not among"):
+            match_antibody(wanted, names, (), "here")
+    with pytest.raises(StudyError, match=r"'cd56\.1', 'cd56\.2'"):
+        match_antibody("CD56", ["cd56.1", "cd56.2"], (), "here")
+
+
+def test_gene_ids_come_from_any_column_and_only_they_lose_versions():
+    var = pd.DataFrame(
+        {"note": "x", "which": ["ENSG00000198851.10", "ENSG00000143420", None]}, ["CD3E", "ENSA", "AC000068.10"]
+    )
+    genes = describe_genes(var, set())
+    assert (genes.symbols, genes.ids) == (list(var.index), ["ENSG00000198851", "ENSG00000143420", ""])
+    swapped = describe_genes(pd.DataFrame({"feature_name": pd.Categorical(["CD3E"])}, ["ENSG00000198851.10"]), set())
+    assert (swapped.symbols, swapped.ids) == (["CD3E"], ["ENSG00000198851"])
+
+
+def test_a_nan_antibody_is_left_out_and_counted(data, tmp_path):
+    data.obsm["adt"] = data.obsm["adt"].astype(float)
+    data.obsm["adt"].iloc[:60, 0] = np.nan
+    evidence = opened(data, tmp_path)
+    pairs = evidence.pairs()
+    lacking = pairs[["first", "second"]].isin(set(data.obs_names[:60])).any(axis=1)
+    assert lacking.any()
+    assert pairs["measured_gap_P1"].isna().equals(lacking)
+    assert "not measured in 60 cells" in choices(evidence)["Proteins"]
+    assert evidence.compare("linear", "head", "z", "P1", "all").is_better().verdict == "supported"
+
+
+def test_an_antibody_all_zero_in_the_test_site_is_not_evaluable(data, tmp_path):
+    data.obsm["adt"].loc[data.obs["site"] == "test", "P1"] = 0
+    evidence = opened(data, tmp_path)
+    assert "P1 is not measured" in evidence.compare("linear", "head", "z", "P1", "all").is_better().reason
+    assert evidence.compare("linear", "head", "z", "P2", "all").is_better().verdict == "supported"
+
+
+@pytest.mark.parametrize("split", ['column = "site"\ntest = ["test"]', "folds = 2"])
+def test_zeros_that_fill_in_for_a_sites_missing_antibodies_count_as_missing(split, data, tmp_path):
+    studies = []
+    for filler in (0, np.nan):
+        data.obsm["adt"] = data.obsm["adt"].astype(float)
+        data.obsm["adt"].iloc[(data.obs["site"] == "test").to_numpy(), 6:] = filler
+        studies.append(opened(data, tmp_path / str(filler), edited(('column = "site"\ntest = ["test"]', split))))
+    assert_same(*studies)
+
+
+def test_genes_in_raw_never_pass_for_the_antibodies_of_their_name(data, tmp_path):
+    data.var_names = ["P1", "P2", *data.var_names[2:]]
+    raw, both = data.copy(), joined(data)
+    both.X, both.raw = sparse.csr_matrix(both.X).log1p(), raw
+    with pytest.raises(StudyError, match="antibodies are not counts"):
+        opened(both, tmp_path)
+    both.obsm["head"] = both.obsm["head"].to_numpy()
+    assert "P1" in opened(both, tmp_path, with_data_keys('protein_scale = "as_is"')).inputs.rna["symbols"]
+
+
+def test_a_column_of_text_among_predictions_is_named(data, tmp_path):
+    data.obsm["head"]["sample"] = "s1"
+    with pytest.raises(StudyError, match="head has columns that are not numbers: 'sample'"):
+        opened(data, tmp_path)
+
+
+def test_clr_is_never_taken_twice(data, clean, tmp_path):
+    data.obsm["adt"] = pd.DataFrame(clr(data.obsm["adt"].to_numpy(float)), data.obs_names, list(data.obsm["adt"]))
+    with pytest.raises(StudyError, match='protein_scale = "as_is"'):
+        opened(data, tmp_path)
+    assert_same(opened(data, tmp_path, with_data_keys('protein_scale = "as_is"')), clean)
+
+
+def test_repeated_barcodes_are_fine_in_one_file_but_stop_a_join(data, tmp_path):
+    panel = anndata.AnnData(data.obsm["adt"].astype(np.float32))
+    data.obs_names = panel.obs_names = [f"cell{number // 2}" for number in range(600)]
+    assert opened(data, tmp_path).order_rate("z", "all").low > 0.9
+    panel[::-1].copy().write_h5ad(tmp_path / "adt.h5ad")
+    with pytest.raises(StudyError, match=r"ids such as .* repeat"):
+        opened(data, tmp_path, with_data_keys('proteins_path = "adt.h5ad"'))
+
+
+def test_labels_are_literal_and_missing_is_no_class(data, tmp_path):
+    data.obs["label"] = data.obs["label"].map({"A": 1.0, "B1": 20.0, "B2": 2.5})
+    study = edited(('["A"]', "[1]"), ('["B1", "B2"]', '["20", 2.5]'))
+    evidence = opened(data, tmp_path, study)
+    assert f"{data.obs['label'].isna().sum()} cells have none" in choices(evidence)["Labels"]
+    assert set(evidence.pairs()["second_label"]) == {"20", "2.5"}
+    with pytest.raises(StudyError, match=r"names '2\.', which no cell has\. Present: '1', '2\.5', '20'\."):
+        opened(data, tmp_path, edited(("2.5", '"2."'), study=study))
+
+
+@pytest.mark.parametrize(
+    ("split", "folds"),
+    [
+        ("folds = 3", 3),
+        ('leave_out = "donor"', 3),
+        ('column = "donor"\ntest = ["d1"]\nvalidation = ["d2"]', 1),
+        ('column = "site"\ntest = ["test"]\nvalidation_column = "donor"\nvalidation = ["d2"]', 1),
+    ],
+)
+def test_splits(split, folds, data, tmp_path):
+    tasks = opened(data, tmp_path, edited(('column = "site"\ntest = ["test"]', split))).inputs.tasks
+    labels, donors = data.obs["label"].to_numpy(), data.obs["donor"].to_numpy()
+    assert len(tasks) == folds
+    for task in tasks:
+        assert sorted(np.concatenate([task[part] for part in ("train", "validation", "test")])) == list(range(600))
+        if "validation" in split:
+            assert set(donors[task["validation"]]) == {"d2"} != set(donors[task["train"]])
+        elif "donor" in split:
+            assert not set(donors[task["test"]]) & set(donors[task["train"]])
+        else:
+            assert abs(np.sum(labels[task["test"]] == "B2") - np.sum(labels == "B2") / 3) < 1
+    assert folds == 1 or sorted(np.concatenate([task["test"] for task in tasks])) == list(range(600))
+
+
+def test_arrays_on_disk_are_put_in_the_cells_order_by_their_ids(data, clean, tmp_path):
+    order = np.random.default_rng(0).permutation(600)
+    np.save(tmp_path / "z.npy", data.obsm["X_z"][order])
+    (tmp_path / "ids.csv").write_text("barcode\n" + "\n".join(data.obs_names[order]))
+    study = edited(('z = "X_z" }', 'z = "z.npy" }\nids = "ids.csv"'))
+    assert_same(opened(data, tmp_path, study), clean)
+    (tmp_path / "ids.csv").write_text("\n".join([*data.obs_names[order][:-1], "stranger"]))
+    with pytest.raises(StudyError, match="missing, NaN or infinite for 1 cells"):
+        opened(data, tmp_path, study)
+    np.save(tmp_path / "z.npy", data.obsm["X_z"][1:])
+    with pytest.raises(StudyError, match="599 rows for 600 cells"):
+        opened(data, tmp_path, edited(('"X_z"', '"z.npy"')))
+
+
+@pytest.mark.parametrize(
+    ("rows", "value", "message"),
+    [(5, np.nan, "NaN or infinite for 1 cells.*cell000005"), (slice(None), 0.3, "collapsed")],
+)
+def test_a_broken_embedding_stops_the_run(rows, value, message, data, tmp_path):
+    data.obsm["X_1"][rows] = value
+    with pytest.raises(StudyError, match=f"'1'.*{message}"):
+        opened(data, tmp_path)
+
+
+def test_a_cell_without_genes_is_dropped_and_counted(data, tmp_path):
+    data.X = data.X.toarray() * (np.arange(600) >= 3)[:, None]
+    data.obsm["X_z"][:3] = np.nan
+    assert choices(opened(data, tmp_path))["Cells"] == "597 of 600; 3 dropped without genes"
+
+
+def test_a_heads_counts_go_through_the_same_clr(data, tmp_path):
+    data.obsm["head"] = data.obsm["adt"].iloc[:, ::-1].add_prefix("adt_").astype(float)
+    assert opened(data, tmp_path, edited(('scale = "clr"', ""))).skill("head", "z", "P1", "all").value == pytest.approx(
+        1
+    )
+    with pytest.raises(StudyError, match=r'scales differ.*scale = "counts"'):
+        opened(data, tmp_path)
+    data.obsm["head"] = data.obsm["adt"][["P1", "P2"]]
+    with pytest.raises(StudyError, match="CLR needs all 10 antibodies"):
+        opened(data, tmp_path, edited(('scale = "clr"', "")))
+
+
+def test_a_heads_clr_values_are_not_mistaken_for_counts(data, tmp_path):
+    with pytest.raises(StudyError, match='scale = "clr"'):
+        opened(data, tmp_path, edited(('scale = "clr"', "")))
+
+
+def test_a_head_may_predict_only_the_test_cells_but_all_of_those(data, clean, tmp_path):
+    data.obsm["head"][(data.obs["site"] == "train").to_numpy()] = np.nan
+    evidence = opened(data, tmp_path)
+    assert_same(evidence, clean)
+    assert "linear_on_head_outputs" not in set(evidence.measurements()["readout"])
+    data.obsm["head"].iloc[np.flatnonzero(data.obs["site"] == "test")[0]] = np.nan
+    with pytest.raises(StudyError, match="no value for 1 test cells"):
+        opened(data, tmp_path)

@@ -1,0 +1,145 @@
+"""Simulated worlds with a known answer, through the whole pipeline."""
+
+import numpy as np
+import pytest
+from helpers import OWN_HEAD, edited, opened
+from sklearn.base import BaseEstimator
+from sklearn.linear_model import Ridge
+
+from cellclaims.evidence.checkpoints import NotComparableError, compare_models, open_both
+from cellclaims.plugin.diagnosis import DIAGNOSES, diagnose
+from cellclaims.plugin.robustness import alternatives, evaluate
+from cellclaims.study.loading import load_study
+from cellclaims.study.simulated import STUDY, WORLDS, simulate, write_study
+
+
+def diagnosed(evidence):
+    return diagnose(evaluate(evidence, DIAGNOSES, depth="z"), evidence)
+
+
+@pytest.mark.parametrize("name", WORLDS)
+def test_a_large_world_gets_its_diagnosis(name, tmp_path):
+    cells = 6000 if WORLDS[name].right[0] == "representation" else 1500
+    found = diagnosed(opened(simulate(WORLDS[name], cells, 0), tmp_path))
+    is_sharp = name not in ("noise_head", "one_donor")
+    assert {own.diagnosis for own in found} <= set(WORLDS[name].right[: 1 if is_sharp else None])
+    assert len(found) == 2
+
+
+@pytest.mark.parametrize("name", WORLDS)
+@pytest.mark.parametrize("cells", [120, 300])
+def test_a_small_world_never_gets_a_wrong_one(name, cells, tmp_path):
+    found = diagnosed(opened(simulate(WORLDS[name], cells, 1), tmp_path))
+    assert {own.diagnosis for own in found} <= {*WORLDS[name].right, "undecided", "not_evaluable"}
+
+
+@pytest.mark.parametrize(("name", "place"), [("loss_at_layer_2", "between depths 1 and 2"), ("no_signal", "No depth")])
+def test_a_loss_in_the_representation_is_located(name, place, tmp_path):
+    evidence = opened(simulate(WORLDS[name], 6000, 0), tmp_path)
+    assert all(place in own.detail for own in diagnose(evaluate(evidence, [*DIAGNOSES, "depth_keeps_gap"]), evidence))
+
+
+class Noise(BaseEstimator):
+    def fit(self, features, target):
+        return self
+
+    def predict(self, features):
+        return np.random.default_rng(0).random(len(features))
+
+
+class Reversed(Ridge):
+    def predict(self, features):
+        return 1.3 - super().predict(features)
+
+
+@pytest.mark.parametrize("readout", [Noise(), Reversed()])
+def test_a_wide_but_wrong_readout_wins_only_under_published(readout, data, tmp_path):
+    evidence = opened(data, tmp_path)
+    verdicts = [
+        own.compare(readout, "head", "z", "P1", "all").is_better().verdict
+        for own in (evidence, evidence.view("published"))
+    ]
+    assert verdicts == ["refuted", "supported"]
+
+
+def test_an_effect_in_one_donor_is_traced_to_that_donor(tmp_path):
+    evidence = opened(simulate(WORLDS["one_donor"], 1500, 0), tmp_path)
+    views = {view.name: view for view in alternatives(evidence, evaluate(evidence, DIAGNOSES, depth="z"))}
+    assert [new.diagnosis for _, new in views["d1"].diagnoses] == ["no_loss"] * 2
+    table = (
+        evidence.measurements().query("metric == 'gap_ratio_in_donor' and readout == 'head'").groupby("versus")["value"]
+    )
+    assert table.max()["d1"] < 0.2 < 0.8 < table.min()[["d2", "d3"]].min()
+
+
+def test_groups_that_do_not_differ_in_a_protein_are_not_evaluable(data, tmp_path):
+    data.obsm["head"] = data.obsm["adt"]  # without CLR, through which every antibody takes on the groups' difference
+    study = edited(('"P2"', '"other1"'), ('scale = "clr"', ""), ("[groups]", 'protein_scale = "as_is"\n[groups]'))
+    gain = opened(data, tmp_path, study).compare("linear", "head", "z", "other1", "all")
+    assert "not shown to differ" in gain.is_better().reason
+
+
+def test_our_head_is_a_fair_opponent_and_one_that_did_not_learn_gives_no_verdict(data, tmp_path):
+    fair = diagnosed(opened(data, tmp_path, edited((OWN_HEAD, ""))))
+    assert {own.diagnosis for own in fair} == {"no_loss"}
+    data.obsm["X_z"] /= 1000  # too faint for a head that does not standardise
+    stuck = diagnosed(opened(data, tmp_path, edited((OWN_HEAD, '[head]\nrecipe = "source"'), ('"P1", "P2"', '"P2"'))))
+    assert all(own.diagnosis == "not_evaluable" and "did not learn" in own.detail for own in stuck)
+
+
+def test_an_ablation_finds_the_planted_cause(tmp_path):
+    """The signal is in faint columns of z, which the source's head does not standardise."""
+    study = edited(
+        (OWN_HEAD, '[head]\nrecipe = "source"\nablations = true\n[probes]\nseeds = 2'), ('"P1", "P2"', '"P1"')
+    )
+    data = simulate(WORLDS["loss_in_head"], 1000, 0)
+    data.obsm["X_z"][:, -2:] /= 10
+    found = evaluate(opened(data, tmp_path, study), ["head_change_recovers"])
+    assert len(found) == 4
+    assert [key.variant for key, own in found.items() if own.verdict == "supported"] == ["head_standardised"]
+
+
+def test_controls_and_pairs_from_another_embedding(data, tmp_path):
+    evidence = opened(data, tmp_path)
+    skill = {name: evidence.skill(name, "z", "P1", "all") for name in ("shuffled", "group_mean", "linear_on_pca")}
+    assert skill["shuffled"].value < 0.1 < 0.5 < skill["linear_on_pca"].low
+    assert skill["group_mean"].low > 0.8
+    lists = [
+        opened(data, tmp_path, f'{STUDY}[pairs]\nembedding = "{name}"').pairs() for name in ("z", "pca", "in", "X_in")
+    ]
+    cells = [list(zip(own["first"], own["second"], strict=True)) for own in lists]
+    assert cells[0] != cells[1] != cells[2] == cells[3]
+
+
+def model(folder, number, blur=0.2, seed=0, study=STUDY, order=slice(None)):
+    return load_study(write_study(simulate(WORLDS["no_loss"], 1500, seed, number, blur)[order].copy(), folder, study))
+
+
+@pytest.mark.parametrize(
+    ("old_blur", "new_blur", "verdicts"),
+    [(0.2, 0.2, {"not worse", "undecided"}), (0.2, 0.8, {"worse"}), (0.8, 0.2, {"better"})],
+)
+def test_comparing_models(old_blur, new_blur, verdicts, tmp_path):
+    reseeded = f"seed = 7\n{STUDY}"
+    studies = (
+        model(tmp_path / "a", 0, old_blur),
+        model(tmp_path / "b", 1, new_blur, study=reseeded, order=slice(None, None, -1)),
+    )
+    assert {own.verdict for own in compare_models(*open_both(*studies))} <= verdicts
+
+
+def test_a_model_is_not_worse_than_itself(tmp_path):
+    standings = compare_models(*open_both(model(tmp_path, 0), model(tmp_path, 0)))
+    assert [(own.verdict, own.on_old_pairs[1].value) for own in standings] == [("not worse", 0)] * 2
+
+
+@pytest.mark.parametrize("what", ["cells", "measurements", "split", "splits"])
+def test_other_cells_measurements_or_splits_are_not_comparable(what, data, tmp_path):
+    other = data[1:].copy() if what == "cells" else data.copy()
+    other.obsm["adt"]["P1"] += 5 * (what == "measurements")
+    if what == "splits":
+        other.obs["site"] = other.obs["site"].to_numpy()[::-1]
+    study = edited(('["test"]', '["train"]')) if what == "split" else STUDY
+    studies = load_study(write_study(data, tmp_path / "a")), load_study(write_study(other, tmp_path / "b", study))
+    with pytest.raises(NotComparableError, match=f"their {what}\\."):
+        compare_models(*open_both(*studies))

@@ -1,0 +1,46 @@
+"""Real cells, read by the pretrained all-MiniLM-L6-v2."""
+
+import anndata
+import numpy as np
+import pytest
+from helpers import ROOT
+
+from cellclaims.evidence.evidence import Evidence
+from cellclaims.evidence.readouts import Readout
+from cellclaims.study.loading import SHIPPED, load_study
+
+
+def assert_head_is_as_good_as_ridge(evidence):
+    head, ridge = (evidence.plan.on_cells(own)["pearson"] for own in (Readout("head"), Readout("linear", "z")))
+    assert (ridge > 0.5).all()
+    assert (head > ridge - 0.04).all()
+
+
+def test_on_the_example_the_head_is_fair_and_too_few_cells_are_left_for_token_probes(tmp_path):
+    (tmp_path / "study.toml").write_text((SHIPPED / "example.toml").read_text() + '[tokens]\nmarkers = ["NKG7"]')
+    evidence = Evidence(load_study(tmp_path / "study.toml", data=SHIPPED / "example.h5ad"))
+    assert_head_is_as_good_as_ridge(evidence)
+    gain = evidence.compare("linear_on_tokens", "linear_on_gene_mean", "6", "cd335", "all").is_better()
+    assert (gain.verdict, "50 cells of each group" in gain.reason) == ("not_evaluable", True)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_on_a_part_of_pbmc10k_the_head_is_fair_and_token_probes_run(shared, tmp_path):
+    anndata.read_h5ad(shared / "data/pbmc10k.h5ad")[::3].copy().write_h5ad(tmp_path / "cells.h5ad")
+    (tmp_path / "study.toml").write_text(
+        (ROOT / "benchmarks/pbmc10k.toml")
+        .read_text()
+        .replace("folds = 4", "folds = 2")
+        .replace("[model]", '[model]\nprecision = "fp32"')
+    )
+    study = load_study(tmp_path / "study.toml", data=tmp_path / "cells.h5ad")
+    evidence = Evidence(study.model_copy(update={"pairs": study.pairs.model_copy(update={"neighbours": 3})}))
+    assert_head_is_as_good_as_ridge(evidence)
+    task, pairs = evidence.plan.tokens.task, evidence.plan.pairs(evidence.selections["all"])["pairs"]
+    trained = task["cells"][np.r_[task["train"], task["validation"]]]
+    assert set(task["rows"]) == set(pairs.ravel())
+    assert not set(trained) & set(pairs.ravel())
+    assert np.mean(evidence.plan.cells["groups"][trained]) == 0.5
+    gene_mean = evidence.plan.tokens.features("gene_mean", "3")["values"]
+    np.testing.assert_allclose(gene_mean, evidence.embedding("3")[task["cells"]], atol=1e-5)
+    assert evidence.skill("linear_on_tokens", "6", "CD16", "all").low > 0

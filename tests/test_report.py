@@ -1,0 +1,130 @@
+"""The report of a simulated study."""
+
+import json
+import re
+import xml.etree.ElementTree as ET
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import edited, opened
+from markdown_it import MarkdownIt
+from sklearn.metrics import roc_auc_score
+from sklearn.metrics.pairwise import paired_cosine_distances
+
+from cellclaims.evidence.evidence import Evidence
+from cellclaims.evidence.readouts import Readout
+from cellclaims.study.simulated import WORLDS, simulate
+
+
+def test_a_full_run_answers_first_and_links_the_rest(project):
+    (project.reports / "figures").mkdir(parents=True)
+    (project.reports / "notes.md").write_text("mine")
+    assert project.run().ret == 0
+    report = project.text("report.md")
+    screen = report[: report.index("![")]
+    assert len(screen.splitlines()) < 20
+    assert all(part in screen for part in ("**P1: lost in the head.**", "your own head", "share donors"))
+    assert "Partial" not in report
+    for name in ("report.md", "tables.md"):
+        assert all((project.reports / link).is_file() for link in re.findall(r"\]\(([^)]+)\)", project.text(name)))
+    assert len([ET.parse(path) for path in project.reports.glob("*.svg")]) == 7
+    findings = json.loads(project.text("findings.json"), parse_constant=pytest.fail)
+    assert [(own["protein"], own["diagnosis"]) for own in findings["diagnoses"]] == [("P1", "head"), ("P2", "head")]
+    written = pd.read_csv(project.reports / "measurements.csv", dtype={"depth": str}).fillna({"depth": ""})
+    notebook = Evidence(project.path / "study.toml").measurements()
+    np.testing.assert_allclose(written["value"][: len(notebook)], notebook["value"], rtol=1e-5)
+    assert not written.duplicated(list(written.columns[:6])).any()
+    project.run("-m", "no_loss")
+    assert not (project.reports / "robustness.md").exists()
+    assert project.text("notes.md") == "mine"
+
+
+def test_tables_equal_a_plain_computation(data, tmp_path):
+    evidence = opened(data, tmp_path, edited(("[split]", '[pair_sets]\nall = {}\nfew = { exclude = ["B2"] }\n[split]')))
+    table = evidence.measurements().set_index(["metric", "pair_set", "depth", "readout", "versus", "protein"])["value"]
+    every = evidence.pairs()
+    pairs = every.query("pair_set == 'few'")
+    assert len(pairs) == (every.query("pair_set == 'all'")["second_label"] != "B2").sum()
+    measured = pairs["measured_gap_P2"].abs().median()
+    assert table["measured_gap", "few", "", "", "", "P2"] == pytest.approx(measured)
+    assert table["gap_ratio", "few", "z", "mlp", "", "P2"] == pytest.approx(
+        pairs["mlp_gap_P2"].abs().median() / measured
+    )
+    task, labels = evidence.inputs.tasks[0], data.obs["label"].to_numpy()
+    centred = data.obsm["X_1"] - data.obsm["X_1"][task["train"]].mean(0)
+    sides = [centred[data.obs_names.get_indexer(pairs[side])] for side in ("first", "second")]
+    assert table["cosine_centred", "few", "1", "", "", ""] == pytest.approx(
+        1 - np.median(paired_cosine_distances(*sides)), abs=1e-5
+    )
+    scores, kept = (
+        evidence.plan.readouts.classifiers(Readout("linear", "z"))[0][0]["test"][:, 0],
+        np.isin(labels[task["test"]], ["A", "B1"]),
+    )
+    assert table["auc", "few", "z", "linear", "", ""] == pytest.approx(
+        roc_auc_score(labels[task["test"]][kept] == "A", scores[kept])
+    )
+    values, first, second = (
+        evidence.plan.measured["values"][:, 1],
+        *(task["test"][labels[task["test"]] == own] for own in ("A", "B1")),
+    )
+    head = np.clip(data.obsm["head"]["P2"].to_numpy() / task["bounds"][1], 0, 1)
+    ratio = np.median(abs(head[first, None] - head[second])) / np.median(abs(values[first, None] - values[second]))
+    assert table["gap_ratio_random", "few", "", "head", "", "P2"] == pytest.approx(ratio, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("world", "caution"),
+    [
+        ("saturated_head", "tie at the clip"),
+        ("one_donor", "Without the pairs of donor 'd1'"),
+        ("scrambled", "predicts next to nothing of the RNA"),
+        ("small scale", "far below the measured"),
+    ],
+)
+def test_a_caution_appears_only_where_it_applies(world, caution, project):
+    project.run()
+    assert caution not in project.text("report.md")
+    data = simulate(WORLDS.get(world, WORLDS["no_loss"]), 600, 0)
+    if world == "scrambled":
+        data.obsm["X_z"] = data.obsm["X_z"][::-1].copy()
+    if world == "small scale":
+        data.obsm["head"] /= 3
+    project.write(data)
+    project.run()
+    assert caution in project.text("report.md").split("![")[0]
+
+
+def test_a_model_that_does_not_beat_the_rna_is_flagged_first(project):
+    project.write(simulate(WORLDS["no_signal"], 600, 0))
+    project.run("-m", "beats_baseline and primary")
+    assert "no better than on RNA principal components for any protein" in project.text("report.md").split("![")[0]
+
+
+def test_a_pair_set_without_pairs_is_not_evaluable(project, data):
+    project.write(data, edited(("[split]", '[pair_sets]\nnone = { exclude = ["A"] }\n[split]')))
+    assert project.run("-W", "error::RuntimeWarning").ret == 0
+    assert {own["verdict"] for own in project.json()["claims"]} == {"not_evaluable"}
+    assert "no look-alike pairs" in project.text("report.md")
+
+
+def test_users_text_stays_text(project, data):
+    label, protein, pair_set = "=1+1", "<b>P|1$x_$", "../*a* [b](c)"
+    data.obs["label"] = data.obs["label"].astype(str).replace({"B2": label})
+    data.obsm["adt"].columns = data.obsm["head"].columns = [protein, *data.obsm["adt"].columns[1:]]
+    changes = (
+        ('"B2"', f'"{label}"'),
+        ('"P1"', f'"{protein}"'),
+        ("A = ", '"<i>A" = '),
+        ("[split]", f'[pair_sets]\n"{pair_set}" = {{}}\n[split]'),
+    )
+    project.write(data, edited(*changes))
+    before = set(project.path.rglob("*"))
+    assert project.run("-p", "no:cacheprovider").ret == 0
+    assert {path.parent for path in set(project.path.rglob("*.svg")) - before} == {project.reports}
+    for path in project.reports.glob("*.md"):
+        html = MarkdownIt("commonmark").enable("table").render(path.read_text())
+        assert not re.search(r'<b>|<i>|<em>|href="c"', html)
+        assert "&lt;b&gt;P|1$x_$" in html
+    assert protein in "".join(ET.parse(project.reports / "figure_pearson.svg").getroot().itertext())
+    assert set(pd.read_csv(project.reports / "pairs.csv")["second_label"]) == {"B1", "'=1+1"}

@@ -1,0 +1,112 @@
+"""Study files and tables of labels, as people save them."""
+
+import pytest
+from helpers import assert_same, edited, opened, with_data_keys
+
+from cellclaims.evidence.evidence import Evidence
+from cellclaims.study.errors import StudyError
+from cellclaims.study.loading import load_study
+from cellclaims.study.simulated import STUDY
+from cellclaims.study.tables import read_labels
+
+SAVED = {
+    "plain": lambda text: text,
+    "byte-order mark": lambda text: "\ufeff" + text,
+    "Windows line ends": lambda text: text.replace("\n", "\r\n"),
+    "empty rows": lambda text: "\n" + text.replace("\n", "\n\n"),
+    "no last line end": str.rstrip,
+}
+TABLES = SAVED | {
+    "semicolons": lambda text: text.replace(",", ";"),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "spaces after commas": lambda text: text.replace(",", ", "),
+    "rows of separators": lambda text: text + ",,,\n,,,\n",
+    "a title": lambda text: "Labels, as of May\n\n" + text,
+    "a separator hint": lambda text: "sep=;\n" + text.replace(",", ";"),
+    "R's write.table": lambda text: text[1:].replace(",", "\t"),
+    "row numbers first": lambda text: "".join(f"{n or ''},{line}\n" for n, line in enumerate(text.splitlines())),
+    "other cells first": lambda text: text.replace("\n", "\nstranger,A,d1,test\n", 1),
+    "an empty last column": lambda text: text.replace("\n", ",\n"),
+}
+
+
+@pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
+def test_a_study_file_as_saved(save, tmp_path):
+    (tmp_path / "a.toml").write_bytes(STUDY.encode())
+    (tmp_path / "b.toml").write_bytes(save(STUDY).encode())
+    assert load_study(tmp_path / "b.toml") == load_study(tmp_path / "a.toml")
+
+
+def with_table(data, folder, content):
+    bare = data.copy()
+    bare.obs = bare.obs[[]]
+    (folder / "labels.csv").write_bytes(content)
+    return opened(bare, folder, with_data_keys('obs_path = "labels.csv"'))
+
+
+@pytest.mark.parametrize("save", TABLES.values(), ids=TABLES)
+def test_a_label_table_as_saved(save, data, tmp_path):
+    assert_same(with_table(data, tmp_path, save(data.obs[::-1].to_csv()).encode()), opened(data, tmp_path / "clean"))
+
+
+@pytest.mark.parametrize(
+    ("save", "message"),
+    [
+        (lambda text: text.encode("utf-16"), "not UTF-8"),
+        (lambda text: text.replace("B2", "Bé").encode("cp1252"), "not UTF-8"),
+        (lambda text: text.replace("cell", "other").encode(), "no column of the data's cell ids"),
+        (lambda text: text.split("\n", 1)[1].encode(), "no header"),
+        (lambda text: (text + "cell000001,C,d9,test\n").encode(), "'cell000001' repeat"),
+        (lambda text: text.replace(",B2,", ",B2, late,", 1).encode(), "longer than the header"),
+        (lambda text: text.replace(",B2,", ',"B2,', 1).encode(), "close every quote"),
+        (lambda text: text.replace("donor", "label").encode(), "two columns of one name"),
+    ],
+)
+def test_an_ambiguous_label_table_names_the_cause(save, message, data, tmp_path):
+    with pytest.raises(StudyError, match=message):
+        with_table(data, tmp_path, save(data.obs.to_csv()))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("donor =", "donour =", r"data\.donour: unknown key"),
+        ('name = "simulated"', "", "name: missing"),
+        ('"simulated"', '"../x"', "becomes a folder"),
+        ('"simulated"', '".."', "becomes a folder"),
+        ('"simulated"', "“simulated”", "straight quotes"),
+        ('["P1", "P2"]', '["P1", "P1"]', "twice in proteins"),
+        ('["P1", "P2"]', '["P1", "p1"]', "the same antibody"),
+        ('["P1", "P2"]', '["P9"]', "'P9' is not among the antibodies. Closest first: 'P1'"),
+        ('["A"]', '["A", "B1"]', "'B1' is in both groups"),
+        ('A = ["A"]', "", "exactly two groups"),
+        ('test = ["test"]', 'test = ["test"]\nfolds = 4', "exactly one of"),
+        ('test = ["test"]', 'test = ["test", "train"]', "has 0 training cells"),
+        ('test = ["test"]', 'test = ["site4"]', "Present: 'test', 'train'"),
+        ('label = "label"', 'label = "type"', "columns are 'label', 'donor', 'site'"),
+        ("cells.h5ad", "gone.h5ad", "There is no file"),
+        ('z = "X_z"', 'z = "X_z", 3 = "X_2"', "z must come last"),
+        ('"X_1"', '"X_9"', "obsm has no 'X_9'"),
+        ('"precomputed"', '"teddy"', "does not take 'depths'"),
+        ("[head]", '[pair_sets]\nx = { exclude = ["D"] }\n[head]', "'D', which no cell has"),
+        ("[head]", "[probes]\nnonlinear_depths = [7]\n[head]", "the depths are 'in', '1', '2', 'z'"),
+        ("[head]", '[tokens]\nmarkers = ["GENE1"]\n[head]', "needs a model with tokens"),
+        ("[head]", "[thresholds]\nordered = 70\n[head]", r"thresholds\.ordered.*not 70"),
+    ],
+)
+def test_a_wrong_study_names_the_cause(old, new, message, data, tmp_path):
+    with pytest.raises(StudyError, match=message):
+        opened(data, tmp_path, edited((old, new)))
+
+
+def test_numeric_labels_with_a_gap_as_pandas_saves_them(tmp_path):
+    (tmp_path / "labels.csv").write_text(",cluster,sub\na,7.0,7.0\nb,,7.1\n")
+    assert read_labels(tmp_path / "labels.csv", {"a", "b"}, "cluster").to_numpy().tolist() == [
+        ["7", "7.0"],
+        [None, "7.1"],
+    ]
+
+
+def test_a_missing_study_lists_those_that_ship():
+    with pytest.raises(StudyError, match="'bone-marrow', 'example'"):
+        Evidence("nowhere.toml")
