@@ -10,9 +10,10 @@ from ..probes.arrays import Array
 from ..probes.targets import clr
 from .annotations import read_annotated
 from .errors import StudyError, listed
+from .labels import require_one_spelling, require_values
 from .names import match_antibody
 from .schema import Data, Split
-from .splits import TEST, TRAIN, VALIDATION, assign_roles, require_values, site_column
+from .splits import TEST, TRAIN, VALIDATION, assign_roles, site_column
 
 BATCH_COLUMN = re.compile(r"(site|batch|sample|library|dataset|study|orig.ident)[_. ]?(id|name)?", re.IGNORECASE)
 SMALLEST_SITE = 30  # in fewer cells, a measured antibody may be all zero by chance
@@ -34,6 +35,9 @@ def read_cells(
     for name, members in groups.items():
         require_values(members, labels, f"Group {name!r}")
     require_values(excluded, labels, "[pair_sets]")
+    require_one_spelling(labels, "[groups]", [label for members in groups.values() for label in members])
+    require_one_spelling(labels, "[pair_sets]", excluded)
+    require_one_spelling(donors, "data.donor")
     if cells.not_counts:
         raise StudyError(
             f"The antibodies are not counts: {cells.not_counts}. If they are already CLR or otherwise "

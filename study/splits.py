@@ -4,16 +4,11 @@ import numpy as np
 
 from ..probes.arrays import Array, seed_for
 from .annotations import Annotated
-from .errors import StudyError, listed
+from .errors import StudyError
+from .labels import require_one_spelling, require_values
 from .schema import Data, Split
 
 TRAIN, VALIDATION, TEST, UNUSED = range(4)
-
-
-def require_values(wanted: list[str], column: Array, key: str) -> None:
-    present = sorted(set(column.tolist()) - {""})
-    if absent := [value for value in wanted if value not in present]:
-        raise StudyError(f"{key} names {listed(absent)}, which no cell has. Present: {listed(present, 100)}.")
 
 
 def site_column(cells: Annotated, split: Split, data: Data) -> Array | None:
@@ -31,6 +26,7 @@ def assign_roles(cells: Annotated, order: Array, split: Split, data: Data, seed:
     else:
         order = order[sites[order] != ""]
         require_values(split.test, sites[order], "split.test")
+        require_one_spelling(sites[order], "split.test" if split.test else "split.leave_out", split.test or None)
         held_out = [split.test] if split.test else [[site] for site in np.unique(sites[order])]
         if not split.test and not 2 <= len(held_out) <= 200:
             raise StudyError(f"split.leave_out needs 2 to 200 values, not {len(held_out)}. Use folds.")
@@ -41,6 +37,7 @@ def assign_roles(cells: Annotated, order: Array, split: Split, data: Data, seed:
         if split.validation:
             column = cells.column(split.validation_column or split.column or "", "split.validation_column")
             require_values(split.validation, column[order], "split.validation")
+            require_one_spelling(column[order], "split.validation", split.validation)
             held = np.isin(column[rest], split.validation)
         else:
             held = _deal(rest, labels, 5, seed_for(seed, "validation", fold)) == 0

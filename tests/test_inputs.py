@@ -301,6 +301,44 @@ def test_labels_are_literal_and_missing_is_no_class(data, tmp_path):
         opened(data, tmp_path, edited(("2.5", '"2."'), study=study))
 
 
+def respelt(data, column, old, new):
+    """With a third of one value's cells spelt another way."""
+    values = data.obs[column].to_numpy(object)
+    values[np.flatnonzero(values == old)[::3]] = new
+    data.obs[column] = values
+    return data
+
+
+@pytest.mark.parametrize("stray", ["b2", "B2 ", "B 2", "B\u00a02", "B2\u200b", "B\u2082"], ids=ascii)
+def test_a_second_spelling_of_a_groups_label_is_named(stray, data, tmp_path):
+    with pytest.raises(StudyError, match="differ only in case") as raised:
+        opened(respelt(data, "label", "B2", stray), tmp_path)
+    assert "'B2'" in str(raised.value)
+    assert repr(stray) in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("column", "old", "changes"),
+    [
+        ("label", "B2", [('"B2"]', '"B2", "b2"]'), ("[head]", '[pair_sets]\nx = { exclude = ["B2"] }\n[head]')]),
+        ("site", "test", []),
+        ("site", "train", [('test = ["test"]', 'test = ["test"]\nvalidation = ["train"]')]),
+        ("site", "train", [('column = "site"\ntest = ["test"]', 'leave_out = "site"')]),
+        ("donor", "d1", []),
+    ],
+    ids=["excluded label", "test site", "validation site", "left-out site", "donor"],
+)
+def test_a_second_spelling_never_moves_cells_between_parts(column, old, changes, data, tmp_path):
+    with pytest.raises(StudyError, match=f"'{old.swapcase()}'.*differ only in case"):
+        opened(respelt(data, column, old, old.swapcase()), tmp_path, edited(*changes))
+
+
+def test_spellings_that_the_study_lists_or_never_uses_are_accepted(data, tmp_path):
+    data = respelt(respelt(data, "label", "B2", "b2"), "label", "C", "c")
+    groups = opened(data, tmp_path, edited(('"B2"]', '"B2", "b2"]'))).inputs.cells["groups"]
+    assert (groups == 1).tolist() == data.obs["label"].isin(["B1", "B2", "b2"]).tolist()
+
+
 @pytest.mark.parametrize(
     ("split", "folds"),
     [
