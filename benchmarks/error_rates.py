@@ -3,12 +3,12 @@
 python benchmarks/error_rates.py [--worlds 1000] [coverage] [minimum] [families] [power] [ceiling]
 """
 
-import argparse
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
+from parts import run_parts
 
 from cellclaims.probes import metrics
 from cellclaims.probes.arrays import Array
@@ -215,11 +215,4 @@ def ceiling(worlds: int) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (coverage, minimum, families, power, ceiling)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--worlds", type=int, default=1000)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    options = parser.parse_args()
-    for name in options.parts:
-        print(f"\n{name} (simulated; calibrated / published)")
-        parts[name](options.worlds)
+    run_parts(__doc__, (coverage, minimum, families, power, ceiling), 1000, "simulated; calibrated / published")

@@ -3,7 +3,6 @@
 python benchmarks/planted.py [--worlds 20] [diagnoses] [compare]
 """
 
-import argparse
 import os
 import tempfile
 from collections import Counter
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from joblib import Parallel, delayed
+from parts import run_parts
 
 from cellclaims.evidence.checkpoints import compare_models
 from cellclaims.evidence.evidence import Evidence
@@ -75,11 +75,4 @@ def compare(worlds: int) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (diagnoses, compare)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--worlds", type=int, default=20)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    options = parser.parse_args()
-    for name in options.parts:
-        print(f"\n{name} (simulated)")
-        parts[name](options.worlds)
+    run_parts(__doc__, (diagnoses, compare), 20, "simulated")
