@@ -8,6 +8,7 @@ from ..probes.arrays import Array
 from ..study.errors import StudyError
 from ..study.genes import Genes
 from .dictionaries import read_dictionary
+from .files import DICTIONARIES
 from .pooling import Cell, TokenEncoder, genes_as_tokens
 from .pretrained import layers_of, load_pretrained
 from .ranking import rank_by_median
@@ -17,13 +18,7 @@ def load_geneformer(
     files: dict[str, Path], genes: Genes, symbols: dict[str, str], precision: str, random_seed: int | None
 ) -> TokenEncoder:
     vocabulary, medians, names, renamed = (
-        read_dictionary(files[stem], pickled=True) if stem in files else {}
-        for stem in (
-            "token_dictionary",
-            "gene_median_dictionary",
-            "gene_name_id_dict",
-            "ensembl_mapping_dict",
-        )
+        read_dictionary(files[stem], pickled=True) if stem in files else {} for stem in DICTIONARIES
     )
     model = load_pretrained(files["weights"].parent)
     tokens = {gene: int(token) for gene, token in vocabulary.items() if medians.get(gene, 0) > 0}

@@ -21,7 +21,6 @@ from ..encoders.files import imported_beside
 from ..study.errors import StudyError
 from . import cache
 
-PACKAGE = Path(__file__).resolve().parents[1]
 RELATIVE_IMPORT = re.compile(r"^\s*from (\.+)([\w.]*) import (\w+)", re.MULTILINE)
 SETTLED_NS = 3 * 10**9
 

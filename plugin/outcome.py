@@ -1,9 +1,11 @@
 """All that a run found, for the terminal and the report."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from ..evidence.evidence import Evidence
 from ..evidence.scores import Row
+from ..probes.verdicts import Verdict
 from .findings import Diagnosis, Finding
 from .gate import Change
 from .robustness import Alternative
@@ -22,6 +24,11 @@ class Outcome:
     alternatives: list[Alternative] = field(default_factory=list)
     was_compared: bool = False
     was_accepted: bool = False
+
+    def counts(self) -> dict[str, list[int]]:
+        """For each claim, how many members have each `Verdict`."""
+        found = Counter((finding.claim, finding.verdict) for finding in self.findings)
+        return {claim: [found[claim, verdict] for verdict in Verdict] for claim, _ in found}
 
     def status(self) -> str:
         failing = sum(change.fails for change in self.changes)

@@ -1,7 +1,6 @@
 """Verdicts and intervals in the terminal."""
 
 import os
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -23,13 +22,9 @@ def status(verdict: str) -> tuple[str, str, tuple[str, dict[str, bool]]]:
 def summarise(terminal: pytest.TerminalReporter, outcome: Outcome, folder: Path) -> None:
     evidence, write = outcome.evidence, terminal.write_line
     terminal.write_sep("=", f"cellclaims: {evidence.study.name}{'' if outcome.is_full else ' (partial run)'}")
-    counts = Counter((finding.claim, finding.verdict) for finding in outcome.findings)
-    claims = list(dict.fromkeys(claim for claim, _ in counts))
-    width = max(map(len, claims), default=0)
-    for cells in [
-        ["", *Verdict],
-        *([claim, *(str(counts[claim, own]) for own in Verdict)] for claim in claims),
-    ]:
+    counts = outcome.counts()
+    width = max(map(len, counts), default=0)
+    for cells in [["", *Verdict], *([claim, *own] for claim, own in counts.items())]:
         write(f"{cells[0]:{width}}" + "".join(f"{cell:>15}" for cell in cells[1:]))
     is_short = len(outcome.findings) <= SHOWN_IN_FULL or terminal.verbosity > 0
     write("" if is_short else "\nloss_in_head at z (-v shows every claim):")

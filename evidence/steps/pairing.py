@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...probes.arrays import Array, Features, blocks, seed_for
+from ...probes.arrays import Array, Features, blocks, seed_for, unit_rows
 from ...probes.metrics import cosines, shared_share
 from ...probes.pairs import RANDOM_SEEDS, cross_group, random_pairs
 from .shared import Fits, Result, Values
@@ -71,8 +71,7 @@ def geometry(features: Result, tasks: list[Result], pairs: Result, random: Resul
         by_list = [[] for _ in range(1 + RANDOM_SEEDS)]
         for task, centre in zip(tasks, centres, strict=True):
             rows = task["test"][task["groups"][task["test"]] >= 0]
-            table = values[rows] - (centre if kind == "centred" else 0)
-            table /= np.maximum(np.linalg.norm(table, axis=1, keepdims=True), 1e-30)
+            table = unit_rows(values[rows] - (centre if kind == "centred" else 0))
             for own, listed in zip(by_list, [pairs["pairs"], *random_lists(random)], strict=True):
                 own += [cosines(table, part) for part in blocks(_within(rows, len(values), listed), 256)]
         near, *apart = (median(np.concatenate([[], *own])) for own in by_list)

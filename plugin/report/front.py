@@ -1,6 +1,5 @@
 """report.md: the answer on one screen, then what a reader checks first."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from ...evidence.evidence import Evidence
@@ -120,7 +119,5 @@ def _at_z(outcome: Outcome) -> Iterator[str]:
 
 
 def _counts(outcome: Outcome) -> str:
-    counts = Counter((finding.claim, finding.verdict) for finding in outcome.findings)
-    claims = dict.fromkeys(claim for claim, _ in counts)
-    rows = ([claim, *(counts[claim, verdict] for verdict in Verdict), outcome.statements[claim]] for claim in claims)
+    rows = ([claim, *counts, outcome.statements[claim]] for claim, counts in outcome.counts().items())
     return table(["claim", *Verdict, "what it says"], rows)

@@ -9,6 +9,7 @@ from ...study.errors import StudyError
 from ...study.loading import read_text
 from ...study.schema import Study
 from .markdown import bullets, figure, page, section, table, text
+from .tables import BACK
 
 TOLERANCE = 0.02
 RULE = (
@@ -57,7 +58,7 @@ def published_page(study: Study, rows: list[Row]) -> tuple[str, str]:
     header = ["pair set", "depth", "read-out", "minus", "protein", "this run", "published", ""]
     return page(
         "# Beside the published figures",
-        f"[Back to the diagnosis](report.md). {summary}. {RULE} Source: {text(study.reference.credit)}",
+        f"{BACK}. {summary}. {RULE} Source: {text(study.reference.credit)}",
         table(["metric", *words], ([metric, *own] for metric, own in counts.items())),
         section("Where a rerun must differ", bullets(map(text, study.reference.differences))),
         *(section(text(metric), table(header, own)) for metric, own in lines.items()),
