@@ -26,8 +26,8 @@ from scipy.optimize import brentq
 from scipy.sparse import csr_matrix
 
 from cellclaims import diagnose
+from cellclaims.budget.skills import NARROWEST
 from cellclaims.probes.arrays import Array
-from cellclaims.probes.budget.levels import NARROWEST
 from cellclaims.results.budget import Budget, Part, Share, cells_for
 from cellclaims.study.simulated import DEPTHS, WORLDS, simulate
 

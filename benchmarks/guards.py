@@ -253,7 +253,7 @@ def beyond_rna(cells: AnnData, rng: np.random.Generator) -> Iterator[tuple[Case,
     ):
         try:
             evidence = Evidence(cells, **keys | given | {"proteins": keys["proteins"][:1]})
-            said = str(evidence.budgets.of(evidence.proteins[0], "all").beyond_rna or "")
+            said = str(evidence.answer().budget_of(evidence.proteins[0], "all").beyond_rna or "")
         except StudyError as error:
             said = str(error)
         yield Case(kind, "", None, is_faulty), said
@@ -263,8 +263,8 @@ def doublets(cells: AnnData) -> Iterator[tuple[Case, str]]:
     """Real cells come with no truth about doublets, so every alarm is counted as false, and must be looked at."""
     for first, second in combinations(cells.obs["label"].value_counts().index[:3], 2):
         evidence = Evidence(cells, **keys_of(cells) | {"groups": {"first": [first], "second": [second]}})
-        if len(evidence.levels.has_doublet):
-            said = evidence.levels.doublets(evidence.selections["all"])
+        if len(evidence.lookalikes().sample.result.pairs):
+            said = evidence.doublet_problem("all")
             yield Case("doublets named", f"{first} against {second}", None), said or ""
 
 

@@ -15,7 +15,7 @@ from joblib import Parallel, delayed
 from parts import run_parts
 
 from cellclaims import diagnose
-from cellclaims.evidence.checkpoints import compare_models
+from cellclaims.answers.comparison import compare_models
 from cellclaims.study.loading import load_study
 from cellclaims.study.schema import Study
 from cellclaims.study.simulated import WORLDS, simulate, write_study

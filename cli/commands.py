@@ -7,20 +7,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from .. import api
+from ..answers.comparison import compare_models
+from ..answers.models import NotComparableError
 from ..engine import cache as store
-from ..engine.jobs import gather
 from ..engine.machine import settings
-from ..evidence import ranking, scanning
-from ..evidence.checkpoints import compare_models
 from ..evidence.evidence import Evidence
-from ..evidence.overview import cells_by_group, choices, expected_seconds
-from ..evidence.rivals import NotComparableError
+from ..inputs.choices import choices
 from ..report.comparison import signed, write_comparison, write_no_comparison
 from ..report.notices import folder_of_refused, replace_page
 from ..report.writing import write_file
 from ..study.errors import StudyError
 from ..study.loading import load_study, report_folder
 from ..study.schema import Data
+from .inspection import cells_by_group, expected_seconds
 
 
 def _open(options: Namespace) -> Evidence:
@@ -48,7 +48,7 @@ def init(options: Namespace) -> None:
 
 def inspect(options: Namespace) -> None:
     evidence = _open(options)
-    for name, choice in {"Study": evidence.study.name, **choices(evidence)}.items():
+    for name, choice in {"Study": evidence.study.name, **choices(evidence.inputs)}.items():
         print(f"{name:12} {choice}")
     counts = cells_by_group(evidence)
     width = max(12, *map(len, counts))
@@ -57,8 +57,8 @@ def inspect(options: Namespace) -> None:
     for name, row in [("\nFirst fold" if is_folded else "\nCells", header), *counts.items()]:
         print(f"{name:{width + name.count(chr(10))}}" + "".join(f"{cell:>16}" for cell in row[: len(header)]))
     if evidence.inputs.embeddings.is_ready:
-        levels = evidence.levels
-        pairs = [f"{levels.is_counted(kept).sum():,} in {name}" for name, kept in evidence.selections.items()]
+        lookalikes = evidence.lookalikes()
+        pairs = [f"{len(lookalikes.pairs(kept)):,} in {name}" for name, kept in evidence.selections.items()]
         print(f"\nLook-alike pairs: {', '.join(pairs)}")
     else:
         print("\nLook-alike pairs: known once the cells are embedded (cellclaims embed)")
@@ -71,7 +71,7 @@ def embed(options: Namespace) -> None:
     if out and (out.exists() or not out.parent.is_dir()):
         raise StudyError(f"--out needs a new file in a folder that exists, and {out} is not one.")
     inputs = _open(options).inputs
-    gather(map(inputs.check, inputs.depths))
+    inputs.check_depths()
     precision = inputs.embeddings.precision.format
     print(f"{len(inputs.cells):,} cells at depths {', '.join(inputs.depths)} are cached ({precision}).")
     if out:
@@ -100,8 +100,9 @@ def compare(options: Namespace) -> int:
         if folder:
             write_no_comparison(folder, str(error), isinstance(error, NotComparableError))
         raise
-    write_comparison(comparison, folder := report_folder(new, Path.cwd()))
-    for case in (standings := comparison.standings):
+    folder, standings = report_folder(new, Path.cwd()), comparison.standings
+    write_comparison(comparison, folder)
+    for case in standings:
         by_readout = zip(comparison.readouts, case.gains, strict=True)
         gains = ", ".join(f"{readout} {signed(gain)}" for readout, gain in by_readout)
         print(f"{case.protein}, {case.pair_set}: {case.verdict}. Gain in skill: {gains}")
@@ -116,14 +117,15 @@ def scan(options: Namespace) -> None:
     folder = folder_of_refused(options.study, Path.cwd())
     with _noting_a_break(folder, "scan"):
         study = load_study(options.study, options.study_data, options.study_model)
-        found = scanning.scan(study, scheduler=options.claims_scheduler)
-    found.write(folder := report_folder(study, Path.cwd()))
+        found = api.scan(study, scheduler=options.claims_scheduler)
+    folder = report_folder(study, Path.cwd())
+    found.write(folder)
     print(f"{found!r}\nReport: {os.path.relpath(folder / 'scan.html')}")
 
 
 def rank(options: Namespace) -> None:
     with _noting_a_break(options.out, "ranking"):
-        found = ranking.rank(options.studies, scheduler=options.claims_scheduler)
+        found = api.rank(options.studies, scheduler=options.claims_scheduler)
     found.write(options.out)
     print(f"{found!r}\nReport: {os.path.relpath(options.out / 'ranking.html')}")
 

@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from ..answers.contrasts import of_mixed_labels
 from ..data.annotations import Annotated, read_annotated
-from ..data.elements import column_names, is_group
+from ..data.matrices import column_names, is_group
 from ..data.modalities import rna_name
 from ..data.panel import Panel
 from ..data.stores import Source, open_store
 from ..data.unpacking import DataFile
-from ..evidence.contrasts import of_mixed_labels
-from ..evidence.inputs import Inputs
-from ..probes.budget.sample import thinned
+from ..inputs.inputs import Inputs
+from ..probes.arrays import thinned
 from ..probes.targets import clr
 from ..study.errors import StudyError, listed
 from ..study.loading import validated

@@ -11,21 +11,21 @@ from typing import Any
 import anndata
 import numpy as np
 
-from ..probes.arrays import BLOCK
-from ..probes.budget.sample import thinned
+from ..probes.arrays import BLOCK, thinned
 from ..study.errors import StudyError, listed
 from ..study.schema import Data
 from ..study.text import TEXT_TABLES
 from .columns import Columns, folded
 from .counts import ABOVE_ANY_LOG
-from .elements import Modality, column_names
 from .features import is_like_an_antibody
 from .joins import rows_for
+from .matrices import Modality, column_names
 from .modalities import BY_TYPE, LIKE_PANEL, PANEL, find_antibodies, find_rna, rna_name, without_genes
 from .names import matches
 from .panel import Panel, features_in_use, read_panel
 from .stores import Source, Store, open_store
 from .tables import read_labels, read_numbers
+from .target_kinds import AntibodyCounts, AntibodyValues, TargetKind
 from .targets import numeric_columns
 
 LIKE_TARGETS = re.compile(r"(?!.*(pred|head|imput|denois|prot|adt))", re.IGNORECASE)  # of keys in obsm
@@ -64,7 +64,7 @@ def read_annotated(
             if left_out:
                 of_panel["Taken for genes"] = f'{listed(left_out, 10)}. data.proteins_key = "X" overrules this'
             columns.fill_in(table.obs, "the antibodies")
-    if not panel.are_antibodies and data.protein_scale == "counts":
+    if panel.kind.may_come_from_rna and data.protein_scale == "counts":
         _refuse_antibody_counts(panel, elsewhere or "obs")
     return Annotated(ids.to_numpy(str), columns, genes, panel, of_panel | of_labels)
 
@@ -87,16 +87,18 @@ def _second_file(path: Path, ids: Any) -> Source:
 def _of_table(
     table: Modality, key: str, ids: Any, data: Data, is_second_file: bool, may_be_antibodies: bool
 ) -> tuple[Panel, Choices]:
-    as_counts = may_be_antibodies and data.protein_scale == "counts"
     is_named_so = bool(key == BY_TYPE or PANEL.fullmatch(key) or LIKE_PANEL.match(key))
-    are_antibodies = may_be_antibodies and (as_counts or is_second_file or is_named_so)
-    place, not_counts, var, values = read_panel(table, as_counts)
+    kind = TargetKind()
+    if may_be_antibodies and data.protein_scale == "counts":
+        kind = AntibodyCounts()
+    elif may_be_antibodies and (is_second_file or is_named_so):
+        kind = AntibodyValues()
+    place, not_counts, var, values = read_panel(table, kind.are_counts)
     rows = rows_for(ids, table.obs.index, "the antibodies")
-    used, set_aside = features_in_use(var, data, are_antibodies)
+    used, set_aside = features_in_use(var, data, kind)
     origin = f"{len(used)} from {'the second file, ' if is_second_file else ''}{key} ({place})"
-    scale = "counts, which get CLR" if as_counts else "used as they are"
-    return Panel(list(var.index[used]), values, rows, used, are_antibodies, not_counts), {
-        "Antibodies" if are_antibodies else "Targets": f"{origin}; {scale}",
+    return Panel(list(var.index[used]), values, rows, used, kind, not_counts), {
+        kind.plural.capitalize(): f"{origin}; {kind.treatment}",
         "Overlap": f"{(rows >= 0).sum():,} cells have both; {len(ids):,} have RNA, {len(values):,} antibodies",
         "Set aside": set_aside,
     }
@@ -108,7 +110,7 @@ def _of_annotations(columns: Columns, wanted: Sequence[str], data: Data) -> tupl
     if not targets:
         raise StudyError(f"None of the columns {listed(names)} holds numbers, or yes and no. A target must.")
     values = np.stack(list(targets.values()), 1)
-    panel = Panel(list(targets), values, np.arange(len(values)), np.arange(len(targets)), are_antibodies=False)
+    panel = Panel(list(targets), values, np.arange(len(values)), np.arange(len(targets)), TargetKind())
     return panel, {"Targets": f"{len(targets)} columns of the cells' annotations, used as they are"}
 
 

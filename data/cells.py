@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..probes.arrays import Array, Fold, require_rows
+from ..probes.components import log_normalised
 from .genes import Genes
+from .target_kinds import TargetKind
 
 TRAIN, VALIDATION, TEST, UNUSED = range(4)
 
@@ -27,18 +29,36 @@ class Cells:
 
 
 @dataclass(frozen=True)
+class Selection:
+    """The cells that count."""
+
+    without_labels: tuple[str, ...] = ()
+    without_donor: str | None = None
+    only_donor: str | None = None
+
+    def mask(self, cells: Cells) -> Array:
+        kept = ~np.isin(cells.labels, self.without_labels)
+        if self.without_donor is not None:
+            kept &= cells.donors != self.without_donor
+        return kept if self.only_donor is None else kept & (cells.donors == self.only_donor)
+
+
+@dataclass(frozen=True)
 class Targets:
     """The whole panel, (cells, targets), NaN where not measured. `values` is the CLR of `counts`, if there are any."""
 
     names: list[str]
     values: Array
     counts: Array | None
-    are_antibodies: bool
+    kind: TargetKind
     offsets: Array  # what was taken off each column of `values`, so that none is below 0
 
     def __post_init__(self) -> None:
         require_rows(self.names, self.values.T, self.offsets)
         require_rows(self.values, self.counts)
+
+    def noise(self, rows: Array) -> Array | None:
+        return None if self.counts is None else self.kind.noise(self.counts[rows])
 
 
 @dataclass(frozen=True)
@@ -106,6 +126,10 @@ class Rna:
     def is_empty(self) -> bool:
         return not len(self.counts.data)
 
+    def logs(self, rows: Array) -> Any:
+        """Some cells' log counts per 10,000, as CSR. Values that are not counts stay as they are."""
+        return self.counts.rows(rows) if self.fault else log_normalised(self.counts.rows(rows))
+
 
 @dataclass(frozen=True)
 class Predictions:
@@ -114,3 +138,9 @@ class Predictions:
     panel: Array
     columns: Array  # of each output among the targets; -1 for none
     chosen: Array
+
+    def of(self, rows: Array, columns: Array) -> Array:
+        """For these columns of the targets; NaN in one that the head does not predict."""
+        outputs = self.columns.tolist()
+        places = np.array([outputs.index(column) if column in outputs else -1 for column in columns], int)
+        return np.where(places >= 0, self.panel[rows][:, places], np.nan)

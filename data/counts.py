@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..study.errors import StudyError, listed
-from .elements import Matrix
+from .matrices import Matrix
 
 ABOVE_ANY_LOG = 21  # log2 of a million is 20
 

@@ -15,9 +15,9 @@ from ..probes.arrays import Array, blocks
 from ..study.errors import StudyError, listed
 from ..study.limits import check_size
 from ..study.text import TEXT_TABLES
-from .elements import column_names, is_dense, read_table
 from .features import ANNOTATION
 from .joins import rows_for, spellings_of
+from .matrices import column_names, is_dense, read_table
 from .modalities import find_obsm
 from .stores import Source, open_store
 from .tables import read_numbers, read_rows

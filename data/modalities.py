@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from ..study.errors import StudyError, listed
-from .elements import Matrix, Modality, column_names, encoding, read, read_table
 from .features import ANTIBODY, is_like_an_antibody, why_no_antibody
 from .joins import rows_for
+from .matrices import Matrix, Modality, column_names, encoding, read, read_table
 from .stores import Store
 
 ANTIBODY_TYPES = {"antibody capture", "adt", "protein", "prot", "ab"}
@@ -90,36 +90,47 @@ def _are_genes(names: list[str], genes: Collection[str]) -> bool:
 def find_antibodies(store: Store, key: str | None, rna_key: str | None, is_second_file: bool) -> tuple[str, Modality]:
     """The key and content of the panel. In a second file, that may be all of X."""
     main = store["" if is_second_file else rna_name(store, rna_key)]
-    typed = _only(main, antibodies=True)
-    names = [*filter(None, store), *(name for name in main.obsm if name not in store)]
-    by_type = [BY_TYPE] if typed.matrices else []
-    found = [name for name in names if PANEL.fullmatch(name)]
-    left_in_x = typed_antibodies(main)  # as when the panel was copied to a table of its own
-    is_copy = any(left_in_x == set(column_names(main.obsm[name])) for name in found if name in main.obsm)
-    found += [] if is_copy else by_type
     if is_second_file and main.matrices and key in (None, "X"):
         return "X", main
-    names += by_type
-    found = [name for name in names if name == key] if key else found or list(filter(LIKE_PANEL.match, names))
+    name = _place_of_panel(store, main, key)
+    if name == BY_TYPE:
+        return name, _only(main, antibodies=True)
+    return name, store[name] if name in store else _from_obsm(main, name)
+
+
+def _place_of_panel(store: Store, main: Modality, key: str | None) -> str:
+    """A modality, an obsm table, or BY_TYPE for antibodies among the genes."""
+    in_x = typed_antibodies(main)
+    places = [*filter(None, store), *(name for name in main.obsm if name not in store), *([BY_TYPE] if in_x else [])]
+    found = [name for name in places if name == key] if key else _likely_panels(places, main, in_x)
     if len(found) > 1:
         raise StudyError(f"Antibodies could be in {listed(found)}. Choose one with data.proteins_key.")
     if not found:
         raise StudyError(
             f"No antibodies found{f' under {key!r}' if key else ''}: the modalities and obsm tables are "
-            f"{listed(names)}. Set data.proteins_key, or data.proteins_path for a second file."
+            f"{listed(places)}. Set data.proteins_key, or data.proteins_path for a second file."
         )
-    name = found[0]
-    if name == BY_TYPE:
-        return name, typed
-    if name in store:
-        return name, store[name]
-    values, columns = read_table(main.obsm[name], name, "antibodies")
-    lists = [entry for entry in (f"{name}_names", "protein_names", "adt_names") if entry in main.uns]
-    columns = columns or (list(map(str, read(main.uns[lists[0]]))) if lists else [])
-    columns = columns or ([] if LIKE_PANEL.match(name) else list(map(str, range(values.shape[1]))))
-    if len(columns) != values.shape[1]:
-        raise StudyError(f"obsm[{name!r}] has no antibody names. Store it as a DataFrame with named columns.")
-    return name, Modality(main.obs, {"X": Matrix(values, pd.DataFrame(index=pd.Index(columns)))})
+    return found[0]
+
+
+def _likely_panels(places: list[str], main: Modality, in_x: set[str]) -> list[str]:
+    named = list(filter(PANEL.fullmatch, places))
+    was_copied_out = any(in_x == set(column_names(main.obsm[name])) for name in named if name in main.obsm)
+    if in_x and not was_copied_out:
+        return [*named, BY_TYPE]
+    return named or list(filter(LIKE_PANEL.match, places))
+
+
+def _from_obsm(main: Modality, key: str) -> Modality:
+    values, names = read_table(main.obsm[key], key, "antibodies")
+    lists = [entry for entry in (f"{key}_names", "protein_names", "adt_names") if entry in main.uns]
+    if lists and not names:
+        names = list(map(str, read(main.uns[lists[0]])))
+    if not names and not LIKE_PANEL.match(key):  # other targets may go by their numbers
+        names = list(map(str, range(values.shape[1])))
+    if len(names) != values.shape[1]:
+        raise StudyError(f"obsm[{key!r}] has no antibody names. Store it as a DataFrame with named columns.")
+    return Modality(main.obs, {"X": Matrix(values, pd.DataFrame(index=pd.Index(names)))})
 
 
 def find_obsm(store: Store, key: str, rna_key: str | None, ids: Any) -> tuple[Any, np.ndarray]:

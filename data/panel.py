@@ -13,8 +13,8 @@ from ..study.errors import StudyError, listed
 from ..study.limits import check_size
 from ..study.schema import Data
 from .counts import find_counts, not_whole
-from .elements import Modality
-from .features import why_no_antibody
+from .matrices import Modality
+from .target_kinds import TargetKind
 
 DESCRIPTIONS = ["gene_ids", "id", "sequence", "feature_types"]  # Cell Ranger's, as scanpy and muon name them
 SMALLEST_SITE = 30  # in fewer cells, a measured antibody may be all zero by chance
@@ -28,7 +28,7 @@ class Panel:
     stored: Array
     rows: Array
     columns: Array
-    are_antibodies: bool
+    kind: TargetKind
     not_counts: str = ""  # why the values are not counts, if counts were asked for
 
     def of(self, cells: Array) -> Array:
@@ -58,14 +58,13 @@ class Panel:
             yield values
 
     def _seen(self, cells: Array) -> Array:
-        """Only of an antibody does 0 throughout mean that it was not measured."""
-        values = self.of(cells)
-        return np.abs(values) > 0 if self.are_antibodies else np.isfinite(values)
+        return self.kind.is_seen(self.of(cells))
 
     def _seen_in(self, cells: Array) -> Array:
         seen = np.zeros(len(self.names), bool)
         for part in blocks(cells):
-            if (seen := seen | self._seen(part).any(0)).all():
+            seen |= self._seen(part).any(0)
+            if seen.all():
                 break
         return seen
 
@@ -77,19 +76,20 @@ def read_panel(table: Modality, as_counts: bool) -> tuple[str, str, pd.DataFrame
     for matrix in table.matrices.values():
         check_size(len(matrix.var), "antibodies", "The panel")
     place, fault = find_counts(table.matrices, not_whole) if as_counts else (None, "")
-    matrix = table.matrices[place := place or next(iter(table.matrices))]
+    place = place or next(iter(table.matrices))
+    matrix = table.matrices[place]
     values = (block.toarray() for block in matrix.blocks())
     if as_counts and not fault:  # corrected counts are not whole
         values = (block.round() for block in values)
     return place, fault, matrix.var, on_disk(values, len(matrix.var))
 
 
-def features_in_use(var: pd.DataFrame, data: Data, are_antibodies: bool) -> tuple[Array, str]:
+def features_in_use(var: pd.DataFrame, data: Data, kind: TargetKind) -> tuple[Array, str]:
     """The columns to use, and what the rest are. Each of those would shift every antibody's CLR."""
     names, described = list(var.index), var.filter(DESCRIPTIONS).astype(str).itertuples()
     if absent := [name for name in (*data.keep_features, *data.drop_features) if name not in names]:
         raise StudyError(f"The study keeps or drops {listed(absent)}, but the features are {listed(names, 100)}.")
-    why = [why_no_antibody(*row) if are_antibodies and row[0] not in data.keep_features else "" for row in described]
+    why = ["" if row[0] in data.keep_features else kind.why_set_aside(*row) for row in described]
     why = np.where(np.isin(names, data.drop_features), "data.drop_features", why)
-    aside = [f"{listed(compress(names, why == kind))} ({kind})" for kind in sorted(set(why) - {""})]
+    aside = [f"{listed(compress(names, why == reason))} ({reason})" for reason in sorted(set(why) - {""})]
     return np.flatnonzero(why == ""), "; ".join(aside) + ". data.keep_features overrules this" if aside else "nothing"

@@ -3,12 +3,11 @@
 import numpy as np
 
 from ..engine.scratch import on_disk
-from ..probes.arrays import Array, blocks
-from ..probes.budget.sample import thinned
+from ..probes.arrays import Array, blocks, thinned
 from ..probes.targets import clr
 from ..study.errors import StudyError, listed
 from .cells import Predictions, Targets
-from .elements import read_table
+from .matrices import read_table
 from .modalities import find_obsm
 from .names import match_antibody, matches
 from .scales import SCALES, check_against_counts, check_against_values
@@ -44,15 +43,7 @@ def on_measured_scale(
         check_against_counts(values[some][:, known], targets.counts[some], columns[known], scale, where)
     converted = (values[part] for part in parts)
     if scale in SCALES and (to_counts := SCALES[scale].to_counts):
-        if len(known) < len(targets.names):
-            fix = 'If they are CLR values within each cell, set scale = "clr" under [head].'
-            raise StudyError(f"CLR needs all {len(targets.names)} antibodies, but {where} have {listed(names)}. {fix}")
-        if scale == "counts" and targets.counts is None and np.nanmin(values) < 0:  # else their means were checked
-            raise StudyError(
-                f'Some of {where} are negative, so they are no counts. Set scale = "clr" if that is theirs.'
-            )
-        if scale != "counts" and targets.counts is None:
-            raise StudyError(f'scale = "{scale}" needs measured counts. Put {where} on the scale of the measurements.')
+        _require_convertible(values, names, len(known), scale, targets, where)
         in_order, columns = known[np.argsort(columns[known])], np.arange(len(targets.names))
         unit = SCALES[scale].unit(targets.counts)
         converted = (clr(to_counts(block[:, in_order]) * unit) for block in converted)
@@ -61,6 +52,16 @@ def on_measured_scale(
     if targets.counts is None and len(some):
         check_against_values(values[some][:, columns >= 0], targets.values[some][:, columns[columns >= 0]], where)
     return Predictions(values, columns, values[:, [columns.tolist().index(column) for column in chosen]])
+
+
+def _require_convertible(values: Array, names: list[str], known: int, scale: str, targets: Targets, where: str) -> None:
+    if known < len(targets.names):
+        fix = 'If they are CLR values within each cell, set scale = "clr" under [head].'
+        raise StudyError(f"CLR needs all {len(targets.names)} antibodies, but {where} have {listed(names)}. {fix}")
+    if scale == "counts" and targets.counts is None and np.nanmin(values) < 0:  # else their means were checked
+        raise StudyError(f'Some of {where} are negative, so they are no counts. Set scale = "clr" if that is theirs.')
+    if scale != "counts" and targets.counts is None:
+        raise StudyError(f'scale = "{scale}" needs measured counts. Put {where} on the scale of the measurements.')
 
 
 def _panel_columns(names: list[str], panel: list[str]) -> Array:

@@ -7,7 +7,6 @@ import numpy as np
 
 from ..engine.scratch import on_disk
 from ..probes.arrays import Array, blocks
-from ..probes.targets import clr
 from ..study.errors import StudyError, listed
 from ..study.schema import Data, Split
 from .annotations import read_annotated
@@ -52,8 +51,7 @@ def read_dataset(
 
     batches = [donors, site_column(columns, split, data), *map(columns.get, filter(BATCH_COLUMN.fullmatch, columns))]
     batches = [column for column in batches if column is not None]
-    is_counts = panel.are_antibodies and data.protein_scale == "counts"
-    targets = _with_clr(panel, batches) if is_counts else _as_given(panel, batches, is_calibrated)
+    targets = _from_counts(panel, batches) if panel.kind.are_counts else _as_given(panel, batches, is_calibrated)
     choices = found.choices | {
         "Labels": f"{data.label}; {(labels == '').sum():,} cells have none",
         "Donors": f"{data.donor}: {len(set(donors.tolist()) - {''})}" if data.donor else "not given",
@@ -65,15 +63,16 @@ def read_dataset(
     return Dataset(Cells(found.ids, labels, donors), targets, splits, np.array(sorted(found.genes), str), choices)
 
 
-def _with_clr(panel: Panel, batches: list[Array]) -> Targets:
-    if (width := len(panel.names)) < SMALLEST_PANEL:
+def _from_counts(panel: Panel, batches: list[Array]) -> Targets:
+    width = len(panel.names)
+    if width < SMALLEST_PANEL:
         raise StudyError(
             f"CLR measures an antibody against the rest of its panel, and with only {listed(panel.names)} that "
             'would erase the signal. Give the whole panel, or log(1 + counts) with protein_scale = "as_is".'
         )
     counts = on_disk(panel.stained_blocks(batches), width)
-    values = on_disk((clr(counts[rows]) for rows in blocks(np.arange(len(counts)))), width)
-    return Targets(panel.names, values, counts, True, np.zeros(width, np.float32))
+    values = on_disk((panel.kind.transform(counts[rows]) for rows in blocks(np.arange(len(counts)))), width)
+    return Targets(panel.names, values, counts, panel.kind, np.zeros(width, np.float32))
 
 
 def _as_given(panel: Panel, batches: list[Array], starts_at_zero: bool) -> Targets:
@@ -81,13 +80,14 @@ def _as_given(panel: Panel, batches: list[Array], starts_at_zero: bool) -> Targe
     if starts_at_zero:  # later steps clip at 0, which means nothing in values of another scale
         offsets = np.nan_to_num(np.fmin.reduce([np.fmin.reduce(block) for block in panel.stained_blocks(batches)]))
     values = on_disk((block - offsets for block in panel.stained_blocks(batches)), len(offsets))
-    return Targets(panel.names, values, None, panel.are_antibodies, offsets)
+    return Targets(panel.names, values, None, panel.kind, offsets)
 
 
 def _excluded(columns: Columns, exclude: dict[str, list[str]], cells: int) -> Array:
     is_excluded = np.zeros(cells, bool)
     for name, values in exclude.items():
-        require_values(values, column := columns.named(name, "data.exclude"), f"data.exclude.{name}")
+        column = columns.named(name, "data.exclude")
+        require_values(values, column, f"data.exclude.{name}")
         require_one_spelling(column, f"data.exclude.{name}", values)
         is_excluded |= np.isin(column, values)
     return is_excluded

@@ -20,7 +20,7 @@ import zarr
 from ..study.errors import StudyError
 from ..study.limits import check_size
 from .cell_ranger import is_matrix_folder, read_genomes, read_matrix_folder
-from .elements import Matrix, Modality, declared_bytes, encoding, is_group, read
+from .matrices import Matrix, Modality, declared_bytes, encoding, is_group, read
 from .other_files import FORMATS, other_hdf5, other_kind, why_unreadable
 
 NAME_LISTS = re.compile(r".*_names")  # the entries of `uns` that may name the columns of an obsm array

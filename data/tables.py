@@ -62,7 +62,7 @@ def _lacks_a_heading(header: list[str], body: list[list[str]]) -> bool:
 
 
 def _has_values(row: list[str]) -> bool:
-    """As a cell has that the data lacks. The only numbers in a header count its columns."""
+    """Whether it is the row of some cell, and no header. The only numbers in a header count its columns."""
     numbers = [text for text in row if re.fullmatch(r"\W?[\d.,]+(e.?\d+)?", text, re.IGNORECASE)]
     return all(numbers != list(map(str, range(first, first + len(numbers)))) for first in (0, 1))
 
@@ -88,26 +88,40 @@ def read_numbers(path: Path, ids: Any) -> pd.DataFrame:
 def read_labels(path: Path, cell_ids: Any, label: str | None, may_turn: bool = False) -> pd.DataFrame:
     """Annotations indexed by cell id."""
     rows, key = read_rows(path, ids := spellings_of(cell_ids), "cell ids", may_turn)
-    above = rows[: next(n for n, row in enumerate(rows) if key < len(row) and row[key] in ids)]
-    headers = [row for row in above if label and folded(label) in map(folded, row)]
-    headers = headers or [row for row in above if any(row[1:]) and not (may_turn and _has_values(row))]
-    if not headers:
+    first_cell = next(number for number, row in enumerate(rows) if key < len(row) and row[key] in ids)
+    header = _header_of_numbers(rows[:first_cell]) if may_turn else _header_of_labels(rows[:first_cell], label)
+    if not header:
         raise StudyError(f"{path} has no header above its cells. Add a row that names the columns.")
-    # In a table of numbers, a row above the names only groups them, and one below gives their unit.
-    header = max(reversed(headers), key=lambda row: len(set(row[1:]) - {""})) if may_turn else headers[0]
     body = [row for row in rows[rows.index(header) + 1 :] if row != header]
     if key == 0 and _lacks_a_heading(header, body):
         header = ["", *header]
-    for row in body:
-        if any(row[len(header) :]):
-            raise StudyError(f"{path}: row {row} is longer than the header. Quote text with a separator in it.")
-    body = [row + [""] * (len(header) - len(row)) for row in body]
-    body = list(dict.fromkeys(tuple(row) for row in body if row[key]))
+    body = _whole_rows(body, len(header), key, path)
     named = {place: name for place, name in enumerate(header) if name and place != key}
     if len(set(named.values())) < len(named):
         raise StudyError(f"{path} has two columns of one name: {listed(named.values())}. Rename one.")
     columns = {name: _labels([row[at] for row in body]) for at, name in named.items()}
     return pd.DataFrame(columns, index=pd.Index([row[key] for row in body]))
+
+
+def _header_of_labels(above: list[list[str]], label: str | None) -> list[str] | None:
+    """The first row that names the label's column, or else the first that is more than a title."""
+    with_label = [row for row in above if label and folded(label) in map(folded, row)]
+    return next(iter(with_label or [row for row in above if any(row[1:])]), None)
+
+
+def _header_of_numbers(above: list[list[str]]) -> list[str] | None:
+    """The row with the most names: one above it only groups them, and one below gives their unit."""
+    candidates = [row for row in above if any(row[1:]) and not _has_values(row)]
+    return max(reversed(candidates), key=lambda row: len(set(row[1:]) - {""}), default=None)
+
+
+def _whole_rows(body: list[list[str]], width: int, key: int, path: Path) -> list[tuple[str, ...]]:
+    """Each once and filled to the header's width, less those without a cell id."""
+    for row in body:
+        if any(row[width:]):
+            raise StudyError(f"{path}: row {row} is longer than the header. Quote text with a separator in it.")
+    filled = [tuple(row + [""] * (width - len(row))) for row in body]
+    return list(dict.fromkeys(row for row in filled if row[key]))
 
 
 def _labels(column: list[str]) -> list[str | None]:

@@ -11,7 +11,7 @@ from .adapter import Files, Model
 
 
 @dataclass(frozen=True)
-class Proteins:
+class BlindedPanel:
     """Antibody counts (cells, antibodies) in which every test cell is 0: no adapter is ever handed more."""
 
     names: list[str]
@@ -30,7 +30,7 @@ class Training:
     donors: Array
     rows: Array
     seed: int
-    proteins: Proteins | None
+    proteins: BlindedPanel | None
     annotations: dict[str, Array]
 
 

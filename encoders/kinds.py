@@ -2,8 +2,11 @@
 
 from typing import Any
 
-from ..study.errors import listed
-from ..study.section import require
+from pydantic import ValidationError
+
+from ..study.errors import StudyError, listed
+from ..study.schema import Study
+from ..study.section import explain, require
 from .adapter import Model
 from .custom import Custom
 from .geneformer import Geneformer
@@ -25,14 +28,28 @@ KINDS: dict[str, type[Model]] = {
 }
 
 
-def model_of_its_kind(keys: Any) -> Model:
-    """From the keys of [model]."""
-    if isinstance(keys, Model):
-        return keys
-    require(isinstance(keys, dict) and str(keys.get("kind")) in KINDS, f"kind must be one of {listed(KINDS)}")
-    kind, adapter = keys["kind"], KINDS[keys["kind"]]
-    foreign = keys.keys() - adapter.model_fields.keys()
+def model_of(study: Study) -> Model:
+    """The study's [model], checked."""
+    try:
+        model = _of_its_kind(study.model)
+        require(
+            model.has_random_weights or not study.controls.random_weights, f"a {model.kind} model has no random_weights"
+        )
+        require(
+            model.may_have_tokens or not study.tokens, f"[tokens] needs a model with tokens; this one is {model.kind}"
+        )
+    except ValueError as error:
+        fault = explain(error) if isinstance(error, ValidationError) else f"  {error}"
+        raise StudyError(f"The study's [model] is not valid:\n{fault}") from None
+    return model
+
+
+def _of_its_kind(keys: dict[str, Any]) -> Model:
+    kind = str(keys.get("kind"))
+    require(kind in KINDS, f"kind must be one of {listed(KINDS)}")
+    fields = KINDS[kind].model_fields
+    foreign = keys.keys() - fields.keys()
     require(not foreign, f"a {kind} model does not take {listed(sorted(foreign))}")
-    for name, field in adapter.model_fields.items():
+    for name, field in fields.items():
         require(keys.get(name) or not field.is_required(), f"a {kind} model needs {name}")
-    return adapter.model_validate(keys)
+    return KINDS[kind].model_validate(keys)

@@ -29,7 +29,7 @@ from ..probes.components import log_normalised, most_variable
 from ..probes.hardware import device
 from ..study.errors import StudyError, listed
 from .adapter import Files
-from .fitted import Outputs, Proteins, Training
+from .fitted import BlindedPanel, Outputs, Training
 
 HELD_OUT = " held out"
 MOST_BATCHES_AVERAGED = 8
@@ -206,7 +206,12 @@ def _covariates(fields: dict[str, Any], data: Training) -> dict[str, Array]:
 
 
 def _require_blind(
-    saved_cells: Path | None, batch_key: str, known: pd.Index, unstained: list[int], data: Training, proteins: Proteins
+    saved_cells: Path | None,
+    batch_key: str,
+    known: pd.Index,
+    unstained: list[int],
+    data: Training,
+    proteins: BlindedPanel,
 ) -> str:
     """That the saved model trained on no test cell's proteins; and on whose word that rests."""
     batches = data.annotations.get(batch_key)

@@ -2,13 +2,14 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
 from .fingerprints import digest
 
 T = TypeVar("T", covariant=True)
+P = ParamSpec("P")
 _resident: dict[str, Any] = {}
 _loading = threading.Lock()
 
@@ -25,6 +26,22 @@ class Input(ABC, Generic[T]):
     @property
     @abstractmethod
     def result(self) -> T: ...
+
+    @property
+    def later(self) -> T:
+        """This input as a job's argument. Its type is that of the result, which is what the function will get."""
+        return cast(T, self)
+
+
+@overload
+def all_later(inputs: Mapping[str, Input[T]]) -> dict[str, T]: ...
+@overload
+def all_later(inputs: Sequence[Input[T]]) -> Sequence[T]: ...
+@overload
+def all_later(inputs: Sequence[Sequence[Input[T]]]) -> Sequence[Sequence[T]]: ...
+def all_later(inputs: Any) -> Any:
+    """`later`, of each input in a dict or list."""
+    return inputs
 
 
 class InMemory(Input[T]):
@@ -48,8 +65,9 @@ class InMemory(Input[T]):
 class Resident(Input[T]):
     """A model: loaded once for all the jobs and threads of a stage, and never stored."""
 
-    def __init__(self, load: Callable[..., T], *arguments: Any) -> None:
-        self.load, self.arguments = load, arguments
+    def __init__(self, load: Callable[P, T], /, *arguments: P.args, **_: P.kwargs) -> None:
+        self.load: Callable[..., T] = load
+        self.arguments = arguments
 
     @cached_property
     def key(self) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import Any, ParamSpec, TypeVar, overload
 
 from pydantic import BaseModel
 
@@ -23,6 +23,7 @@ from .machine import local_device, release_gpu, settings, single_threaded, uses_
 from .sources import libraries_of
 
 T = TypeVar("T", covariant=True)
+P = ParamSpec("P")
 PATIENCE = 3600  # seconds; a holder that is stuck for longer is overtaken
 
 
@@ -30,11 +31,16 @@ class Job(Input[T]):
     """Naming a job computes nothing; `result` and `gather` do."""
 
     @overload
-    def __init__(self, label: str, function: Callable[..., Iterator[T]], *arguments: Any) -> None: ...
+    def __init__(
+        self, label: str, function: Callable[P, Iterator[T]], /, *given: P.args, **named: P.kwargs
+    ) -> None: ...
     @overload
-    def __init__(self, label: str, function: Callable[..., T], *arguments: Any) -> None: ...
-    def __init__(self, label: str, function: Callable[..., Any], *arguments: Any) -> None:
-        self.label, self.function, self.arguments = label, function, arguments
+    def __init__(self, label: str, function: Callable[P, T], /, *given: P.args, **named: P.kwargs) -> None: ...
+    def __init__(self, label: str, function: Callable[..., Any], /, *given: Any, **named: Any) -> None:
+        """Give another job or input as `it.later`, so that type checkers hold its result against the signature."""
+        call = inspect.signature(function).bind_partial(*given, **named)
+        call.apply_defaults()
+        self.label, self.function, self.arguments = label, function, call.args
         self.device = device_name() if self.uses_torch else None  # as the process that asks sees it, on a cluster too
         self._entry: entries.Entry | None = None
 
@@ -50,9 +56,9 @@ class Job(Input[T]):
     def result(self) -> T:
         return self.read()
 
-    def part(self, *path: str) -> "Part":
+    def part(self, *path: str) -> "Excerpt":
         """A field of the result. Jobs that take it are run again only when its content changes."""
-        return Part(self, path)
+        return Excerpt(self, path)
 
     def has_input(self, kind: type) -> bool:
         return any(isinstance(given, kind) for given in inputs_in(self.arguments))
@@ -101,7 +107,7 @@ class Job(Input[T]):
                 given.require_unchanged()
 
 
-class Part(Input[Any]):
+class Excerpt(Input[Any]):
     """Some of a job's result, known by its content. The job runs as soon as the key is needed."""
 
     def __init__(self, job: Job[Any], path: tuple[str, ...]) -> None:

@@ -24,9 +24,9 @@ def usable_memory(groups: Path = Path("/sys/fs/cgroup"), membership: Path = Path
     import psutil
 
     limits, ours = [psutil.virtual_memory().available], [Path()]
-    if (cap := getattr(psutil, "RLIMIT_AS", None)) is not None and (
-        most := psutil.Process().rlimit(cap)[0]
-    ) > 0:  # ulimit -v
+    address_space = getattr(psutil, "RLIMIT_AS", None)  # ulimit -v, where the system has it
+    most = 0 if address_space is None else psutil.Process().rlimit(address_space)[0]
+    if most > 0:
         limits.append(max(most - psutil.Process().memory_info().vms, 0))
     with suppress(OSError):
         ours += [Path(line.split(":", 2)[2].lstrip("/")) for line in membership.read_text().splitlines()]

@@ -1,1 +1,1 @@
-"""What a claim may ask of a study: read-outs, pairs and their figures, as cached jobs."""
+"""The face that claims see."""

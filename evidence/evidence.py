@@ -5,29 +5,32 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
+from ..answers.diagnosis import diagnose, lookalikes_of
+from ..answers.lookalikes import LeftOut, Lookalikes
 from ..engine.jobs import gather
+from ..engine.memo import remembered
+from ..inputs.inputs import FoundModel, Inputs
 from ..probes.arrays import Array
 from ..probes.metrics import METRICS
 from ..probes.verdicts import Condition, Estimate, Verdict
+from ..readouts.figures import QUOTIENTS, Figure, Figures
+from ..readouts.fits import Fitting
+from ..readouts.measurements import all_measurements, pair_table
+from ..readouts.methods import METHODS, Comparison
+from ..readouts.pairs import FoldPairs
+from ..readouts.readouts import HEAD_READOUT, Readout
+from ..readouts.scores import Scores
+from ..results.answer import Answer
+from ..results.budget import Budget
 from ..results.measurements import COLUMNS, Identity, Measurement
 from ..study.errors import StudyError, listed
-from ..study.keywords import is_in_memory, study_of
-from .budgets import Budgets
-from .figures import QUOTIENTS, Figure, Figures
-from .fits import Fitting
-from .inputs import FoundModel, Inputs
-from .levels import StudyLevels
-from .lookalikes import Lookalikes
-from .measurements import all_measurements, pair_table
-from .methods import METHODS, Comparison
-from .readouts import HEAD, Readout
-from .scores import Scores
-from .steps.values import Selection
+from ..study.keywords import in_memory, study_of
+from .shares import estimate_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-Rivals = Sequence[tuple[Any, Any]]
+Comparisons = Sequence[tuple[Any, Any]]
 
 
 class Evidence:
@@ -47,17 +50,16 @@ class Evidence:
         self.study = study_of(study, keys)
         self.study.require_question()
         self.method = METHODS[self.study.method]
-        self.inputs = Inputs(self.study, study if is_in_memory(study) else None, found_model)
-        self.lookalikes = Lookalikes(self.inputs, self.method)
-        self.fitting = Fitting(self.inputs, self.lookalikes, self.method)
-        self.figures = Figures(self.fitting, self.lookalikes)
+        self.inputs = Inputs(self.study, in_memory(study), found_model)
+        self.fold_pairs = FoldPairs(self.inputs, self.method)
+        self.fitting = Fitting(self.inputs, self.fold_pairs, self.method)
+        self.figures = Figures(self.fitting, self.fold_pairs)
         self.scores = Scores(self.figures, self.method)
-        self.levels = StudyLevels(self.inputs, self.lookalikes)
-        self.budgets = Budgets(self.levels)
+        self._whole, self._left_out = self, ""  # a view shares the whole study's answer
 
         self.thresholds = self.study.thresholds
         self.proteins = self.study.proteins
-        self.selections = self.lookalikes.selections
+        self.selections = self.inputs.selections
         self.pair_sets = list(self.selections)
         self.depths, self.z = self.inputs.depths, self.inputs.z
         self.nonlinear_depths = self.fitting.nonlinear_depths
@@ -66,24 +68,35 @@ class Evidence:
         self.token_depths, self.token_pair_sets = (tokens.depths, [tokens.pair_set]) if tokens else ([], [])
         self.consulted: dict[Identity, Measurement] = {}  # the figures that claims have asked for
 
+    @remembered
+    def answer(self) -> Answer:
+        """The diagnosis."""
+        return diagnose(self.inputs)
+
+    @remembered
+    def lookalikes(self) -> Lookalikes:
+        """The pairs of the budget. Read-outs have their own, within folds."""
+        return lookalikes_of(self.inputs)
+
     def share(self, part: str, protein: str, pair_set: str, depth: str | None = None) -> Estimate:
         """A line of budget.csv, as a fraction.
 
         `part` is "kept", "head", "encoder", "unread" or "noise". A `depth` gives the encoder's step that ends there.
         """
-        self._require_known(protein, pair_set)
-        return self.budgets.estimate(part, protein, self.selections[pair_set], self._depth(depth))
+        return estimate_of(self._budget(protein, pair_set), part, self._depth(depth))
 
     def loses(self, part: str, protein: str, pair_set: str, by: str | None = None) -> Condition:
         """Supported where the budget reads "loses", and refuted where "little". `by` a depth, the encoder's so far."""
-        self._require_known(protein, pair_set)
-        lost = self.budgets.estimate(part, protein, self.selections[pair_set], self._depth(by), is_so_far=True)
+        depth = None if self._depth(by) == self.z else self._depth(by)
+        lost = estimate_of(self._budget(protein, pair_set), part, depth, is_so_far=True)
         loses, little = lost.above(self.thresholds.skill_margin), lost.below(self.thresholds.little_loss)
         if loses.verdict in (Verdict.SUPPORTED, Verdict.NOT_EVALUABLE):
             return loses
         return ~little if little.verdict == Verdict.SUPPORTED else replace(loses, verdict=Verdict.INCONCLUSIVE)
 
-    def compare(self, one: Any, other: Any, depth: str, protein: str, pair_set: str, among: Rivals = ()) -> Comparison:
+    def compare(
+        self, one: Any, other: Any, depth: str, protein: str, pair_set: str, among: Comparisons = ()
+    ) -> Comparison:
         """`one` minus `other`. `among` lists the other comparisons of the same claim, which join its family."""
         gap_ratio, skill = (
             self._estimate(metric, (one, other), depth, protein, pair_set, among) for metric in ("gap_ratio", "skill")
@@ -127,17 +140,28 @@ class Evidence:
         """The look-alike pairs, as in pairs.csv."""
         import pandas as pd
 
-        readouts = [Readout("linear", depth=self.z), Readout("mlp", depth=self.z), HEAD]
+        readouts = [Readout("linear", depth=self.z), Readout("mlp", depth=self.z), HEAD_READOUT]
         return pd.DataFrame(pair_table(self.figures, readouts))
 
-    def view(self, method: str | None = None, selections: dict[str, Selection] | None = None) -> Self:
-        """The same fits, read by another method or on other selections of the pairs."""
+    def view(self, method: str | None = None, left_out: LeftOut | None = None) -> Self:
+        """The same fits, read by another method or without a label or donor."""
         other = copy.copy(self)
-        other.selections, other.consulted = selections or self.selections, {}
+        other.consulted = {}
+        if left_out:
+            other.selections, other._left_out = dict.fromkeys(self.selections, left_out.selection), str(left_out)
         if method:
             other.method = METHODS[method]
             other.scores = Scores(self.figures, other.method)
         return other
+
+    @remembered
+    def doublet_problem(self, pair_set: str) -> str | None:
+        return self.lookalikes().doublet_problem(self.inputs.selections[pair_set])
+
+    def _budget(self, protein: str, pair_set: str) -> Budget:
+        self._require_known(protein, pair_set)
+        budget = self._whole.answer().budget_of(protein, pair_set)
+        return budget.without[self._left_out] if self._left_out else budget
 
     def _depth(self, depth: str | None) -> str | None:
         return None if depth is None else self.inputs.require_depths([str(depth)], "A claim")[0]
@@ -148,7 +172,13 @@ class Evidence:
                 raise StudyError(f"A claim asks for {value!r}, but the study has {listed(filter(None, known))}.")
 
     def _estimate(
-        self, metric: str, named: tuple[Any, ...], depth: str, protein: str | None, pair_set: str, among: Rivals = ()
+        self,
+        metric: str,
+        named: tuple[Any, ...],
+        depth: str,
+        protein: str | None,
+        pair_set: str,
+        among: Comparisons = (),
     ) -> Estimate:
         self._require_known(protein, pair_set)
         selection, depth = self.selections[pair_set], str(depth or self.z)
@@ -156,7 +186,8 @@ class Evidence:
         if lacking := self.figures.lacks(figure):
             return Estimate(str(figure), problem=lacking)
         gather(self.inputs.check(readout.depth or self.z) for readout in figure.readouts)
-        if self.method.heeds_doublets and (doublets := self.levels.doublets(self.lookalikes.selections[pair_set])):
+        doublets = self.method.heeds_doublets and self._whole.doublet_problem(pair_set)
+        if doublets:
             return Estimate(str(figure), problem=doublets)
         estimate = self.scores.estimate(figure, protein, selection, self._family(metric, [named, *among], depth))
         for shown in dict.fromkeys([figure, *(Figure(metric, readout) for readout in figure.readouts)]):

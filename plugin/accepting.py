@@ -5,10 +5,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from ..report.writing import write_file
+from ..results.answer import Answer
 from ..results.claims import ClaimsRun
 from ..results.findings import Findings, in_study_order, read_findings
 from ..results.gate import Gate
-from ..results.results import Results
 from ..study.errors import StudyError
 
 
@@ -19,7 +19,7 @@ def require_acceptable(run: ClaimsRun, gate: Gate, skipped_files: list[str]) -> 
         raise StudyError("The question changed, so a part of the findings cannot join the rest. Accept a full run.")
 
 
-def accept(results: Results, run: ClaimsRun, folder: Path) -> None:
+def accept(results: Answer, run: ClaimsRun, folder: Path) -> None:
     """A partial run keeps the other findings, as they stand now: another run may have accepted some meanwhile."""
     setup, path = results.setup, folder / "accepted.json"
     with FileLock(folder / ".accepted.lock", 600):

@@ -8,14 +8,14 @@ from typing import Any
 
 import pytest
 
-from ..evidence.diagnosis import add_answer, add_tables
-from ..evidence.overview import setup_of
+from ..evidence.tables import add_tables
+from ..inputs.choices import setup_of
+from ..report.files import Results
 from ..report.notices import replace_page
 from ..results.claims import ClaimsRun
 from ..results.findings import Finding, Key, in_study_order
 from ..results.gate import Change
 from ..results.measurements import Measurement
-from ..results.results import Results
 from ..results.setup import Setup
 from ..study.errors import StudyError
 from . import terminal
@@ -93,7 +93,7 @@ class Controller:
         if session.exitstatus == pytest.ExitCode.USAGE_ERROR:
             replace_page(self.run.folder, "report", "pytest refused its options.")
             return
-        evidence, setup = self.run.evidence, setup_of(self.run.evidence)
+        evidence, setup = self.run.evidence, setup_of(self.run.evidence.inputs)
         claims = self._conclude(session, setup)
         results = self.results = Results(setup, measurements=self._consulted(), claims=claims)
         of_run = [] if self.run.accepting else self._gate(claims)
@@ -102,8 +102,9 @@ class Controller:
             return
         if not claims.broke:  # else nothing more may be computable
             with _noting_errors(claims):
+                of_claims = {"measurements": results.measurements, "claims": claims}
+                results = self.results = Results(**vars(evidence.answer()) | of_claims)
                 add_tables(results, evidence, claims.is_full)
-                add_answer(results, evidence)
                 if self.run.accepting:
                     require_acceptable(claims, self.run.gate, self.skipped_files)
                     claims.was_accepted = True

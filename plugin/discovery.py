@@ -82,32 +82,51 @@ def _studies_below(path: Path, config: pytest.Config) -> dict[Path, str]:
 
 
 def find_scope(config: pytest.Config) -> Scope | None:
-    here, targets = config.invocation_params.dir, find_targets(config)
+    targets = find_targets(config)
     if not targets:
-        if any(map(config.getoption, GATE_OPTIONS)):
-            raise pytest.UsageError("No study is named. Pass --study FILE, or set claims_study in conftest.py.")
-        return None
-    study, home, folder, arguments = targets[config.getoption("claims_only_study") or 0]
-    if not study:
-        raise pytest.UsageError(f"{folder} has a study of its own. Name that folder on the command line.")
-    others = [other.folder for other in targets if other.folder != folder and not folder.is_relative_to(other.folder)]
-    paths = [(here / argument.split("::")[0]).resolve() for argument in arguments]
-    files = sorted(path.name for path in INSTALLED.glob("test_*.py"))
-    found = [name for name in files if any((path / at / name).is_file() for path in paths for at in ("", "claims"))]
-    is_explicit = config.args_source == pytest.Config.ArgsSource.ARGS
-    whole = not is_explicit or found == files or any(folder.resolve().is_relative_to(path) for path in paths)
-    users = {file: names for path in paths for file, names in claims_under(path).items()}
-    users = {file: names for file, names in users.items() if not any(map(file.is_relative_to, others))}
-    if not whole and not users:
-        if any(map(config.getoption, GATE_OPTIONS)):
-            raise pytest.UsageError(f"There are no claims in {' '.join(config.args)}, so there is nothing to gate.")
-        return None
-    names = sorted({name[5:-3] for name in files}.union(*users.values()))
-    added = [name for name in files if name not in found] if whole else []
-    whole = whole and not any(_is_ignored(file, config) for file in users)
+        return _refuse_to_gate(config, "No study is named. Pass --study FILE, or set claims_study in conftest.py.")
+    target = targets[config.getoption("claims_only_study") or 0]
+    if not target.study:
+        raise pytest.UsageError(f"{target.folder} has a study of its own. Name that folder on the command line.")
+    others = [other.folder for other in targets if not target.folder.is_relative_to(other.folder)]
+    paths = [(config.invocation_params.dir / argument.split("::")[0]).resolve() for argument in target.arguments]
+    installed = sorted(path.name for path in INSTALLED.glob("test_*.py"))
+    uncollected = _not_under(paths, installed)
+    own_claims = _own_claims(paths, others)
+    is_whole = not uncollected or _covers(config, paths, target.folder)
+    if not (is_whole or own_claims):
+        return _refuse_to_gate(config, f"There are no claims in {' '.join(config.args)}, so there is nothing to gate.")
     return Scope(
-        study, home, added, names, whole, None if arguments == config.args else arguments, list(map(str, others))
+        study=target.study,
+        home=target.home,
+        added=uncollected if is_whole else [],
+        names=sorted({Path(file).stem.removeprefix("test_") for file in installed}.union(*own_claims.values())),
+        whole=is_whole and not any(_is_ignored(file, config) for file in own_claims),
+        arguments=None if target.arguments == config.args else target.arguments,
+        of_others=list(map(str, others)),
     )
+
+
+def _refuse_to_gate(config: pytest.Config, why: str) -> None:
+    """A run without claims is none of our business, unless it asks for the gate."""
+    if any(map(config.getoption, GATE_OPTIONS)):
+        raise pytest.UsageError(why)
+
+
+def _not_under(paths: list[Path], files: list[str]) -> list[str]:
+    folders = [path / below for path in paths for below in ("", "claims")]
+    return [file for file in files if not any((folder / file).is_file() for folder in folders)]
+
+
+def _own_claims(paths: list[Path], other_studies: list[Path]) -> dict[Path, list[str]]:
+    found = {file: names for path in paths for file, names in claims_under(path).items()}
+    return {file: names for file, names in found.items() if not any(map(file.is_relative_to, other_studies))}
+
+
+def _covers(config: pytest.Config, paths: list[Path], folder: Path) -> bool:
+    """Whether the command line names no path, or one that holds the study's whole folder."""
+    names_paths = config.args_source == pytest.Config.ArgsSource.ARGS
+    return not names_paths or any(folder.resolve().is_relative_to(path) for path in paths)
 
 
 def _is_ignored(file: Path, config: pytest.Config) -> bool:

@@ -37,7 +37,7 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
         return None
     if len(targets := find_targets(config)) < 2:
         return None
-    from .several import run_each
+    from .many_studies import run_each
 
     return run_each(config, targets)
 

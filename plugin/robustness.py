@@ -19,14 +19,16 @@ ASKED_WITHOUT = (
     "no_loss",
     "loss_unlocated",
 )
-View = tuple[Literal["label", "donor", "method"], str, Evidence]
+Variation = tuple[Literal["label", "donor", "method"], str, Evidence]
 
 
 class Robustness:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
         is_calibrated = evidence.method.name == "calibrated"
-        self.other_methods: list[View] = [("method", "published", evidence.view("published"))] if is_calibrated else []
+        self.other_methods: list[Variation] = (
+            [("method", "published", evidence.view("published"))] if is_calibrated else []
+        )
 
     def ask_again(self, rule: Callable[..., None], key: Key, parameters: Mapping[str, Any]) -> Iterator[Alternative]:
         views = self.other_methods
@@ -38,9 +40,7 @@ class Robustness:
             yield Alternative(kind=kind, name=name, finding=Finding.of(key, claim.condition))
 
     @remembered
-    def _without_each(self, pair_set: str) -> list[View]:
+    def _without_each(self, pair_set: str) -> list[Variation]:
         evidence = self.evidence
-        return [
-            (kind, name, evidence.view(selections=evidence.selections | {pair_set: fewer}))
-            for kind, name, fewer in evidence.levels.left_out(pair_set)
-        ]
+        fewer = evidence.lookalikes().left_out(evidence.selections[pair_set])
+        return [(left.kind, left.name, evidence.view(left_out=left)) for left in fewer]

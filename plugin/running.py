@@ -12,22 +12,22 @@ import pytest
 from ..engine import progress
 from ..engine.machine import settings
 from ..evidence.evidence import Evidence
-from ..evidence.inputs import FoundModel
-from ..evidence.measurements import compute_all
 from ..fixtures import claim, session
+from ..inputs.inputs import FoundModel
 from ..probes.verdicts import Condition, Verdict
+from ..readouts.measurements import compute_all
 from ..report.notices import folder_of_refused, replace_page
-from ..results.basis import basis_of
 from ..results.claims import Alternative
 from ..results.findings import SKIPPED, Finding, Key, read_findings
 from ..results.gate import Gate
 from ..results.reference import read_reference
+from ..results.rules import basis_of
 from ..study.errors import StudyError, listed
 from ..study.loading import find_study, load_study, report_folder
 from .controller import Controller
 from .discovery import INSTALLED, Scope
-from .members import AXES, key_of, label, members
 from .messages import Message
+from .parameters import AXES, key_of, label, parameter_sets
 from .robustness import Robustness
 
 KEY = pytest.StashKey[Key]()
@@ -124,7 +124,7 @@ class Run:
         given = {name.strip() for names in written for name in (names.split(",") if isinstance(names, str) else names)}
         names = [name for name in AXES if name in metafunc.fixturenames and name not in given]
         # An empty list would become a skipped test, and a skipped claim fails the gate.
-        found = members(names, over.kwargs if over else {}, self.evidence) or [dict.fromkeys(names, NO_MEMBER)]
+        found = parameter_sets(names, over.kwargs if over else {}, self.evidence) or [dict.fromkeys(names, NO_MEMBER)]
         if found[0]:
             rows = [list(member.values()) for member in found]
             metafunc.parametrize(list(found[0]), rows, ids=["-".join(map(label, row)) for row in rows])

@@ -8,7 +8,7 @@ import pytest
 from _pytest.mark.expression import Expression  # pytest has no public way to read -m and -k
 
 from ..results.findings import Key
-from .members import AXES
+from .parameters import AXES
 
 MOST_UNKNOWN_WORDS = 10
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from ..probes.verdicts import Verdict
-from ..report.answer import next_steps, sentences
-from ..report.front import against_controls
+from ..report.first_screen import next_steps, sentences
+from ..report.main_page import against_controls
 from ..report.text import plain_text
+from ..results.answer import Answer
 from ..results.claims import ClaimsRun
-from ..results.results import Results
 
 LETTERS = dict(zip(Verdict, "+-?n", strict=True))
 SHOWN_IN_FULL = 60
@@ -22,7 +22,7 @@ def status(verdict: str) -> tuple[str, str, tuple[str, dict[str, bool]]]:
     return "passed", LETTERS[Verdict(verdict)], (verdict.upper(), {"cyan": True})
 
 
-def summarise(terminal: pytest.TerminalReporter, results: Results, run: ClaimsRun, folder: Path) -> None:
+def summarise(terminal: pytest.TerminalReporter, results: Answer, run: ClaimsRun, folder: Path) -> None:
     setup, write = results.setup, terminal.write_line
     columns = max(shutil.get_terminal_size((120, 0)).columns, 60)
     terminal.write_sep("=", f"cellclaims: {setup.name}{'' if run.is_full else ' (partial run)'}")
@@ -40,6 +40,15 @@ def summarise(terminal: pytest.TerminalReporter, results: Results, run: ClaimsRu
         write(line)
     if not setup.given_head:
         write("Claims that name the head speak of a stand-in head that cellclaims trained, not of the model's own.")
+    _list_claims(terminal, run)
+    for message in dict.fromkeys(run.broke):
+        write(f"ERROR: {message}", red=True)
+    write(run.status(), bold=True)
+    write(f"Report: {os.path.relpath(folder / 'report.md')}")
+
+
+def _list_claims(terminal: pytest.TerminalReporter, run: ClaimsRun) -> None:
+    write = terminal.write_line
     is_short = len(run.findings) <= SHOWN_IN_FULL or terminal.verbosity > 0
     write("" if is_short else "(-v shows every claim)")
     for finding in run.findings if is_short else ():
@@ -47,7 +56,3 @@ def summarise(terminal: pytest.TerminalReporter, results: Results, run: ClaimsRu
     for change in run.changes:
         if not change.fails and (is_short or not change.is_of_basis):
             write(str(change), yellow=True)
-    for message in dict.fromkeys(run.broke):
-        write(f"ERROR: {message}", red=True)
-    write(run.status(), bold=True)
-    write(f"Report: {os.path.relpath(folder / 'report.md')}")

@@ -1,1 +1,1 @@
-"""Arrays in, arrays out: pairs, read-outs, the head, metrics, intervals and verdicts."""
+"""Arrays in, arrays out: readers, read-outs, neighbours, metrics, intervals and verdicts."""

@@ -21,6 +21,11 @@ def blocks(rows: Array, size: int = BLOCK) -> Iterator[Array]:
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
+def thinned(rows: Array, count: int) -> Array:
+    """At most `count` of them, in their order. The draw is always the same."""
+    return rows if len(rows) <= count else rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:count])]
+
+
 def unit_rows(values: Array) -> Array:
     norms = np.linalg.norm(values, axis=1, keepdims=True)
     return values / np.where(norms > 0, norms, 1)

@@ -27,8 +27,11 @@ def gap_ratio(predicted: Array, measured: Array, weights: Array) -> Array:
 
 def skill(predicted: Array, measured: Array, weights: Array) -> Array:
     """The share of the squared measured gaps that the prediction explains; 0 for predicting no gap."""
-    errors = np.square(predicted - measured)
-    return 1 - weighted_ratio(errors, measured**2, weights)
+    return skill_of(np.square(predicted - measured), measured**2, weights)
+
+
+def skill_of(squared_errors: Array, squares: Array, weights: Array) -> Array:
+    return 1 - weighted_ratio(squared_errors, squares, weights)
 
 
 # What is scored of each read-out on the pairs, with intervals. A new metric is a function and a line here.

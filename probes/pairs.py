@@ -40,3 +40,21 @@ def effective_cells(pairs: Array) -> float:
         return 0.0
     degrees = [np.unique(side, return_counts=True)[1] for side in pairs.T]
     return float(min(len(pairs) ** 2 / np.square(degree).sum() for degree in degrees))
+
+
+def obstacle(
+    pairs: int, cells: float, fewest_cells: float, protein: str | None, is_shown_to_differ: bool
+) -> str | None:
+    """Why these pairs can give no verdict. `cells` are the effective ones in which the protein is measured."""
+    if not pairs:
+        return "no cells of the two groups are neighbours, so there are no look-alike pairs"
+    if protein and not cells:
+        return f"{protein} is not measured in these pairs, or is almost always zero"
+    if cells < fewest_cells:
+        return (
+            f"the {pairs:,} look-alike pairs rest on too few cells of one group: "
+            f"in effect {cells:.1f}, where a verdict needs {fewest_cells:g}"
+        )
+    if protein and not is_shown_to_differ:
+        return f"the two groups are not shown to differ in measured {protein} on these pairs"
+    return None

@@ -60,7 +60,9 @@ def weighted_ratio(values: Array, units: Array, weights: Array) -> Array:
     """The sum of the finite `values` over that of their `units`. One pass over the weights serves every protein."""
     terms = np.where(np.isfinite(values.T), [values.T, units.T], 0)
     sums = np.zeros((*terms.shape[:-1], weights.shape[1]))
-    for start in range(0, len(values), step := 16 if values.size < 8 * len(values) else 256):
+    # Weights are widened to float64 a run at a time, and a run that stays in the CPU's cache is quickest.
+    step = (1 << 16 if values.size < 8 * len(values) else 1 << 20) // weights.shape[1]
+    for start in range(0, len(values), step):
         sums += terms[..., start : start + step] @ weights[start : start + step].astype(np.float64)
     return divide(sums[0], sums[1])
 

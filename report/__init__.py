@@ -1,1 +1,1 @@
-"""Results as pages, figures and tables. It computes nothing."""
+"""Answer as pages, figures and tables. It computes nothing."""

@@ -63,13 +63,13 @@ class Segment(NamedTuple):
 
 @dataclass(frozen=True)
 class Bar:
-    """A stacked bar. Only HTML draws it and its `Key`; Markdown has a picture of all the bars."""
+    """A stacked bar. Only HTML draws it and its `Legend`; Markdown has a picture of all the bars."""
 
     segments: Sequence[Segment]
 
 
 @dataclass(frozen=True)
-class Key:
+class Legend:
     parts: Sequence[str]
     has_unsure: bool
 
@@ -79,7 +79,7 @@ class Code:
     text: str
 
 
-Block = Code | Heading | Paragraph | Caution | Bullets | Table | Image | Bar | Key
+Block = Code | Heading | Paragraph | Caution | Bullets | Table | Image | Bar | Legend
 Page = list[Block]
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..probes.arrays import Array
-from ..results.results import Results
+from ..results.answer import Answer
 from .charts import ByDepth, Chart, Cloud, Point, Scatter
 from .naming import slugs
 
@@ -17,12 +17,12 @@ MOST_POINTS = 600
 MOST_PROTEINS = 12  # the tables have them all
 
 
-def charts(results: Results) -> dict[str, Chart]:
+def charts(results: Answer) -> dict[str, Chart]:
     """By name."""
     return {f"figure_{name}": chart for name, chart in _all(results) if chart.panels}
 
 
-def _all(results: Results) -> Iterator[tuple[str, ByDepth | Scatter]]:
+def _all(results: Answer) -> Iterator[tuple[str, ByDepth | Scatter]]:
     setup, points = results.setup, {}
     for line in results.measurements:
         if math.isfinite(line.value):
@@ -63,7 +63,7 @@ def _all(results: Results) -> Iterator[tuple[str, ByDepth | Scatter]]:
     yield "own_neighbours", by_depth("Cross-group share of own neighbours", {"": {"share of edges": shares}})
 
 
-def _scatter(results: Results, pair_set: str) -> Scatter:
+def _scatter(results: Answer, pair_set: str) -> Scatter:
     pairs, proteins = results.pairs, results.setup.proteins[:MOST_PROTEINS]
     rows = [row for row, name in enumerate(pairs["pair_set"]) if name == pair_set]
     shown = rows[:: len(rows) // MOST_POINTS + 1]

@@ -1,32 +1,48 @@
 """The report folder. Only files of our own names are ever removed."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 from ..results import budget, measurements
-from ..results.results import Results
-from .answer import answer_charts, first_screen, next_steps, panels_of, pictures
+from ..results.answer import Answer
 from .blocks import Page
 from .charts import Chart
 from .drawing import drawn
 from .figures import charts
-from .front import PAGES, front_page
+from .first_screen import answer_charts, first_screen, next_steps, panels_of, pictures
 from .html import html_fragment, html_page
+from .main_page import PAGES, main_page
 from .markdown import markdown
 from .reference import reference_page
 from .tables import tables_page
+from .text import plain_text
 from .verdicts import claims_page, robustness_page
 from .writing import csv_text, write_file
 
 
-def write_report(results: Results, folder: Path) -> None:
+class Results(Answer):
+    """What `cellclaims.diagnose` returns: an `Answer` that can show and write itself."""
+
+    def write(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the report into `folder`, which is made if need be. Files of other names are left alone."""
+        write_report(self, Path(folder))
+
+    def __repr__(self) -> str:
+        return plain_text(first_screen(self) + next_steps(self))
+
+    def _repr_html_(self) -> str:
+        return html_fragment(first_screen(self) + pictures(self) + next_steps(self), _panels(self))
+
+
+def write_report(results: Answer, folder: Path) -> None:
     of_tables = charts(results) if results.pairs else {}
     files: dict[str, str | bytes] = {"findings.json": results.record().text(), **_tables(results)}
     files |= {name: markdown(page) for name, page in _pages(results, of_tables).items()}
     for name, picture in drawn(answer_charts(results) | of_tables).items():
         files |= {f"{name}.svg": picture.svg, f"{name}.png": picture.png.tobytes()}
-    front = front_page(results, list(files))
-    files |= {"report.md": markdown(front), "report.html": html_page(results.setup.name, front, _panels(results))}
+    main = main_page(results, list(files))
+    files |= {"report.md": markdown(main), "report.html": html_page(results.setup.name, main, _panels(results))}
     for name, content in files.items():
         write_file(folder / name, content)
     for path in [*folder.glob("figure_*.svg"), *folder.glob("figure_*.png"), *map(folder.joinpath, PAGES)]:
@@ -34,17 +50,13 @@ def write_report(results: Results, folder: Path) -> None:
             path.unlink(missing_ok=True)
 
 
-def notebook_view(results: Results) -> str:
-    return html_fragment(first_screen(results) + pictures(results) + next_steps(results), _panels(results))
-
-
-def _panels(results: Results) -> dict[str, str]:
+def _panels(results: Answer) -> dict[str, str]:
     """The pictures of an HTML page. It draws the bars itself."""
     panels = {key: panel for named in answer_charts(results).items() for key, panel in panels_of(*named).items()}
     return {name: picture.svg for name, picture in drawn(panels).items()}
 
 
-def _tables(results: Results) -> dict[str, str]:
+def _tables(results: Answer) -> dict[str, str]:
     by_columns: dict[str, dict[str, list[Any]]] = {
         "budget_pairs.csv": results.budget_pairs,
         "mended_head.csv": results.mended_head,
@@ -58,7 +70,7 @@ def _tables(results: Results) -> dict[str, str]:
     return found
 
 
-def _pages(results: Results, figures: dict[str, Chart]) -> dict[str, Page]:
+def _pages(results: Answer, figures: dict[str, Chart]) -> dict[str, Page]:
     pages, claims = {}, results.claims
     if claims:
         pages["claims.md"] = claims_page(results.setup, claims)

@@ -13,7 +13,7 @@ from .blocks import (
     Code,
     Heading,
     Image,
-    Key,
+    Legend,
     Line,
     Link,
     Page,
@@ -59,7 +59,7 @@ def html_fragment(page: Page, pictures: Mapping[str, str]) -> str:
     return f'<div class="cellclaims"><style>{STYLE}</style>\n{body}\n</div>'
 
 
-def _block(block: Block, pictures: Mapping[str, str]) -> str:
+def _block(block: Block, pictures: Mapping[str, str]) -> str:  # noqa: C901 (a case for each kind of block)
     match block:
         case Heading(text, level):
             return f"<h{level}>{escape(text)}</h{level}>"
@@ -76,7 +76,7 @@ def _block(block: Block, pictures: Mapping[str, str]) -> str:
             return f'<pre class="wide">{escape(text)}</pre>'
         case Bar():
             return _bar(block)
-        case Key(parts, has_unsure):
+        case Legend(parts, has_unsure):
             items = (f'<span><i style="{_fill(PARTS[part])}"></i>{PARTS[part].label}</span>' for part in parts)
             items = [
                 *items,

@@ -12,7 +12,7 @@ from .blocks import (
     Code,
     Heading,
     Image,
-    Key,
+    Legend,
     Line,
     Link,
     Page,
@@ -29,7 +29,7 @@ def markdown(page: Page) -> str:
     return "\n\n".join(filter(None, map(_block, page))) + "\n"
 
 
-def _block(block: Block) -> str:
+def _block(block: Block) -> str:  # noqa: C901 (a case for each kind of block)
     match block:
         case Heading(text, level):
             return f"{'#' * level} {_text(text)}"
@@ -46,7 +46,7 @@ def _block(block: Block) -> str:
             return f"![{_text(title)}]({name}.svg)"
         case Code(text):
             return textwrap.indent(text, "    ")  # unlike a fence, no text can end it
-        case Bar() | Key():
+        case Bar() | Legend():
             return ""
 
 

@@ -1,28 +1,36 @@
 """ranking.md and ranking.html: each model's place in a sentence, its budget, and for checkpoints a curve."""
 
+import os
 import re
 from pathlib import Path
 
-from ..results.ranking import COLUMNS, Place, Ranking
+from ..results.ranking import COLUMNS, Place, Standings
 from ..results.sentences import beyond_rna, display_names, in_points, percent, points, with_range
-from .answer import bar_of, key_of
 from .blocks import Bold, Heading, Image, Page, paragraph
 from .charts import Bars, Chart, Curve
+from .first_screen import bar_of, legend_of
 from .notices import now
 from .pages import as_fragment, write_pages
+from .text import plain_text
 from .writing import csv_text
 
 NAMED = 6
 BARS, CURVE = "ranking_budgets", "ranking_curve"
 
 
-def write_ranking(ranking: Ranking, folder: Path) -> None:
-    page = [Heading("Ranking", 1), *_first_screen(ranking), *paragraph(f"Run on {now()}.")]
-    write_pages(folder, "ranking", page, _charts(ranking), csv_text(COLUMNS, ranking.rows))
+class Ranking(Standings):
+    """What `cellclaims.rank` returns."""
 
+    def write(self, folder: str | os.PathLike[str]) -> None:
+        """Writes ranking.csv, ranking.md, ranking.html and their figures into `folder`."""
+        page = [Heading("Ranking", 1), *_first_screen(self), *paragraph(f"Run on {now()}.")]
+        write_pages(Path(folder), "ranking", page, _charts(self), csv_text(COLUMNS, self.rows))
 
-def notebook_view(ranking: Ranking) -> str:
-    return as_fragment(_first_screen(ranking), _charts(ranking))
+    def __repr__(self) -> str:
+        return plain_text(standings(self))
+
+    def _repr_html_(self) -> str:
+        return as_fragment(_first_screen(self), _charts(self))
 
 
 def _first_screen(ranking: Ranking) -> Page:
@@ -44,7 +52,7 @@ def standings(ranking: Ranking) -> Page:
     for place in ranking.places:
         page += paragraph(Bold(f"{place.rank}. {place.model}."), f" {_sentence(place, ranking.places[0])}")
         page.append(bar_of(place.budget))
-    return [*page, key_of(page)]
+    return [*page, legend_of(page)]
 
 
 def _sentence(place: Place, best: Place) -> str:

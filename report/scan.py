@@ -1,17 +1,19 @@
 """scan.md and scan.html: the worst blind spots as sentences, a heatmap, and the study that gates each."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
 
-from ..results.scan import BlindSpot, Scan
+from ..results.scan import BlindSpot, BlindSpots
 from ..results.sentences import COMPUTED_FROM_RNA, with_range
-from .answer import terms
 from .blocks import Bold, Caution, Code, Heading, Image, Page, bullets, paragraph, section
 from .charts import Chart, Heatmap
+from .first_screen import terms
 from .notices import now
 from .pages import as_fragment, write_pages
+from .text import plain_text
 from .writing import csv_text
 
 TOLD = 8
@@ -19,18 +21,24 @@ MOST_ROWS, MOST_COLUMNS = 20, 20
 HEATMAP = "scan_heatmap"
 
 
-def write_scan(scan: Scan, folder: Path) -> None:
-    page = [
-        Heading(f"Blind spots: {scan.name}", 1),
-        *_first_screen(scan),
-        *_gates(scan),
-        *paragraph(f"Run on {now()}."),
-    ]
-    write_pages(folder, "scan", page, _charts(scan), csv_text(BlindSpot._fields, scan.spots))
+class Scan(BlindSpots):
+    """What `cellclaims.scan` returns."""
 
+    def write(self, folder: str | os.PathLike[str]) -> None:
+        """Writes scan.csv, scan.md, scan.html and the heatmap into `folder`."""
+        page = [
+            Heading(f"Blind spots: {self.name}", 1),
+            *_first_screen(self),
+            *_gates(self),
+            *paragraph(f"Run on {now()}."),
+        ]
+        write_pages(Path(folder), "scan", page, _charts(self), csv_text(BlindSpot._fields, self.spots))
 
-def notebook_view(scan: Scan) -> str:
-    return as_fragment(_first_screen(scan), _charts(scan))
+    def __repr__(self) -> str:
+        return plain_text(findings(self))
+
+    def _repr_html_(self) -> str:
+        return as_fragment(_first_screen(self), _charts(self))
 
 
 def _first_screen(scan: Scan) -> Page:
@@ -46,8 +54,8 @@ def _worst_by_pair(scan: Scan) -> list[list[BlindSpot]]:
 
 
 def _summary(scan: Scan) -> str:
-    kind, tests = "antibodies" if scan.are_antibodies else "targets", len(scan.spots)
-    size = f"The model mixes {scan.mixed_pairs} pairs of the {scan.labels} labels enough to test {scan.targets} {kind}."
+    tests = len(scan.spots)
+    size = f"The model mixes {scan.mixed_pairs} pairs of the {scan.labels} labels enough to test {scan.targets}."
     if found := sum(spot.reading == "loses" for spot in scan.spots):
         return f"{size} Of {tests:,} tests, {found:,} show a loss; 1 in 20 of those may be false. The worst:"
     if not tests:
@@ -62,9 +70,9 @@ def findings(scan: Scan) -> Page:
     if scan.of_doublets:
         pairs = "; ".join(" and ".join(pair) for pair in scan.of_doublets)
         page.append(Caution(f"These were set aside, as their look-alike cells seem to be doublets: {pairs}."))
-    return page + (
-        [] if scan.are_antibodies else [Caution(f"If a target was computed from this RNA, {COMPUTED_FROM_RNA}")]
-    )
+    if scan.may_come_from_rna:
+        page.append(Caution(f"If a target was computed from this RNA, {COMPUTED_FROM_RNA}"))
+    return page
 
 
 def _sentence(spots: list[BlindSpot], scan: Scan) -> list[str | Bold]:

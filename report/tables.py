@@ -2,8 +2,8 @@
 
 import math
 
+from ..results.answer import Answer
 from ..results.measurements import Measurement
-from ..results.results import Results
 from ..results.setup import Setup
 from .blocks import Bold, Heading, Image, Link, Page, paragraph, section, table
 
@@ -108,7 +108,7 @@ def pivot(lines: list[Measurement], setup: Setup) -> Page:
     return table([*(headings[place] for place in kept), *columns], body)
 
 
-def by_pair_set(results: Results, metrics: list[str]) -> Page:
+def by_pair_set(results: Answer, metrics: list[str]) -> Page:
     lines, page = [line for line in results.measurements if line.metric in metrics], []
     for name in ["", *results.setup.pair_sets]:
         content = pivot([line for line in lines if line.pair_set == name], results.setup)
@@ -116,7 +116,7 @@ def by_pair_set(results: Results, metrics: list[str]) -> Page:
     return page
 
 
-def _at_z(results: Results) -> Page:
+def _at_z(results: Answer) -> Page:
     setup, page = results.setup, []
     at_z = {
         (line.metric, line.pair_set, line.readout, line.protein): line
@@ -135,7 +135,7 @@ def _at_z(results: Results) -> Page:
     return page
 
 
-def tables_page(results: Results, figures: dict[str, str]) -> Page:
+def tables_page(results: Answer, figures: dict[str, str]) -> Page:
     page: Page = [Heading("Tables and figures", 1)]
     page += paragraph(BACK, ". Intervals here are pointwise; those behind the verdicts are in claims.md.")
     note = "A gap ratio of 1 keeps the measured gap. A skill of 1 is perfect, and 0 is as good as predicting no gap."
@@ -157,7 +157,7 @@ def tables_page(results: Results, figures: dict[str, str]) -> Page:
     return page + section("The last layer and z", _last_layer(results))
 
 
-def _last_layer(results: Results) -> Page:
+def _last_layer(results: Answer) -> Page:
     z, last = results.setup.z, results.setup.depths[-2:][0]
     ridge = {
         line.identity: line.value

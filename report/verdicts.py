@@ -2,8 +2,8 @@
 
 from itertools import groupby
 
+from ..results.answer import Answer
 from ..results.claims import ClaimsRun
-from ..results.results import Results
 from ..results.setup import Setup
 from .blocks import Heading, Page, paragraph, section, table
 from .tables import BACK, by_pair_set
@@ -29,7 +29,7 @@ def claims_page(setup: Setup, run: ClaimsRun) -> Page:
     return page
 
 
-def robustness_page(results: Results, run: ClaimsRun) -> Page:
+def robustness_page(results: Answer, run: ClaimsRun) -> Page:
     in_donors = by_pair_set(results, [metric for metric in results.metrics if metric.endswith("_in_donor")])
     page: Page = [
         Heading("What the verdicts rest on", 1),

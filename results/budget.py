@@ -1,9 +1,10 @@
 """A protein's loss budget: the shares of its look-alike gap, and what they say."""
 
 import math
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from ..probes.arrays import Array
 
@@ -60,6 +61,9 @@ class Budget(BaseModel):
     beyond_rna: dict[str, float] = {}  # by how much the embedding or the head outdoes our readers of the RNA
     is_from_rna: bool = False  # a target that is no antibody, and that the RNA gives all but exactly
     rests_on: dict[str, str] = {}
+    # For claims: what the encoder has lost by each depth before z, and the budget without each label or donor.
+    so_far: list[Share] = Field(default=[], exclude=True)
+    without: dict[str, "Budget"] = Field(default={}, exclude=True)
 
     def share(self, part: Part) -> Share | None:
         return next((share for share in self.shares if share.part == part and not share.depth), None)
@@ -107,7 +111,8 @@ def cells_for(half_width: float, target: float, cells: int) -> int:
     return math.ceil(needed / unit) * unit
 
 
-class Gaps(NamedTuple):
+@dataclass(frozen=True)
+class Gaps:
     """Some pairs' differences, to draw: as measured, as the model has them, and as the top level does."""
 
     measured: Array

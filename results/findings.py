@@ -33,7 +33,7 @@ class Key(NamedTuple):
         return f"{self.claim}[{self.member}]"
 
 
-class Reading(BaseModel):
+class RecordedEstimate(BaseModel):
     name: str
     value: float | None
     low: float | None
@@ -52,13 +52,13 @@ class Finding(BaseModel):
     pair_set: str | None
     verdict: Verdict
     reason: str
-    conditions: list[Reading]
-    basis: dict[str, str] = {}  # see basis.py
+    conditions: list[RecordedEstimate]
+    basis: dict[str, str] = {}  # see rules.py
 
     @classmethod
     def of(cls, key: Key, condition: Condition) -> Self:
-        readings = [
-            Reading(
+        figures = [
+            RecordedEstimate(
                 name=estimate.name,
                 value=_rounded(estimate.value),
                 low=_rounded(estimate.low),
@@ -66,7 +66,7 @@ class Finding(BaseModel):
             )
             for estimate in condition.estimates
         ]
-        return cls(**key._asdict(), verdict=condition.verdict, reason=condition.reason, conditions=readings)
+        return cls(**key._asdict(), verdict=condition.verdict, reason=condition.reason, conditions=figures)
 
     @property
     def key(self) -> Key:

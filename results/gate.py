@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..probes.verdicts import OPPOSITE, Verdict
-from .findings import Finding, Findings, Key, Reading
+from .findings import Finding, Findings, Key, RecordedEstimate
 
 TOLERANCE = 0.01  # between two intervals; another CPU moves a figure by less
 
@@ -58,12 +58,12 @@ class Gate:
             return "became not evaluable", True
         if new.verdict == OPPOSITE.get(old.verdict):
             return "reversed", True
-        before = {reading.name: reading for reading in old.conditions}
+        before = {figure.name: figure for figure in old.conditions}
         if moved := [now.name for now in new.conditions if now.name in before and _disjoint(now, before[now.name])]:
             return f"moved: the intervals of {', '.join(moved)} are disjoint", True
         if new.verdict != old.verdict:
             return f"drifted from {old.verdict} to {new.verdict}", self.strict
-        if before.keys() != {reading.name for reading in new.conditions}:
+        if before.keys() != {figure.name for figure in new.conditions}:
             return "rests on other conditions", self.strict
         return "", False
 
@@ -87,7 +87,7 @@ def _changed_basis(old: Finding, new: Finding) -> list[str]:
     return [name for name in ("rule", "pairs", "scale") if old.basis.get(name) != new.basis.get(name)]
 
 
-def _disjoint(one: Reading, other: Reading) -> bool:
+def _disjoint(one: RecordedEstimate, other: RecordedEstimate) -> bool:
     if one.low is None or one.high is None or other.low is None or other.high is None:
         return False
     return max(one.low, other.low) - min(one.high, other.high) > TOLERANCE

@@ -1,8 +1,6 @@
 """Models in order."""
 
-import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from .budget import Budget
@@ -37,7 +35,7 @@ class Place(NamedTuple):
 
 
 @dataclass(repr=False)
-class Ranking:
+class Standings:
     """The `places`, best first; and the pairs of `groups`, the `targets` and the number of `pairs` behind them."""
 
     places: list[Place]
@@ -55,20 +53,3 @@ class Ranking:
         import pandas as pd
 
         return pd.DataFrame(self.rows, columns=pd.Index(COLUMNS))
-
-    def write(self, folder: str | os.PathLike[str]) -> None:
-        """Writes ranking.csv, ranking.md, ranking.html and their figures into `folder`."""
-        from ..report.ranking import write_ranking
-
-        write_ranking(self, Path(folder))
-
-    def __repr__(self) -> str:
-        from ..report.ranking import standings
-        from ..report.text import plain_text
-
-        return plain_text(standings(self))
-
-    def _repr_html_(self) -> str:
-        from ..report.ranking import notebook_view
-
-        return notebook_view(self)

@@ -1,8 +1,6 @@
 """What a scan found."""
 
-import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -24,19 +22,19 @@ class BlindSpot(NamedTuple):
 
 
 @dataclass(repr=False)
-class Scan:
+class BlindSpots:
     """`spots` has every share that was tested, the worst first. `of_doublets` are label pairs that were set aside."""
 
     name: str
     spots: list[BlindSpot]
     labels: int
     mixed_pairs: int
-    targets: int
+    targets: str  # such as "97 antibodies"
     of_doublets: list[tuple[str, str]]
     display_names: dict[str, str]
     has_head: bool
     has_rna: bool
-    are_antibodies: bool
+    may_come_from_rna: bool
 
     @property
     def table(self) -> "DataFrame":
@@ -44,20 +42,3 @@ class Scan:
         import pandas as pd
 
         return pd.DataFrame(self.spots, columns=pd.Index(BlindSpot._fields))
-
-    def write(self, folder: str | os.PathLike[str]) -> None:
-        """Writes scan.csv, scan.md, scan.html and the heatmap into `folder`."""
-        from ..report.scan import write_scan
-
-        write_scan(self, Path(folder))
-
-    def __repr__(self) -> str:
-        from ..report.scan import findings
-        from ..report.text import plain_text
-
-        return plain_text(findings(self))
-
-    def _repr_html_(self) -> str:
-        from ..report.scan import notebook_view
-
-        return notebook_view(self)

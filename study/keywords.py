@@ -1,6 +1,7 @@
 """A study from a call's arguments: a study file or cells, with the file's keys as keywords."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,21 +21,27 @@ SECTIONS = {
     "thresholds": schema.Thresholds,
     "tokens": schema.Tokens,
 }
+SPLIT_REPLACES = {
+    "column": ("folds", "leave_out"),
+    "folds": ("leave_out", "column", "test", "validation", "validation_column"),
+    "leave_out": ("folds", "column", "test", "validation", "validation_column"),
+}
 DATA_SUFFIXES = (".h5ad", ".h5mu", ".h5", ".zarr", ".gz")
 
 
-def is_in_memory(source: object) -> bool:
-    """Whether it is an AnnData or a MuData, without importing either."""
-    return hasattr(source, "obs") and hasattr(source, "obsm")
+def in_memory(source: object) -> Any:
+    """The source if it is an AnnData or a MuData, and else None. This imports neither."""
+    return source if hasattr(source, "obs") and hasattr(source, "obsm") else None
 
 
 def study_of(source: Any, keywords: dict[str, Any]) -> Study:
     """`keywords` add to the keys of a study file, and take the place of those that it has."""
+    given = _by_section(keywords)
     if isinstance(source, Study):
-        if not keywords:
+        if not given:
             return source
         keys, folder = source.model_dump(exclude_unset=True), source.folder
-    elif is_in_memory(source):
+    elif in_memory(source) is not None:
         keys, folder = {"name": "study", "data": {"path": IN_MEMORY}}, Path.cwd()
     elif not isinstance(source, str | os.PathLike):
         raise StudyError(f"Give a study file, a data file, an AnnData or a MuData, not a {type(source).__name__}.")
@@ -43,32 +50,50 @@ def study_of(source: Any, keywords: dict[str, Any]) -> Study:
     else:
         path = find_study(Path(source))
         keys, folder = read_study_file(path), path.parent
-    for name, value in keywords.items():
-        _set(keys, name, _as_in_a_file(value))
-    return validated(keys, folder, "These arguments are" if keywords or is_in_memory(source) else f"{source} is")
+    subject = "These arguments are" if given or in_memory(source) is not None else f"{source} is"
+    return validated(_overruled(keys, given), folder, subject)
 
 
-def _set(keys: dict[str, Any], name: str, value: Any) -> None:
-    if value is None:
-        return
-    if name == "embedding":
-        keys["model"] = {"kind": "precomputed", "depths": {"z": value} if isinstance(value, str) else value}
-    elif name == "data" and isinstance(value, dict):
-        keys["data"] = keys.get("data", {}) | value
-    elif name in Study.model_fields:
-        keys[name] = value
-    elif section := next((section for section, form in SECTIONS.items() if name in form.model_fields), None):
-        if name in ("folds", "leave_out", "column"):  # one kind of split takes the place of another
-            rivals = {"folds", "leave_out"} if name == "column" else {"folds", "leave_out", "column", "test"}
-            keys["split"] = {key: old for key, old in keys.get("split", {}).items() if key not in rivals}
-        keys[section] = keys.get(section, {}) | {name: value}
-    else:
-        raise StudyError(f"There is no argument {name!r}. The arguments are the keys of a study file.")
+def _by_section(keywords: dict[str, Any]) -> dict[str, Any]:
+    """As a study file would have them. A key may be given alone or in its section's dict, but not as two things."""
+    given = {name: _as_in_a_file(value) for name, value in keywords.items() if value is not None}
+    if "embedding" in given:
+        if "model" in given:
+            raise StudyError("embedding= and model= each name the model to study. Give one of them.")
+        depths = given.pop("embedding")
+        given["model"] = {"kind": "precomputed", "depths": {"z": depths} if isinstance(depths, str) else depths}
+    keys = {name: value for name, value in given.items() if name in Study.model_fields}
+    for name, value in given.items():
+        if name not in Study.model_fields:
+            section = _section_of(name)
+            others = keys.get(section, {})
+            if not isinstance(others, dict) or others.get(name, value) != value:
+                raise StudyError(f"{name}={value!r} is at odds with {section}={others!r}. Give it once.")
+            keys[section] = others | {name: value}
+    return keys
+
+
+def _section_of(key: str) -> str:
+    for section, form in SECTIONS.items():
+        if key in form.model_fields:
+            return section
+    raise StudyError(f"There is no argument {key!r}. The arguments are the keys of a study file.")
+
+
+def _overruled(of_file: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """A section keeps the file's other keys, except that one kind of split takes the place of another."""
+    keys = of_file | given
+    for section in SECTIONS.keys() & of_file.keys() & given.keys():
+        old, new = of_file[section], given[section]
+        if isinstance(old, dict) and isinstance(new, dict):
+            replaced = {key for kind in new.keys() & SPLIT_REPLACES.keys() for key in SPLIT_REPLACES[kind]}
+            keys[section] = {key: value for key, value in old.items() if key not in replaced} | new
+    return keys
 
 
 def _as_in_a_file(value: Any) -> Any:
     """Paths become text, and arrays and pandas objects lists."""
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {str(name): _as_in_a_file(item) for name, item in value.items()}
     if getattr(value, "ndim", 0) > 1:
         raise StudyError('An argument cannot be a table. Store it, as in adata.obsm["X_z"] = table, and give "X_z".')

@@ -6,15 +6,13 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr, SerializeAsAny, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
-from ..encoders.adapter import Model
-from ..encoders.kinds import model_of_its_kind
 from .errors import StudyError, listed
 from .section import Section, Text, require
 
 Names = Annotated[list[Text], Field(min_length=1)]
-Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 Label = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)]
 
 
@@ -96,12 +94,12 @@ class Controls(Section):
 
 
 class Thresholds(Section):
-    gap_margin: Share = 0.05
-    skill_margin: Share = 0.02
-    little_loss: Share = 0.1
-    ordered: Share = 0.7
-    chance: Share = 0.6
-    compressed: Share = 0.7
+    gap_margin: Fraction = 0.05
+    skill_margin: Fraction = 0.02
+    little_loss: Fraction = 0.1
+    ordered: Fraction = 0.7
+    chance: Fraction = 0.6
+    compressed: Fraction = 0.7
     min_cells: Annotated[float, Field(ge=2)] = 15
 
 
@@ -122,7 +120,7 @@ class Study(Section):
     groups: dict[Text, Names] = {}
     pair_sets: Annotated[dict[Text, PairSet], Field(min_length=1)] = {"all": PairSet()}
     split: Split = Split(folds=4)
-    model: Annotated[SerializeAsAny[Model], BeforeValidator(model_of_its_kind)]
+    model: dict[str, Any]  # its keys depend on its kind, so `encoders` checks them
     head: Head = Head()
     pairs: Pairs = Pairs()
     probes: Probes = Probes()
@@ -144,12 +142,7 @@ class Study(Section):
         require(self.thresholds.chance <= self.thresholds.ordered, "thresholds.chance is above ordered")
         strangers = self.display_names.keys() - set(self.proteins)
         require(not strangers, f"[display_names] has {listed(sorted(strangers))}, which is not in proteins")
-        kind = self.model.kind
-        require(
-            self.model.has_random_weights or not self.controls.random_weights, f"a {kind} model has no random_weights"
-        )
         if self.tokens:
-            require(self.model.may_have_tokens, f"[tokens] needs a model with tokens; this one is {kind}")
             known = self.tokens.pair_set in (None, *self.pair_sets)
             require(known, f"tokens.pair_set must be one of {listed(self.pair_sets)}")
         return self

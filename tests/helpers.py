@@ -10,10 +10,10 @@ import numpy as np
 from processes import forked
 
 from cellclaims.evidence.evidence import Evidence
-from cellclaims.evidence.measurements import pair_table
-from cellclaims.evidence.readouts import Readout
 from cellclaims.fixtures.claim import Claim
-from cellclaims.plugin.members import key_of, members
+from cellclaims.plugin.parameters import key_of, parameter_sets
+from cellclaims.readouts.measurements import pair_table
+from cellclaims.readouts.readouts import Readout
 from cellclaims.results.findings import Finding
 from cellclaims.study.simulated import STUDY, write_study
 
@@ -99,7 +99,7 @@ def asked(evidence, name, **only):
     function = getattr(importlib.import_module(f"cellclaims.claims.test_{name}"), f"test_{name}")
     over = next((mark.kwargs for mark in getattr(function, "pytestmark", ()) if mark.name == "over"), {})
     found = []
-    for member in members(inspect.signature(function).parameters, over, evidence):
+    for member in parameter_sets(inspect.signature(function).parameters, over, evidence):
         if all(member[axis] == value for axis, value in only.items()):
             function(claim := Claim(), evidence, **member)
             found.append(Finding.of(key_of(name, member), claim.condition))

@@ -93,6 +93,22 @@ def test_intervals_allow_for_all_the_proteins():
     assert widths[1] / widths[0] == pytest.approx(2.49 / 1.96, abs=0.03)
 
 
+def test_a_steps_interval_allows_for_all_the_steps():
+    results = diagnose(
+        simulate(WORLDS["no_signal"], 600, 0),
+        **IN_FOLDS | {"proteins": ["P1"], "embedding": {"in": "X_z", 1: "X_z", 2: "X_z", "z": "X_z"}},
+    )
+    step, whole = steps(results).loc["in"], shares(results).loc["encoder"]  # which are all but the same figure
+    assert (step["high"] - step["low"]) / (whole["high"] - whole["low"]) == pytest.approx(2.49 / 1.96, abs=0.05)
+
+
+def test_groups_that_do_not_differ_in_a_protein_get_no_shares_on_lookalikes(data):
+    keys = {name: value for name, value in IN_FOLDS.items() if name not in ("predictions", "scale")}
+    results = diagnose(data, **keys | {"proteins": ["P1", "other1"]}, protein_scale="as_is")
+    assert set(results.budget["protein"]) == {"P1"}
+    assert "not shown to differ in measured other1" in results.budgets[1].problem
+
+
 def test_six_donors_give_a_wider_interval_for_the_population():
     data = simulate(WORLDS["one_donor"], 1500, 0)
     assert diagnose(data, **IN_FOLDS).budgets[0].share("head").population is None
@@ -134,7 +150,7 @@ def test_a_claim_never_contradicts_the_headline(name, tmp_path):
     verdicts = {"loses": "supported", "little": "refuted", "unsure": "inconclusive"}
     for claim, part in (("loss_in_head", "head"), ("loss_in_representation", "encoder")):
         for finding in asked(evidence, claim):
-            share = evidence.budgets.of(finding.protein, "all").share(part)
+            share = evidence.answer().budget_of(finding.protein, "all").share(part)
             expected = verdicts[share.reading] if share else "not_evaluable"
             assert finding.verdict == expected or (finding.depth != "z" and finding.verdict != "supported")
 

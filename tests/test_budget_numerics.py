@@ -7,12 +7,15 @@ from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import NearestNeighbors
 
-from cellclaims.evidence.steps.budgeting import View, counting_noise, measure
-from cellclaims.probes.budget import sample as sampling
-from cellclaims.probes.budget.blends import Blend, Given
-from cellclaims.probes.budget.feature_maps import KERNEL_STEPS, feature_maps, kernel_features, rna_maps
-from cellclaims.probes.budget.readers import HIGHEST_LEVERAGE, PENALTIES, fit_reader
-from cellclaims.probes.budget.sample import Part, Sample, affordable, lookalike_pairs, thinned
+from cellclaims.budget import lookalikes as sampling
+from cellclaims.budget.lookalikes import affordable, lookalike_pairs
+from cellclaims.budget.measure import Observed, Subset, measure
+from cellclaims.probes.arrays import thinned
+from cellclaims.probes.blends import Blend, Given
+from cellclaims.probes.ceiling import counting_variance
+from cellclaims.probes.feature_maps import KERNEL_STEPS, feature_maps, kernel_features, rna_maps
+from cellclaims.probes.readers import HIGHEST_LEVERAGE, PENALTIES, fit_reader
+from cellclaims.probes.sample import Holdout, Sample
 from cellclaims.probes.targets import clr
 
 SHAPES = pytest.mark.parametrize("width", [6, 90], ids=["few features", "more features than cells"])
@@ -26,7 +29,7 @@ def world(cells=48, width=6, is_split=False, seed=0):
     features += batches[:, None]
     targets = features @ rng.normal(size=(width, 2)) / np.sqrt(width) + rng.normal(0, [0.3, 1.5], (cells, 2))
     targets += 5 * batches[:, None]
-    part = Part(every[: cells // 2], every[cells // 2 :]) if is_split else Part(every, every)
+    part = Holdout(every[: cells // 2], every[cells // 2 :]) if is_split else Holdout(every, every)
     drawn = rng.choice(part.test, (cells, 2))
     pairs = drawn[(drawn[:, 0] != drawn[:, 1]) & (batches[drawn[:, 0]] == batches[drawn[:, 1]])]
     return features, targets, Sample(every, batches, [part], pairs)
@@ -78,7 +81,7 @@ def test_a_reader_is_a_ridge_that_saw_neither_the_pair_nor_the_cell(width, colum
 @SHAPES
 def test_with_a_split_a_reader_is_a_ridge_on_the_training_cells_alone(width):
     features, targets, sample = world(width=width, is_split=True)
-    train, target = sample.parts[0].train, targets[:, 0].copy()
+    train, target = sample.holdouts[0].train, targets[:, 0].copy()
     expected = refit(best_ridge(features, target, sample.batches, train), features, target, sample.batches, train)
     targets[sample.test] = np.nan
     assert fit_reader(features, targets, sample).gaps[:, 0] == pytest.approx(sample.gaps(expected), abs=1e-5)
@@ -107,7 +110,7 @@ def test_a_blend_is_a_non_negative_fit_that_saw_neither_the_pair_nor_the_cell(is
 @pytest.mark.parametrize("is_split", [False, True])
 def test_a_readers_influence_is_what_a_refit_without_the_cell_changes(width, is_split):
     features, targets, sample = world(width=width, is_split=is_split)
-    train, target = sample.parts[0].train, targets[:, 0]
+    train, target = sample.holdouts[0].train, targets[:, 0]
     gradient = sample.to_cells(np.random.default_rng(1).normal(size=len(sample.pairs)), second_sign=-1)
     model = best_ridge(features, target, sample.batches, train)
 
@@ -121,7 +124,7 @@ def test_a_readers_influence_is_what_a_refit_without_the_cell_changes(width, is_
 def test_a_blends_influence_is_near_what_refits_of_it_and_its_readers_change():
     """Only near: it is of the first order in how a reader's change moves the weights."""
     features, targets, sample = world(240, is_split=True)
-    train, target, batches = sample.parts[0].train, targets[:, 0], sample.batches
+    train, target, batches = sample.holdouts[0].train, targets[:, 0], sample.batches
     tables = features[:, :3], features[:, 3:]
     models = [best_ridge(table, target, batches, train) for table in tables]
     gradient = sample.to_cells(np.random.default_rng(1).normal(size=len(sample.pairs)), second_sign=-1)
@@ -220,12 +223,29 @@ def test_shuffled_targets_score_nothing_at_any_level(genes, is_split):
     rng, real = np.random.default_rng(1), targets[:, 0] - 5 * sample.batches
     values = np.transpose([real, *(rng.permutation(real) for _ in range(8))])
     features = {"RNA": rna_maps(rna), "z": feature_maps(rna[:, :8])}
-    found = measure(sample, features, values, None, None, [View(np.ones(len(sample.pairs), bool))])
+    found = measure(sample, features, Observed(values), [Subset(np.ones(400, bool))])
     names = ("RNA", "RNA alone", "z", "z alone")
-    skills = np.array([[one.levels[0].difference(name)[0] for name in names] for one in found])
+    skills = np.array([[one.by_subset[0].on_pairs.difference(name)[0] for name in names] for one in found])
     assert skills[0, 0] > 0.5
     assert abs(skills[1:].mean(0)).max() < 0.03
     assert skills[1:].max() < 0.15
+
+
+def test_intervals_cover_nineteen_times_in_twenty():
+    """Of 60 worlds. With half the standard errors, about 41 would be covered."""
+    found = []
+    for seed in range(60):
+        rng, every = np.random.default_rng(seed), np.arange(300)
+        signal = rng.normal(size=(300, 2))
+        values = signal.sum(1, keepdims=True) + rng.normal(size=(300, 1))
+        sample = Sample(
+            every, every * 0, [Holdout(every, every)], rng.integers(150, size=(400, 2)) + np.array([0, 150])
+        )
+        (measured,) = measure(sample, {"RNA": [signal], "z": [signal[:, :1]]}, Observed(values), [Subset(every >= 0)])
+        found.append(measured.by_subset[0].on_pairs.difference("RNA", "z"))
+    values, errors = np.transpose(found)
+    assert (abs(values - 1 / 3) < 1.96 * errors).sum() >= 54
+    assert errors.mean() == pytest.approx(values.std(), rel=0.25)
 
 
 @pytest.mark.parametrize(("mean", "tolerance"), [(200, 0.05), (20, 0.1)])
@@ -233,5 +253,5 @@ def test_counting_noise_is_the_variance_of_poisson_repeats(mean, tolerance):
     rng, columns = np.random.default_rng(0), np.array([0, 3])
     expected = mean * rng.lognormal(0, 0.5, (2000, 12))
     truth = np.var([clr(rng.poisson(expected).astype(float))[:, columns] for _ in range(30)], axis=0, ddof=1)
-    found = counting_noise(rng.poisson(expected).astype(float), columns, np.arange(2000))
+    found = counting_variance(rng.poisson(expected).astype(float))[:, columns]
     assert found.mean(0) == pytest.approx(truth.mean(0), rel=tolerance)

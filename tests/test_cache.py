@@ -157,12 +157,12 @@ def test_a_new_key_in_the_study_embeds_nothing_again(logged, data):
     ("module", "follows", "ignores"),
     [
         (
-            "evidence/steps/nets.py",
+            "readouts/jobs/nets.py",
             ["probes/network.py"],
             ["claims/rules.py", "probes/verdicts.py", "encoders/stack.py"],
         ),
         (
-            "evidence/steps/embedding.py",
+            "encoders/jobs.py",
             ["probes/arrays.py"],
             ["study/schema.py", "probes/network.py", "engine/jobs.py"],
         ),

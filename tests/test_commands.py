@@ -71,7 +71,11 @@ def test_init_finds_layers_and_overwrites_nothing(data, tmp_path, capsys):
     (tmp_path / "conftest.py").write_text("# mine")
     assert main(["init", "my cells.h5ad"]) == 0
     study = load_study("study.toml")
-    assert (study.data.label, study.data.donor, list(study.model.depths)) == ("label", "donor", ["in", "1", "2", "z"])
+    assert (study.data.label, study.data.donor, list(study.model["depths"])) == (
+        "label",
+        "donor",
+        ["in", "1", "2", "z"],
+    )
     assert main(["init", "my cells.h5ad"]) == 2
     assert "exists already" in capsys.readouterr().err
     assert (tmp_path / "conftest.py").read_text() == "# mine"

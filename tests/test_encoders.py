@@ -17,11 +17,11 @@ from scipy.sparse import csr_array, vstack
 from cellclaims.data.genes import Genes, describe_genes
 from cellclaims.data.modalities import find_rna
 from cellclaims.data.stores import open_store
-from cellclaims.encoders import pooling
+from cellclaims.encoders import kinds, pooling
 from cellclaims.encoders.adapter import Variant
 from cellclaims.encoders.dictionaries import read_dictionary
 from cellclaims.encoders.precision import relative_error
-from cellclaims.evidence.overview import choices
+from cellclaims.inputs.choices import choices
 from cellclaims.probes import hardware
 from cellclaims.study.errors import StudyError
 from cellclaims.study.loading import load_study
@@ -36,7 +36,7 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 def model_of(folder, keys):
     (folder / "study.toml").write_text(with_model(keys))
-    return load_study(folder / "study.toml").model
+    return kinds.model_of(load_study(folder / "study.toml"))
 
 
 def load(folder, keys=TEDDY, genes=GENES, precision="fp32"):
@@ -296,7 +296,7 @@ def test_half_precision_is_used_only_after_a_check(
     data.var["gene_ids"] = IDS
     assert opened(data, tmp_path, with_model(TEDDY)).inputs.embeddings.precision.format == chosen
     assert (
-        choices(opened(data, tmp_path, with_model(f'{TEDDY}\nprecision = "bf16"')))["Precision"]
+        choices(opened(data, tmp_path, with_model(f'{TEDDY}\nprecision = "bf16"')).inputs)["Precision"]
         == "bf16 (pinned by the study)"
     )
 
@@ -306,7 +306,7 @@ def test_new_weights_in_place_and_random_weights_give_new_embeddings(teddy, data
     study = with_model(f'{TEDDY}\nprecision = "fp32"') + "[controls]\nrandom_weights = true"
     evidence = opened(data, tmp_path, study)
     z, last = evidence.embedding("z"), evidence.embedding("2")
-    assert choices(evidence)["Known genes"] == "40 of 40 genes (100%), with 100% of the counts"
+    assert choices(evidence.inputs)["Known genes"] == "40 of 40 genes (100%), with 100% of the counts"
     np.testing.assert_allclose(z, last / np.linalg.norm(last, axis=1, keepdims=True), atol=1e-6)
     assert not np.allclose(evidence.inputs.embeddings.untrained.at("z").result, z, atol=0.01)
     assert np.isfinite(evidence.compare("linear", "linear_on_random_weights", "z", "P1", "all").skill.value)

@@ -13,12 +13,13 @@ import torch
 from helpers import KEYS, edited, opened, with_model
 
 from cellclaims import StudyError, diagnose
+from cellclaims.data.cells import Selection
 from cellclaims.engine import jobs, sources
 from cellclaims.engine.jobs import Job, gather
-from cellclaims.evidence import lookalikes, methods
 from cellclaims.evidence.evidence import Evidence
-from cellclaims.evidence.steps import fitting, nets
 from cellclaims.probes import hardware
+from cellclaims.readouts import methods, pairs
+from cellclaims.readouts.jobs import fitting, nets
 from cellclaims.study.simulated import WORLDS, simulate, write_study
 
 MODEL = """
@@ -178,8 +179,8 @@ def test_only_a_failed_checksum_deletes_an_entry(own_cache, monkeypatch):
 
 def test_very_many_pairs_are_thinned_or_refused(data, monkeypatch):
     monkeypatch.setattr(methods.Calibrated, "most_pairs", 500)
-    assert len(Evidence(data, **KEYS, neighbours=1000).lookalikes.rows(lookalikes.Selection()).result) == 500
-    monkeypatch.setattr(lookalikes, "BYTES_A_PAIR", 10**12)
+    assert len(Evidence(data, **KEYS, neighbours=1000).fold_pairs.rows(Selection()).result) == 500
+    monkeypatch.setattr(pairs, "BYTES_A_PAIR", 10**12)
     with pytest.raises(StudyError, match=r"look-alike pairs takes about.*Lower pairs\.neighbours"):
         Evidence(data, **KEYS, neighbours=1000, method="published").skill("linear", "z", "P1", "all")
 

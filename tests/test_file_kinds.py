@@ -25,8 +25,9 @@ from cellclaims.data.panel import features_in_use
 from cellclaims.data.rna import read_rna
 from cellclaims.data.stores import open_store
 from cellclaims.data.tables import read_labels, read_numbers
+from cellclaims.data.target_kinds import AntibodyCounts
 from cellclaims.evidence.evidence import Evidence
-from cellclaims.evidence.overview import choices
+from cellclaims.inputs.choices import choices
 from cellclaims.results.reference import read_reference
 from cellclaims.study.errors import StudyError
 from cellclaims.study.loading import load_study
@@ -67,7 +68,7 @@ def test_what_is_no_antibody():
 def test_hashtags_are_set_aside_unless_the_study_keeps_them(data, clean, tmp_path):
     data.obsm["adt"][["Hashtag1", "unmapped"]] = np.random.default_rng(0).poisson(900, (len(data), 2))
     assert_reads_as(clean, evidence := opened(data, tmp_path, HEADLESS))
-    assert "'Hashtag1' (sample tags); 'unmapped' (tallies of reads)" in choices(evidence)["Set aside"]
+    assert "'Hashtag1' (sample tags); 'unmapped' (tallies of reads)" in choices(evidence.inputs)["Set aside"]
     keys = 'keep_features = ["Hashtag1"]\ndrop_features = ["other3"]'
     assert {"Hashtag1", "other3", "unmapped"} & set(
         opened(data, tmp_path, with_data_keys(keys, HEADLESS)).inputs.panel
@@ -159,7 +160,7 @@ def test_names_as_vendors_and_r_spell_them():
 def test_a_hashtag_is_known_by_its_id_or_barcode():
     columns = {"gene_ids": ["CD3", "Hash1", "b"], "sequence": ["CTCATTGTAACTCCT", "", "TGATGGCCTATTGGG"]}
     var = pd.DataFrame(columns, ["CD3_TotalSeqA", "A_TotalSeqA", "Donor 2"])
-    assert features_in_use(var, Data(path="cells.h5", label="label"), True)[0].tolist() == [0]
+    assert features_in_use(var, Data(path="cells.h5", label="label"), AntibodyCounts())[0].tolist() == [0]
 
 
 def test_genes_lose_their_genome_and_are_found_in_a_column():
@@ -177,9 +178,9 @@ def test_corrected_counts_are_counts_and_logs_are_not(data, clean, tmp_path):
     data.X = sparse.csr_matrix((5 * data.X.toarray() - rng.uniform(0, 0.4, data.shape)).clip(0))
     evidence = opened(data, tmp_path, HEADLESS)
     np.testing.assert_array_equal(evidence.inputs.proteins.result.values, clean[0])
-    assert evidence.inputs.data.rna_is_counts
+    assert not evidence.inputs.data.rna.result.fault
     data.X = data.X.log1p()
-    assert not opened(data, tmp_path, HEADLESS).inputs.data.rna_is_counts
+    assert opened(data, tmp_path, HEADLESS).inputs.data.rna.result.fault
 
 
 def null_x(file):
@@ -287,7 +288,7 @@ def test_a_table_of_antibodies_loses_none_and_gains_none(change, data, clean, tm
 def test_what_is_taken_for_genes_is_shown_and_can_be_kept(data, tmp_path):
     data.obsm.pop("adt").add_suffix("_ADT").join(data.to_df().iloc[:, :1]).to_csv(tmp_path / "adt.csv")
     study = with_data_keys('proteins_path = "adt.csv"', HEADLESS)
-    assert (gene := data.var_names[0]) in choices(opened(data, tmp_path, study))["Taken for genes"]
+    assert (gene := data.var_names[0]) in choices(opened(data, tmp_path, study).inputs)["Taken for genes"]
     assert gene in opened(data, tmp_path, with_data_keys('proteins_key = "X"', study)).inputs.panel
 
 
@@ -460,7 +461,7 @@ def test_init_unpacks_and_sees_an_embedding_in_a_data_frame(data, tmp_path, monk
     with open("cells.h5ad", "rb") as plain, gzip.open("cells.h5ad.gz", "wb") as packed:
         shutil.copyfileobj(plain, packed)
     assert main(["init", "cells.h5ad.gz"]) == 0
-    assert load_study(tmp_path / "study.toml").model.depths == {"z": "mine"}
+    assert load_study(tmp_path / "study.toml").model["depths"] == {"z": "mine"}
 
 
 @pytest.mark.parametrize("separator", ",;\t")

@@ -108,6 +108,13 @@ def test_what_fails_and_what_is_only_listed(new, what, fails):
     assert what is None or tuple(change.fails for change in changes) == fails
 
 
+def test_a_reversed_verdict_fails_though_its_rule_changed():
+    (new,) = record("refuted", -0.2, -0.1).claims
+    new.basis = {"rule": "another"}
+    change = Gate(record("supported", 0.1, 0.2), {}, False, False).of_claim(new)
+    assert (change.fails, "change of its rule" in change.what) == (True, True)
+
+
 def test_a_damaged_accepted_file_is_never_overwritten(project):
     project.reports.mkdir(parents=True)
     (project.reports / "accepted.json").write_text("<<<<<<< HEAD")

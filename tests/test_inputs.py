@@ -14,12 +14,13 @@ import pytest
 from helpers import assert_same, edited, opened, with_data_keys, with_model
 from scipy import sparse
 
-from cellclaims.data import elements, predictions
+from cellclaims.data import matrices as elements
+from cellclaims.data import predictions
 from cellclaims.data.genes import describe_genes
 from cellclaims.data.names import match_antibody
 from cellclaims.data.reading import read_dataset
 from cellclaims.evidence.evidence import Evidence
-from cellclaims.evidence.overview import choices
+from cellclaims.inputs.choices import choices
 from cellclaims.probes.arrays import Fold
 from cellclaims.probes.head import fit_head
 from cellclaims.probes.recipes import HeadRecipe, Schedule
@@ -89,7 +90,7 @@ def test_counts_are_found_behind_a_logged_x(place, data, clean, tmp_path):
     data.X = data.X.log1p()
     evidence = opened(data, tmp_path)
     assert evidence.inputs.data.counts.key == clean.inputs.data.counts.key
-    assert place in choices(evidence)["RNA"]
+    assert place in choices(evidence.inputs)["RNA"]
 
 
 def test_two_layers_that_could_be_the_counts_are_ambiguous(data, tmp_path):
@@ -107,12 +108,12 @@ def test_values_that_are_not_counts_are_never_ranked(spoil, data, tmp_path):
     (tmp_path / "model.py").write_text("raise AssertionError('the model must not be loaded')")
     with pytest.raises(StudyError, match=r"X is logged, scaled.*Store raw counts"):
         opened(data, tmp_path, with_model('kind = "python"\npath = "model.py"'))
-    assert "not counts" in choices(opened(data, tmp_path))["RNA"]
+    assert "not counts" in choices(opened(data, tmp_path).inputs)["RNA"]
 
 
 def test_counts_times_a_factor_a_cell_are_valid(data, tmp_path):
     data.X = sparse.csr_matrix(data.X.multiply(1e4 / data.X.sum(1)), dtype=np.float32)
-    assert "counts times a factor" in choices(opened(data, tmp_path))["RNA"]
+    assert "counts times a factor" in choices(opened(data, tmp_path).inputs)["RNA"]
 
 
 def test_antibodies_by_feature_type_never_become_genes(data, clean, tmp_path):
@@ -142,7 +143,7 @@ def test_antibodies_in_a_second_file_are_joined_by_id(data, clean, tmp_path):
     anndata.concat([stranger, panel[::-1]]).write_h5ad(tmp_path / "adt.h5ad")
     evidence = opened(data, tmp_path, with_data_keys('proteins_path = "adt.h5ad"'))
     assert_same(evidence, clean)
-    assert choices(evidence)["Overlap"] == "600 cells have both; 600 have RNA, 601 antibodies"
+    assert choices(evidence.inputs)["Overlap"] == "600 cells have both; 600 have RNA, 601 antibodies"
 
 
 @pytest.mark.parametrize("name", ["cells.h5mu", "cells.zarr"])
@@ -152,7 +153,7 @@ def test_mudata_with_modalities_in_another_order_and_with_other_cells(name, data
     both.write(tmp_path / name) if name.endswith("h5mu") else both.write_zarr(tmp_path / name)
     evidence = run_from(tmp_path, edited(("cells.h5ad", name)))
     assert_same(evidence, clean)
-    assert "50 dropped without antibodies" in choices(evidence)["Cells"]
+    assert "50 dropped without antibodies" in choices(evidence.inputs)["Cells"]
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -244,7 +245,7 @@ def test_a_nan_antibody_is_left_out_and_counted(data, tmp_path):
     lacking = pairs[["first", "second"]].isin(set(data.obs_names[:60])).any(axis=1)
     assert lacking.any()
     assert pairs["measured_gap_P1"].isna().equals(lacking)
-    assert "not measured in 60 cells" in choices(evidence)["Proteins"]
+    assert "not measured in 60 cells" in choices(evidence.inputs)["Proteins"]
     assert evidence.compare("linear", "head", "z", "P1", "all").is_better().verdict == "supported"
 
 
@@ -303,7 +304,7 @@ def test_labels_are_literal_and_missing_is_no_class(data, tmp_path):
     data.obs["label"] = data.obs["label"].map({"A": 1.0, "B1": 20.0, "B2": 2.5})
     study = edited(('["A"]', "[1]"), ('["B1", "B2"]', '["20", 2.5]'))
     evidence = opened(data, tmp_path, study)
-    assert f"{data.obs['label'].isna().sum()} cells have none" in choices(evidence)["Labels"]
+    assert f"{data.obs['label'].isna().sum()} cells have none" in choices(evidence.inputs)["Labels"]
     assert set(evidence.pairs()["second_label"]) == {"20", "2.5"}
     with pytest.raises(StudyError, match=r"names '2\.', which no cell has\. Present: '1', '2\.5', '20'\."):
         opened(data, tmp_path, edited(("2.5", '"2."'), study=study))
@@ -400,7 +401,7 @@ def test_a_broken_embedding_stops_the_run(rows, value, message, data, tmp_path):
 def test_a_cell_without_genes_is_dropped_and_counted(data, tmp_path):
     data.X = data.X.toarray() * (np.arange(600) >= 3)[:, None]
     data.obsm["X_z"][:3] = np.nan
-    assert choices(opened(data, tmp_path))["Cells"] == "597 of 600; 3 dropped without genes"
+    assert choices(opened(data, tmp_path).inputs)["Cells"] == "597 of 600; 3 dropped without genes"
 
 
 def test_a_heads_counts_go_through_the_same_clr(data, tmp_path):

@@ -1,5 +1,6 @@
 """cellclaims as a library: cells in memory, and what a newcomer can add."""
 
+import doctest
 import subprocess
 import sys
 import tomllib
@@ -12,14 +13,16 @@ from helpers import KEYS, ROOT, opened, with_model
 from scipy import sparse
 
 import cellclaims
+from cellclaims import api
 from cellclaims.data.memory import content_digest
 from cellclaims.encoders.adapter import EncodingModel
 from cellclaims.encoders.kinds import KINDS
 from cellclaims.evidence.evidence import Evidence
-from cellclaims.evidence.readouts import PROBES, Probe
-from cellclaims.evidence.steps.values import Fit
 from cellclaims.probes.metrics import METRICS
 from cellclaims.probes.resamples import weighted_mean
+from cellclaims.readouts.jobs.values import Fit
+from cellclaims.readouts.readouts import PROBES, Probe
+from cellclaims.study.keywords import study_of
 from cellclaims.study.simulated import STUDY, write_study
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
@@ -70,7 +73,7 @@ def test_a_change_made_in_place_is_noticed(data):
 def test_keywords_add_to_a_study_file_and_name_what_is_wrong(data, tmp_path):
     path = write_study(data, tmp_path)
     study = Evidence(path, folds=2, neighbours=5, embedding="X_1").study
-    assert (study.split.folds, study.pairs.neighbours, study.model.depths) == (2, 5, {"z": "X_1"})
+    assert (study.split.folds, study.pairs.neighbours, study.model["depths"]) == (2, 5, {"z": "X_1"})
     assert study.groups == tomllib.loads(STUDY)["groups"]
     for call, message in (
         (lambda: Evidence(data), r"data\.label: missing"),
@@ -129,3 +132,35 @@ def test_a_readout_a_metric_and_a_model_kind_each_take_one_line(data, tmp_path, 
     assert evidence.score("right_sign", "head", "z", "P1", "all").value > 0.9
     table = evidence.measurements()
     assert table.query("metric == 'right_sign' and readout == 'mean'")["value"].tolist() == [0, 0]
+
+
+def test_the_public_calls_examples_run():
+    failed, tried = doctest.testmod(api)
+    assert (failed, tried >= 3) == (0, True)
+    assert all(">>>" in getattr(api, name).__doc__ for name in ("diagnose", "scan", "rank"))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_key_given_alone_joins_its_section(order, data, tmp_path):
+    keys = dict([("min_cells", 500), ("thresholds", {"little_loss": 0.2})][::order])
+    path = write_study(data, tmp_path, f"{STUDY}[thresholds]\nskill_margin = 0.03")
+    limits = study_of(path, keys).thresholds
+    assert (limits.min_cells, limits.little_loss, limits.skill_margin) == (500, 0.2, 0.03)
+
+
+@pytest.mark.parametrize(
+    ("call", "keys", "message"),
+    [
+        ("diagnose", {"min_cells": 500, "thresholds": {"min_cells": 20}}, "min_cells=500 is at odds"),
+        ("diagnose", {"embedding": "X_z", "model": {"kind": "pca"}}, "Give one of them"),
+        ("diagnose", {"folds": 3, "leave_out": "donor"}, "exactly one of"),
+        ("diagnose", {"folds": 3, "split": "site"}, "is at odds"),
+        ("scan", {"pair_sets": {"few": {"exclude": ["B2"]}}}, "no pair sets"),
+        ("rank", {"embeddings": ["X_1", "X_z"], "head": {"predictions": "head"}}, "Give heads as predictions"),
+        ("rank", {"embeddings": ["X_1", "X_z"], "model": {"kind": "pca"}}, "as embeddings="),
+        ("rank", {"embeddings": [{"kind": "pca"}, np.ones((600, 2))]}, "name each model"),
+    ],
+)
+def test_keys_that_conflict_are_refused(call, keys, message, data, tmp_path):
+    with pytest.raises(cellclaims.StudyError, match=message):
+        getattr(cellclaims, call)(write_study(data, tmp_path), **keys)

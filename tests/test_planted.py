@@ -7,8 +7,8 @@ from sklearn.base import BaseEstimator
 from sklearn.linear_model import Ridge
 
 from cellclaims import diagnose
-from cellclaims.evidence.checkpoints import compare_models
-from cellclaims.evidence.rivals import NotComparableError
+from cellclaims.answers.comparison import compare_models
+from cellclaims.answers.models import NotComparableError
 from cellclaims.study.loading import load_study
 from cellclaims.study.simulated import STUDY, WORLDS, simulate, write_study
 

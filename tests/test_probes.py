@@ -19,6 +19,7 @@ from cellclaims.probes.classifier import fit_classifier
 from cellclaims.probes.components import log_normalised, principal_components
 from cellclaims.probes.grid import Grid, powers_of_ten
 from cellclaims.probes.head import negative_binomial_loss
+from cellclaims.probes.knn import fit_knn
 from cellclaims.probes.mlp import fit_mlp
 from cellclaims.probes.network import Network
 from cellclaims.probes.pairs import cross_group, effective_cells, random_pairs
@@ -86,7 +87,7 @@ def test_classifier():
 
 def test_knn():
     features, plain, targets = problem()
-    fit, _ = neighbours.fit_knn(features, targets, FOLD, extend=False)
+    fit, _ = fit_knn(features, targets, FOLD, extend=False)
     for column in range(2):
         models = [KNeighborsRegressor(k, metric="cosine") for k in (5, 10, 20, 50, 100, 200)]
         oracle = best_by_validation(models, plain, targets[:, column])
@@ -95,7 +96,7 @@ def test_knn():
 
 
 @pytest.mark.parametrize("at_once", [1 << 17, 1100])
-def test_neighbour_search_is_exact(at_once, any_cpu, monkeypatch):
+def test_neighbour_search_is_exact(at_once, monkeypatch):
     monkeypatch.setattr(neighbours, "REFERENCES_AT_ONCE", at_once)
     values = np.random.default_rng(1).normal(size=(3005, 24)).astype(np.float32)
     found = neighbours.nearest(Features.raw(values), np.arange(300), np.arange(3005), 10)
@@ -103,7 +104,7 @@ def test_neighbour_search_is_exact(at_once, any_cpu, monkeypatch):
     np.testing.assert_array_equal(found, oracle)
 
 
-def test_neighbours_stay_exact_when_all_cells_point_one_way(any_cpu):
+def test_neighbours_stay_exact_when_all_cells_point_one_way():
     """Pooled states share a large offset, so their cosines differ only in digits that float32 drops."""
     values = (1000 + np.random.default_rng(1).normal(size=(1500, 24))).astype(np.float32)
     found = neighbours.nearest(Features.raw(values), np.arange(200), np.arange(1500), 10)

@@ -4,7 +4,7 @@ from helpers import OWN_HEAD, edited, opened
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from cellclaims.evidence.readouts import Readout
+from cellclaims.readouts.readouts import Readout
 from cellclaims.study.simulated import WORLDS, simulate
 
 few = settings(max_examples=3, suppress_health_check=[HealthCheck.function_scoped_fixture])

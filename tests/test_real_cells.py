@@ -6,7 +6,7 @@ import pytest
 from helpers import ROOT
 
 from cellclaims.evidence.evidence import Evidence
-from cellclaims.evidence.readouts import Readout
+from cellclaims.readouts.readouts import Readout
 from cellclaims.study.loading import SHIPPED, load_study
 
 
@@ -38,7 +38,7 @@ def test_on_a_part_of_pbmc10k_the_head_is_fair_and_token_probes_run(shared, tmp_
     study = load_study(tmp_path / "study.toml", data=tmp_path / "cells.h5ad")
     evidence = Evidence(study.model_copy(update={"pairs": study.pairs.model_copy(update={"neighbours": 3})}))
     assert_head_is_as_good_as_ridge(evidence)
-    chosen, pairs = evidence.fitting.tokens.cells.result, evidence.lookalikes.rows(evidence.selections["all"]).result
+    chosen, pairs = evidence.fitting.tokens.cells.result, evidence.fold_pairs.rows(evidence.selections["all"]).result
     trained = chosen.rows[np.r_[chosen.task.fold.train, chosen.task.fold.validation]]
     assert set(chosen.task.rows) == set(pairs.ravel())
     assert not set(trained) & set(pairs.ravel())

@@ -14,7 +14,7 @@ from sklearn.metrics.pairwise import paired_cosine_distances
 
 from cellclaims import diagnose
 from cellclaims.evidence.evidence import Evidence
-from cellclaims.evidence.readouts import Readout
+from cellclaims.readouts.readouts import Readout
 
 
 def test_a_full_run_answers_first_and_links_the_rest(project):

@@ -3,6 +3,7 @@
 import re
 import textwrap
 
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,10 +11,10 @@ from helpers import KEYS, with_model
 from scipy import stats
 
 import cellclaims
+from cellclaims.budget.skills import discovery_criticals
 from cellclaims.cli.main import main
 from cellclaims.engine.machine import settings
 from cellclaims.evidence.evidence import Evidence
-from cellclaims.probes.budget.levels import discovery_criticals
 from cellclaims.study.loading import load_study
 from cellclaims.study.simulated import WORLDS, simulate, simulate_atlas, write_study
 
@@ -47,6 +48,28 @@ def test_discoveries_are_benjamini_and_hochbergs():
     oracle = stats.false_discovery_control(stats.t.sf(scores, 40)) <= 0.025
     assert oracle.any()
     np.testing.assert_array_equal(scores >= discovery_criticals(scores, np.ones(200), freedoms), oracle)
+
+
+def test_a_scans_intervals_are_as_wide_as_its_false_discovery_rate_asks():
+    cells = simulate_atlas(1800, 0, blind="head")
+    table = cellclaims.scan(cells, **ATLAS).table
+    alone = cellclaims.scan(cells, **ATLAS, groups={"A": ["A0"], "B": ["B0"]}, proteins=["P0"]).table
+    found, tests = (table["reading"] == "loses").sum(), len(table)
+    assert (len(alone), alone["reading"].tolist().count("loses"), alone["value"][0]) == (
+        2,
+        1,
+        pytest.approx(table["value"][0]),
+    )
+    widening = stats.norm.isf(0.025 * found / tests) / stats.norm.isf(0.025 / 2)
+    assert widening > 1.1
+    assert (table["high"] - table["low"])[0] / (alone["high"] - alone["low"])[0] == pytest.approx(widening, abs=0.03)
+
+
+def test_a_scan_sets_aside_labels_whose_lookalikes_are_doublets(shared):
+    cells = anndata.read_h5ad(shared / "data/pbmc10k.h5ad")
+    groups = {"T": ["CD4+ T cells"], "monocyte": ["CD14+ monocytes"]}
+    found = cellclaims.scan(cells, label="cell_type", groups=groups, model={"kind": "pca", "components": 32})
+    assert (found.of_doublets, found.spots) == ([("T", "monocyte")], [])
 
 
 def test_the_scans_lines_make_a_study_that_gates_its_finding(tmp_path, capsys):
@@ -139,6 +162,25 @@ def test_study_files_are_ranked_with_their_depths_and_heads_whatever_the_order_o
     assert re.search(r"1\. good\..*Its head drops.*2\. poor\..*Its encoder loses.*best read at layer 1", said)
     assert main(["rank", "poor/study.toml"]) == 2
     assert "The last run broke" in (tmp_path / "reports/ranking/ranking.md").read_text()
+
+
+def test_a_rankings_gaps_allow_for_every_two_models(checkpoints):
+    def width(names):
+        ranking = cellclaims.rank(checkpoints, embeddings=names, **ASKED)
+        return ranking.places[-1].gap_high - ranking.places[-1].gap_low
+
+    two = {"good": "step300", "poor": "step100"}
+    assert width(two | {"b": "step300", "c": "step300"}) / width(two) == pytest.approx(2.63 / 1.96, abs=0.03)
+
+
+def test_in_a_ranking_a_few_cells_count_for_little():
+    cells = simulate_atlas(1800, 0)
+    cells.obsm["X_blind"] = simulate_atlas(1800, 0, blind="encoder").obsm["X_z"]
+    fewer = cells[(np.arange(1800) % 4 == 0) | ~cells.obs["label"].isin(["A0", "B0"])].copy()
+    whole, part = (
+        cellclaims.rank(of, label="label", embeddings=["X_blind", "X_z"]).places[1].gap for of in (cells, fewer)
+    )
+    assert 0 < part < 0.6 * whole
 
 
 def test_without_groups_a_ranking_pools_the_mixed_labels():

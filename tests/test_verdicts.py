@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from cellclaims.evidence.methods import METHODS, Comparison
 from cellclaims.fixtures.claim import Claim
 from cellclaims.probes.verdicts import Condition, Estimate, Verdict
+from cellclaims.readouts.methods import METHODS, Comparison
 from cellclaims.results.reference import read_reference
 from cellclaims.study.loading import load_study
 from cellclaims.study.schema import Thresholds

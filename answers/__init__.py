@@ -1,0 +1,1 @@
+"""What each public call does with a study's inputs: diagnosis, scan, ranking and comparison."""

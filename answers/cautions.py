@@ -1,0 +1,58 @@
+"""What a reader must know before trusting this run's answer, as plain text."""
+
+from collections.abc import Iterator
+
+from ..data.cells import Selection
+from ..inputs.inputs import Inputs
+from ..results.answer import Answer
+from ..results.sentences import COMPUTED_FROM_RNA
+from .lookalikes import Lookalikes
+
+SOME_DOUBLETS = 0.25
+MOST_CELLS = 0.75
+FINDINGS = ("head", "representation", "both", "no_loss", "unread")
+BECOMES = {
+    "head": "only the head is shown to lose",
+    "representation": "only the encoder is shown to lose",
+    "both": "both parts lose",
+    "no_loss": "little is lost",
+    "unread": "no loss is shown",
+    "undecided": "the answer is unsure",
+    "not_evaluable": "there is no answer",
+}
+
+
+def cautions(inputs: Inputs, lookalikes: Lookalikes, answer: Answer) -> list[str]:
+    return [*_fragile(answer), *_data(inputs, lookalikes, answer)]
+
+
+def _fragile(answer: Answer) -> Iterator[str]:
+    """Of the first pair set. A finding that only turns unsure, or unanswerable, for want of pairs is no surprise."""
+    changes: dict[str, list[str]] = {}
+    for budget in answer.budgets:
+        if budget.pair_set == answer.setup.pair_sets[0] and budget.diagnosis in FINDINGS:
+            for left_out, diagnosis in budget.rests_on.items():
+                if budget.contradicts(diagnosis):
+                    name = answer.setup.display_names[budget.protein]
+                    changes.setdefault(left_out, []).append(f"for {name} {BECOMES[diagnosis]}")
+    for left_out in list(changes)[:3]:
+        yield f"Without the pairs of {left_out}, {'; '.join(changes[left_out][:4])}."
+
+
+def _data(inputs: Inputs, lookalikes: Lookalikes, answer: Answer) -> Iterator[str]:
+    study, has_doublet = inputs.study, lookalikes.has_doublet(Selection())
+    if len(inputs.used) < MOST_CELLS * len(inputs.cells) and not study.data.exclude:
+        yield f"Many cells are left out. In use are {answer.setup.choices['Cells']}."
+    if not inputs.data.has_rna:
+        yield "The data has no RNA, so what is lost before the first layer that you gave cannot be seen."
+    share = has_doublet.mean() if len(has_doublet) else 0
+    if share > SOME_DOUBLETS and not all(budget.problem for budget in answer.budgets):
+        yield (
+            f"In {share:.0%} of the pairs one cell is large and has both groups' markers. If those are doublets, "
+            "leave them out; the table of pairs marks them."
+        )
+    if inputs.data.kind.may_come_from_rna and not all(budget.is_from_rna for budget in answer.budgets):
+        yield f"If a target was computed from this RNA, as gene scores are, {COMPUTED_FROM_RNA}"
+    counts = zip(study.proteins, inputs.proteins.result.missing, strict=True)
+    if missing := [f"{answer.setup.display_names[name]} in {count:,}" for name, count in counts if count]:
+        yield f"Cells that lack a protein are left out for it: {', '.join(missing)}."

@@ -1,0 +1,228 @@
+"""The public calls. The examples use the 800 real cells that ship with cellclaims."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from .answers import diagnosis, ranking
+from .answers import scan as scanning
+from .engine.running import running
+from .inputs.inputs import Inputs
+from .report.files import Results
+from .report.ranking import Ranking
+from .report.scan import Scan
+from .study.errors import StudyError, listed
+from .study.keywords import in_memory, study_of
+from .study.schema import Head, Study
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from mudata import MuData
+
+File: TypeAlias = str | os.PathLike[str]
+Source: TypeAlias = "File | AnnData | MuData | Study"
+Groups: TypeAlias = Mapping[str, Sequence[str]]
+Embedding: TypeAlias = File | Mapping[Any, File]
+Keys: TypeAlias = Mapping[str, Any]
+Scale: TypeAlias = Literal["counts", "clr", "as_is", "log1p", "clr_across_cells"]
+
+
+def diagnose(
+    study: Source,
+    /,
+    *,
+    label: str | None = None,
+    groups: Groups | None = None,
+    proteins: Sequence[str] | None = None,
+    embedding: Embedding | None = None,
+    model: Keys | None = None,
+    predictions: str | None = None,
+    scale: Scale | None = None,
+    donor: str | None = None,
+    scheduler: str | None = None,
+    progress: bool | None = None,
+    **keys: Any,
+) -> Results:
+    """How much of the protein differences between two groups of cells a model loses, and where.
+
+    Parameters
+    ----------
+    study
+        An AnnData or MuData, which is not changed; a data file; a study file; or the name of a shipped study.
+        With a study file, the other arguments add to its keys or take their place.
+    label
+        The column of cell labels.
+    groups
+        Two named lists of labels.
+    proteins
+        The antibodies to ask about, or other numeric columns.
+    embedding
+        An obsm key or a file; or a dict of them by depth, shallow to deep.
+    model
+        In place of `embedding`, a model to run, with the keys of a study's [model].
+    predictions, scale
+        The obsm table in which the model's head predicts the proteins, and the scale of its values.
+    donor
+        The column of donors or batches. Cells are compared only within one.
+    scheduler
+        The address of a Dask scheduler, whose workers then compute.
+    progress
+        Whether to show progress bars; by default, in a notebook or a terminal.
+    **keys
+        Any other key of a study file, alone or in its section: ``folds=5`` or ``split={"folds": 5}``.
+
+    Returns
+    -------
+    Results
+        `budget` is its table, `write` makes the report, and a notebook shows its first screen.
+
+    Raises
+    ------
+    StudyError
+        If the study or its data is wrong. The message names the cause and the fix.
+
+    Examples
+    --------
+    >>> import cellclaims
+    >>> groups = {"NK": ["NK"], "T": ["CD4 T", "CD8 T", "other T"]}
+    >>> model = {"kind": "pca", "components": 3}
+    >>> results = cellclaims.diagnose("example", groups=groups, proteins=["cd335"], model=model)
+    >>> results.budget.query("depth == ''")["part"].unique().tolist()
+    ['kept', 'encoder', 'unread', 'noise']
+    """
+    keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
+    asked = study_of(study, keys | {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale})
+    asked.require_question()
+    with running(scheduler, progress):
+        return Results(**vars(diagnosis.diagnose(Inputs(asked, in_memory(study)))))
+
+
+def scan(
+    study: Source,
+    /,
+    *,
+    label: str | None = None,
+    groups: Groups | None = None,
+    proteins: Sequence[str] | None = None,
+    embedding: Embedding | None = None,
+    model: Keys | None = None,
+    predictions: str | None = None,
+    scale: Scale | None = None,
+    donor: str | None = None,
+    scheduler: str | None = None,
+    progress: bool | None = None,
+    **keys: Any,
+) -> Scan:
+    """Where a model loses the most, over all pairs of labels and all antibodies.
+
+    Parameters
+    ----------
+    groups, proteins
+        These narrow the scan. A study file's own are set aside.
+    study, label, embedding, model, predictions, scale, donor, scheduler, progress, **keys
+        As for `diagnose`.
+
+    Returns
+    -------
+    Scan
+        `table` is scan.csv, `write` makes the pages, and a notebook shows the first screen.
+
+    Examples
+    --------
+    >>> import cellclaims
+    >>> found = cellclaims.scan("example", model={"kind": "pca", "components": 3})
+    >>> found.table.columns[:3].tolist()
+    ['first', 'second', 'protein']
+    """
+    if keys.get("pair_sets"):
+        raise StudyError("A scan has no pair sets. To leave labels out, use exclude={column: [labels]}.")
+    keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
+    asked = study_of(study, keys | {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale})
+    set_aside = {"groups": {}} if groups is None else {}
+    set_aside |= {"pair_sets": {}} | ({"proteins": []} if proteins is None else {})
+    with running(scheduler, progress):
+        inputs = Inputs(asked.model_copy(update=set_aside), in_memory(study), wanted=asked.proteins)
+        return Scan(**vars(scanning.scan(inputs)))
+
+
+def rank(
+    studies: "Source | Sequence[File]",
+    /,
+    *,
+    embeddings: Sequence[str] | Mapping[str, Embedding | Keys] | None = None,
+    label: str | None = None,
+    groups: Groups | None = None,
+    proteins: Sequence[str] | None = None,
+    predictions: Mapping[str, str] | None = None,
+    scale: Scale | None = None,
+    donor: str | None = None,
+    scheduler: str | None = None,
+    progress: bool | None = None,
+    **keys: Any,
+) -> Ranking:
+    """Orders models by how much of the proteins can be read from their embeddings.
+
+    Parameters
+    ----------
+    studies
+        A list of study files that differ only in their model and head; or, with `embeddings`, what `diagnose` takes.
+    embeddings
+        obsm keys; or by name, an obsm key, a dict of depths, or a model's keys.
+    predictions
+        By model, the obsm table of its head.
+    groups, proteins
+        Without them, all count.
+    label, scale, donor, scheduler, progress, **keys
+        As for `diagnose`.
+
+    Returns
+    -------
+    Ranking
+        `table` is ranking.csv, `write` makes the pages, and a notebook shows the first screen.
+
+    Examples
+    --------
+    >>> import cellclaims
+    >>> models = {"few": {"kind": "pca", "components": 2}, "many": {"kind": "pca", "components": 20}}
+    >>> cellclaims.rank("example", embeddings=models).table["model"].tolist()
+    ['many', 'few']
+    """
+    keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
+    if keys.get("embedding") or keys.get("model"):
+        raise StudyError("A ranking takes its models as embeddings=[...], and not as embedding= or model=.")
+    if embeddings is None:
+        named = _of_files(studies, keys | {"predictions": predictions, "scale": scale})
+    else:
+        named = _of_embeddings(studies, embeddings, predictions or {}, scale, keys)
+    with running(scheduler, progress):
+        return Ranking(**vars(ranking.rank(named, in_memory(studies))))
+
+
+def _of_embeddings(
+    source: Any, embeddings: Sequence[str] | Keys, heads: Keys, scale: Scale | None, keys: dict[str, Any]
+) -> dict[str, Study]:
+    """A study for each model. A study file's own model and head are set aside."""
+    if not isinstance(embeddings, Mapping) and not all(isinstance(key, str | os.PathLike) for key in embeddings):
+        raise StudyError('Give embeddings as obsm keys, or name each model: {"mine": "X_z", "PCA": {"kind": "pca"}}.')
+    models = dict(embeddings) if isinstance(embeddings, Mapping) else {key: key for key in embeddings}
+    if keys.get("head") or not isinstance(heads, Mapping) or heads.keys() - models.keys() or (scale and not heads):
+        raise StudyError(
+            f"Give heads as predictions={{model: obsm key}}, and their scale. The models are {listed(models)}."
+        )
+    found = {}
+    for name, model in models.items():
+        own_keys = {"model" if isinstance(model, Mapping) and "kind" in model else "embedding": model}
+        study = study_of(source, keys | own_keys).model_copy(update={"head": Head()})
+        found[str(name)] = study_of(study, {"predictions": heads[name], "scale": scale} if name in heads else {})
+    return found
+
+
+def _of_files(files: Any, keys: dict[str, Any]) -> dict[str, Study]:
+    if not isinstance(files, list | tuple):
+        raise StudyError("Give a list of study files, or name the embeddings to rank.")
+    studies = [study_of(file, keys) for file in files]
+    for names in ([study.name for study in studies], [Path(str(file)).stem for file in files], list(map(str, files))):
+        if len(set(names)) == len(names):
+            return dict(zip(names, studies, strict=True))
+    raise StudyError("A study is named twice. Name each once.")

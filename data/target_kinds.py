@@ -1,0 +1,72 @@
+"""The kinds of target. Each owns its transform, its noise and its words."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from ..probes.arrays import Array
+from ..probes.ceiling import counting_variance
+from ..probes.targets import clr
+from .features import why_no_antibody
+
+
+@dataclass(frozen=True)
+class TargetKind:
+    """Any numbers about the cells, used as they are. `name` tells the kinds apart in the cache's keys."""
+
+    name: str = "numbers"
+    plural: ClassVar[str] = "targets"
+    treatment: ClassVar[str] = "used as they are"
+    are_counts: ClassVar[bool] = False
+    # If so, an honest model can give it exactly. If not, a model that does has seen the answer.
+    may_come_from_rna: ClassVar[bool] = True
+
+    def why_set_aside(self, *names: str) -> str:
+        """Why a feature with these names is no target; empty if it is one."""
+        return ""
+
+    def is_seen(self, values: Array) -> Array:
+        """Where a value shows that the target was measured."""
+        return np.isfinite(values)
+
+    def transform(self, values: Array) -> Array:
+        """From (cells, targets) as stored, to the scale on which they are scored."""
+        return values
+
+    def noise(self, counts: Array) -> Array | None:
+        """The variance of each transformed value that no model can predict, if that is known."""
+        return None
+
+    def unit(self, values: Array) -> float:
+        """The squared difference that counts as 1 when targets are weighed against each other."""
+        return float(np.nanvar(values))
+
+
+@dataclass(frozen=True)
+class AntibodyValues(TargetKind):
+    name: str = "antibody values"
+    plural: ClassVar[str] = "antibodies"
+    may_come_from_rna: ClassVar[bool] = False
+
+    def why_set_aside(self, *names: str) -> str:
+        return why_no_antibody(*names)
+
+    def is_seen(self, values: Array) -> Array:
+        return np.abs(values) > 0  # merged data sets fill in 0 for what was not stained
+
+    def unit(self, values: Array) -> float:
+        return 1  # a panel shares one scale
+
+
+@dataclass(frozen=True)
+class AntibodyCounts(AntibodyValues):
+    name: str = "antibody counts"
+    treatment: ClassVar[str] = "counts, which get CLR"
+    are_counts: ClassVar[bool] = True
+
+    def transform(self, values: Array) -> Array:
+        return clr(values)
+
+    def noise(self, counts: Array) -> Array:
+        return counting_variance(counts)

@@ -1,1 +1,0 @@
-"""The functions that jobs run. They import heavy libraries inside, so that a warm run loads none."""

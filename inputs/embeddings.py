@@ -1,0 +1,268 @@
+"""A model's embeddings as jobs: read from where the user stored them, or computed."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+from ..data import jobs as reading
+from ..data.cells import Rna
+from ..data.unpacking import DataFile
+from ..encoders import jobs as running
+from ..encoders.adapter import EncodingModel, Model, Variant
+from ..encoders.fitted import FittedModel, Outputs
+from ..encoders.jobs import ByDepth, Description, Precision
+from ..encoders.precomputed import Precomputed, suffix_of
+from ..encoders.protocol import Encoder
+from ..engine.files import File
+from ..engine.fingerprints import digest
+from ..engine.inputs import Input, Resident, all_later
+from ..engine.jobs import Job
+from ..engine.machine import hardware_name, single_threaded
+from ..engine.memo import remembered
+from ..probes.arrays import Array, Fold, seed_for
+from ..study.errors import StudyError
+from ..study.text import TEXT_TABLES
+from .data import StudyData
+
+
+class Embeddings(ABC):
+    """`has_genes` marks the cells that the model can read."""
+
+    depths: list[str]
+    has_genes: Array
+    are_at_hand = False
+    has_head = False
+    behaviour: str | None = None  # a digest of what the model does, where its files do not decide that
+
+    def __init__(self, data: StudyData, files: dict[str, File]) -> None:
+        self.data, self.files = data, files
+
+    def use_split(self, folds: list[Fold]) -> None:  # noqa: B027 (most models need no split)
+        """Called once, before any embedding is asked for."""
+
+    def head(self) -> tuple[Job[Outputs], str | None]:
+        """If it `has_head`: its outputs, and their scale where that is the user's word."""
+        raise NotImplementedError
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether z can be had without long work."""
+        return self.are_at_hand
+
+    @abstractmethod
+    def at(self, depth: str) -> Input[Array]:
+        """(cells, width), in the order of the data."""
+
+    def in_obsm(self, key: str) -> Input[Array]:
+        return self.data.obsm(key)
+
+    def is_by_position(self, depth: str) -> bool:
+        """Whether nothing but their order ties its rows to the cells."""
+        return False
+
+    @property
+    def precision(self) -> Precision:
+        return Precision("fp32", "as given")
+
+    @abstractmethod
+    def choices(self) -> dict[str, str]:
+        """What the user should know of how they were come by."""
+
+    def seconds_left(self) -> float:
+        """Of one core, roughly, until all are in the cache."""
+        return 0.0
+
+
+class Stored(Embeddings):
+    are_at_hand = True
+
+    def __init__(self, data: StudyData, files: dict[str, File], model: Precomputed) -> None:
+        super().__init__(data, files)
+        self.model, self.depths, rna = model, list(model.depths), data.rna.result
+        self.has_genes = np.ones(len(rna.counts), bool) if rna.is_empty or rna.fault else rna.counts.genes_a_cell > 0
+
+    @remembered
+    def at(self, depth: str) -> Input[Array]:
+        if array := self.files.get(f"depth {depth}"):
+            ids = DataFile(self.files["ids"].path).later if self.model.ids else None
+            return Job("Reading embeddings", reading.array, DataFile(array.path).later, ids, self.data.ids.later).part()
+        return self.in_obsm(self.model.depths[depth])
+
+    def in_obsm(self, key: str) -> Input[Array]:
+        return self.data.obsm(key, self.files.get("path"))
+
+    def is_by_position(self, depth: str) -> bool:
+        is_table = suffix_of(self.model.depths[depth]) in TEXT_TABLES  # which must have its cells' ids
+        return f"depth {depth}" in self.files and not self.model.ids and not is_table
+
+    def choices(self) -> dict[str, str]:
+        if any(map(self.is_by_position, self.depths)):
+            return {"Arrays": "rows are taken to be in the cells' order, unless the file is a table with cell ids"}
+        return {}
+
+
+class Computed(Embeddings):
+    """With a `random_seed`, those of the same model untrained."""
+
+    def __init__(
+        self,
+        data: StudyData,
+        files: dict[str, File],
+        model: EncodingModel,
+        behaviour: str | None,
+        random_seed: int | None = None,
+    ) -> None:
+        super().__init__(data, files)
+        _require_counts(data.rna.result)
+        self.model, self.random_seed, self.behaviour = model, random_seed, behaviour
+        if model.may_read_anything and not behaviour:
+            with single_threaded():
+                encoder = model.load({role: file.path for role, file in files.items()}, data.genes.result, Variant())
+                self.behaviour = digest(running.behaviour(encoder, data.counts.result))
+        self.description: Job[Description] = Job(
+            "Loading the model", running.describe, self._encoder(Variant()).later, data.counts.later
+        )
+        self.depths, self.has_genes = self.description.result.depths, self.description.result.genes_a_cell > 0
+        self.has_head = self.description.result.has_head
+
+    @cached_property
+    def untrained(self) -> "Computed":
+        return Computed(self.data, self.files, self.model, self.behaviour, seed_for(self.data.study.seed, "weights"))
+
+    @cached_property
+    def precision(self) -> Precision:  # pyright: ignore[reportIncompatibleMethodOverride]
+        asked = self.model.asked_precision
+        if asked != "auto":
+            return Precision(asked, "pinned by the study") if asked else super().precision
+        exact = self._encoder(Variant(random_seed=self.random_seed))
+        model, files, genes, counts = self.model.essentials(), all_later(self.files), self.data.genes, self.data.counts
+        return Job(
+            "Checking precision",
+            running.choose_precision,
+            exact.later,
+            model,
+            files,
+            genes.later,
+            self.random_seed,
+            counts.later,
+            self.description.later,
+            hardware_name(),
+        ).result
+
+    @cached_property
+    def encoder(self) -> Resident[Encoder]:
+        return self._encoder(Variant(self.precision.format, self.random_seed))
+
+    def _encoder(self, variant: Variant) -> Resident[Encoder]:
+        return Resident(
+            running.load, self.model.essentials(), all_later(self.files), self.data.genes.later, variant, self.behaviour
+        )
+
+    @cached_property
+    def shards(self) -> list[Job[ByDepth]]:
+        starts = range(0, len(self.has_genes), running.SHARD)
+        return [Job("Embedding", running.shard, self.encoder.later, self.data.counts.later, start) for start in starts]
+
+    @remembered
+    def at(self, depth: str) -> Input[Array]:
+        return Job("Joining shards", running.join, all_later(self.shards), depth)
+
+    def head(self) -> tuple[Job[Outputs], str | None]:
+        starts = range(0, len(self.has_genes), running.SHARD)
+        shards = [
+            Job("Predicting", running.predict_shard, self.encoder.later, self.data.counts.later, start)
+            for start in starts
+        ]
+        return Job("Joining shards", running.join_predictions, all_later(shards)), self.data.head_scale
+
+    @property
+    def is_ready(self) -> bool:
+        return all(shard.is_done() for shard in self.shards)
+
+    def choices(self) -> dict[str, str]:
+        precision = f"{self.precision.format} ({self.precision.why})"
+        return {"Known genes": self.description.result.known, "Precision": precision}
+
+    def seconds_left(self) -> float:
+        """Timed on a few of the study's own cells."""
+        left = sum(not shard.is_done() for shard in self.shards)
+        if not left:
+            return 0.0
+        encoder, counts, description = self.encoder.later, self.data.counts.later, self.description.later
+        seconds = Job("Timing the model", running.seconds_a_cell, encoder, counts, description, hardware_name()).result
+        return seconds * len(self.has_genes) * left / len(self.shards)
+
+
+class Fitted(Embeddings):
+    outputs: Job[Outputs]
+
+    def __init__(self, data: StudyData, files: dict[str, File], model: FittedModel) -> None:
+        super().__init__(data, files)
+        _require_counts(data.rna.result)
+        self.model, self.has_head = model, model.learns_proteins
+        self.has_genes = data.counts.result.genes_a_cell > 0
+
+    def use_split(self, folds: list[Fold]) -> None:
+        """RNA holds no answer, so it is kept from training only for test cells that the study names."""
+        data, fold, is_named = self.data, folds[0], bool(self.data.study.split.column)
+        proteins, parts = None, [fold.train, fold.validation] if is_named else [fold.train, fold.validation, fold.test]
+        if self.has_head:
+            proteins = (
+                Job("Holding out cells", running.without_test_cells, data.targets.later, fold.test, is_named)
+                .part()
+                .later
+            )
+            parts = [fold.train, fold.validation, fold.test]
+        rows, seed = data.by_id(np.concatenate(parts)), seed_for(data.study.seed, "model") % 2**31
+        model, files, annotations = (
+            self.model.essentials(),
+            all_later(self.files),
+            data.annotations.later if self.files else {},
+        )
+        label = "Reading the model" if self.files else "Training the model"
+        self.outputs = Job(
+            label,
+            running.run_fitted,
+            model,
+            files,
+            data.counts.later,
+            data.genes.later,
+            data.cells.later,
+            rows,
+            seed,
+            proteins,
+            annotations,
+        )
+        self.depths = self.model.planned_depths or list(self.outputs.read("depths"))
+
+    @remembered
+    def at(self, depth: str) -> Input[Array]:
+        return Job("Reading embeddings", running.depth_of, self.outputs.later, depth)
+
+    def head(self) -> tuple[Job[Outputs], str | None]:
+        return self.outputs, None
+
+    @property
+    def is_ready(self) -> bool:
+        return self.outputs.is_done() or not hasattr(self.model, "epochs")
+
+    def choices(self) -> dict[str, str]:
+        return {"Fit": self.outputs.read("note") if self.is_ready else "it is still to be trained, which may take long"}
+
+
+def _require_counts(rna: Rna) -> None:
+    if rna.fault or rna.is_empty:
+        raise StudyError(
+            f"The model needs each gene's counts, and the RNA has none: {rna.fault or 'it is empty'}. "
+            'Store raw counts for every cell in layers["counts"].'
+        )
+
+
+def embeddings_of(data: StudyData, model: Model, files: dict[str, File], behaviour: str | None) -> Embeddings:
+    if isinstance(model, EncodingModel):
+        return Computed(data, files, model, behaviour)
+    if isinstance(model, FittedModel):
+        return Fitted(data, files, model)
+    assert isinstance(model, Precomputed)
+    return Stored(data, files, model)

@@ -1,0 +1,116 @@
+"""The jobs that fit a study's read-outs."""
+
+from dataclasses import replace
+from typing import Any
+
+from ..engine.inputs import Input, all_later
+from ..engine.jobs import Job
+from ..engine.memo import remembered
+from ..inputs.inputs import Inputs
+from ..probes.arrays import Array, seed_for
+from ..study.errors import StudyError, listed
+from .features import feature_sets
+from .heads import Heads
+from .jobs import controls, fitting
+from .jobs.values import Fit, FitOptions, Task
+from .methods import Method
+from .pairs import FoldPairs
+from .readouts import PROBES, Readout
+from .tokens import Tokens
+
+FitJobs = list[list[Job[Fit]]]  # by fold, then by training seed
+WITHOUT_FEATURES = ("group_mean", "shuffled")
+
+
+class Fitting:
+    def __init__(self, inputs: Inputs, fold_pairs: FoldPairs, method: Method) -> None:
+        self.inputs, self.study, self.extends_grids = inputs, inputs.study, method.extends_grids
+        values = inputs.proteins.part("values").later
+        self.tasks: list[Job[Task]] = [Job("Scaling", fitting.task, values, fold) for fold in inputs.folds]
+        self.measured: Job[Array] = Job("Scaling", fitting.measured, all_later(self.tasks))
+        self.heads = Heads(inputs, self.tasks, method.head_seeds(self.study))
+        self.tokens = Tokens(inputs, self.study.tokens, fold_pairs, self.measured) if self.study.tokens else None
+        self.features = feature_sets(inputs, self.heads, self.tokens)
+        wanted = self.study.probes.nonlinear_depths or inputs.depths
+        self.nonlinear_depths = inputs.require_depths([inputs.depths[0], *wanted, inputs.z], "probes.nonlinear_depths")
+
+    def depths_of(self, readout: Readout) -> list[str]:
+        """Where the study evaluates a read-out; nowhere for one that has no depth."""
+        if readout.regressor:
+            return self.nonlinear_depths
+        if readout.name in (*self.heads.recipes, *WITHOUT_FEATURES):
+            return []
+        if readout.probe not in PROBES or readout.features not in self.features:
+            probes, others = listed(PROBES), listed([*self.heads.recipes, *WITHOUT_FEATURES])
+            raise StudyError(
+                f"This study has no read-out {readout.name!r}. Use a scikit-learn regressor, one of {others}, or one "
+                f"of {probes}, which may end in _on_ and one of {listed(filter(None, self.features))}."
+            )
+        if (depths := self.features[readout.features].depths) is not None:
+            return depths
+        return self.inputs.depths if PROBES[readout.probe].runs_at_every_depth else self.nonlinear_depths
+
+    def resolve(self, named: Any, depth: str) -> tuple[Readout, list[str]]:
+        """The read-out at `depth`, and the depths over which it moves. `mlp@in` stays at `in`."""
+        readout = Readout.parse(named)
+        if not (depths := self.depths_of(readout)):
+            return replace(readout, depth=None), []
+        (at,) = self.inputs.require_depths([readout.depth or depth], readout.name)
+        return replace(readout, depth=at), [] if readout.depth else depths
+
+    def lacks(self, readout: Readout) -> str | None:
+        """The input without which this read-out cannot be fitted."""
+        return self.features[readout.features].lacks()
+
+    @remembered
+    def fits(self, readout: Readout) -> FitJobs:
+        if readout.name in self.heads.recipes:
+            return self.heads.fits(readout.name)
+        if readout.name == "group_mean":
+            return [
+                [Job("Fitting controls", controls.group_mean, task.later, self.inputs.groups.later)]
+                for task in self.tasks
+            ]
+        tasks: list[Input[Task]] = list(self.tasks)
+        if readout.name == "shuffled":
+            seeds = [seed_for(self.study.seed, "shuffle", fold) for fold in range(len(tasks))]
+            tasks = [
+                Job("Shuffling", controls.shuffled, task.later, seed) for task, seed in zip(tasks, seeds, strict=True)
+            ]
+            readout = Readout("linear")
+        elif self.tokens and self.features[readout.features].is_of_tokens:
+            tasks = [self.tokens.task]
+        by_fold = zip(self.features_of(readout), tasks, strict=True)
+        return [self._probe(readout, features, task, fold) for fold, (features, task) in enumerate(by_fold)]
+
+    @remembered
+    def classifiers(self, readout: Readout) -> FitJobs:
+        return [
+            [
+                Job(
+                    "Fitting classifiers",
+                    fitting.classifier,
+                    features.later,
+                    self.inputs.groups.later,
+                    fold,
+                    self.extends_grids,
+                )
+            ]
+            for features, fold in zip(self.features_of(readout), self.inputs.folds, strict=True)
+        ]
+
+    def features_of(self, readout: Readout) -> list[Input[Array]]:
+        return self.features[readout.features].by_fold(readout.depth or self.inputs.z)
+
+    def _probe(self, readout: Readout, features: Input[Array], task: Input[Task], fold: int) -> list[Job[Fit]]:
+        seeds = [seed_for(self.study.seed, "probe", fold, number) for number in range(self.study.probes.seeds)]
+        if given := readout.regressor:
+            seeds = seeds if given.unseeded else seeds[:1]
+            return [
+                Job("Fitting your regressor", fitting.regressor, features.later, task.later, given, seed)
+                for seed in seeds
+            ]
+        probe = PROBES[readout.probe]
+        options = FitOptions(self.extends_grids and bool(probe.setting), self.features[readout.features].is_of_tokens)
+        each = [replace(options, seed=seed) for seed in seeds] if probe.is_seeded else [options]
+        return [Job(probe.label, probe.fit, features.later, task.later, one) for one in each]

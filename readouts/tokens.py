@@ -1,0 +1,93 @@
+"""The cells and features of the token-level probes, as jobs."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ..data.genes import ensembl_id
+from ..encoders.jobs import SHARD
+from ..engine.inputs import Input, all_later
+from ..engine.jobs import Job
+from ..engine.memo import remembered
+from ..inputs.embeddings import Computed
+from ..inputs.inputs import Inputs
+from ..probes.arrays import Array, blocks, seed_for
+from ..study import schema
+from ..study.errors import StudyError, listed
+from .jobs import tokens
+from .jobs.values import Task
+from .pairs import FoldPairs
+
+TOKEN_PROBES = ("linear", "mlp", "knn_std")
+# Each summary of a cell's tokens, and the arrays of `summarise_tokens` that make it up.
+SUMMARIES = {
+    "gene_mean": ["gene_mean"],
+    "tokens": ["tokens"],
+    "attention": ["attention"],
+    "tokens+mean": ["tokens", "gene_mean"],
+}
+BEYOND_THE_MEAN = [name for name in SUMMARIES if name != "gene_mean"]
+
+
+class Tokens:
+    def __init__(self, inputs: Inputs, settings: schema.Tokens, fold_pairs: FoldPairs, measured: Job[Array]) -> None:
+        if not (isinstance(inputs.embeddings, Computed) and inputs.embeddings.description.result.has_tokens):
+            raise StudyError("[tokens] needs the model to have summarise_tokens(). See docs/models.md.")
+        self.inputs, self.model, self.fold_pairs, self.measured = inputs, inputs.embeddings, fold_pairs, measured
+        layers = inputs.depths[:-1]
+        wanted = settings.depths or [layers[0], layers[len(layers) // 2], layers[-1]]
+        self.depths = inputs.require_depths(wanted, "tokens.depths", layers)
+        self.pair_set = settings.pair_set or next(iter(fold_pairs.selections))
+        genes = inputs.data.genes.result
+        symbols, ids = np.array(genes.symbols), np.array(genes.ids)
+        columns = {
+            name: np.flatnonzero((symbols == name) | (ids == (ensembl_id(name) or name))) for name in settings.markers
+        }
+        self.absent = [name for name, found in columns.items() if not len(found)]
+        self.markers = [found.tolist() for found in columns.values() if len(found)]
+        if not self.markers:
+            like = listed(symbols[:3])
+            raise StudyError(f"None of tokens.markers is a gene of the data, whose genes are like {like}.")
+
+    @cached_property
+    def cells(self) -> Job[tokens.TokenCells]:
+        inputs, selections, pairs = self.inputs, self.fold_pairs.selections, self.fold_pairs.pairs
+        selection = selections[self.pair_set]
+        return Job(
+            "Choosing cells",
+            tokens.choose_cells,
+            pairs(selection).later,
+            [pairs(other).later for other in selections.values()],
+            selection,
+            inputs.data.cells.later,
+            inputs.groups.later,
+            inputs.folds,
+            self.measured.later,
+            self.model.description.later,
+            seed_for(inputs.study.seed, "tokens"),
+        )
+
+    def lacks(self) -> str | None:
+        return self.cells.read("lacks")
+
+    @cached_property
+    def task(self) -> Input[Task]:
+        return self.cells.part("task")
+
+    @cached_property
+    def expression(self) -> Job[Array]:
+        return Job(
+            "Reading markers", tokens.expression, self.inputs.data.counts.later, self.cells.read("rows"), self.markers
+        )
+
+    @remembered
+    def summary(self, name: str, depth: str) -> Job[Array]:
+        return Job("Joining shards", tokens.join, all_later(self._shards), SUMMARIES[name], depth)
+
+    @cached_property
+    def _shards(self) -> list[Job[tokens.Summaries]]:
+        model, counts = self.model.encoder.later, self.inputs.data.counts.later
+        return [
+            Job("Reading tokens", tokens.summarise, model, counts, rows, self.markers, self.depths)
+            for rows in blocks(self.cells.read("rows"), SHARD)
+        ]

@@ -1,0 +1,118 @@
+"""report.md and report.html: the answer on one screen, then what a reader checks first."""
+
+from ..probes.verdicts import Verdict
+from ..results.answer import Answer
+from ..results.budget import Budget, Share
+from ..results.claims import ClaimsRun
+from ..results.sentences import step_of
+from ..results.setup import Setup
+from .blocks import Bold, Heading, Link, Page, bullets, paragraph, section, table
+from .colours import PARTS
+from .first_screen import first_screen, next_steps, pictures
+from .notices import now
+from .reference import reference_summary
+
+CONTROLS = {"beats_baseline": "the RNA's principal components", "beats_random_weights": "the untrained model"}
+PAGES = {
+    "budget.csv": "every share with its interval",
+    "budget_pairs.csv": "the pairs of cells behind the shares",
+    "mended_head.csv": "the mended head's predictions, each made without its cell",
+    "claims.md": "every verdict with its intervals",
+    "tables.md": "read-outs, controls, and every table and figure",
+    "robustness.md": "the answer without each label or donor, and by the published method",
+    "published.md": "our figures beside the published ones",
+    "measurements.csv": "every figure of the tables",
+    "pairs.csv": "the pairs of cells behind those figures",
+    "findings.json": "the record that the gate compares",
+}
+
+
+def main_page(results: Answer, files: list[str]) -> Page:
+    setup, run = results.setup, results.claims
+    page: Page = [Heading(setup.name, 1)]
+    page += bullets([Bold("Error:"), f" {message}"] for message in (run.broke if run else ()))
+    page += first_screen(results)
+    page += _status(run) if run else paragraph(f"Written on {now()}.")
+    page += pictures(results) + next_steps(results)
+    page += _changes(run) if run else []
+    page += _shares(results)
+    if run:
+        page += section("Against the controls", bullets([line] for line in against_controls(setup, run)))
+        page += _claims(setup, run)
+    if results.reference:
+        summary = reference_summary(results.reference, results.measurements)
+        page += paragraph(f"{summary}: see ", Link("published.md", "published.md"), ".")
+    page += section("More", bullets([Link(name, name), f": {about}"] for name, about in PAGES.items() if name in files))
+    return page + section("Choices made", table(["", ""], setup.choices.items()))
+
+
+def _status(run: ClaimsRun) -> Page:
+    status = f"Run on {now()}. {run.status()}"
+    if run.is_full:
+        return paragraph(status)
+    return paragraph(f"{status} ", Bold("Partial run"), f": only {len(run.findings):,} claims were evaluated.")
+
+
+def _shares(results: Answer) -> Page:
+    setup, page = results.setup, []
+    for pair_set in setup.pair_sets:
+        budgets = [budget for budget in results.budgets if budget.pair_set == pair_set and budget.shares]
+        if budgets:
+            header = [setup.pair_set_titles[pair_set], *(setup.display_names[budget.protein] for budget in budgets)]
+            page += table(header, _rows(budgets, setup))
+    note = (
+        "In percent of the squared measured difference, with 95% intervals that allow for all the proteins. "
+        "A share is what our readers recover, so a loss may be larger than it shows, and the encoder's may be "
+        "several points smaller. Chance can take one below 0."
+    )
+    return section("The shares", page, note)
+
+
+def _rows(budgets: list[Budget], setup: Setup) -> list[list[str]]:
+    rows = []
+    for shares in zip(*(budget.shares for budget in budgets), strict=True):
+        if not shares[0].depth:
+            rows.append([PARTS[shares[0].part].label, *map(_cell, shares)])
+        elif len(budgets[0].steps) > 1:
+            rows.append([f"… {step_of(shares[0].depth, setup)}", *map(_cell, shares)])
+    return [*rows, ["pairs", *(f"{budget.pairs:,}" for budget in budgets)]]
+
+
+def _cell(share: Share) -> str:
+    value, low, high = (round(100 * fraction) for fraction in (share.value, share.low, share.high))
+    return f"{value} ({low} to {high}) {share.reading}"
+
+
+def _changes(run: ClaimsRun) -> Page:
+    rows = [
+        (change.subject, change.what, "fails" if change.fails else "listed", change.old, change.new)
+        for change in run.changes
+        if change.fails or not change.is_of_basis  # an upgrade gives hundreds of those, and the status counts them
+    ]
+    return section("Changes against accepted.json", table(["", "change", "gate", "accepted", "now"], rows))
+
+
+def _claims(setup: Setup, run: ClaimsRun) -> Page:
+    note = f"Verdicts follow the {setup.method} method."
+    if setup.method == "published":
+        note += " Its rules do not read the shares above, and may disagree with them."
+    if not setup.given_head:
+        note += " Claims that name the head speak of a stand-in that cellclaims trained, not of the model's own."
+    rows = ([claim, *counts, run.statements[claim]] for claim, counts in run.counts().items())
+    return section("Claims", table(["claim", *Verdict, "what it says"], rows), note)
+
+
+def against_controls(setup: Setup, run: ClaimsRun) -> list[str]:
+    """That a claim to beat a control is refuted leaves open whether z is worse or merely not far better."""
+    lines = []
+    for claim, control in CONTROLS.items():
+        proteins: dict[str, list[str]] = {}
+        for finding in run.findings:
+            if (finding.claim, finding.depth, finding.pair_set) == (claim, setup.z, setup.pair_sets[0]):
+                skill = next((figure for figure in finding.conditions if figure.name.startswith("skill")), None)
+                if skill and skill.low is not None and skill.high is not None and finding.protein:
+                    word = "worse than" if skill.high < 0 else "better than" if skill.low > 0 else "not told apart from"
+                    proteins.setdefault(word, []).append(setup.display_names[finding.protein])
+        for word, names in proteins.items():
+            lines.append(f"In skill, ridge on the embedding is {word} ridge on {control} for {', '.join(names)}.")
+    return lines

@@ -1,0 +1,84 @@
+"""All that is known of one study. Every page, table and figure is a view of this."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from .budget import COLUMNS, Budget, Gaps
+from .claims import ClaimsRun
+from .findings import Diagnosis, Findings
+from .measurements import Measurement
+from .reference import Reference
+from .sentences import sentence
+from .setup import Setup
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Columns = dict[str, list[Any]]
+
+
+@dataclass(repr=False)
+class Answer:
+    """What a diagnosis found and, after a pytest run, what its claims did.
+
+    Attributes
+    ----------
+    setup
+        What was studied, and every choice made about the data.
+    budgets
+        One for each protein and pair set. `budget` has them as a table, and `diagnoses` in words.
+    cautions
+        What a reader must know to trust them.
+    gaps
+        By pair set and protein, the differences that the scatter shows.
+    budget_pairs, mended_head
+        The columns of the CSV files of those names.
+    claims, measurements, pairs, reference
+        The verdicts and the figures behind them; only a pytest run has these.
+    """
+
+    setup: Setup
+    budgets: list[Budget] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
+    gaps: dict[tuple[str, str], Gaps] = field(default_factory=dict)
+    budget_pairs: Columns = field(default_factory=dict)
+    mended_head: Columns = field(default_factory=dict)
+    claims: ClaimsRun | None = None
+    measurements: list[Measurement] = field(default_factory=list)
+    pairs: Columns = field(default_factory=dict)
+    reference: Reference | None = None
+
+    @property
+    def budget(self) -> "DataFrame":
+        """As budget.csv. Values are fractions; `depth` is "" except on the rows that divide the encoder's share."""
+        import pandas as pd
+
+        return pd.DataFrame([row for budget in self.budgets for row in budget.rows], columns=pd.Index(COLUMNS))
+
+    def budget_of(self, protein: str, pair_set: str) -> Budget:
+        return next(one for one in self.budgets if (one.protein, one.pair_set) == (protein, pair_set))
+
+    @property
+    def diagnoses(self) -> list[Diagnosis]:
+        return [
+            Diagnosis(
+                protein=one.protein, pair_set=one.pair_set, diagnosis=one.diagnosis, detail=sentence(one, self.setup)
+            )
+            for one in self.budgets
+        ]
+
+    @property
+    def metrics(self) -> list[str]:
+        return list(dict.fromkeys(line.metric for line in self.measurements))
+
+    def record(self) -> Findings:
+        """As in findings.json."""
+        return Findings(
+            study=self.setup.name,
+            question=self.setup.question,
+            partial=not (self.claims and self.claims.is_full),
+            diagnoses=self.diagnoses,
+            budgets=self.budgets,
+            claims=self.claims.findings if self.claims else [],
+            provenance=self.setup.provenance,
+        )
