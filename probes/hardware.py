@@ -42,20 +42,16 @@ def half_precisions(on: torch.device) -> list[str]:
 
 
 @cache
-def _instructions() -> str:
-    return torch.backends.cpu.get_cpu_capability() if torch.backends.mkldnn.is_available() else ""
+def _has_avx512() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-    """inputs @ weight.T + bias, without gradients.
+    """inputs @ weight.T + bias, for the encoders.
 
-    torch gives float32 products to MKL, which is slow on AMD CPUs. oneDNN is twice as fast there with AVX-512,
-    and NumPy's OpenBLAS a quarter faster with AVX2.
+    torch gives dense float32 products to MKL, which takes twice as long as oneDNN on AMD's CPUs with AVX-512.
     """
-    if inputs.is_cpu and inputs.dtype == torch.float32 and inputs.numel() * len(weight) >= 1 << 22:
-        if _instructions() == "AVX512":
-            return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
-        if _instructions() == "AVX2":
-            product = torch.from_numpy(inputs.detach().numpy() @ weight.detach().numpy().T)
-            return product if bias is None else product.add_(bias)
+    is_large = inputs.numel() * len(weight) >= 1 << 22
+    if inputs.is_cpu and inputs.dtype == torch.float32 and is_large and _has_avx512():
+        return torch.nn.functional.linear(inputs.to_mkldnn(), weight, bias).to_dense()
     return torch.nn.functional.linear(inputs, weight, bias)

@@ -13,26 +13,11 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from .arrays import Array, Features, blocks
-from .hardware import device, linear
+from .hardware import device
 from .recipes import Schedule
 
 DROPOUT = 0.1
 Activation = Callable[[Tensor], Tensor]
-
-
-class _Linear(torch.autograd.Function):
-    """torch.nn.functional.linear with all three products done by `hardware.linear`."""
-
-    @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        ctx.save_for_backward(inputs, weight)
-        return linear(inputs, weight, bias)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
-        (gradient,), (inputs, weight) = gradients, ctx.saved_tensors
-        to_inputs = linear(gradient, weight.T) if ctx.needs_input_grad[0] else None
-        return to_inputs, linear(gradient.T, inputs.T), gradient.sum(0)
 
 
 class Network:
@@ -58,9 +43,9 @@ class Network:
 
     def __call__(self, inputs: Array) -> Tensor:
         """The outputs; with dropout while gradients are on."""
-        values: Any = self.tensor(inputs)
+        values = self.tensor(inputs)
         for (weight, bias), activation in zip(self.layers, self.activations, strict=True):
-            values = _Linear.apply(values, weight, bias)
+            values = torch.nn.functional.linear(values, weight, bias)
             if activation:
                 values = activation(values)
                 values = self._dropout(values) if torch.is_grad_enabled() else values

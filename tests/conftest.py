@@ -57,12 +57,12 @@ def computed(monkeypatch):
     return labels
 
 
-@pytest.fixture(params=["AVX512", "AVX2", ""])
+@pytest.fixture(params=[True, False], ids=["oneDNN", "dense"])
 def any_cpu(request, monkeypatch):
     """Each way of multiplying matrices, whichever this CPU would take."""
-    if request.param == "AVX512" and not torch.backends.mkldnn.is_available():
+    if request.param and not torch.backends.mkldnn.is_available():
         pytest.skip("this torch has no oneDNN")
-    monkeypatch.setattr(hardware, "_instructions", lambda: request.param)
+    monkeypatch.setattr(hardware, "_has_avx512", lambda: request.param)
 
 
 @pytest.fixture

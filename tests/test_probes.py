@@ -21,7 +21,6 @@ from cellclaims.probes.grid import Grid, powers_of_ten
 from cellclaims.probes.head import negative_binomial_loss
 from cellclaims.probes.knn import fit_knn
 from cellclaims.probes.mlp import fit_mlp
-from cellclaims.probes.network import Network
 from cellclaims.probes.pairs import cross_group, effective_cells, random_pairs
 from cellclaims.probes.recipes import MLP
 from cellclaims.probes.resamples import resample_weights
@@ -136,16 +135,6 @@ def test_equal_rows_never_pair_a_cell_with_itself():
 def test_a_hub_counts_for_few_cells():
     assert effective_cells(np.c_[np.arange(100), 100 + np.arange(100)]) == 100
     assert effective_cells(np.c_[np.arange(100), np.r_[[100] * 90, 101:111]]) == pytest.approx(100**2 / (90**2 + 10))
-
-
-def test_network_gradients_match_torch(any_cpu):
-    net = Network([300, 256, 2], [None, None], seed=0)
-    inputs = np.random.default_rng(0).normal(size=(256, 300)).astype(np.float32)
-    ours = torch.autograd.grad(net(inputs).square().mean(), net.parameters)
-    values = torch.from_numpy(inputs)
-    for layer in net.layers:
-        values = torch.nn.functional.linear(values, *layer)
-    torch.testing.assert_close(ours, torch.autograd.grad(values.square().mean(), net.parameters), atol=1e-5, rtol=1e-4)
 
 
 def test_mlp_learns_what_ridge_cannot_about_as_well_as_scikit_learn():
