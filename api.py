@@ -25,7 +25,7 @@ Source: TypeAlias = "File | AnnData | MuData | Study"
 Groups: TypeAlias = Mapping[str, Sequence[str]]
 Embedding: TypeAlias = File | Mapping[Any, File]
 Keys: TypeAlias = Mapping[str, Any]
-Scale: TypeAlias = Literal["counts", "clr", "as_is", "log1p", "clr_across_cells"]
+Scale: TypeAlias = Literal["counts", "clr", "as_is", "log1p", "clr_across_cells", "unknown"]
 
 
 def diagnose(

@@ -2,14 +2,19 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from ..data.cells import Selection
 from ..inputs.inputs import Inputs
+from ..probes.sample import batch_sizes
 from ..results.answer import Answer
 from ..results.sentences import COMPUTED_FROM_RNA
+from .levels import layout_of
 from .lookalikes import Lookalikes
 
 SOME_DOUBLETS = 0.25
 MOST_CELLS = 0.75
+SMALL_DONOR = 50
 FINDINGS = ("head", "representation", "both", "no_loss", "unread")
 BECOMES = {
     "head": "only the head is shown to lose",
@@ -36,17 +41,21 @@ def _fragile(answer: Answer) -> Iterator[str]:
                     name = answer.setup.display_names[budget.protein]
                     changes.setdefault(left_out, []).append(f"for {name} {BECOMES[diagnosis]}")
     for left_out in list(changes)[:3]:
-        yield f"Without the pairs of {left_out}, {'; '.join(changes[left_out][:4])}."
+        yield f"Without the cells of {left_out}, {'; '.join(changes[left_out][:4])}."
 
 
 def _data(inputs: Inputs, lookalikes: Lookalikes, answer: Answer) -> Iterator[str]:
     study, has_doublet = inputs.study, lookalikes.has_doublet(Selection())
     if len(inputs.used) < MOST_CELLS * len(inputs.cells) and not study.data.exclude:
         yield f"Many cells are left out. In use are {answer.setup.choices['Cells']}."
+    layout = layout_of(inputs).result
+    batches = layout.batches[layout.tested]
+    if answer.mixing_shares and inputs.has_donors and np.median(batch_sizes(batches)) < SMALL_DONOR:
+        yield f"Most donors have under {SMALL_DONOR} test cells. Neighbours are then less alike, so mixing reads high."
     if not inputs.data.has_rna:
         yield "The data has no RNA, so what is lost before the first layer that you gave cannot be seen."
     share = has_doublet.mean() if len(has_doublet) else 0
-    if share > SOME_DOUBLETS and not all(budget.problem for budget in answer.budgets):
+    if share > SOME_DOUBLETS and any(budget.shares for budget in answer.budgets):
         yield (
             f"In {share:.0%} of the pairs one cell is large and has both groups' markers. If those are doublets, "
             "leave them out; the table of pairs marks them."

@@ -1,13 +1,14 @@
-"""Pairs of groups on which one model is scanned or several are ranked, as jobs."""
+"""Pairs of groups on which a model is scanned, as jobs."""
 
 from dataclasses import dataclass
 
-from ..engine.inputs import Input, all_later
+from ..engine.inputs import Input
 from ..engine.jobs import Job, gather
 from ..inputs.inputs import Inputs
 from ..probes.arrays import Array
 from ..probes.sample import Sample
 from . import jobs
+from .levels import layout_of
 from .lookalikes import MANY_DOUBLETS, find_lookalikes
 
 
@@ -27,36 +28,25 @@ class Contrast:
         return bool(len(self.differences.result.columns)) and not self.is_of_doublets
 
 
-def of_mixed_labels(inputs: Inputs, embeddings: list[Input[Array]], most: int | None = None) -> list[Contrast]:
-    """Every pair of labels that any of the embeddings mixes, the most mixed first."""
-    cells, order, study, found = inputs.data.cells.later, inputs.order.later, inputs.study, []
-    neighbours, fewest = study.pairs.given_neighbours, study.thresholds.min_cells
-    mixed = Job(
-        "Finding mixed labels",
-        jobs.mixed_labels,
-        all_later(embeddings),
-        cells,
-        order,
-        inputs.holdouts,
-        neighbours,
-        fewest,
-    )
+def of_mixed_labels(inputs: Inputs, most: int | None = None) -> list[Contrast]:
+    """Every pair of labels that the model mixes, the most mixed first."""
+    cells, layout, study, found = inputs.data.cells.later, layout_of(inputs).later, inputs.study, []
+    z, neighbours, fewest = inputs.pairing_embedding.later, study.pairs.given_neighbours, study.thresholds.min_cells
+    mixed = Job("Finding mixed labels", jobs.mixed_labels, z, cells, layout, neighbours, fewest)
     for labels in mixed.result[:most]:
         groups = Job("Reading the groups", jobs.groups_of, cells, labels.first, labels.second)
-        found.append(_contrast(inputs, embeddings, labels.first, labels.second, groups))
+        found.append(_contrast(inputs, labels.first, labels.second, groups))
     gather(one.differences for one in found)
     return found
 
 
-def of_groups(inputs: Inputs, embeddings: list[Input[Array]]) -> Contrast:
+def of_groups(inputs: Inputs) -> Contrast:
     first, second = inputs.study.groups
-    return _contrast(inputs, embeddings, first, second, inputs.groups)
+    return _contrast(inputs, first, second, inputs.groups)
 
 
-def _contrast(
-    inputs: Inputs, embeddings: list[Input[Array]], first: str, second: str, groups: Input[Array]
-) -> Contrast:
-    found = find_lookalikes(inputs, groups, embeddings)
+def _contrast(inputs: Inputs, first: str, second: str, groups: Input[Array]) -> Contrast:
+    found = find_lookalikes(inputs, groups)
     sample, targets, fewest = found.sample, inputs.data.targets.later, inputs.study.thresholds.min_cells
     differences = Job(
         "Comparing the labels", jobs.differences, sample.later, targets, inputs.columns, found.is_doublet.later, fewest

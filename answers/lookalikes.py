@@ -5,13 +5,15 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from ..budget.lookalikes import choose_sample, with_lookalikes
 from ..data.cells import Cells, Selection
-from ..engine.inputs import Input, all_later
+from ..engine.inputs import Input
 from ..engine.jobs import Job
 from ..inputs.inputs import Inputs
 from ..probes.arrays import Array
 from ..probes.sample import Sample
 from . import jobs
+from .levels import layout_of
 
 MANY_DOUBLETS = 0.6  # of the pairs; among real NK and T cells, a third is usual
 NOTABLE_SHARE = 0.05  # of the pairs; a label or donor with fewer cannot carry a finding
@@ -72,21 +74,19 @@ def _notable(of_pairs: Array) -> list[str]:
     return [name for name in names if NOTABLE_SHARE <= (of_pairs == name).any(1).mean() < 1]
 
 
-def find_lookalikes(inputs: Inputs, groups: Input[Array], embeddings: list[Input[Array]]) -> Lookalikes:
+def find_lookalikes(inputs: Inputs, groups: Input[Array]) -> Lookalikes:
     """This only names the jobs, so that those of many groups can run together."""
-    cells, order, study = inputs.data.cells.later, inputs.order.later, inputs.study
-    neighbours, fewest = study.pairs.given_neighbours, study.thresholds.min_cells
-    sample = Job(
-        "Finding look-alike pairs",
-        jobs.sample,
-        all_later(embeddings),
-        cells,
-        order,
+    data, study, layout = inputs.data, inputs.study, layout_of(inputs).later
+    cells = Job("Choosing cells", choose_sample, layout, groups.later).later
+    z, neighbours, fewest = inputs.pairing_embedding.later, study.pairs.given_neighbours, study.thresholds.min_cells
+    sample = Job("Finding look-alike pairs", with_lookalikes, cells, z, layout, groups.later, neighbours, fewest)
+    is_doublet = Job(
+        "Looking for doublets",
+        jobs.look_like_doublets,
+        data.rna.later,
+        data.targets.later,
+        data.cells.later,
         groups.later,
-        inputs.holdouts,
-        neighbours,
-        fewest,
+        cells,
     )
-    rna, targets = inputs.data.rna.later, inputs.data.targets.later
-    is_doublet = Job("Looking for doublets", jobs.look_like_doublets, rna, targets, cells, groups.later, sample.later)
     return Lookalikes(inputs.cells, sample, is_doublet)

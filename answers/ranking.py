@@ -1,99 +1,149 @@
-"""Models in the order of what their embeddings hold."""
+"""Models in the order of what their embeddings hold. Each is measured by itself, over all cells."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ..budget.measure import HEAD, alone, at_depth
-from ..budget.skills import NARROWEST, Skills, half_width
-from ..engine.jobs import gather
+from ..budget.lookalikes import choose_sample
+from ..budget.measure import HEAD, Measured, Subset, alone
+from ..budget.mixing import Mixing, Neighbours, group_mixing, mean_mixing
+from ..budget.skills import Skills
+from ..engine.jobs import Job, gather
+from ..inputs.inputs import Inputs
+from ..probes.arrays import Array
+from ..probes.significance import NARROWEST, half_width
 from ..results.budget import Budget, cells_for
-from ..results.ranking import Place, Standings, Tie
+from ..results.ranking import Place, Standings, Tie, Weakness
+from ..results.scores import Score
 from ..study.errors import StudyError
 from ..study.schema import Study
-from .contrasts import Contrast
-from .jobs import Pooled, of_model
-from .models import ComparedModels
+from .levels import Levels, layout_of, neighbours_in
+from .models import comparable
+
+NAMED_TARGETS = 3
 
 
 def rank(studies: dict[str, Study], in_memory: Any) -> Standings:
     if len(studies) < 2:
         raise StudyError("A ranking needs two models or more: several study files, or several embeddings.")
-    compared_models = ComparedModels(list(studies.values()), in_memory)
-    pairs = [compared_models.of_groups()] if compared_models.first.study.groups else compared_models.of_mixed_labels()
-    readable = [pair for pair in pairs if pair.can_be_read]
-    pooled_skills = _pooled(compared_models, readable, pairs)
-    targets = {compared_models.first.panel[column] for pair in readable for column in pair.differences.result.columns}
-    labels = [(pair.first, pair.second) for pair in readable]
-    return Standings(
-        _places(list(studies), compared_models, pooled_skills), labels, sorted(targets), pooled_skills.pairs
-    )
+    models = [_Model(inputs) for inputs in comparable(list(studies.values()), in_memory)]
+    gather(job for model in models for job in (model.fits, model.neighbours))
+    first = models[0].inputs
+    places = _places({name: model.scored() for name, model in zip(studies, models, strict=True)}, len(first.used))
+    targets = [first.panel[column] for column in first.columns]
+    return Standings(places, list(studies), list(first.study.groups), targets, len(models[0].tested), first.is_halved)
 
 
-def _pooled(compared_models: ComparedModels, readable: list[Contrast], every: list[Contrast]) -> Skills:
-    """Targets count by the size of their gaps, and pairs of labels by their effective cells."""
-    selection = next(iter(compared_models.first.selections.values()))
-    jobs = [
-        compared_models.pooled(pair, [selection], (found := pair.differences.result).columns, found.sizes[None])
-        for pair in readable
-    ]
-    gather(jobs)
-    parts: list[Pooled] = [pooled for job in jobs if (pooled := job.read(0, 0))]
-    if not parts:
-        why = "too few cells are look-alikes, or they are not shown to differ in any protein"
-        why = (
-            "their look-alike cells seem to be doublets"
-            if every and all(pair.is_of_doublets for pair in every)
-            else why
+@dataclass(frozen=True)
+class _Scored:
+    score: Score
+    half_width: float
+    mixing: Mixing | None
+    budget: Budget
+    weakness: Weakness | None
+
+
+class _Model:
+    """The jobs that measure one model: on the study's two groups or, if it has none, on every cell."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        inputs.check_depths()
+        self.inputs, self.layout = inputs, layout_of(inputs)
+        self.is_counted = next(iter(inputs.selections.values())).mask(inputs.cells)
+        groups = inputs.groups.result if inputs.study.groups else np.zeros(len(inputs.cells), np.int8)
+        sample = Job("Choosing cells", choose_sample, self.layout.later, groups)
+        self.rows, self.tested = sample.result.rows, sample.result.rows[sample.result.test]
+        self.levels = Levels(inputs, inputs.depths, self.rows)
+        self.fits = self.levels.measured(sample, inputs.columns, [Subset(self.is_counted[self.rows])])
+        self.neighbours = neighbours_in(inputs, inputs.embeddings.at(inputs.z), self.tested)
+
+    def scored(self) -> _Scored:
+        """Targets count by how much they vary."""
+        inputs, targets = self.inputs, self.inputs.data.targets.result
+        fits: list[tuple[int, Measured]] = list(zip(inputs.columns.tolist(), self.fits.read(0), strict=True))
+        skills = {column: found for column, fit in fits if (found := fit.by_subset[0].on_cells)}
+        if not skills or max(one.cells for one in skills.values()) < 2 * inputs.study.thresholds.min_cells:
+            raise StudyError("The models cannot be ranked: the proteins are measured in too few test cells.")
+        units = {column: targets.kind.unit(targets.values[self.rows, column]) for column in skills}
+        pooled = Skills.pooled(
+            list(skills.values()), np.array([one.variance / units[column] for column, one in skills.items()])
         )
-        raise StudyError(f"The models cannot be ranked on these groups: {why}.")
-    names = [name for name in parts[0].skills.names if all(name in part.skills.names for part in parts)]
-    cells = sum(part.skills.cells for part in parts)
-    values, of_pairs = np.zeros(len(names)), np.zeros((len(names), len(names)))
-    by_cell = np.zeros((len(names), len(compared_models.first.cells)))
-    for part in parts:
-        weight, places = part.skills.cells / cells, list(map(part.skills.names.index, names))
-        values += weight * part.skills.values[places]
-        of_pairs += weight**2 * part.skills.of_pairs[np.ix_(places, places)]
-        by_cell[:, part.rows] += weight * part.by_cell[places]
-    return Skills(names, values, by_cell @ by_cell.T, of_pairs, sum(part.skills.pairs for part in parts), cells)
+        ladder = replace(self.levels.ladder(1), has_head=HEAD in pooled.names)
+        budget = Budget(
+            protein="",
+            pair_set="",
+            overall=ladder.shares(pooled, with_steps=False),
+            best_depth=ladder.best_depth(pooled),
+            beyond_rna=ladder.lead_over_rna(pooled),
+        )
+        z, encoder = alone(ladder.levels[-1]), budget.total("encoder")
+        lost = {
+            inputs.panel[column]: fit.lost / units[column]
+            for column, fit in fits
+            if column in skills and fit.lost is not None
+        }
+        weakness = self._weakness(lost) if encoder and encoder.low > 0 else None
+        half = half_width(pooled.difference(z)[1], pooled.cells - 1)
+        return _Scored(pooled.score(z), half, self._mixing(self.neighbours.result), budget, weakness)
+
+    def _mixing(self, neighbours: Neighbours) -> Mixing | None:
+        """Without groups, every other label is the other group."""
+        inputs, layout = self.inputs, self.layout.result
+        if inputs.study.groups:
+            return group_mixing(neighbours, np.where(self.is_counted, inputs.groups.result, -1), layout)
+        codes = np.unique(inputs.cells.labels, return_inverse=True)[1]
+        kinds = np.where(self.is_counted & (inputs.cells.labels != ""), codes, -1)
+        return mean_mixing(neighbours.of(kinds[neighbours.rows] >= 0), kinds, layout.lots)
+
+    def _weakness(self, lost: dict[str, Array]) -> Weakness | None:
+        """The label whose cells add most to the encoder's loss, and the targets in which they do."""
+        labels = np.where(self.is_counted, self.inputs.cells.labels, "")[self.rows]
+        names, codes = np.unique(labels, return_inverse=True)
+        sums = np.array([np.bincount(codes, np.nan_to_num(of_target)) for of_target in lost.values()]) * (names != "")
+        worst = sums.sum(0).argmax()
+        most = [list(lost)[place] for place in np.argsort(-sums[:, worst])[:NAMED_TARGETS] if sums[place, worst] > 0]
+        return Weakness(str(names[worst]), most) if most else None
 
 
-def _places(names: list[str], compared_models: ComparedModels, pooled_skills: Skills) -> list[Place]:
+def _places(models: dict[str, _Scored], cells: int) -> list[Place]:
     """A model shares the rank of the best one above it that it is not shown to trail."""
-    scores = [of_model(number, alone(at_depth(model.z))) for number, model in enumerate(compared_models.models)]
-    order = sorted(range(len(names)), key=lambda number: -pooled_skills.difference(scores[number])[0])
+    order = sorted(models, key=lambda name: -models[name].score.value)
     best = leader = order[0]
 
-    def behind(one: int, other: int) -> tuple[float, float]:
-        value, error = pooled_skills.difference(scores[one], scores[other])
-        return value, 0 if one == other else half_width(error, pooled_skills.cells - 1, math.comb(len(names), 2))
+    def behind(one: str, other: str) -> tuple[float, float]:
+        gap = models[one].score.minus(models[other].score, "gap", math.comb(len(models), 2))
+        return gap.value, 0 if one == other else gap.high - gap.value
 
     places = []
-    for number in order:
-        gap, half = behind(leader, number)
-        leader, tie = (number, None) if gap > half else (leader, None)
-        if leader != number:
-            cells = cells_for(half, gap, len(compared_models.first.used)) if gap > NARROWEST else None
-            tie = Tie(names[leader], gap + half, cells)
-        skill, error = pooled_skills.difference(scores[number])
-        spread, (gap, half) = half_width(error, pooled_skills.cells - 1), behind(best, number)
-        interval, to_best = (skill - spread, min(skill + spread, 1)), (gap, gap - half, gap + half)
-        budget = _budget(compared_models, number, pooled_skills.within(of_model(number, "")))
-        places.append(Place(names[number], order.index(leader) + 1, skill, *interval, *to_best, tie, budget))
+    for name in order:
+        model, tie = models[name], None
+        gap, half = behind(leader, name)
+        if gap > half:
+            leader = name
+        elif leader != name:
+            tie = Tie(leader, gap + half, cells_for(half, gap, cells) if gap > NARROWEST else None)
+        skill, (gap, half) = model.score.value, behind(best, name)
+        interval = skill - model.half_width, min(skill + model.half_width, 1)
+        mixing = (
+            (model.mixing.value, model.mixing.low, model.mixing.high)
+            if model.mixing
+            else (math.nan, math.nan, math.nan)
+        )
+        places.append(
+            Place(
+                name,
+                order.index(leader) + 1,
+                skill,
+                *interval,
+                gap,
+                gap - half,
+                gap + half,
+                *mixing,
+                tie,
+                model.budget,
+                model.weakness,
+            )
+        )
     return places
-
-
-def _budget(compared_models: ComparedModels, number: int, pooled_skills: Skills) -> Budget:
-    model = compared_models.models[number]
-    ladder = replace(model.ladder(1), has_head=HEAD in pooled_skills.names)
-    return Budget(
-        protein="",
-        pair_set="",
-        pairs=pooled_skills.pairs,
-        shares=ladder.shares(pooled_skills, with_steps=False),
-        best_depth=ladder.best_depth(pooled_skills),
-        beyond_rna=ladder.lead_over_rna(pooled_skills),
-    )

@@ -1,25 +1,24 @@
 """A model's blind spots: every pair of labels that it mixes, in every antibody that tells them apart."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..budget.measure import Subset
-from ..budget.skills import NARROWEST, discovery_criticals
-from ..engine.inputs import all_later
-from ..engine.jobs import Job, gather
+from ..engine.jobs import gather
 from ..inputs.inputs import Inputs
+from ..probes.significance import NARROWEST, discovery_criticals
 from ..results.budget import reading_of
 from ..results.scan import BlindSpot, BlindSpots
 from ..results.sentences import display_names
-from . import jobs
 from .contrasts import Contrast, of_groups, of_mixed_labels
+from .levels import Levels
 
 
 def scan(inputs: Inputs) -> BlindSpots:
     inputs.check_depths()
-    embeddings, kind = [inputs.pairing_embedding], inputs.data.kind
-    pairs = [of_groups(inputs, embeddings)] if inputs.study.groups else of_mixed_labels(inputs, embeddings)
+    kind = inputs.data.kind
+    pairs = [of_groups(inputs)] if inputs.study.groups else of_mixed_labels(inputs)
     return BlindSpots(
         name=inputs.study.name,
         spots=_blind_spots(inputs, _tests(inputs, [pair for pair in pairs if pair.can_be_read])),
@@ -44,43 +43,41 @@ class _Test:
     error: float
     freedom: float
     size: float
+    can_settle: bool
 
 
 def _tests(inputs: Inputs, pairs: list[Contrast]) -> list[_Test]:
     """The layers between the top level and z are left to a diagnosis."""
     read = [inputs.z] if inputs.data.has_rna else list(dict.fromkeys([inputs.depths[0], inputs.z]))
-    parts = replace(inputs.ladder(1), depths=read).parts
-    rna, targets, head = (
-        inputs.data.rna.later,
-        inputs.data.targets.later,
-        inputs.predictions and inputs.predictions.later,
-    )
-    depths, fits, found = all_later({depth: inputs.embeddings.at(depth) for depth in read}), [], []
-    for pair in pairs:
-        columns, every = pair.differences.result.columns, np.ones(len(pair.sample.result.rows), bool)
-        fits.append(
-            Job(
-                "Scanning",
-                jobs.measure_model,
-                pair.sample.later,
-                rna,
-                depths,
-                targets,
-                head,
-                columns,
-                [Subset(every, is_brief=True)],
-            )
-        )
+    if not pairs:
+        return []
+    rows = [pair.sample.read("rows") for pair in pairs]
+    levels, found = Levels(inputs, read, np.unique(np.concatenate(rows))), []
+    ladder = levels.ladder(1)
+    parts, fits = ladder.parts, []
+    for pair, cells in zip(pairs, rows, strict=True):
+        every = Subset(np.ones(len(cells), bool), is_brief=True)
+        fits.append(levels.measured(pair.sample, pair.differences.result.columns, [every], keeps_top=False))
     gather(fits)
     for pair, fit in zip(pairs, fits, strict=True):
         differences = pair.differences.result
-        for column, size, measured in zip(differences.columns, differences.sizes, fit.result, strict=True):
+        for column, size, measured in zip(differences.columns, differences.sizes, fit.read(0), strict=True):
             skills = measured.by_subset[0].on_pairs
             for part in ("head", "encoder"):
                 if skills and part in parts and parts[part][1] in skills.names:
                     value, error = skills.difference(*parts[part])
                     found.append(
-                        _Test(pair, inputs.panel[column], part, skills.pairs, value, error, skills.cells - 1, size)
+                        _Test(
+                            pair,
+                            inputs.panel[column],
+                            part,
+                            skills.pairs,
+                            value,
+                            error,
+                            skills.cells - 1,
+                            size,
+                            part == "head" or inputs.z not in ladder.too_wide,
+                        )
                     )
     return found
 
@@ -93,6 +90,7 @@ def _blind_spots(inputs: Inputs, tests: list[_Test]) -> list[BlindSpot]:
     ranked = []
     for test, half in zip(tests, halves.tolist(), strict=True):
         low, high, labels = test.value - half, test.value + half, (test.contrast.first, test.contrast.second)
+        low = low if test.can_settle else min(low, 0)
         spot = BlindSpot(
             *labels, test.protein, test.pairs, test.part, test.value, low, high, reading_of(low, high, margin, little)
         )

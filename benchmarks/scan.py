@@ -3,9 +3,9 @@
 python benchmarks/scan.py [--worlds 50] [lossless] [planted]
 """
 
+from common import scratch
 from parts import run_parts
 
-from budget import scratch
 from cellclaims import scan
 from cellclaims.results.scan import BlindSpot
 from cellclaims.study.simulated import simulate_atlas

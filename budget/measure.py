@@ -1,19 +1,21 @@
 """The measuring core: how much of each target can be read at each level. Every answer comes through `measure`."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..probes.arrays import Array, thinned
-from ..probes.blends import Blend, Given, Predictor
-from ..probes.readers import Reader, fit_reader
-from ..probes.sample import Sample, centred
+from ..probes.arrays import Array, blocks, thinned
+from ..probes.blends import Blend
+from ..probes.feature_maps import curve_maps, is_rising
+from ..probes.readers import Predictor, Reader, fit_reader
+from ..probes.sample import Holdout, Sample
 from ..results.budget import Gaps
-from .skills import Skill, Skills, mean_of, skill_of_blend, skill_of_errors
+from .skills import Skill, Skills, Variation, mean_of, skill_of_blend, skill_of_errors
 
-HEAD, RNA, CEILING, GAP = "head", "RNA", "ceiling", "mean gap"
+HEAD, RESCALED, RNA, CEILING, GAP = "head", "head rescaled", "RNA", "ceiling", "mean gap"
 SHOWN_PAIRS = 600
+MOST_VALUES = 1 << 26  # that the readers hold at once, which bounds how many targets are fitted together
 
 
 def at_depth(depth: str) -> str:
@@ -32,6 +34,7 @@ class Observed:
     values: Array
     head: Array | None = None
     noise: Array | None = None
+    is_head_scaled: bool = True  # if not, it is judged as it would be on the best scale
 
 
 @dataclass(frozen=True)
@@ -40,32 +43,24 @@ class Subset:
 
     is_counted: Array
     is_brief: bool = False
-    is_pooled: bool = False
-
-
-@dataclass(frozen=True)
-class Mended:
-    """z's level as a head: its out-of-sample `values` for the cells in `rows`, and R² over those cells."""
-
-    rows: Array
-    values: Array
-    r_squared: float
-    r_squared_of_head: float
 
 
 @dataclass(frozen=True)
 class Scored:
-    """One target in one subset. Without pairs it has no skills."""
+    """One target in one subset: over all its cells, and on its look-alike pairs, if it has any."""
 
+    on_cells: Skills | None = None
     on_pairs: Skills | None = None
     gaps: Gaps | None = None
-    to_pool: dict[str, Skill] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Measured:
+    """One target. By cell of the sample: z's level as a head, and by how much its squared error is above the top's."""
+
     by_subset: list[Scored]
-    mended: Mended | None = None
+    mended: Array | None = None
+    lost: Array | None = None
 
 
 def measure(
@@ -73,27 +68,27 @@ def measure(
 ) -> list[Measured]:
     """For each target. `levels` holds each level's feature tables, from the top to z. Arrays are by sample cell."""
     found = [Measured([Scored()] * len(subsets))] * targets.values.shape[1]
-    for columns in _measured_alike(targets.values):
-        known, is_left = sample.among(np.isfinite(targets.values[:, columns[0]]))
-        if not len(known.pairs):
+    readers_in_all = sum(map(len, levels.values()))
+    at_once = max(MOST_VALUES // (readers_in_all * (len(sample.pairs) + 6 * len(sample.rows) + 1)), 8)
+    for columns in _measured_alike(targets.values, at_once):
+        known, _ = sample.among(np.isfinite(targets.values[:, columns[0]]))
+        if not len(known.test):
             continue
         values = np.nan_to_num(targets.values[:, columns]).astype(np.float64)
         readers = {name: [fit_reader(table, values, known) for table in tables] for name, tables in levels.items()}
-        head = None if targets.head is None else Given(targets.head[:, columns], known.gaps(targets.head[:, columns]))
-        for place, column in enumerate(columns):
-            is_predicted = head and np.isfinite(head.cells[known.test, place]).all()
-            noise = None if targets.noise is None else targets.noise[:, column]
-            target = _Target(known, readers, head if is_predicted else None, values, place, noise)
-            found[column] = Measured([target.scored(subset, is_left) for subset in subsets], target.mended())
+        for place, column in enumerate(columns.tolist()):
+            target = _Target(known, readers, place, values[:, place], targets, column)
+            found[column] = target.measured(subsets)
     return found
 
 
-def _measured_alike(values: Array) -> Iterator[list[int]]:
+def _measured_alike(values: Array, at_once: int) -> Iterator[Array]:
     """Columns that are measured in the same cells, and so share their fits."""
     by_pattern: dict[bytes, list[int]] = {}
     for column, pattern in enumerate(np.isfinite(values).T):
         by_pattern.setdefault(pattern.tobytes(), []).append(column)
-    yield from by_pattern.values()
+    for columns in by_pattern.values():
+        yield from blocks(np.array(columns), at_once)
 
 
 class _Target:
@@ -103,57 +98,83 @@ class _Target:
         self,
         sample: Sample,
         readers: dict[str, list[Reader]],
-        head: Given | None,
-        targets: Array,
+        place: int,
+        values: Array,
+        targets: Observed,
         column: int,
-        noise: Array | None,
     ) -> None:
-        self.sample, self.head, self.column, self.noise = sample, head, column, noise
-        self.readers, self.targets, self.gaps = readers, targets, sample.gaps(targets[:, column])
-        self.top, *_ = readers
-        *_, self.z = readers
-        self.blends: dict[str, Blend] = {}
+        self.sample, self.values, self.gaps = sample, values, sample.gaps(values)
+        self.noise = None if targets.noise is None else targets.noise[:, column]
+        self.predictors = {level: [reader.of(place) for reader in of_level] for level, of_level in readers.items()}
+        self.levels, self.top, self.z = list(readers), next(iter(readers)), list(readers)[-1]
+        self.blends: dict[tuple[str, ...], Blend] = {}
+        self.head = None
+        if targets.head is not None and np.isfinite(targets.head[sample.test, column]).all():
+            given = Predictor(targets.head[:, column], sample.gaps(targets.head[:, column]))
+            # One that runs backwards would let a blend subtract, and so read each cell's value off left-out fits.
+            as_given = [given] if is_rising(given.cells[sample.test], values[sample.test]) else []
+            self.predictors[RESCALED] = as_given + _curves(given.cells, values, sample)
+            self.head = given if targets.is_head_scaled else None
 
     def blend(self, level: str, is_alone: bool = False) -> Blend:
         """A level holds all that later ones do, so it may draw on their readers and on the head."""
-        name = alone(level) if is_alone else level
-        if name not in self.blends:
-            names = list(self.readers)
-            levels = [level] if is_alone else names[names.index(level) :]
-            predictors: list[Predictor] = [reader for later in levels for reader in self.readers[later]]
-            predictors += [self.head] if self.head and not is_alone else []
-            self.blends[name] = Blend(predictors, self.targets, self.column, self.sample)
-        return self.blends[name]
+        names = list(self.predictors)
+        drawn_on = (level,) if is_alone else tuple(names[names.index(level) :])
+        if drawn_on not in self.blends:
+            predictors = [predictor for name in drawn_on for predictor in self.predictors[name]]
+            self.blends[drawn_on] = Blend(predictors, self.values, self.sample)
+        return self.blends[drawn_on]
 
-    def scored(self, subset: Subset, is_left: Array) -> Scored:
+    def measured(self, subsets: Sequence[Subset]) -> Measured:
+        scored = [Scored(self._on_cells(subset), *self._on_pairs(subset)) for subset in subsets]
+        z, top = self.blend(self.z), self.blend(self.top)
+        mended, lost = np.full((2, len(self.values)), np.nan, np.float32)
+        mended[self.sample.test], lost[self.sample.test] = z.cells, z.errors_in_batch**2 - top.errors_in_batch**2
+        return Measured(scored, mended, lost)
+
+    def _on_cells(self, subset: Subset) -> Skills | None:
+        variation = Variation(self.values, self.sample, subset.is_counted)
+        if not variation.varies:
+            return None
+        found = self._of_blends(variation.of_blend, subset)
+        if self.head:
+            found[HEAD] = variation.of_errors((self.values - self.head.cells)[self.sample.test])
+        if self.noise is not None:
+            found[CEILING] = variation.of_noise(self.noise)
+        return Skills.of_cells_alone(found, variation, None if subset.is_brief else self.sample.lots)
+
+    def _on_pairs(self, subset: Subset) -> tuple[Skills | None, Gaps | None]:
         is_counted = np.asarray(subset.is_counted[self.sample.pairs].all(1))
         if not is_counted.any():
-            return Scored()
+            return None, None
         on_pairs = self.gaps, self.sample, is_counted
-        found = {GAP: mean_of(*on_pairs)}
+        found = self._of_blends(lambda blend: skill_of_blend(blend, *on_pairs), subset) | {GAP: mean_of(*on_pairs)}
         if self.head:
-            found[HEAD] = skill_of_errors(np.square(self.head.gaps[:, self.column] - self.gaps), *on_pairs)
+            found[HEAD] = skill_of_errors(np.square(self.head.gaps - self.gaps), *on_pairs)
         if self.noise is not None:
             found[CEILING] = skill_of_errors(self.noise[self.sample.pairs].sum(1), *on_pairs)
-        for level in dict.fromkeys([self.top, self.z]) if subset.is_brief else self.readers:
-            found[level] = skill_of_blend(self.blend(level), *on_pairs)
-            if not subset.is_brief:
-                found[alone(level)] = skill_of_blend(self.blend(level, is_alone=True), *on_pairs)
-        some = thinned(np.flatnonzero(is_counted), SHOWN_PAIRS)
-        model = self.head.gaps[:, self.column] if self.head else self.blend(self.z).gaps
-        gaps = None if subset.is_brief else Gaps(self.gaps[some], model[some], self.blend(self.top).gaps[some])
-        to_pool = {name: skill.weighted(1, is_left) for name, skill in found.items()} if subset.is_pooled else {}
-        return Scored(Skills.of(found, self.sample.pairs[is_counted]), gaps, to_pool)
+        some, model = (
+            thinned(np.flatnonzero(is_counted), SHOWN_PAIRS),
+            self.head or self.blend(list(self.predictors)[-1]),
+        )
+        gaps = None if subset.is_brief else Gaps(self.gaps[some], model.gaps[some], self.blend(self.top).gaps[some])
+        return Skills.of(found, self.sample.pairs[is_counted]), gaps
 
-    def mended(self) -> Mended | None:
-        if not self.head:
-            return None
-        test, values = self.sample.test, self.blend(self.z).cells
-        measured, batches = self.targets[test, self.column], self.sample.batches[test]
+    def _of_blends(self, skill_of: Callable[[Blend], Skill], subset: Subset) -> dict[str, Skill]:
+        blends = {level: self.blend(level) for level in ([self.top, self.z] if subset.is_brief else self.levels)}
+        if not subset.is_brief:
+            blends |= {alone(level): self.blend(level, is_alone=True) for level in self.levels}
+        if RESCALED in self.predictors:  # a head on a known scale then takes its own place
+            blends |= dict.fromkeys([RESCALED, HEAD], self.blend(RESCALED))
+        skills = {blend: skill_of(blend) for blend in dict.fromkeys(blends.values())}
+        return {name: skills[blend] for name, blend in blends.items()}
 
-        def r_squared(predicted: Array) -> float:
-            """Within batches, as the blend is told each batch's mean and the head is not."""
-            left, total = (np.square(centred(of, batches)).sum() for of in (measured - predicted, measured))
-            return float(1 - left / (total or np.nan))
 
-        return Mended(self.sample.rows[test], values, r_squared(values), r_squared(self.head.cells[test, self.column]))
+def _curves(predicted: Array, values: Array, sample: Sample) -> list[Predictor]:
+    """Readers of the head's own prediction alone. They fit the test cells, as it may predict no others."""
+    of_test, found = replace(sample, holdouts=[Holdout(sample.test, sample.test)]), []
+    for table in curve_maps(predicted[sample.test], values[sample.test]):
+        features = np.zeros((len(values), table.shape[1]), np.float32)
+        features[sample.test] = table
+        found.append(fit_reader(features, values[:, None], of_test).of(0))
+    return found

@@ -1,14 +1,15 @@
 """From a target's skills to its shares. Each share is one level less the next."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
 
 from ..probes.pairs import obstacle
-from ..results.budget import BestDepth, Part, Share, cells_for, reading_of
-from .measure import CEILING, GAP, HEAD, RNA, alone, at_depth
-from .skills import Skills, critical, half_width, jackknife_error
+from ..probes.significance import critical, half_width, jackknife_error
+from ..results.budget import Aspect, BestDepth, Part, Share, cells_for, reading_of
+from .measure import CEILING, GAP, HEAD, RESCALED, RNA, alone, at_depth
+from .skills import Skills
 
 Between = tuple[str | None, str | None]  # a level and the one below it; above all is 1, and below all 0
 FAR_BEYOND = 0.05
@@ -16,7 +17,7 @@ FAR_BEYOND = 0.05
 
 @dataclass(frozen=True)
 class Ladder:
-    """A model's levels, and how the shares between them are read. Intervals allow for a `family` of proteins."""
+    """A model's levels, and how the shares between them are read. Intervals allow for a `family` of figures."""
 
     depths: list[str]
     has_rna: bool
@@ -27,6 +28,8 @@ class Ladder:
     little: float
     fewest_cells: float
     cells: int  # in the study
+    is_head_scaled: bool = True
+    too_wide: dict[str, int] = field(default_factory=dict)  # the cells that each such depth would need
 
     @property
     def levels(self) -> list[str]:
@@ -49,12 +52,20 @@ class Ladder:
         ends = self.depths if self.has_rna else self.depths[1:]
         return dict(zip(ends, pairwise(self.levels), strict=True))
 
+    @property
+    def aspects(self) -> dict[Aspect, Between]:
+        """The head's: what a new scale for its predictions would give back, and what it would not."""
+        information: dict[Aspect, Between] = {"information": (self.levels[-1], RESCALED)}
+        return {"scale": (RESCALED, HEAD), **information} if self.is_head_scaled else information
+
     def shares(self, skills: Skills, with_steps: bool) -> list[Share]:
         found = []
         for part, between in self.parts.items():
             found.append(self.share(skills, part, between))
             if part == "encoder" and with_steps:
                 found += [self.share(skills, part, step, depth) for depth, step in self.steps.items()]
+            if part == "head" and with_steps:
+                found += [self.share(skills, part, step, aspect=aspect) for aspect, step in self.aspects.items()]
         return found
 
     def lost_so_far(self, skills: Skills) -> list[Share]:
@@ -62,17 +73,25 @@ class Ladder:
         earlier = self.steps.keys() - {self.depths[-1]}
         return [self.share(skills, "encoder", (self.levels[0], at_depth(depth)), depth) for depth in sorted(earlier)]
 
-    def share(self, skills: Skills, part: Part, between: Between, depth: str = "") -> Share:
-        """With a `depth`, its interval allows for all the steps too."""
+    def share(self, skills: Skills, part: Part, between: Between, depth: str = "", aspect: Aspect = "") -> Share:
+        """A step's interval allows for the part's other steps too."""
         value, error = _difference(skills, between)
-        family = self.family * (len(self.steps) if depth else 1)
+        family = self.family * (len(self.steps) if depth else len(self.aspects) if aspect else 1)
         half = half_width(error, skills.cells - 1, family)
-        share = Share(part=part, depth=depth, value=value, low=value - half, high=value + half)
+        share = Share(part=part, depth=depth, aspect=aspect, value=value, low=value - half, high=value + half)
         if part in ("head", "encoder"):
             margin, little = self.margin, self.little
             share.reading = reading_of(share.low, share.high, margin, little)
             if share.reading == "unsure":
                 share.cells_to_settle = cells_for(half, max(value - margin, little - value), self.cells)
+            needed = part == "encoder" and self.too_wide.get(depth or self.depths[-1])
+            if needed and share.reading != "little":  # a lossless map of the RNA could look like this
+                share.reading, share.low, share.cells_to_settle, share.is_too_wide = (
+                    "unsure",
+                    min(share.low, 0),
+                    needed,
+                    True,
+                )
         else:
             share.high = min(share.high, max(value, 1))
         if part == "noise":
@@ -108,14 +127,14 @@ class Ladder:
         differ = abs(gap) > critical(skills.cells - 1) * error
         return obstacle(skills.pairs, skills.cells, self.fewest_cells, protein, differ)
 
-    def population(self, share: Share, refits: list[Skills | None]) -> tuple[float, float] | None:
-        """A share's interval for donors like these, from fits without each donor in turn."""
-        values = np.array([_difference(skills, self.parts[share.part])[0] if skills else np.nan for skills in refits])
-        if not refits or not np.isfinite(values).all():
-            return None
-        half = half_width(jackknife_error(values), len(values) - 1)
-        # What is unsure of these donors is unsure of others too.
-        return min(share.value - half, share.low), max(min(share.value + half, 1), share.high)
+    def add_population(self, shares: list[Share], refits: list[Skills | None]) -> None:
+        """Gives each part its interval for donors like these, from fits without each donor in turn."""
+        for share in shares:
+            values = np.array([_difference(one, self.parts[share.part])[0] if one else np.nan for one in refits])
+            if refits and not share.step and np.isfinite(values).all():
+                half = half_width(jackknife_error(values), len(values) - 1)
+                # What is unsure of these donors is unsure of others too.
+                share.population = min(share.value - half, share.low), max(min(share.value + half, 1), share.high)
 
     def lead_over_rna(self, skills: Skills) -> dict[str, float]:
         """How far the embedding, and the head beyond that, are shown to outdo our own readers of the RNA."""

@@ -1,18 +1,16 @@
-"""The skill of each level on some pairs, and how sure any difference between two levels is."""
+"""The skill of each level on some cells or pairs, and how sure any difference between two levels is."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
 from ..probes.arrays import Array
 from ..probes.blends import Blend
 from ..probes.metrics import once, skill_of
 from ..probes.pairs import effective_cells
-from ..probes.sample import Sample
-
-NARROWEST = 0.01  # half-width; readers that are chosen a little differently move a share by as much
+from ..probes.sample import Sample, batch_sizes, centred
+from ..results.scores import LOTS, Score
 
 
 @dataclass(frozen=True)
@@ -23,22 +21,11 @@ class Skill:
     by_pair: Array
     by_cell: Array
 
-    def __add__(self, other: "Skill") -> "Skill":
-        return Skill(self.value + other.value, self.by_pair + other.by_pair, self.by_cell + other.by_cell)
-
-    def weighted(self, weight: float, is_among: Array) -> "Skill":
-        """Times a weight, and on a longer list of pairs of which `is_among` marks its own."""
-        by_pair = np.zeros(len(is_among))
-        by_pair[is_among] = weight * self.by_pair
-        return Skill(weight * self.value, by_pair, weight * self.by_cell)
-
 
 def skill_of_errors(squared_errors: Array, measured: Array, sample: Sample, is_counted: Array) -> Skill:
     """1 - Σ(dp - dm)² / Σdm² over the pairs that are counted."""
-    errors, squares = np.where(is_counted, squared_errors, 0), np.where(is_counted, measured**2, 0)
-    (value,) = skill_of(errors, squares, once(len(squares)))
-    by_pair = ((1 - value) * squares - errors) / (squares.sum() or np.nan)
-    return Skill(float(value), by_pair, sample.to_cells(by_pair))
+    value, by_pair = _explained(np.where(is_counted, squared_errors, 0), np.where(is_counted, measured**2, 0))
+    return Skill(value, by_pair, sample.to_cells(by_pair))
 
 
 def skill_of_blend(blend: Blend, measured: Array, sample: Sample, is_counted: Array) -> Skill:
@@ -46,6 +33,44 @@ def skill_of_blend(blend: Blend, measured: Array, sample: Sample, is_counted: Ar
     as_fitted = skill_of_errors(errors**2, measured, sample, is_counted)
     gradient = sample.to_cells(2 * errors / (np.square(measured[is_counted]).sum() or np.nan), second_sign=-1)
     return Skill(as_fitted.value, as_fitted.by_pair, as_fitted.by_cell + blend.influence(gradient))
+
+
+class Variation:
+    """How a target varies within batches, among the test cells that count. A skill is the share of it explained: R²."""
+
+    def __init__(self, values: Array, sample: Sample, is_counted: Array) -> None:
+        self.size, self.test, self.is_counted = len(values), sample.test, is_counted[sample.test]
+        self.cells = self.test[self.is_counted]
+        self.batches = sample.batches[self.cells]
+        self.squares = np.square(centred(values[self.cells], self.batches))
+        self.freedom = len(self.cells) - len(np.unique(self.batches))
+        self.varies = self.squares.sum() > 1e-12 * np.square(values[self.cells]).sum()
+
+    def within(self, errors: Array) -> Array:
+        """From the test cells' errors to those of the cells that count, less their batch's mean."""
+        return centred(errors[self.is_counted], self.batches)
+
+    def of_errors(self, errors: Array) -> Skill:
+        return self._skill(np.square(self.within(errors)))
+
+    def of_noise(self, variances: Array) -> Skill:
+        return self._skill(variances[self.cells] * (1 - 1 / batch_sizes(self.batches)))
+
+    def of_blend(self, blend: Blend) -> Skill:
+        errors, gradient = self.within(blend.errors_in_batch), np.zeros(self.size)
+        gradient[self.cells] = 2 * errors / self.squares.sum()
+        as_fitted = self._skill(errors**2)
+        return Skill(as_fitted.value, as_fitted.by_pair, as_fitted.by_cell + blend.influence(gradient))
+
+    def _skill(self, squared_errors: Array) -> Skill:
+        value, of_counted = _explained(squared_errors, self.squares)
+        return Skill(value, np.empty(0), np.bincount(self.cells, of_counted, self.size))
+
+
+def _explained(squared_errors: Array, squares: Array) -> tuple[float, Array]:
+    """The skill, and what each term adds to its error."""
+    (value,) = skill_of(squared_errors, squares, once(len(squares)))
+    return float(value), ((1 - value) * squares - squared_errors) / (squares.sum() or np.nan)
 
 
 def mean_of(values: Array, sample: Sample, is_counted: Array) -> Skill:
@@ -56,7 +81,7 @@ def mean_of(values: Array, sample: Sample, is_counted: Array) -> Skill:
 
 @dataclass(frozen=True)
 class Skills:
-    """Named figures on one list of pairs, with the sums of products from which any difference gets its error."""
+    """Named figures on the same cells or pairs, with the sums of products from which any difference gets its error."""
 
     names: list[str]
     values: Array
@@ -64,6 +89,8 @@ class Skills:
     of_pairs: Array
     pairs: int
     cells: float  # effective
+    by_lot: Array | None = None  # (names, lots): what each lot of cells adds to each figure's error
+    variance: float = 0  # of the target, within batches
 
     @classmethod
     def of(cls, figures: Mapping[str, Skill], pairs: Array) -> "Skills":
@@ -71,11 +98,29 @@ class Skills:
         values = np.array([one.value for one in figures.values()])
         return cls(list(figures), values, by_cell @ by_cell.T, by_pair @ by_pair.T, len(pairs), effective_cells(pairs))
 
-    def within(self, prefix: str) -> "Skills":
-        """Those whose names begin so, under the rest of their names."""
-        places = [place for place, name in enumerate(self.names) if name.startswith(prefix)]
-        names, both = [self.names[place].removeprefix(prefix) for place in places], np.ix_(places, places)
-        return Skills(names, self.values[places], self.of_cells[both], self.of_pairs[both], self.pairs, self.cells)
+    @classmethod
+    def of_cells_alone(cls, figures: Mapping[str, Skill], variation: Variation, lots: Array | None) -> "Skills":
+        by_lot = None if lots is None else np.array([np.bincount(lots, one.by_cell, LOTS) for one in figures.values()])
+        skills = cls.of(figures, np.empty((0, 2), int))
+        return replace(skills, cells=variation.freedom + 1, by_lot=by_lot, variance=float(variation.squares.mean()))
+
+    @classmethod
+    def pooled(cls, parts: Sequence["Skills"], weights: Array) -> "Skills":
+        """The weighted mean over targets, of the figures that all have. Its errors come from the lots."""
+        names = [name for name in parts[0].names if all(name in part.names for part in parts)]
+        values, by_lot = np.zeros(len(names)), np.zeros((len(names), LOTS))
+        for part, weight in zip(parts, weights / weights.sum(), strict=True):
+            assert part.by_lot is not None
+            places = list(map(part.names.index, names))
+            values += weight * part.values[places]
+            by_lot += weight * part.by_lot[places]
+        cells = min(max(part.cells for part in parts), LOTS)
+        return cls(names, values, by_lot @ by_lot.T, np.zeros((len(names),) * 2), 0, cells, by_lot)
+
+    def score(self, name: str) -> Score:
+        assert self.by_lot is not None
+        place = self.names.index(name)
+        return Score.of(self.values[place], self.by_lot[place])
 
     def difference(self, one: str | None, other: str | None = None) -> tuple[float, float]:
         """`one` minus `other`, and its standard error. None stands for nothing."""
@@ -86,28 +131,3 @@ class Skills:
         # Each pair is in the sums of both its cells, so it is taken off once.
         variance = max(of_cells - of_pairs, of_pairs, 0) * self.cells / max(self.cells - 1, 1)
         return float(signs @ self.values[contrast != 0]), float(np.sqrt(variance))
-
-
-def critical(freedom: float, family: int = 1) -> float:
-    """Standard errors that cover all of a family 95 times in 100, by Student's t and Šidák's bound."""
-    return float(stdtrit(max(freedom, 1), (1 + 0.95 ** (1 / family)) / 2))
-
-
-def half_width(error: float, freedom: float, family: int = 1) -> float:
-    return max(critical(freedom, family) * error, NARROWEST)
-
-
-def discovery_criticals(excesses: Array, errors: Array, freedoms: Array) -> Array:
-    """For each of many tests, the standard errors that its excess must pass, by Benjamini and Hochberg's rule.
-
-    Intervals of that width are two-sided at 5% of the discoveries, so each side has half of the rate.
-    """
-    chances = np.sort(stdtr(freedoms, -excesses / np.maximum(errors, 1e-12)))
-    allowed = 0.025 * np.arange(1, len(chances) + 1) / max(len(chances), 1)
-    passing = np.flatnonzero(chances <= allowed)
-    return -stdtrit(freedoms, allowed[passing[-1] if len(passing) else 0]) if len(chances) else chances
-
-
-def jackknife_error(left_out: Array) -> float:
-    """From a figure's values with each of some batches left out."""
-    return float(np.sqrt((len(left_out) - 1) * np.var(left_out)))

@@ -16,5 +16,5 @@ RULES = {"calibrated": calibrated, "published": published}
 
 @pytest.mark.loss_in_head
 def test_loss_in_head(claim, evidence, depth, protein, pair_set):
-    """The head drops a part of the gap that the embedding holds."""
+    """The head loses a part of what the embedding holds."""
     claim(RULES[evidence.method.name](evidence, depth, protein, pair_set))

@@ -20,5 +20,5 @@ def depths(evidence):
 @pytest.mark.loss_in_representation
 @pytest.mark.over(depth=depths)
 def test_loss_in_representation(claim, evidence, depth, protein, pair_set):
-    """By this depth, the encoder has lost a part of the gap."""
+    """By this depth, the encoder has lost a part of what the RNA holds."""
     claim(RULES[evidence.method.name](evidence, depth, protein, pair_set))

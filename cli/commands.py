@@ -14,7 +14,7 @@ from ..engine import cache as store
 from ..engine.machine import settings
 from ..evidence.evidence import Evidence
 from ..inputs.choices import choices
-from ..report.comparison import signed, write_comparison, write_no_comparison
+from ..report.comparison import Comparison, write_no_comparison
 from ..report.notices import folder_of_refused, replace_page
 from ..report.writing import write_file
 from ..study.errors import StudyError
@@ -95,22 +95,15 @@ def compare(options: Namespace) -> int:
         if folder:
             write_no_comparison(folder, None)
         old, new = load_study(options.old), load_study(options.new)
-        comparison = compare_models(old, new)
+        comparison = Comparison(**vars(compare_models(old, new)))
     except Exception as error:
         if folder:
             write_no_comparison(folder, str(error), isinstance(error, NotComparableError))
         raise
-    folder, standings = report_folder(new, Path.cwd()), comparison.standings
-    write_comparison(comparison, folder)
-    for case in standings:
-        by_readout = zip(comparison.readouts, case.gains, strict=True)
-        gains = ", ".join(f"{readout} {signed(gain)}" for readout, gain in by_readout)
-        print(f"{case.protein}, {case.pair_set}: {case.verdict}. Gain in skill: {gains}")
-    for note in comparison.notes:
-        print(f"Caution: {note}")
-    print("Own mixing rate: OLD {:.4f}, NEW {:.4f}".format(*comparison.mixing_rates))
-    print(f"Report: {os.path.relpath(folder / 'comparison.md')}")
-    return 1 if any(case.verdict == "worse" for case in standings) else 0
+    folder = report_folder(new, Path.cwd())
+    comparison.write(folder)
+    print(f"{comparison!r}\nReport: {os.path.relpath(folder / 'comparison.md')}")
+    return 1 if comparison.verdict == "worse" else 0
 
 
 def scan(options: Namespace) -> None:

@@ -97,7 +97,7 @@ def _most_mixed(study: str, folder: Path) -> tuple[list[str], list[str]]:
     keys["model"] = keys["model"] if keys["model"]["kind"] == "precomputed" else {"kind": "pca"}
     with suppress(StudyError):  # `inspect` will say what is wrong
         inputs = Inputs(validated(keys, folder, "The starter study is"))
-        for pair in of_mixed_labels(inputs, [inputs.embeddings.at(inputs.z)], MOST_TRIED):
+        for pair in of_mixed_labels(inputs, MOST_TRIED):
             if pair.can_be_read:
                 found = pair.differences.result
                 ranked = [inputs.panel[column] for column in found.columns[np.argsort(-found.clarity)]]

@@ -138,6 +138,7 @@ class Predictions:
     panel: Array
     columns: Array  # of each output among the targets; -1 for none
     chosen: Array
+    is_scaled: bool = True  # if not, they are on a scale of their own
 
     def of(self, rows: Array, columns: Array) -> Array:
         """For these columns of the targets; NaN in one that the head does not predict."""

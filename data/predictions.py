@@ -10,7 +10,7 @@ from .cells import Predictions, Targets
 from .matrices import read_table
 from .modalities import find_obsm
 from .names import match_antibody, matches
-from .scales import SCALES, check_against_counts, check_against_values
+from .scales import OR_UNKNOWN, SCALES, check_against_counts, check_against_values
 from .stores import Source, open_store
 
 CHECKED_CELLS = 20_000
@@ -38,7 +38,7 @@ def on_measured_scale(
     known = np.flatnonzero(columns >= 0)
     parts = list(blocks(np.arange(len(values))))
     is_predicted = np.concatenate([np.isfinite(values[part]).any(1) for part in parts])
-    some = thinned(np.flatnonzero(is_predicted), CHECKED_CELLS if checks_scale else 0)
+    some = thinned(np.flatnonzero(is_predicted), CHECKED_CELLS if checks_scale and scale != "unknown" else 0)
     if targets.counts is not None and len(some):
         check_against_counts(values[some][:, known], targets.counts[some], columns[known], scale, where)
     converted = (values[part] for part in parts)
@@ -51,12 +51,14 @@ def on_measured_scale(
     values = on_disk((block - offsets for block in converted), len(columns))
     if targets.counts is None and len(some):
         check_against_values(values[some][:, columns >= 0], targets.values[some][:, columns[columns >= 0]], where)
-    return Predictions(values, columns, values[:, [columns.tolist().index(column) for column in chosen]])
+    return Predictions(
+        values, columns, values[:, [columns.tolist().index(column) for column in chosen]], scale != "unknown"
+    )
 
 
 def _require_convertible(values: Array, names: list[str], known: int, scale: str, targets: Targets, where: str) -> None:
     if known < len(targets.names):
-        fix = 'If they are CLR values within each cell, set scale = "clr" under [head].'
+        fix = 'If they are CLR values within each cell, set scale = "clr" under [head]. ' + OR_UNKNOWN
         raise StudyError(f"CLR needs all {len(targets.names)} antibodies, but {where} have {listed(names)}. {fix}")
     if scale == "counts" and targets.counts is None and np.nanmin(values) < 0:  # else their means were checked
         raise StudyError(f'Some of {where} are negative, so they are no counts. Set scale = "clr" if that is theirs.')

@@ -13,6 +13,7 @@ from ..study.errors import StudyError
 CLEARLY_OFF = 0.3  # standard deviations between the predicted and the measured mean, in the median antibody
 LEVELS = (0.6, 1 / 0.6)  # of CLR values; whatever a head gets wrong, CLR fixes a panel's general level
 FAR_FACTOR = 4
+OR_UNKNOWN = 'Or set scale = "unknown", and the head is judged on information alone.'
 FAR_OFF = 2  # standard deviations; a like spread is no excuse, since log counts spread much as CLR values do
 
 
@@ -85,14 +86,19 @@ def check_against_counts(predicted: Array, counts: Array, columns: Array, declar
     fits_another = off[best] < min(off[declared] / 3, CLEARLY_OFF) and errors[best] < errors[declared]
     if off[declared] > CLEARLY_OFF and fits_another:
         can_be_read = best == "clr" or SCALES[best].to_counts
-        fix = f'Set scale = "{best}" under [head].' if can_be_read else "Convert them to counts or to CLR values."
+        fix = (
+            f'Set scale = "{best}" under [head].'
+            if can_be_read
+            else f"Convert them to counts or to CLR values. {OR_UNKNOWN}"
+        )
         read_as, like = SCALES[declared].words, SCALES[best].words
         raise StudyError(f"The scales differ: {where} are read as {read_as}, but look like {like}. {fix}")
     low, high = (1 / FAR_FACTOR, FAR_FACTOR) if declared == "counts" else LEVELS
     if level < low or level > high:
         raise StudyError(
             f"The scales differ: {where} are read as {SCALES[declared].words}, but their mean is {level:.2g} times "
-            "the measured one. Convert them to counts or to CLR values, and say which as scale under [head]."
+            "the measured one. Convert them to counts or to CLR values, and say which as scale under [head]. "
+            f"{OR_UNKNOWN}"
         )
 
 
@@ -104,7 +110,7 @@ def check_against_values(predicted: Array, measured: Array, where: str) -> None:
     if stretch > FAR_FACTOR or off > FAR_OFF:
         raise StudyError(
             f"The scales differ: {where} have {stretch:.2g} times the spread of the measurements, and a mean that is "
-            f"{off:.2g} standard deviations off. Put them on the scale of the measurements."
+            f"{off:.2g} standard deviations off. Put them on the scale of the measurements. {OR_UNKNOWN}"
         )
 
 

@@ -12,7 +12,7 @@ from ..engine.memo import remembered
 from ..inputs.inputs import FoundModel, Inputs
 from ..probes.arrays import Array
 from ..probes.metrics import METRICS
-from ..probes.verdicts import Condition, Estimate, Verdict
+from ..probes.verdicts import Condition, Estimate
 from ..readouts.figures import QUOTIENTS, Figure, Figures
 from ..readouts.fits import Fitting
 from ..readouts.measurements import all_measurements, pair_table
@@ -25,7 +25,7 @@ from ..results.budget import Budget
 from ..results.measurements import COLUMNS, Identity, Measurement
 from ..study.errors import StudyError, listed
 from ..study.keywords import in_memory, study_of
-from .shares import estimate_of
+from . import shares
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -78,21 +78,30 @@ class Evidence:
         """The pairs of the budget. Read-outs have their own, within folds."""
         return lookalikes_of(self.inputs)
 
-    def share(self, part: str, protein: str, pair_set: str, depth: str | None = None) -> Estimate:
-        """A line of budget.csv, as a fraction.
+    def overall(self, part: str, protein: str, pair_set: str, step: str | None = None) -> Estimate:
+        """A line of overall.csv, as a fraction.
 
-        `part` is "kept", "head", "encoder", "unread" or "noise". A `depth` gives the encoder's step that ends there.
+        `part` is "kept", "head", "encoder", "unread" or "noise". A `step` is a depth, "scale" or "information".
         """
-        return estimate_of(self._budget(protein, pair_set), part, self._depth(depth))
+        step = step if step in ("scale", "information") else self._depth(step)
+        return shares.estimate_of(self._budget(protein, pair_set), part, step, is_overall=True)
+
+    def share(self, part: str, protein: str, pair_set: str, depth: str | None = None) -> Estimate:
+        """A line of budget.csv: the same among look-alikes. A `depth` gives the encoder's step that ends there."""
+        return shares.estimate_of(self._budget(protein, pair_set), part, self._depth(depth), is_overall=False)
+
+    def mixing(self, pair_set: str, depth: str | None = None) -> Estimate:
+        """A line of mixing.csv: at z, at another depth, or in the "RNA"."""
+        self._require_known(None, pair_set)
+        depth = depth if depth == "RNA" else self._depth(depth) or self.z
+        if found := self._whole.answer().mixing_of(pair_set).get(depth):
+            return Estimate(f"mixing({depth})", found.value, found.low, found.high)
+        return Estimate(f"mixing({depth})", problem="the groups share no donor, or the data has no RNA")
 
     def loses(self, part: str, protein: str, pair_set: str, by: str | None = None) -> Condition:
-        """Supported where the budget reads "loses", and refuted where "little". `by` a depth, the encoder's so far."""
-        depth = None if self._depth(by) == self.z else self._depth(by)
-        lost = estimate_of(self._budget(protein, pair_set), part, depth, is_so_far=True)
-        loses, little = lost.above(self.thresholds.skill_margin), lost.below(self.thresholds.little_loss)
-        if loses.verdict in (Verdict.SUPPORTED, Verdict.NOT_EVALUABLE):
-            return loses
-        return ~little if little.verdict == Verdict.SUPPORTED else replace(loses, verdict=Verdict.INCONCLUSIVE)
+        """Supported where the part "loses", and refuted where it loses "little". `by` a depth, the encoder so far."""
+        depth = self._depth(by)
+        return shares.loses(self._budget(protein, pair_set), part, None if depth == self.z else depth)
 
     def compare(
         self, one: Any, other: Any, depth: str, protein: str, pair_set: str, among: Comparisons = ()
@@ -141,7 +150,7 @@ class Evidence:
         import pandas as pd
 
         readouts = [Readout("linear", depth=self.z), Readout("mlp", depth=self.z), HEAD_READOUT]
-        return pd.DataFrame(pair_table(self.figures, readouts))
+        return pd.DataFrame(pair_table(self.figures, [one for one in readouts if not self.fitting.lacks(one)]))
 
     def view(self, method: str | None = None, left_out: LeftOut | None = None) -> Self:
         """The same fits, read by another method or without a label or donor."""

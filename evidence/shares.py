@@ -1,9 +1,9 @@
-"""A budget's shares as the estimates that claims take."""
+"""A budget's shares as the estimates and conditions that claims take."""
 
 from typing import get_args
 
-from ..probes.verdicts import Estimate
-from ..results.budget import Budget, Part
+from ..probes.verdicts import Condition, Estimate, Verdict
+from ..results.budget import Budget, Part, Share, find_share, joint_reading
 from ..study.errors import StudyError, listed
 
 LACKING = {
@@ -11,14 +11,44 @@ LACKING = {
     "encoder": "the data has no RNA, so there is nothing before the first depth",
     "noise": "the antibodies are not counts",
 }
+READINGS = {
+    "loses": (Verdict.SUPPORTED, "the {} is shown to lose"),
+    "little": (Verdict.REFUTED, "the {} is shown to lose little"),
+    "unsure": (Verdict.INCONCLUSIVE, "the {} may or may not lose"),
+}
 
 
-def estimate_of(budget: Budget, part: str, depth: str | None, is_so_far: bool = False) -> Estimate:
-    """With a `depth`: the encoder's step that ends there or, if `is_so_far`, all its steps until there."""
-    if part not in get_args(Part) or (depth and part != "encoder"):
-        raise StudyError(f"A share is one of {listed(get_args(Part))}, and only the encoder's has depths.")
-    name = f"share({part} {'by' if is_so_far else 'at'} {depth})" if depth else f"share({part})"
-    for share in budget.so_far if depth and is_so_far else budget.shares:
-        if (share.part, share.depth) == (part, depth or ""):
-            return Estimate(name, share.value, share.low, share.high)
-    return Estimate(name, problem=budget.problem or LACKING[part])
+def estimate_of(budget: Budget, part: str, step: str | None, is_overall: bool) -> Estimate:
+    _require_part(part, step)
+    name = f"{'overall' if is_overall else 'share'}({part}{f' at {step}' if step else ''})"
+    if share := find_share(budget.overall if is_overall else budget.shares, part, step or ""):
+        return _estimate(name, share)
+    return Estimate(name, problem=(budget.overall_problem if is_overall else budget.problem) or _lacking(budget, part))
+
+
+def loses(budget: Budget, part: str, by: str | None) -> Condition:
+    """As the first screen reads both budgets. `by` a depth before z, it is of the encoder's steps until there."""
+    _require_part(part, by)
+    name = f"({part} by {by})" if by else f"({part})"
+    overall = find_share(budget.overall_so_far if by else budget.overall, part, by or "")
+    mixed = find_share(budget.so_far if by else budget.shares, part, by or "")
+    if not overall:
+        return Estimate(f"overall{name}", problem=budget.overall_problem or LACKING[part]).above(0)
+    verdict, reason = READINGS[joint_reading([overall, mixed])]
+    estimates = [_estimate(f"overall{name}", overall), *([_estimate(f"share{name}", mixed)] if mixed else [])]
+    return Condition(verdict, reason.format(part), tuple(estimates))
+
+
+def _estimate(name: str, share: Share) -> Estimate:
+    return Estimate(name, share.value, share.low, share.high)
+
+
+def _lacking(budget: Budget, part: str) -> str:
+    return "the head's scale is unknown" if part == "head" and budget.total("head") else LACKING[part]
+
+
+def _require_part(part: str, step: str | None) -> None:
+    if part not in get_args(Part) or (step and part != ("head" if step in ("scale", "information") else "encoder")):
+        raise StudyError(
+            f"A share is one of {listed(get_args(Part))}. Steps are the encoder's depths, and the head's two."
+        )

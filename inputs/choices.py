@@ -41,7 +41,7 @@ def setup_of(inputs: Inputs) -> Setup:
 
 
 def _title(excluded: list[str]) -> str:
-    return f"Without {', '.join(excluded)}" if excluded else "All pairs"
+    return f"Without {', '.join(excluded)}" if excluded else "All labels"
 
 
 def choices(inputs: Inputs) -> dict[str, str]:

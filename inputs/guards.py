@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..budget.levels import dense
 from ..data.cells import Cells, Predictions, Rna, Targets
 from ..probes.arrays import Array, blocks, thinned
-from ..probes.components import variable_logs
-from ..probes.feature_maps import kernel_features, leading_components, standardised
+from ..probes.components import most_variable
+from ..probes.feature_maps import kernel_features, leading_axes, matched, narrowed, standardised
 from ..probes.readers import fit_reader
 from ..probes.sample import Holdout, Sample, centred
 from ..study.errors import StudyError, listed
@@ -38,8 +39,12 @@ def witness(rna: Rna, targets: Targets, cells: Cells, rows: Array) -> Witness:
     donors = np.unique(cells.donors[rows], return_inverse=True)[1]
     counts = None if targets.counts is None else targets.counts[rows]
     panel = Targets(targets.names, targets.values[rows], counts, targets.kind, targets.offsets)
-    tables = [standardised(_filled(panel.values)), *([] if rna.is_empty else [variable_logs(rna.logs, rows)])]
-    components = np.hstack([leading_components(centred(table, donors), COMPONENTS) for table in tables])
+    tables = [
+        standardised(_filled(panel.values)),
+        *([] if rna.is_empty else [dense(rna.logs, rows, most_variable(rna.logs, rows)[0])]),
+    ]
+    tables = [centred(table, donors) for table in tables]
+    components = np.hstack([table @ leading_axes(table, COMPONENTS) for table in tables])
     return Witness(rows, donors, components, panel, targets.noise(rows))
 
 
@@ -84,6 +89,8 @@ def check_head(key: str, predictions: Predictions, seen: Witness) -> None:
     known = np.flatnonzero((columns >= 0) & np.isfinite(predicted).all(0))
     predicted, columns = predicted[:, known], columns[known]
     measured = seen.panel.values[:, columns]
+    if len(known) and not predictions.is_scaled:  # a head that has seen the answers is told by its order of the cells
+        predicted = np.transpose(list(map(matched, predicted.T, _filled(measured).T)))
     if not seen.panel.kind.may_come_from_rna and (leaked := _too_exact(np.square(predicted - measured), columns, seen)):
         raise StudyError(
             f"The predictions obsm[{key!r}] match the measured {listed(leaked, 4)} more closely than counting noise "
@@ -118,7 +125,7 @@ def _left_out(features: Array, targets: Array, batches: Array) -> tuple[Array, A
     sample, _ = Sample(every, batches, [Holdout(every, every)], np.empty((0, 2), int)).among(np.ones(len(every), bool))
     if len(sample.test) < FEWEST_CELLS:
         return np.empty((0, targets.shape[1])), every[:0]
-    return fit_reader(features, targets.astype(np.float64), sample).cells[sample.test], sample.test
+    return fit_reader(narrowed(features), targets.astype(np.float64), sample).cells[sample.test], sample.test
 
 
 def _says_nothing(table: Array, targets: Array, batches: Array) -> bool:

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..budget.lookalikes import holdouts_of
-from ..budget.shares import Ladder
+from ..budget.lookalikes import MOST_CELLS, holdouts_of
 from ..data import jobs as reading
 from ..data.cells import Predictions, Selection
 from ..data.contrast import Proteins, assign_groups, choose_proteins, require_groups_in_folds
@@ -17,7 +16,7 @@ from ..engine.files import File
 from ..engine.inputs import Input
 from ..engine.jobs import Job, gather
 from ..engine.memo import remembered
-from ..probes.arrays import Array, Fold
+from ..probes.arrays import Array, Fold, thinned
 from ..study.errors import StudyError, listed
 from ..study.schema import Study
 from . import guards, jobs
@@ -118,6 +117,11 @@ class Inputs:
         """The RNA's principal components, from each fold's training cells."""
         return [self._components(fold.train) for fold in self.folds]
 
+    @cached_property
+    def components_of_all(self) -> Input[Array]:
+        """The same, where they must not depend on the folds."""
+        return self._components(thinned(self.data.by_id(self.used), MOST_CELLS))
+
     def _components(self, rows: Array) -> Job[Array]:
         return Job("Finding RNA components", jobs.components, self.data.rna.later, rows)
 
@@ -138,27 +142,12 @@ class Inputs:
     def pairing_embedding(self) -> Input[Array]:
         """The one in which the budget's look-alikes are neighbours. It does not depend on the folds."""
         is_components = self.paired_on == "pca" and "pca" not in self.depths
-        return self._components(self.data.by_id(self.used)) if is_components else self.by_fold(self.paired_on)[0]
+        return self.components_of_all if is_components else self.by_fold(self.paired_on)[0]
 
     @property
     def columns(self) -> Array:
         """Those of the study's proteins or, if it names none, of the whole panel."""
         return self.proteins.result.columns if self.study.proteins else np.arange(len(self.panel))
-
-    def ladder(self, family: int) -> Ladder:
-        """How this model's shares are read, with intervals that allow for so many targets."""
-        limits, data = self.study.thresholds, self.data
-        return Ladder(
-            self.depths,
-            data.has_rna,
-            self.has_head,
-            data.kind.are_counts,
-            family,
-            limits.skill_margin,
-            limits.little_loss,
-            limits.min_cells,
-            len(self.used),
-        )
 
     @property
     def offsets(self) -> Array:

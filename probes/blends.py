@@ -1,45 +1,22 @@
 """A level's prediction for one target: a non-negative blend of readers, fitted to cells and never to pairs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from scipy.optimize import nnls
 
 from .arrays import Array
-from .readers import errors_without_pairs
+from .readers import Predictor, errors_without_pairs
 from .sample import Sample, batch_sizes, centred
-
-
-class Predictor(Protocol):
-    @property
-    def cells(self) -> Array: ...
-
-    @property
-    def gaps(self) -> Array: ...
-
-    def influence(self, gradient: Array, target: int) -> Array: ...
-
-
-@dataclass(frozen=True)
-class Given:
-    """The predictions of a model's own head, which none of these cells trained."""
-
-    cells: Array
-    gaps: Array
-
-    def influence(self, gradient: Array, target: int) -> Array:
-        return np.zeros(len(gradient))
 
 
 class Blend:
     """`gaps` leave out each pair, and `cells` (the test cells' predictions) each cell."""
 
-    def __init__(self, predictors: Sequence[Predictor], targets: Array, target: int, sample: Sample) -> None:
-        self.target, self.test = target, sample.test
-        batches, measured = sample.batches[self.test], targets[self.test, target]
-        table = centred(np.stack([measured, *(one.cells[self.test, target] for one in predictors)], 1), batches)
+    def __init__(self, predictors: Sequence[Predictor], values: Array, sample: Sample) -> None:
+        self.test = sample.test
+        batches, measured = sample.batches[self.test], values[self.test]
+        table = centred(np.stack([measured, *(one.cells[self.test] for one in predictors)], 1), batches)
         known, offered = table[:, 0], table[:, 1:]
         weights = _non_negative_weights(offered, known)
         used = np.flatnonzero(weights).tolist()
@@ -50,6 +27,8 @@ class Blend:
         leverages = np.einsum("ij,ij->i", self.solver, self.design) + of_batch
         self.errors = self.residuals / (1 - leverages)
         self.cells = measured - self.errors
+        # Less the error of the batch's mean, which no level is asked to know.
+        self.errors_in_batch = self.errors * (1 - of_batch)
 
         first, second = np.searchsorted(self.test, sample.pairs).T
         shared = np.einsum("ij,ij->i", self.solver[first], self.design[second]) + of_batch[first]
@@ -57,7 +36,7 @@ class Blend:
         without_pair = self.weights - self.solver[first] * of_first[:, None] - self.solver[second] * of_second[:, None]
         self.gaps: Array = np.zeros(len(first))
         for predictor, weight in zip(self.predictors, without_pair.T, strict=True):
-            self.gaps += weight * predictor.gaps[:, target]
+            self.gaps += weight * predictor.gaps
 
     def influence(self, gradient: Array) -> Array:
         """What each cell adds to a figure by training the blend and its readers."""
@@ -66,10 +45,12 @@ class Blend:
         absorbed = self.design @ of_weights
         found[self.test] = absorbed * self.errors
         for predictor, weight, pull in zip(self.predictors, self.weights, of_weights, strict=True):
+            if not predictor.influence:
+                continue
             # When a reader changes, the blend is fitted again and takes up a part of the change.
             of_reader = np.zeros(len(gradient))
             of_reader[self.test] = weight * (of_test - absorbed) + pull * self.residuals
-            found += predictor.influence(of_reader, self.target)
+            found += predictor.influence(of_reader)
         return found
 
 

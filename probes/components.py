@@ -30,12 +30,6 @@ def most_variable(read: Callable[[Array], Any], cells: Array) -> tuple[Array, Ar
     return np.sort(np.argsort(mean**2 - squares, kind="stable")[:GENES]), mean
 
 
-def variable_logs(read: Callable[[Array], Any], cells: Array) -> Array:
-    """Dense (cells, genes), of the genes that vary most among these cells."""
-    genes, _ = most_variable(read, cells)
-    return np.vstack([read(rows)[:, genes].toarray() for rows in blocks(cells)])
-
-
 def principal_components(read: Callable[[Array], Any], cells: int, train: Array, most: int = COMPONENTS) -> Array:
     """Scores (cells, components) on the most variable genes. `read` gives the CSR values of some rows."""
     genes, mean = most_variable(read, train)

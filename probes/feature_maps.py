@@ -1,30 +1,57 @@
-"""The features of a level's four readers: linear, and three Gaussian kernels. They see no protein."""
+"""The features of a level's readers: linear ones and Gaussian kernels. They see no protein."""
 
 import numpy as np
 from scipy.linalg import eigh
 
-from .arrays import Array, Features
+from .arrays import Array, Features, unit_rows
 
 KERNEL_STEPS = 300
 RNA_COMPONENTS = 30
+FEW_COMPONENTS = 8
 
 
-def feature_maps(values: Array, for_kernels: Array | None = None) -> list[Array]:
-    """Each is (cells, features). The kernels read `for_kernels` where it is given."""
-    raw = values if for_kernels is None else for_kernels
-    kernels = kernel_features(raw, 1), kernel_features(raw, 0.3), kernel_features(standardised(raw), 1)
-    return [(table - table.mean(0)).astype(np.float32) for table in (_narrowed(standardised(values)), *kernels)]
+def feature_maps(values: Array) -> list[Array]:
+    """An embedding's own. Each is (cells, features)."""
+    return _stored([narrowed(standardised(values)), *_kernels(values)])
 
 
-def rna_maps(logs: Array) -> list[Array]:
-    """Distances over all genes are mostly noise, so the kernels read the leading components."""
-    return feature_maps(logs, leading_components(logs, RNA_COMPONENTS))
+def rna_maps(genes: Array, components: Array) -> list[Array]:
+    """Distances over all `genes` are mostly noise, so the kernels read the leading `components`."""
+    return _stored([narrowed(genes), *_kernels(components), kernel_features(components[:, :FEW_COMPONENTS], 1)])
 
 
-def leading_components(values: Array, count: int) -> Array:
-    table = _narrowed(values - values.mean(0))
-    width = table.shape[1]
-    return table @ eigh(table.T @ table, subset_by_index=(max(width - count, 0), width - 1))[1]
+def curve_maps(predicted: Array, measured: Array) -> list[Array]:
+    """For any curve through one prediction a cell. But for a plain line, they read only its rank, not its scale."""
+    ranks = np.searchsorted(np.sort(predicted), predicted)
+    rising = predicted if is_rising(predicted, measured) else -predicted
+    line, rescaled = (standardised(values[:, None]) for values in (predicted, matched(rising, measured)))
+    return _stored([line, rescaled, kernel_features(rescaled, 0.3), kernel_features(ranks[:, None], 0.1)])
+
+
+def is_rising(predicted: Array, measured: Array) -> bool:
+    return bool(matched(predicted, measured) @ (measured - measured.mean()) >= 0)
+
+
+def matched(predicted: Array, measured: Array) -> Array:
+    """Each prediction as the measured value of the same rank."""
+    return np.sort(measured)[np.searchsorted(np.sort(predicted), predicted)]
+
+
+def _kernels(values: Array) -> list[Array]:
+    return [kernel_features(values, 1), kernel_features(values, 0.3), kernel_features(standardised(values), 1)]
+
+
+def _stored(tables: list[Array]) -> list[Array]:
+    return [(table - table.mean(0)).astype(np.float32) for table in tables]
+
+
+def leading_axes(values: Array, count: int) -> Array:
+    """(columns, axes) of unit length, along which the rows vary most; the largest first."""
+    table = np.asarray(values - values.mean(0), np.float64)
+    is_wide = table.shape[1] > len(table)
+    products = table @ table.T if is_wide else table.T @ table
+    vectors = eigh(products, subset_by_index=(max(len(products) - count, 0), len(products) - 1))[1][:, ::-1]
+    return unit_rows(vectors.T @ table).T if is_wide else vectors
 
 
 def standardised(values: Array) -> Array:
@@ -32,12 +59,13 @@ def standardised(values: Array) -> Array:
     return Features.standardised(values, every)[every]
 
 
-def _narrowed(values: Array) -> Array:
+def narrowed(values: Array) -> Array:
     """No more columns than rows, with the same inner products between the rows."""
     if values.shape[1] <= len(values):
         return values
-    spectrum, vectors = np.linalg.eigh(values.astype(np.float64) @ values.T)
-    return vectors * np.sqrt(np.maximum(spectrum, 0))
+    table = values.astype(np.float64)
+    products = table @ table.T
+    return np.linalg.cholesky(products + (1e-13 * products.trace() + 1e-30) * np.eye(len(table)))
 
 
 def kernel_features(values: Array, width: float) -> Array:

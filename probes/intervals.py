@@ -9,6 +9,7 @@ from scipy.special import ndtr, stdtrit
 
 from .arrays import Array
 from .resamples import BOTH, DRAWS, FIRST, PAIRS, SECOND, divide
+from .significance import wilson
 
 Interval = tuple[float, float]
 UNKNOWN = (np.nan, np.nan)
@@ -88,5 +89,4 @@ def calibrated_interval(statistic: Statistic, critical: float = NORMAL_CRITICAL)
     # Wilson's interval, which stays in [0, 1] and keeps a width when every pair agrees.
     binomial = value * (1 - value)
     pull = errors**2 * (variance / binomial if variance * binomial > 1e-15 else 1 / statistic.cells)
-    centre, half = value + pull / 2, (pull * binomial + pull**2 / 4) ** 0.5
-    return max((centre - half) / (1 + pull), 0.0), min((centre + half) / (1 + pull), 1.0)
+    return wilson(value, pull)

@@ -1,6 +1,8 @@
 """Ridge regression within batches, whose prediction for a pair comes from a fit that saw neither of its cells."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +12,15 @@ from .sample import Holdout, Sample, batch_sizes, centred
 PENALTIES = 10.0 ** np.arange(1, -6.5, -0.5)  # as shares of the largest eigenvalue
 # With more features than cells, small penalties fit each cell all but exactly, and the closed forms divide by zero.
 HIGHEST_LEVERAGE = 0.99
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """One target's out-of-sample predictions, and how the cells that trained them move a figure, if any did."""
+
+    cells: Array
+    gaps: Array
+    influence: Callable[[Array], Array] | None = None
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,9 @@ class Reader:
     fits: list[_Fit]
     cells: Array
     gaps: Array
+
+    def of(self, target: int) -> Predictor:
+        return Predictor(self.cells[:, target], self.gaps[:, target], partial(self.influence, target=target))
 
     def influence(self, gradient: Array, target: int) -> Array:
         """What each training cell adds to a figure that changes by `gradient` with the cells' predictions."""

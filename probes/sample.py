@@ -1,9 +1,10 @@
 """The cells on which readers are fitted and scored, with their batches and pairs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from .arrays import Array
 from .pairs import gaps
@@ -25,12 +26,16 @@ class Holdout:
 
 @dataclass(frozen=True)
 class Sample:
-    """Cells are numbered by their place in `rows`, which are rows of the data. A pair lies within one batch."""
+    """Cells are numbered by their place in `rows`, which are rows of the data. A pair lies within one batch.
+
+    A cell's number in `lots` comes from its id, so that two models' figures can be paired without their cells.
+    """
 
     rows: Array
     batches: Array
     holdouts: list[Holdout]
     pairs: Array
+    lots: Array | None = None
 
     @cached_property
     def test(self) -> Array:
@@ -45,8 +50,8 @@ class Sample:
 
         holdouts = [Holdout(kept(holdout.train), kept(holdout.test)) for holdout in self.holdouts]
         holdouts = [holdout for holdout in holdouts if len(holdout.train) and len(holdout.test)]
-        is_left = np.asarray(np.isin(self.pairs, Sample(self.rows, self.batches, holdouts, self.pairs).test).all(1))
-        return Sample(self.rows, self.batches, holdouts, self.pairs[is_left]), is_left
+        is_left = np.asarray(np.isin(self.pairs, replace(self, holdouts=holdouts).test).all(1))
+        return replace(self, holdouts=holdouts, pairs=self.pairs[is_left]), is_left
 
     def gaps(self, values: Array) -> Array:
         return gaps(values, self.pairs)
@@ -59,11 +64,11 @@ class Sample:
 
 def centred(values: Array, batches: Array) -> Array:
     """Less the mean of each row's batch, so that no difference between donors is fitted or scored."""
-    values = np.array(values, np.float64)
-    for batch in np.flatnonzero(np.bincount(batches)):
-        rows = batches == batch
-        values[rows] -= values[rows].mean(0)
-    return values
+    members = csr_array(
+        (1 / batch_sizes(batches), (batches, np.arange(len(batches)))), (batches.max(initial=0) + 1, len(batches))
+    )
+    values = np.asarray(values, np.float64)
+    return values - (members @ values)[batches]
 
 
 def batch_sizes(batches: Array) -> Array:

@@ -60,6 +60,8 @@ class Fitting:
 
     def lacks(self, readout: Readout) -> str | None:
         """The input without which this read-out cannot be fitted."""
+        if readout.name == "head" and self.inputs.data.head_scale == "unknown":
+            return "the head's scale is unknown, so its gaps cannot be held against the measured ones"
         return self.features[readout.features].lacks()
 
     @remembered

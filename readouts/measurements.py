@@ -41,7 +41,7 @@ def compute_all(scores: Scores) -> list[Pending]:
     for pair_set in tables.fold_pairs.selections:
         pending += tables.on_pairs(pair_set)
     # The heads take longest, so they start first and nothing waits for them at the end.
-    heads = [scores.figures.on_cells(Readout(name)) for name in ("head", *tables.fitting.heads.ablations)]
+    heads = list(map(scores.figures.on_cells, tables.readouts(["head", *tables.fitting.heads.ablations])))
     gather([*heads, *(job for lines in pending for job in lines.jobs)])
     return pending
 
@@ -179,6 +179,8 @@ class _Tables:
 
     def _resampled(self, figure: Figure, pair_set: str, donor: str | None = None) -> Pending:
         selection = replace(self.fold_pairs.selections[pair_set], only_donor=donor)
+        if self.figures.lacks(figure):
+            return Pending([], list)
         proteins = [None] if figure.metric == "order_rate" else self.study.proteins
 
         def read() -> list[Measurement]:

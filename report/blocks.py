@@ -66,6 +66,7 @@ class Bar:
     """A stacked bar. Only HTML draws it and its `Legend`; Markdown has a picture of all the bars."""
 
     segments: Sequence[Segment]
+    title: str = ""
 
 
 @dataclass(frozen=True)

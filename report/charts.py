@@ -63,11 +63,11 @@ class Heatmap:
 
 @dataclass(frozen=True)
 class Curve:
-    """Each point is a step, a percentage, and its interval."""
+    """Each named point is a percentage and its interval."""
 
     title: str
-    axis: str
-    points: list[tuple[int, float, float, float]]
+    names: list[str]
+    points: list[tuple[float, float, float]]
 
 
 Chart = ByDepth | Scatter | Bars | Heatmap | Curve

@@ -11,7 +11,7 @@ class Style(NamedTuple):
 
 PARTS = {
     "kept": Style("kept", "#0072B2", "#ffffff"),
-    "head": Style("dropped by the head", "#F0E442", "#000000"),
+    "head": Style("lost in the head", "#F0E442", "#000000"),
     "encoder": Style("lost in the encoder", "#D55E00", "#000000"),
     "unread": Style("cannot be read", "#b0b0b0", "#000000"),
     "noise": Style("counting noise", "#e6e6e6", "#000000"),

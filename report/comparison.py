@@ -1,65 +1,85 @@
 """comparison.md and comparison.json, the result of `cellclaims compare`."""
 
 import json
-import math
+import os
+from itertools import groupby
 from pathlib import Path
 
-from ..probes.verdicts import Estimate
-from ..results.comparison import ModelComparison
-from .blocks import Caution, Heading, paragraph, section, table
+from ..results.comparison import ModelComparison, Standing, verdict_of
+from .blocks import Caution, Heading, Page, paragraph, table
+from .html import html_fragment
 from .markdown import markdown
 from .notices import notice, now
+from .text import plain_text
 from .writing import write_file
 
+HEADER = ("pair set", "protein", "figure", "OLD", "NEW", "change, in points", "NEW is")
+VERDICTS = {
+    "worse": "NEW is worse than OLD.",
+    "better": "NEW is better than OLD.",
+    "not worse": "NEW is not worse than OLD.",
+    "undecided": "NEW is not shown to be worse than OLD, but these cells cannot rule it out.",
+}
 
-def signed(estimate: Estimate) -> str:
-    return estimate.problem or f"{estimate.value:+.3f} [{estimate.low:+.3f}, {estimate.high:+.3f}]"
+
+class Comparison(ModelComparison):
+    """What `cellclaims.compare` returns."""
+
+    def write(self, folder: str | os.PathLike[str]) -> None:
+        """Writes comparison.md and comparison.json into `folder`."""
+        page = [Heading(f"{self.new} (NEW) against {self.old} (OLD)", 1), *_page(self), *paragraph(f"Run on {now()}.")]
+        write_file(Path(folder) / "comparison.md", markdown(page))
+        write_file(Path(folder) / "comparison.json", json.dumps(_record(self), indent=1) + "\n")
+
+    def __repr__(self) -> str:
+        return plain_text(_page(self), 120)
+
+    def _repr_html_(self) -> str:
+        return html_fragment(_page(self), {})
 
 
-def write_comparison(comparison: ModelComparison, folder: Path) -> None:
-    header = ["pair set", "protein", "NEW is", *(f"{readout}: skill gain" for readout in comparison.readouts)]
-    rows = [[case.pair_set, case.protein, case.verdict, *map(signed, case.gains)] for case in comparison.standings]
-    page = [
-        Heading(f"{comparison.new} (NEW) against {comparison.old} (OLD)", 1),
-        *paragraph(
-            f"Run on {now()}. Both are scored on the same pairs: the look-alikes of either. "
-            f"Intervals are simultaneous, and the margin is {comparison.margin:g}."
-        ),
-        *table(header, rows),
-        *map(Caution, comparison.notes),
-        *section(
-            "Mixing",
-            table(["OLD", "NEW"], [[f"{rate:.4f}" for rate in comparison.mixing_rates]]),
-            "The share of cross-group edges among each model's own neighbours. No verdict uses it.",
-        ),
-    ]
-    write_file(folder / "comparison.md", markdown(page))
-    write_file(folder / "comparison.json", json.dumps(_record(comparison), indent=1) + "\n")
+def _page(comparison: ModelComparison) -> Page:
+    limits = comparison.thresholds
+    note = (
+        "The embedding and the head are scored by the share of a protein's variation they hold, over all cells of the "
+        "two groups. Mixing is the share of the rarer group's neighbours that are of the other, so less is better. "
+        f"A change counts beyond {100 * limits.skill_margin:g} points, and in mixing {100 * limits.mixing_margin:g}. "
+        "Intervals hold for all rows at once."
+    )
+    rows = table(HEADER, map(_row, comparison.standings))
+    return [*paragraph(VERDICTS[comparison.verdict]), *rows, *paragraph(note), *map(Caution, comparison.notes)]
+
+
+def _row(of: Standing) -> list[str]:
+    change = f"{100 * of.change:+.1f} ({100 * of.low:+.1f} to {100 * of.high:+.1f})"
+    return [of.pair_set, of.protein, of.figure, f"{of.old:.1%}", f"{of.new:.1%}", change, of.verdict]
 
 
 def _record(comparison: ModelComparison) -> dict[str, object]:
-    def number(value: float) -> float | None:
-        return value if math.isfinite(value) else None
-
-    proteins = [
-        {
-            "protein": standing.protein,
-            "pair_set": standing.pair_set,
-            "verdict": standing.verdict,
-            "conditions": [
-                {"name": gain.name, "value": number(gain.value), "low": number(gain.low), "high": number(gain.high)}
-                for gain in standing.gains
-            ],
-        }
-        for standing in comparison.standings
-    ]
-    mixing = dict(zip(("old", "new"), map(number, comparison.mixing_rates), strict=True))
+    """A protein's verdict takes in the mixing of its pair set."""
+    mixing = {one.pair_set: one for one in comparison.standings if one.figure == "mixing"}
+    of_proteins, proteins = (one for one in comparison.standings if one.protein), []
+    for (pair_set, protein), own in groupby(of_proteins, lambda one: (one.pair_set, one.protein)):
+        figures = [*own, *([mixing[pair_set]] if pair_set in mixing else [])]
+        conditions = [
+            {
+                "name": f"skill({one.figure})" if one.protein else "mixing",
+                "value": one.change,
+                "low": one.low,
+                "high": one.high,
+            }
+            for one in figures
+        ]
+        proteins.append(
+            {"protein": protein, "pair_set": pair_set, "verdict": verdict_of(figures), "conditions": conditions}
+        )
+    first = next(iter(mixing.values()), None)
     return {
         "format": 1,
         "old": comparison.old,
         "new": comparison.new,
         "proteins": proteins,
-        "mixing": mixing,
+        "mixing": {"old": first and first.old, "new": first and first.new},
         "notes": comparison.notes,
     }
 

@@ -159,8 +159,9 @@ def _heatmap(figure: Any, chart: Heatmap) -> None:
 
 def _curve(figure: Any, chart: Curve) -> None:
     figure.set_size_inches(5.5, 3.2)
-    steps, values, low, high = np.array(chart.points).T
-    axes = figure.add_subplot(xlabel=_printable(chart.axis), ylabel="% of the difference")
+    steps, (values, low, high) = range(len(chart.names)), np.array(chart.points).T
+    axes = figure.add_subplot(ylabel="% of the variation")
+    axes.set_xticks(steps, list(map(_printable, chart.names)), rotation=30, ha="right", rotation_mode="anchor")
     axes.fill_between(steps, low, high, color=LINES["linear"]["color"], alpha=0.15, linewidth=0)
     axes.plot(steps, values, **LINES["linear"])
 

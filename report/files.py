@@ -64,6 +64,9 @@ def _tables(results: Answer) -> dict[str, str]:
     }
     found = {name: csv_text(list(of), zip(*of.values(), strict=True)) for name, of in by_columns.items() if of}
     if results.budgets:
+        overall = (row for one in results.budgets for row in one.overall_rows)
+        found["overall.csv"] = csv_text(budget.OVERALL_COLUMNS, overall)
+        found["mixing.csv"] = csv_text(budget.MixingShare._fields, results.mixing_shares)
         found["budget.csv"] = csv_text(budget.COLUMNS, (row for one in results.budgets for row in one.rows))
     if results.claims:
         found["measurements.csv"] = csv_text(measurements.COLUMNS, (line.row for line in results.measurements))

@@ -1,8 +1,9 @@
 """The first screen: a sentence and a bar for each protein, then the gaps themselves and what to do next."""
 
+from ..results.advice import advice
 from ..results.answer import Answer
-from ..results.budget import Budget
-from ..results.sentences import advice, percent, population, sentence
+from ..results.budget import Budget, Share
+from ..results.sentences import mixing_sentence, percent, population, sentence
 from .blocks import Bar, Bold, Caution, Heading, Image, Legend, Page, Segment, bullets, paragraph, section
 from .charts import Bars, Chart, Cloud, Scatter
 from .colours import PARTS
@@ -11,17 +12,25 @@ from .naming import slugs
 MOST_PANELS = 12
 
 
-def bar_of(budget: Budget) -> Bar:
+def bar_of(shares: list[Share], title: str = "") -> Bar:
     """A share below nothing is drawn as nothing, and the rest still fill the bar."""
-    shares = [share for share in budget.shares if not share.depth and share.value > 0]
+    shares = [share for share in shares if not share.step and share.value > 0]
     total = sum(share.value for share in shares)
     return Bar(
-        [Segment(share.part, share.value / total, percent(share.value), share.reading == "unsure") for share in shares]
+        [Segment(share.part, share.value / total, percent(share.value), share.reading == "unsure") for share in shares],
+        title,
     )
 
 
+def bars_of(budget: Budget) -> list[Bar]:
+    return [
+        bar_of(shares, title)
+        for title, shares in (("all cells", budget.overall), ("mixed cells", budget.shares))
+        if shares
+    ]
+
+
 def sentences(results: Answer) -> Page:
-    """With the cautions and the gate's status: all that comes before a picture."""
     setup, page = results.setup, []
     for pair_set in setup.pair_sets:
         budgets = [budget for budget in results.budgets if budget.pair_set == pair_set]
@@ -29,8 +38,9 @@ def sentences(results: Answer) -> Page:
             page.append(Heading(setup.pair_set_titles[pair_set], 3))
         for budget in budgets:
             words = " ".join(filter(None, [sentence(budget, setup), population(budget)]))
-            page += paragraph(Bold(f"{setup.display_names[budget.protein]}."), f" {words}")
-            page += [bar_of(budget)] if budget.shares else []
+            page += [*paragraph(Bold(f"{setup.display_names[budget.protein]}."), f" {words}"), *bars_of(budget)]
+        if mixing := budgets and mixing_sentence(results.mixing_of(pair_set), results.rarer[pair_set], budgets, setup):
+            page += paragraph(Bold("Mixing."), f" {mixing}")
     return page
 
 
@@ -43,7 +53,7 @@ def legend_of(page: Page) -> Legend:
 def first_screen(results: Answer) -> Page:
     setup = results.setup
     page = sentences(results)
-    page += [legend_of(page)] if any(budget.shares for budget in results.budgets) else []
+    page += [legend_of(page)] if any(budget.overall for budget in results.budgets) else []
     page += paragraph(terms(setup.given_head)) if results.budgets else []
     return page + [Caution(text) for text in results.cautions]
 
@@ -54,8 +64,8 @@ def terms(has_head: bool) -> str:
         head = "no predictions of its head, which reads proteins from that, were given, so only the encoder is judged"
     return (
         f"The model's encoder sums up each cell's RNA as an embedding; {head}. "
-        "Look-alike cells are neighbours in the embedding although their labels differ. "
-        "Brackets hold 95% intervals for the donors at hand."
+        "The cells that it mixes, or look-alikes, are neighbours in the embedding although their labels differ. "
+        'Brackets hold 95% intervals for the donors at hand. More cells can find more loss than "at most" says.'
     )
 
 
@@ -71,7 +81,8 @@ def next_steps(results: Answer) -> Page:
     lines = [
         [Bold(f"{setup.display_names[budget.protein]}."), f" {' '.join(found)}"]
         for budget in results.budgets
-        if budget.pair_set == setup.pair_sets[0] and (found := advice(budget, setup))
+        if budget.pair_set == setup.pair_sets[0]
+        and (found := advice(budget, results.mixing_of(budget.pair_set), setup))
     ]
     return section("What to do next", bullets(lines))
 
@@ -82,20 +93,21 @@ def answer_charts(results: Answer) -> dict[str, Chart]:
     model = "the model" if setup.given_head else "our best from the embedding"
     top = "our best from the RNA" if setup.has_rna else "our best from any layer"
     for pair_set, slug in slugs(setup.pair_sets).items():
-        budgets = [budget for budget in results.budgets if budget.pair_set == pair_set and budget.shares]
+        budgets = [budget for budget in results.budgets if budget.pair_set == pair_set and budget.overall]
         if not budgets:
             continue
         of_set = f": {setup.pair_set_titles[pair_set].lower()[:1]}{setup.pair_set_titles[pair_set][1:]}"
         of_set = of_set if len(setup.pair_sets) > 1 else ""
-        rows = [(setup.display_names[budget.protein], bar_of(budget)) for budget in budgets]
-        bars[f"figure_budget_{slug}"] = Bars(f"Where the difference goes{of_set}", rows)
+        rows = [(f"{setup.display_names[one.protein]}, {bar.title}", bar) for one in budgets for bar in bars_of(one)]
+        bars[f"figure_budget_{slug}"] = Bars(f"Where the variation goes{of_set}", rows)
         panels = {}
-        for budget in budgets[:MOST_PANELS]:
+        for budget in [budget for budget in budgets if budget.shares][:MOST_PANELS]:
             gaps = results.gaps[pair_set, budget.protein]
             panels[setup.display_names[budget.protein]] = Cloud(gaps.measured, {top: gaps.top, model: gaps.model})
         axis = f"difference, {setup.groups[0]} minus {setup.groups[1]}"
-        title = f"Measured against predicted, a dot a pair{of_set}"
-        scatters[f"figure_gaps_{slug}"] = Scatter(title, panels, min(len(panels), 4), axis)
+        title = f"Where the model mixes the groups, a dot a pair{of_set}"
+        if panels:
+            scatters[f"figure_gaps_{slug}"] = Scatter(title, panels, min(len(panels), 4), axis)
     return bars | scatters
 
 

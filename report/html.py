@@ -31,7 +31,9 @@ STYLE = """
 .cellclaims h3 { font-size: 1rem; margin: 1rem 0 .3rem; }
 .cellclaims p { margin: .5rem 0; }
 .cellclaims a { color: #0060a0; }
-.cellclaims .bar { display: flex; height: 1.6rem; margin: -.2rem 0 .9rem; font-size: .8rem; line-height: 1.6rem; }
+.cellclaims .bar { display: flex; height: 1.3rem; margin: 2px 0; font-size: .8rem; line-height: 1.3rem; }
+.cellclaims .bar small { flex: 0 0 5rem; font-size: inherit; color: #555; }
+.cellclaims .bar + p { margin-top: .9rem; }
 .cellclaims .bar span { overflow: hidden; text-align: center; white-space: nowrap; box-shadow: inset -1px 0 #fff; }
 .cellclaims .key { font-size: .85rem; display: flex; flex-wrap: wrap; gap: .1rem 1rem; }
 .cellclaims .key i { display: inline-block; width: 1.2em; height: .9em; margin-right: .3em; }
@@ -98,7 +100,8 @@ def _bar(bar: Bar) -> str:
         text = segment.text if segment.width >= 0.08 else ""
         spans.append(f'<span style="{look}" title="{style.label}: {segment.text}">{text}</span>')
     said = ", ".join(f"{PARTS[segment.part].label} {segment.text}" for segment in bar.segments)
-    return f'<div class="bar" role="img" aria-label="{said}">{"".join(spans)}</div>'
+    title = f"<small>{escape(bar.title)}</small>" if bar.title else ""
+    return f'<div class="bar" role="img" aria-label="{said}">{title}{"".join(spans)}</div>'
 
 
 def _fill(style: Style) -> str:

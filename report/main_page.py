@@ -2,7 +2,7 @@
 
 from ..probes.verdicts import Verdict
 from ..results.answer import Answer
-from ..results.budget import Budget, Share
+from ..results.budget import Share
 from ..results.claims import ClaimsRun
 from ..results.sentences import step_of
 from ..results.setup import Setup
@@ -14,8 +14,10 @@ from .reference import reference_summary
 
 CONTROLS = {"beats_baseline": "the RNA's principal components", "beats_random_weights": "the untrained model"}
 PAGES = {
-    "budget.csv": "every share with its interval",
-    "budget_pairs.csv": "the pairs of cells behind the shares",
+    "overall.csv": "every share over all cells, with its interval",
+    "mixing.csv": "the mixing at each layer and in the RNA",
+    "budget.csv": "every share among the cells that the model mixes",
+    "budget_pairs.csv": "the pairs of cells behind those shares",
     "mended_head.csv": "the mended head's predictions, each made without its cell",
     "claims.md": "every verdict with its intervals",
     "tables.md": "read-outs, controls, and every table and figure",
@@ -56,26 +58,31 @@ def _status(run: ClaimsRun) -> Page:
 def _shares(results: Answer) -> Page:
     setup, page = results.setup, []
     for pair_set in setup.pair_sets:
-        budgets = [budget for budget in results.budgets if budget.pair_set == pair_set and budget.shares]
-        if budgets:
-            header = [setup.pair_set_titles[pair_set], *(setup.display_names[budget.protein] for budget in budgets)]
-            page += table(header, _rows(budgets, setup))
+        budgets = {setup.display_names[one.protein]: one for one in results.budgets if one.pair_set == pair_set}
+        of_set = f" ({setup.pair_set_titles[pair_set]})" if len(setup.pair_sets) > 1 else ""
+        overall = {name: budget.overall for name, budget in budgets.items() if budget.overall}
+        mixed = {name: budget.shares for name, budget in budgets.items() if budget.shares}
+        page += table([f"All cells{of_set}", *overall], _rows(list(overall.values()), setup))
+        pairs = [["pairs", *(f"{budgets[name].pairs:,}" for name in mixed)]] if mixed else []
+        page += table([f"Mixed cells{of_set}", *mixed], _rows(list(mixed.values()), setup) + pairs)
     note = (
-        "In percent of the squared measured difference, with 95% intervals that allow for all the proteins. "
+        "In percent of the variation over all cells, and of the squared difference between mixed cells, "
+        "with 95% intervals that allow for all the proteins. "
         "A share is what our readers recover, so a loss may be larger than it shows, and the encoder's may be "
         "several points smaller. Chance can take one below 0."
     )
     return section("The shares", page, note)
 
 
-def _rows(budgets: list[Budget], setup: Setup) -> list[list[str]]:
+def _rows(by_protein: list[list[Share]], setup: Setup) -> list[list[str]]:
     rows = []
-    for shares in zip(*(budget.shares for budget in budgets), strict=True):
-        if not shares[0].depth:
-            rows.append([PARTS[shares[0].part].label, *map(_cell, shares)])
-        elif len(budgets[0].steps) > 1:
-            rows.append([f"… {step_of(shares[0].depth, setup)}", *map(_cell, shares)])
-    return [*rows, ["pairs", *(f"{budget.pairs:,}" for budget in budgets)]]
+    for shares in zip(*by_protein, strict=True):
+        first = shares[0]
+        if not first.step:
+            rows.append([PARTS[first.part].label, *map(_cell, shares)])
+        elif sum(share.part == first.part for share in by_protein[0]) > 2:  # a lone step repeats its part
+            rows.append([f"… {step_of(first.depth, setup) if first.depth else first.aspect}", *map(_cell, shares)])
+    return rows
 
 
 def _cell(share: Share) -> str:

@@ -1,11 +1,12 @@
 """ranking.md and ranking.html: each model's place in a sentence, its budget, and for checkpoints a curve."""
 
+import math
 import os
 import re
 from pathlib import Path
 
 from ..results.ranking import COLUMNS, Place, Standings
-from ..results.sentences import beyond_rna, display_names, in_points, percent, points, with_range
+from ..results.sentences import beyond_rna, both_groups, display_names, in_points, percent, points, with_range
 from .blocks import Bold, Heading, Image, Page, paragraph
 from .charts import Bars, Chart, Curve
 from .first_screen import bar_of, legend_of
@@ -38,24 +39,27 @@ def _first_screen(ranking: Ranking) -> Page:
 
 
 def standings(ranking: Ranking) -> Page:
-    groups = (
-        f"cells of {len(ranking.groups)} pairs of labels"
-        if len(ranking.groups) > 1
-        else "{} and {} cells".format(*ranking.groups[0])
+    names = display_names(ranking.targets, {})
+    targets = ", ".join(names.values()) if len(names) <= NAMED else f"{len(names)} proteins"
+    cells = both_groups(ranking.groups) if ranking.groups else "cells"
+    mixing = (
+        "the rarer group's neighbours that are of the other"
+        if ranking.groups
+        else "a cell's neighbours that have another label"
     )
-    names = list(display_names(ranking.targets, {}).values())
-    targets = ", ".join(names) if len(names) <= NAMED else f"{len(names)} proteins"
     page = paragraph(
-        f"How much of the difference in {targets} between look-alike {groups} can be read from each model's embedding? "
-        f"All are scored on the same {ranking.pairs:,} pairs of cells: those that any of the models puts side by side."
+        f"How much of how {ranking.cells:,} {cells} vary in {targets} can be read from each model's embedding? "
+        f"Mixing is the share of {mixing}."
     )
+    if ranking.is_halved:
+        page += paragraph("One model learnt from the proteins of half the cells, so all are scored on the other half.")
     for place in ranking.places:
-        page += paragraph(Bold(f"{place.rank}. {place.model}."), f" {_sentence(place, ranking.places[0])}")
-        page.append(bar_of(place.budget))
+        page += paragraph(Bold(f"{place.rank}. {place.model}."), f" {_sentence(place, ranking.places[0], names)}")
+        page.append(bar_of(place.budget.overall))
     return [*page, legend_of(page)]
 
 
-def _sentence(place: Place, best: Place) -> str:
+def _sentence(place: Place, best: Place, names: dict[str, str]) -> str:
     parts = [f"Its embedding holds {percent(place.skill)} ({points(place.low)} to {points(place.high)})"]
     if place.rank > 1:
         parts[0] += (
@@ -65,9 +69,15 @@ def _sentence(place: Place, best: Place) -> str:
     if tie := place.tie:
         parting = f"; about {tie.cells:,} cells would part them" if tie.cells else ""
         parts.append(f"It cannot be told from {tie.leader}, and is within {in_points(tie.within)} of it{parting}.")
-    for share in place.budget.shares:
+    if math.isfinite(place.mixing):
+        parts.append(
+            f"Its mixing is {percent(place.mixing)} ({points(place.mixing_low)} to {points(place.mixing_high)})."
+        )
+    for share in place.budget.overall:
         if share.reading == "loses":
-            parts.append(f"Its {share.part} {'drops' if share.part == 'head' else 'loses'} {with_range(share)}.")
+            parts.append(f"Its {share.part} loses {with_range(share)}.")
+    if weakness := place.weakness:
+        parts.append(f"It is weakest in {weakness.label}, for {', '.join(names[name] for name in weakness.targets)}.")
     if depth := place.budget.best_depth:
         lead = f"layer {depth.depth} ({percent(depth.skill)})"
         parts.append(f"It is best read at {lead}." if depth.beats_z else "No earlier layer is shown to hold more.")
@@ -77,16 +87,11 @@ def _sentence(place: Place, best: Place) -> str:
 def _charts(ranking: Ranking) -> dict[str, Chart]:
     places = ranking.places
     charts: dict[str, Chart] = {
-        BARS: Bars("Where the difference goes", [(one.model, bar_of(one.budget)) for one in places])
+        BARS: Bars("Where the difference goes", [(one.model, bar_of(one.budget.overall)) for one in places])
     }
-    # Checkpoints have names that differ only in their last number.
-    split = [re.fullmatch(r"(.*?)(\d+)(\D*)", place.model) for place in places]
-    if all(split) and len(stems := {(found[1], found[3]) for found in split if found}) == 1:
-        steps = [int(found[2]) for found in split if found]
-        line = sorted(
-            (step, 100 * one.skill, 100 * one.low, 100 * one.high) for step, one in zip(steps, places, strict=True)
-        )
-        charts[CURVE] = Curve(
-            "What the embedding holds, by checkpoint", stems.pop()[0].strip("_- ") or "checkpoint", line
-        )
+    # Checkpoints have numbers in their names, though the first may be called "base".
+    if sum(not re.search(r"\d", name) for name in ranking.models) <= 1 < len(ranking.models) - 1:
+        line = sorted(places, key=lambda one: ranking.models.index(one.model))
+        heights = [(100 * one.skill, 100 * one.low, 100 * one.high) for one in line]
+        charts[CURVE] = Curve("What the embedding holds, in the order given", ranking.models, heights)
     return charts

@@ -79,7 +79,7 @@ def _sentence(spots: list[BlindSpot], scan: Scan) -> list[str | Bold]:
     worst, source = spots[0], "the RNA" if scan.has_rna else "the first layer"
     share = f"{with_range(worst)} of the difference in {scan.display_names[worst.protein]}"
     text = (
-        f"the head drops {share} that the embedding holds"
+        f"the head loses {share} that the embedding holds"
         if worst.part == "head"
         else f"the encoder loses {share} that {source} holds"
     )

@@ -33,7 +33,7 @@ def robustness_page(results: Answer, run: ClaimsRun) -> Page:
     in_donors = by_pair_set(results, [metric for metric in results.metrics if metric.endswith("_in_donor")])
     page: Page = [
         Heading("What the verdicts rest on", 1),
-        *paragraph(BACK, ". The fits stay as they are; only the pairs or the reading rule change."),
+        *paragraph(BACK, ". The fits stay as they are; only the cells that count or the reading rule change."),
         *section("By donor", in_donors, "Pairs with both cells from one donor. Too few cells give no interval."),
     ]
     verdicts = {finding.key: finding.verdict for finding in run.findings}

@@ -1,13 +1,15 @@
 """All that is known of one study. Every page, table and figure is a view of this."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from .budget import COLUMNS, Budget, Gaps
+from .budget import COLUMNS, OVERALL_COLUMNS, Budget, Gaps, MixingShare
 from .claims import ClaimsRun
 from .findings import Diagnosis, Findings
 from .measurements import Measurement
 from .reference import Reference
+from .scores import Scores
 from .sentences import sentence
 from .setup import Setup
 
@@ -26,7 +28,11 @@ class Answer:
     setup
         What was studied, and every choice made about the data.
     budgets
-        One for each protein and pair set. `budget` has them as a table, and `diagnoses` in words.
+        One for each protein and pair set. `overall` and `budget` have them as tables, and `diagnoses` in words.
+    mixing_shares, rarer
+        The lines of `mixing`, and by pair set the group that they are of.
+    scores
+        By pair set, the figures by which this model is compared with another.
     cautions
         What a reader must know to trust them.
     gaps
@@ -39,6 +45,9 @@ class Answer:
 
     setup: Setup
     budgets: list[Budget] = field(default_factory=list)
+    mixing_shares: list[MixingShare] = field(default_factory=list)
+    rarer: dict[str, int] = field(default_factory=dict)
+    scores: dict[str, Scores] = field(default_factory=dict)
     cautions: list[str] = field(default_factory=list)
     gaps: dict[tuple[str, str], Gaps] = field(default_factory=dict)
     budget_pairs: Columns = field(default_factory=dict)
@@ -49,11 +58,22 @@ class Answer:
     reference: Reference | None = None
 
     @property
-    def budget(self) -> "DataFrame":
-        """As budget.csv. Values are fractions; `depth` is "" except on the rows that divide the encoder's share."""
-        import pandas as pd
+    def overall(self) -> "DataFrame":
+        """As overall.csv: the shares over all cells, as fractions. Rows with a `step` divide their part's."""
+        return _frame([row for budget in self.budgets for row in budget.overall_rows], OVERALL_COLUMNS)
 
-        return pd.DataFrame([row for budget in self.budgets for row in budget.rows], columns=pd.Index(COLUMNS))
+    @property
+    def budget(self) -> "DataFrame":
+        """As budget.csv: the shares among look-alikes, as fractions. Rows with a `depth` divide the encoder's."""
+        return _frame([row for budget in self.budgets for row in budget.rows], COLUMNS)
+
+    @property
+    def mixing(self) -> "DataFrame":
+        """As mixing.csv: the share of the rarer group's neighbours that are of the other group."""
+        return _frame(self.mixing_shares, MixingShare._fields)
+
+    def mixing_of(self, pair_set: str) -> dict[str, MixingShare]:
+        return {share.depth: share for share in self.mixing_shares if share.pair_set == pair_set}
 
     def budget_of(self, protein: str, pair_set: str) -> Budget:
         return next(one for one in self.budgets if (one.protein, one.pair_set) == (protein, pair_set))
@@ -82,3 +102,9 @@ class Answer:
             claims=self.claims.findings if self.claims else [],
             provenance=self.setup.provenance,
         )
+
+
+def _frame(rows: Sequence[Sequence[object]], columns: Sequence[str]) -> "DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(rows, columns=pd.Index(columns))

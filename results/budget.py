@@ -1,33 +1,42 @@
-"""A protein's loss budget: the shares of its look-alike gap, and what they say."""
+"""A protein's loss budget: its shares over all cells and among look-alikes, and what they say."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
 from ..probes.arrays import Array
 
 Part = Literal["kept", "head", "encoder", "unread", "noise"]
+Aspect = Literal["scale", "information", ""]
 Reading = Literal["loses", "little", "unsure", ""]
 COLUMNS = ("pair_set", "protein", "part", "depth", "value", "low", "high", "reading")
+OVERALL_COLUMNS = ("pair_set", "protein", "part", "step", "value", "low", "high", "reading")
 LOSING = {"head": {"head"}, "representation": {"encoder"}, "both": {"head", "encoder"}}
 
 
 class Share(BaseModel):
-    """A fraction of the squared gap. With a `depth`, it is the encoder's step that ends there.
+    """A fraction. A `depth` marks the encoder's step that ends there, and an `aspect` a step of the head's.
 
     `population` is its interval for donors like these, where there are enough of them.
     """
 
     part: Part
     depth: str = ""
+    aspect: Aspect = ""
     value: float
     low: float
     high: float
     reading: Reading = ""
     cells_to_settle: int | None = None
+    is_too_wide: bool = False  # the embedding has too many columns for the cells to settle it
     population: tuple[float, float] | None = None
+
+    @property
+    def step(self) -> str:
+        return self.depth or self.aspect
 
 
 class BestDepth(BaseModel):
@@ -49,12 +58,18 @@ class Mending(BaseModel):
 
 
 class Budget(BaseModel):
-    """Without shares, `problem` says why. `rests_on` has the diagnosis without a label or donor, if other."""
+    """`overall` is over all cells, and `shares` on look-alike pairs. Where either is empty, its problem says why.
+
+    `rests_on` has the diagnosis without a label or donor, where that is another.
+    """
 
     protein: str
     pair_set: str
+    overall: list[Share] = []
+    overall_problem: str | None = None
     pairs: int = 0
     problem: str | None = None
+    lacks_pairs: bool = False  # the problem is that there are too few
     shares: list[Share] = []
     best_depth: BestDepth | None = None
     mending: Mending | None = None
@@ -63,23 +78,28 @@ class Budget(BaseModel):
     rests_on: dict[str, str] = {}
     # For claims: what the encoder has lost by each depth before z, and the budget without each label or donor.
     so_far: list[Share] = Field(default=[], exclude=True)
+    overall_so_far: list[Share] = Field(default=[], exclude=True)
     without: dict[str, "Budget"] = Field(default={}, exclude=True)
 
-    def share(self, part: Part) -> Share | None:
-        return next((share for share in self.shares if share.part == part and not share.depth), None)
+    def share(self, part: Part, step: str = "") -> Share | None:
+        """On look-alikes."""
+        return find_share(self.shares, part, step)
 
-    @property
-    def steps(self) -> list[Share]:
-        return [share for share in self.shares if share.depth]
+    def total(self, part: Part, step: str = "") -> Share | None:
+        """Over all cells."""
+        return find_share(self.overall, part, step)
+
+    def reading(self, part: Part, step: str = "") -> Reading:
+        return joint_reading([self.total(part, step), self.share(part, step)])
 
     @property
     def diagnosis(self) -> str:
-        if self.problem:
+        if not self.overall:
             return "not_evaluable"
-        readings = {part: share.reading for part in ("head", "encoder") if (share := self.share(part))}
+        readings = {part: self.reading(part) for part in ("head", "encoder") if self.total(part)}
         if losing := {part for part, reading in readings.items() if reading == "loses"}:
             return next(name for name, parts in LOSING.items() if parts == losing)
-        if (unread := self.share("unread")) and unread.low > 0.5:
+        if (unread := self.total("unread")) and unread.low > 0.5:
             return "unread"
         return "no_loss" if set(readings.values()) == {"little"} else "undecided"
 
@@ -95,7 +115,38 @@ class Budget(BaseModel):
         return [
             (self.pair_set, self.protein, share.part, share.depth, share.value, share.low, share.high, share.reading)
             for share in self.shares
+            if not share.aspect
         ]
+
+    @property
+    def overall_rows(self) -> list[tuple[object, ...]]:
+        """As in overall.csv."""
+        return [
+            (self.pair_set, self.protein, share.part, share.step, share.value, share.low, share.high, share.reading)
+            for share in self.overall
+        ]
+
+
+class MixingShare(NamedTuple):
+    """A line of mixing.csv."""
+
+    pair_set: str
+    depth: str
+    value: float
+    low: float
+    high: float
+
+
+def find_share(shares: list[Share], part: str, step: str = "") -> Share | None:
+    return next((share for share in shares if (share.part, share.step) == (part, step)), None)
+
+
+def joint_reading(looks: Iterable[Share | None]) -> Reading:
+    """A part loses if either budget shows it, and loses little only if all that there are say so."""
+    readings = {share.reading for share in looks if share}
+    if "loses" in readings:
+        return "loses"
+    return "little" if readings == {"little"} else "unsure"
 
 
 def reading_of(low: float, high: float, margin: float, little: float) -> Reading:

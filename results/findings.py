@@ -104,13 +104,15 @@ class Findings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_format_1(cls, record: Any) -> Any:
-        """It lacked one threshold. Its findings have no `basis`, which says just that they are from then."""
-        if not (isinstance(record, dict) and record.get("format") == 1 and isinstance(record.get("question"), dict)):
+    def _from_earlier_formats(cls, record: Any) -> Any:
+        """Thresholds that came later get their defaults. Findings of format 1 have no `basis`, which dates them."""
+        if not (
+            isinstance(record, dict) and record.get("format") in (1, 2) and isinstance(record.get("question"), dict)
+        ):
             return record
         question = record["question"]
         if isinstance(thresholds := question.get("thresholds"), dict):
-            question = question | {"thresholds": {"little_loss": Thresholds().little_loss} | thresholds}
+            question = question | {"thresholds": Thresholds().model_dump() | thresholds}
         return record | {"format": 2, "question": question}
 
     def by_key(self) -> dict[Key, Finding]:

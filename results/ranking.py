@@ -8,7 +8,7 @@ from .budget import Budget
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-COLUMNS = ("model", "rank", "skill", "low", "high", "gap", "gap_low", "gap_high")
+COLUMNS = ("model", "rank", "skill", "low", "high", "gap", "gap_low", "gap_high", "mixing", "mixing_low", "mixing_high")
 
 
 class Tie(NamedTuple):
@@ -17,6 +17,13 @@ class Tie(NamedTuple):
     leader: str
     within: float
     cells: int | None
+
+
+class Weakness(NamedTuple):
+    """Where an encoder loses the most."""
+
+    label: str
+    targets: list[str]
 
 
 class Place(NamedTuple):
@@ -30,18 +37,24 @@ class Place(NamedTuple):
     gap: float
     gap_low: float
     gap_high: float
+    mixing: float
+    mixing_low: float
+    mixing_high: float
     tie: Tie | None
     budget: Budget
+    weakness: Weakness | None
 
 
 @dataclass(repr=False)
 class Standings:
-    """The `places`, best first; and the pairs of `groups`, the `targets` and the number of `pairs` behind them."""
+    """The `places`, best first, of the `models` in the order given. Without `groups`, the `cells` are of all labels."""
 
     places: list[Place]
-    groups: list[tuple[str, str]]
+    models: list[str]
+    groups: list[str]
     targets: list[str]
-    pairs: int
+    cells: int
+    is_halved: bool  # a model learnt from the proteins of half the cells, so all are scored on the rest
 
     @property
     def rows(self) -> list[tuple[object, ...]]:

@@ -17,7 +17,7 @@ def basis_of(claim: str, study: Study, has_donors: bool, is_shifted: bool) -> di
     if claim == "lookalike_specific":
         basis["rule"] = "the gaps must shrink"
     if claim in READ_THE_BUDGET:
-        basis["rule"] = "the loss budget"
+        basis["rule"] = "both loss budgets"
         if given := study.pairs.given_neighbours:
             basis["pairs"] = f"{given} neighbours {basis.get('pairs', '')}".strip()
     return basis

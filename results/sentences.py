@@ -2,12 +2,14 @@
 
 import re
 
-from .budget import Budget, Share
+from .budget import Budget, MixingShare, Part, Share, find_share
 from .scan import BlindSpot
 from .setup import Setup
 
 VENDOR = re.compile(r"[-_.: ]+total-?seq[-_ ]?[a-d]?$|^(adt|ab|prot)[-_:]|[-_:](adt|ab)$|[:|].*", re.IGNORECASE)
 COMPUTED_FROM_RNA = "then this shows how much of that computation the model keeps, and is no independent test of it."
+MIXED = "the cells that it mixes"
+HARDLY_MIXED = 0.05
 CD_NUMBER = re.compile(r"cd(\d+[a-z]*)([-._]\d)?", re.IGNORECASE)
 
 
@@ -38,7 +40,7 @@ def in_points(fraction: float) -> str:
     return f"{points(fraction)} points" if points(fraction) > 1 else "1 point"
 
 
-def with_range(share: Share | BlindSpot) -> str:
+def with_range(share: Share | BlindSpot | MixingShare) -> str:
     return f"{percent(share.value)} ({points(share.low)} to {points(share.high)})"
 
 
@@ -60,24 +62,37 @@ def step_of(depth: str, setup: Setup) -> str:
     return f"between {place_of(before, setup)} and {place_of(depth, setup)}"
 
 
+def cells_of(group: str) -> str:
+    """A group may be called "NK", "NK cells" or "monocytes"."""
+    return group if re.search(r"(cell|cyte|blast|phil|phage|itor)s\b", group, re.IGNORECASE) else f"{group} cells"
+
+
+def both_groups(groups: list[str]) -> str:
+    first, second = map(cells_of, groups)
+    return f"{first.removesuffix(' cells') if second.endswith(' cells') else first} and {second}"
+
+
 def sentence(budget: Budget, setup: Setup) -> str:
     """What follows the protein's name."""
-    kept, unread, noise = budget.share("kept"), budget.share("unread"), budget.share("noise")
+    kept, unread, noise, name = (
+        budget.total("kept"),
+        budget.total("unread"),
+        budget.total("noise"),
+        setup.display_names[budget.protein],
+    )
     if not (kept and unread):
-        problem = (budget.problem or "").replace(budget.protein, setup.display_names[budget.protein])
-        return f"No answer: {problem}."
-    first, second = setup.groups
-    keeps = f"the model keeps {percent(kept.value)}"
-    if not setup.given_head:
-        keeps = f"the embedding holds {percent(kept.value)}"
-    elif kept.high < 0:
-        keeps = "the model keeps nothing: its predictions are worse than predicting no difference"
-    parts = [f"Of the difference between look-alike {first} and {second} cells, {keeps}."]
-    if head := budget.share("head"):
-        parts.append(_head(head))
+        return f"No answer: {(budget.overall_problem or '').replace(budget.protein, name)}."
+    variation = f"how {both_groups(setup.groups)} vary in {name}"
+    parts = [f"{'The model keeps' if setup.given_head else 'The embedding holds'} {with_range(kept)} of {variation}."]
+    if kept.high < 0 and setup.given_head:
+        parts = [
+            f"The model keeps nothing of {variation}: its predictions are worse than saying the same of all cells."
+        ]
     source = "the RNA" if setup.has_rna else place_of(setup.depths[0], setup)
-    if encoder := budget.share("encoder"):
-        parts.append(_encoder(encoder, source, _main_step(budget, encoder, setup)))
+    if budget.total("head"):
+        parts.append(_head(budget))
+    if budget.total("encoder"):
+        parts.append(_encoder(budget, source, _main_step(budget, setup)))
     rest = f"{percent(unread.value)} cannot be read from {source.removeprefix('the ') if setup.has_rna else source}"
     parts.append(
         f"{rest}, and {percent(noise.value)} is counting noise." if noise and points(noise.value) else f"{rest}."
@@ -102,68 +117,107 @@ def beyond_rna(leads: dict[str, float]) -> list[str]:
     ]
 
 
-def _head(share: Share) -> str:
-    if share.reading == "loses":
-        return f"Its head drops {with_range(share)} that the embedding holds."
-    if share.reading == "little":
-        return f"We can read at most {percent(max(share.high, 0.01))} more from the embedding than its head does."
-    return f"Its head may drop up to {percent(share.high)}; {_settling(share)}."
+def _head(budget: Budget) -> str:
+    if budget.reading("head") == "little":
+        return _at_most(budget, "head", "from the embedding than its head does")
+    if budget.reading("head") == "unsure":
+        return _unsure(budget, "head", "")
+    is_scale, is_information = (budget.reading("head", aspect) == "loses" for aspect in ("scale", "information"))
+    if is_information and not is_scale:
+        return _loses(budget, "head", "drops", " that the embedding holds")
+    cause = {
+        (True, True): ", partly by its scale and partly by dropping information",
+        (True, False): " by being on a poor scale",
+    }
+    return _loses(budget, "head", "loses", cause.get((is_scale, is_information), " that the embedding holds"))
 
 
-def _encoder(share: Share, source: str, where: str) -> str:
-    if share.reading == "loses":
-        return f"Its encoder loses {with_range(share)} that {source} holds{where}."
-    if share.reading == "little":
-        return f"We can read at most {percent(max(share.high, 0.01))} more from {source} than from the embedding."
-    return f"Its encoder may lose up to {percent(share.high)} that {source} holds; {_settling(share)}."
+def _encoder(budget: Budget, source: str, where: str) -> str:
+    if budget.reading("encoder") == "loses":
+        return _loses(budget, "encoder", "loses", f" that {source} holds{where}")
+    if budget.reading("encoder") == "little":
+        return _at_most(budget, "encoder", f"from {source} than from the embedding")
+    return _unsure(budget, "encoder", f" that {source} holds")
 
 
-def _settling(share: Share) -> str:
-    return f"about {share.cells_to_settle:,} cells would settle it"
+def _looks(budget: Budget, part: Part) -> tuple[Share, Share | None]:
+    overall = budget.total(part)
+    assert overall
+    return overall, budget.share(part)
 
 
-def _main_step(budget: Budget, encoder: Share, setup: Setup) -> str:
-    """Named only where that step is itself shown to lose."""
-    losing = [step for step in budget.steps if step.reading == "loses"]
-    if len(budget.steps) < 2 or not losing:
+def _loses(budget: Budget, part: Part, verb: str, what: str) -> str:
+    overall, mixed = _looks(budget, part)
+    if mixed and overall.reading != "loses":
+        return f"Among {MIXED}, its {part} {verb} {with_range(mixed)}{what}; over all cells, up to {_bound(overall)}."
+    among = (
+        f", and {with_range(mixed) if mixed.reading == 'loses' else f'up to {_bound(mixed)}'} among {MIXED}"
+        if mixed
+        else ""
+    )
+    return f"Its {part} {verb} {with_range(overall)}{what}{among}."
+
+
+def _at_most(budget: Budget, part: Part, comparison: str) -> str:
+    overall, mixed = _looks(budget, part)
+    among = f" ({_bound(mixed)} among {MIXED})" if mixed else ""
+    return f"We can read at most {_bound(overall)} more {comparison}{among}."
+
+
+def _unsure(budget: Budget, part: Part, what: str) -> str:
+    overall, mixed = _looks(budget, part)
+    looks = [share for share in (overall, mixed) if share]
+    among = f", and up to {_bound(mixed)} among {MIXED}" if mixed else ""
+    needed = f"about {max(share.cells_to_settle or 0 for share in looks):,} cells"
+    settling = f"{needed} would settle it"
+    if any(share.is_too_wide for share in looks):
+        settling = f"the embedding has too many columns for these cells to tell, which takes {needed}"
+    return f"Its {part} may lose up to {_bound(overall)}{what}{among}; {settling}."
+
+
+def _bound(share: Share) -> str:
+    return percent(max(share.high, 0.01))
+
+
+def losing_look(budget: Budget, part: Part, step: str = "") -> tuple[Share, str] | None:
+    """The share that is shown to lose, over all cells if that is; and words that say if it is the other."""
+    looks = (budget.total(part, step), ""), (budget.share(part, step), f" among {MIXED}")
+    return next(((share, words) for share, words in looks if share and share.reading == "loses"), None)
+
+
+def _main_step(budget: Budget, setup: Setup) -> str:
+    """Named only where that step is itself shown to lose, in the budget whose figure it follows."""
+    shares = budget.overall if _looks(budget, "encoder")[0].reading == "loses" else budget.shares
+    steps, encoder = [share for share in shares if share.depth], find_share(shares, "encoder")
+    losing = [step for step in steps if step.reading == "loses"]
+    if len(steps) < 2 or not (losing and encoder):
         return ""
     step = max(losing, key=lambda step: step.value)
     return f", {'mostly' if step.value > encoder.value / 2 else 'partly'} {step_of(step.depth, setup)}"
 
 
+def mixing_sentence(mixing: dict[str, MixingShare], rarer: int, budgets: list[Budget], setup: Setup) -> str:
+    """Of one pair set. `mixing` is by depth."""
+    if setup.z not in mixing:
+        return ""
+    ours, theirs = cells_of(setup.groups[rarer]), cells_of(setup.groups[1 - rarer])
+    against = f", against {percent(mixing['RNA'].value)} in the RNA" if setup.has_rna else ""
+    parts = [f"In the embedding, {with_range(mixing[setup.z])} of the neighbours of {ours} are {theirs}{against}."]
+    lacking = [budget for budget in budgets if budget.overall and budget.problem]
+    if lacking and all(budget.lacks_pairs for budget in budgets) and mixing[setup.z].value < HARDLY_MIXED:
+        return f"{parts[0]} The model hardly mixes these groups, so it is judged over all cells alone."
+    for problem in dict.fromkeys(
+        (one.problem or "").replace(one.protein, setup.display_names[one.protein]) for one in lacking
+    ):
+        parts.append(f"Among {MIXED} there is no answer: {problem}.")
+    return " ".join(parts)
+
+
 def population(budget: Budget) -> str:
-    """The intervals for donors like these; nothing where there are too few."""
+    """The intervals over all cells for donors like these; nothing where there are too few."""
     ranges = [
         f"the {part} {points(share.population[0])} to {percent(share.population[1])}"
         for part in ("head", "encoder")
-        if (share := budget.share(part)) and share.population
+        if (share := budget.total(part)) and share.population
     ]
     return f"In donors like these, the loss is in {' and in '.join(ranges)}." if ranges else ""
-
-
-def advice(budget: Budget, setup: Setup) -> list[str]:
-    """What to do next."""
-    found, head, encoder = [], budget.share("head"), budget.share("encoder")
-    if head and head.reading == "loses" and budget.mending:
-        found.append(
-            f"Mend the head: one refitted on the same embedding recovers {with_range(head)} of the difference. "
-            f"Over single cells of the two groups its R² is {budget.mending.r_squared:.2f}, against "
-            f"{budget.mending.r_squared_before:.2f} now. Its predictions are in mended_head.csv."
-        )
-    if best := budget.best_depth:
-        text = f"We read the most from {place_of(best.depth, setup)}: {percent(best.skill)}"
-        if best.depth != setup.z:
-            text += f" against {percent(best.skill_at_z)} from the final embedding"
-            text += ", so read that layer instead" if best.beats_z else ", a lead that may be chance"
-        text += "."
-        if best.earliest != best.depth:
-            text += f" The earliest layer on a par with it is {place_of(best.earliest, setup)}"
-            text += f" (within {in_points(best.within)})."
-        found.append(text)
-    if encoder and encoder.reading == "loses":
-        first = budget.steps[0]
-        if len(setup.depths) == 1:
-            found.append("Give the model's earlier layers too, to find the one that loses it.")
-        elif setup.has_rna and first.reading == "loses":
-            found.append(f"No layer gives back the {percent(first.value)} that is lost {step_of(first.depth, setup)}.")
-    return found

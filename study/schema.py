@@ -63,7 +63,7 @@ class Split(Section):
 
 class Head(Section):
     predictions: str | None = None
-    scale: Literal["counts", "clr", "as_is", "log1p", "clr_across_cells"] | None = None
+    scale: Literal["counts", "clr", "as_is", "log1p", "clr_across_cells", "unknown"] | None = None
     recipe: Literal["fair", "source"] = "fair"
     ablations: bool = False
 
@@ -97,6 +97,7 @@ class Thresholds(Section):
     gap_margin: Fraction = 0.05
     skill_margin: Fraction = 0.02
     little_loss: Fraction = 0.1
+    mixing_margin: Fraction = 0.05
     ordered: Fraction = 0.7
     chance: Fraction = 0.6
     compressed: Fraction = 0.7
@@ -176,3 +177,12 @@ class Study(Section):
             "pairs": self.pairs.model_dump(),
             "thresholds": self.thresholds.model_dump(),
         }
+
+
+def differences(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
+    """The parts in which two questions differ. What a group is called is no part of a question."""
+
+    def asked(question: dict[str, Any], part: str) -> object:
+        return [labels for _, labels in question.get(part, ())] if part == "groups" else question.get(part)
+
+    return [part for part in other if asked(one, part) != asked(other, part)]

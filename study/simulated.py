@@ -60,7 +60,7 @@ WORLDS = {
     "noise_head": World(("head", "both"), "noise"),
     "reversed_head": World(("head", "both"), "reversed"),
     "saturated_head": World(("head", "both"), "saturated"),
-    "hubs": World(("not_evaluable", "head"), hubs=True),  # its head is compressed, if enough cells show it
+    "hubs": World(("head", "both"), hubs=True),  # four cells are in all its look-alike pairs
     "one_donor": World(("head", "both"), "compressed in one donor"),
 }
 

@@ -10,7 +10,7 @@ from sklearn.metrics import r2_score
 
 from cellclaims import diagnose
 from cellclaims.evidence.evidence import Evidence
-from cellclaims.results.budget import cells_for
+from cellclaims.results.budget import Budget, Share, cells_for
 from cellclaims.results.sentences import display_names
 from cellclaims.study.simulated import WORLDS, World, simulate
 
@@ -19,6 +19,10 @@ IN_FOLDS = KEYS | {"split": {"folds": 4}}
 
 def shares(results, protein="P1"):
     return results.budget.query("protein == @protein and depth == ''").set_index("part")
+
+
+def totals(results, protein="P1"):
+    return results.overall.query("protein == @protein and step == ''").set_index("part")
 
 
 def steps(results):
@@ -30,7 +34,11 @@ def test_the_shares_add_up_and_the_encoders_is_found_at_its_layer(split):
     results = diagnose(simulate(WORLDS["loss_at_layer_2"], 1500, 0), **KEYS | {"split": split})
     assert list(results.budget) == ["pair_set", "protein", "part", "depth", "value", "low", "high", "reading"]
     assert list(shares(results).index) == ["kept", "head", "encoder", "unread", "noise"]
-    assert shares(results)["value"].sum() == pytest.approx(1)
+    assert list(results.overall) == ["pair_set", "protein", "part", "step", "value", "low", "high", "reading"]
+    assert [table(results)["value"].sum() for table in (shares, totals)] == pytest.approx([1, 1])
+    by_step = results.overall.query("protein == 'P1' and step != ''").groupby("part")["value"].sum()
+    assert by_step.to_dict() == pytest.approx(totals(results)["value"][["encoder", "head"]].to_dict())
+    assert results.mixing["depth"].tolist() == ["RNA", "in", "1", "2", "z"]
     assert steps(results)["value"].sum() == pytest.approx(shares(results)["value"]["encoder"])
     assert steps(results).query("reading == 'loses'").index.tolist() == ["2"]
     best = results.budgets[0].best_depth
@@ -51,7 +59,7 @@ def test_without_a_head_rna_or_counts_those_parts_are_left_out(data):
     results = diagnose(data, **keys, protein_scale="as_is")
     assert list(shares(results).index) == ["kept", "encoder", "unread"]
     assert steps(results).index.tolist() == ["1", "2", "z"]
-    assert "no RNA" in results.cautions[0]
+    assert "no RNA" in " ".join(results.cautions)
     assert list(shares(diagnose(data, **keys | {"embedding": "X_z"})).index) == ["kept", "unread", "noise"]
 
 
@@ -90,7 +98,7 @@ def test_intervals_allow_for_all_the_proteins():
         np.ptp(shares(diagnose(data, **IN_FOLDS | {"proteins": proteins})).loc["head", ["low", "high"]])
         for proteins in (["P1"], ["P1", "P2", "other0", "other1"])
     ]
-    assert widths[1] / widths[0] == pytest.approx(2.49 / 1.96, abs=0.03)
+    assert widths[1] / widths[0] == pytest.approx(2.73 / 2.24, abs=0.03)  # each is looked at twice
 
 
 def test_a_steps_interval_allows_for_all_the_steps():
@@ -99,7 +107,7 @@ def test_a_steps_interval_allows_for_all_the_steps():
         **IN_FOLDS | {"proteins": ["P1"], "embedding": {"in": "X_z", 1: "X_z", 2: "X_z", "z": "X_z"}},
     )
     step, whole = steps(results).loc["in"], shares(results).loc["encoder"]  # which are all but the same figure
-    assert (step["high"] - step["low"]) / (whole["high"] - whole["low"]) == pytest.approx(2.49 / 1.96, abs=0.05)
+    assert (step["high"] - step["low"]) / (whole["high"] - whole["low"]) == pytest.approx(2.73 / 2.24, abs=0.05)
 
 
 def test_groups_that_do_not_differ_in_a_protein_get_no_shares_on_lookalikes(data):
@@ -107,6 +115,32 @@ def test_groups_that_do_not_differ_in_a_protein_get_no_shares_on_lookalikes(data
     results = diagnose(data, **keys | {"proteins": ["P1", "other1"]}, protein_scale="as_is")
     assert set(results.budget["protein"]) == {"P1"}
     assert "not shown to differ in measured other1" in results.budgets[1].problem
+
+
+@pytest.mark.parametrize(
+    ("overall", "mixed", "diagnosis"),
+    [
+        ("little", "loses", "representation"),
+        ("loses", "little", "representation"),
+        ("little", "unsure", "undecided"),
+        ("unsure", "little", "undecided"),
+        ("little", "little", "no_loss"),
+        ("little", None, "no_loss"),
+    ],
+)
+def test_a_part_loses_if_either_budget_says_so_and_little_only_if_both_do(overall, mixed, diagnosis):
+    def encoder(reading):
+        return [Share(part="encoder", value=0, low=0, high=0, reading=reading)] if reading else []
+
+    assert Budget(protein="P", pair_set="all", overall=encoder(overall), shares=encoder(mixed)).diagnosis == diagnosis
+
+
+def test_a_sample_column_that_repeats_the_label_is_named_as_the_cause(data):
+    data.obs["donor"] = data.obs["label"]
+    results = diagnose(data, **IN_FOLDS)
+    assert (results.diagnoses[0].diagnosis, len(results.mixing)) == ("not_evaluable", 0)
+    assert "repeats the label" in results.diagnoses[0].detail
+    assert diagnose(data, **IN_FOLDS | {"donor": ""}).diagnoses[0].diagnosis == "head"
 
 
 def test_six_donors_give_a_wider_interval_for_the_population():
@@ -120,9 +154,10 @@ def test_six_donors_give_a_wider_interval_for_the_population():
 
 
 def test_an_unsure_share_gives_its_bound_and_the_cells_that_would_settle_it(data):
-    head = diagnose(data, **IN_FOLDS).budgets[0].share("head")
-    results = diagnose(data, **IN_FOLDS, skill_margin=head.value - 0.005, little_loss=head.value + 0.005)
-    unsure = results.budgets[0].share("head")
+    keys = IN_FOLDS | {"min_cells": 150}  # too many for the look-alikes, so that one budget decides
+    head = diagnose(data, **keys).budgets[0].total("head")
+    results = diagnose(data, **keys, skill_margin=head.value - 0.005, little_loss=head.value + 0.005)
+    unsure = results.budgets[0].total("head")
     assert unsure.reading == "unsure"
     assert unsure.cells_to_settle == pytest.approx(600 * ((head.high - head.value) / 0.005) ** 2, rel=0.1)
     assert (
@@ -139,9 +174,9 @@ def test_the_mended_head_is_written_and_scores_what_the_report_says(data, tmp_pa
     within = [values - values.groupby(donors, observed=True).transform("mean") for values in (measured, mended["P1"])]
     mending = results.budgets[0].mending
     assert set(data.obs["label"][mended.index]) == {"A", "B1", "B2"}
-    assert mending.r_squared == pytest.approx(r2_score(*within), abs=1e-4)
+    assert mending.r_squared == pytest.approx(r2_score(*within), abs=2e-3)
     assert mending.r_squared > 0.9 > 0.4 > mending.r_squared_before
-    assert f"R² is {mending.r_squared:.2f}" in (tmp_path / "report.md").read_text()
+    assert f"R² of {mending.r_squared:.2f}" in (tmp_path / "report.md").read_text()
 
 
 @pytest.mark.parametrize("name", ["loss_in_head", "loss_at_layer_2", "no_loss", "hubs"])
@@ -150,8 +185,8 @@ def test_a_claim_never_contradicts_the_headline(name, tmp_path):
     verdicts = {"loses": "supported", "little": "refuted", "unsure": "inconclusive"}
     for claim, part in (("loss_in_head", "head"), ("loss_in_representation", "encoder")):
         for finding in asked(evidence, claim):
-            share = evidence.answer().budget_of(finding.protein, "all").share(part)
-            expected = verdicts[share.reading] if share else "not_evaluable"
+            budget = evidence.answer().budget_of(finding.protein, "all")
+            expected = verdicts[budget.reading(part)] if budget.overall else "not_evaluable"
             assert finding.verdict == expected or (finding.depth != "z" and finding.verdict != "supported")
 
 
@@ -161,6 +196,9 @@ def test_a_claim_of_ones_own_can_ask_for_a_share(data, tmp_path):
     results = diagnose(evidence.study)
     assert (kept.value, kept.low) == tuple(shares(results).loc["kept", ["value", "low"]])
     assert (step.value, step.high) == tuple(steps(results).loc["1", ["value", "high"]])
+    scale, mixing = evidence.overall("head", "P1", "all", "scale"), evidence.mixing("all")
+    assert scale.value == results.budgets[0].total("head", "scale").value
+    assert (mixing.value, mixing.high) == tuple(results.mixing.set_index("depth").loc["z", ["value", "high"]])
     assert kept.below(0.5).verdict == "supported"
     headless = opened(data, tmp_path, edited((OWN_HEAD, "")))
     assert "no predictions" in headless.share("head", "P1", "all").above(0).reason

@@ -1,23 +1,28 @@
 """The loss budget's closed forms, against real refits and other implementations. All arrays are simulated."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import pdist
 from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.metrics import r2_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import NearestNeighbors
 
 from cellclaims.budget import lookalikes as sampling
-from cellclaims.budget.lookalikes import affordable, lookalike_pairs
+from cellclaims.budget.lookalikes import Layout, affordable, lookalike_pairs
 from cellclaims.budget.measure import Observed, Subset, measure
+from cellclaims.budget.mixing import find_neighbours, group_mixing
 from cellclaims.probes.arrays import thinned
-from cellclaims.probes.blends import Blend, Given
+from cellclaims.probes.blends import Blend
 from cellclaims.probes.ceiling import counting_variance
-from cellclaims.probes.feature_maps import KERNEL_STEPS, feature_maps, kernel_features, rna_maps
-from cellclaims.probes.readers import HIGHEST_LEVERAGE, PENALTIES, fit_reader
+from cellclaims.probes.decoding import FOLDS, fit_decoder
+from cellclaims.probes.feature_maps import KERNEL_STEPS, feature_maps, kernel_features, leading_axes, rna_maps
+from cellclaims.probes.readers import HIGHEST_LEVERAGE, PENALTIES, Predictor, fit_reader
 from cellclaims.probes.sample import Holdout, Sample
 from cellclaims.probes.targets import clr
 
+LOOKS = ("on_pairs", "on_cells")
 SHAPES = pytest.mark.parametrize("width", [6, 90], ids=["few features", "more features than cells"])
 
 
@@ -92,7 +97,7 @@ def test_a_blend_is_a_non_negative_fit_that_saw_neither_the_pair_nor_the_cell(is
     _, targets, sample = world(90, is_split=is_split)
     target, batches = targets[:, 0], sample.batches
     offered = target[:, None] * [1, 0.5, -1] + np.random.default_rng(1).normal(size=(90, 3))
-    blend = Blend([Given(one[:, None], sample.gaps(one[:, None])) for one in offered.T], targets, 0, sample)
+    blend = Blend([Predictor(one, sample.gaps(one)) for one in offered.T], target, sample)
 
     # An intercept of either sign is two non-negative ones.
     design = np.c_[offered, np.eye(2)[batches], -np.eye(2)[batches]]
@@ -135,7 +140,7 @@ def test_a_blends_influence_is_near_what_refits_of_it_and_its_readers_change():
         return gradient @ refit(ridge(1e-9), offered, target, batches, without(sample.test, left_out))
 
     expected = figure([]) - np.array([figure(cell) for cell in sample.rows])
-    found = Blend([fit_reader(table, targets, sample) for table in tables], targets, 0, sample).influence(gradient)
+    found = Blend([fit_reader(table, targets, sample).of(0) for table in tables], target, sample).influence(gradient)
     assert found[sample.test] == pytest.approx(expected[sample.test], abs=1e-4)
     assert np.linalg.norm((found - expected)[train]) < 0.1 * np.linalg.norm(expected[train])
 
@@ -163,7 +168,9 @@ def as_set(pairs):
     return set(map(tuple, np.asarray(pairs).tolist()))
 
 
-@pytest.mark.parametrize(("cells", "given", "neighbours"), [(400, 3, 3), (400, None, 10), (2400, None, 18)])
+@pytest.mark.parametrize(
+    ("cells", "given", "neighbours"), [(400, 3, 3), (400, None, 10), (120, None, 3), (2400, None, 18)]
+)
 def test_lookalikes_are_nearest_neighbours_within_a_batch(cells, given, neighbours):
     embedding, groups = grouped(cells)
     batches, expected = np.arange(cells).reshape(-1, 2).T, set()
@@ -222,16 +229,19 @@ def test_shuffled_targets_score_nothing_at_any_level(genes, is_split):
     rna, targets, sample = world(400, genes, is_split)
     rng, real = np.random.default_rng(1), targets[:, 0] - 5 * sample.batches
     values = np.transpose([real, *(rng.permutation(real) for _ in range(8))])
-    features = {"RNA": rna_maps(rna), "z": feature_maps(rna[:, :8])}
+    features = {"RNA": rna_maps(rna, rna @ leading_axes(rna, 30)), "z": feature_maps(rna[:, :8])}
     found = measure(sample, features, Observed(values), [Subset(np.ones(400, bool))])
     names = ("RNA", "RNA alone", "z", "z alone")
-    skills = np.array([[one.by_subset[0].on_pairs.difference(name)[0] for name in names] for one in found])
+    skills = np.array(
+        [[getattr(one.by_subset[0], look).difference(name)[0] for name in names for look in LOOKS] for one in found]
+    )
     assert skills[0, 0] > 0.5
     assert abs(skills[1:].mean(0)).max() < 0.03
     assert skills[1:].max() < 0.15
 
 
-def test_intervals_cover_nineteen_times_in_twenty():
+@pytest.mark.parametrize("look", LOOKS)
+def test_intervals_cover_nineteen_times_in_twenty(look):
     """Of 60 worlds. With half the standard errors, about 41 would be covered."""
     found = []
     for seed in range(60):
@@ -242,7 +252,7 @@ def test_intervals_cover_nineteen_times_in_twenty():
             every, every * 0, [Holdout(every, every)], rng.integers(150, size=(400, 2)) + np.array([0, 150])
         )
         (measured,) = measure(sample, {"RNA": [signal], "z": [signal[:, :1]]}, Observed(values), [Subset(every >= 0)])
-        found.append(measured.by_subset[0].on_pairs.difference("RNA", "z"))
+        found.append(getattr(measured.by_subset[0], look).difference("RNA", "z"))
     values, errors = np.transpose(found)
     assert (abs(values - 1 / 3) < 1.96 * errors).sum() >= 54
     assert errors.mean() == pytest.approx(values.std(), rel=0.25)
@@ -255,3 +265,60 @@ def test_counting_noise_is_the_variance_of_poisson_repeats(mean, tolerance):
     truth = np.var([clr(rng.poisson(expected).astype(float))[:, columns] for _ in range(30)], axis=0, ddof=1)
     found = counting_variance(rng.poisson(expected).astype(float))[:, columns]
     assert found.mean(0) == pytest.approx(truth.mean(0), rel=tolerance)
+
+
+def test_over_all_cells_a_skill_is_r_squared_within_batches():
+    features, targets, sample = world(200)
+    head, is_counted = targets + np.random.default_rng(1).normal(size=targets.shape) + 9, np.arange(200) % 4 > 0
+    found = measure(sample, {"z": [features]}, Observed(targets, head), [Subset(is_counted)])[1].by_subset[0].on_cells
+    within = [
+        values - values.groupby(sample.batches[is_counted]).transform("mean")
+        for values in map(pd.Series, (targets[is_counted, 1], head[is_counted, 1]))
+    ]
+    assert found.difference("head")[0] == pytest.approx(r2_score(*within))
+
+
+@pytest.mark.parametrize("width", [6, 150], ids=["few columns", "more columns than cells"])
+def test_a_decoder_is_a_ridge_that_left_out_each_fold(width, monkeypatch):
+    monkeypatch.setattr("cellclaims.probes.decoding.PENALTIES", np.array([0.01]))
+    monkeypatch.setattr("cellclaims.probes.decoding.STEADYING", 0)
+    embedding, known, sample = world(120, width)
+    teachers = sample.rows[:100]
+    table, known = (
+        (embedding - embedding[teachers].mean(0)) / embedding[teachers].std(0),
+        known - known[teachers].mean(0),
+    )
+    model = ridge(0.01 * np.linalg.norm(table[teachers], 2) ** 2)
+    folds = [teachers[teachers % FOLDS != fold] for fold in range(FOLDS)]
+    by_fold = [model.fit(table[train], known[train]).predict(table) for train in folds]
+    decoder = fit_decoder(embedding, sample.rows, teachers, known[teachers], sample.rows)
+    rows = np.array([117, 3, 50, 101])
+    expected = np.array([by_fold[row % FOLDS][row] for row in rows])
+    assert decoder.of(rows).decode(known[teachers]) == pytest.approx(expected, abs=1e-3)
+    assert decoder.cells_needed == (None if width == 6 else 300)
+
+
+def layout_of(donors):
+    every = np.arange(len(donors))
+    return Layout.of(every.astype(str), donors, every, [Holdout(every, every)])
+
+
+def test_mixing_is_the_other_groups_share_of_the_rarer_groups_neighbours_in_its_donor():
+    embedding, groups = grouped(600)
+    groups[:100], donors, shares = 0, np.arange(600) % 2, []
+    for rows in (np.flatnonzero(donors == donor) for donor in (0, 1)):
+        nearest = NearestNeighbors(n_neighbors=15, metric="cosine").fit(embedding[rows]).kneighbors()[1]
+        shares += (groups[rows][nearest] == 0).mean(1)[groups[rows] == 1].tolist()
+    neighbours = find_neighbours(embedding, layout_of(donors), np.flatnonzero(groups >= 0))
+    assert group_mixing(neighbours, groups, layout_of(donors)).value == pytest.approx(np.mean(shares))
+
+
+def test_the_interval_of_mixing_is_as_wide_as_it_varies():
+    found, layout = [], layout_of(np.zeros(400))
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        groups = (rng.random(400) < 0.3).astype(int)
+        embedding = rng.normal(size=(400, 4)) + 2 * np.eye(4)[groups]
+        found.append(group_mixing(find_neighbours(embedding, layout, layout.order), groups, layout))
+    spread = np.std([one.value for one in found])
+    assert np.mean([one.high - one.low for one in found]) / (2 * 1.96) == pytest.approx(spread, rel=0.25)

@@ -1,3 +1,6 @@
+import json
+import re
+
 import anndata
 import numpy as np
 import pytest
@@ -99,8 +102,10 @@ def test_compare_exits_by_its_result(tmp_path, capsys):
         write_study(simulate(WORLDS["no_loss"], 600, 0, 0, blur), tmp_path / name)
     assert main(["compare", "new/study.toml", "old/study.toml"]) == 0
     assert main(["compare", "old/study.toml", "new/study.toml"]) == 1
-    assert "P1, all: worse" in capsys.readouterr().out
-    assert "| all | P1 | worse |" in (tmp_path / "new/reports/simulated/comparison.md").read_text()
+    assert "NEW is worse than OLD" in capsys.readouterr().out
+    assert re.search(r"all . P1 . embedding .*worse", (tmp_path / "new/reports/simulated/comparison.md").read_text())
+    record = json.loads((tmp_path / "new/reports/simulated/comparison.json").read_text())
+    assert [(own["protein"], own["verdict"]) for own in record["proteins"]] == [("P1", "worse"), ("P2", "worse")]
     (tmp_path / "new/study.toml").write_text(edited(('["B1", "B2"]', '["B1"]')))
     assert main(["compare", "old/study.toml", "new/study.toml"]) == 2
     assert "Not comparable" in (tmp_path / "new/reports/simulated/comparison.md").read_text()

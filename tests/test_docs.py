@@ -33,7 +33,7 @@ def test_the_manual_from_a_file_to_a_gated_checkpoint(data, tmp_path):
 
     del data.obsm["X_1"], data.obsm["X_2"]
     data[:240].copy().write_h5ad(tmp_path / "cells.h5ad")
-    assert "Of the difference between look-alike" in follow("your-data")
+    assert "of the neighbours of" in follow("your-data")
     assert "forest_beats_head[z-" in follow("claims")
     assert re.search("(?s)encoder.*gap_ratio", shell("python notebook.py"))
     assert "Wrote embeddings.h5ad" in follow("models")
@@ -41,10 +41,10 @@ def test_the_manual_from_a_file_to_a_gated_checkpoint(data, tmp_path):
     (tmp_path / "old.toml").write_text(study[: study.index("[model]")] + blocks("models", "toml")[0][1])
     gated = follow("ci")
     assert "The gate passes" in gated
-    assert "Own mixing rate" in gated
+    assert "NEW is " in gated
     shell(re.search(r"run: (sed .*)", blocks("ci", "yaml")[0][1])[1])
     summary = (tmp_path / "summary.md").read_text()
-    assert "Of the difference between look-alike" in summary
+    assert "of the neighbours of" in summary
     assert "## Claims" not in summary
 
 

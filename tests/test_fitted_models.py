@@ -60,7 +60,7 @@ def test_with_folds_totalvi_has_one_split_and_so_have_its_rivals(cells, scvi):
     inputs = opened(cells, models["totalVI"], split={"folds": 4}).inputs
     assert (len(inputs.folds), len(inputs.tested)) == (1, 450)
     ranking = cellclaims.rank(cells, **cells.uns["keys"], embeddings=models)
-    assert {place.model: bool(place.budget.share("head")) for place in ranking.places} == {
+    assert {place.model: bool(place.budget.total("head")) for place in ranking.places} == {
         "totalVI": True,
         "scVI": False,
         "PCA": False,

@@ -44,7 +44,7 @@ def test_the_gates_whole_life(project, data, workers, monkeypatch):
     changed = run("--junitxml=junit.xml")
     assert changed.ret == 1
     changed.stdout.fnmatch_lines(
-        ["loss_in_head?z-P1-all? reversed", "  accepted: supported: share*", "  now: refuted: share*"]
+        ["loss_in_head?z-P1-all? reversed", "  accepted: supported: overall*", "  now: refuted: overall*"]
     )
     assert ET.parse(project.path / "junit.xml").findall(".//failure")
     assert "The gate fails" in project.text("report.md")

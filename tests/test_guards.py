@@ -157,7 +157,7 @@ def test_an_embedding_that_was_given_the_proteins_is_doubted_in_the_headline_and
             f'probes.seeds = 2\nmodel = {{ kind = "precomputed", depths.z = "{key}" }}\n[groups]\n{groups}'
         )
     assert main(["compare", str(tmp_path / "X_z.toml"), str(tmp_path / "X_joint.toml")]) == 0
-    assert re.search("NEW, CD56: .* given the proteins", capsys.readouterr().out)
+    assert re.search("NEW, CD56: .* given the proteins", " ".join(capsys.readouterr().out.split()))
 
 
 @pytest.mark.parametrize("convert", [lambda values: values + 100, lambda values: 7 * (values - 0.9), lambda v: v - 5])
@@ -180,7 +180,7 @@ def test_doublets_are_named_in_place_of_the_model_and_can_be_left_out(shared):
     groups = {"T": ["CD4+ T cells"], "monocyte": ["CD14+ monocytes"]}
     keys = {"label": "cell_type", "groups": groups, "proteins": ["CD4"], "embedding": "X_z"}
     results = diagnose(cells, **keys)
-    assert (results.diagnoses[0].diagnosis, "like a doublet" in results.diagnoses[0].detail) == ("not_evaluable", True)
+    assert (len(results.budget), "like a doublet" in " ".join(repr(results).split())) == (0, True)
     assert "like a doublet" in Evidence(cells, **keys).skill("linear", "z", "CD4", "all").problem
     cells.obs["doublet"] = cells.obs_names.isin(results.budget_pairs["first"])
     without = diagnose(cells, **keys, exclude={"doublet": True})
@@ -197,7 +197,7 @@ def test_compare_sees_a_worse_head_and_stops_at_a_shuffled_one(tmp_path, capsys)
         write_study(data, tmp_path / name)
     old, worse, shuffled = (str(tmp_path / name / "study.toml") for name in ("old", "worse", "shuffled"))
     assert main(["compare", old, worse]) == 1
-    assert re.search(r"P1, all: worse.*embedding [-+]0\.000.*head -0\.", capsys.readouterr().out)
+    assert re.search(r"P1 +embedding .* [-+]0\.0 .* not worse *\n.*P1 +head .*\) +worse", capsys.readouterr().out)
     assert main(["compare", old, shuffled]) == 2
 
 

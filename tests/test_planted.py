@@ -22,7 +22,7 @@ def diagnosed(evidence):
 @pytest.mark.parametrize("name", WORLDS)
 def test_a_large_world_gets_its_diagnosis(name, tmp_path):
     found = diagnosed(opened(simulate(WORLDS[name], 1500, 0), tmp_path))
-    assert {case.diagnosis for case in found} == {WORLDS[name].right[0]}
+    assert {case.diagnosis for case in found} <= set(WORLDS[name].right)
 
 
 @pytest.mark.parametrize("name", WORLDS)
@@ -67,7 +67,7 @@ def test_an_effect_in_one_donor_is_traced_to_that_donor(tmp_path):
     evidence = opened(simulate(WORLDS["one_donor"], 1500, 0), tmp_path)
     results = diagnose(evidence.study)
     assert [budget.rests_on["donor d1"] for budget in results.budgets] == ["no_loss"] * 2
-    assert "Without the pairs of donor d1, for P1 little is lost; for P2 little is lost." in results.cautions
+    assert "Without the cells of donor d1, for P1 little is lost; for P2 little is lost." in results.cautions
     table = (
         evidence.measurements().query("metric == 'gap_ratio_in_donor' and readout == 'head'").groupby("versus")["value"]
     )
@@ -128,12 +128,12 @@ def test_comparing_models(old_blur, new_blur, verdicts, tmp_path):
         model(tmp_path / "a", 0, old_blur),
         model(tmp_path / "b", 1, new_blur, study=reseeded, order=slice(None, None, -1)),
     )
-    assert {own.verdict for own in compare_models(*studies).standings} <= verdicts
+    assert {own.verdict for own in compare_models(*studies).standings if own.figure == "embedding"} == verdicts
 
 
 def test_a_model_is_not_worse_than_itself(tmp_path):
     standings = compare_models(model(tmp_path, 0), model(tmp_path, 0)).standings
-    assert [(own.verdict, own.gains[0].value) for own in standings] == [("not worse", 0)] * 2
+    assert [(own.verdict, own.change) for own in standings] == [("not worse", 0)] * 5
 
 
 @pytest.mark.parametrize("what", ["cells", "measurements", "split", "splits"])

@@ -29,7 +29,7 @@ def test_selection_is_exact_and_changes_no_finding(project, data):
         "-v", "-m", "loss_in_head", "--protein", "CD3", "--depth", "1", "--depth", "z", "--pair-set", "all"
     )
     result.stdout.fnmatch_lines(
-        ["*test_loss_in_head?1-CD3-all?*SUPPORTED*", "loss_in_head?z-CD3-all? supported: share*"]
+        ["*test_loss_in_head?1-CD3-all?*SUPPORTED*", "loss_in_head?z-CD3-all? supported: overall*"]
     )
     assert project.json()["claims"] == [own for own in whole if own["protein"] == "CD3" and own["depth"] in "1z"]
     assert "Partial run" in project.text("report.md")

@@ -24,10 +24,10 @@ def test_a_full_run_answers_first_and_links_the_rest(project):
     report = project.text("report.md")
     screen = report[: report.index("![")]
     assert len(screen.splitlines()) < 20
-    assert all(part in screen for part in ("**P1.** Of the difference between look-alike A and B", "Its head drops"))
+    assert all(part in screen for part in ("of how A and B cells vary in P1", "Its head loses"))
     assert not re.search(r"\w_\w", screen)
     page = project.text("report.html")
-    assert page.index("Its head drops") < page.index('class="bar"') < page.index("<img")
+    assert page.index("Its head loses") < page.index('class="bar"') < page.index("<img")
     assert not re.search(r'src="(?!data:)|<script|<link', page)
     assert {path.stem for path in project.reports.glob("*.png")} == {
         path.stem for path in project.reports.glob("*.svg")
@@ -82,14 +82,14 @@ def test_tables_equal_a_plain_computation(data, tmp_path):
 
 def test_a_notebook_shows_the_first_screen(data):
     shown = diagnose(data, **KEYS)._repr_html_()
-    assert all(part in shown for part in ("Its head drops", 'class="bar"', "<img", "What to do next"))
+    assert all(part in shown for part in ("Its head loses", 'class="bar"', "<img", "What to do next"))
 
 
 def test_a_pair_set_without_pairs_is_not_evaluable(project, data):
     project.write(data, edited(("[split]", '[pair_sets]\nnone = { exclude = ["A"] }\n[split]')))
     assert project.run("-W", "error::RuntimeWarning").ret == 0
     assert {own["verdict"] for own in project.json()["claims"]} == {"not_evaluable"}
-    assert "no look-alike pairs" in project.text("report.md")
+    assert "one group has 0 test cells" in project.text("report.md")
 
 
 def test_users_text_stays_text(project, data):

@@ -11,10 +11,11 @@ from helpers import KEYS, with_model
 from scipy import stats
 
 import cellclaims
-from cellclaims.budget.skills import discovery_criticals
 from cellclaims.cli.main import main
 from cellclaims.engine.machine import settings
 from cellclaims.evidence.evidence import Evidence
+from cellclaims.probes.significance import discovery_criticals
+from cellclaims.probes.targets import clr
 from cellclaims.study.loading import load_study
 from cellclaims.study.simulated import WORLDS, simulate, simulate_atlas, write_study
 
@@ -75,7 +76,7 @@ def test_a_scan_sets_aside_labels_whose_lookalikes_are_doublets(shared):
 def test_the_scans_lines_make_a_study_that_gates_its_finding(tmp_path, capsys):
     path = write_study(simulate_atlas(1800, 0, blind="head"), tmp_path, ATLAS_STUDY)
     assert main(["scan", str(path)]) == 0
-    assert "A0 and B0. Between look-alike cells, the head drops" in capsys.readouterr().out
+    assert "A0 and B0. Between look-alike cells, the head loses" in capsys.readouterr().out
     folder = tmp_path / "reports/atlas"
     assert {file.name for file in folder.iterdir()} == {
         "scan.csv",
@@ -119,7 +120,19 @@ def test_a_ranking_orders_models_and_ties_those_it_cannot_tell_apart(checkpoints
     names = ["step200", "step400", "step100", "step300"]
     ranking = cellclaims.rank(checkpoints, embeddings=names, **ASKED)
     table = ranking.table
-    assert list(table) == ["model", "rank", "skill", "low", "high", "gap", "gap_low", "gap_high"]
+    assert list(table) == [
+        "model",
+        "rank",
+        "skill",
+        "low",
+        "high",
+        "gap",
+        "gap_low",
+        "gap_high",
+        "mixing",
+        "mixing_low",
+        "mixing_high",
+    ]
     assert (table["rank"].tolist(), table["model"].tolist()[2:]) == ([1, 1, 3, 4], ["step200", "step100"])
     np.testing.assert_allclose(table["gap"], table["skill"][0] - table["skill"])
     assert re.search(r"cannot be told from step[34]00, and is within \d point", " ".join(repr(ranking).split()))
@@ -129,20 +142,17 @@ def test_a_ranking_orders_models_and_ties_those_it_cannot_tell_apart(checkpoints
     assert ranking._repr_html_().count('class="bar"') == 4
 
 
-def test_a_ranking_is_on_the_union_of_the_pairs_and_a_models_score_is_its_budgets(checkpoints):
-    def pairs(name):
-        table = cellclaims.diagnose(checkpoints, embedding=name, **ASKED).budget_pairs
-        return set(zip(table["first"], table["second"], strict=True))
-
-    assert cellclaims.rank(checkpoints, embeddings=["step100", "step300"], **ASKED).pairs == len(
-        pairs("step100") | pairs("step300")
-    )
+def test_a_models_score_is_its_diagnosis_whatever_it_is_ranked_with(checkpoints):
     one = ASKED | {"proteins": ["P1"]}
-    twins = cellclaims.rank(checkpoints, embeddings={"a": "step200", "b": "step200"}, **one)
-    kept = cellclaims.diagnose(checkpoints, embedding="step200", **one).budgets[0].share("kept")
-    assert [(place.rank, place.skill, place.low) for place in twins.places] == [
-        pytest.approx((1, kept.value, kept.low), abs=1e-5)
-    ] * 2
+    results = cellclaims.diagnose(checkpoints, embedding="step200", **one)
+    kept, mixing = results.budgets[0].total("kept"), results.mixing_of("all")["z"]
+    for others in (["step100"], ["step300", "step400"]):
+        row = (
+            cellclaims.rank(checkpoints, embeddings=[*others, "step200"], **one).table.set_index("model").loc["step200"]
+        )
+        assert row[["skill", "mixing", "mixing_low"]].tolist() == pytest.approx(
+            [kept.value, mixing.value, mixing.low], abs=1e-5
+        )
 
 
 def test_study_files_are_ranked_with_their_depths_and_heads_whatever_the_order_of_their_cells(
@@ -159,7 +169,7 @@ def test_study_files_are_ranked_with_their_depths_and_heads_whatever_the_order_o
     assert main(["rank", "poor/study.toml", "good/study.toml"]) == 0
     assert pd.read_csv("reports/ranking/ranking.csv")["model"].tolist() == ["good", "poor"]
     said = " ".join(capsys.readouterr().out.split())
-    assert re.search(r"1\. good\..*Its head drops.*2\. poor\..*Its encoder loses.*best read at layer 1", said)
+    assert re.search(r"1\. good\..*Its head loses.*2\. poor\..*Its encoder loses.*best read at layer 1", said)
     assert main(["rank", "poor/study.toml"]) == 2
     assert "The last run broke" in (tmp_path / "reports/ranking/ranking.md").read_text()
 
@@ -173,22 +183,32 @@ def test_a_rankings_gaps_allow_for_every_two_models(checkpoints):
     assert width(two | {"b": "step300", "c": "step300"}) / width(two) == pytest.approx(2.63 / 1.96, abs=0.03)
 
 
-def test_in_a_ranking_a_few_cells_count_for_little():
-    cells = simulate_atlas(1800, 0)
-    cells.obsm["X_blind"] = simulate_atlas(1800, 0, blind="encoder").obsm["X_z"]
-    fewer = cells[(np.arange(1800) % 4 == 0) | ~cells.obs["label"].isin(["A0", "B0"])].copy()
-    whole, part = (
-        cellclaims.rank(of, label="label", embeddings=["X_blind", "X_z"]).places[1].gap for of in (cells, fewer)
+def test_in_a_ranking_an_antibody_counts_by_how_much_it_varies(checkpoints):
+    def skill(*proteins):
+        return (
+            cellclaims.rank(checkpoints, embeddings=["step300", "step100"], **ASKED | {"proteins": proteins})
+            .places[0]
+            .skill
+        )
+
+    panel = pd.DataFrame(
+        clr(checkpoints.obsm["adt"].to_numpy(float)), checkpoints.obs_names, list(checkpoints.obsm["adt"])
     )
-    assert 0 < part < 0.6 * whole
+    weights = panel.loc[checkpoints.obs["label"] != "C", ["P1", "other0"]].var()
+    assert skill("P1") - skill("other0") > 0.5
+    assert skill("P1", "other0") == pytest.approx(
+        np.average([skill("P1"), skill("other0")], weights=weights), abs=0.005
+    )
 
 
-def test_without_groups_a_ranking_pools_the_mixed_labels():
+def test_without_groups_a_ranking_covers_all_cells_and_says_where_a_model_is_weakest():
     cells = simulate_atlas(1800, 0)
     cells.obsm["X_blind"] = simulate_atlas(1800, 0, blind="encoder").obsm["X_z"]
     ranking = cellclaims.rank(cells, label="label", embeddings=["X_blind", "X_z"])
     assert [(place.model, place.rank) for place in ranking.places] == [("X_z", 1), ("X_blind", 2)]
-    assert {("A0", "B0"), ("A1", "B1"), ("A2", "B2")} <= set(ranking.groups)
+    assert (ranking.cells, len(ranking.targets)) == (1800, 12)
+    assert (ranking.places[1].weakness.label in ("A0", "B0"), ranking.places[1].weakness.targets[0]) == (True, "P0")
+    assert ranking.places[1].mixing > ranking.places[0].mixing
 
 
 def test_all_three_calls_run_on_dask_from_cells_in_memory(own_cache, computed):
@@ -203,7 +223,7 @@ def test_all_three_calls_run_on_dask_from_cells_in_memory(own_cache, computed):
         assert (
             len(cellclaims.rank(cells, label="label", embeddings={"a": "X_z", "b": "X_z"}, **asked, **on).places) == 2
         )
-    assert not {"Reading each level", "Scanning", "Reading each model"} & set(computed)
+    assert not {"Reading each level", "Decoding the RNA"} & set(computed)
     assert settings.scheduler is None
 
 

@@ -1,0 +1,115 @@
+"""Ridge regression from an embedding back to the RNA, in five folds. It sees no protein and no label.
+
+Read as the RNA itself is, the decoded RNA gives an embedding credit for all that it holds, in whatever coordinates.
+Leaving out single cells would not do: a cell's own RNA could be read off the shift that its absence makes.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import solve
+
+from .arrays import Array, Features, thinned
+
+FOLDS = 5
+FEWEST_TEACHERS, MANY_TEACHERS = 2000, 8000
+PENALTIES = 10.0 ** np.arange(0, -13, -1)  # as shares of the largest eigenvalue; a lossless map wants next to none
+ROUNDING = 1e-12  # of the largest eigenvalue; less is what float32 leaves in a direction that is not used
+STEADYING = 1e-4  # keeps a fold's fit finite in a direction that only that fold's cells have
+# With more independent columns than this share of the cells, a fold's fit cannot find a map that is exact.
+SETTLED_WIDTH = 0.9 * (FOLDS - 1) / FOLDS
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """It learns from the cells in `teachers`, and predicts those in `rows`; both are rows of the data.
+
+    `basis` is the teachers' embedding in orthonormal columns, and `pulls` each predicted cell's row times the
+    inverse of its fold's normal equations.
+    """
+
+    teachers: Array
+    teacher_folds: Array
+    basis: Array
+    rows: Array
+    folds: Array
+    pulls: Array
+    columns: int
+
+    @property
+    def cells_needed(self) -> int | None:
+        """If the embedding is too wide for these cells to show that it lacks anything: how many would do."""
+        is_settled = self.basis.shape[1] <= SETTLED_WIDTH * len(self.teachers)
+        return None if is_settled else 100 * math.ceil(self.columns / SETTLED_WIDTH / 100)
+
+    def of(self, rows: Array) -> "Decoder":
+        """For some of its cells."""
+        order = np.argsort(self.rows)
+        places = order[np.searchsorted(self.rows, rows, sorter=order)]
+        return replace(self, rows=rows, folds=self.folds[places], pulls=self.pulls[places])
+
+    def decode(self, known: Array) -> Array:
+        """From the teachers' values (teachers, columns) to predictions (rows, columns), less the teachers' mean."""
+        known = np.asarray(known - known.mean(0), np.float32)
+        sums = [self.basis[self.teacher_folds == fold].T @ known[self.teacher_folds == fold] for fold in range(FOLDS)]
+        decoded = np.empty((len(self.rows), known.shape[1]), np.float32)
+        for fold in range(FOLDS):
+            decoded[self.folds == fold] = self.pulls[self.folds == fold] @ sum(sums[:fold] + sums[fold + 1 :])
+        return decoded
+
+
+def teachers_of(cells: Array, width: int) -> Array:
+    """Cells of any label will do, so that a small study can borrow from the rest of its file."""
+    usual = min(max(8 * width, FEWEST_TEACHERS), MANY_TEACHERS)
+    return thinned(cells, max(usual, math.ceil(width / SETTLED_WIDTH)))
+
+
+def fit_decoder(embedding: Array, cells: Array, teachers: Array, components: Array, rows: Array) -> Decoder:
+    """`cells` are all in the study, in a fixed order. The teachers' RNA `components` choose the penalty."""
+    fold_of, place = np.zeros(len(embedding), int), np.full(len(embedding), -1)
+    fold_of[cells], place[teachers] = np.arange(len(cells)) % FOLDS, np.arange(len(teachers))
+    features = Features.standardised(embedding, teachers)
+    # In float64, or standardising would round away the faintest directions.
+    table = (np.asarray(embedding[teachers], np.float64) - features.mean) / features.scale
+    basis, spectrum = _orthonormal(table)
+    coordinates = basis[place[rows]]
+    if (is_new := place[rows] < 0).any():
+        others = (np.asarray(embedding[rows[is_new]], np.float64) - features.mean) / features.scale
+        coordinates[is_new] = others @ (table.T @ basis / spectrum)
+    shares = spectrum / spectrum.max(initial=0)
+    diagonal = 1 + STEADYING + _best_penalty(basis, shares, components - components.mean(0)) / shares
+    pulls = np.empty(coordinates.shape, np.float32)
+    for fold in range(FOLDS):
+        is_ours = fold_of[rows] == fold
+        pulls[is_ours] = _solved(coordinates[is_ours], diagonal, basis[fold_of[teachers] == fold])
+    return Decoder(teachers, fold_of[teachers], basis.astype(np.float32), rows, fold_of[rows], pulls, features.width)
+
+
+def _orthonormal(table: Array) -> tuple[Array, Array]:
+    """Left singular vectors and squared singular values, from the smaller of the two products."""
+    is_wide = table.shape[1] > len(table)
+    spectrum, vectors = np.linalg.eigh(table @ table.T if is_wide else table.T @ table)
+    kept = spectrum > max(ROUNDING * spectrum[-1], 1e-10)
+    return vectors[:, kept] if is_wide else table @ (vectors[:, kept] / np.sqrt(spectrum[kept])), spectrum[kept]
+
+
+def _best_penalty(basis: Array, shares: Array, known: Array) -> float:
+    """By the error of leaving out each cell, among those that leave no more to fit than a fold's cells can."""
+    shrinkages, projected = 1 / (1 + STEADYING + PENALTIES / shares[:, None]), basis.T @ known
+    free = np.maximum(1 - 1 / len(basis) - np.square(basis) @ shrinkages, 1e-9)
+    errors = [
+        np.square((known - basis @ (shrinkage[:, None] * projected)) / left[:, None]).sum()
+        for shrinkage, left in zip(shrinkages.T, free.T, strict=True)
+    ]
+    is_allowed = shrinkages.sum(0) <= SETTLED_WIDTH * len(basis)
+    return float(PENALTIES[np.argmin(np.where(is_allowed, errors, np.inf))])
+
+
+def _solved(coordinates: Array, diagonal: Array, left_out: Array) -> Array:
+    """`coordinates` times the inverse of (diagonal - left_outᵀ left_out), by Woodbury's identity if quicker."""
+    if len(diagonal) <= len(left_out):
+        return solve(np.diag(diagonal) - left_out.T @ left_out, coordinates.T, assume_a="pos").T
+    scaled = left_out / diagonal
+    inner = solve(np.eye(len(left_out)) - scaled @ left_out.T, scaled @ coordinates.T, assume_a="pos")
+    return coordinates / diagonal + inner.T @ scaled

@@ -1,0 +1,39 @@
+"""From standard errors to intervals and discoveries."""
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from .arrays import Array
+
+NARROWEST = 0.01  # half-width; readers that are chosen a little differently move a share by as much
+
+
+def critical(freedom: float, family: int = 1) -> float:
+    """Standard errors that cover all of a family 95 times in 100, by Student's t and Šidák's bound."""
+    return float(stdtrit(max(freedom, 1), (1 + 0.95 ** (1 / family)) / 2))
+
+
+def half_width(error: float, freedom: float, family: int = 1) -> float:
+    return max(critical(freedom, family) * error, NARROWEST)
+
+
+def discovery_criticals(excesses: Array, errors: Array, freedoms: Array) -> Array:
+    """For each of many tests, the standard errors that its excess must pass, by Benjamini and Hochberg's rule.
+
+    Intervals of that width are two-sided at 5% of the discoveries, so each side has half of the rate.
+    """
+    chances = np.sort(stdtr(freedoms, -excesses / np.maximum(errors, 1e-12)))
+    allowed = 0.025 * np.arange(1, len(chances) + 1) / max(len(chances), 1)
+    passing = np.flatnonzero(chances <= allowed)
+    return -stdtrit(freedoms, allowed[passing[-1] if len(passing) else 0]) if len(chances) else chances
+
+
+def jackknife_error(left_out: Array) -> float:
+    """From a figure's values with each of some batches left out."""
+    return float(np.sqrt((len(left_out) - 1) * np.var(left_out)))
+
+
+def wilson(share: float, pull: float) -> tuple[float, float]:
+    """Wilson's interval. `pull` is the squared critical value over the effective number of trials."""
+    centre, half = share + pull / 2, (pull * share * (1 - share) + pull**2 / 4) ** 0.5
+    return max((centre - half) / (1 + pull), 0.0), min((centre + half) / (1 + pull), 1.0)
