@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ..data.cells import Counts
 from ..data.genes import Genes
@@ -12,17 +12,27 @@ from .adapter import Files, Model
 
 @dataclass(frozen=True)
 class BlindedPanel:
-    """Antibody counts (cells, antibodies) in which every test cell is 0: no adapter is ever handed more."""
+    """Antibody counts (cells, antibodies) in which every test cell is 0: no model that we train is handed more."""
 
     names: list[str]
     counts: Array
     is_test: Array
-    is_split_named: bool  # the study says which cells to test on, by a column
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The study's data file or AnnData, where a saved model finds the matrix and columns that it was set up on."""
+
+    source: Any
+    rna_key: str | None
+    place: str  # of the study's counts
+    is_place_named: bool
+    annotations: dict[str, Array]
 
 
 @dataclass(frozen=True)
 class Training:
-    """`rows` are the cells whose RNA a model may learn from. Arrays have a row for every cell of the data."""
+    """`rows` are the cells whose RNA a model may learn from, or a saved one must read. Arrays cover every cell."""
 
     counts: Counts
     genes: Genes
@@ -31,7 +41,7 @@ class Training:
     rows: Array
     seed: int
     proteins: BlindedPanel | None
-    annotations: dict[str, Array]
+    origin: Origin | None
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,7 @@ class Outputs:
     note: str
     proteins: list[str] = field(default_factory=list)
     predicted: Array | None = None
+    scale: str | None = None  # of `predicted`, where those are not expected counts
 
 
 class FittedModel(Model):

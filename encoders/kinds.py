@@ -12,7 +12,7 @@ from .custom import Custom
 from .geneformer import Geneformer
 from .pca import Pca
 from .precomputed import Precomputed
-from .scvi_tools import Scvi, Totalvi
+from .scvi_tools import Scanvi, Scvi, Totalvi
 from .sentence import Sentence
 from .teddy import Teddy
 
@@ -23,6 +23,7 @@ KINDS: dict[str, type[Model]] = {
     "geneformer": Geneformer,
     "pca": Pca,
     "scvi": Scvi,
+    "scanvi": Scanvi,
     "totalvi": Totalvi,
     "python": Custom,
 }

@@ -205,34 +205,32 @@ class Fitted(Embeddings):
 
     def use_split(self, folds: list[Fold]) -> None:
         """RNA holds no answer, so it is kept from training only for test cells that the study names."""
-        data, fold, is_named = self.data, folds[0], bool(self.data.study.split.column)
-        proteins, parts = None, [fold.train, fold.validation] if is_named else [fold.train, fold.validation, fold.test]
+        data, fold, keys = self.data, folds[0], self.data.study.data
+        has_test_cells = self.has_head or self.files or not data.study.split.column
+        rows = data.by_id(np.concatenate([fold.train, fold.validation, *([fold.test] if has_test_cells else [])]))
+        proteins, origin = None, None
         if self.has_head:
-            proteins = (
-                Job("Holding out cells", running.without_test_cells, data.targets.later, fold.test, is_named)
-                .part()
-                .later
-            )
-            parts = [fold.train, fold.validation, fold.test]
-        rows, seed = data.by_id(np.concatenate(parts)), seed_for(data.study.seed, "model") % 2**31
-        model, files, annotations = (
+            proteins = Job("Holding out cells", running.without_test_cells, data.targets.later, fold.test).part().later
+        if self.files:  # the whole data file must stay out of the key of a model that is trained here
+            origin = {
+                "source": data.source.later,
+                "rna_key": keys.rna_key,
+                "place": data.rna.result.place,
+                "is_place_named": bool(keys.counts),
+                "annotations": data.annotations.later,
+            }
+        self.outputs = Job(
+            "Reading the model" if self.files else "Training the model",
+            running.run_fitted,
             self.model.essentials(),
             all_later(self.files),
-            data.annotations.later if self.files else {},
-        )
-        label = "Reading the model" if self.files else "Training the model"
-        self.outputs = Job(
-            label,
-            running.run_fitted,
-            model,
-            files,
             data.counts.later,
             data.genes.later,
             data.cells.later,
             rows,
-            seed,
+            seed_for(data.study.seed, "model") % 2**31,
             proteins,
-            annotations,
+            origin,
         )
         self.depths = self.model.planned_depths or list(self.outputs.read("depths"))
 
@@ -241,7 +239,7 @@ class Fitted(Embeddings):
         return Job("Reading embeddings", running.depth_of, self.outputs.later, depth)
 
     def head(self) -> tuple[Job[Outputs], str | None]:
-        return self.outputs, None
+        return self.outputs, self.outputs.read("scale")
 
     @property
     def is_ready(self) -> bool:

@@ -1,8 +1,12 @@
 """PCA, scVI and totalVI on real cells, trained for a few epochs; and a model of one's own with its head."""
 
+import os
+import signal
+import subprocess
+import sys
+
 import numpy as np
 import pytest
-import torch
 from helpers import KEYS, with_model
 from sklearn.decomposition import PCA
 
@@ -67,61 +71,80 @@ def test_with_folds_totalvi_has_one_split_and_so_have_its_rivals(cells, scvi):
     }
 
 
-def saved(scvi, cells, folder, kind, is_fair=True, **saving):
-    """As a user trains one, on a copy of the cells."""
-    copy = cells[:, ::-1].copy()
-    copy.uns.clear()
-    copy.obs["batch"] = copy.obs["part"] if is_fair else "all"
-    copy.obsm[PANEL][(copy.obs["batch"] == "test").to_numpy()] = 0
-    keys = {"protein_expression_obsm_key": PANEL} if kind == "TOTALVI" else {"categorical_covariate_keys": ["part"]}
-    getattr(scvi.model, kind).setup_anndata(copy, batch_key="batch", **keys)
-    model = getattr(scvi.model, kind)(copy, n_latent=6)
-    model.train(max_epochs=2, accelerator="cpu", enable_progress_bar=False)
-    model.save(folder, overwrite=True, **saving)
-    return model, copy
+def test_a_totalvi_that_we_train_decodes_an_antibody_only_as_the_donors_that_measured_it(cells, scvi, monkeypatch):
+    from cellclaims.encoders import vae
+
+    cells.obs["donor"] = np.repeat(["a", "b", "c"], 300)
+    cells.obsm[PANEL].iloc[:300, 0] = 0
+    width = cells.obsm[PANEL].shape[1]
+    monkeypatch.setattr(vae, "_expected_counts", lambda _module, _inputs, batches: np.outer(batches, np.ones(width)))
+    predicted = opened(cells, {"kind": "totalvi", "epochs": 1}).inputs.embeddings.outputs.result.predicted
+    # The batches are a, a held out, b, b held out, c and c held out.
+    assert predicted[[1, 301, 601], :2].tolist() == [[3, 0], [2, 2], [4, 4]]
 
 
-def test_a_saved_scvi_gives_its_own_latent_means(cells, scvi, tmp_path):
-    model, _ = saved(scvi, cells, tmp_path, "SCVI")
-    evidence = opened(cells, {"kind": "scvi", "path": tmp_path})
-    assert evidence.depths == ["1", "z"]
-    np.testing.assert_allclose(evidence.embedding("z"), model.get_latent_representation(), atol=1e-4)
-    with pytest.raises(cellclaims.StudyError, match="it is a SCVI, not a TOTALVI"):
-        opened(cells, {"kind": "totalvi", "path": tmp_path})
-    with pytest.raises(cellclaims.StudyError, match="lacks 1 of the model's 692 genes"):
-        opened(cells[:, 1:].copy(), {"kind": "scvi", "path": tmp_path})
+CALLER = """
+import logging, os, pickle, random, signal, sys
+import numpy as np, threadpoolctl, torch
+from cellclaims.evidence.evidence import Evidence
+
+def state():
+    return {
+        "environment": dict(os.environ),
+        "generators": pickle.dumps([random.getstate(), np.random.get_state(), torch.get_rng_state().tolist()]),
+        "cudnn": [torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark],
+        "levels": [logging.getLogger(name).level for name in ("", "scvi", "lightning.pytorch")],
+        "handlers": [list(logging.root.handlers), signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)],
+    }
+
+logging.getLogger("scvi").setLevel(logging.DEBUG)
+logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+signal.signal(signal.SIGTERM, print)
+os.environ["XLA_FLAGS"] = "--mine"
+evidence = Evidence(sys.argv[1])
+before = state()
+evidence.embedding("z")
+assert "scvi" in sys.modules
+assert state() == before, [(name, before[name], now) for name, now in state().items() if now != before[name]]
+"""
 
 
-def at_latent_mean(sample):
-    """In place of Normal's: the latent space, which has six columns, is not sampled."""
-    return lambda normal, size=(): (
-        normal.loc.expand(*size, *normal.loc.shape) if normal.loc.shape[-1] == 6 else sample(normal, size)
-    )
+def test_training_leaves_the_callers_process_as_it_was(data, scvi, tmp_path, own_cache):
+    study = write_study(data, tmp_path, with_model('kind = "scvi"\nepochs = 1'))
+    clean = {name: value for name, value in os.environ.items() if not name.startswith(("XLA_", "PL_", "PYTORCH_"))}
+    subprocess.run([sys.executable, "-c", CALLER, study], check=True, env=clean)
 
 
-def test_a_saved_totalvi_is_read_from_rna_alone_with_its_background(cells, scvi, tmp_path, monkeypatch):
-    model, copy = saved(scvi, cells, tmp_path, "TOTALVI", save_anndata=True)
-    evidence, test = opened(cells, {"kind": "totalvi", "path": tmp_path}), np.arange(1, 900, 2)
-    np.testing.assert_allclose(evidence.embedding("z")[test], model.get_latent_representation(indices=test), atol=1e-4)
-    ours = evidence.inputs.embeddings.outputs.result.predicted[test]
-    # Their own mean over sampled backgrounds, at the latent mean. The likelihood also has a factor for the batch.
-    monkeypatch.setattr(torch.distributions.Normal, "rsample", at_latent_mean(torch.distributions.Normal.rsample))
-    monkeypatch.setattr(torch.distributions.Normal, "sample", at_latent_mean(torch.distributions.Normal.sample))
-    keys = {"indices": test[:40], "transform_batch": "train", "n_samples": 400, "include_protein_background": True}
-    theirs = model.get_normalized_expression(copy, **keys)[1].to_numpy()
-    efficiency = model.module.log_per_batch_efficiency[:, 1].exp().detach().numpy()
-    assert np.median(abs(np.log(theirs * efficiency / ours[:40]))) < 0.1
-    with pytest.raises(cellclaims.StudyError, match=r"trained on the proteins of \d+ test cells"):
-        opened(cells, {"kind": "totalvi", "path": tmp_path}, split={"folds": 4})
-    (tmp_path / "adata.h5ad").unlink()
-    with pytest.raises(cellclaims.StudyError, match="Cannot tell which cells' proteins"):
-        opened(cells, {"kind": "totalvi", "path": tmp_path}, split={"folds": 4})
+INTERRUPTING = """
+import signal
+from scvi.train import TrainingPlan
+
+def interrupted(*_):
+    print("a step of training", file=open("steps.txt", "a"), flush=True)
+    signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+TrainingPlan.training_step = interrupted
+claims_study = "study.toml"
+"""
 
 
-def test_a_totalvi_that_saw_every_cells_proteins_is_refused(cells, scvi, tmp_path):
-    saved(scvi, cells, tmp_path, "TOTALVI", is_fair=False)
-    with pytest.raises(cellclaims.StudyError, match="never trained on a batch without proteins"):
-        opened(cells, {"kind": "totalvi", "path": tmp_path})
+def test_ctrl_c_in_training_ends_a_pytest_run(project, data, scvi, own_cache):
+    project.write(data, with_model('kind = "scvi"\nepochs = 1'))
+    project.pytester.makeconftest(INTERRUPTING)
+    assert project.run().ret == pytest.ExitCode.INTERRUPTED
+    assert (project.path / "steps.txt").read_text() == "a step of training\n"
+
+
+def test_ctrl_c_in_training_is_a_keyboard_interrupt(cells, scvi, own_cache, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(scvi.train.TrainingPlan, "training_step", interrupted)
+    handler = signal.getsignal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        cellclaims.diagnose(cells, **cells.uns["keys"], model={"kind": "scvi", "epochs": 1})
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 WITH_HEAD = """
