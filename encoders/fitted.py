@@ -1,12 +1,18 @@
-"""Models that take all the cells at once: they are fitted to the study's data, or were elsewhere."""
+"""Models that take all the cells at once: they are fitted to the study's data, or were elsewhere.
+
+Their jobs are here, as those in jobs.py count as needing torch, which PCA does not.
+"""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from ..data.cells import Counts
+import numpy as np
+
+from ..data.cells import Cells, Counts, Targets
 from ..data.genes import Genes
 from ..probes.arrays import Array
+from ..study.errors import StudyError
 from .adapter import Files, Model
 
 
@@ -66,3 +72,30 @@ class FittedModel(Model):
 
     @abstractmethod
     def run(self, files: Files, data: Training) -> Outputs: ...
+
+
+def run_fitted(
+    model: FittedModel,
+    files: Files,
+    counts: Counts,
+    genes: Genes,
+    cells: Cells,
+    rows: Array,
+    seed: int,
+    proteins: BlindedPanel | None,
+    origin: dict[str, Any] | None,
+) -> Outputs:
+    """`origin` has the fields of an `Origin`, as a job's inputs are resolved within a dict."""
+    found = Origin(**origin) if origin else None
+    return model.run(files, Training(counts, genes, cells.ids, cells.donors, rows, seed, proteins, found))
+
+
+def depth_of(outputs: Outputs, depth: str) -> Array:
+    return outputs.depths[depth]
+
+
+def without_test_cells(targets: Targets, test: Array) -> BlindedPanel:
+    if targets.counts is None:
+        raise StudyError("This model learns from antibody counts, and the data has none.")
+    is_test = np.isin(np.arange(len(targets.counts)), test)
+    return BlindedPanel(targets.names, np.where(is_test[:, None], np.float32(0), targets.counts), is_test)

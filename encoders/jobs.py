@@ -3,16 +3,15 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from ..data.cells import Cells, Counts, Targets
+from ..data.cells import Counts
 from ..data.genes import Genes
 from ..probes.arrays import Array, blocks, unit_rows
 from ..study.errors import StudyError
 from .adapter import EncodingModel, Files, Variant
-from .fitted import BlindedPanel, FittedModel, Origin, Outputs, Training
+from .fitted import Outputs
 from .protocol import Encoder, HasHead, HasTokens, KnowsGenes
 
 SHARD = 128
@@ -155,30 +154,3 @@ def predict_shard(encoder: Encoder, counts: Counts, start: int) -> Outputs:
 
 def join_predictions(shards: Sequence[Outputs]) -> Iterator[Outputs]:
     yield from shards
-
-
-def run_fitted(
-    model: FittedModel,
-    files: Files,
-    counts: Counts,
-    genes: Genes,
-    cells: Cells,
-    rows: Array,
-    seed: int,
-    proteins: BlindedPanel | None,
-    origin: dict[str, Any] | None,
-) -> Outputs:
-    """`origin` has the fields of an `Origin`, as a job's inputs are resolved within a dict."""
-    found = Origin(**origin) if origin else None
-    return model.run(files, Training(counts, genes, cells.ids, cells.donors, rows, seed, proteins, found))
-
-
-def depth_of(outputs: Outputs, depth: str) -> Array:
-    return outputs.depths[depth]
-
-
-def without_test_cells(targets: Targets, test: Array) -> BlindedPanel:
-    if targets.counts is None:
-        raise StudyError("This model learns from antibody counts, and the data has none.")
-    is_test = np.isin(np.arange(len(targets.counts)), test)
-    return BlindedPanel(targets.names, np.where(is_test[:, None], np.float32(0), targets.counts), is_test)

@@ -10,7 +10,7 @@ from ..data.cells import Rna
 from ..data.unpacking import DataFile
 from ..encoders import jobs as running
 from ..encoders.adapter import EncodingModel, Model, Variant
-from ..encoders.fitted import FittedModel, Outputs
+from ..encoders.fitted import FittedModel, Outputs, depth_of, run_fitted, without_test_cells
 from ..encoders.jobs import ByDepth, Description, Precision
 from ..encoders.precomputed import Precomputed, suffix_of
 from ..encoders.protocol import Encoder
@@ -210,7 +210,7 @@ class Fitted(Embeddings):
         rows = data.by_id(np.concatenate([fold.train, fold.validation, *([fold.test] if has_test_cells else [])]))
         proteins, origin = None, None
         if self.has_head:
-            proteins = Job("Holding out cells", running.without_test_cells, data.targets.later, fold.test).part().later
+            proteins = Job("Holding out cells", without_test_cells, data.targets.later, fold.test).part().later
         if self.files:  # the whole data file must stay out of the key of a model that is trained here
             origin = {
                 "source": data.source.later,
@@ -221,7 +221,7 @@ class Fitted(Embeddings):
             }
         self.outputs = Job(
             "Reading the model" if self.files else "Training the model",
-            running.run_fitted,
+            run_fitted,
             self.model.essentials(),
             all_later(self.files),
             data.counts.later,
@@ -236,7 +236,7 @@ class Fitted(Embeddings):
 
     @remembered
     def at(self, depth: str) -> Input[Array]:
-        return Job("Reading embeddings", running.depth_of, self.outputs.later, depth)
+        return Job("Reading embeddings", depth_of, self.outputs.later, depth)
 
     def head(self) -> tuple[Job[Outputs], str | None]:
         return self.outputs, self.outputs.read("scale")

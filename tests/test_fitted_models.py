@@ -42,6 +42,10 @@ def test_pca_is_scikit_learns_on_the_training_cells(cells):
     )
 
 
+def test_pca_does_not_need_torch(cells):
+    assert not opened(cells, {"kind": "pca"}).inputs.embeddings.outputs.uses_torch
+
+
 def test_no_test_cells_protein_reaches_a_totalvi_that_we_train(cells, scvi):
     model = {"kind": "totalvi", "epochs": 6}
     results = cellclaims.diagnose(cells, **cells.uns["keys"], model=model, column="part", test=["test"])
