@@ -7,10 +7,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .api import Results, StudyError, diagnose, rank, scan
+    from .api import Monitor, Results, StudyError, compare, diagnose, rank, scan
 
 __version__ = "0.2.0"
-__all__ = ["Results", "StudyError", "__version__", "diagnose", "rank", "scan"]
+__all__ = ["Monitor", "Results", "StudyError", "__version__", "compare", "diagnose", "rank", "scan"]
 
 
 def __getattr__(name: str) -> Any:

@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from .answers import diagnosis, ranking
 from .answers import scan as scanning
+from .answers.comparison import compare_models
+from .answers.monitor import MonitoredCells
 from .engine.running import running
 from .inputs.inputs import Inputs
+from .report.comparison import Comparison
 from .report.files import Results
 from .report.ranking import Ranking
 from .report.scan import Scan
@@ -189,8 +192,6 @@ def rank(
     ['many', 'few']
     """
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
-    if keys.get("embedding") or keys.get("model"):
-        raise StudyError("A ranking takes its models as embeddings=[...], and not as embedding= or model=.")
     if embeddings is None:
         named = _of_files(studies, keys | {"predictions": predictions, "scale": scale})
     else:
@@ -199,10 +200,125 @@ def rank(
         return Ranking(**vars(ranking.rank(named, in_memory(studies))))
 
 
+def compare(
+    study: "Source | None" = None,
+    new_study: "File | Study | None" = None,
+    /,
+    *,
+    old: Embedding | Keys | None = None,
+    new: Embedding | Keys | None = None,
+    label: str | None = None,
+    groups: Groups | None = None,
+    proteins: Sequence[str] | None = None,
+    predictions: Mapping[str, str] | None = None,
+    scale: Scale | None = None,
+    donor: str | None = None,
+    scheduler: str | None = None,
+    progress: bool | None = None,
+    **keys: Any,
+) -> Comparison:
+    """Whether a new model is worse than an old one, on the same cells.
+
+    Parameters
+    ----------
+    study, new_study
+        Two study files that differ only in their model and head; or, with `old` and `new`, what `diagnose` takes.
+    old, new
+        Each an obsm key, a dict of depths, or a model's keys.
+    predictions
+        The obsm tables of the heads, as ``{"old": ..., "new": ...}``.
+    label, groups, proteins, scale, donor, scheduler, progress, **keys
+        As for `diagnose`.
+
+    Returns
+    -------
+    Comparison
+        `verdict` is "worse", "not worse", "better" or "undecided", and `table` has each figure of both models.
+
+    Examples
+    --------
+    >>> import cellclaims
+    >>> many, few = {"kind": "pca", "components": 20}, {"kind": "pca", "components": 2}
+    >>> cellclaims.compare("example", old=many, new=few).verdict
+    'worse'
+    """
+    keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
+    given = tuple(argument is not None for argument in (study, new_study, old, new))
+    if given == (True, False, True, True):
+        studies = _of_embeddings(study, {"old": old, "new": new}, predictions or {}, scale, keys)
+        names = [model if isinstance(model, str) else name for name, model in (("old", old), ("new", new))]
+        before, after = (
+            one.model_copy(update={"name": name}) for one, name in zip(studies.values(), names, strict=True)
+        )
+    elif given in ((True, True, False, False), (False, False, True, True)):
+        files = (old, new) if study is None else (study, new_study)
+        before, after = (study_of(file, keys | {"predictions": predictions, "scale": scale}) for file in files)
+    else:
+        raise StudyError("Give two study files, or cells with two embeddings: compare(adata, old=..., new=..., ...).")
+    with running(scheduler, progress):
+        return Comparison(**vars(compare_models(before, after, in_memory(study))))
+
+
+class Monitor:
+    """Scores one embedding after another on the same cells, as during training. Its figures equal `diagnose`'s.
+
+    Making it does all the work that no checkpoint changes. It uses no cache, and writes nothing.
+
+    Parameters
+    ----------
+    cells
+        An AnnData or MuData, or a data file. The model must not train on these cells' proteins.
+    scale
+        That of the predictions, if you will give any.
+    label, groups, proteins, donor, **keys
+        As for `diagnose`.
+
+    Examples
+    --------
+    >>> import anndata, cellclaims
+    >>> from cellclaims.study.loading import SHIPPED
+    >>> cells = anndata.read_h5ad(SHIPPED / "example.h5ad")
+    >>> groups = {"NK": ["NK"], "T": ["CD4 T", "CD8 T"]}
+    >>> monitor = cellclaims.Monitor(cells, label="celltype", groups=groups, proteins=["cd335"])
+    >>> list(monitor(cells.X[:, :50].toarray()))
+    ['kept/cd335', 'encoder/cd335', 'mixing']
+    """
+
+    def __init__(
+        self,
+        cells: Source,
+        /,
+        *,
+        label: str | None = None,
+        groups: Groups | None = None,
+        proteins: Sequence[str] | None = None,
+        scale: Scale | None = None,
+        donor: str | None = None,
+        **keys: Any,
+    ) -> None:
+        if given := [name for name in ("embedding", "model", "predictions", "pair_sets") if keys.get(name)]:
+            raise StudyError(
+                f"A Monitor takes no {given[0]}. Give each embedding and its predictions when you call it."
+            )
+        keys |= {"label": label, "groups": groups, "proteins": proteins, "scale": scale, "donor": donor, "model": {}}
+        self._cells = MonitoredCells(study_of(cells, keys), in_memory(cells))
+
+    def __call__(self, embedding: Any, predictions: Any = None) -> dict[str, float]:
+        """Fractions by name: "kept/<protein>", "encoder/<protein>", "mixing" and, with predictions, "head/<protein>".
+
+        `embedding` is an array or tensor with a row for each cell, in the cells' order. So is `predictions`, with a
+        column for each of the proteins or of the whole panel; or it is a DataFrame with named columns.
+        An embedding that has collapsed or is not finite gets NaN, so that the training goes on.
+        """
+        return self._cells.score(embedding, predictions)
+
+
 def _of_embeddings(
     source: Any, embeddings: Sequence[str] | Keys, heads: Keys, scale: Scale | None, keys: dict[str, Any]
 ) -> dict[str, Study]:
     """A study for each model. A study file's own model and head are set aside."""
+    if keys.get("embedding") or keys.get("model"):
+        raise StudyError("Give the models as embeddings=[...] or as old= and new=, not as embedding= or model=.")
     if not isinstance(embeddings, Mapping) and not all(isinstance(key, str | os.PathLike) for key in embeddings):
         raise StudyError('Give embeddings as obsm keys, or name each model: {"mine": "X_z", "PCA": {"kind": "pca"}}.')
     models = dict(embeddings) if isinstance(embeddings, Mapping) else {key: key for key in embeddings}
@@ -221,6 +337,8 @@ def _of_embeddings(
 def _of_files(files: Any, keys: dict[str, Any]) -> dict[str, Study]:
     if not isinstance(files, list | tuple):
         raise StudyError("Give a list of study files, or name the embeddings to rank.")
+    if keys.get("embedding") or keys.get("model"):
+        raise StudyError("Each study file names its own model, so embedding= and model= have no place here.")
     studies = [study_of(file, keys) for file in files]
     for names in ([study.name for study in studies], [Path(str(file)).stem for file in files], list(map(str, files))):
         if len(set(names)) == len(names):

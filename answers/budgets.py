@@ -9,7 +9,7 @@ from ..budget.shares import Ladder
 from ..data.cells import Selection
 from ..inputs.inputs import Inputs
 from ..results.budget import Budget, Mending
-from ..results.scores import Scores
+from ..results.scores import NamedScore
 from .levels import layout_of
 from .lookalikes import Lookalikes
 
@@ -28,14 +28,14 @@ class Budgets:
     def scored(self, measured: Measured, selection: Selection) -> Scored:
         return measured.by_subset[self.selections.index(selection)]
 
-    def scores(self, selection: Selection, measured: dict[str, Measured], mixing: Mixing | None) -> Scores:
-        found = Scores(mixing=mixing and mixing.score)
+    def scores(self, pair_set: str, measured: dict[str, Measured], mixing: Mixing | None) -> list[NamedScore]:
+        selection, found = self.inputs.selections[pair_set], []
         for protein, of_protein in measured.items():
             skills = self.scored(of_protein, selection).on_cells
             if skills and not self._obstacle(protein, selection):
-                found.embedding[protein] = skills.score(alone(self.ladder.levels[-1]))
-                found.head |= {protein: skills.score(HEAD)} if self.ladder.has_head else {}
-        return found
+                found.append(skills.score(alone(self.ladder.levels[-1])).named(pair_set, protein, "embedding"))
+                found += [skills.score(HEAD).named(pair_set, protein, "head")] if self.ladder.has_head else []
+        return [*found, mixing.score.named(pair_set, "", "mixing")] if found and mixing else found
 
     def of(self, protein: str, pair_set: str, measured: Measured, refits: list[Measured]) -> Budget:
         ladder, selection = self.ladder, self.inputs.selections[pair_set]

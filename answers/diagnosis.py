@@ -50,7 +50,7 @@ def diagnose(inputs: Inputs) -> Answer:
         answer.mixing_shares += [
             MixingShare(pair_set, name, of.value, of.low, of.high) for name, of in mixing.items() if of
         ]
-        answer.scores[pair_set] = budgets.scores(selection, measured, mixing[inputs.z])
+        answer.scores += budgets.scores(pair_set, measured, mixing[inputs.z])
         for protein in proteins:
             budget = budgets.of(protein, pair_set, measured[protein], [refit[protein] for refit in refits])
             answer.budgets.append(budget)

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from ..budget import doublets, levels
 from ..budget.levels import Basis, Logs, dense
 from ..budget.lookalikes import CELLS_OF_A_RARE_GROUP, Layout, close_pairs
-from ..budget.measure import GAP, RNA, Measured, Observed, Subset, at_depth, measure
+from ..budget.measure import GAP, RNA, Fitted, Measured, Observed, Subset, at_depth, measure
 from ..budget.skills import Skills, mean_of
 from ..data.cells import Cells, Predictions, Rna, Targets
 from ..engine.scratch import on_disk
@@ -67,6 +67,7 @@ def measure_model(
     columns: Array,
     subsets: list[Subset],
     left_out: list[Array],
+    fitted: Fitted | None = None,
 ) -> list[list[Measured]]:
     """Each target in `columns`; and then again, briefly, with each of the masks in `left_out` taken out of the fits."""
     prepared = prepared or top_level(top, sample.rows)
@@ -79,7 +80,10 @@ def measure_model(
     seen = observed(targets, predictions, sample.rows, columns)
     brief = [replace(subset, is_brief=True) for subset in subsets if not subset.is_brief]
     without = [replace(seen, values=np.where(is_out[:, None], np.nan, seen.values)) for is_out in left_out]
-    return [measure(sample, tables, seen, subsets), *(measure(sample, tables, fewer, brief) for fewer in without)]
+    return [
+        measure(sample, tables, seen, subsets, fitted),
+        *(measure(sample, tables, fewer, brief) for fewer in without),
+    ]
 
 
 def look_like_doublets(rna: Rna, targets: Targets, cells: Cells, groups: Array, sample: Sample) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from ..results.budget import Gaps
 from .skills import Skill, Skills, Variation, mean_of, skill_of_blend, skill_of_errors
 
 HEAD, RESCALED, RNA, CEILING, GAP = "head", "head rescaled", "RNA", "ceiling", "mean gap"
+Fitted = dict[bytes, dict[str, list[Reader]]]
 SHOWN_PAIRS = 600
 MOST_VALUES = 1 << 26  # that the readers hold at once, which bounds how many targets are fitted together
 
@@ -64,9 +66,16 @@ class Measured:
 
 
 def measure(
-    sample: Sample, levels: Mapping[str, Sequence[Array]], targets: Observed, subsets: Sequence[Subset]
+    sample: Sample,
+    levels: Mapping[str, Sequence[Array]],
+    targets: Observed,
+    subsets: Sequence[Subset],
+    fitted: Fitted | None = None,
 ) -> list[Measured]:
-    """For each target. `levels` holds each level's feature tables, from the top to z. Arrays are by sample cell."""
+    """For each target. `levels` holds each level's feature tables, from the top to z. Arrays are by sample cell.
+
+    `fitted` keeps the top level's readers, for a caller that measures many models on one sample and its targets.
+    """
     found = [Measured([Scored()] * len(subsets))] * targets.values.shape[1]
     readers_in_all = sum(map(len, levels.values()))
     at_once = max(MOST_VALUES // (readers_in_all * (len(sample.pairs) + 6 * len(sample.rows) + 1)), 8)
@@ -75,7 +84,11 @@ def measure(
         if not len(known.test):
             continue
         values = np.nan_to_num(targets.values[:, columns]).astype(np.float64)
-        readers = {name: [fit_reader(table, values, known) for table in tables] for name, tables in levels.items()}
+        readers = {} if fitted is None else dict(fitted.get(columns.tobytes(), {}))
+        for name in [name for name in levels if name not in readers]:
+            readers[name] = [fit_reader(table, values, known) for table in levels[name]]
+        if fitted is not None:
+            fitted[columns.tobytes()] = dict(islice(readers.items(), 1))
         for place, column in enumerate(columns.tolist()):
             target = _Target(known, readers, place, values[:, place], targets, column)
             found[column] = target.measured(subsets)

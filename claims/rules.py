@@ -1,6 +1,7 @@
 """Conditions that several claims share, and that a claim of your own can use."""
 
 from ..evidence.evidence import Evidence
+from ..evidence.shares import LACKING
 from ..probes.verdicts import Condition
 
 
@@ -19,3 +20,19 @@ def head_compresses(evidence: Evidence, protein: str, pair_set: str) -> Conditio
 def no_probe_beats_head(evidence: Evidence, depth: str, protein: str, pair_set: str) -> Condition:
     linear, mlp = (evidence.compare(probe, "head", depth, protein, pair_set) for probe in ("linear", "mlp"))
     return linear.is_not_better() & mlp.is_not_better()
+
+
+def at_z_if_published(evidence: Evidence) -> list[str]:
+    return [evidence.z] if evidence.method.name == "published" else []
+
+
+def lacks_head(evidence: Evidence) -> str | None:
+    """A stand-in that the study asks for will do."""
+    return None if evidence.fitting.has_head else LACKING["head"]
+
+
+def as_the_headline_allows(found: Condition, evidence: Evidence, part: str, protein: str, pair_set: str) -> Condition:
+    """Under `calibrated`, a read-out that blames a part holds only where the diagnosis blames it too."""
+    if evidence.method.name == "published" or (part == "head" and not evidence.inputs.has_head):
+        return found
+    return found & evidence.loses(part, protein, pair_set)

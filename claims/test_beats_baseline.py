@@ -1,7 +1,13 @@
 import pytest
 
 
+def lacks(evidence):
+    is_known = evidence.inputs.data.has_rna or evidence.method.name == "published"
+    return None if is_known else "the data has no RNA matrix"
+
+
 @pytest.mark.beats_baseline
+@pytest.mark.needs(function=lacks)
 def test_beats_baseline(claim, evidence, depth, protein, pair_set):
     """Ridge regression reads the gap better from this depth than from the RNA's principal components."""
     claim(evidence.compare("linear", "linear_on_pca", depth, protein, pair_set).is_better())

@@ -1,5 +1,7 @@
 import pytest
 
+from cellclaims.claims.rules import as_the_headline_allows
+
 
 @pytest.mark.depth_keeps_gap
 @pytest.mark.over(depth=lambda evidence: evidence.nonlinear_depths[:-1])
@@ -7,4 +9,4 @@ def test_depth_keeps_gap(claim, evidence, depth, protein, pair_set):
     """Ridge regression or the MLP reads the gap better from this depth than from z."""
     family = [(probe, f"{probe}@{evidence.z}") for probe in ("linear", "mlp")]
     linear, mlp = (evidence.compare(*rivals, depth, protein, pair_set, among=family) for rivals in family)
-    claim(linear.is_better() | mlp.is_better())
+    claim(as_the_headline_allows(linear.is_better() | mlp.is_better(), evidence, "encoder", protein, pair_set))

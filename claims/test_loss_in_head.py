@@ -1,5 +1,7 @@
 import pytest
 
+from cellclaims.evidence.shares import LACKING
+
 
 def calibrated(evidence, depth, protein, pair_set):
     # The head is given z alone, so the depth makes no difference.
@@ -14,7 +16,12 @@ def published(evidence, depth, protein, pair_set):
 RULES = {"calibrated": calibrated, "published": published}
 
 
+def lacks(evidence):
+    return None if evidence.inputs.has_head or evidence.method.name == "published" else LACKING["head"]
+
+
 @pytest.mark.loss_in_head
+@pytest.mark.needs(function=lacks)
 def test_loss_in_head(claim, evidence, depth, protein, pair_set):
     """The head loses a part of what the embedding holds."""
     claim(RULES[evidence.method.name](evidence, depth, protein, pair_set))

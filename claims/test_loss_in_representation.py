@@ -1,5 +1,7 @@
 import pytest
 
+from cellclaims.evidence.shares import LACKING
+
 
 def calibrated(evidence, depth, protein, pair_set):
     return evidence.loses("encoder", protein, pair_set, by=depth) & evidence.loses("encoder", protein, pair_set)
@@ -17,7 +19,13 @@ def depths(evidence):
     return {"calibrated": evidence.nonlinear_depths, "published": evidence.depths}[evidence.method.name]
 
 
+def lacks(evidence):
+    has_encoder = evidence.inputs.data.has_rna or len(evidence.depths) > 1
+    return None if has_encoder or evidence.method.name == "published" else LACKING["encoder"]
+
+
 @pytest.mark.loss_in_representation
+@pytest.mark.needs(function=lacks)
 @pytest.mark.over(depth=depths)
 def test_loss_in_representation(claim, evidence, depth, protein, pair_set):
     """By this depth, the encoder has lost a part of what the RNA holds."""

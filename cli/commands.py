@@ -8,13 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .. import api
-from ..answers.comparison import compare_models
 from ..answers.models import NotComparableError
 from ..engine import cache as store
 from ..engine.machine import settings
 from ..evidence.evidence import Evidence
 from ..inputs.choices import choices
-from ..report.comparison import Comparison, write_no_comparison
+from ..report.comparison import write_no_comparison
 from ..report.notices import folder_of_refused, replace_page
 from ..report.writing import write_file
 from ..study.errors import StudyError
@@ -89,13 +88,12 @@ def embed(options: Namespace) -> None:
 
 
 def compare(options: Namespace) -> int:
-    settings.scheduler = options.claims_scheduler
     folder = folder_of_refused(options.new, Path.cwd())
     try:
         if folder:
             write_no_comparison(folder, None)
         old, new = load_study(options.old), load_study(options.new)
-        comparison = Comparison(**vars(compare_models(old, new)))
+        comparison = api.compare(old, new, scheduler=options.claims_scheduler)
     except Exception as error:
         if folder:
             write_no_comparison(folder, str(error), isinstance(error, NotComparableError))

@@ -23,7 +23,9 @@ def expected_seconds(evidence: Evidence) -> dict[str, float]:
     """A rough guide for a cold run here."""
     study, folds = evidence.study, evidence.inputs.folds
     train, depths = sum(len(fold.train) for fold in folds), len(evidence.nonlinear_depths)
-    heads = len(evidence.ablations) + (1 if evidence.ablations or not evidence.inputs.has_head else 0)
+    heads = len(evidence.ablations) + (
+        1 if evidence.ablations or evidence.fitting.has_head > evidence.inputs.has_head else 0
+    )
     a_cell = depths * SECONDS_A_TRAINING_CELL["mlp"] + heads * SECONDS_A_TRAINING_CELL["head"]
     compared = sum(len(fold.train) * (len(fold.test) + len(fold.validation)) for fold in folds)
     tables = 4 * len(evidence.depths) * len(evidence.pair_sets) * len(evidence.proteins) * SECONDS_A_TABLE_ROW

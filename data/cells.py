@@ -126,6 +126,11 @@ class Rna:
     def is_empty(self) -> bool:
         return not len(self.counts.data)
 
+    @property
+    def has_genes(self) -> Array:
+        """For each cell. Only of counts does a row of zeros mean that it has none."""
+        return np.ones(len(self.counts), bool) if self.is_empty or self.fault else self.counts.genes_a_cell > 0
+
     def logs(self, rows: Array) -> Any:
         """Some cells' log counts per 10,000, as CSR. Values that are not counts stay as they are."""
         return self.counts.rows(rows) if self.fault else log_normalised(self.counts.rows(rows))

@@ -19,6 +19,7 @@ class TargetKind:
     plural: ClassVar[str] = "targets"
     treatment: ClassVar[str] = "used as they are"
     are_counts: ClassVar[bool] = False
+    head_scale: ClassVar[str] = "as_is"  # unless the study says
     # If so, an honest model can give it exactly. If not, a model that does has seen the answer.
     may_come_from_rna: ClassVar[bool] = True
 
@@ -64,6 +65,7 @@ class AntibodyCounts(AntibodyValues):
     name: str = "antibody counts"
     treatment: ClassVar[str] = "counts, which get CLR"
     are_counts: ClassVar[bool] = True
+    head_scale: ClassVar[str] = "counts"
 
     def transform(self, values: Array) -> Array:
         return clr(values)

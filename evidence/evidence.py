@@ -103,6 +103,10 @@ class Evidence:
         depth = self._depth(by)
         return shares.loses(self._budget(protein, pair_set), part, None if depth == self.z else depth)
 
+    def no_loss(self, protein: str, pair_set: str) -> Condition:
+        """Supported where that is the diagnosis, and refuted where a part loses."""
+        return shares.no_loss(self._budget(protein, pair_set))
+
     def compare(
         self, one: Any, other: Any, depth: str, protein: str, pair_set: str, among: Comparisons = ()
     ) -> Comparison:
@@ -149,7 +153,8 @@ class Evidence:
         """The look-alike pairs, as in pairs.csv."""
         import pandas as pd
 
-        readouts = [Readout("linear", depth=self.z), Readout("mlp", depth=self.z), HEAD_READOUT]
+        readouts = [Readout("linear", depth=self.z), Readout("mlp", depth=self.z)]
+        readouts += [HEAD_READOUT] if self.fitting.has_head else []
         return pd.DataFrame(pair_table(self.figures, [one for one in readouts if not self.fitting.lacks(one)]))
 
     def view(self, method: str | None = None, left_out: LeftOut | None = None) -> Self:

@@ -3,7 +3,7 @@
 from typing import get_args
 
 from ..probes.verdicts import Condition, Estimate, Verdict
-from ..results.budget import Budget, Part, Share, find_share, joint_reading
+from ..results.budget import LOSING, Budget, Part, Share, find_share, joint_reading
 from ..study.errors import StudyError, listed
 
 LACKING = {
@@ -37,6 +37,21 @@ def loses(budget: Budget, part: str, by: str | None) -> Condition:
     verdict, reason = READINGS[joint_reading([overall, mixed])]
     estimates = [_estimate(f"overall{name}", overall), *([_estimate(f"share{name}", mixed)] if mixed else [])]
     return Condition(verdict, reason.format(part), tuple(estimates))
+
+
+def no_loss(budget: Budget) -> Condition:
+    if not budget.overall:
+        return estimate_of(budget, "kept", None, is_overall=True).above(0)
+    diagnosis, parts = budget.diagnosis, [part for part in ("head", "encoder") if budget.total(part)]
+    verdict = (
+        Verdict.SUPPORTED
+        if diagnosis == "no_loss"
+        else Verdict.REFUTED
+        if diagnosis in LOSING
+        else Verdict.INCONCLUSIVE
+    )
+    estimates = [estimate for part in parts for estimate in loses(budget, part, None).estimates]
+    return Condition(verdict, f"the diagnosis is {diagnosis}", (estimate_of(budget, "kept", None, True), *estimates))
 
 
 def _estimate(name: str, share: Share) -> Estimate:

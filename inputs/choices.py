@@ -54,7 +54,7 @@ def choices(inputs: Inputs) -> dict[str, str]:
     neighbours += f", and {study.pairs.neighbours} for the claims"
     if study.pairs.given_neighbours:
         neighbours = f"the nearest {study.pairs.neighbours}"
-    head = f"not given; claims that name it speak of a stand-in, by the {study.head.recipe} recipe"
+    head = f"not given; a claim that asks for one gets a stand-in, by the {study.head.recipe} recipe"
     if study.head.predictions:
         head = f"yours, from {study.head.predictions}, read as {inputs.data.head_scale}"
     elif inputs.has_head:

@@ -60,7 +60,7 @@ class StudyData:
 
     @property
     def head_scale(self) -> str:
-        return self.study.head.scale or ("counts" if self.kind.are_counts else "as_is")
+        return self.study.head.scale or self.kind.head_scale
 
     def by_id(self, rows: Array) -> Array:
         order = self.dataset.read("splits", "order")

@@ -79,8 +79,7 @@ class Stored(Embeddings):
 
     def __init__(self, data: StudyData, files: dict[str, File], model: Precomputed) -> None:
         super().__init__(data, files)
-        self.model, self.depths, rna = model, list(model.depths), data.rna.result
-        self.has_genes = np.ones(len(rna.counts), bool) if rna.is_empty or rna.fault else rna.counts.genes_a_cell > 0
+        self.model, self.depths, self.has_genes = model, list(model.depths), data.rna.result.has_genes
 
     @remembered
     def at(self, depth: str) -> Input[Array]:

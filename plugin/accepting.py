@@ -1,5 +1,6 @@
 """--claims-accept: the only writer of accepted.json."""
 
+from itertools import filterfalse
 from pathlib import Path
 
 from filelock import FileLock
@@ -9,7 +10,9 @@ from ..results.answer import Answer
 from ..results.claims import ClaimsRun
 from ..results.findings import Findings, in_study_order, read_findings
 from ..results.gate import Gate
+from ..results.scores import NamedScore
 from ..study.errors import StudyError
+from ..study.schema import Study
 
 
 def require_acceptable(run: ClaimsRun, gate: Gate, skipped_files: list[str]) -> None:
@@ -19,18 +22,30 @@ def require_acceptable(run: ClaimsRun, gate: Gate, skipped_files: list[str]) -> 
         raise StudyError("The question changed, so a part of the findings cannot join the rest. Accept a full run.")
 
 
-def accept(results: Answer, run: ClaimsRun, folder: Path) -> None:
+def accept(results: Answer, run: ClaimsRun, study: Study, folder: Path) -> None:
     """A partial run keeps the other findings, as they stand now: another run may have accepted some meanwhile."""
-    setup, path = results.setup, folder / "accepted.json"
+    path, now = folder / "accepted.json", results.record()
     with FileLock(folder / ".accepted.lock", 600):
         before = None if run.is_full else read_findings(path)
-        require_acceptable(run, Gate(before, setup.question, check=False, strict=False), [])
-        kept = (before.by_key() if before else {}) | {finding.key: finding for finding in run.findings}
-        asked = {(finding.protein, finding.pair_set) for finding in run.findings}
-        others = {(old.protein, old.pair_set): old for old in (before.diagnoses if before else ())}
-        diagnoses = [
-            new if (case := (new.protein, new.pair_set)) in asked else others.get(case, new)
-            for new in results.diagnoses
-        ]
-        claims = in_study_order(kept.values(), setup)
-        write_file(path, Findings(study=setup.name, question=setup.question, diagnoses=diagnoses, claims=claims).text())
+        gate = Gate(before, study)
+        require_acceptable(run, gate, [])
+        claims = gate.old | now.by_key()
+        diagnoses = {(one.pair_set, one.protein): one for one in (before or now).diagnoses}
+        diagnoses |= {
+            (one.pair_set, one.protein): one
+            for one in now.diagnoses
+            if any(finding.is_about(one.pair_set, one.protein) for finding in run.findings)
+        }
+
+        def is_asked(score: NamedScore) -> bool:
+            return gate.asks_about(score.pair_set, score.protein, run.findings, run.is_full)
+
+        scores = [*filterfalse(is_asked, before.scores if before else ()), *filter(is_asked, now.scores)]
+        accepted = Findings(
+            study=now.study,
+            question=now.question,
+            diagnoses=list(diagnoses.values()),
+            scores=sorted(scores, key=lambda score: score.key),
+            claims=in_study_order(claims.values(), results.setup),
+        )
+        write_file(path, accepted.text())

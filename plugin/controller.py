@@ -14,7 +14,6 @@ from ..report.files import Results
 from ..report.notices import replace_page
 from ..results.claims import ClaimsRun
 from ..results.findings import Finding, Key, in_study_order
-from ..results.gate import Change
 from ..results.measurements import Measurement
 from ..results.setup import Setup
 from ..study.errors import StudyError
@@ -93,28 +92,35 @@ class Controller:
         if session.exitstatus == pytest.ExitCode.USAGE_ERROR:
             replace_page(self.run.folder, "report", "pytest refused its options.")
             return
-        evidence, setup = self.run.evidence, setup_of(self.run.evidence.inputs)
+        setup = setup_of(self.run.evidence.inputs)
         claims = self._conclude(session, setup)
-        results = self.results = Results(setup, measurements=self._consulted(), claims=claims)
-        of_run = [] if self.run.accepting else self._gate(claims)
-        if not (self.selected or claims.broke or of_run):
+        self.results = Results(setup, measurements=self._consulted(), claims=claims)
+        if not self.run.accepting:
+            self._gate(claims)
+        if not (self.selected or claims.broke or claims.failures):
             self.results = None  # nothing ran, so the last report stands
             return
         if not claims.broke:  # else nothing more may be computable
             with _noting_errors(claims):
-                of_claims = {"measurements": results.measurements, "claims": claims}
-                results = self.results = Results(**vars(evidence.answer()) | of_claims)
-                add_tables(results, evidence, claims.is_full)
-                if self.run.accepting:
-                    require_acceptable(claims, self.run.gate, self.skipped_files)
-                    claims.was_accepted = True
-        self._write(results, claims)
+                self._answer(claims)
+        self._write(self.results, claims)
         is_unshown = claims.broke and not session.testsfailed
-        self._fail_run(session, [*map(str, of_run), *(["cellclaims: the run broke"] if is_unshown else [])])
+        self._fail_run(session, [*claims.failures, *(["cellclaims: the run broke"] if is_unshown else [])])
         if claims.broke:
             session.exitstatus = BROKE
-        elif any(change.fails for change in claims.changes):
+        elif claims.failures or claims.unmet:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _answer(self, claims: ClaimsRun) -> None:
+        """Adds the diagnosis, and holds it against the accepted one unless it is to be accepted."""
+        run, of_claims = self.run, {"measurements": self._consulted(), "claims": claims}
+        self.results = Results(**vars(run.evidence.answer()) | of_claims)
+        add_tables(self.results, run.evidence, claims.is_full)
+        if run.accepting:
+            require_acceptable(claims, run.gate, self.skipped_files)
+            claims.was_accepted = True
+        else:
+            claims.changes[:0] = run.gate.of_model(self.results.scores, claims.findings, claims.is_full)
 
     def _write(self, results: Results, claims: ClaimsRun) -> None:
         """accepted.json comes last, so that it changes only if all else went well."""
@@ -122,7 +128,7 @@ class Controller:
         with _noting_errors(claims):
             results.write(self.run.folder)
             if claims.was_accepted:
-                accept(results, claims, self.run.folder)
+                accept(results, claims, self.run.evidence.study, self.run.folder)
         if was_sound and claims.broke:
             with suppress(StudyError, OSError):
                 replace_page(self.run.folder, "report", claims.broke[0])
@@ -155,22 +161,22 @@ class Controller:
             alternatives=[other for message in messages for other in message.alternatives],
             is_full=self.run.is_full and not (silent or self.broke),
             broke=list(dict.fromkeys(self.broke)),
+            given_head=setup.given_head,
+            unmet=[finding for finding, message in zip(findings, messages, strict=True) if message.is_unmet],
         )
 
     def _consulted(self) -> list[Measurement]:
         lines = {line.identity: line for message in self.messages.values() for line in message.measurements}
         return [lines[identity] for identity in sorted(lines)]
 
-    def _gate(self, claims: ClaimsRun) -> list[Change]:
-        """Judges every finding again, so that nothing a worker loses turns the run green."""
+    def _gate(self, claims: ClaimsRun) -> None:
         gate = self.run.gate
         of_run = gate.of_run({finding.key for finding in claims.findings}, self._missing(claims), self.skipped_files)
         claims.changes = [*of_run, *filter(None, map(gate.of_claim, claims.findings))]
         claims.was_compared = gate.accepted is not None
-        return of_run
 
     def _fail_run(self, session: pytest.Session, messages: list[str]) -> None:
-        """What fails no single claim must still show as a failure, in JUnit too."""
+        """The gate fails as one test, in JUnit too, however many claims a cause touches."""
         if messages:
             session.testscollected += 1
             for when in ("setup", "call", "teardown"):

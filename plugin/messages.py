@@ -13,6 +13,7 @@ class Message(BaseModel):
 
     broke: str | None = None
     finding: Finding | None = None
+    is_unmet: bool = False  # it must hold, and does not
     statement: str = ""
     measurements: list[Measurement] = []
     alternatives: list[Alternative] = []

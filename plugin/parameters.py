@@ -27,5 +27,7 @@ def label(value: object) -> str:
 def key_of(name: str, parameters: Mapping[str, Any]) -> Key:
     """Parameters of the claim's own make up its variant."""
     variant = [label(value) for axis, value in parameters.items() if axis not in AXES[1:]]
-    depth, protein, pair_set = (label(parameters[axis]) if axis in parameters else None for axis in AXES[1:])
+    depth, protein, pair_set = (
+        label(parameters[axis]) if parameters.get(axis) is not None else None for axis in AXES[1:]
+    )
     return Key(name.removeprefix("test_"), "-".join(variant) or None, depth, protein, pair_set)

@@ -19,6 +19,7 @@ ASKED_WITHOUT = (
     "no_loss",
     "loss_unlocated",
 )
+OF_THE_BUDGET = ("loss_in_head", "loss_in_representation", "no_loss")
 Variation = tuple[Literal["label", "donor", "method"], str, Evidence]
 
 
@@ -31,7 +32,8 @@ class Robustness:
         )
 
     def ask_again(self, rule: Callable[..., None], key: Key, parameters: Mapping[str, Any]) -> Iterator[Alternative]:
-        views = self.other_methods
+        # The published rules of these need a head, and asking them would train a stand-in.
+        views = self.other_methods if self.evidence.fitting.has_head or key.claim not in OF_THE_BUDGET else []
         if key.claim in ASKED_WITHOUT and key.depth == self.evidence.z and key.pair_set:
             views = self._without_each(key.pair_set) + views
         for kind, name, view in views:

@@ -40,6 +40,8 @@ def start(config: pytest.Config, scope: Scope) -> None:
         config.addinivalue_line("markers", f"{name}: the claim of that name")
     config.addinivalue_line("markers", "primary: claims at depth z, which give the diagnosis")
     config.addinivalue_line("markers", "over(variant, depth, protein, pair_set): the values that a claim takes")
+    config.addinivalue_line("markers", "must_hold: the claim fails unless it is supported")
+    config.addinivalue_line("markers", "needs(function): of the evidence, to the reason why the claim cannot apply")
     if scope.arguments is not None:
         config.args[:] = scope.arguments
     config.add_cleanup((cleanup := ExitStack()).close)
@@ -89,7 +91,7 @@ class Run:
         self.folder = report_folder(study, home)
         read_reference(study)  # a wrong table is told now, not after hours of work
         accepted = read_findings(self.folder / "accepted.json")
-        self.gate = Gate(accepted, study.question(), option.claims_check, option.claims_strict)
+        self.gate = Gate(accepted, study, option.claims_check, option.claims_strict)
         found = FoundModel(*self.scope.found_model) if self.scope.found_model else None
         self.evidence = self.config.stash[session.EVIDENCE] = Evidence(study, found_model=found)
         self.robustness = Robustness(self.evidence)
@@ -125,9 +127,23 @@ class Run:
         names = [name for name in AXES if name in metafunc.fixturenames and name not in given]
         # An empty list would become a skipped test, and a skipped claim fails the gate.
         found = parameter_sets(names, over.kwargs if over else {}, self.evidence) or [dict.fromkeys(names, NO_MEMBER)]
-        if found[0]:
+        if found[0] and self._lacks(metafunc.definition):  # one test says so for all
+            metafunc.parametrize(names, [[None] * len(names)], ids=[""])
+        elif found[0]:
             rows = [list(member.values()) for member in found]
             metafunc.parametrize(list(found[0]), rows, ids=["-".join(map(label, row)) for row in rows])
+
+    def _lacks(self, test: pytest.Item) -> str | None:
+        needs = test.get_closest_marker("needs")
+        return needs.kwargs["function"](self.evidence) if needs else None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pyfunc_call(self, pyfuncitem: Any) -> bool | None:
+        """A claim that cannot apply gets its verdict without being run."""
+        if KEY in pyfuncitem.stash and (lacking := self._lacks(pyfuncitem)):
+            pyfuncitem.funcargs["claim"](Condition(Verdict.NOT_EVALUABLE, lacking))
+            return True
+        return None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
@@ -143,7 +159,7 @@ class Run:
                     item.add_marker("primary")
             chosen = {axis: self.config.getoption(axis) for axis in AXES[1:]}
             is_wanted = all(not values or getattr(key, axis) in values for axis, values in chosen.items())
-            (kept if is_wanted else unwanted).append(item)
+            (kept if is_wanted or (KEY in item.stash and self._lacks(item)) else unwanted).append(item)
         items[:] = kept
         getattr(self.config, "workeroutput", {})["cellclaims_collected"] = json.dumps(list(self.collected))
         if unwanted:
@@ -165,7 +181,8 @@ class Run:
             self.is_computed = True
             compute_all(self.evidence.scores)
         yield
-        if is_in_full_run and item.path.parent.resolve() == INSTALLED:  # a user's claim may have side effects
+        # A user's claim may have side effects, so it is not asked again.
+        if is_in_full_run and item.path.parent.resolve() == INSTALLED and not self._lacks(item):
             asked = self.robustness.ask_again(item.function, item.stash[KEY], _parameters(item))
             item.stash[ALTERNATIVES] = list(asked)
 
@@ -191,9 +208,12 @@ class Run:
         inputs = self.evidence.inputs
         finding.basis = basis_of(finding.claim, inputs.study, inputs.has_donors, bool(inputs.offsets.any()))
         item.user_properties.append(("verdict", finding.verdict.value))
-        if not self.accepting and (change := self.gate.of_claim(finding)) and change.fails:
-            report.outcome, report.longrepr = "failed", str(change)
+        is_unmet = bool(item.get_closest_marker("must_hold")) and finding.verdict != Verdict.SUPPORTED
+        if is_unmet:
+            report.outcome, report.longrepr = "failed", f"{finding.key} must hold, but is {finding}"
             vars(report).pop("wasxfail", None)
         statement = " ".join((item.function.__doc__ or "").strip().split("\n\n")[0].split())
         alternatives = item.stash.get(ALTERNATIVES, [])
-        return Message(finding=finding, statement=statement, measurements=consulted, alternatives=alternatives)
+        return Message(
+            finding=finding, is_unmet=is_unmet, statement=statement, measurements=consulted, alternatives=alternatives
+        )

@@ -38,21 +38,19 @@ def summarise(terminal: pytest.TerminalReporter, results: Answer, run: ClaimsRun
         write(f"{name:{width}}" + "".join(f"{cell:>15}" for cell in cells))
     for line in against_controls(setup, run):
         write(line)
-    if not setup.given_head:
+    if run.has_stand_in:
         write("Claims that name the head speak of a stand-in head that cellclaims trained, not of the model's own.")
-    _list_claims(terminal, run)
-    for message in dict.fromkeys(run.broke):
-        write(f"ERROR: {message}", red=True)
-    write(run.status(), bold=True)
-    write(f"Report: {os.path.relpath(folder / 'report.md')}")
-
-
-def _list_claims(terminal: pytest.TerminalReporter, run: ClaimsRun) -> None:
-    write = terminal.write_line
     is_short = len(run.findings) <= SHOWN_IN_FULL or terminal.verbosity > 0
     write("" if is_short else "(-v shows every claim)")
     for finding in run.findings if is_short else ():
         write(f"{finding.key} {finding}")
-    for change in run.changes:
-        if not change.fails and (is_short or not change.is_of_basis):
-            write(str(change), yellow=True)
+    _conclude(terminal, run)
+    write(f"Report: {os.path.relpath(folder / 'report.md')}")
+
+
+def _conclude(terminal: pytest.TerminalReporter, run: ClaimsRun) -> None:
+    for line in run.notes:
+        terminal.write_line(line, yellow=True)
+    for message in run.broke:
+        terminal.write_line(f"ERROR: {message}", red=True)
+    terminal.write_line(run.status(), bold=True)

@@ -29,6 +29,9 @@ class Fitting:
         self.tasks: list[Job[Task]] = [Job("Scaling", fitting.task, values, fold) for fold in inputs.folds]
         self.measured: Job[Array] = Job("Scaling", fitting.measured, all_later(self.tasks))
         self.heads = Heads(inputs, self.tasks, method.head_seeds(self.study))
+        # The published method is that of a study with a stand-in head. Otherwise a study must ask for one.
+        wants_stand_in = method.name == "published" or "recipe" in self.study.head.model_fields_set
+        self.has_head = inputs.has_head or wants_stand_in or self.study.head.ablations
         self.tokens = Tokens(inputs, self.study.tokens, fold_pairs, self.measured) if self.study.tokens else None
         self.features = feature_sets(inputs, self.heads, self.tokens)
         wanted = self.study.probes.nonlinear_depths or inputs.depths

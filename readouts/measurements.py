@@ -73,8 +73,12 @@ class _Tables:
 
     def readouts(self, names: Iterable[str]) -> list[Readout]:
         """At each of their depths, less those that cannot be fitted."""
-        parsed = [readout for readout in map(Readout.parse, names) if not self.fitting.lacks(readout)]
+        parsed = [readout for readout in map(Readout.parse, names) if self._is_shown(readout)]
         return [replace(readout, depth=at) for readout in parsed for at in self.fitting.depths_of(readout) or [None]]
+
+    def _is_shown(self, readout: Readout) -> bool:
+        needs_head = readout.name == "head" or readout.features == "head_outputs"
+        return not self.fitting.lacks(readout) and (self.fitting.has_head or not needs_head)
 
     def on_cells(self) -> Iterator[Pending]:
         for readout in self.main + self.others:
@@ -179,7 +183,7 @@ class _Tables:
 
     def _resampled(self, figure: Figure, pair_set: str, donor: str | None = None) -> Pending:
         selection = replace(self.fold_pairs.selections[pair_set], only_donor=donor)
-        if self.figures.lacks(figure):
+        if not all(map(self._is_shown, figure.readouts)):
             return Pending([], list)
         proteins = [None] if figure.metric == "order_rate" else self.study.proteins
 

@@ -50,9 +50,8 @@ def main_page(results: Answer, files: list[str]) -> Page:
 
 def _status(run: ClaimsRun) -> Page:
     status = f"Run on {now()}. {run.status()}"
-    if run.is_full:
-        return paragraph(status)
-    return paragraph(f"{status} ", Bold("Partial run"), f": only {len(run.findings):,} claims were evaluated.")
+    partial = [" ", Bold("Partial run"), f": only {len(run.findings):,} claims were evaluated."]
+    return paragraph(status, *([] if run.is_full else partial)) + bullets([line] for line in run.failures)
 
 
 def _shares(results: Answer) -> Page:
@@ -91,19 +90,14 @@ def _cell(share: Share) -> str:
 
 
 def _changes(run: ClaimsRun) -> Page:
-    rows = [
-        (change.subject, change.what, "fails" if change.fails else "listed", change.old, change.new)
-        for change in run.changes
-        if change.fails or not change.is_of_basis  # an upgrade gives hundreds of those, and the status counts them
-    ]
-    return section("Changes against accepted.json", table(["", "change", "gate", "accepted", "now"], rows))
+    return section("Changes that fail nothing", bullets([line] for line in run.notes))
 
 
 def _claims(setup: Setup, run: ClaimsRun) -> Page:
     note = f"Verdicts follow the {setup.method} method."
     if setup.method == "published":
         note += " Its rules do not read the shares above, and may disagree with them."
-    if not setup.given_head:
+    if run.has_stand_in:
         note += " Claims that name the head speak of a stand-in that cellclaims trained, not of the model's own."
     rows = ([claim, *counts, run.statements[claim]] for claim, counts in run.counts().items())
     return section("Claims", table(["claim", *Verdict, "what it says"], rows), note)

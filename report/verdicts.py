@@ -17,7 +17,7 @@ ALTERNATIVES = {
 
 def claims_page(setup: Setup, run: ClaimsRun) -> Page:
     note = ". Intervals are simultaneous within a claim's family." if setup.method == "calibrated" else "."
-    if not setup.given_head:
+    if run.has_stand_in:
         note += " The read-out called head is a stand-in that cellclaims trained on z, not the model's own."
     page: Page = [Heading("Verdicts", 1), *paragraph(BACK, note)]
     for claim, findings in groupby(run.findings, lambda finding: finding.claim):

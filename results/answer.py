@@ -9,7 +9,7 @@ from .claims import ClaimsRun
 from .findings import Diagnosis, Findings
 from .measurements import Measurement
 from .reference import Reference
-from .scores import Scores
+from .scores import NamedScore
 from .sentences import sentence
 from .setup import Setup
 
@@ -32,7 +32,7 @@ class Answer:
     mixing_shares, rarer
         The lines of `mixing`, and by pair set the group that they are of.
     scores
-        By pair set, the figures by which this model is compared with another.
+        The figures by which this model is compared with another.
     cautions
         What a reader must know to trust them.
     gaps
@@ -47,7 +47,7 @@ class Answer:
     budgets: list[Budget] = field(default_factory=list)
     mixing_shares: list[MixingShare] = field(default_factory=list)
     rarer: dict[str, int] = field(default_factory=dict)
-    scores: dict[str, Scores] = field(default_factory=dict)
+    scores: list[NamedScore] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
     gaps: dict[tuple[str, str], Gaps] = field(default_factory=dict)
     budget_pairs: Columns = field(default_factory=dict)
@@ -99,6 +99,7 @@ class Answer:
             partial=not (self.claims and self.claims.is_full),
             diagnoses=self.diagnoses,
             budgets=self.budgets,
+            scores=[score.as_accepted() for score in self.scores],
             claims=self.claims.findings if self.claims else [],
             provenance=self.setup.provenance,
         )

@@ -1,5 +1,6 @@
 """What a run of the claims found, and what the gate made of it."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
@@ -7,8 +8,9 @@ from typing import Literal
 from pydantic import BaseModel
 
 from ..probes.verdicts import Verdict
+from ..study.errors import listed
 from .findings import Finding
-from .gate import Change
+from .gate import Change, causes
 
 
 class Alternative(BaseModel):
@@ -28,29 +30,49 @@ class ClaimsRun:
     alternatives: list[Alternative]
     is_full: bool
     broke: list[str]
+    given_head: bool
     changes: list[Change] = field(default_factory=list)
+    unmet: list[Finding] = field(default_factory=list)  # claims that must hold, and do not
     was_compared: bool = False
     was_accepted: bool = False
+
+    @property
+    def has_stand_in(self) -> bool:
+        """Whether a verdict speaks of a head that we trained."""
+        figures = (figure.name for finding in self.findings for figure in finding.conditions)
+        return not self.given_head and any(re.search(r"^(?!overall|share).*\bhead\b", name) for name in figures)
 
     def counts(self) -> dict[str, list[int]]:
         """For each claim, how many members have each `Verdict`."""
         found = Counter((finding.claim, finding.verdict) for finding in self.findings)
         return {claim: [found[claim, verdict] for verdict in Verdict] for claim, _ in found}
 
+    @property
+    def failures(self) -> list[str]:
+        return list(causes([change for change in self.changes if change.fails]))
+
+    @property
+    def notes(self) -> list[str]:
+        """The changes that fail nothing."""
+        return list(causes([change for change in self.changes if not change.fails]))
+
     def status(self) -> str:
         if self.broke:
             return "The run broke, so its findings are incomplete and none was accepted."
+        unmet = f"Claims that must hold are not supported: {listed((one.key for one in self.unmet), 3)}. "
+        return (unmet if self.unmet else "") + self._of_the_gate()
+
+    def _of_the_gate(self) -> str:
         if self.was_accepted:
             return f"{len(self.findings):,} findings were accepted."
         if not self.was_compared:
             return "Nothing was compared: no findings are accepted yet (--claims-accept)."
-        failing = sum(change.fails for change in self.changes)
-        if failing:
-            status = f"The gate fails: {failing} {'change' if failing == 1 else 'changes'} against accepted.json."
-        else:
-            status = "The gate passes: no finding is at odds with accepted.json."
-        if rebased := sum(change.is_of_basis for change in self.changes):
-            status += f" The rule or pairs of {rebased:,} findings changed, so these say nothing of the model."
-        if lesser := len(self.changes) - failing:
-            status += f" {lesser} lesser {'change is' if lesser == 1 else 'changes are'} listed."
+        count, kinds = len(self.failures), Counter(change.kind for change in self.changes)
+        status = (
+            f"The gate fails, for {count} {'reason' if count == 1 else 'reasons'}." if count else "The gate passes."
+        )
+        if kinds["better"] and not kinds["worse"]:
+            status += " The model is better than the accepted one, and worth accepting (--claims-accept)."
+        if kinds["rule"]:
+            status += f" The rule or pairs of {kinds['rule']:,} findings changed, so these say nothing of the model."
         return status

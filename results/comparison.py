@@ -1,15 +1,13 @@
 """How a new model stands against an old one, by paired tests of their figures over all cells."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..study.schema import Thresholds
-from .scores import Score, Scores
+from .scores import Figure, NamedScore
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-Figure = Literal["embedding", "head", "mixing"]
 
 
 class Standing(NamedTuple):
@@ -46,9 +44,9 @@ class ModelComparison:
         return pd.DataFrame(self.standings, columns=pd.Index(Standing._fields))
 
 
-def standings_of(old: dict[str, Scores], new: dict[str, Scores], limits: Thresholds) -> list[Standing]:
+def standings_of(old: list[NamedScore], new: list[NamedScore], limits: Thresholds) -> list[Standing]:
     """For every figure that both have. They are one family, since any that is worse fails a build."""
-    before, after = _by_name(old), _by_name(new)
+    before, after = ({score.key: score for score in scores} for scores in (old, new))
     shared, standings = [name for name in after if name in before], []
     for name in shared:
         change, is_mixing = after[name].minus(before[name], name[2], len(shared)), name[2] == "mixing"
@@ -58,18 +56,6 @@ def standings_of(old: dict[str, Scores], new: dict[str, Scores], limits: Thresho
             Standing(*name, before[name].value, after[name].value, change.value, change.low, change.high, verdict)
         )
     return standings
-
-
-def _by_name(scores: dict[str, Scores]) -> dict[tuple[str, str, Figure], Score]:
-    found: dict[tuple[str, str, Figure], Score] = {}
-    for pair_set, of_set in scores.items():
-        for protein, score in of_set.embedding.items():
-            found[pair_set, protein, "embedding"] = score
-            if protein in of_set.head:
-                found[pair_set, protein, "head"] = of_set.head[protein]
-        if of_set.mixing and of_set.embedding:
-            found[pair_set, "", "mixing"] = of_set.mixing
-    return found
 
 
 def _verdict(least_gain: float, most_gain: float, margin: float) -> str:

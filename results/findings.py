@@ -13,6 +13,7 @@ from ..study.schema import Thresholds
 from ..study.section import explain
 from ..study.text import read_text
 from .budget import Budget
+from .scores import NamedScore
 from .setup import Setup
 
 SKIPPED = "the claim was skipped"
@@ -76,6 +77,14 @@ class Finding(BaseModel):
     def was_skipped(self) -> bool:
         return self.reason == SKIPPED
 
+    @property
+    def reads_budget(self) -> bool:
+        return any(figure.name.startswith(("overall(", "share(", "mixing(")) for figure in self.conditions)
+
+    def is_about(self, pair_set: str, protein: str) -> bool:
+        """No `protein` stands for any."""
+        return self.pair_set in (None, pair_set) and (not protein or self.protein in (None, protein))
+
     def __str__(self) -> str:
         grounds = [self.reason] if self.verdict == Verdict.NOT_EVALUABLE else map(str, self.conditions)
         return f"{self.verdict}: {'; '.join(grounds)}"
@@ -93,19 +102,20 @@ class Diagnosis(BaseModel):
 
 
 class Findings(BaseModel):
-    format: Literal[2] = 2
+    format: Literal[3] = 3
     study: str
     question: dict[str, Any]
     partial: bool = False
     diagnoses: list[Diagnosis]
     budgets: list[Budget] = []
+    scores: list[NamedScore] = []
     claims: list[Finding]
     provenance: dict[str, Any] = {}
 
     @model_validator(mode="before")
     @classmethod
     def _from_earlier_formats(cls, record: Any) -> Any:
-        """Thresholds that came later get their defaults. Findings of format 1 have no `basis`, which dates them."""
+        """They have no scores, and thresholds that came later get their defaults. Format 1 has no `basis` either."""
         if not (
             isinstance(record, dict) and record.get("format") in (1, 2) and isinstance(record.get("question"), dict)
         ):
@@ -113,16 +123,18 @@ class Findings(BaseModel):
         question = record["question"]
         if isinstance(thresholds := question.get("thresholds"), dict):
             question = question | {"thresholds": Thresholds().model_dump() | thresholds}
-        return record | {"format": 2, "question": question}
+        return record | {"format": 3, "question": question}
 
     def by_key(self) -> dict[Key, Finding]:
         return {finding.key: finding for finding in self.claims}
 
     def text(self) -> str:
-        """One claim a line, so that a diff shows which changed."""
-        head = self.model_dump_json(indent=1, exclude={"claims"}).removesuffix("\n}")
-        claims = ",\n".join(f"  {finding.model_dump_json()}" for finding in self.claims)
-        return f'{head},\n "claims": [\n{claims}\n ]\n}}\n'
+        """One score or claim a line, so that a diff shows which changed."""
+        text = self.model_dump_json(indent=1, exclude={"scores", "claims"}).removesuffix("\n}")
+        for name, items in (("scores", self.scores), ("claims", self.claims)):
+            lines = ",\n".join(f"  {item.model_dump_json()}" for item in items)
+            text += f',\n "{name}": [\n{lines}\n ]'
+        return f"{text}\n}}\n"
 
 
 def in_study_order(findings: Iterable[Finding], setup: Setup) -> list[Finding]:

@@ -4,8 +4,17 @@ The gate names a change here as one of the rule or the pairs, so that nobody tak
 """
 
 from ..study.schema import Study
+from .findings import Finding
 
-READ_THE_BUDGET = ("loss_in_head", "loss_in_representation")
+RULES = {
+    "loss_in_head": "both loss budgets",
+    "loss_in_representation": "both loss budgets",
+    "no_loss": "the diagnosis",
+    "mlp_beats_head": "the head must lose",
+    "depth_keeps_gap": "the encoder must lose",
+    "lookalike_specific": "the gaps must shrink",
+}
+ONLY_PUBLISHED = ("head_inaccurate", "loss_unlocated")
 
 
 def basis_of(claim: str, study: Study, has_donors: bool, is_shifted: bool) -> dict[str, str]:
@@ -14,10 +23,14 @@ def basis_of(claim: str, study: Study, has_donors: bool, is_shifted: bool) -> di
     basis = {"pairs": "within donors"} if has_donors else {}
     if is_shifted:
         basis["scale"] = "from the least value"
-    if claim == "lookalike_specific":
-        basis["rule"] = "the gaps must shrink"
-    if claim in READ_THE_BUDGET:
-        basis["rule"] = "both loss budgets"
-        if given := study.pairs.given_neighbours:
-            basis["pairs"] = f"{given} neighbours {basis.get('pairs', '')}".strip()
+    if claim in RULES:
+        basis["rule"] = RULES[claim]
+    if claim.startswith("loss_in_") and study.pairs.given_neighbours:
+        basis["pairs"] = f"{study.pairs.given_neighbours} neighbours {basis.get('pairs', '')}".strip()
     return basis
+
+
+def was_retired(old: Finding, method: str) -> bool:
+    """Of an accepted finding that is no longer made: whether a release did that, and not the study."""
+    has_old_rule = old.claim in RULES and old.basis.get("rule") != RULES[old.claim]
+    return method == "calibrated" and (old.claim in ONLY_PUBLISHED or has_old_rule)

@@ -116,6 +116,7 @@ class Study(Section):
     proteins: list[Text] = []
     display_names: dict[Text, Text] = {}
     method: Literal["calibrated", "published"] = "calibrated"
+    gate: Literal["changed", "worse"] = "changed"
     seed: int = 0
     data: Data
     groups: dict[Text, Names] = {}

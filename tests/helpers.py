@@ -1,6 +1,7 @@
 import importlib
 import inspect
 import json
+import re
 import shutil
 import sys
 import time
@@ -33,6 +34,14 @@ KEYS = {
     "scale": "clr",
     "split": {"column": "site", "test": ["test"]},
 }
+
+
+PAGES = {path.stem: path.read_text("utf-8") for path in (ROOT / "docs").glob("*.md")}
+
+
+def blocks(page, language):
+    """Each block's file name, if it has one, and its text."""
+    return re.findall(rf"^```{language} ?(\S*)\n(.*?)^```", PAGES[page], re.MULTILINE | re.DOTALL)
 
 
 def edited(*changes, study=STUDY):

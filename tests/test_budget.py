@@ -188,6 +188,18 @@ def test_a_claim_never_contradicts_the_headline(name, tmp_path):
             budget = evidence.answer().budget_of(finding.protein, "all")
             expected = verdicts[budget.reading(part)] if budget.overall else "not_evaluable"
             assert finding.verdict == expected or (finding.depth != "z" and finding.verdict != "supported")
+    for finding in asked(evidence, "no_loss"):
+        diagnosis = evidence.answer().budget_of(finding.protein, "all").diagnosis
+        assert finding.verdict == {"no_loss": "supported", "undecided": "inconclusive"}.get(diagnosis, "refuted")
+
+
+def test_a_readout_blames_no_part_that_the_headline_clears(data):
+    evidence = Evidence(data, **KEYS)
+    assert {finding.verdict for finding in asked(evidence, "mlp_beats_head", depth="z")} == {"supported"}
+    for budget in evidence.answer().budgets:
+        for share in filter(None, [budget.total("head"), budget.share("head")]):
+            share.reading = "little"
+    assert {finding.verdict for finding in asked(evidence, "mlp_beats_head", depth="z")} == {"refuted"}
 
 
 def test_a_claim_of_ones_own_can_ask_for_a_share(data, tmp_path):

@@ -13,6 +13,7 @@ from scipy.sparse import csr_matrix
 from scipy.stats import norm
 
 from cellclaims.fixtures.claim import Claim
+from cellclaims.results.rules import ONLY_PUBLISHED
 from cellclaims.study.simulated import DEPTHS, WORLDS, World, simulate
 
 SEED = 0
@@ -220,7 +221,8 @@ def test_a_claim_gets_the_verdict_of_its_world(name, verdict, tmp_path):
     supporting, refuting, parameters = CASES[name]
     world = supporting if verdict == "supported" else refuting
     state, claim = getattr(import_module(f"cellclaims.claims.test_{name}"), f"test_{name}"), Claim()
-    state(claim, world(tmp_path), **{"depth": "z", "protein": "P1", "pair_set": "all", **parameters})
+    evidence = world(tmp_path).view("published" if name in ONLY_PUBLISHED else None)
+    state(claim, evidence, **{"depth": "z", "protein": "P1", "pair_set": "all", **parameters})
     assert claim.condition.verdict == verdict, claim.condition
 
 

@@ -6,18 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from helpers import ROOT
+from helpers import PAGES, ROOT, blocks
 
 from cellclaims.results.findings import read_findings
 from cellclaims.study import schema
 from cellclaims.study.loading import load_study
-
-PAGES = {path.stem: path.read_text("utf-8") for path in (ROOT / "docs").glob("*.md")}
-
-
-def blocks(page, language):
-    """Each block's file name, if it has one, and its text."""
-    return re.findall(rf"^```{language} ?(\S*)\n(.*?)^```", PAGES[page], re.MULTILINE | re.DOTALL)
 
 
 def test_the_manual_from_a_file_to_a_gated_checkpoint(data, tmp_path):

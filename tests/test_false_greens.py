@@ -80,7 +80,7 @@ def test_each_of_two_studies_is_run_and_gated(named, project, data):
     assert project.run(*named, "-m", "loss_in_head", "--claims-check", "--junitxml=junit.xml").ret == 1
     reports = [(project.path / name / "reports/simulated/report.md").read_text() for name in ("blood", "marrow")]
     assert ["The gate fails" in reports[0], "The gate passes" in reports[1]] == [True, True]
-    assert [suite.get("failures") for suite in ElementTree.parse(project.path / "junit.xml").getroot()] == ["8", "0"]
+    assert [suite.get("failures") for suite in ElementTree.parse(project.path / "junit.xml").getroot()] == ["1", "0"]
 
 
 def test_a_deleted_claim_fails_every_selection_that_would_have_had_it(project):

@@ -6,10 +6,11 @@ import shutil
 import xml.etree.ElementTree as ET
 
 import pytest
-from helpers import ROOT, edited
+from helpers import OWN_HEAD, ROOT, edited
 
 from cellclaims.results.findings import Findings, read_findings
 from cellclaims.results.gate import Gate
+from cellclaims.study.loading import load_study
 from cellclaims.study.simulated import WORLDS, simulate
 
 OWN_CLAIM = """
@@ -35,7 +36,9 @@ def test_the_gates_whole_life(project, data, workers, monkeypatch):
 
     assert run("--claims-accept", "-m", "loss_in_head").ret == 0
     assert run("--claims-check", "-m", "loss_in_head").ret == 0
-    run("--claims-check", "-m", "mine").stdout.fnmatch_lines(["mine?P1-all? is not accepted yet"])
+    run("--claims-check", "-m", "mine").stdout.fnmatch_lines(
+        ["mine?P1-all? is not accepted yet.*The same goes for 1 more*"]
+    )
     assert run("--claims-accept").ret == 0
     accepted = project.text("accepted.json")
     assert run("--claims-check", "--claims-strict").ret == 0
@@ -43,10 +46,12 @@ def test_the_gates_whole_life(project, data, workers, monkeypatch):
     project.write(simulate(WORLDS["no_loss"], 600, seed=0))
     changed = run("--junitxml=junit.xml")
     assert changed.ret == 1
-    changed.stdout.fnmatch_lines(
-        ["loss_in_head?z-P1-all? reversed", "  accepted: supported: overall*", "  now: refuted: overall*"]
-    )
-    assert ET.parse(project.path / "junit.xml").findall(".//failure")
+    (failure,) = ET.parse(project.path / "junit.xml").findall(".//failure")
+    for protein, line in zip(("P1", "P2"), failure.text.splitlines(), strict=True):
+        assert re.fullmatch(
+            rf"loss_in_head.in-{protein}-all. reversed. Accepted: supported: .* Now: refuted: .*no_loss.", line
+        )
+    assert "worth accepting" in project.text("report.md")
     assert "The gate fails" in project.text("report.md")
     assert project.text("accepted.json") == accepted
 
@@ -60,12 +65,12 @@ def test_the_gates_whole_life(project, data, workers, monkeypatch):
     monkeypatch.setenv("SKIP", "1")
     skipped = run("-m", "mine")
     assert skipped.ret == 1
-    skipped.stdout.fnmatch_lines(["mine?P1-all? was skipped"])
+    skipped.stdout.fnmatch_lines(["mine?P1-all? was skipped*"])
     assert run("-m", "mine", "--claims-accept").ret == 2
 
     project.pytester.makepyfile(test_mine=f"import pytest\npytest.importorskip('nowhere'){OWN_CLAIM}")
     assert run("--claims-accept").ret == 2
-    run("-m", "no_loss").stdout.fnmatch_lines(["test_mine.py was skipped", "The gate fails*"])
+    run("-m", "no_loss").stdout.fnmatch_lines(["test_mine.py was skipped*", "The gate fails*"])
     assert run("--ignore=test_mine.py").ret == 0
     (project.path / "test_mine.py").unlink()
     assert run("-m", "no_loss").ret == 0
@@ -76,15 +81,18 @@ def test_the_gates_whole_life(project, data, workers, monkeypatch):
     project.write(data, edited(('["P1", "P2"]', '["P1"]')))
     other = run("-m", "no_loss")
     assert other.ret == 1
-    other.stdout.fnmatch_lines(["The question changed: other proteins"])
+    other.stdout.fnmatch_lines(["The question changed: other proteins*"])
     assert run("-m", "no_loss", "--claims-accept").ret == 2
     assert project.text("accepted.json") == accepted
 
 
-def record(verdict, low, high):
+STUDY = load_study(ROOT / "tests/released/calibrated-0.2.0.toml")
+
+
+def record(verdict, low, high, name="D"):
     claim = {"claim": "c", "variant": None, "depth": "z", "protein": "P", "pair_set": "all", "verdict": verdict}
-    claim |= {"reason": "", "conditions": [{"name": "D", "value": low, "low": low, "high": high}]}
-    return Findings(study="s", question={}, diagnoses=[], claims=[claim])
+    claim |= {"reason": "", "conditions": [{"name": name, "value": low, "low": low, "high": high}]}
+    return Findings(study="s", question=STUDY.question(), diagnoses=[], claims=[claim])
 
 
 @pytest.mark.parametrize(
@@ -92,16 +100,16 @@ def record(verdict, low, high):
     [
         (("supported", 0.15, 0.3), None, None),
         (("supported", 0.205, 0.3), None, None),
-        (("supported", 0.3, 0.4), "moved", (True, True)),
+        (("supported", 0.3, 0.4), "moved", (False, True)),
         (("inconclusive", 0.0, 0.15), "drifted", (False, True)),
-        (("inconclusive", 0.0, 0.06), "moved", (True, True)),
+        (("inconclusive", 0.0, 0.06), "moved", (False, True)),
         (("refuted", 0.1, 0.2), "reversed", (True, True)),
-        (("not_evaluable", None, None), "became not evaluable", (True, True)),
+        (("not_evaluable", None, None), "became not evaluable", (False, True)),
     ],
 )
 def test_what_fails_and_what_is_only_listed(new, what, fails):
     changes = [
-        Gate(record("supported", 0.1, 0.2), {}, True, strict).of_claim(record(*new).claims[0])
+        Gate(record("supported", 0.1, 0.2), STUDY, True, strict).of_claim(record(*new).claims[0])
         for strict in (False, True)
     ]
     assert changes == [None, None] if what is None else changes[0].what.startswith(what)
@@ -111,8 +119,86 @@ def test_what_fails_and_what_is_only_listed(new, what, fails):
 def test_a_reversed_verdict_fails_though_its_rule_changed():
     (new,) = record("refuted", -0.2, -0.1).claims
     new.basis = {"rule": "another"}
-    change = Gate(record("supported", 0.1, 0.2), {}, False, False).of_claim(new)
+    change = Gate(record("supported", 0.1, 0.2), STUDY).of_claim(new)
     assert (change.fails, "change of its rule" in change.what) == (True, True)
+
+
+@pytest.mark.parametrize(("new", "fails"), [((0.01, 0.08), False), ((-0.01, 0.01), True)])
+def test_a_share_that_reads_otherwise_has_reversed_only_if_it_moved(new, fails):
+    gate = Gate(record("supported", 0.025, 0.09, "overall(head)"), STUDY)
+    assert gate.of_claim(record("refuted", *new, "overall(head)").claims[0]).fails == fails
+
+
+def trained(run, blur):
+    return simulate(WORLDS["no_loss"], 1500, 0, run, blur)
+
+
+@pytest.mark.parametrize("gate", ["changed", "worse"])
+def test_the_gate_knows_worse_from_different(gate, project):
+    def run(data, *options, changes=()):
+        project.write(data, f'gate = "{gate}"\n{edited((OWN_HEAD, ""), *changes)}')
+        return project.run("-m", "loss_in_representation", *options)
+
+    assert run(trained(0, 0.6), "--claims-accept").ret == 0
+    accepted = project.text("accepted.json")
+    assert ("cell0" in accepted, len(project.json("accepted.json")["scores"][0]["lots"])) == (False, 40)
+    assert run(trained(1, 0.6), changes=[("A = ", "renamed = ")]).ret == 0
+    worse = run(trained(1, 1.2), "--junitxml=junit.xml")  # which reverses no verdict
+    lines = ET.parse(project.path / "junit.xml").find(".//failure").text.splitlines()
+    assert (worse.ret, len(lines)) == (1, 2)
+    assert re.match(
+        r"P1: the embedding is worse: it holds \d+% of the variation, against \d+% in the accepted", lines[0]
+    )
+    assert lines[0] in project.text("report.md")
+    better = run(trained(1, 0.01))
+    assert (better.ret, "worth accepting" in project.text("report.md")) == (1 if gate == "changed" else 0, True)
+    assert run(trained(1, 0.01), "--claims-strict").ret == 1
+
+
+def test_a_model_that_starts_to_mix_the_groups_is_worse_though_it_holds_as_much(project):
+    def run(loudness, *options):
+        data = trained(0, 0.2)
+        data.obsm["X_z"][:, -2] *= loudness
+        project.write(data)
+        return project.run("-m", "no_loss", *options)
+
+    assert run(200, "--claims-accept").ret == 0
+    mixed = run(1)
+    assert mixed.ret == 1
+    mixed.stdout.fnmatch_lines(
+        ["The mixing is worse: *% of the neighbours*against 0% in the accepted model*", "The gate fails, for 1 reason*"]
+    )
+
+
+def test_a_head_that_gets_worse_or_goes_missing_fails(project, data):
+    project.write(simulate(WORLDS["no_loss"], 600, 0), f'gate = "worse"\n{edited()}')
+    assert project.run("-m", "no_loss", "--claims-accept").ret == 0
+    project.write(data, f'gate = "worse"\n{edited()}')
+    project.run("-m", "no_loss", "--protein", "P2").stdout.fnmatch_lines(
+        ["P2: the head is worse*", "The gate fails, for 1 reason*"]
+    )
+    project.write(data, f'gate = "worse"\n{edited((OWN_HEAD, ""))}')
+    project.run("-m", "no_loss").stdout.fnmatch_lines(
+        ["P1: the head was accepted with a figure, and now has none*", "The gate fails*"]
+    )
+
+
+MUST_HOLD = """
+import pytest
+
+@pytest.mark.must_hold
+@pytest.mark.parametrize("floor", [0.05, 0.9])
+def test_keeps(claim, evidence, floor):
+    claim(evidence.overall("kept", "P1", "all").above(floor))
+"""
+
+
+def test_a_claim_that_must_hold_fails_with_nothing_accepted(project, workers):
+    project.pytester.makepyfile(test_keeps=MUST_HOLD)
+    result = project.run(*workers, "--strict-markers", "test_keeps.py")
+    result.assert_outcomes(passed=1, failed=1)
+    assert result.ret == 1
+    assert "must hold are not supported: 'keeps[0.9]'" in project.text("report.md").replace("\\", "")
 
 
 def test_a_damaged_accepted_file_is_never_overwritten(project):
@@ -148,31 +234,39 @@ def test_a_file_of_claims_that_cannot_be_imported_breaks_the_run(project, worker
     assert project.run(*workers, "-m", "no_loss").ret >= 2
 
 
-def with_released(project, method):
-    """Gives the project the study file and accepted.json that release 0.1.0 wrote for these cells."""
-    shutil.copyfile(ROOT / f"tests/released/{method}-0.1.0.toml", project.path / "study.toml")
+def with_released(project, name):
+    """Gives the project the study file and accepted.json that a release wrote for these cells."""
+    shutil.copyfile(ROOT / f"tests/released/{name}.toml", project.path / "study.toml")
     project.reports.mkdir(parents=True)
-    return shutil.copyfile(ROOT / f"tests/released/{method}-0.1.0.json", project.reports / "accepted.json")
+    return shutil.copyfile(ROOT / f"tests/released/{name}.json", project.reports / "accepted.json")
 
 
-def test_under_published_no_verdict_or_figure_has_moved_since_the_first_release(project):
-    released = json.loads(with_released(project, "published").read_text())["claims"]
+@pytest.mark.parametrize("path", sorted(ROOT.glob("tests/released/*.json")), ids=lambda path: path.stem)
+def test_what_a_release_accepted_opens_whole(path):
+    released, opened = json.loads(path.read_text()), read_findings(path)
+    assert [{"basis": {}} | claim for claim in released["claims"]] == opened.model_dump(mode="json")["claims"]
+    assert released["diagnoses"] == opened.model_dump(mode="json")["diagnoses"]
+    assert not Gate(opened, load_study(path.with_suffix(".toml"))).other_question
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_under_published_no_verdict_or_figure_has_moved(release, project):
+    released = json.loads(with_released(project, f"published-{release}").read_text())["claims"]
     assert project.run("--claims-check", "--claims-strict").ret == 0
     for old, new in zip(released, project.json()["claims"], strict=True):
         for before, now in zip(old["conditions"], new["conditions"], strict=True):
             assert now == pytest.approx(before, abs=0.01)  # as much as another CPU moves a net
 
 
-def test_findings_of_the_first_release_open_whole_and_a_new_rule_is_named_as_that(project):
-    path = with_released(project, "calibrated")
-    released, opened = json.loads(path.read_text()), read_findings(path).model_dump(mode="json")
-    assert [claim | {"basis": {}} for claim in released["claims"]] == opened["claims"]
-    assert released["diagnoses"] == opened["diagnoses"]
-    result = project.run("-v")
-    result.stdout.fnmatch_lines(["loss_in_head?z-P1-all? was accepted before a change of its rule and pairs*"])
-    result.stdout.fnmatch_lines(["no_loss?z-P1-all? was accepted before a change of its pairs*"])
-    assert not re.search("reversed|moved|drifted|question changed", result.stdout.str())
+@pytest.mark.parametrize("name", ["calibrated-0.1.0", "calibrated-0.2.0", "headless-0.2.0"])
+def test_after_an_upgrade_a_new_or_retired_rule_is_named_as_that(name, project):
+    released = json.loads(with_released(project, name).read_text())
+    said = project.run().stdout.str()
+    assert re.search(r"head_inaccurate.z-P1-all. was retired by an upgrade", said)
+    assert re.search("was accepted before a change of its rule", said)
+    assert "has no accepted figure" in said
+    assert not re.search("reversed|disappeared|question changed", said)
     assert project.run("--claims-accept", "-m", "no_loss").ret == 0
     assert len(project.json("accepted.json")["claims"]) == len(released["claims"])
     assert project.run("--claims-strict", "-m", "no_loss").ret == 0
-    assert project.run("--claims-strict", "-m", "loss_in_head").ret == 1
+    assert project.run("--claims-strict", "-m", "loss_in_representation").ret == 1

@@ -137,7 +137,7 @@ def test_a_readout_a_metric_and_a_model_kind_each_take_one_line(data, tmp_path, 
 def test_the_public_calls_examples_run():
     failed, tried = doctest.testmod(api)
     assert (failed, tried >= 3) == (0, True)
-    assert all(">>>" in getattr(api, name).__doc__ for name in ("diagnose", "scan", "rank"))
+    assert all(">>>" in getattr(api, name).__doc__ for name in ("diagnose", "scan", "rank", "compare", "Monitor"))
 
 
 @pytest.mark.parametrize("order", [1, -1])

@@ -1,12 +1,13 @@
 """Simulated worlds with a known answer, through the whole pipeline."""
 
 import numpy as np
+import pandas as pd
 import pytest
-from helpers import OWN_HEAD, asked, edited, opened
+from helpers import KEYS, OWN_HEAD, asked, edited, opened, with_model
 from sklearn.base import BaseEstimator
 from sklearn.linear_model import Ridge
 
-from cellclaims import diagnose
+from cellclaims import StudyError, compare, diagnose
 from cellclaims.answers.comparison import compare_models
 from cellclaims.answers.models import NotComparableError
 from cellclaims.study.loading import load_study
@@ -82,12 +83,10 @@ def test_groups_that_do_not_differ_in_a_protein_are_not_evaluable(data, tmp_path
 
 
 def test_our_head_is_a_fair_opponent_and_one_that_did_not_learn_gives_no_verdict(data, tmp_path):
-    fair = asked(opened(data, tmp_path, edited((OWN_HEAD, ""))), "no_loss")
-    assert [finding.verdict for finding in fair] == ["supported", "supported"]
+    assert opened(data, tmp_path, edited((OWN_HEAD, ""))).gap_ratio("head", "z", "P1", "all").low > 0.7
     data.obsm["X_z"] /= 1000  # too faint for a head that does not standardise
     study = edited((OWN_HEAD, '[head]\nrecipe = "source"'), ('"P1", "P2"', '"P2"'))
-    (stuck,) = asked(opened(data, tmp_path, study), "no_loss")
-    assert (stuck.verdict, "did not learn" in stuck.reason) == ("not_evaluable", True)
+    assert "did not learn" in opened(data, tmp_path, study).gap_ratio("head", "z", "P2", "all").problem
 
 
 def test_an_ablation_finds_the_planted_cause(tmp_path):
@@ -146,3 +145,22 @@ def test_other_cells_measurements_or_splits_are_not_comparable(what, data, tmp_p
     studies = load_study(write_study(data, tmp_path / "a")), load_study(write_study(other, tmp_path / "b", study))
     with pytest.raises(NotComparableError, match=f"their {what}\\."):
         compare_models(*studies)
+
+
+def test_compare_takes_two_embeddings_or_two_study_files(tmp_path):
+    cells = simulate(WORLDS["no_loss"], 1500, 0)
+    cells.obsm["X_blurred"] = simulate(WORLDS["no_loss"], 1500, 0, 1, 0.8).obsm["X_z"]
+    asked = {name: KEYS[name] for name in ("label", "donor", "groups", "proteins", "split")}
+    found = compare(cells, old="X_z", new="X_blurred", **asked)
+    assert (found.verdict, found.table["figure"].tolist()) == ("worse", ["embedding", "embedding", "mixing"])
+    files = (
+        write_study(
+            cells,
+            tmp_path / key,
+            with_model(f'kind = "precomputed"\ndepths.z = "{key}"', edited()).replace(OWN_HEAD, ""),
+        )
+        for key in ("X_z", "X_blurred")
+    )
+    pd.testing.assert_frame_equal(compare(*files).table, found.table)
+    with pytest.raises(StudyError, match="two study files, or cells with two embeddings"):
+        compare(cells, old="X_z", **asked)

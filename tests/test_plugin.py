@@ -2,7 +2,7 @@
 
 import pandas as pd
 import pytest
-from helpers import edited, with_model
+from helpers import OWN_HEAD, edited, with_model
 
 HEAVY = """
 import sys
@@ -33,11 +33,40 @@ def test_selection_is_exact_and_changes_no_finding(project, data):
     )
     assert project.json()["claims"] == [own for own in whole if own["protein"] == "CD3" and own["depth"] in "1z"]
     assert "Partial run" in project.text("report.md")
-    project.run("-m", "no_loss")
-    assert set(pd.read_csv(project.reports / "measurements.csv")["readout"]) == {"head"}
+    project.run("-m", "lookalike_specific and primary")
+    assert set(pd.read_csv(project.reports / "measurements.csv")["readout"]) == {"linear"}
     project.run("-m", "primary")
     assert {own["depth"] for own in project.json()["claims"]} == {"z"}
     project.run("--protein", "CD33").stderr.fnmatch_lines(["*--protein names 'CD33'; the study has 'CD3', 'CD335'."])
+
+
+SPY = """
+from cellclaims.engine.jobs import Job
+claims_study, original = "study.toml", Job.__init__
+def __init__(job, label, *given):
+    assert label != "Training the head"
+    original(job, label, *given)
+Job.__init__ = __init__
+"""
+
+
+def test_without_a_head_none_is_trained_and_each_claim_on_it_is_one_test(project, data):
+    project.write(data, edited((OWN_HEAD, ""), ('in = "X_in", 1 = "X_1", 2 = "X_2", ', "")))
+    project.pytester.makeconftest(SPY)
+    assert project.run().ret == 0
+    on_head = [
+        (own["claim"], own["protein"], own["verdict"]) for own in project.json()["claims"] if "head" in own["claim"]
+    ]
+    assert on_head == [("loss_in_head", None, "not_evaluable"), ("mlp_beats_head", None, "not_evaluable")]
+    assert "stand-in that" not in project.text("report.md")
+    assert project.run("-m", "loss_in_head", "--protein", "P1").ret == 0
+
+
+def test_a_head_on_an_unknown_scale_has_a_share_and_no_gaps(project, data):
+    project.write(data, edited(('"clr"', '"unknown"'), ('in = "X_in", 1 = "X_1", 2 = "X_2", ', "")))
+    assert project.run().ret == 0
+    verdicts = {own["claim"]: own["verdict"] for own in project.json()["claims"]}
+    assert (verdicts["loss_in_head"], verdicts["mlp_beats_head"]) == ("refuted", "not_evaluable")
 
 
 def test_a_wrong_study_gets_one_message(project, data, workers):
@@ -95,7 +124,7 @@ def test_run_works_from_any_folder_and_takes_the_studys_own_claims(project, monk
     project.pytester.makepyfile(test_own=OWN_CLAIMS)
     monkeypatch.chdir(elsewhere := tmp_path_factory.mktemp("elsewhere"))
     (elsewhere / "test_unrelated.py").write_text("def test_unrelated(): assert False")
-    project.cli("run", project.path / "study.toml", "-m", "ordered or no_loss").assert_outcomes(passed=4, deselected=82)
+    project.cli("run", project.path / "study.toml", "-m", "ordered or no_loss").assert_outcomes(passed=4, deselected=78)
     (project.path / "conftest.py").unlink()
     assert project.cli("run", project.path / "study.toml", "-n", "2").ret == 0
     assert not project.json()["partial"]
