@@ -59,7 +59,8 @@ def diagnose(
     groups
         Two named lists of labels.
     proteins
-        The antibodies to ask about, or other numeric columns.
+        The antibodies to ask about, or other numeric columns. In data without antibodies, leave it out: the
+        groups themselves are then the target, as they are with ``target="label"``.
     embedding
         An obsm key or a file; or a dict of them by depth, shallow to deep.
     model
@@ -78,7 +79,8 @@ def diagnose(
     Returns
     -------
     Results
-        `budget` is its table, `write` makes the report, and a notebook shows its first screen.
+        `overall`, `budget`, `mixing`, `genes` and `cells` are its tables, and `plot` its figure. `write` makes the
+        report, and a notebook shows its first screen.
 
     Raises
     ------
@@ -96,9 +98,9 @@ def diagnose(
     """
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
     asked = study_of(study, keys | {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale})
-    asked.require_question()
     with running(scheduler, progress):
-        return Results(**vars(diagnosis.diagnose(Inputs(asked, in_memory(study)))))
+        inputs = Inputs(asked, in_memory(study), needs_question=True)
+        return Results(**vars(diagnosis.diagnose(inputs)))
 
 
 def scan(
@@ -129,7 +131,7 @@ def scan(
     Returns
     -------
     Scan
-        `table` is scan.csv, `write` makes the pages, and a notebook shows the first screen.
+        `table` is scan.csv, `plot` draws it, `write` makes the pages, and a notebook shows the first screen.
 
     Examples
     --------
@@ -182,7 +184,7 @@ def rank(
     Returns
     -------
     Ranking
-        `table` is ranking.csv, `write` makes the pages, and a notebook shows the first screen.
+        `table` is ranking.csv, `plot` draws it, `write` makes the pages, and a notebook shows the first screen.
 
     Examples
     --------
@@ -239,8 +241,8 @@ def compare(
     --------
     >>> import cellclaims
     >>> many, few = {"kind": "pca", "components": 20}, {"kind": "pca", "components": 2}
-    >>> cellclaims.compare("example", old=many, new=few).verdict
-    'worse'
+    >>> cellclaims.compare("example", old=many, new=few).table["figure"].unique().tolist()
+    ['embedding', 'mixing']
     """
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
     given = tuple(argument is not None for argument in (study, new_study, old, new))

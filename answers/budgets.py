@@ -10,7 +10,8 @@ from ..data.cells import Selection
 from ..inputs.inputs import Inputs
 from ..results.budget import Budget, Mending
 from ..results.scores import NamedScore
-from .levels import layout_of
+from ..results.sentences import NO_REPEAT
+from .levels import layout_of, repeats
 from .lookalikes import Lookalikes
 
 ALL_BUT_EXACT = 0.9
@@ -23,6 +24,8 @@ class Budgets:
         self.inputs, self.ladder, self.lookalikes, self.selections = inputs, ladder, lookalikes, selections
         self.layout, sample = layout_of(inputs).result, lookalikes.sample.result
         self.tested = sample.rows[sample.test]
+        check = repeats(inputs, lookalikes.without_pairs, inputs.columns)
+        self.is_noise = check is not None and not check.result.all()
         self.largest_batch = np.bincount(self.layout.batches[self.layout.tested]).max()
 
     def scored(self, measured: Measured, selection: Selection) -> Scored:
@@ -63,7 +66,7 @@ class Budgets:
             )
             ladder.add_population(budget.shares, [self.scored(refit, selection).on_pairs for refit in refits])
             budget.beyond_rna = ladder.lead_over_rna(scored.on_pairs) | budget.beyond_rna
-            if self.inputs.data.kind.may_come_from_rna and ladder.has_rna:
+            if self.inputs.data.kind.may_be_a_score and ladder.has_rna:
                 budget.is_from_rna = scored.on_pairs.difference(alone(RNA))[0] > ALL_BUT_EXACT
         return budget
 
@@ -104,4 +107,4 @@ class Budgets:
                 "cells are compared within a donor or batch, and too few of those hold both groups. If that column "
                 'only repeats the label, as with sorted samples, name another as data.donor, or "" for none'
             )
-        return None
+        return NO_REPEAT if self.is_noise else None

@@ -4,15 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..data.cells import Selection
 from ..inputs.inputs import Inputs
 from ..probes.sample import batch_sizes
 from ..results.answer import Answer
-from ..results.sentences import COMPUTED_FROM_RNA
+from ..results.sentences import COMPUTED_FROM_RNA, percent, points
+from .cells import OddCells
 from .levels import layout_of
-from .lookalikes import Lookalikes
 
-SOME_DOUBLETS = 0.25
+MUCH_OF_MIXING = 0.25
 MOST_CELLS = 0.75
 SMALL_DONOR = 50
 FINDINGS = ("head", "representation", "both", "no_loss", "unread")
@@ -27,8 +26,22 @@ BECOMES = {
 }
 
 
-def cautions(inputs: Inputs, lookalikes: Lookalikes, answer: Answer) -> list[str]:
-    return [*_fragile(answer), *_data(inputs, lookalikes, answer)]
+def cautions(inputs: Inputs, odd: OddCells, answer: Answer) -> list[str]:
+    return [*_fragile(answer), *_odd_cells(odd, answer), *_data(inputs, answer)]
+
+
+def _odd_cells(odd: OddCells, answer: Answer) -> Iterator[str]:
+    share, mixed = odd.share_of_mixing(), answer.mixing_of(answer.setup.pair_sets[0]).get(answer.setup.z)
+    if share > MUCH_OF_MIXING and mixed and points(mixed.value):
+        counts = {
+            "like doublets": odd.is_doublet[odd.tested].sum(),
+            "mislabelled": odd.is_mislabelled[odd.tested].sum(),
+        }
+        cells = " and ".join(f"{count:,} that look {how}" for how, count in counts.items() if count)
+        yield (
+            f"A few cells explain {percent(share)} of the mixing: {cells}. The table of cells marks them. "
+            "If they are what they seem, leave them out with data.exclude."
+        )
 
 
 def _fragile(answer: Answer) -> Iterator[str]:
@@ -44,9 +57,9 @@ def _fragile(answer: Answer) -> Iterator[str]:
         yield f"Without the cells of {left_out}, {'; '.join(changes[left_out][:4])}."
 
 
-def _data(inputs: Inputs, lookalikes: Lookalikes, answer: Answer) -> Iterator[str]:
-    study, has_doublet = inputs.study, lookalikes.has_doublet(Selection())
-    if len(inputs.used) < MOST_CELLS * len(inputs.cells) and not study.data.exclude:
+def _data(inputs: Inputs, answer: Answer) -> Iterator[str]:
+    study = inputs.study
+    if len(inputs.used) < MOST_CELLS * (len(inputs.cells) - inputs.data.dataset.read("excluded")):
         yield f"Many cells are left out. In use are {answer.setup.choices['Cells']}."
     layout = layout_of(inputs).result
     batches = layout.batches[layout.tested]
@@ -54,13 +67,7 @@ def _data(inputs: Inputs, lookalikes: Lookalikes, answer: Answer) -> Iterator[st
         yield f"Most donors have under {SMALL_DONOR} test cells. Neighbours are then less alike, so mixing reads high."
     if not inputs.data.has_rna:
         yield "The data has no RNA, so what is lost before the first layer that you gave cannot be seen."
-    share = has_doublet.mean() if len(has_doublet) else 0
-    if share > SOME_DOUBLETS and any(budget.shares for budget in answer.budgets):
-        yield (
-            f"In {share:.0%} of the pairs one cell is large and has both groups' markers. If those are doublets, "
-            "leave them out; the table of pairs marks them."
-        )
-    if inputs.data.kind.may_come_from_rna and not all(budget.is_from_rna for budget in answer.budgets):
+    if inputs.data.kind.may_be_a_score and not all(budget.is_from_rna for budget in answer.budgets):
         yield f"If a target was computed from this RNA, as gene scores are, {COMPUTED_FROM_RNA}"
     counts = zip(study.proteins, inputs.proteins.result.missing, strict=True)
     if missing := [f"{answer.setup.display_names[name]} in {count:,}" for name, count in counts if count]:

@@ -12,6 +12,8 @@ from ..results.answer import Answer, Columns
 from ..results.budget import MixingShare
 from .budgets import Budgets
 from .cautions import cautions
+from .cells import OddCells
+from .genes import gene_rows, given_back
 from .levels import Levels, layout_of, neighbours_in
 from .lookalikes import Lookalikes, find_lookalikes
 
@@ -31,7 +33,7 @@ def diagnose(inputs: Inputs) -> Answer:
     ]
 
     # What readers get of each protein from each level, with all donors and without each; and each cell's neighbours.
-    levels, tested = Levels(inputs, inputs.depths, sample.rows), sample.rows[sample.test]
+    levels, tested = Levels(inputs, inputs.depths, sample.rows, with_tokens=True), sample.rows[sample.test]
     fits = levels.measured(
         lookalikes.sample, inputs.columns, subsets, _donors_in_turn(inputs.cells.donors[sample.rows])
     )
@@ -40,7 +42,7 @@ def diagnose(inputs: Inputs) -> Answer:
     gather([fits, *neighbours.values()])
     measured, *refits = (dict(zip(proteins, fit, strict=True)) for fit in fits.result)
 
-    # For each pair set: how far the groups are mixed, and each protein's shares.
+    # For each pair set: how far the groups are mixed, and each protein's shares and genes.
     answer = Answer(setup_of(inputs))
     budgets = Budgets(inputs, levels.ladder(LOOKS * len(proteins)), lookalikes, selections)
     for pair_set, selection in pair_sets.items():
@@ -54,8 +56,13 @@ def diagnose(inputs: Inputs) -> Answer:
         for protein in proteins:
             budget = budgets.of(protein, pair_set, measured[protein], [refit[protein] for refit in refits])
             answer.budgets.append(budget)
-            if (gaps := budgets.scored(measured[protein], selection).gaps) and budget.shares:
-                answer.gaps[pair_set, protein] = gaps
+            scored = budgets.scored(measured[protein], selection)
+            if scored.gaps and budget.shares:
+                answer.gaps[pair_set, protein] = scored.gaps
+            if scored.genes and budget.overall:
+                lines = gene_rows(inputs, budget, scored.genes, budgets.ladder, selection, tested)
+                budget.given_back = given_back(budget, scored.genes, lines, budgets.ladder)
+                answer.gene_lines += lines
 
     # What else the report needs.
     answer.budget_pairs = _pair_table(inputs, lookalikes)
@@ -63,7 +70,10 @@ def diagnose(inputs: Inputs) -> Answer:
         budget.protein: measured[budget.protein] for budget in answer.budgets if budget.diagnosis in ("head", "both")
     }
     answer.mended_head = _mended_head(inputs, sample.rows, sample.test, losing) if losing else {}
-    answer.cautions = cautions(inputs, lookalikes, answer)
+    odd = OddCells(
+        inputs, lookalikes, neighbours[inputs.z].result, neighbours[RNA].result if inputs.data.has_rna else None
+    )
+    answer.by_cell, answer.cautions = odd.table(), cautions(inputs, odd, answer)
     return answer
 
 

@@ -23,10 +23,19 @@ def neighbours_in(inputs: Inputs, embedding: Input[Array], rows: Array) -> Job[N
     return Job("Finding neighbours", find_neighbours, embedding.later, layout_of(inputs).later, rows)
 
 
+def repeats(inputs: Inputs, sample: Job[Sample], columns: Array) -> Job[Array] | None:
+    """If the targets are labels: for each in `columns`, whether it marks more than counting noise."""
+    data = inputs.data
+    if not data.kind.are_labels:
+        return None
+    return Job("Splitting the counts", jobs.repeats, data.rna.later, data.targets.later, columns, sample.later)
+
+
 class Levels:
     """A model's `depths`, ready to be measured on samples of the cells in `rows`."""
 
-    def __init__(self, inputs: Inputs, depths: list[str], rows: Array) -> None:
+    def __init__(self, inputs: Inputs, depths: list[str], rows: Array, with_tokens: bool = False) -> None:
+        self.tokens = inputs.embeddings.tokens() if with_tokens else None
         self.inputs, self.depths = inputs, {depth: inputs.embeddings.at(depth) for depth in depths}
         self.top: Input[jobs.Top] = inputs.data.rna if inputs.data.has_rna else self.depths[depths[0]]
         cells, self.decoders = layout_of(inputs).result.order, dict[str, Job[Decoder]]()
@@ -45,6 +54,7 @@ class Levels:
         subsets: list[Subset],
         left_out: Sequence[Array] = (),
         keeps_top: bool = True,
+        names_genes: bool = True,
     ) -> Job[list[list[Measured]]]:
         """The top level is the same for every model, so it is kept in the cache unless there are many samples."""
         inputs, top = self.inputs, self.top.later
@@ -62,11 +72,13 @@ class Levels:
             prepared,
             depths,
             decoders,
+            self.tokens and self.tokens.later,
             inputs.data.targets.later,
             head,
             columns,
             subsets,
             list(left_out),
+            names_genes,
         )
 
     def ladder(self, family: int) -> Ladder:
@@ -84,5 +96,7 @@ class Levels:
             fewest_cells=limits.min_cells,
             cells=len(inputs.used),
             is_head_scaled=inputs.data.head_scale != "unknown",
+            has_tokens=self.tokens is not None,
+            may_know_answers=inputs.may_know_answers,
             too_wide={depth: cells for depth, cells in needed.items() if cells},
         )

@@ -33,6 +33,7 @@ class Lookalikes:
     """`is_doublet` is for each cell of the sample."""
 
     cells: Cells
+    without_pairs: Job[Sample]  # which no model changes
     sample: Job[Sample]
     is_doublet: Job[Array]
 
@@ -77,9 +78,9 @@ def _notable(of_pairs: Array) -> list[str]:
 def find_lookalikes(inputs: Inputs, groups: Input[Array]) -> Lookalikes:
     """This only names the jobs, so that those of many groups can run together."""
     data, study, layout = inputs.data, inputs.study, layout_of(inputs).later
-    cells = Job("Choosing cells", choose_sample, layout, groups.later).later
+    cells = Job("Choosing cells", choose_sample, layout, groups.later)
     z, neighbours, fewest = inputs.pairing_embedding.later, study.pairs.given_neighbours, study.thresholds.min_cells
-    sample = Job("Finding look-alike pairs", with_lookalikes, cells, z, layout, groups.later, neighbours, fewest)
+    sample = Job("Finding look-alike pairs", with_lookalikes, cells.later, z, layout, groups.later, neighbours, fewest)
     is_doublet = Job(
         "Looking for doublets",
         jobs.look_like_doublets,
@@ -87,6 +88,6 @@ def find_lookalikes(inputs: Inputs, groups: Input[Array]) -> Lookalikes:
         data.targets.later,
         data.cells.later,
         groups.later,
-        cells,
+        cells.later,
     )
-    return Lookalikes(inputs.cells, sample, is_doublet)
+    return Lookalikes(inputs.cells, cells, sample, is_doublet)

@@ -20,7 +20,7 @@ class NotComparableError(StudyError):
         )
 
 
-def comparable(studies: Sequence[Study], in_memory: Any = None) -> list[Inputs]:
+def comparable(studies: Sequence[Study], in_memory: Any = None, needs_question: bool = False) -> list[Inputs]:
     """Each study's inputs, if all ask the same of the same cells. The first's seed and thresholds stand for all."""
     first = studies[0]
     for other in studies[1:]:
@@ -28,7 +28,10 @@ def comparable(studies: Sequence[Study], in_memory: Any = None) -> list[Inputs]:
             raise NotComparableError(", ".join(differing))
     shared = {"seed": first.seed, "proteins": first.proteins, "thresholds": first.thresholds}
     has_one_split = any(map(learns_proteins, studies))
-    models = [Inputs(study.model_copy(update=shared), in_memory, has_one_split=has_one_split) for study in studies]
+    models = [
+        Inputs(study.model_copy(update=shared), in_memory, has_one_split=has_one_split, needs_question=needs_question)
+        for study in studies
+    ]
     for model in models[1:]:
         _require_same_cells(model, models[0])
     return models

@@ -15,6 +15,7 @@ from ..data.contrast import assign_groups, choose_proteins
 from ..inputs.guards import check_embedding
 from ..probes.arrays import Array
 from ..probes.decoding import fit_decoder, teachers_of
+from ..results.sentences import NO_REPEAT
 from ..study.errors import StudyError
 from ..study.schema import Study
 from . import jobs
@@ -24,13 +25,14 @@ Z = at_depth("z")
 
 class MonitoredCells:
     def __init__(self, study: Study, in_memory: Any) -> None:
-        study.require_question()
-        keys, self.study = study.data, study
+        keys = study.data
         source = study.locate(keys.path) if in_memory is None else in_memory
         panel_file, obs_file = (study.locate(path) if path else None for path in (keys.proteins_path, keys.obs_path))
         data = reading.dataset(
-            source, panel_file, obs_file, keys, study.split, study.seed, study.method, study.proteins
+            source, panel_file, obs_file, keys, study.split, study.seed, study.method, study.asked_targets()
         )
+        self.study = study = study.of_labels() if data.targets.kind.are_labels else study
+        study.require_question()
         self.ids, self.targets, self.columns = (
             data.cells.ids,
             data.targets,
@@ -46,6 +48,8 @@ class MonitoredCells:
             raise StudyError(
                 f"A Monitor needs RNA, and {study.thresholds.min_cells:g} test cells of each group in shared donors."
             )
+        if self.targets.kind.are_labels and not jobs.repeats(self.rna, self.targets, self.columns, self.sample).all():
+            raise StudyError(f"There is nothing to monitor: {NO_REPEAT}.")
         self.top, self.fitted = jobs.top_level(self.rna, self.sample.rows), Fitted()
         self.components: dict[int, Array] = {}  # by the number of teachers
 
@@ -71,12 +75,13 @@ class MonitoredCells:
             self.top,
             {"z": z},
             {"z": decoder},
+            None,
             self.targets,
             head,
             self.columns,
             every,
             [],
-            self.fitted,
+            fitted=self.fitted,
         )
         for protein, found in zip(self.study.proteins, measured, strict=True):
             skills = found.by_subset[0].on_cells

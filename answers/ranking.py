@@ -17,9 +17,10 @@ from ..probes.significance import NARROWEST, half_width
 from ..results.budget import Budget, cells_for
 from ..results.ranking import Place, Standings, Tie, Weakness
 from ..results.scores import Score
+from ..results.sentences import NO_REPEAT
 from ..study.errors import StudyError
 from ..study.schema import Study
-from .levels import Levels, layout_of, neighbours_in
+from .levels import Levels, layout_of, neighbours_in, repeats
 from .models import comparable
 
 NAMED_TARGETS = 3
@@ -32,8 +33,16 @@ def rank(studies: dict[str, Study], in_memory: Any) -> Standings:
     gather(job for model in models for job in (model.fits, model.neighbours))
     first = models[0].inputs
     places = _places({name: model.scored() for name, model in zip(studies, models, strict=True)}, len(first.used))
-    targets = [first.panel[column] for column in first.columns]
-    return Standings(places, list(studies), list(first.study.groups), targets, len(models[0].tested), first.is_halved)
+    targets = [first.panel[column] for column in models[0].columns]
+    return Standings(
+        places,
+        list(studies),
+        list(first.study.groups),
+        targets,
+        len(models[0].tested),
+        first.is_halved,
+        first.data.kind.are_labels,
+    )
 
 
 @dataclass(frozen=True)
@@ -56,13 +65,17 @@ class _Model:
         sample = Job("Choosing cells", choose_sample, self.layout.later, groups)
         self.rows, self.tested = sample.result.rows, sample.result.rows[sample.result.test]
         self.levels = Levels(inputs, inputs.depths, self.rows)
-        self.fits = self.levels.measured(sample, inputs.columns, [Subset(self.is_counted[self.rows])])
+        check = repeats(inputs, sample, inputs.columns)
+        self.columns = inputs.columns[check.result] if check else inputs.columns
+        if not len(self.columns):
+            raise StudyError(f"The models cannot be ranked: {NO_REPEAT}.")
+        self.fits = self.levels.measured(sample, self.columns, [Subset(self.is_counted[self.rows])], names_genes=False)
         self.neighbours = neighbours_in(inputs, inputs.embeddings.at(inputs.z), self.tested)
 
     def scored(self) -> _Scored:
         """Targets count by how much they vary."""
         inputs, targets = self.inputs, self.inputs.data.targets.result
-        fits: list[tuple[int, Measured]] = list(zip(inputs.columns.tolist(), self.fits.read(0), strict=True))
+        fits: list[tuple[int, Measured]] = list(zip(self.columns.tolist(), self.fits.read(0), strict=True))
         skills = {column: found for column, fit in fits if (found := fit.by_subset[0].on_cells)}
         if not skills or max(one.cells for one in skills.values()) < 2 * inputs.study.thresholds.min_cells:
             raise StudyError("The models cannot be ranked: the proteins are measured in too few test cells.")

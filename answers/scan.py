@@ -8,9 +8,10 @@ from ..budget.measure import Subset
 from ..engine.jobs import gather
 from ..inputs.inputs import Inputs
 from ..probes.significance import NARROWEST, discovery_criticals
-from ..results.budget import reading_of
+from ..results.budget import NAMED_GENES, reading_of
 from ..results.scan import BlindSpot, BlindSpots
 from ..results.sentences import display_names
+from ..study.schema import LABEL
 from .contrasts import Contrast, of_groups, of_mixed_labels
 from .levels import Levels
 
@@ -24,12 +25,14 @@ def scan(inputs: Inputs) -> BlindSpots:
         spots=_blind_spots(inputs, _tests(inputs, [pair for pair in pairs if pair.can_be_read])),
         labels=len(set(inputs.cells.labels[inputs.tested].tolist()) - {""}),
         mixed_pairs=len(pairs),
-        targets=f"{len(inputs.columns)} {kind.plural}",
+        targets="" if kind.are_labels else f"{len(inputs.columns)} {kind.plural}",
         of_doublets=[(pair.first, pair.second) for pair in pairs if pair.is_of_doublets],
-        display_names=display_names(inputs.panel, {}),
+        of_noise=[(pair.first, pair.second) for pair in pairs if pair.is_noise],
+        display_names=display_names([*inputs.panel, LABEL] if kind.are_labels else inputs.panel, {}),
         has_head=inputs.has_head,
         has_rna=inputs.data.has_rna,
-        may_come_from_rna=kind.may_come_from_rna,
+        may_be_scores=kind.may_be_a_score,
+        is_of_labels=kind.are_labels,
     )
 
 
@@ -44,6 +47,7 @@ class _Test:
     freedom: float
     size: float
     can_settle: bool
+    genes: str
 
 
 def _tests(inputs: Inputs, pairs: list[Contrast]) -> list[_Test]:
@@ -54,7 +58,7 @@ def _tests(inputs: Inputs, pairs: list[Contrast]) -> list[_Test]:
     rows = [pair.sample.read("rows") for pair in pairs]
     levels, found = Levels(inputs, read, np.unique(np.concatenate(rows))), []
     ladder = levels.ladder(1)
-    parts, fits = ladder.parts, []
+    parts, fits, names = ladder.parts, [], inputs.data.genes.result.names
     for pair, cells in zip(pairs, rows, strict=True):
         every = Subset(np.ones(len(cells), bool), is_brief=True)
         fits.append(levels.measured(pair.sample, pair.differences.result.columns, [every], keeps_top=False))
@@ -62,14 +66,15 @@ def _tests(inputs: Inputs, pairs: list[Contrast]) -> list[_Test]:
     for pair, fit in zip(pairs, fits, strict=True):
         differences = pair.differences.result
         for column, size, measured in zip(differences.columns, differences.sizes, fit.read(0), strict=True):
-            skills = measured.by_subset[0].on_pairs
+            skills, genes = measured.by_subset[0].on_pairs, measured.by_subset[0].genes
+            named = " ".join(names[gene] for gene in genes.columns[:NAMED_GENES]) if genes else ""
             for part in ("head", "encoder"):
                 if skills and part in parts and parts[part][1] in skills.names:
                     value, error = skills.difference(*parts[part])
                     found.append(
                         _Test(
                             pair,
-                            inputs.panel[column],
+                            LABEL if inputs.data.kind.are_labels else inputs.panel[column],
                             part,
                             skills.pairs,
                             value,
@@ -77,6 +82,7 @@ def _tests(inputs: Inputs, pairs: list[Contrast]) -> list[_Test]:
                             skills.cells - 1,
                             size,
                             part == "head" or inputs.z not in ladder.too_wide,
+                            named if part == "encoder" else "",
                         )
                     )
     return found
@@ -91,8 +97,8 @@ def _blind_spots(inputs: Inputs, tests: list[_Test]) -> list[BlindSpot]:
     for test, half in zip(tests, halves.tolist(), strict=True):
         low, high, labels = test.value - half, test.value + half, (test.contrast.first, test.contrast.second)
         low = low if test.can_settle else min(low, 0)
-        spot = BlindSpot(
-            *labels, test.protein, test.pairs, test.part, test.value, low, high, reading_of(low, high, margin, little)
-        )
+        reading = reading_of(low, high, margin, little)
+        genes = test.genes if reading == "loses" else ""
+        spot = BlindSpot(*labels, test.protein, test.pairs, test.part, test.value, low, high, reading, genes)
         ranked.append(((spot.reading != "loses", -low * test.size if low > 0 else -low), spot))
     return [spot for _, spot in sorted(ranked)]

@@ -3,15 +3,25 @@
 import numpy as np
 
 from ..probes.arrays import Array
+from .levels import Logs, dense, group_means
 
 MORE_COUNTS = 1.5  # times the median of the cell's label in its donor
 CLEAR_MARKER = 2.0  # robust standard deviations between the groups
+SIGNATURE_GENES = 20
 
 
 def look_like_doublets(sizes: Array, markers: Array, kinds: Array, groups: Array) -> Array:
     """For each cell of the two groups: whether it is large for its kind, and has both groups' `markers`."""
     usual = np.array([np.median(sizes[kinds == kind]) for kind in range(kinds.max(initial=-1) + 1)])
     return (sizes > MORE_COUNTS * usual[kinds]) & _has_both_markers(markers, groups)
+
+
+def signatures(logs: Logs, rows: Array, groups: Array) -> Array:
+    """Markers for cells without antibodies: the mean expression of the genes that are highest in each group."""
+    order = np.argsort(np.subtract(*group_means(logs, rows, groups)), kind="stable")
+    return np.stack(
+        [dense(logs, rows, genes).mean(1) for genes in (order[:SIGNATURE_GENES], order[-SIGNATURE_GENES:])], 1
+    )
 
 
 def _has_both_markers(panel: Array, groups: Array) -> Array:

@@ -34,6 +34,12 @@ def dense(logs: Logs, rows: Array, genes: Array) -> Array:
     return np.vstack([logs(some)[:, genes].toarray() for some in blocks(rows)])
 
 
+def group_means(logs: Logs, rows: Array, groups: Array) -> Array:
+    """(2, genes). `groups` is for each of `rows`."""
+    weights = np.array([(groups == group) / max((groups == group).sum(), 1) for group in (0, 1)], np.float32)
+    return np.sum([weights[:, at] @ logs(rows[at]) for at in blocks(np.arange(len(rows)))], 0)
+
+
 def rna_level(values: Array, basis: Basis) -> list[Array]:
     """`values` are the sample's, of the basis's genes."""
     values = values - values.mean(0)

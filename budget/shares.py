@@ -7,7 +7,7 @@ import numpy as np
 
 from ..probes.pairs import obstacle
 from ..probes.significance import critical, half_width, jackknife_error
-from ..results.budget import Aspect, BestDepth, Part, Share, cells_for, reading_of
+from ..results.budget import TOKENS, Aspect, BestDepth, Part, Share, cells_for, reading_of
 from .measure import CEILING, GAP, HEAD, RESCALED, RNA, alone, at_depth
 from .skills import Skills
 
@@ -29,11 +29,17 @@ class Ladder:
     fewest_cells: float
     cells: int  # in the study
     is_head_scaled: bool = True
+    has_tokens: bool = False
+    may_know_answers: bool = True  # not a model that we feed RNA alone
     too_wide: dict[str, int] = field(default_factory=dict)  # the cells that each such depth would need
 
     @property
     def levels(self) -> list[str]:
-        return [RNA] * self.has_rna + [at_depth(depth) for depth in self.depths]
+        return [RNA] * self.has_rna + [at_depth(depth) for depth in self._stages]
+
+    @property
+    def _stages(self) -> list[str]:
+        return [TOKENS] * self.has_tokens + self.depths
 
     @property
     def parts(self) -> dict[Part, Between]:
@@ -49,7 +55,7 @@ class Ladder:
     @property
     def steps(self) -> dict[str, Between]:
         """The encoder's, by the depth at which each ends. Without RNA, the first depth ends none."""
-        ends = self.depths if self.has_rna else self.depths[1:]
+        ends = self._stages if self.has_rna else self._stages[1:]
         return dict(zip(ends, pairwise(self.levels), strict=True))
 
     @property
@@ -98,6 +104,12 @@ class Ladder:
             share.low = max(share.low, 0)
         return share
 
+    def given_back(self, skills: Skills | None, genes: int) -> Share | None:
+        """By the first so many, if that was measured."""
+        if not (skills and genes and str(genes) in skills.names):
+            return None
+        return self.share(skills, "kept", (str(genes), "0"))
+
     def best_depth(self, skills: Skills) -> BestDepth | None:
         if len(self.depths) < 2:
             return None
@@ -141,9 +153,9 @@ class Ladder:
         if not self.has_rna:
             return {}
         z, found = alone(self.levels[-1]), {}
-        contrasts = {"embedding": [(z, alone(RNA))]} | (
-            {"head": [(HEAD, alone(RNA)), (HEAD, z)]} if self.has_head else {}
-        )
+        contrasts = {"embedding": [(z, alone(RNA))]} if self.may_know_answers else {}
+        if self.has_head:
+            contrasts["head"] = [(HEAD, alone(RNA)), (HEAD, z)]
         for name, pairs in contrasts.items():
             leads = [skills.difference(*between) for between in pairs]
             if min(lead - half_width(error, skills.cells - 1, self.family) for lead, error in leads) > FAR_BEYOND:

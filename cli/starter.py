@@ -1,6 +1,5 @@
 """A first study file for a data set, with every guess marked as one."""
 
-import json
 import os
 import re
 import tomllib
@@ -12,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..answers.contrasts import of_mixed_labels
-from ..data.annotations import Annotated, read_annotated
+from ..data.annotations import read_annotated, read_columns
+from ..data.columns import Columns
 from ..data.matrices import column_names, is_group
 from ..data.modalities import rna_name
 from ..data.panel import Panel
@@ -23,7 +23,8 @@ from ..probes.arrays import thinned
 from ..probes.targets import clr
 from ..study.errors import StudyError, listed
 from ..study.loading import validated
-from ..study.schema import Data
+from ..study.schema import AskedTargets, Data
+from ..study.text import as_toml
 
 LABEL_COLUMNS = (
     r"cell[-_. ]?types?",
@@ -31,24 +32,24 @@ LABEL_COLUMNS = (
     r"cluster|leiden|louvain|ident|type|class",
 )
 NOT_EMBEDDINGS = re.compile(r"umap|tsne|spatial|draw_graph|prot|adt|head|pred", re.IGNORECASE)
+KNOWN_MODELS = re.compile(
+    r"scgpt|geneformer|uce|teddy|scfoundation|scimilarity|sca?n?vi|totalvi|emb|latent|^X_z$", re.I
+)
+DERIVED = re.compile(r"harmony|diffmap|scanorama|lsi|ica|nmf|mde|phate|bbknn|mnn", re.IGNORECASE)
 MOST_TRIED = 5
 MOST_CELLS = 20_000  # of a group, for a guess
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-def quoted(value: object) -> str:
-    """As TOML, which reads JSON's strings and lists."""
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
 def starter_study(path: Path, proteins_path: Path | None, obs_path: Path | None, settings: Data, folder: Path) -> str:
     """`settings` holds what the user has already said; its label may be "?"."""
-    source, *beside = (DataFile(file).result if file else None for file in (path, proteins_path, obs_path))
-    cells = read_annotated(source, beside[0], beside[1], settings)
-    label = settings.label if settings.label != "?" else _column(cells, LABEL_COLUMNS) or _only_column(cells)
-    donor = cells.columns.donor_column(label)
+    source, panel_file, obs_file = (DataFile(file).result if file else None for file in (path, proteins_path, obs_path))
+    columns = read_columns(source, obs_file, settings)
+    label = settings.label if settings.label != "?" else _column(columns, LABEL_COLUMNS) or _only_column(columns)
+    cells = read_annotated(source, panel_file, obs_file, settings.model_copy(update={"label": label}), AskedTargets())
+    donor = columns.donor_column(label)
     panel = cells.panel
-    labels = np.where(panel.measured_cells(), cells.columns.named(label, "--label"), "")
+    labels = np.where(panel.measured_cells(), columns.named(label, "--label"), "")
     sizes = Counter(labels.tolist())
     names = [name for name, _ in sizes.most_common() if name]
     if len(names) < 2:
@@ -64,7 +65,7 @@ def starter_study(path: Path, proteins_path: Path | None, obs_path: Path | None,
     name = re.sub(r"[^A-Za-z0-9_-]+", "-", path.name.split(".")[0]).strip("-")[:60] or "study"
     rest = [
         "\n[data]",
-        *(f"{key} = {quoted(value)}" for key, value in data.items() if value),
+        *(f"{key} = {as_toml(value)}" for key, value in data.items() if value),
         *(['protein_scale = "as_is"  # the antibodies are not counts, so they get no CLR'] if panel.not_counts else []),
         "\n[split]",
         "folds = 4" + ('  # or leave_out = "donor", to test on donors that no fit has seen' if donor else ""),
@@ -77,18 +78,24 @@ def starter_study(path: Path, proteins_path: Path | None, obs_path: Path | None,
     )
     if not groups:
         why, groups = "no two labels are mixed enough to test, so these are the largest", names[:2]
-        proteins = _most_different(panel, labels, groups)
+        proteins = [] if panel.kind.are_labels else _most_different(panel, labels, groups)
     lines = [
         "# `cellclaims inspect study.toml` shows how this is read, and `pytest -n auto` runs it.",
-        f"name = {quoted(name)}",
-        f"# A guess: the antibodies that tell the groups apart, of {_comment(panel.names, 20)}",
-        f"proteins = {quoted(proteins)}",
+        f"name = {as_toml(name)}",
+        *_target(panel, proteins),
         f"\n# A guess: {why}. `cellclaims scan study.toml` tries all. Each group may list several of:",
-        *(f"#   {quoted(label)}: {sizes[label]:,} cells" for label in names[:60]),
+        *(f"#   {as_toml(label)}: {sizes[label]:,} cells" for label in names[:60]),
         "[groups]",
-        *(f"{quoted(label)} = {quoted([label])}" for label in groups),
+        *(f"{as_toml(label)} = {as_toml([label])}" for label in groups),
     ]
     return "\n".join(lines + rest) + "\n"
+
+
+def _target(panel: Panel, proteins: list[str]) -> list[str]:
+    if panel.kind.are_labels:
+        return ['target = "label"  # the data has no antibodies, so the groups themselves are the target']
+    about = f"# A guess: the antibodies that tell the groups apart, of {_comment(panel.names, 20)}"
+    return [about, f"proteins = {as_toml(proteins)}"]
 
 
 def _most_mixed(study: str, folder: Path) -> tuple[list[str], list[str]]:
@@ -106,23 +113,23 @@ def _most_mixed(study: str, folder: Path) -> tuple[list[str], list[str]]:
 
 
 def _comment(names: list[str], most: int) -> str:
-    return ", ".join(map(quoted, names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
+    return ", ".join(map(as_toml, names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def _column(cells: Annotated, patterns: tuple[str, ...]) -> str | None:
+def _column(columns: Columns, patterns: tuple[str, ...]) -> str | None:
     for pattern in patterns:
-        named = sorted((name for name in cells.columns if re.search(pattern, name, re.IGNORECASE)), key=len)
+        named = sorted((name for name in columns if re.search(pattern, name, re.IGNORECASE)), key=len)
         for name in named:
-            if 2 <= cells.columns.kinds(name) <= 300:
+            if 2 <= columns.kinds(name) <= 300:
                 return name
     return None
 
 
-def _only_column(cells: Annotated) -> str:
-    if len(cells.columns) == 1:
-        return next(iter(cells.columns))
+def _only_column(columns: Columns) -> str:
+    if len(columns) == 1:
+        return next(iter(columns))
     raise StudyError(
-        f"No cell labels found: the cells' columns are {listed(cells.columns)}. "
+        f"No cell labels found: the cells' columns are {listed(columns)}. "
         "Name the column with --label, or give a table of labels by barcode with --obs-path."
     )
 
@@ -139,18 +146,25 @@ def _width(node: Any) -> int:
     return len(column_names(node)) or (0 if is_group(node) or node.ndim != 2 else node.shape[1])
 
 
+def _likeness(key: str, width: int) -> tuple[bool, bool, int]:
+    """A known model's embedding comes first, one that was computed from another last, and else the widest."""
+    return not KNOWN_MODELS.search(key), bool(DERIVED.search(key)), -width
+
+
 def _model(path: Source, settings: Data) -> list[str]:
     with open_store(path) as store:
         tables = store[""].obsm | store[rna_name(store, settings.rna_key)].obsm
-        keys = [key for key, node in tables.items() if _width(node) > 3]
-    keys = [key for key in keys if not NOT_EMBEDDINGS.search(key) and key != settings.proteins_key]
+        widths = {key: _width(node) for key, node in tables.items()}
+    keys = [
+        key for key in widths if widths[key] > 3 and not NOT_EMBEDDINGS.search(key) and key != settings.proteins_key
+    ]
     layers = {}
     for key in keys:
         with suppress(ValueError):
             end = re.sub(r"^X_(layer_?)?", "", key)
             layers[{"in": -1, "z": 10**6}.get(end) or int(end)] = (end, key)
-    sentence = ['kind = "sentence"', f"path = {quoted(TEXT_MODEL)}"]
-    models = [key for key in keys if "pca" not in key.lower()]
+    sentence = ['kind = "sentence"', f"path = {as_toml(TEXT_MODEL)}"]
+    models = sorted((key for key in keys if "pca" not in key.lower()), key=lambda key: _likeness(key, widths[key]))
     if not models:
         note = f"; only {_comment(keys, 8)}" if keys else ""
         return [
@@ -160,6 +174,6 @@ def _model(path: Source, settings: Data) -> list[str]:
     depths = [layers[number] for number in sorted(layers)] or [("z", models[0])]
     return [
         'kind = "precomputed"',
-        f"# Shallow to deep. obsm has {_comment(keys, 30)}",
-        "depths = { " + ", ".join(f"{depth} = {quoted(key)}" for depth, key in depths) + " }",
+        f"# A guess, shallow to deep. obsm has {_comment(keys, 30)}",
+        "depths = { " + ", ".join(f"{depth} = {as_toml(key)}" for depth, key in depths) + " }",
     ]

@@ -11,21 +11,24 @@ from typing import Any
 import anndata
 import numpy as np
 
+from ..engine.scratch import on_disk
 from ..probes.arrays import BLOCK, thinned
 from ..study.errors import StudyError, listed
-from ..study.schema import Data
+from ..study.limits import check_size
+from ..study.schema import LABEL, AskedTargets, Data
 from ..study.text import TEXT_TABLES
+from .antibody_signs import signs_of_antibodies
 from .columns import Columns, folded
 from .counts import ABOVE_ANY_LOG
 from .features import is_like_an_antibody
 from .joins import rows_for
 from .matrices import Modality, column_names
-from .modalities import BY_TYPE, LIKE_PANEL, PANEL, find_antibodies, find_rna, rna_name, without_genes
+from .modalities import BY_TYPE, LIKE_PANEL, PANEL, find_antibodies, find_rna, likely_panels, rna_name, without_genes
 from .names import matches
 from .panel import Panel, features_in_use, read_panel
 from .stores import Source, Store, open_store
 from .tables import read_labels, read_numbers
-from .target_kinds import AntibodyCounts, AntibodyValues, TargetKind
+from .target_kinds import AntibodyCounts, AntibodyValues, Labels, TargetKind
 from .targets import numeric_columns
 
 LIKE_TARGETS = re.compile(r"(?!.*(pred|head|imput|denois|prot|adt))", re.IGNORECASE)  # of keys in obsm
@@ -42,9 +45,9 @@ class Annotated:
 
 
 def read_annotated(
-    source: Source, proteins_path: Path | None, obs_path: Path | None, data: Data, wanted: Sequence[str] = ()
+    source: Source, proteins_path: Path | None, obs_path: Path | None, data: Data, asked: AskedTargets
 ) -> Annotated:
-    """If the names that are `wanted` are not antibodies, the targets are the table that has them."""
+    """If the names that are asked for are not antibodies, the targets are the table that has them."""
     with open_store(source) as store, ExitStack() as opened:
         rna = find_rna(store, data.rna_key)
         ids = rna.obs.index
@@ -52,6 +55,10 @@ def read_annotated(
             raise StudyError("The data has no cells.")
         columns, of_labels = _read_columns(rna, store[""], obs_path, data.label)
         genes = {name for matrix in rna.matrices.values() for name in matrix.var.index}
+        if asked.target == LABEL or not (asked.target or proteins_path or _has_antibodies(store, data)):
+            panel, of_panel = _of_labels(columns, data, asked.first_group)
+            return Annotated(ids.to_numpy(str), columns, genes, panel, of_panel | of_labels)
+        wanted = asked.proteins
         elsewhere = None if data.proteins_key or proteins_path else _other_table(store, data, columns, wanted)
         if "obs" in (elsewhere, data.proteins_key):
             panel, of_panel = _of_annotations(columns, wanted, data)
@@ -67,6 +74,11 @@ def read_annotated(
     if panel.kind.may_come_from_rna and data.protein_scale == "counts":
         _refuse_antibody_counts(panel, elsewhere or "obs")
     return Annotated(ids.to_numpy(str), columns, genes, panel, of_panel | of_labels)
+
+
+def read_columns(source: Source, obs_path: Path | None, data: Data) -> Columns:
+    with open_store(source) as store:
+        return _read_columns(find_rna(store, data.rna_key), store[""], obs_path, data.label)[0]
 
 
 def _read_columns(rna: Modality, shared: Modality, obs_path: Path | None, label: str) -> tuple[Columns, Choices]:
@@ -102,6 +114,29 @@ def _of_table(
         "Overlap": f"{(rows >= 0).sum():,} cells have both; {len(ids):,} have RNA, {len(values):,} antibodies",
         "Set aside": set_aside,
     }
+
+
+def _has_antibodies(store: Store, data: Data) -> bool:
+    if data.proteins_key or likely_panels(store, store[rna_name(store, data.rna_key)]):
+        return True
+    if sign := next(signs_of_antibodies(store, rna_name(store, data.rna_key)), None):
+        raise StudyError(
+            f"No antibodies found, though {sign}. Say where they are with data.proteins_key, or data.proteins_path "
+            'for a second file. If there are none, set target = "label".'
+        )
+    return False
+
+
+def _of_labels(columns: Columns, data: Data, first_group: list[str]) -> tuple[Panel, Choices]:
+    """1 for the first group's cells; without groups, a column for each label."""
+    labels = columns.named(data.label, "data.label")
+    members = {LABEL: first_group} if first_group else {name: [name] for name in sorted(set(labels.tolist()) - {""})}
+    if not members:
+        raise StudyError(f"No cell has a label in the column {data.label!r}. Name another as data.label.")
+    check_size(len(members), "antibodies", f"As targets, the labels of {data.label!r}")
+    values = on_disk((np.isin(labels, names)[None] for names in members.values()), len(labels)).T
+    panel = Panel(list(members), values, np.arange(len(labels)), np.arange(len(members)), Labels())
+    return panel, {"Target": "the labels themselves; no antibody is read"}
 
 
 def _of_annotations(columns: Columns, wanted: Sequence[str], data: Data) -> tuple[Panel, Choices]:

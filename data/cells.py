@@ -81,6 +81,7 @@ class Dataset:
     targets: Targets
     splits: Splits
     gene_names: Array
+    excluded: int  # cells, by the study's wish
     choices: dict[str, str]
 
 
@@ -92,6 +93,12 @@ class Counts:
     columns: Array
     ends: Array
     width: int
+
+    @classmethod
+    def of(cls, block: Any, stored: int) -> "Counts":
+        """A piece of one, from a CSR block that follows so many `stored` entries."""
+        ends = block.indptr[1:].astype(np.int64) + stored
+        return cls(np.nan_to_num(block.data), block.indices.astype(np.int32), ends, block.shape[1])
 
     def __len__(self) -> int:
         return len(self.ends)

@@ -3,24 +3,17 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
-import pandas as pd
 
 from ..probes.arrays import Array, blocks
 from ..study.errors import StudyError, listed
 from ..study.limits import check_size
-from ..study.text import TEXT_TABLES
 from .features import ANNOTATION
-from .joins import rows_for, spellings_of
 from .matrices import column_names, is_dense, read_table
 from .modalities import find_obsm
 from .stores import Source, open_store
-from .tables import read_numbers, read_rows
 
 SHORTEST_SERIES = 4  # of columns that differ only in their number
 
@@ -29,41 +22,12 @@ def read_obsm(source: Source, key: str, rna_key: str | None, ids: Array) -> Iter
     """Blocks of rows; NaN where a cell has none."""
     with open_store(source) as store:
         node, rows = find_obsm(store, key, rna_key, ids)
-        _require_dimensions(column_names(node), f"obsm[{key!r}]")
+        require_dimensions(column_names(node), f"obsm[{key!r}]")
         is_in_order = is_dense(node) and np.array_equal(rows, np.arange(node.shape[0]))
-        yield from _blocks(node if is_in_order else read_table(node, key, "embedding columns")[0], rows, key)
+        yield from in_blocks(node if is_in_order else read_table(node, key, "embedding columns")[0], rows, key)
 
 
-def read_array(path: Path, ids_path: Path | None, ids: Array) -> Iterator[Array]:
-    """The same from a file. A table has its cells' ids; an array's rows are those of `ids_path` or else the cells'."""
-    values = read_numbers(path, ids) if path.suffix.lower() in TEXT_TABLES else _load(path)
-    if isinstance(values, pd.DataFrame):
-        values = _by_id(values, ids)
-        _require_dimensions(column_names(values), path)
-        if not isinstance(values.index, pd.RangeIndex):
-            rows = rows_for(ids, values.index.astype(str), str(path))
-            yield from _blocks(read_table(values, str(path), "embedding columns")[0], rows, path)
-            return
-        values = values.to_numpy()
-    row_ids = _read_ids(ids_path, ids, len(values)) if ids_path else ids
-    if len(values) != len(row_ids):
-        fix = f"{ids_path} must have one id for each row." if ids_path else "List their ids in model.ids."
-        raise StudyError(f"{path} has {len(values):,} rows for {len(row_ids):,} cells. {fix}")
-    yield from _blocks(values, rows_for(ids, row_ids, str(ids_path)), path)
-
-
-def _by_id(table: pd.DataFrame, ids: Array) -> pd.DataFrame:
-    """The ids may be in a column, beside an index that is left over from filtering."""
-    words = list(table.select_dtypes(exclude="number"))
-    if not words:
-        return table
-    known = list(spellings_of(ids))
-    with_ids = [name for name in words if np.any(table[name].astype(str).isin(known))]
-    candidates = with_ids or (words if isinstance(table.index, pd.RangeIndex) else [])
-    return table.set_index(candidates[0]) if candidates else table
-
-
-def _require_dimensions(columns: list[str], where: object) -> None:
+def require_dimensions(columns: list[str], where: object) -> None:
     """A cluster number or a count of reads beside PC_1 to PC_30 would be read as what the model knows."""
     stems = {name: re.sub(r"\d+", "", name) for name in columns}
     sizes = Counter(stems.values())
@@ -77,40 +41,7 @@ def _require_dimensions(columns: list[str], where: object) -> None:
         )
 
 
-def _load(path: Path) -> Any:
-    """Nothing is unpickled but plain tensors."""
-    try:
-        if path.suffix.lower() == ".parquet":
-            return pd.read_parquet(path)
-        if path.suffix.lower() == ".pt":
-            import torch
-
-            stored = torch.load(path, map_location="cpu", weights_only=True)
-            tensors = stored if isinstance(stored, dict) else {"": stored}
-            arrays = {name: one.detach().float().numpy() for name, one in tensors.items() if torch.is_tensor(one)}
-        else:
-            stored = np.load(path, mmap_mode="r", allow_pickle=False)
-            arrays = {"": stored} if isinstance(stored, np.ndarray) else dict(stored)
-    except ImportError:
-        raise StudyError(f"Reading {path} needs pyarrow. Install it, or save the embedding with numpy.save.") from None
-    except (OSError, ValueError, EOFError, RuntimeError, BadZipFile, UnpicklingError) as error:
-        why = "only tensors are unpickled" if isinstance(error, UnpicklingError) else str(error).splitlines()[0][:200]
-        raise StudyError(f"{path} is not an array of numbers ({why}). Save it with numpy.save.") from None
-    if len(arrays) != 1:
-        raise StudyError(f"{path} must hold one array, but has {listed(arrays)}. Save the embedding alone.")
-    return next(iter(arrays.values()))
-
-
-def _read_ids(path: Path, ids: Array, count: int) -> list[str]:
-    known = spellings_of(ids)
-    rows, column = read_rows(path, known, "cell ids")
-    found = [row[column] for row in rows if column < len(row)]
-    # Rows beyond the array's can only be a title or a header.
-    above = max(len(found) - count, 0)
-    return found if any(name in known for name in found[:above]) else found[above:]
-
-
-def _blocks(values: Any, rows: Array, name: object) -> Iterator[Array]:
+def in_blocks(values: Any, rows: Array, name: object) -> Iterator[Array]:
     if values.ndim != 2 or values.dtype.kind not in "fiub" or not values.shape[1]:
         raise StudyError(f"{name} must be numbers, cells by columns; it is {values.dtype} {values.shape}.")
     check_size(values.shape[1], "embedding columns", name)

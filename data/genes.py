@@ -19,6 +19,10 @@ class Genes:
     symbols: list[str]
     ids: list[str]
 
+    @property
+    def names(self) -> list[str]:
+        return [symbol or gene for symbol, gene in zip(self.symbols, self.ids, strict=True)]
+
 
 def ensembl_id(name: str) -> str:
     """Without its version; "" for any other name, such as ENSA or AC000068.10."""

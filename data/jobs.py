@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..probes.arrays import Array
-from ..study.schema import Data, Split
+from ..study.schema import AskedTargets, Data, Split
 from .cells import Dataset, Predictions, Rna, Targets
 
 
@@ -17,19 +17,19 @@ def dataset(
     split: Split,
     seed: int,
     method: str,
-    wanted: list[str],
+    asked: AskedTargets,
 ) -> Dataset:
     from .reading import read_dataset
 
-    return read_dataset(source, proteins_path, obs_path, data, split, seed, method, wanted)
+    return read_dataset(source, proteins_path, obs_path, data, split, seed, method, asked)
 
 
 def annotations(
-    source: Any, proteins_path: Path | None, obs_path: Path | None, data: Data, wanted: list[str]
+    source: Any, proteins_path: Path | None, obs_path: Path | None, data: Data, asked: AskedTargets
 ) -> dict[str, Array]:
     from .annotations import read_annotated
 
-    return dict(read_annotated(source, proteins_path, obs_path, data, wanted).columns)
+    return dict(read_annotated(source, proteins_path, obs_path, data, asked).columns)
 
 
 def rna(source: Any, rna_key: str | None, matrix: str | None) -> Iterator[Rna]:
@@ -42,12 +42,6 @@ def obsm(source: Any, key: str, rna_key: str | None, ids: Array) -> Iterator[Arr
     from .embeddings import read_obsm
 
     return read_obsm(source, key, rna_key, ids)
-
-
-def array(path: Path, ids_path: Path | None, ids: Array) -> Iterator[Array]:
-    from .embeddings import read_array
-
-    return read_array(path, ids_path, ids)
 
 
 def predictions(

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..study.errors import StudyError, listed
 from .features import ANTIBODY, is_like_an_antibody, why_no_antibody
-from .joins import rows_for
+from .joins import as_text, rows_for
 from .matrices import Matrix, Modality, column_names, encoding, read, read_table
 from .stores import Store
 
@@ -21,14 +21,20 @@ LIKE_PANEL = re.compile(r"(?!.*(pca|umap|tsne|pred|head|imput|denois)).*(prot|ad
 BY_TYPE = "feature_types"
 
 
-def _kinds_by_type(var: pd.DataFrame) -> tuple[np.ndarray, np.ndarray] | None:
+def feature_types(var: pd.DataFrame) -> list[str]:
+    """In lower case; "" where none is given. A merge leaves them in several columns, each with gaps."""
+    types = pd.Series("", var.index)
     for name in var:
-        if re.fullmatch(r"feature[_ ]?types?|modality", str(name), re.I):
-            kinds = var[name].astype(str).str.lower()
-            genes, antibodies = (kinds.isin(list(of)).to_numpy() for of in (GENE_TYPES, ANTIBODY_TYPES))
-            if genes.any() or antibodies.any():
-                return genes if genes.any() else ~antibodies, antibodies
-    return None
+        if re.fullmatch(r"(feature[_ ]?types?|modality)([-_.:].*)?", str(name).rpartition(":")[2], re.I):
+            column = pd.Series(as_text(var[name]), var.index).str.lower().replace("nan", "")
+            types = types.mask((column != "") & ~types.isin(list(GENE_TYPES | ANTIBODY_TYPES)), column)
+    return types.tolist()
+
+
+def _kinds_by_type(var: pd.DataFrame) -> tuple[np.ndarray, np.ndarray] | None:
+    types = feature_types(var)
+    genes, antibodies = (np.isin(types, list(of)) for of in (GENE_TYPES, ANTIBODY_TYPES))
+    return (genes if genes.any() else ~antibodies, antibodies) if genes.any() or antibodies.any() else None
 
 
 def _kinds(var: pd.DataFrame, known_antibodies: Any = ()) -> tuple[np.ndarray, np.ndarray]:
@@ -100,20 +106,26 @@ def find_antibodies(store: Store, key: str | None, rna_key: str | None, is_secon
 
 def _place_of_panel(store: Store, main: Modality, key: str | None) -> str:
     """A modality, an obsm table, or BY_TYPE for antibodies among the genes."""
-    in_x = typed_antibodies(main)
-    places = [*filter(None, store), *(name for name in main.obsm if name not in store), *([BY_TYPE] if in_x else [])]
-    found = [name for name in places if name == key] if key else _likely_panels(places, main, in_x)
+    places = _places(store, main)
+    found = [name for name in places if name == key] if key else likely_panels(store, main)
     if len(found) > 1:
         raise StudyError(f"Antibodies could be in {listed(found)}. Choose one with data.proteins_key.")
     if not found:
         raise StudyError(
             f"No antibodies found{f' under {key!r}' if key else ''}: the modalities and obsm tables are "
-            f"{listed(places)}. Set data.proteins_key, or data.proteins_path for a second file."
+            f"{listed(places)}. Set data.proteins_key, or data.proteins_path for a second file. "
+            'Without antibodies, name no proteins and set target = "label".'
         )
     return found[0]
 
 
-def _likely_panels(places: list[str], main: Modality, in_x: set[str]) -> list[str]:
+def _places(store: Store, main: Modality) -> list[str]:
+    in_obsm = [name for name in main.obsm if name not in store]
+    return [*filter(None, store), *in_obsm, *([BY_TYPE] if typed_antibodies(main) else [])]
+
+
+def likely_panels(store: Store, main: Modality) -> list[str]:
+    places, in_x = _places(store, main), typed_antibodies(main)
     named = list(filter(PANEL.fullmatch, places))
     was_copied_out = any(in_x == set(column_names(main.obsm[name])) for name in named if name in main.obsm)
     if in_x and not was_copied_out:

@@ -1,4 +1,4 @@
-"""A study's cells, antibodies and split. Nothing here knows its groups or proteins."""
+"""A study's cells, antibodies and split. Nothing here knows its proteins."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ import numpy as np
 from ..engine.scratch import on_disk
 from ..probes.arrays import Array, blocks
 from ..study.errors import StudyError, listed
-from ..study.schema import Data, Split
+from ..study.schema import AskedTargets, Data, Split
 from .annotations import read_annotated
 from .cells import Cells, Dataset, Splits, Targets
 from .columns import Columns
@@ -29,9 +29,9 @@ def read_dataset(
     split: Split,
     seed: int,
     method: str,
-    wanted: list[str],
+    asked: AskedTargets,
 ) -> Dataset:
-    found = read_annotated(source, proteins_path, obs_path, data, wanted)
+    found = read_annotated(source, proteins_path, obs_path, data, asked)
     columns, panel = found.columns, found.panel
     labels = columns.named(data.label, "data.label")
     is_calibrated = method == "calibrated"  # the published method takes the data just as it is given
@@ -60,7 +60,14 @@ def read_dataset(
         choices["Donors"] += ", going by the column's name; data.donor overrules this"
     if data.exclude:
         choices["Excluded"] = f"{is_excluded.sum():,} cells, by {', '.join(data.exclude)}"
-    return Dataset(Cells(found.ids, labels, donors), targets, splits, np.array(sorted(found.genes), str), choices)
+    return Dataset(
+        Cells(found.ids, labels, donors),
+        targets,
+        splits,
+        np.array(sorted(found.genes), str),
+        int(is_excluded.sum()),
+        choices,
+    )
 
 
 def _from_counts(panel: Panel, batches: list[Array]) -> Targets:

@@ -28,7 +28,5 @@ def read_rna(source: Source, rna_key: str | None, named: str | None) -> Iterator
         stored, is_whole = 0, not fault
         for block in rna.matrices[place].blocks():
             is_whole = is_whole and not not_whole(block).any()
-            ends = block.indptr[1:].astype(np.int64) + stored
-            counts = Counts(np.nan_to_num(block.data), block.indices.astype(np.int32), ends, block.shape[1])
-            yield Rna(counts, genes, place, fault, is_whole)
+            yield Rna(Counts.of(block, stored), genes, place, fault, is_whole)
             stored += block.nnz

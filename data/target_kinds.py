@@ -22,6 +22,12 @@ class TargetKind:
     head_scale: ClassVar[str] = "as_is"  # unless the study says
     # If so, an honest model can give it exactly. If not, a model that does has seen the answer.
     may_come_from_rna: ClassVar[bool] = True
+    are_labels: ClassVar[bool] = False
+
+    @property
+    def may_be_a_score(self) -> bool:
+        """Computed from this same RNA, and so no independent test of a model."""
+        return self.may_come_from_rna and not self.are_labels
 
     def why_set_aside(self, *names: str) -> str:
         """Why a feature with these names is no target; empty if it is one."""
@@ -42,6 +48,18 @@ class TargetKind:
     def unit(self, values: Array) -> float:
         """The squared difference that counts as 1 when targets are weighed against each other."""
         return float(np.nanvar(values))
+
+
+@dataclass(frozen=True)
+class Labels(TargetKind):
+    """1 for the cells of a group or label, and 0 for all others."""
+
+    name: str = "labels"
+    plural: ClassVar[str] = "labels"
+    are_labels: ClassVar[bool] = True
+
+    def unit(self, values: Array) -> float:
+        return 1
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from ..study.errors import StudyError
 from .adapter import EncodingModel, Files, Variant
 from .fitted import Outputs
 from .protocol import Encoder, HasHead, HasTokens, KnowsGenes
+from .ranking import Ranker
 
 SHARD = 128
 CHECKED_CELLS = 24
@@ -28,6 +29,7 @@ class Description:
     genes_a_cell: Array
     has_tokens: bool
     has_head: bool
+    vocabulary: Array | None  # for each gene, whether it is a token; None unless we tokenise
     known: str
 
     def sample(self, count: int) -> Array:
@@ -94,8 +96,23 @@ def describe(encoder: Encoder, counts: Counts) -> Description:
         genes,
         isinstance(encoder, HasTokens),
         isinstance(encoder, HasHead),
+        known if _ranker_of(encoder) else None,
         words,
     )
+
+
+def _ranker_of(encoder: Encoder) -> Ranker | None:
+    ranker = getattr(encoder, "ranker", None)
+    return ranker if isinstance(ranker, Ranker) else None
+
+
+def tokens(encoder: Encoder, counts: Counts) -> Iterator[Counts]:
+    ranker, stored = _ranker_of(encoder), 0
+    assert ranker
+    for rows in blocks(np.arange(len(counts))):
+        block = ranker.received(counts.rows(rows))
+        yield Counts.of(block, stored)
+        stored += block.nnz
 
 
 def choose_precision(

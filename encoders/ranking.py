@@ -33,6 +33,15 @@ class Ranker:
         spans = map(slice, merged.indptr[:-1], merged.indptr[1:])
         return [merged.indices[span][np.argsort(falling[span], kind="stable")[: self.most]] for span in spans]
 
+    def received(self, counts: Any) -> Any:
+        """As CSR in the columns of the counts: which genes reach the model, the higher the earlier they come."""
+        ranked, columns = self(counts), np.flatnonzero(self.genes >= 0)
+        heights = np.log1p(1000 / np.concatenate([np.arange(1, len(genes) + 1) for genes in ranked]))
+        ends = np.cumsum([0, *map(len, ranked)])
+        by_gene = csr_array((heights, np.concatenate(ranked), ends), (len(ranked), len(self.medians)), np.float32)
+        shape = (len(self.medians), len(self.genes))
+        return by_gene @ csr_array((np.ones(len(columns), np.float32), (self.genes[columns], columns)), shape)
+
 
 def rank_by_median(
     genes: Genes,

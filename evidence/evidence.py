@@ -21,7 +21,7 @@ from ..readouts.pairs import FoldPairs
 from ..readouts.readouts import HEAD_READOUT, Readout
 from ..readouts.scores import Scores
 from ..results.answer import Answer
-from ..results.budget import Budget
+from ..results.budget import TOKENS, Budget
 from ..results.measurements import COLUMNS, Identity, Measurement
 from ..study.errors import StudyError, listed
 from ..study.keywords import in_memory, study_of
@@ -47,10 +47,9 @@ class Evidence:
     """
 
     def __init__(self, study: Any, *, found_model: FoundModel | None = None, **keys: Any) -> None:
-        self.study = study_of(study, keys)
-        self.study.require_question()
+        self.inputs = Inputs(study_of(study, keys), in_memory(study), found_model, needs_question=True)
+        self.study = self.inputs.study
         self.method = METHODS[self.study.method]
-        self.inputs = Inputs(self.study, in_memory(study), found_model)
         self.fold_pairs = FoldPairs(self.inputs, self.method)
         self.fitting = Fitting(self.inputs, self.fold_pairs, self.method)
         self.figures = Figures(self.fitting, self.fold_pairs)
@@ -81,14 +80,15 @@ class Evidence:
     def overall(self, part: str, protein: str, pair_set: str, step: str | None = None) -> Estimate:
         """A line of overall.csv, as a fraction.
 
-        `part` is "kept", "head", "encoder", "unread" or "noise". A `step` is a depth, "scale" or "information".
+        `part` is "kept", "head", "encoder", "unread" or "noise". A `step` is one of that column's values.
         """
-        step = step if step in ("scale", "information") else self._depth(step)
+        step = step if step in ("scale", "information", TOKENS) else self._depth(step)
         return shares.estimate_of(self._budget(protein, pair_set), part, step, is_overall=True)
 
     def share(self, part: str, protein: str, pair_set: str, depth: str | None = None) -> Estimate:
         """A line of budget.csv: the same among look-alikes. A `depth` gives the encoder's step that ends there."""
-        return shares.estimate_of(self._budget(protein, pair_set), part, self._depth(depth), is_overall=False)
+        step = depth if depth == TOKENS else self._depth(depth)
+        return shares.estimate_of(self._budget(protein, pair_set), part, step, is_overall=False)
 
     def mixing(self, pair_set: str, depth: str | None = None) -> Estimate:
         """A line of mixing.csv: at z, at another depth, or in the "RNA"."""

@@ -59,6 +59,8 @@ def _estimate(name: str, share: Share) -> Estimate:
 
 
 def _lacking(budget: Budget, part: str) -> str:
+    if part == "encoder" and budget.total("encoder"):
+        return "the encoder has no such step"
     return "the head's scale is unknown" if part == "head" and budget.total("head") else LACKING[part]
 
 

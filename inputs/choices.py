@@ -34,6 +34,8 @@ def setup_of(inputs: Inputs) -> Setup:
         pair_set_titles={name: _title(pair_set.exclude) for name, pair_set in study.pair_sets.items()},
         has_rna=inputs.data.has_rna,
         depths=inputs.depths,
+        has_tokens=inputs.embeddings.vocabulary is not None,
+        is_of_labels=inputs.data.kind.are_labels,
         method=study.method,
         question=study.question(),
         provenance=provenance,

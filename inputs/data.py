@@ -1,4 +1,4 @@
-"""A study's data as jobs: its cells, panel, split and RNA. Nothing here knows the model, groups or proteins."""
+"""A study's data as jobs: its cells, panel, split and RNA. Nothing here knows the model."""
 
 from typing import Any
 
@@ -15,6 +15,7 @@ from ..engine.files import File
 from ..engine.inputs import InMemory, Input
 from ..engine.jobs import Job
 from ..probes.arrays import Array
+from ..study.errors import StudyError
 from ..study.schema import Study
 
 
@@ -28,8 +29,8 @@ class StudyData:
             self._file(path).later if path else None for path in (keys.proteins_path, keys.obs_path)
         )
         placeless = keys.model_copy(update={"path": "", "proteins_path": None, "obs_path": None, "sha256": None})
-        wanted = wanted or study.proteins  # only to find the table that has them
-        self.annotations = Job("Reading the cells", jobs.annotations, source, panel_file, obs_file, placeless, wanted)
+        asked = study.asked_targets(wanted)
+        self.annotations = Job("Reading the cells", jobs.annotations, source, panel_file, obs_file, placeless, asked)
         self.dataset: Job[Dataset] = Job(
             "Reading the cells",
             jobs.dataset,
@@ -40,7 +41,7 @@ class StudyData:
             study.split,
             study.seed,
             study.method,
-            wanted,
+            asked,
         )
         self.cells: Input[Cells] = self.dataset.part("cells")
         self.ids: Input[Array] = self.dataset.part("cells", "ids")
@@ -49,6 +50,9 @@ class StudyData:
         self.rna: Input[Rna] = rna.part()
         self.counts: Input[Counts] = rna.part("counts")
         self.genes: Input[Genes] = rna.part("genes")
+        self.study = study.of_labels() if self.kind.are_labels else study
+        if self.kind.are_labels and not self.has_rna:
+            raise StudyError("With the labels as the target, a study needs the cells' RNA, and the data has none.")
 
     @property
     def has_rna(self) -> bool:

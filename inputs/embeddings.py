@@ -5,8 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..data import jobs as reading
-from ..data.cells import Rna
+from ..data.cells import Counts, Rna
 from ..data.unpacking import DataFile
 from ..encoders import jobs as running
 from ..encoders.adapter import EncodingModel, Model, Variant
@@ -33,6 +32,7 @@ class Embeddings(ABC):
     has_genes: Array
     are_at_hand = False
     has_head = False
+    vocabulary: Array | None = None  # for each gene, if we tokenise the cells
     behaviour: str | None = None  # a digest of what the model does, where its files do not decide that
 
     def __init__(self, data: StudyData, files: dict[str, File]) -> None:
@@ -44,6 +44,10 @@ class Embeddings(ABC):
     def head(self) -> tuple[Job[Outputs], str | None]:
         """If it `has_head`: its outputs, and their scale where that is the user's word."""
         raise NotImplementedError
+
+    def tokens(self) -> Input[Counts] | None:
+        """Which genes reach the model, if we tokenise the cells."""
+        return None
 
     @property
     def is_ready(self) -> bool:
@@ -84,8 +88,10 @@ class Stored(Embeddings):
     @remembered
     def at(self, depth: str) -> Input[Array]:
         if array := self.files.get(f"depth {depth}"):
+            from ..data.array_files import read_array  # which loads pandas
+
             ids = DataFile(self.files["ids"].path).later if self.model.ids else None
-            return Job("Reading embeddings", reading.array, DataFile(array.path).later, ids, self.data.ids.later).part()
+            return Job("Reading embeddings", read_array, DataFile(array.path).later, ids, self.data.ids.later).part()
         return self.in_obsm(self.model.depths[depth])
 
     def in_obsm(self, key: str) -> Input[Array]:
@@ -123,7 +129,7 @@ class Computed(Embeddings):
             "Loading the model", running.describe, self._encoder(Variant()).later, data.counts.later
         )
         self.depths, self.has_genes = self.description.result.depths, self.description.result.genes_a_cell > 0
-        self.has_head = self.description.result.has_head
+        self.has_head, self.vocabulary = self.description.result.has_head, self.description.result.vocabulary
 
     @cached_property
     def untrained(self) -> "Computed":
@@ -166,6 +172,11 @@ class Computed(Embeddings):
     @remembered
     def at(self, depth: str) -> Input[Array]:
         return Job("Joining shards", running.join, all_later(self.shards), depth)
+
+    def tokens(self) -> Input[Counts] | None:
+        if self.vocabulary is None:
+            return None
+        return Job("Tokenising", running.tokens, self.encoder.later, self.data.counts.later).part()
 
     def head(self) -> tuple[Job[Outputs], str | None]:
         starts = range(0, len(self.has_genes), running.SHARD)

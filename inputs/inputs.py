@@ -37,13 +37,18 @@ class Inputs:
         found: FoundModel | None = None,
         has_one_split: bool = False,
         wanted: list[str] | None = None,
+        needs_question: bool = False,
     ) -> None:
         """A pytest worker is given what the controller `found` of the model, so that both use the same files.
 
         A model that learns from proteins has one split in place of folds. `has_one_split` gives that to another.
         """
-        self.study, self.model = study, model_of(study)
-        self.data = data = StudyData(study, in_memory, wanted)
+        self.model, self.data = model_of(study), StudyData(study, in_memory, wanted)
+        data, self.study, study = self.data, self.data.study, self.data.study
+        if needs_question:
+            study.require_question()
+        if data.kind.are_labels and learns_proteins(study):
+            raise StudyError("This model learns from antibodies, so it cannot be judged with the labels as the target.")
         excluded = [label for pair_set in study.pair_sets.values() for label in pair_set.exclude]
         self.groups: Input[Array] = Job(
             "Reading the groups", assign_groups, data.cells.later, study.groups, excluded
@@ -67,7 +72,7 @@ class Inputs:
         self.holdouts = holdouts_of(self.folds, is_explicit=self.is_halved or not study.split.folds)
         self.embeddings.use_split(self.folds)
         self.depths, self.z = self.embeddings.depths, self.embeddings.depths[-1]
-        self.has_head = bool(study.head.predictions) or self.embeddings.has_head
+        self.has_head = bool(study.head.predictions) or (self.embeddings.has_head and not data.kind.are_labels)
         if study.head.scale and not self.has_head:
             raise StudyError("head.scale describes predictions, which are not given. Name them in head.predictions.")
         if self.embeddings.are_at_hand:
@@ -153,6 +158,11 @@ class Inputs:
     def offsets(self) -> Array:
         """What was taken off each of the study's proteins."""
         return self.data.dataset.read("targets", "offsets")[self.proteins.result.columns]
+
+    @property
+    def may_know_answers(self) -> bool:
+        """We feed a model RNA alone, but one that was trained elsewhere may have learnt these cells' labels."""
+        return self.embeddings.are_at_hand or (self.data.kind.are_labels and bool(self.model_files))
 
     @cached_property
     def has_donors(self) -> bool:

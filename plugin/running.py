@@ -91,9 +91,9 @@ class Run:
         self.folder = report_folder(study, home)
         read_reference(study)  # a wrong table is told now, not after hours of work
         accepted = read_findings(self.folder / "accepted.json")
-        self.gate = Gate(accepted, study, option.claims_check, option.claims_strict)
         found = FoundModel(*self.scope.found_model) if self.scope.found_model else None
         self.evidence = self.config.stash[session.EVIDENCE] = Evidence(study, found_model=found)
+        self.gate = Gate(accepted, self.evidence.study, option.claims_check, option.claims_strict)
         self.robustness = Robustness(self.evidence)
         self.scope.found_model = self.evidence.inputs.found_model
         for axis in AXES[1:]:

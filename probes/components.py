@@ -20,14 +20,14 @@ def log_normalised(counts: Any) -> Any:
     return values
 
 
-def most_variable(read: Callable[[Array], Any], cells: Array) -> tuple[Array, Array]:
+def most_variable(read: Callable[[Array], Any], cells: Array, count: int = GENES) -> tuple[Array, Array]:
     """The columns of the genes that vary most among `cells`, and every gene's mean there."""
     sums: Any = 0.0
     for rows in blocks(cells):
         values = read(rows).astype(np.float64)
         sums = sums + np.stack([values.sum(0), values.power(2).sum(0)])
     mean, squares = sums / len(cells)
-    return np.sort(np.argsort(mean**2 - squares, kind="stable")[:GENES]), mean
+    return np.sort(np.argsort(mean**2 - squares, kind="stable")[:count]), mean
 
 
 def principal_components(read: Callable[[Array], Any], cells: int, train: Array, most: int = COMPONENTS) -> Array:

@@ -68,7 +68,7 @@ def narrowed(values: Array) -> Array:
     return np.linalg.cholesky(products + (1e-13 * products.trace() + 1e-30) * np.eye(len(table)))
 
 
-def kernel_features(values: Array, width: float) -> Array:
+def kernel_features(values: Array, width: float, steps: int = KERNEL_STEPS) -> Array:
     """Features whose inner products near exp(-d² / (`width` * the mean d²)), by pivoted Cholesky.
 
     It starts from the most central cell, and draws each next one by how badly it is described so far. Always taking
@@ -77,7 +77,7 @@ def kernel_features(values: Array, width: float) -> Array:
     values = (values - values.mean(0, dtype=np.float64)).astype(np.float32)
     squares = np.einsum("ij,ij->i", values, values, dtype=np.float64)
     scale = max(width * 2 * squares.mean(), np.finfo(np.float32).tiny)
-    factors, left = np.zeros((min(KERNEL_STEPS, len(values)), len(values))), np.ones(len(values))
+    factors, left = np.zeros((min(steps, len(values)), len(values))), np.ones(len(values))
     pivot, draws = int(squares.argmin()), np.random.default_rng(0).random(len(factors))
     for step, factor in enumerate(factors):
         distances = np.maximum(squares + squares[pivot] - 2 * (values @ values[pivot]), 0)

@@ -12,6 +12,7 @@ from .sample import Holdout, Sample, batch_sizes, centred
 PENALTIES = 10.0 ** np.arange(1, -6.5, -0.5)  # as shares of the largest eigenvalue
 # With more features than cells, small penalties fit each cell all but exactly, and the closed forms divide by zero.
 HIGHEST_LEVERAGE = 0.99
+CELLS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def fit_reader(features: Array, targets: Array, sample: Sample) -> Reader:
         shrinkage, leverages = _choose_penalties(components, spectrum, 1 / sizes, known, projected)
         residuals = known - components @ (shrinkage * projected)
         errors = residuals / (1 - leverages)
-        fits.append(_Fit(holdout, axes.astype(np.float32), shrinkage, errors))
+        fits.append(_Fit(holdout, axes.astype(np.float32), shrinkage, errors.astype(np.float32)))
         if holdout.leaves_pairs_out:
             # The last term undoes the shift of the batch's mean without the cell, which no gap has.
             cells[holdout.test] = known - errors + known / (sizes - 1)
@@ -116,9 +117,13 @@ def _choose_penalties(
     shrinkages = spectrum[:, None] / (spectrum[:, None] + PENALTIES)
     leverages = np.square(components) @ shrinkages + of_batch
     allowed = np.flatnonzero(leverages.max(0) < HIGHEST_LEVERAGE)
-    tried = components @ (shrinkages[:, allowed, None] * projected[:, None]).reshape(
-        len(spectrum), len(allowed) * known.shape[1]
-    )
-    errors = (known[:, None] - tried.reshape(len(known), len(allowed), -1)) / (1 - leverages[:, allowed, None])
-    best = allowed[np.square(errors).sum(0).argmin(0)]
+    weights = (1 / np.square(1 - leverages[:, allowed])).astype(np.float32)
+    errors = np.zeros((len(allowed), known.shape[1]))
+    slopes = (shrinkages[:, allowed, None] * projected[:, None]).reshape(len(spectrum), errors.size).astype(np.float32)
+    for start in range(0, len(known), CELLS_AT_ONCE):
+        cells = slice(start, start + CELLS_AT_ONCE)
+        misses = (components[cells].astype(np.float32) @ slopes).reshape(-1, *errors.shape)
+        misses -= known[cells, None].astype(np.float32)
+        errors += np.einsum("cpt,cp->pt", np.square(misses, out=misses), weights[cells])
+    best = allowed[errors.argmin(0)]
     return shrinkages[:, best], leverages[:, best]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.sparse import csr_array
 
 from .arrays import Array
@@ -62,13 +63,16 @@ class Sample:
         return first + second_sign * second
 
 
-def centred(values: Array, batches: Array) -> Array:
+def centred(values: Array, batches: Array, precision: DTypeLike = np.float64) -> Array:
     """Less the mean of each row's batch, so that no difference between donors is fitted or scored."""
-    members = csr_array(
-        (1 / batch_sizes(batches), (batches, np.arange(len(batches)))), (batches.max(initial=0) + 1, len(batches))
+    values = np.asarray(values, precision)
+    if values.ndim == 1:
+        return values - (np.bincount(batches, values) / np.maximum(np.bincount(batches), 1))[batches]
+    entries, shape = (
+        (1 / batch_sizes(batches), (batches, np.arange(len(batches)))),
+        (batches.max(initial=0) + 1, len(batches)),
     )
-    values = np.asarray(values, np.float64)
-    return values - (members @ values)[batches]
+    return values - (csr_array(entries, shape, precision) @ values)[batches]
 
 
 def batch_sizes(batches: Array) -> Array:

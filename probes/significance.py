@@ -28,6 +28,14 @@ def discovery_criticals(excesses: Array, errors: Array, freedoms: Array) -> Arra
     return -stdtrit(freedoms, allowed[passing[-1] if len(passing) else 0]) if len(chances) else chances
 
 
+def false_discovery_rates(evidence: Array, freedom: float) -> Array:
+    """For two-sided tests, by their size in standard errors: the least rate at which each is a discovery."""
+    order = np.argsort(evidence, kind="stable")
+    chances, rates = 2 * stdtr(max(freedom, 1), -evidence[order].astype(np.float64)), np.empty(len(order))
+    rates[order] = np.minimum.accumulate(chances * len(order) / np.arange(len(order), 0, -1))
+    return rates
+
+
 def jackknife_error(left_out: Array) -> float:
     """From a figure's values with each of some batches left out."""
     return float(np.sqrt((len(left_out) - 1) * np.var(left_out)))

@@ -63,7 +63,7 @@ class Segment(NamedTuple):
 
 @dataclass(frozen=True)
 class Bar:
-    """A stacked bar. Only HTML draws it and its `Legend`; Markdown has a picture of all the bars."""
+    """A stacked bar. Only HTML draws it and its `Legend`; Markdown has only the figure of the shares."""
 
     segments: Sequence[Segment]
     title: str = ""

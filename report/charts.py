@@ -1,10 +1,9 @@
-"""Charts as plain descriptions, which `drawing` turns into pictures."""
+"""Charts as plain descriptions, which `plots` turns into pictures."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..probes.arrays import Array
-from .blocks import Bar
 
 
 class Point(NamedTuple):
@@ -43,10 +42,30 @@ class Scatter:
     axis: str = "gap"
 
 
+class Interval(NamedTuple):
+    """In percent."""
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, *fractions: float) -> "Interval":
+        return cls(*(100 * fraction for fraction in fractions))
+
+
 @dataclass(frozen=True)
-class Bars:
+class Panel:
+    """Each named series has an interval for some of the rows."""
+
+    axis: str
+    series: dict[str, dict[str, Interval]]
+
+
+@dataclass(frozen=True)
+class Intervals:
     title: str
-    rows: list[tuple[str, Bar]]
+    panels: dict[str, Panel]
 
 
 @dataclass(frozen=True)
@@ -63,11 +82,9 @@ class Heatmap:
 
 @dataclass(frozen=True)
 class Curve:
-    """Each named point is a percentage and its interval."""
-
     title: str
     names: list[str]
-    points: list[tuple[float, float, float]]
+    points: list[Interval]
 
 
-Chart = ByDepth | Scatter | Bars | Heatmap | Curve
+Chart = ByDepth | Scatter | Intervals | Heatmap | Curve

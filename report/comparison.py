@@ -28,8 +28,8 @@ class Comparison(ModelComparison):
     def write(self, folder: str | os.PathLike[str]) -> None:
         """Writes comparison.md and comparison.json into `folder`."""
         page = [Heading(f"{self.new} (NEW) against {self.old} (OLD)", 1), *_page(self), *paragraph(f"Run on {now()}.")]
-        write_file(Path(folder) / "comparison.md", markdown(page))
-        write_file(Path(folder) / "comparison.json", json.dumps(_record(self), indent=1) + "\n")
+        write_file(Path(folder).expanduser() / "comparison.md", markdown(page))
+        write_file(Path(folder).expanduser() / "comparison.json", json.dumps(_record(self), indent=1) + "\n")
 
     def __repr__(self) -> str:
         return plain_text(_page(self), 120)

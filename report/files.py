@@ -2,16 +2,18 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..results import budget, measurements
 from ..results.answer import Answer
+from ..study.errors import StudyError, listed
 from .blocks import Page
 from .charts import Chart
-from .drawing import drawn
+from .drawing import drawn, figure_of
 from .figures import charts
 from .first_screen import answer_charts, first_screen, next_steps, panels_of, pictures
 from .html import html_fragment, html_page
+from .interval_charts import budget_chart, genes_chart
 from .main_page import PAGES, main_page
 from .markdown import markdown
 from .reference import reference_page
@@ -20,13 +22,26 @@ from .text import plain_text
 from .verdicts import claims_page, robustness_page
 from .writing import csv_text, write_file
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 
 class Results(Answer):
     """What `cellclaims.diagnose` returns: an `Answer` that can show and write itself."""
 
     def write(self, folder: str | os.PathLike[str]) -> None:
         """Writes the report into `folder`, which is made if need be. Files of other names are left alone."""
-        write_report(self, Path(folder))
+        write_report(self, Path(folder).expanduser())
+
+    def plot(self, pair_set: str | None = None, *, genes: bool = False) -> "Figure":
+        """The shares with their intervals, or what the `genes` give back; of the first pair set unless one is named."""
+        pair_set = pair_set or self.setup.pair_sets[0]
+        if pair_set not in self.setup.pair_sets:
+            raise StudyError(f"There is no pair set {pair_set!r}. The study has {listed(self.setup.pair_sets)}.")
+        chart = (genes_chart if genes else budget_chart)(self, pair_set)
+        if not chart:
+            raise StudyError(f"There is nothing to draw: {'no gene is named' if genes else 'there is no answer'}.")
+        return figure_of(chart)
 
     def __repr__(self) -> str:
         return plain_text(first_screen(self) + next_steps(self))
@@ -51,14 +66,17 @@ def write_report(results: Answer, folder: Path) -> None:
 
 
 def _panels(results: Answer) -> dict[str, str]:
-    """The pictures of an HTML page. It draws the bars itself."""
-    panels = {key: panel for named in answer_charts(results).items() for key, panel in panels_of(*named).items()}
+    """The pictures of an HTML page."""
+    panels: dict[str, Chart] = {}
+    for name, chart in answer_charts(results).items():
+        panels |= panels_of(name, chart) or {name: chart}
     return {name: picture.svg for name, picture in drawn(panels).items()}
 
 
 def _tables(results: Answer) -> dict[str, str]:
     by_columns: dict[str, dict[str, list[Any]]] = {
         "budget_pairs.csv": results.budget_pairs,
+        "cells.csv": results.by_cell,
         "mended_head.csv": results.mended_head,
         "pairs.csv": results.pairs,
     }
@@ -67,6 +85,7 @@ def _tables(results: Answer) -> dict[str, str]:
         overall = (row for one in results.budgets for row in one.overall_rows)
         found["overall.csv"] = csv_text(budget.OVERALL_COLUMNS, overall)
         found["mixing.csv"] = csv_text(budget.MixingShare._fields, results.mixing_shares)
+        found["genes.csv"] = csv_text(budget.Gene._fields, results.gene_lines)
         found["budget.csv"] = csv_text(budget.COLUMNS, (row for one in results.budgets for row in one.rows))
     if results.claims:
         found["measurements.csv"] = csv_text(measurements.COLUMNS, (line.row for line in results.measurements))

@@ -3,13 +3,12 @@
 from ..results.advice import advice
 from ..results.answer import Answer
 from ..results.budget import Budget, Share
-from ..results.sentences import mixing_sentence, percent, population, sentence
+from ..results.sentences import ABOUT_LABELS, mixing_sentence, percent, population, sentence
 from .blocks import Bar, Bold, Caution, Heading, Image, Legend, Page, Segment, bullets, paragraph, section
-from .charts import Bars, Chart, Cloud, Scatter
+from .charts import Chart, Cloud, Scatter
 from .colours import PARTS
+from .interval_charts import MOST_PANELS, budget_chart, genes_chart, of_set
 from .naming import slugs
-
-MOST_PANELS = 12
 
 
 def bar_of(shares: list[Share], title: str = "") -> Bar:
@@ -54,16 +53,17 @@ def first_screen(results: Answer) -> Page:
     setup = results.setup
     page = sentences(results)
     page += [legend_of(page)] if any(budget.overall for budget in results.budgets) else []
-    page += paragraph(terms(setup.given_head)) if results.budgets else []
+    page += paragraph(terms(setup.given_head, setup.is_of_labels)) if results.budgets else []
+    page += [Caution(ABOUT_LABELS)] if setup.is_of_labels else []
     return page + [Caution(text) for text in results.cautions]
 
 
-def terms(has_head: bool) -> str:
-    head = "its head predicts the proteins from that"
+def terms(has_head: bool, is_of_labels: bool) -> str:
+    head = f"; its head predicts the {'labels' if is_of_labels else 'proteins'} from that"
     if not has_head:
-        head = "no predictions of its head, which reads proteins from that, were given, so only the encoder is judged"
+        head = "" if is_of_labels else "; no predictions of proteins were given, so only the encoder is judged"
     return (
-        f"The model's encoder sums up each cell's RNA as an embedding; {head}. "
+        f"The model's encoder sums up each cell's RNA as an embedding{head}. "
         "The cells that it mixes, or look-alikes, are neighbours in the embedding although their labels differ. "
         'Brackets hold 95% intervals for the donors at hand. More cells can find more loss than "at most" says.'
     )
@@ -82,33 +82,38 @@ def next_steps(results: Answer) -> Page:
         [Bold(f"{setup.display_names[budget.protein]}."), f" {' '.join(found)}"]
         for budget in results.budgets
         if budget.pair_set == setup.pair_sets[0]
-        and (found := advice(budget, results.mixing_of(budget.pair_set), setup))
+        and (
+            found := advice(
+                budget, results.genes_of(budget.protein, budget.pair_set), results.mixing_of(budget.pair_set), setup
+            )
+        )
     ]
     return section("What to do next", bullets(lines))
 
 
 def answer_charts(results: Answer) -> dict[str, Chart]:
-    """By name: each pair set's bars, and then each one's scatter."""
-    setup, bars, scatters = results.setup, {}, {}
+    """By name."""
+    kinds = {"budget": budget_chart, "genes": genes_chart, "gaps": _scatter}
+    return {
+        f"figure_{kind}_{slug}": chart
+        for kind, chart_of in kinds.items()
+        for pair_set, slug in slugs(results.setup.pair_sets).items()
+        if (chart := chart_of(results, pair_set))
+    }
+
+
+def _scatter(results: Answer, pair_set: str) -> Scatter | None:
+    setup = results.setup
     model = "the model" if setup.given_head else "our best from the embedding"
     top = "our best from the RNA" if setup.has_rna else "our best from any layer"
-    for pair_set, slug in slugs(setup.pair_sets).items():
-        budgets = [budget for budget in results.budgets if budget.pair_set == pair_set and budget.overall]
-        if not budgets:
-            continue
-        of_set = f": {setup.pair_set_titles[pair_set].lower()[:1]}{setup.pair_set_titles[pair_set][1:]}"
-        of_set = of_set if len(setup.pair_sets) > 1 else ""
-        rows = [(f"{setup.display_names[one.protein]}, {bar.title}", bar) for one in budgets for bar in bars_of(one)]
-        bars[f"figure_budget_{slug}"] = Bars(f"Where the variation goes{of_set}", rows)
-        panels = {}
-        for budget in [budget for budget in budgets if budget.shares][:MOST_PANELS]:
-            gaps = results.gaps[pair_set, budget.protein]
-            panels[setup.display_names[budget.protein]] = Cloud(gaps.measured, {top: gaps.top, model: gaps.model})
-        axis = f"difference, {setup.groups[0]} minus {setup.groups[1]}"
-        title = f"Where the model mixes the groups, a dot a pair{of_set}"
-        if panels:
-            scatters[f"figure_gaps_{slug}"] = Scatter(title, panels, min(len(panels), 4), axis)
-    return bars | scatters
+    shown = [(protein, gaps) for (name, protein), gaps in results.gaps.items() if name == pair_set][:MOST_PANELS]
+    panels = {
+        setup.display_names[name]: Cloud(gaps.measured, {top: gaps.top, model: gaps.model}) for name, gaps in shown
+    }
+    if not panels or setup.is_of_labels:  # every pair differs by 1
+        return None
+    title = f"Where the model mixes the groups, a dot a pair{of_set(results, pair_set)}"
+    return Scatter(title, panels, min(len(panels), 4), f"difference, {setup.groups[0]} minus {setup.groups[1]}")
 
 
 def panels_of(name: str, chart: Chart) -> dict[str, Chart]:

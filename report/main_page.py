@@ -17,6 +17,8 @@ PAGES = {
     "overall.csv": "every share over all cells, with its interval",
     "mixing.csv": "the mixing at each layer and in the RNA",
     "budget.csv": "every share among the cells that the model mixes",
+    "genes.csv": "every gene that tells what the embedding does not",
+    "cells.csv": "each cell's mixing, and whether it looks like a doublet or mislabelled",
     "budget_pairs.csv": "the pairs of cells behind those shares",
     "mended_head.csv": "the mended head's predictions, each made without its cell",
     "claims.md": "every verdict with its intervals",

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from .blocks import Heading, Page
-from .charts import Bars, Chart
+from .charts import Chart
 from .drawing import Picture, drawn
 from .html import html_fragment, html_page
 from .markdown import markdown
@@ -16,17 +16,18 @@ def write_pages(folder: Path, stem: str, page: Page, charts: dict[str, Chart], t
     files: dict[str, str | bytes] = {f"{stem}.csv": table}
     for name, picture in pictures.items():
         files |= {f"{name}.svg": picture.svg, f"{name}.png": picture.png.tobytes()}
-    files |= {f"{stem}.md": markdown(page), f"{stem}.html": html_page(title, page, _inline(charts, pictures))}
+    files |= {f"{stem}.md": markdown(page), f"{stem}.html": html_page(title, page, _inline(pictures))}
     for name, content in files.items():
         write_file(folder / name, content)
-    for name in {f"{stem}_{kind}.{form}" for kind in ("heatmap", "curve") for form in ("svg", "png")} - files.keys():
+    for name in {
+        f"{stem}_{kind}.{form}" for kind in ("heatmap", "worst", "curve") for form in ("svg", "png")
+    } - files.keys():
         (folder / name).unlink(missing_ok=True)
 
 
 def as_fragment(page: Page, charts: dict[str, Chart]) -> str:
-    return html_fragment(page, _inline(charts, drawn(charts)))
+    return html_fragment(page, _inline(drawn(charts)))
 
 
-def _inline(charts: dict[str, Chart], pictures: dict[str, Picture]) -> dict[str, str]:
-    """HTML draws bars itself."""
-    return {name: picture.svg for name, picture in pictures.items() if not isinstance(charts[name], Bars)}
+def _inline(pictures: dict[str, Picture]) -> dict[str, str]:
+    return {name: picture.svg for name, picture in pictures.items()}

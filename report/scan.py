@@ -1,38 +1,50 @@
 """scan.md and scan.html: the worst blind spots as sentences, a heatmap, and the study that gates each."""
 
-import json
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..results.scan import BlindSpot, BlindSpots
-from ..results.sentences import COMPUTED_FROM_RNA, with_range
+from ..results.sentences import ABOUT_LABELS, COMPUTED_FROM_RNA, NO_REPEAT, in_a_row, with_range
+from ..study.errors import StudyError
+from ..study.text import as_toml
 from .blocks import Bold, Caution, Code, Heading, Image, Page, bullets, paragraph, section
-from .charts import Chart, Heatmap
+from .charts import Chart, Heatmap, Interval, Intervals, Panel
+from .drawing import figure_of
 from .first_screen import terms
 from .notices import now
 from .pages import as_fragment, write_pages
 from .text import plain_text
 from .writing import csv_text
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 TOLD = 8
 MOST_ROWS, MOST_COLUMNS = 20, 20
-HEATMAP = "scan_heatmap"
+WORST, HEATMAP = "scan_worst", "scan_heatmap"
 
 
 class Scan(BlindSpots):
     """What `cellclaims.scan` returns."""
 
     def write(self, folder: str | os.PathLike[str]) -> None:
-        """Writes scan.csv, scan.md, scan.html and the heatmap into `folder`."""
+        """Writes scan.csv, scan.md, scan.html and their figures into `folder`."""
         page = [
             Heading(f"Blind spots: {self.name}", 1),
             *_first_screen(self),
             *_gates(self),
             *paragraph(f"Run on {now()}."),
         ]
-        write_pages(Path(folder), "scan", page, _charts(self), csv_text(BlindSpot._fields, self.spots))
+        write_pages(Path(folder).expanduser(), "scan", page, _charts(self), csv_text(BlindSpot._fields, self.spots))
+
+    def plot(self) -> "Figure":
+        """The worst blind spot of each pair of labels, with its interval."""
+        if not self.spots:
+            raise StudyError("There is nothing to draw, as the scan had nothing to test.")
+        return figure_of(_worst_chart(self))
 
     def __repr__(self) -> str:
         return plain_text(findings(self))
@@ -55,7 +67,9 @@ def _worst_by_pair(scan: Scan) -> list[list[BlindSpot]]:
 
 def _summary(scan: Scan) -> str:
     tests = len(scan.spots)
-    size = f"The model mixes {scan.mixed_pairs} pairs of the {scan.labels} labels enough to test {scan.targets}."
+    size = (
+        f"The model mixes {scan.mixed_pairs} pairs of the {scan.labels} labels enough to test {scan.targets or 'them'}."
+    )
     if found := sum(spot.reading == "loses" for spot in scan.spots):
         return f"{size} Of {tests:,} tests, {found:,} show a loss; 1 in 20 of those may be false. The worst:"
     if not tests:
@@ -66,23 +80,29 @@ def _summary(scan: Scan) -> str:
 
 def findings(scan: Scan) -> Page:
     page = paragraph(_summary(scan)) + bullets(_sentence(spots, scan) for spots in _worst_by_pair(scan)[:TOLD])
-    page += paragraph(f"{terms(scan.has_head)} They allow for the whole scan.")
+    page += paragraph(f"{terms(scan.has_head, scan.is_of_labels)} They allow for the whole scan.")
     if scan.of_doublets:
         pairs = "; ".join(" and ".join(pair) for pair in scan.of_doublets)
         page.append(Caution(f"These were set aside, as their look-alike cells seem to be doublets: {pairs}."))
-    if scan.may_come_from_rna:
+    if scan.of_noise:
+        pairs = "; ".join(" and ".join(pair) for pair in scan.of_noise)
+        page.append(Caution(f"These get no answer, as {NO_REPEAT}: {pairs}."))
+    if scan.is_of_labels:
+        page.append(Caution(ABOUT_LABELS))
+    if scan.may_be_scores:
         page.append(Caution(f"If a target was computed from this RNA, {COMPUTED_FROM_RNA}"))
     return page
 
 
 def _sentence(spots: list[BlindSpot], scan: Scan) -> list[str | Bold]:
     worst, source = spots[0], "the RNA" if scan.has_rna else "the first layer"
-    share = f"{with_range(worst)} of the difference in {scan.display_names[worst.protein]}"
-    text = (
-        f"the head loses {share} that the embedding holds"
-        if worst.part == "head"
-        else f"the encoder loses {share} that {source} holds"
+    difference = (
+        "what tells them apart" if scan.is_of_labels else f"the difference in {scan.display_names[worst.protein]}"
     )
+    holder = "the embedding" if worst.part == "head" else source
+    text = f"the {worst.part} loses {with_range(worst)} of {difference}, though {holder} holds that part"
+    if genes := worst.genes.split():
+        text += f"; {in_a_row(genes)} {'carry' if len(genes) > 1 else 'carries'} it"
     others = list(dict.fromkeys(scan.display_names[spot.protein] for spot in spots if spot.protein != worst.protein))
     more = f" and {len(others) - 4} more" if len(others) > 4 else ""
     also = f" Also lost: {', '.join(others[:4])}{more}." if others else ""
@@ -92,9 +112,10 @@ def _sentence(spots: list[BlindSpot], scan: Scan) -> list[str | Bold]:
 def _gates(scan: Scan) -> Page:
     page: Page = []
     for spots in _worst_by_pair(scan)[:TOLD]:
-        first, second = (json.dumps(label, ensure_ascii=False) for label in (spots[0].first, spots[0].second))
-        proteins = json.dumps(list(dict.fromkeys(spot.protein for spot in spots))[:3], ensure_ascii=False)
-        page.append(Code(f"proteins = {proteins}\ngroups = {{ {first} = [{first}], {second} = [{second}] }}"))
+        first, second = as_toml(spots[0].first), as_toml(spots[0].second)
+        proteins = as_toml(list(dict.fromkeys(spot.protein for spot in spots))[:3])
+        target = 'target = "label"' if scan.is_of_labels else f"proteins = {proteins}"
+        page.append(Code(f"{target}\ngroups = {{ {first} = [{first}], {second} = [{second}] }}"))
     note = (
         "Put one of these at the top of a copy of the study, in place of its proteins and groups. "
         "Then pytest --claims-accept records the finding, and CI fails when it changes. "
@@ -106,6 +127,19 @@ def _gates(scan: Scan) -> Page:
 def _charts(scan: Scan) -> dict[str, Chart]:
     if not scan.spots:
         return {}
+    return {WORST: _worst_chart(scan), **({} if scan.is_of_labels else {HEATMAP: _heatmap(scan)})}
+
+
+def _worst_chart(scan: Scan) -> Intervals:
+    worst = {(spot.first, spot.second): spot for spot in reversed(scan.spots)}
+    series: dict[str, dict[str, Interval]] = {}
+    for spot in [spot for spot in scan.spots if spot is worst[spot.first, spot.second]][:MOST_ROWS]:
+        row = f"{spot.first} / {spot.second}" + ("" if scan.is_of_labels else f": {scan.display_names[spot.protein]}")
+        series.setdefault(f"in the {spot.part}", {})[row] = Interval.of(spot.value, spot.low, spot.high)
+    return Intervals("The worst blind spots", {"": Panel("% lost between look-alikes", series)})
+
+
+def _heatmap(scan: Scan) -> Heatmap:
     rows = list(dict.fromkeys((spot.first, spot.second) for spot in scan.spots))[:MOST_ROWS]
     shown = [spot for spot in scan.spots if (spot.first, spot.second) in rows]
     columns = list(dict.fromkeys(spot.protein for spot in shown))[:MOST_COLUMNS]
@@ -117,8 +151,5 @@ def _charts(scan: Scan) -> dict[str, Chart]:
             marks[row][column] += spot.part[0].upper() if spot.reading == "loses" else ""
     title = "Where the difference is lost"
     note = "A loss is shown in the head (H) or encoder (E). Grey: the cells are not shown to differ."
-    return {
-        HEATMAP: Heatmap(
-            title, note, [" / ".join(row) for row in rows], [scan.display_names[name] for name in columns], lost, marks
-        )
-    }
+    names = [scan.display_names[name] for name in columns]
+    return Heatmap(title, note, [" / ".join(row) for row in rows], names, lost, marks)

@@ -1,13 +1,21 @@
 """What to do about a budget."""
 
-from .budget import Budget, MixingShare
-from .sentences import in_points, losing_look, percent, place_of, step_of, with_range
+from .budget import TOKENS, Budget, Gene, MixingShare
+from .sentences import in_a_row, in_points, losing_look, percent, place_of, step_of, with_range
 from .setup import Setup
 
+MOSTLY = 0.5
 
-def advice(budget: Budget, mixing: dict[str, MixingShare], setup: Setup) -> list[str]:
+
+def advice(budget: Budget, genes: list[Gene], mixing: dict[str, MixingShare], setup: Setup) -> list[str]:
     """`mixing` is by depth."""
-    return [*_for_the_head(budget), *_best_depth(budget, mixing, setup), *_for_the_encoder(budget, setup)]
+    named = genes[: len(budget.given_back.genes)] if budget.given_back else []
+    return [
+        *_for_the_head(budget),
+        *_best_depth(budget, mixing, setup),
+        *_for_the_genes(named),
+        *_for_the_encoder(budget, setup),
+    ]
 
 
 def _for_the_head(budget: Budget) -> list[str]:
@@ -50,12 +58,40 @@ def _best_depth(budget: Budget, mixing: dict[str, MixingShare], setup: Setup) ->
     ]
 
 
+def _for_the_genes(genes: list[Gene]) -> list[str]:
+    if not genes:
+        return []
+    fix = (
+        f"Append the log expression of {in_a_row([gene.gene for gene in genes])} to the embedding, scaled like its "
+        "own columns, and check the gain with compare."
+    )
+    tokenised = [gene for gene in genes if gene.in_vocabulary is not None]
+    unknown = [gene for gene in tokenised if not gene.in_vocabulary]
+    cut_off = [gene for gene in tokenised if gene.in_vocabulary and gene.share_among_tokens < MOSTLY]
+    drowned = [gene for gene in tokenised if gene.share_among_tokens >= MOSTLY]
+    found = []
+    if unknown:
+        names = in_a_row([gene.gene for gene in unknown])
+        found.append(f"No layer or pooling can give back what is not in the model's vocabulary: {names}.")
+    if cut_off:
+        found.append(f"{_reaching(cut_off)}: let it read more genes a cell.")
+    if drowned:
+        found.append(f"{_reaching(drowned)}, so the loss is inside it: try another pooling, or fine-tune.")
+    return [*found, fix]
+
+
+def _reaching(genes: list[Gene]) -> str:
+    first, *rest = genes
+    words = [f"{first.gene} reaches the model in {percent(first.share_among_tokens)} of the cells that express it"]
+    return in_a_row(words + [f"{gene.gene} in {percent(gene.share_among_tokens)}" for gene in rest])
+
+
 def _for_the_encoder(budget: Budget, setup: Setup) -> list[str]:
     if budget.reading("encoder") != "loses":
         return []
     if len(setup.depths) == 1:
         return ["Give the model's earlier layers too, to find the one that loses it."]
-    if first := losing_look(budget, "encoder", setup.depths[0]):
+    if first := losing_look(budget, "encoder", TOKENS if setup.has_tokens else setup.depths[0]):
         step, among = first
         return [f"No layer gives back the {percent(step.value)} that is lost{among} {step_of(step.depth, setup)}."]
     return []

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from .budget import COLUMNS, OVERALL_COLUMNS, Budget, Gaps, MixingShare
+from .budget import COLUMNS, OVERALL_COLUMNS, Budget, Gaps, Gene, MixingShare
 from .claims import ClaimsRun
 from .findings import Diagnosis, Findings
 from .measurements import Measurement
@@ -37,6 +37,8 @@ class Answer:
         What a reader must know to trust them.
     gaps
         By pair set and protein, the differences that the scatter shows.
+    gene_lines, by_cell
+        The lines of `genes`, and the columns of `cells`.
     budget_pairs, mended_head
         The columns of the CSV files of those names.
     claims, measurements, pairs, reference
@@ -50,6 +52,8 @@ class Answer:
     scores: list[NamedScore] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
     gaps: dict[tuple[str, str], Gaps] = field(default_factory=dict)
+    gene_lines: list[Gene] = field(default_factory=list)
+    by_cell: Columns = field(default_factory=dict)
     budget_pairs: Columns = field(default_factory=dict)
     mended_head: Columns = field(default_factory=dict)
     claims: ClaimsRun | None = None
@@ -71,6 +75,19 @@ class Answer:
     def mixing(self) -> "DataFrame":
         """As mixing.csv: the share of the rarer group's neighbours that are of the other group."""
         return _frame(self.mixing_shares, MixingShare._fields)
+
+    @property
+    def genes(self) -> "DataFrame":
+        """As genes.csv: the genes that tell what the embedding does not, the strongest first."""
+        return _frame(self.gene_lines, Gene._fields)
+
+    @property
+    def cells(self) -> "DataFrame":
+        """As cells.csv, by cell id: ``adata.obs.join(results.cells)``."""
+        return _frame(list(zip(*self.by_cell.values(), strict=True)), list(self.by_cell)).set_index("cell")
+
+    def genes_of(self, protein: str, pair_set: str) -> list[Gene]:
+        return [line for line in self.gene_lines if (line.protein, line.pair_set) == (protein, pair_set)]
 
     def mixing_of(self, pair_set: str) -> dict[str, MixingShare]:
         return {share.depth: share for share in self.mixing_shares if share.pair_set == pair_set}

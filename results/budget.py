@@ -14,6 +14,8 @@ Aspect = Literal["scale", "information", ""]
 Reading = Literal["loses", "little", "unsure", ""]
 COLUMNS = ("pair_set", "protein", "part", "depth", "value", "low", "high", "reading")
 OVERALL_COLUMNS = ("pair_set", "protein", "part", "step", "value", "low", "high", "reading")
+TOKENS = "tokens"  # the step of the encoder in which we turn a cell into the model's input
+NAMED_GENES = 3
 LOSING = {"head": {"head"}, "representation": {"encoder"}, "both": {"head", "encoder"}}
 
 
@@ -57,6 +59,14 @@ class Mending(BaseModel):
     r_squared_before: float
 
 
+class GivenBack(BaseModel):
+    """The first genes that carry what the embedding lacks, and what they add to it together."""
+
+    genes: list[str]
+    overall: Share
+    mixed: Share | None = None
+
+
 class Budget(BaseModel):
     """`overall` is over all cells, and `shares` on look-alike pairs. Where either is empty, its problem says why.
 
@@ -73,6 +83,7 @@ class Budget(BaseModel):
     shares: list[Share] = []
     best_depth: BestDepth | None = None
     mending: Mending | None = None
+    given_back: GivenBack | None = None  # where the encoder loses
     beyond_rna: dict[str, float] = {}  # by how much the embedding or the head outdoes our readers of the RNA
     is_from_rna: bool = False  # a target that is no antibody, and that the RNA gives all but exactly
     rests_on: dict[str, str] = {}
@@ -135,6 +146,22 @@ class MixingShare(NamedTuple):
     value: float
     low: float
     high: float
+
+
+class Gene(NamedTuple):
+    """A line of genes.csv. It `gives_back` so much together with those above it; the last two need tokens."""
+
+    pair_set: str
+    protein: str
+    gene: str
+    higher_in: str
+    evidence: float
+    false_discovery_rate: float
+    gives_back: float
+    low: float
+    high: float
+    in_vocabulary: bool | None
+    share_among_tokens: float
 
 
 def find_share(shares: list[Share], part: str, step: str = "") -> Share | None:

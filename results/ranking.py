@@ -55,6 +55,7 @@ class Standings:
     targets: list[str]
     cells: int
     is_halved: bool  # a model learnt from the proteins of half the cells, so all are scored on the rest
+    is_of_labels: bool
 
     @property
     def rows(self) -> list[tuple[object, ...]]:

@@ -19,22 +19,25 @@ class BlindSpot(NamedTuple):
     low: float
     high: float
     reading: str
+    genes: str
 
 
 @dataclass(repr=False)
 class BlindSpots:
-    """`spots` has every share that was tested, the worst first. `of_doublets` are label pairs that were set aside."""
+    """`spots` has every share that was tested, the worst first. Two kinds of label pairs were set aside."""
 
     name: str
     spots: list[BlindSpot]
     labels: int
     mixed_pairs: int
-    targets: str  # such as "97 antibodies"
+    targets: str  # such as "97 antibodies"; empty for labels
     of_doublets: list[tuple[str, str]]
+    of_noise: list[tuple[str, str]]
     display_names: dict[str, str]
     has_head: bool
     has_rna: bool
-    may_come_from_rna: bool
+    may_be_scores: bool
+    is_of_labels: bool
 
     @property
     def table(self) -> "DataFrame":

@@ -2,12 +2,22 @@
 
 import re
 
-from .budget import Budget, MixingShare, Part, Share, find_share
+from .budget import TOKENS, Budget, MixingShare, Part, Share, find_share
 from .scan import BlindSpot
 from .setup import Setup
 
-VENDOR = re.compile(r"[-_.: ]+total-?seq[-_ ]?[a-d]?$|^(adt|ab|prot)[-_:]|[-_:](adt|ab)$|[:|].*", re.IGNORECASE)
+VENDOR = re.compile(
+    r"[-_.: ]+(total-?seq[-_ ]?[a-d]?|[acgt]{8,})$|^(adt|ab|prot)[-_:]|[-_:](adt|ab)$|[:|].*", re.IGNORECASE
+)
 COMPUTED_FROM_RNA = "then this shows how much of that computation the model keeps, and is no independent test of it."
+ABOUT_LABELS = (
+    "This result is about the labels, not about measured proteins, and labels that were clustered on an embedding "
+    "flatter that embedding and its like."
+)
+NO_REPEAT = (
+    "the difference between the groups does not repeat between two halves of the counts, so the labels may cut "
+    "through counting noise"
+)
 MIXED = "the cells that it mixes"
 HARDLY_MIXED = 0.05
 CD_NUMBER = re.compile(r"cd(\d+[a-z]*)([-._]\d)?", re.IGNORECASE)
@@ -54,8 +64,10 @@ def place_of(depth: str, setup: Setup) -> str:
 
 def step_of(depth: str, setup: Setup) -> str:
     """The step of the encoder that ends at `depth`."""
+    if depth == TOKENS and depth not in setup.depths:
+        return "in genes that never reach the model (tokenising)"
     if depth == "in":
-        return "in turning the cell into the model's input (tokenising)"
+        return "in embedding and pooling the tokens" if setup.has_tokens else "in tokenising and pooling the cell"
     if depth == setup.depths[0]:
         return f"before {place_of(depth, setup)}"
     before = setup.depths[setup.depths.index(depth) - 1]
@@ -82,7 +94,8 @@ def sentence(budget: Budget, setup: Setup) -> str:
     )
     if not (kept and unread):
         return f"No answer: {(budget.overall_problem or '').replace(budget.protein, name)}."
-    variation = f"how {both_groups(setup.groups)} vary in {name}"
+    groups = both_groups(setup.groups)
+    variation = f"what tells {groups} apart" if setup.is_of_labels else f"how {groups} vary in {name}"
     parts = [f"{'The model keeps' if setup.given_head else 'The embedding holds'} {with_range(kept)} of {variation}."]
     if kept.high < 0 and setup.given_head:
         parts = [
@@ -92,7 +105,7 @@ def sentence(budget: Budget, setup: Setup) -> str:
     if budget.total("head"):
         parts.append(_head(budget))
     if budget.total("encoder"):
-        parts.append(_encoder(budget, source, _main_step(budget, setup)))
+        parts += [_encoder(budget, source, _main_step(budget, setup)), *_genes(budget)]
     rest = f"{percent(unread.value)} cannot be read from {source.removeprefix('the ') if setup.has_rna else source}"
     parts.append(
         f"{rest}, and {percent(noise.value)} is counting noise." if noise and points(noise.value) else f"{rest}."
@@ -101,16 +114,17 @@ def sentence(budget: Budget, setup: Setup) -> str:
         parts.append(
             f"The RNA gives it all but exactly, so it was probably computed from the same RNA: {COMPUTED_FROM_RNA}"
         )
-    return " ".join([*parts, *beyond_rna(budget.beyond_rna)])
+    return " ".join([*parts, *beyond_rna(budget.beyond_rna, setup.is_of_labels)])
 
 
-def beyond_rna(leads: dict[str, float]) -> list[str]:
+def beyond_rna(leads: dict[str, float], is_of_labels: bool) -> list[str]:
     """It cannot be proved that a model saw the answers, so this says what is seen and what it may mean."""
+    given = "these labels (as scANVI is)" if is_of_labels else "the proteins (as totalVI is by default)"
     doubts = {
         "embedding": "its embedding holds {} points more than we can read from RNA: either it learnt from far more "
-        "cells, or it was given the proteins (as totalVI is by default)",
+        f"cells, or it was given {given}",
         "head": "its head predicts {} points more than we can read from RNA: either it learnt from far more cells, "
-        "or it was trained on these cells' proteins",
+        f"or it was trained on these cells' {'labels' if is_of_labels else 'proteins'}",
     }
     return [
         f"But {doubts[name].format(points(lead))}, and then these figures do not hold." for name, lead in leads.items()
@@ -138,6 +152,19 @@ def _encoder(budget: Budget, source: str, where: str) -> str:
     if budget.reading("encoder") == "little":
         return _at_most(budget, "encoder", f"from {source} than from the embedding")
     return _unsure(budget, "encoder", f" that {source} holds")
+
+
+def in_a_row(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _genes(budget: Budget) -> list[str]:
+    found = budget.given_back
+    if not found:
+        return ["No gene stands out as carrying it."] if budget.reading("encoder") == "loses" else []
+    carry = "carry what is lost: together they give" if len(found.genes) > 1 else "carries what is lost: it gives"
+    among = f", and {with_range(found.mixed)} among those cells" if found.mixed else ""
+    return [f"{in_a_row(found.genes)} {carry} back {with_range(found.overall)}{among}."]
 
 
 def _looks(budget: Budget, part: Part) -> tuple[Share, Share | None]:

@@ -17,6 +17,8 @@ class Setup:
     pair_set_titles: dict[str, str]
     has_rna: bool
     depths: list[str]
+    has_tokens: bool  # we tokenise the cells
+    is_of_labels: bool
     method: str
     question: dict[str, Any]
     provenance: dict[str, Any]

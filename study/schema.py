@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -11,6 +12,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 from .errors import StudyError, listed
 from .section import Section, Text, require
 
+LABEL = "label"  # the one "protein" of a study whose target is its groups
 Names = Annotated[list[Text], Field(min_length=1)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Label = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)]
@@ -110,10 +112,20 @@ class Reference(Section):
     differences: list[str] = []
 
 
+@dataclass(frozen=True)
+class AskedTargets:
+    """What reading the data must know of the question. Without a `target`, the data decides."""
+
+    target: str | None = None
+    proteins: list[str] = field(default_factory=list)
+    first_group: list[str] = field(default_factory=list)
+
+
 class Study(Section):
     format: Literal[1] = 1
     name: str
     proteins: list[Text] = []
+    target: Literal["proteins", "label"] | None = None
     display_names: dict[Text, Text] = {}
     method: Literal["calibrated", "published"] = "calibrated"
     gate: Literal["changed", "worse"] = "changed"
@@ -144,6 +156,7 @@ class Study(Section):
         require(self.thresholds.chance <= self.thresholds.ordered, "thresholds.chance is above ordered")
         strangers = self.display_names.keys() - set(self.proteins)
         require(not strangers, f"[display_names] has {listed(sorted(strangers))}, which is not in proteins")
+        require(self.target != LABEL or self.proteins in ([], [LABEL]), 'target = "label" takes the place of proteins')
         if self.tokens:
             known = self.tokens.pair_set in (None, *self.pair_sets)
             require(known, f"tokens.pair_set must be one of {listed(self.pair_sets)}")
@@ -156,8 +169,20 @@ class Study(Section):
     def locate(self, path: str) -> Path:
         return self._folder / Path(path).expanduser()
 
+    def asked_targets(self, wanted: list[str] | None = None) -> "AskedTargets":
+        names, keys = wanted or self.proteins, self.data
+        expects_panel = names or keys.proteins_key or keys.proteins_path or self.head.predictions
+        target = self.target or ("proteins" if expects_panel else None)
+        first_group = next(iter(self.groups.values()), [])
+        return AskedTargets(target, names, [] if target == "proteins" else first_group)
+
+    def of_labels(self) -> Self:
+        """Once the labels are known to be the target."""
+        return self.model_copy(update={"target": LABEL, "proteins": [LABEL] if self.groups else []})
+
     def require_question(self) -> None:
-        if missing := [key for key in ("proteins", "groups") if not getattr(self, key)]:
+        needed = ["groups"] if self.target == LABEL else ["proteins", "groups"]
+        if missing := [key for key in needed if not getattr(self, key)]:
             raise StudyError(
                 f"The study has no {' and no '.join(missing)}. Give them, or let `cellclaims scan` find them."
             )

@@ -1,5 +1,6 @@
 """A user's text file as text, and the numbers in it."""
 
+import json
 import math
 import re
 import unicodedata
@@ -38,3 +39,9 @@ def as_numbers(texts: Sequence[str], place_of: Callable[[int], str]) -> list[flo
             fix = "Give a number." if is_word else "Use one decimal mark throughout, and nothing between thousands."
             raise StudyError(f"{place_of(place)} is {text!r}. {fix}") from None
     return numbers
+
+
+def as_toml(value: object) -> str:
+    """TOML reads JSON's strings and lists. What cannot be printed is escaped, so that a page shows it unchanged."""
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(letter if letter.isprintable() else f"\\U{ord(letter):08x}" for letter in text)

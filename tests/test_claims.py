@@ -87,6 +87,13 @@ def only_head_knows(folder):
     return opened(data, folder, at_depths("z"))
 
 
+def only_a_shrunk_head_knows(folder):
+    data, _ = simulated(World((), "faithful", depths_with_signal=0), 600)
+    head = data.obsm["head"]
+    data.obsm["head"] = head.mean() + 0.4 * (head - head.mean())
+    return opened(data, folder, at_depths("z"))
+
+
 def z_forgets(folder):
     """The RNA and the input hold the signal; z and the head have none. Showing an absence takes many cells."""
     data, _ = simulated(World((), "blind", depths_with_signal=1), 5000)
@@ -203,7 +210,7 @@ CASES = {
     "lookalike_specific": (lookalikes_are_misread, only_lookalikes_are_read, {}),
     "loss_in_head": (head_loses_gap, z_forgets, {}),
     "loss_in_representation": (z_forgets, only_z_knows, {}),
-    "loss_unlocated": (z_forgets, head_loses_gap, {}),
+    "loss_unlocated": (only_a_shrunk_head_knows, head_loses_gap, {}),
     "mlp_beats_head": (z_flips_signs, only_head_knows, {}),
     "mlp_beats_linear": (z_flips_signs, z_is_straight_and_wide, {}),
     "no_loss": (only_z_knows, head_loses_gap, {}),

@@ -2,13 +2,14 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from helpers import PAGES, ROOT, blocks
 
-from cellclaims.results.findings import read_findings
 from cellclaims.study import schema
 from cellclaims.study.loading import load_study
 
@@ -60,6 +61,13 @@ def test_every_claim_is_listed_and_every_link_leads_somewhere():
             assert anchor in [own.lower().replace(" ", "-") for own in headings], (page, anchor)
 
 
-def test_the_worked_example_quotes_the_examples_accepted_answer():
-    accepted = read_findings(ROOT / "reports/example/accepted.json")
-    assert accepted.diagnoses[0].detail in PAGES["worked-example"]
+def test_the_worked_example_runs_and_quotes_its_own_answer(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(ROOT / "study/shipped/example.h5ad", tmp_path)
+    exec("".join(code for _, code in blocks("worked-example", "python")), found := {})
+    said, quoted = found["results"].diagnoses[0].detail, re.search(r"> \*\*CD8\.\*\* (.*)", PAGES["worked-example"])[1]
+    figures = r"(?<![A-Z])\d+"
+    assert re.sub(figures, "", said) == re.sub(figures, "", quoted)
+    ours, theirs = (list(map(int, re.findall(figures, text))) for text in (said, quoted))
+    assert ours == pytest.approx(theirs, abs=1)  # another CPU may round the other way
+    assert found["comparison"].verdict == "better"
