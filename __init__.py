@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .api import Monitor, Results, StudyError, compare, diagnose, rank, scan
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Monitor", "Results", "StudyError", "__version__", "compare", "diagnose", "rank", "scan"]
 
 

@@ -65,6 +65,8 @@ def _data(inputs: Inputs, answer: Answer) -> Iterator[str]:
     batches = layout.batches[layout.tested]
     if answer.mixing_shares and inputs.has_donors and np.median(batch_sizes(batches)) < SMALL_DONOR:
         yield f"Most donors have under {SMALL_DONOR} test cells. Neighbours are then less alike, so mixing reads high."
+    if inputs.constant_depths:
+        yield f"Layer {', '.join(inputs.constant_depths)} is the same for every cell, and is left out."
     if not inputs.data.has_rna:
         yield "The data has no RNA, so what is lost before the first layer that you gave cannot be seen."
     if inputs.data.kind.may_be_a_score and not all(budget.is_from_rna for budget in answer.budgets):

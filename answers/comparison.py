@@ -13,7 +13,7 @@ ONE_HEAD = "Only one of the studies gives its head's predictions, so the heads a
 
 
 def compare_models(old: Study, new: Study, in_memory: Any = None) -> ModelComparison:
-    before, after = map(diagnose, comparable([old, new], in_memory, needs_question=True))
+    before, after = map(diagnose, comparable({"old": old, "new": new}, in_memory, needs_question=True))
     standings = standings_of(before.scores, after.scores, old.thresholds)
     if not standings:
         raise StudyError(f"The models cannot be compared: {before.budgets[0].overall_problem}.")

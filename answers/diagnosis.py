@@ -10,6 +10,7 @@ from ..inputs.inputs import Inputs
 from ..probes.arrays import Array
 from ..results.answer import Answer, Columns
 from ..results.budget import MixingShare
+from . import donors
 from .budgets import Budgets
 from .cautions import cautions
 from .cells import OddCells
@@ -17,8 +18,6 @@ from .genes import gene_rows, given_back
 from .levels import Levels, layout_of, neighbours_in
 from .lookalikes import Lookalikes, find_lookalikes
 
-POPULATION_DONORS = 6
-MOST_REFITS = 10
 LOOKS = 2  # a part is judged over all cells, and again among look-alikes
 
 
@@ -34,9 +33,9 @@ def diagnose(inputs: Inputs) -> Answer:
 
     # What readers get of each protein from each level, with all donors and without each; and each cell's neighbours.
     levels, tested = Levels(inputs, inputs.depths, sample.rows, with_tokens=True), sample.rows[sample.test]
-    fits = levels.measured(
-        lookalikes.sample, inputs.columns, subsets, _donors_in_turn(inputs.cells.donors[sample.rows])
-    )
+    names = donors.with_both_groups(inputs.cells.donors[tested], inputs.groups.result[tested])
+    left_out = donors.in_turn(inputs.cells.donors[sample.rows], names)
+    fits = levels.measured(lookalikes.sample, inputs.columns, subsets, left_out)
     spaces = ({RNA: inputs.components_of_all} if inputs.data.has_rna else {}) | levels.depths
     neighbours = {name: neighbours_in(inputs, embedding, tested) for name, embedding in spaces.items()}
     gather([fits, *neighbours.values()])
@@ -66,6 +65,8 @@ def diagnose(inputs: Inputs) -> Answer:
 
     # What else the report needs.
     answer.budget_pairs = _pair_table(inputs, lookalikes)
+    has_population = any(share.population for budget in answer.budgets for share in budget.overall)
+    answer.donors = donors.in_words(names, inputs.cells.donors[sample.rows[sample.pairs[:, 0]]], has_population)
     losing = {
         budget.protein: measured[budget.protein] for budget in answer.budgets if budget.diagnosis in ("head", "both")
     }
@@ -80,13 +81,6 @@ def diagnose(inputs: Inputs) -> Answer:
 def lookalikes_of(inputs: Inputs) -> Lookalikes:
     inputs.check_depths()
     return find_lookalikes(inputs, inputs.groups)
-
-
-def _donors_in_turn(donors: Array) -> list[Array]:
-    """For each donor, or each lot of them if they are many: which cells are theirs. Few donors give none."""
-    names = sorted(set(donors.tolist()) - {""})
-    lots = min(len(names), MOST_REFITS) if len(names) >= POPULATION_DONORS else 0
-    return [np.isin(donors, names[start::MOST_REFITS]) for start in range(lots)]
 
 
 def _pair_table(inputs: Inputs, lookalikes: Lookalikes) -> Columns:

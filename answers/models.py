@@ -1,6 +1,7 @@
 """Whether several models' figures may be compared."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -20,21 +21,33 @@ class NotComparableError(StudyError):
         )
 
 
-def comparable(studies: Sequence[Study], in_memory: Any = None, needs_question: bool = False) -> list[Inputs]:
+def comparable(studies: Mapping[str, Study], in_memory: Any = None, needs_question: bool = False) -> list[Inputs]:
     """Each study's inputs, if all ask the same of the same cells. The first's seed and thresholds stand for all."""
-    first = studies[0]
-    for other in studies[1:]:
+    first, *others = studies.values()
+    for other in others:
         if differing := [name for name in differences(first.question(), other.question()) if name not in MAY_DIFFER]:
             raise NotComparableError(", ".join(differing))
     shared = {"seed": first.seed, "proteins": first.proteins, "thresholds": first.thresholds}
-    has_one_split = any(map(learns_proteins, studies))
-    models = [
-        Inputs(study.model_copy(update=shared), in_memory, has_one_split=has_one_split, needs_question=needs_question)
-        for study in studies
-    ]
+    has_one_split = any(map(learns_proteins, studies.values()))
+    models = []
+    for name, study in studies.items():
+        with _naming(name):
+            asked = study.model_copy(update=shared)
+            models.append(Inputs(asked, in_memory, has_one_split=has_one_split, needs_question=needs_question))
     for model in models[1:]:
         _require_same_cells(model, models[0])
+    for name, model in zip(studies, models, strict=True):
+        with _naming(name):
+            model.check_depths()
     return models
+
+
+@contextmanager
+def _naming(model: str) -> Iterator[None]:
+    try:
+        yield
+    except StudyError as error:
+        raise StudyError(f"With the model {model!r}: {error}") from None
 
 
 def _require_same_cells(model: Inputs, first: Inputs) -> None:

@@ -12,7 +12,7 @@ from ..budget.mixing import find_neighbours, group_mixing
 from ..data import jobs as reading
 from ..data.cells import Counts, Predictions, Rna
 from ..data.contrast import assign_groups, choose_proteins
-from ..inputs.guards import check_embedding
+from ..inputs.guards import check_embedding, check_filled
 from ..probes.arrays import Array
 from ..probes.decoding import fit_decoder, teachers_of
 from ..results.sentences import NO_REPEAT
@@ -62,6 +62,7 @@ class MonitoredCells:
         )
         try:
             check_embedding("z", z, self.layout.order, self.ids)
+            check_filled("z", z, self.layout.order, self.ids)
         except StudyError:
             return figures
         teachers, sample = teachers_of(self.layout.order, z.shape[1]), self.sample
@@ -96,6 +97,7 @@ class MonitoredCells:
         from ..data.predictions import on_measured_scale
 
         values, names = self._table(predictions, "The predictions"), list(map(str, getattr(predictions, "columns", ())))
+        names = [self.study.head.names.get(name, name) for name in names]
         if not names and values.shape[1] == len(self.columns):
             names = [self.targets.names[column] for column in self.columns]
         scale = self.study.head.scale or self.targets.kind.head_scale

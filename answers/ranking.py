@@ -29,7 +29,7 @@ NAMED_TARGETS = 3
 def rank(studies: dict[str, Study], in_memory: Any) -> Standings:
     if len(studies) < 2:
         raise StudyError("A ranking needs two models or more: several study files, or several embeddings.")
-    models = [_Model(inputs) for inputs in comparable(list(studies.values()), in_memory)]
+    models = [_Model(inputs) for inputs in comparable(studies, in_memory)]
     gather(job for model in models for job in (model.fits, model.neighbours))
     first = models[0].inputs
     places = _places({name: model.scored() for name, model in zip(studies, models, strict=True)}, len(first.used))
@@ -58,7 +58,6 @@ class _Model:
     """The jobs that measure one model: on the study's two groups or, if it has none, on every cell."""
 
     def __init__(self, inputs: Inputs) -> None:
-        inputs.check_depths()
         self.inputs, self.layout = inputs, layout_of(inputs)
         self.is_counted = next(iter(inputs.selections.values())).mask(inputs.cells)
         groups = inputs.groups.result if inputs.study.groups else np.zeros(len(inputs.cells), np.int8)

@@ -29,7 +29,8 @@ from cellclaims.encoders.precision import TOLERANCE, relative_error
 from cellclaims.encoders.stack import DTYPES
 from cellclaims.encoders.teddy import Teddy
 from cellclaims.engine.jobs import gather
-from cellclaims.engine.machine import settings, single_threaded
+from cellclaims.engine.machine import settings
+from cellclaims.engine.threads import single_threaded
 from cellclaims.evidence.evidence import Evidence
 from cellclaims.probes.hardware import device, half_precisions, linear
 from cellclaims.study.loading import SHIPPED, load_study

@@ -11,6 +11,7 @@ from .. import api
 from ..answers.models import NotComparableError
 from ..engine import cache as store
 from ..engine.machine import settings
+from ..engine.trimming import limit
 from ..evidence.evidence import Evidence
 from ..inputs.choices import choices
 from ..report.comparison import write_no_comparison
@@ -134,6 +135,7 @@ def _noting_a_break(folder: Path | None, stem: str) -> Iterator[None]:
 def cache(options: Namespace) -> None:
     sizes = store.sizes()
     print(f"{store.root()}: {sum(sizes.values()) / 1e6:,.1f} MB, with {sizes['downloads'] / 1e6:,.1f} MB of downloads")
+    print(f"The limit is {limit() / 1e9:g} GB; CELLCLAIMS_CACHE_GB sets another.")
     if options.clear:
         store.clear()
         print("Cleared.")

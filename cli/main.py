@@ -87,6 +87,9 @@ def main(arguments: list[str] | None = None) -> int:
             return getattr(commands, options.command)(options) or 0
     except StudyError as error:
         print(f"ERROR: {error}", file=sys.stderr)
+    except KeyboardInterrupt:
+        print("Interrupted. Finished work is kept.", file=sys.stderr)
+        return 130
     except Exception:  # Python's own exit code, 1, would say that a finding changed
         sys.excepthook(*sys.exc_info())  # pyright: ignore[reportArgumentType]
         return 3

@@ -18,6 +18,7 @@ from ..data.modalities import rna_name
 from ..data.panel import Panel
 from ..data.stores import Source, open_store
 from ..data.unpacking import DataFile
+from ..engine.files import named_as_given
 from ..inputs.inputs import Inputs
 from ..probes.arrays import thinned
 from ..probes.targets import clr
@@ -43,7 +44,13 @@ TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 def starter_study(path: Path, proteins_path: Path | None, obs_path: Path | None, settings: Data, folder: Path) -> str:
     """`settings` holds what the user has already said; its label may be "?"."""
-    source, panel_file, obs_file = (DataFile(file).result if file else None for file in (path, proteins_path, obs_path))
+    files = [file and DataFile(file) for file in (path, proteins_path, obs_path)]
+    with named_as_given(list(filter(None, files))):
+        return _study(files, settings, folder)
+
+
+def _study(files: list[DataFile | None], settings: Data, folder: Path) -> str:
+    source, panel_file, obs_file = (file and file.result for file in files)
     columns = read_columns(source, obs_file, settings)
     label = settings.label if settings.label != "?" else _column(columns, LABEL_COLUMNS) or _only_column(columns)
     cells = read_annotated(source, panel_file, obs_file, settings.model_copy(update={"label": label}), AskedTargets())
@@ -54,15 +61,15 @@ def starter_study(path: Path, proteins_path: Path | None, obs_path: Path | None,
     names = [name for name, _ in sizes.most_common() if name]
     if len(names) < 2:
         raise StudyError(f"A study needs two labels, and {label!r} has {listed(names)}. Name another with --label.")
-    paths = {"path": path, "proteins_path": proteins_path, "obs_path": obs_path}
-    data = {key: Path(os.path.relpath(at, folder)).as_posix() for key, at in paths.items() if at}
+    paths = {key: file.path for key, file in zip(("path", "proteins_path", "obs_path"), files, strict=True) if file}
+    data = {key: Path(os.path.relpath(at, folder)).as_posix() for key, at in paths.items()}
     data |= {
         "label": label,
         "donor": donor,
         "proteins_key": settings.proteins_key,
         "rna_key": settings.rna_key,
     }
-    name = re.sub(r"[^A-Za-z0-9_-]+", "-", path.name.split(".")[0]).strip("-")[:60] or "study"
+    name = re.sub(r"[^A-Za-z0-9_-]+", "-", paths["path"].name.split(".")[0]).strip("-")[:60] or "study"
     rest = [
         "\n[data]",
         *(f"{key} = {as_toml(value)}" for key, value in data.items() if value),

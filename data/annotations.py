@@ -105,7 +105,7 @@ def _of_table(
         kind = AntibodyCounts()
     elif may_be_antibodies and (is_second_file or is_named_so):
         kind = AntibodyValues()
-    place, not_counts, var, values = read_panel(table, kind.are_counts)
+    place, not_counts, var, values = read_panel(table, kind.are_counts, data.proteins_layer)
     rows = rows_for(ids, table.obs.index, "the antibodies")
     used, set_aside = features_in_use(var, data, kind)
     origin = f"{len(used)} from {'the second file, ' if is_second_file else ''}{key} ({place})"

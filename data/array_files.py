@@ -12,14 +12,17 @@ import pandas as pd
 from ..probes.arrays import Array
 from ..study.errors import StudyError, listed
 from ..study.text import TEXT_TABLES
-from .embeddings import in_blocks, require_dimensions
-from .joins import rows_for, spellings_of
+from .embeddings import in_blocks, read_obsm, require_dimensions
+from .joins import Spellings, rows_for
 from .matrices import column_names, read_table
 from .tables import read_numbers, read_rows
 
 
 def read_array(path: Path, ids_path: Path | None, ids: Array) -> Iterator[Array]:
     """The same from a file. A table has its cells' ids; an array's rows are those of `ids_path` or else the cells'."""
+    if path.suffix.lower() == ".h5ad":
+        yield from read_obsm(path, "X", None, ids)
+        return
     values = read_numbers(path, ids) if path.suffix.lower() in TEXT_TABLES else _load(path)
     if isinstance(values, pd.DataFrame):
         values = _by_id(values, ids)
@@ -36,13 +39,18 @@ def read_array(path: Path, ids_path: Path | None, ids: Array) -> Iterator[Array]
     yield from in_blocks(values, rows_for(ids, row_ids, str(ids_path)), path)
 
 
+def lacks_ids(path: Path, ids: Array) -> bool:
+    """Of a Parquet file."""
+    return isinstance(_by_id(_load(path), ids).index, pd.RangeIndex)
+
+
 def _by_id(table: pd.DataFrame, ids: Array) -> pd.DataFrame:
     """The ids may be in a column, beside an index that is left over from filtering."""
     words = list(table.select_dtypes(exclude="number"))
     if not words:
         return table
-    known = list(spellings_of(ids))
-    with_ids = [name for name in words if np.any(table[name].astype(str).isin(known))]
+    known = Spellings(ids)
+    with_ids = [name for name in words if any(text in known for text in table[name])]
     candidates = with_ids or (words if isinstance(table.index, pd.RangeIndex) else [])
     return table.set_index(candidates[0]) if candidates else table
 
@@ -72,7 +80,7 @@ def _load(path: Path) -> Any:
 
 
 def _read_ids(path: Path, ids: Array, count: int) -> list[str]:
-    known = spellings_of(ids)
+    known = Spellings(ids)
     rows, column = read_rows(path, known, "cell ids")
     found = [row[column] for row in rows if column < len(row)]
     # Rows beyond the array's can only be a title or a header.

@@ -10,6 +10,9 @@ from ..study.errors import StudyError, listed
 from .matrices import Matrix
 
 ABOVE_ANY_LOG = 21  # log2 of a million is 20
+MODEL_OUTPUT = re.compile(
+    r"layers/.*(scvi|scanvi|totalvi|denois|imput|magic|alra|saver|dca|foregr|pred|recon|expect|smooth)", re.I
+)
 
 
 def not_whole(block: Any) -> np.ndarray:
@@ -47,14 +50,30 @@ def _any_in_row(block: Any, flags: np.ndarray) -> np.ndarray:
     return found
 
 
-def find_counts(matrices: dict[str, Matrix], wrong: Callable[[Any], np.ndarray]) -> tuple[str | None, str]:
-    """The name of the matrix in which every cell has counts, or None and what is wrong with each."""
-    place, fault = _first_without_fault(matrices, wrong)
-    place = place or _first_without_fault(matrices, not_corrected)[0]
+def find_counts(matrices: dict[str, Matrix], wrong: Callable[[Any], np.ndarray], fix: str) -> tuple[str | None, str]:
+    """The name of the matrix in which every cell has counts, or None and what is wrong with each.
+
+    `fix` tells how to choose among several; it has a place for a name.
+    """
+    place, fault = _first_without_fault(matrices, wrong, fix)
+    place = place or _first_without_fault(matrices, not_corrected, fix)[0]
     return place, "" if place else fault
 
 
-def _first_without_fault(matrices: dict[str, Matrix], wrong: Callable[[Any], np.ndarray]) -> tuple[str | None, str]:
+def measured(matrices: dict[str, Matrix], are_genes: bool) -> dict[str, Matrix]:
+    """Less what a model has made, which would be held against that model. Measured genes have zeros."""
+    kept = {name: matrix for name, matrix in matrices.items() if not MODEL_OUTPUT.match(name)}
+    return {name: matrix for name, matrix in kept.items() if not (are_genes and _is_smooth(matrix))}
+
+
+def _is_smooth(matrix: Matrix) -> bool:
+    block = next(matrix.blocks(), None)
+    return block is not None and bool((block.data > 0).sum() == np.prod(block.shape) and not_whole(block).any())
+
+
+def _first_without_fault(
+    matrices: dict[str, Matrix], wrong: Callable[[Any], np.ndarray], fix: str
+) -> tuple[str | None, str]:
     named = [name for name in matrices if re.fullmatch(r"layers/(raw_?)?(counts?|umis?|raw)", name.lower())]
     likely = [name for name in (*named, "X", "raw") if name in matrices]
     faults = []
@@ -62,7 +81,7 @@ def _first_without_fault(matrices: dict[str, Matrix], wrong: Callable[[Any], np.
         found = {name: _fault(matrices[name], wrong) for name in names}
         valid = [name for name, fault in found.items() if not fault]
         if len(valid) > 1:
-            raise StudyError(f'Counts could be in {listed(valid)}. Choose with data.counts = "{valid[0]}".')
+            raise StudyError(f"Counts could be in {listed(valid)}. {fix.format(valid[0])}")
         if valid:
             return valid[0], ""
         faults += [f"{name} {fault}" for name, fault in found.items()]

@@ -45,17 +45,23 @@ def obsm(source: Any, key: str, rna_key: str | None, ids: Array) -> Iterator[Arr
 
 
 def predictions(
-    source: Any, key: str, rna_key: str | None, ids: Array, scale: str, targets: Targets, chosen: Array
+    source: Any,
+    key: str,
+    rna_key: str | None,
+    ids: Array,
+    renamed: dict[str, str],
+    scale: str,
+    targets: Targets,
+    chosen: Array,
 ) -> Predictions:
     from .predictions import read_predictions
 
-    return read_predictions(source, key, rna_key, ids, scale, targets, chosen)
+    return read_predictions(source, key, rna_key, ids, renamed, scale, targets, chosen)
 
 
 def model_predictions(
-    values: Array, names: list[str], scale: str | None, targets: Targets, chosen: Array
+    values: Array, names: list[str], scale: str, targets: Targets, chosen: Array, checks_scale: bool
 ) -> Predictions:
-    """Without a `scale`, they are expected counts that need no check of theirs."""
     from .predictions import on_measured_scale
 
-    return on_measured_scale(values, names, scale or "counts", targets, chosen, "the model's predictions", bool(scale))
+    return on_measured_scale(values, names, scale, targets, chosen, "the model's predictions", checks_scale)

@@ -1,13 +1,16 @@
 """Tables are joined by cell id, never by position."""
 
-from collections.abc import Collection
-from itertools import chain
+import re
+from collections.abc import Collection, Hashable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..study.errors import StudyError, listed
+
+BARCODE = re.compile(r"[ACGT]{8,}")
+BARE = re.compile(r"[ACGT]{8,}([-.]1)?")
 
 
 def rows_for(ids: Any, among: Any, what: str) -> np.ndarray:
@@ -30,6 +33,8 @@ def rows_for(ids: Any, among: Any, what: str) -> np.ndarray:
     if not (rows >= 0).any():
         rows = _plain(among).get_indexer(_plain(ids))
     if not (rows >= 0).any():
+        rows = _by_barcode(ids, among)
+    if not (rows >= 0).any():
         raise StudyError(
             f"No cell id of {what} ({listed(among[:3])}) matches the cells' ({listed(ids[:3])}). "
             "Use the same ids in both."
@@ -49,18 +54,47 @@ def _plain(ids: pd.Index) -> pd.Index:
     return ids if plain.has_duplicates else plain
 
 
-def spellings_of(ids: Any) -> Collection[str]:
-    """These ids, and then what else `rows_for` could take for them."""
-    ids = pd.Index(ids)
-    if not ids.str.contains("[ACGT]{8}").all():  # no barcodes
-        return dict.fromkeys(ids)
-    bare = ids.str[:-2] if ids.str.contains(r"[-.]1$").all() else ids
-    respelt = ids.str.replace("-", "."), ids.str.replace(r"\.(?=\d+$)", "-", regex=True)
-    return dict.fromkeys(chain(ids, *respelt, bare, bare + "-1", bare + ".1"))
+def _by_barcode(ids: pd.Index, among: pd.Index) -> np.ndarray:
+    """Where one side has bare barcodes, and the other adds a sample's name or number.
+
+    A few barcodes recur between any two samples, so most cells of each sample must match.
+    """
+    ours, theirs, none = ids.map(_barcode), among.map(_barcode), np.full(len(ids), -1)
+    is_bare = [all(map(BARE.fullmatch, side)) for side in (ids, among)]
+    if not any(is_bare) or ours.has_duplicates or theirs.has_duplicates:
+        return none
+    named, barcodes, bare = (among, theirs, ours) if is_bare[0] else (ids, ours, theirs)
+    matches = pd.Series(barcodes.isin(bare)).groupby(named.str.replace(BARCODE, "", regex=True))
+    is_most = 2 * matches.sum().to_numpy() > np.minimum(matches.size().to_numpy(), len(bare))
+    return theirs.get_indexer(ours) if is_most.all() else none
+
+
+def _barcode(name: str) -> str:
+    """The name itself if it has none."""
+    return "".join(BARCODE.findall(name)) or name
+
+
+class Spellings(Collection[str]):
+    """Some ids. It also contains what `rows_for` could take for them."""
+
+    def __init__(self, ids: Any) -> None:
+        self._ids = list(map(str, ids))
+        self._barcodes = set(map(_barcode, self._ids))
+
+    def __contains__(self, name: object) -> bool:
+        return _barcode(str(name)) in self._barcodes
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._ids)
+
+    def __len__(self) -> int:
+        return len(self._ids)
 
 
 def as_text(column: Any) -> np.ndarray:
     """Literal labels. 7 and 7.0 are both "7", and a missing value is ""."""
+    if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
+        column = column.map(lambda value: value if isinstance(value, Hashable) else str(value))
     codes, values = pd.factorize(column)
     whole = [int(v) if isinstance(v, float | np.floating) and float(v).is_integer() else v for v in values]
     return np.array([*map(str, whole), ""])[codes]

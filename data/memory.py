@@ -22,17 +22,28 @@ def content_digest(cells: Any) -> str:
                         for place, matrix in modality.matrices.items()
                     },
                     {key: _content(table) for key, table in modality.obsm.items()},
-                    {key: repr(list(modality.uns[key])) for key in modality.uns if NAME_LISTS.fullmatch(key)},
+                    [[str(key), _names(key, modality.uns[key])] for key in modality.uns],
                 ]
                 for name, modality in store.items()
             }
         )
 
 
+def _names(key: object, entry: Any) -> str:
+    return repr(np.asarray(entry, object).tolist()) if NAME_LISTS.fullmatch(str(key)) else ""
+
+
+def _column(values: Any) -> object:
+    """Its type counts, and None is not "None"."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return [_column(values.array.categories), np.asarray(values.array.codes)]
+    is_plain = isinstance(values.dtype, np.dtype) and not values.dtype.hasobject
+    return np.asarray(values) if is_plain else digest(list(map(repr, values.tolist())))
+
+
 def _content(table: Any) -> object:
     if isinstance(table, pd.DataFrame):
-        texts = table.astype({name: str for name, kind in table.dtypes.items() if kind == np.dtype(object)})
-        return [list(map(str, table.columns)), np.asarray(pd.util.hash_pandas_object(texts))]  # pyright: ignore
+        return [_column(table.index), [[str(name), _column(column)] for name, column in table.items()]]
     if issparse(table):
         rows: Any = table if table.format in ("csr", "csc") else table.tocsr()  # pyright: ignore
         return [rows.format, rows.shape, rows.data, rows.indices, rows.indptr]

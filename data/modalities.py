@@ -135,7 +135,7 @@ def likely_panels(store: Store, main: Modality) -> list[str]:
 
 def _from_obsm(main: Modality, key: str) -> Modality:
     values, names = read_table(main.obsm[key], key, "antibodies")
-    lists = [entry for entry in (f"{key}_names", "protein_names", "adt_names") if entry in main.uns]
+    lists = [entry for entry in (f"{key}_names", "protein_names", "adt_names") if main.uns.get(entry) is not None]
     if lists and not names:
         names = list(map(str, read(main.uns[lists[0]])))
     if not names and not LIKE_PANEL.match(key):  # other targets may go by their numbers
@@ -146,13 +146,29 @@ def _from_obsm(main: Modality, key: str) -> Modality:
 
 
 def find_obsm(store: Store, key: str, rna_key: str | None, ids: Any) -> tuple[Any, np.ndarray]:
-    """The stored table, and the row of each of `ids` in it (-1 for none)."""
-    places = [store[rna_name(store, rna_key)], *store.values()]
-    for modality in places:
-        if key in modality.obsm:
-            node = modality.obsm[key]
-            is_frame = encoding(node) == "dataframe"
-            row_ids = pd.Index(read(node[node.attrs["_index"]])).astype(str) if is_frame else modality.obs.index
-            return node, rows_for(ids, row_ids, f"obsm[{key!r}]")
-    present = dict.fromkeys(name for modality in places for name in modality.obsm)
-    raise StudyError(f"obsm has no {key!r}. It has {listed(present)}.")
+    """The stored table, and the row of each of `ids` in it (-1 for none). "rna:X_z" is that of one modality."""
+    rna, (prefix, colon, bare) = rna_name(store, rna_key), key.partition(":")
+    if colon and prefix in store and bare in store[prefix].obsm:
+        return _with_rows(store[prefix], bare, ids)
+    holders = [name for name in dict.fromkeys([rna, *store]) if key in store[name].obsm]
+    if not holders and key == "X" and "X" in store[rna].matrices:
+        return store[rna].matrices["X"].node, rows_for(ids, store[rna].obs.index, "X")
+    if not holders:
+        present = dict.fromkeys(name for modality in store.values() for name in modality.obsm)
+        raise StudyError(f"obsm has no {key!r}. It has {listed(present)}.")
+    found = [_with_rows(store[name], key, ids) for name in holders if name in (holders[0], "")]
+    if len(found) > 1:
+        one, other = (read_table(node, key, "embedding columns")[0][rows] for node, rows in found)
+        if not np.array_equal(one, other, equal_nan=True):
+            raise StudyError(
+                f"obsm[{key!r}] is one table in the MuData and another in its {holders[0]!r}. "
+                f'Choose with "{holders[0]}:{key}", or ":{key}" for that of the MuData.'
+            )
+    return found[0]
+
+
+def _with_rows(modality: Modality, key: str, ids: Any) -> tuple[Any, np.ndarray]:
+    node = modality.obsm[key]
+    is_frame = encoding(node) == "dataframe"
+    row_ids = pd.Index(read(node[node.attrs["_index"]])).astype(str) if is_frame else modality.obs.index
+    return node, rows_for(ids, row_ids, f"obsm[{key!r}]")

@@ -58,12 +58,17 @@ def _aliases(name: str) -> set[str]:
     return set(map(_tight, [marker, others, *each]))
 
 
+def closest(wanted: str, names: Sequence[str]) -> list[str]:
+    return sorted(names, key=lambda name: -difflib.SequenceMatcher(None, _bare(wanted), _bare(name)).ratio())
+
+
 def match_antibody(wanted: str, names: Sequence[str], genes: Collection[str], where: str) -> int:
     found = matches(wanted, names, genes)
     if len(found) > 1:
         both = listed(names[place] for place in found)
         raise StudyError(f"Protein {wanted!r} matches several columns of {where}: {both}. Name one exactly.")
     if not found:
-        closest = sorted(names, key=lambda name: -difflib.SequenceMatcher(None, wanted, name).ratio())
-        raise StudyError(f"Protein {wanted!r} is not among {where}. Closest first: {listed(closest, 15)}.")
+        raise StudyError(
+            f"Protein {wanted!r} is not among {where}. Closest first: {listed(closest(wanted, names), 15)}."
+        )
     return found[0]

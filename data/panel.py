@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, islice
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,12 @@ from ..probes.arrays import Array, blocks
 from ..study.errors import StudyError, listed
 from ..study.limits import check_size
 from ..study.schema import Data
-from .counts import find_counts, not_whole
-from .matrices import Modality
+from .counts import find_counts, measured, not_whole
+from .matrices import Matrix, Modality
 from .target_kinds import TargetKind
 
 DESCRIPTIONS = ["gene_ids", "id", "sequence", "feature_types"]  # Cell Ranger's, as scanpy and muon name them
+CHOOSING = 'Choose with data.proteins_layer = "{}", and set protein_scale = "as_is" if that is normalised.'
 SMALLEST_SITE = 30  # in fewer cells, a measured antibody may be all zero by chance
 
 
@@ -69,19 +70,41 @@ class Panel:
         return seen
 
 
-def read_panel(table: Modality, as_counts: bool) -> tuple[str, str, pd.DataFrame, Array]:
+def read_panel(table: Modality, as_counts: bool, layer: str | None) -> tuple[str, str, pd.DataFrame, Array]:
     """The matrix that was chosen, why it is not counts if it should be, its features, and its values."""
     if not table.matrices:
         raise StudyError("The antibodies have no matrix. Put their counts in X.")
     for matrix in table.matrices.values():
         check_size(len(matrix.var), "antibodies", "The panel")
-    place, fault = find_counts(table.matrices, not_whole) if as_counts else (None, "")
-    place = place or next(iter(table.matrices))
+    matrices = _named(table.matrices, layer) if layer else measured(table.matrices, are_genes=False) or table.matrices
+    place, fault = find_counts(matrices, not_whole, CHOOSING) if as_counts else (None, "")
+    place = place or next(iter(matrices))
+    if not as_counts and _has_counts(matrices[place]):
+        _refuse_counts_beside_values(place, matrices if layer else table.matrices)
     matrix = table.matrices[place]
     values = (block.toarray() for block in matrix.blocks())
     if as_counts and not fault:  # corrected counts are not whole
         values = (block.round() for block in values)
     return place, fault, matrix.var, on_disk(values, len(matrix.var))
+
+
+def _named(matrices: dict[str, Matrix], layer: str) -> dict[str, Matrix]:
+    place = layer if layer in matrices else f"layers/{layer}"
+    if place not in matrices:
+        raise StudyError(f"data.proteins_layer is {layer!r}, but the antibodies' matrices are {listed(matrices)}.")
+    return {place: matrices[place]}
+
+
+def _has_counts(matrix: Matrix) -> bool:
+    return not any(not_whole(block).any() for block in islice(matrix.blocks(), 1))
+
+
+def _refuse_counts_beside_values(place: str, matrices: dict[str, Matrix]) -> None:
+    if others := [name for name, matrix in matrices.items() if not _has_counts(matrix)]:
+        raise StudyError(
+            f'With protein_scale = "as_is", the antibodies could be the counts in {place} or the values in '
+            f'{listed(others)}. Choose with data.proteins_layer = "{others[0]}".'
+        )
 
 
 def features_in_use(var: pd.DataFrame, data: Data, kind: TargetKind) -> tuple[Array, str]:

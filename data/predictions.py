@@ -6,23 +6,33 @@ from ..engine.scratch import on_disk
 from ..probes.arrays import Array, blocks, thinned
 from ..probes.targets import clr
 from ..study.errors import StudyError, listed
+from ..study.text import as_toml
 from .cells import Predictions, Targets
 from .matrices import read_table
 from .modalities import find_obsm
-from .names import match_antibody, matches
+from .names import closest, matches
 from .scales import OR_UNKNOWN, SCALES, check_against_counts, check_against_values
 from .stores import Source, open_store
 
 CHECKED_CELLS = 20_000
+MOST_OF_A_PANEL = 0.75  # with which its CLR can be had
 
 
 def read_predictions(
-    source: Source, key: str, rna_key: str | None, ids: Array, scale: str, targets: Targets, chosen: Array
+    source: Source,
+    key: str,
+    rna_key: str | None,
+    ids: Array,
+    renamed: dict[str, str],
+    scale: str,
+    targets: Targets,
+    chosen: Array,
 ) -> Predictions:
     with open_store(source) as store:
         node, rows = find_obsm(store, key, rna_key, ids)
         values, names = read_table(node, key, "antibodies")
     values = on_disk((np.where(part[:, None] >= 0, values[part], np.nan) for part in blocks(rows)), values.shape[1])
+    names = [renamed.get(name, name) for name in names]
     return on_measured_scale(values, names, scale, targets, chosen, f"the predictions obsm[{key!r}]")
 
 
@@ -33,20 +43,22 @@ def on_measured_scale(
     if not names and values.shape[1] != len(targets.names):
         raise StudyError(f"Cannot tell the proteins in {where}. Store it as a DataFrame with named columns.")
     columns = _panel_columns(names, targets.names) if names else np.arange(len(targets.names))
-    for column in set(chosen.tolist()) - set(columns.tolist()):
-        match_antibody(targets.names[column], names, (), where)  # which says what is wrong
+    for column in sorted(set(chosen.tolist()) - set(columns.tolist())):
+        _refuse_lacking(targets.names[column], names, where)
     known = np.flatnonzero(columns >= 0)
-    parts = list(blocks(np.arange(len(values))))
+    parts, least = list(blocks(np.arange(len(values)))), 1 if targets.counts is None else MOST_OF_A_PANEL
+    can_convert = len(known) >= least * len(targets.names)
     is_predicted = np.concatenate([np.isfinite(values[part]).any(1) for part in parts])
     some = thinned(np.flatnonzero(is_predicted), CHECKED_CELLS if checks_scale and scale != "unknown" else 0)
     if targets.counts is not None and len(some):
-        check_against_counts(values[some][:, known], targets.counts[some], columns[known], scale, where)
+        check_against_counts(values[some][:, known], targets.counts[some], columns[known], scale, where, can_convert)
     converted = (values[part] for part in parts)
     if scale in SCALES and (to_counts := SCALES[scale].to_counts):
-        _require_convertible(values, names, len(known), scale, targets, where)
-        in_order, columns = known[np.argsort(columns[known])], np.arange(len(targets.names))
-        unit = SCALES[scale].unit(targets.counts)
-        converted = (clr(to_counts(block[:, in_order]) * unit) for block in converted)
+        _require_convertible(values, names, can_convert, scale, targets, where)
+        in_order, columns = known[np.argsort(columns[known])], np.sort(columns[known])
+        unit = np.broadcast_to(SCALES[scale].unit(targets.counts), len(targets.names))[columns]
+        rest = _pull_of_the_rest(targets, columns)
+        converted = (np.log1p(np.expm1(clr(to_counts(block[:, in_order]) * unit)) / rest) for block in converted)
     offsets = np.where(columns >= 0, targets.offsets[columns], 0).astype(np.float32)
     values = on_disk((block - offsets for block in converted), len(columns))
     if targets.counts is None and len(some):
@@ -56,10 +68,30 @@ def on_measured_scale(
     )
 
 
-def _require_convertible(values: Array, names: list[str], known: int, scale: str, targets: Targets, where: str) -> None:
-    if known < len(targets.names):
-        fix = 'If they are CLR values within each cell, set scale = "clr" under [head]. ' + OR_UNKNOWN
-        raise StudyError(f"CLR needs all {len(targets.names)} antibodies, but {where} have {listed(names)}. {fix}")
+def _refuse_lacking(antibody: str, names: list[str], where: str) -> None:
+    likely = closest(antibody, names)
+    raise StudyError(
+        f"No one column of {where} is the antibody {antibody!r}. Closest first: {listed(likely, 15)}. If one is, say "
+        f"so under [head], as in names = {{ {as_toml(likely[0])} = {as_toml(antibody)} }}."
+    )
+
+
+def _pull_of_the_rest(targets: Targets, columns: Array) -> float:
+    """By what factor the antibodies that a head lacks move the usual cell's geometric mean."""
+    if targets.counts is None or len(columns) == len(targets.names):
+        return 1
+    logs = np.ma.masked_invalid(np.log1p(targets.counts[thinned(np.arange(len(targets.counts)), CHECKED_CELLS)]))
+    return float(np.exp((logs.mean(1) - logs[:, columns].mean(1)).mean()))
+
+
+def _require_convertible(
+    values: Array, names: list[str], can_convert: bool, scale: str, targets: Targets, where: str
+) -> None:
+    if not can_convert:
+        raise StudyError(
+            f"CLR needs the panel of {len(targets.names)} antibodies, but {where} have only {listed(names)}. "
+            'Give them as CLR values within each cell, with scale = "clr" under [head]. ' + OR_UNKNOWN
+        )
     if scale == "counts" and targets.counts is None and np.nanmin(values) < 0:  # else their means were checked
         raise StudyError(f'Some of {where} are negative, so they are no counts. Set scale = "clr" if that is theirs.')
     if scale != "counts" and targets.counts is None:

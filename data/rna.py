@@ -6,7 +6,7 @@ import numpy as np
 
 from ..study.errors import StudyError, listed
 from .cells import Counts, Rna
-from .counts import find_counts, not_proportional, not_whole
+from .counts import find_counts, measured, not_proportional, not_whole
 from .genes import Genes, describe_genes
 from .modalities import find_rna, rna_name, typed_antibodies
 from .stores import Source, open_store
@@ -17,9 +17,15 @@ def read_rna(source: Source, rna_key: str | None, named: str | None) -> Iterator
         rna = find_rna(store, rna_key)
         if named and named not in rna.matrices:
             raise StudyError(f"data.counts is {named!r}, but the RNA matrices are {listed(rna.matrices)}.")
-        place, fault = find_counts({named: rna.matrices[named]} if named else rna.matrices, not_proportional)
+        candidates = {named: rna.matrices[named]} if named else measured(rna.matrices, are_genes=True)
+        if rna.matrices and not candidates:
+            raise StudyError(
+                f"The RNA in {listed(rna.matrices)} has no zeros or is named as a model's output, so it is no "
+                'measurement. Store the counts in layers["counts"] or, if this is measured, name it in data.counts.'
+            )
+        place, fault = find_counts(candidates, not_proportional, 'Choose with data.counts = "{}".')
         # Values that are not counts are never ranked, but they still give principal components.
-        place = place or named or next(iter(rna.matrices), None)
+        place = place or next(iter(candidates), None)
         if not place:
             nothing = Counts(np.zeros(0, np.float32), np.zeros(0, np.int32), np.zeros(len(rna.obs), np.int64), 0)
             yield Rna(nothing, Genes([], []), None, fault, is_whole=False)

@@ -11,7 +11,9 @@ from ..probes.targets import clr, upper_bounds
 from ..study.errors import StudyError
 
 CLEARLY_OFF = 0.3  # standard deviations between the predicted and the measured mean, in the median antibody
-LEVELS = (0.6, 1 / 0.6)  # of CLR values; whatever a head gets wrong, CLR fixes a panel's general level
+CLR_FACTOR = 1 / 0.6  # whatever a head gets wrong, CLR fixes a panel's general level
+DEPTH_FACTOR = 20  # a head may have learnt from antibodies that were sequenced far more or less deeply
+FEWEST_TO_TELL = 4  # antibodies; other donors alone can move the means of fewer
 FAR_FACTOR = 4
 OR_UNKNOWN = 'Or set scale = "unknown", and the head is judged on information alone.'
 FAR_OFF = 2  # standard deviations; a like spread is no excuse, since log counts spread much as CLR values do
@@ -69,8 +71,13 @@ SCALES = {
 }
 
 
-def check_against_counts(predicted: Array, counts: Array, columns: Array, declared: str, where: str) -> None:
-    """A poor head still has each antibody's mean about right, so the means tell its scale."""
+def check_against_counts(
+    predicted: Array, counts: Array, columns: Array, declared: str, where: str, can_convert: bool
+) -> None:
+    """A poor head still has each antibody's mean about right, so the means of several tell its scale.
+
+    A mistake that passes here is reported as a loss by scale.
+    """
     declared = "clr" if declared == "as_is" else declared
     off, errors, expected = {}, {}, {}
     for name, scale in SCALES.items():
@@ -80,24 +87,25 @@ def check_against_counts(predicted: Array, counts: Array, columns: Array, declar
         errors[name] = _median(_mean(np.abs(predicted - expected[name])) / spread)
     level = _median(_mean(predicted) / np.where(_mean(expected[declared]) > 0, _mean(expected[declared]), np.nan))
     stretch = _median(np.nan_to_num(_spread(predicted)) / _spread(expected["z"]))
-    if not stretch > LEVELS[0]:  # a mean near 0 does not make z-scores of small values
+    if not stretch > 1 / CLR_FACTOR:  # a mean near 0 does not make z-scores of small values
         del off["z"]
     best = min(off, key=off.__getitem__)
     fits_another = off[best] < min(off[declared] / 3, CLEARLY_OFF) and errors[best] < errors[declared]
-    if off[declared] > CLEARLY_OFF and fits_another:
-        can_be_read = best == "clr" or SCALES[best].to_counts
+    is_narrow = len(columns) < FEWEST_TO_TELL
+    if off[declared] > (FAR_OFF if is_narrow else CLEARLY_OFF) and fits_another:
+        can_be_read = best == "clr" or (can_convert and SCALES[best].to_counts)
         fix = (
             f'Set scale = "{best}" under [head].'
             if can_be_read
-            else f"Convert them to counts or to CLR values. {OR_UNKNOWN}"
+            else f"Convert them to CLR values within each cell. {OR_UNKNOWN}"
         )
         read_as, like = SCALES[declared].words, SCALES[best].words
         raise StudyError(f"The scales differ: {where} are read as {read_as}, but look like {like}. {fix}")
-    low, high = (1 / FAR_FACTOR, FAR_FACTOR) if declared == "counts" else LEVELS
-    if level < low or level > high:
+    factor = FAR_FACTOR if is_narrow or declared == "log1p" else CLR_FACTOR
+    if not 1 / (allowed := DEPTH_FACTOR if declared == "counts" else factor) < np.nan_to_num(level, nan=1) < allowed:
         raise StudyError(
             f"The scales differ: {where} are read as {SCALES[declared].words}, but their mean is {level:.2g} times "
-            "the measured one. Convert them to counts or to CLR values, and say which as scale under [head]. "
+            'the measured one. Convert them to CLR values within each cell, with scale = "clr" under [head]. '
             f"{OR_UNKNOWN}"
         )
 

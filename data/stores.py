@@ -33,7 +33,7 @@ Store = dict[str, Modality]
 def open_store(path: Source) -> Iterator[Store]:
     """The modalities by name. The one named "" is an AnnData, or the shared level of a MuData."""
     if not isinstance(path, Path):
-        yield _parts(path)
+        yield _given(path)
         return
     try:
         with ExitStack() as opened:
@@ -85,6 +85,27 @@ def _read_whole(path: Path, has_modalities: bool) -> Any:
         return reader(path)
     except AttributeError as error:  # a part is not of the type that its place calls for
         raise ValueError(error) from error
+
+
+def _given(cells: Any) -> Store:
+    for part in (cells, *getattr(cells, "mod", {}).values()):
+        try:
+            tables = [
+                None if part.isbacked else part.X,
+                *part.obsm.values(),
+                *(getattr(part, "layers", None) or {}).values(),
+            ]
+        except ValueError as error:
+            raise StudyError(
+                f"A table of the AnnData no longer has its cells' ids ({str(error).splitlines()[0][:150]}). "
+                "Rename cells with adata.obs_names = ..., and not adata.obs.index = ..., which leaves obsm behind."
+            ) from None
+        if not isinstance(part.obs, pd.DataFrame) or any(hasattr(table, "dask") for table in tables):
+            raise StudyError(
+                "The AnnData is lazy or backed by Dask. Give its file's path, which is read a part at a time, "
+                "or adata.to_memory()."
+            )
+    return _parts(cells)
 
 
 def _parts(cells: Any) -> Store:

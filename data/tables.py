@@ -14,7 +14,7 @@ import pandas as pd
 from ..study.errors import StudyError, listed
 from ..study.text import MISSING, as_numbers, read_text
 from .columns import folded
-from .joins import spellings_of
+from .joins import Spellings
 from .other_files import NO_TEXT
 
 MOST_TITLES = 20
@@ -70,7 +70,7 @@ def _has_values(row: list[str]) -> bool:
 def read_numbers(path: Path, ids: Any) -> pd.DataFrame:
     """A table of numbers, by cell id. The file may have a row or a column for each cell."""
     table = read_labels(path, ids, None, may_turn=True)
-    table = table.loc[table.index.isin(list(spellings_of(ids)))]
+    table = table.loc[list(map(Spellings(ids).__contains__, table.index))]
     is_remark = [not column.astype(str).str.match(LIKE_A_NUMBER).any() for _, column in table.items()]
     table = table.loc[:, ~np.array(is_remark, bool)]
     texts = table.fillna("").to_numpy().ravel().tolist()
@@ -87,7 +87,7 @@ def read_numbers(path: Path, ids: Any) -> pd.DataFrame:
 
 def read_labels(path: Path, cell_ids: Any, label: str | None, may_turn: bool = False) -> pd.DataFrame:
     """Annotations indexed by cell id."""
-    rows, key = read_rows(path, ids := spellings_of(cell_ids), "cell ids", may_turn)
+    rows, key = read_rows(path, ids := Spellings(cell_ids), "cell ids", may_turn)
     first_cell = next(number for number, row in enumerate(rows) if key < len(row) and row[key] in ids)
     header = _header_of_numbers(rows[:first_cell]) if may_turn else _header_of_labels(rows[:first_cell], label)
     if not header:

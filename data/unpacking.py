@@ -13,15 +13,20 @@ from ..study.errors import StudyError
 
 class DataFile(File):
     @property
+    def place(self) -> Path:
+        return cache.root() / "unpacked" / f"{self.key}-{self.path.stem}" if self.path.suffix == ".gz" else self.path
+
+    @property
     def result(self) -> Path:
-        if self.path.suffix != ".gz":
+        if self.place == self.path:
             return self.path
         with cache.lock(self.key, 3600), cache.writing():
-            if not (unpacked := cache.folder("downloads") / f"{self.key}-{self.path.stem}").exists():
+            if not (cache.folder("unpacked") / self.place.name).exists():
                 with tempfile.TemporaryDirectory(dir=cache.folder("unfinished")) as aside:
-                    _unpack(self.path, Path(aside) / "data", is_download=self.path.parent == unpacked.parent)
-                    (Path(aside) / "data").replace(unpacked)
-        return unpacked
+                    _unpack(self.path, Path(aside) / "data", self.path.parent == cache.root() / "downloads")
+                    (Path(aside) / "data").replace(self.place)
+            cache.touch(self.place)
+        return self.place
 
 
 def _unpack(packed: Path, to: Path, is_download: bool) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.cells import Counts
 from ..data.genes import Genes
-from ..probes.arrays import Array, blocks, unit_rows
+from ..probes.arrays import Array, are_one_row, blocks, unit_rows
 from ..study.errors import StudyError
 from .adapter import EncodingModel, Files, Variant
 from .fitted import Outputs
@@ -26,6 +26,7 @@ class Description:
     """`genes_a_cell` counts only those that the model knows; `known` says in words how many those are."""
 
     depths: list[str]
+    constant_depths: list[str]
     genes_a_cell: Array
     has_tokens: bool
     has_head: bool
@@ -88,11 +89,12 @@ def describe(encoder: Encoder, counts: Counts) -> Description:
     genes = np.concatenate(by_block)
     if not genes.any():
         raise StudyError("No cell has a count of any gene that the model knows. Check the gene names.")
-    shortest = np.argsort(np.where(genes > 0, genes, genes.max() + 1), kind="stable")[:2]
+    some = embed(encoder, counts, _spread_by_length(genes, WITNESS_CELLS))
     share = totals[known].sum() / totals.sum()
     words = f"{known.sum():,} of {len(known):,} genes ({known.mean():.0%}), with {share:.0%} of the counts"
     return Description(
-        list(embed(encoder, counts, shortest)),
+        list(some),
+        [depth for depth, values in some.items() if are_one_row(values).all()],
         genes,
         isinstance(encoder, HasTokens),
         isinstance(encoder, HasHead),

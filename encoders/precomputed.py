@@ -10,7 +10,7 @@ from ..study.section import Text, require
 from ..study.text import TEXT_TABLES
 from .adapter import Files, Model, named_files
 
-FILES = (".npy", ".npz", ".pt", ".parquet", *TEXT_TABLES)
+FILES = (".npy", ".npz", ".pt", ".parquet", ".h5ad", *TEXT_TABLES)
 
 
 def suffix_of(place: str) -> str:
@@ -34,6 +34,6 @@ class Precomputed(Model):
             if suffix_of(place) not in (*FILES, "") and (home / place).is_file():
                 raise StudyError(
                     f"An embedding's file must be one of {', '.join(FILES)}, which {place} is not. "
-                    "If it is an .h5ad or .h5mu, give it as model.path, and its obsm keys as the depths."
+                    "If it is an .h5mu or Zarr store, give it as model.path, and its obsm keys as the depths."
                 )
         return named_files(home, ids=self.ids, path=self.path, **arrays)

@@ -1,6 +1,7 @@
 """Models that transformers loads. BERT runs on our stack; any other runs as transformers has it."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -18,9 +19,22 @@ from ..study.errors import StudyError, listed
 from .stack import DTYPES, Layer, Layers, Stack, Weights, randomised
 
 
+@contextmanager
+def _quiet() -> Iterator[None]:
+    log = transformers.logging
+    verbosity, had_bars = log.get_verbosity(), log.is_progress_bar_enabled()
+    log.set_verbosity_error()
+    log.disable_progress_bar()
+    try:
+        yield
+    finally:
+        log.set_verbosity(verbosity)
+        if had_bars:
+            log.enable_progress_bar()
+
+
+@_quiet()
 def load_pretrained(folder: Path) -> Any:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     try:
         loaded: Any = transformers.AutoModel.from_pretrained(
             folder,

@@ -4,17 +4,19 @@ Locks only save work. Without them two processes compute the same entry, and the
 """
 
 import os
-import shutil
+import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import platformdirs
 from filelock import FileLock, Timeout
 
 from ..study.errors import StudyError
 
-OWN_FOLDERS = ("entries", "unfinished", "locks", "digests", "downloads")
+OWN_FOLDERS = ("entries", "arrays", "unpacked", "unfinished", "locks", "digests", "downloads")
+OWN_NAME = re.compile(r"[0-9a-f]{32}(?:[0-9a-f]{32}|-.+|/\d+|/manifest)?|tmp\w{8}/.+|(gpu|progress)-.+")
 
 
 def root() -> Path:
@@ -38,14 +40,37 @@ def writing() -> Iterator[None]:
         raise StudyError(f"Cannot write to the cache in {root()}: {error.strerror}. {fix}") from None
 
 
+class OwnFile(NamedTuple):
+    path: Path
+    size: int
+    used: float
+
+
+def own_files(name: str) -> Iterator[OwnFile]:
+    """Those in a folder of ours that we wrote. Other processes may remove them meanwhile."""
+    for path in (root() / name).rglob("*"):
+        with suppress(OSError):
+            if OWN_NAME.fullmatch(path.relative_to(root() / name).as_posix()) and path.is_file():
+                about = path.stat()
+                yield OwnFile(path, about.st_size, about.st_mtime)
+
+
+def touch(path: Path) -> None:
+    """Marks a file as used, if we may."""
+    path.stat()  # which tells of one that is gone
+    with suppress(OSError):
+        os.utime(path)
+
+
 def sizes() -> dict[str, int]:
-    return {name: sum(f.stat().st_size for f in (root() / name).rglob("*") if f.is_file()) for name in OWN_FOLDERS}
+    return {name: sum(file.size for file in own_files(name)) for name in OWN_FOLDERS}
 
 
 def clear() -> None:
-    for name in OWN_FOLDERS:
-        if (root() / name).exists():
-            shutil.rmtree(root() / name)
+    for file in [file for name in OWN_FOLDERS for file in own_files(name)]:
+        file.path.unlink(missing_ok=True)
+        with suppress(OSError):  # which leaves a folder that is not empty
+            file.path.parent.rmdir()
 
 
 @contextmanager

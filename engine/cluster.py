@@ -7,7 +7,8 @@ from typing import Any
 
 from ..study.errors import StudyError
 from . import cache
-from .machine import local_device, single_threaded
+from .machine import local_device
+from .threads import limits
 
 WAIT_FOR_WORKERS = 3600
 
@@ -43,8 +44,7 @@ def run_on_cluster(jobs: list[Any], address: str) -> None:
 @remember
 def _limit_threads() -> ExitStack:
     """For as long as the worker lives."""
-    (limits := ExitStack()).enter_context(single_threaded())
-    return limits
+    return limits(with_torch=True)
 
 
 def _compute(job: Any, cache_parent: str) -> None:

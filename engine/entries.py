@@ -1,8 +1,12 @@
-"""An entry of the cache: a folder of raw arrays and a manifest, written aside and then renamed into place."""
+"""An entry of the cache: one file, with its checksum, a manifest and the small arrays.
 
-import errno
+A large array is a file named by its content, so entries that have the same share it. All are written aside, and
+then renamed into place.
+"""
+
 import hashlib
 import json
+import math
 import tempfile
 import threading
 from collections import OrderedDict
@@ -17,12 +21,13 @@ from . import cache
 from .codec import Tree, flatten, rebuild
 
 MAPPED_ABOVE = 8 << 20  # bytes; a mapped array holds a file descriptor, and a smaller one is simply read
+APART_ABOVE = 32 << 10
 RECENT_BYTES = 192 << 20
 Place = tuple[str | int, ...]
 
 
 class DamagedError(Exception):
-    """An entry is not what its manifest says."""
+    """An entry is not what its manifest says, or a part of it was trimmed."""
 
 
 class _RecentArrays:
@@ -53,12 +58,19 @@ class Entry:
     """A `path` names a part of the result: fields of dataclasses, keys of dicts, or places in lists."""
 
     def __init__(self, key: str) -> None:
-        self.folder = cache.root() / "entries" / key
+        path = cache.root() / "entries" / key
         try:
-            self._manifest = json.loads((self.folder / "manifest").read_bytes())
-            if self._manifest.pop("sha256") != _digest(self._manifest):
-                raise ValueError("its manifest changed")
-        except (FileNotFoundError, ValueError, KeyError, AttributeError, TypeError) as error:
+            checksum, _, content = path.read_bytes().partition(b"\n")
+            if checksum.decode() != hashlib.sha256(content).hexdigest():
+                raise ValueError("it changed")
+            manifest, _, self._small = content.partition(b"\n")
+            self._manifest = json.loads(manifest)
+            apart = [
+                about["sha256"] for number, about in enumerate(self._manifest["arrays"]) if self._start(number) < 0
+            ]
+            for used in (path, *map(_array_path, apart)):
+                cache.touch(used)
+        except (FileNotFoundError, ValueError) as error:
             raise DamagedError(key) from error
         self._checked: set[int] = set()
 
@@ -76,28 +88,41 @@ class Entry:
             tree = tree["items" if isinstance(name, int) else "parts"][name]
         return tree
 
+    def _start(self, number: int) -> int:
+        """Of an array among the small ones; -1 if it is apart."""
+        return self._manifest["starts"][number]
+
     def _array(self, number: int) -> np.ndarray:
+        about = self._manifest["arrays"][number]
+        if self._start(number) >= 0:
+            size = math.prod(about["shape"]) * np.dtype(about["dtype"]).itemsize
+            raw = self._small[self._start(number) : self._start(number) + size]
+            return np.frombuffer(raw, about["dtype"]).reshape(about["shape"])
         if (array := _recent.get((self, number))) is not None:
             return array
-        about, path = self._manifest["arrays"][number], self.folder / str(number)
+        path = _array_path(about["sha256"])
         try:
-            if number not in self._checked:
-                with path.open("rb") as file:
-                    if hashlib.file_digest(file, "sha256").hexdigest() != about["sha256"]:
-                        raise DamagedError(self.folder.name)
-                self._checked.add(number)
+            if number not in self._checked and not _is_sound(path):
+                raise DamagedError(path.name)
+            self._checked.add(number)
             if path.stat().st_size > MAPPED_ABOVE:
                 array = np.asarray(np.memmap(path, about["dtype"], "r", shape=tuple(about["shape"])))
             else:
                 array = np.frombuffer(path.read_bytes(), about["dtype"]).reshape(about["shape"])
         except (FileNotFoundError, ValueError) as error:
-            raise DamagedError(self.folder.name) from error
+            raise DamagedError(path.name) from error
         _recent.add((self, number), array)
         return array
 
 
-def _digest(manifest: object) -> str:
-    return hashlib.sha256(json.dumps(manifest).encode()).hexdigest()
+def _array_path(sha256: str) -> Path:
+    return cache.root() / "arrays" / sha256
+
+
+def _is_sound(path: Path) -> bool:
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == path.name
+    return False
 
 
 def exists(key: str) -> bool:
@@ -105,15 +130,16 @@ def exists(key: str) -> bool:
 
 
 def discard(key: str) -> None:
-    with suppress(OSError), tempfile.TemporaryDirectory(dir=cache.folder("unfinished")) as aside:
-        (cache.root() / "entries" / key).rename(Path(aside) / key)
+    with suppress(OSError):
+        (cache.root() / "entries" / key).unlink()
 
 
-class _ArrayFile:
-    """An array that is written a run of rows at a time."""
+class _Draft:
+    """An array that is written a run of rows at a time. It is `held` in memory for as long as it is small."""
 
     def __init__(self, path: Path, like: np.ndarray) -> None:
         self.path, self.dtype, self.shape, self.sha256 = path, like.dtype, [0, *like.shape[1:]], hashlib.sha256()
+        self.held: bytes | None = b""
 
     def append(self, rows: np.ndarray) -> None:
         if rows.dtype.hasobject or rows.dtype != self.dtype or list(rows.shape[1:]) != self.shape[1:]:
@@ -121,31 +147,43 @@ class _ArrayFile:
         raw = np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data
         self.shape[0] += len(rows)
         self.sha256.update(raw)
+        if self.held is not None and len(self.held) + len(raw) <= APART_ABOVE:
+            self.held += raw
+            return
         with cache.writing(), self.path.open("ab") as file:
-            file.write(raw)
+            file.writelines([self.held or b"", raw])
+        self.held = None
 
     def about(self) -> dict[str, Any]:
         return {"dtype": self.dtype.str, "shape": self.shape, "sha256": self.sha256.hexdigest()}
+
+    def put_in_place(self) -> None:
+        """A sound copy stays, as another machine may have it mapped."""
+        path = cache.folder("arrays") / self.sha256.hexdigest()
+        if not _is_sound(path):
+            self.path.replace(path)
 
 
 def store(key: str, pieces: Iterable[Any]) -> None:
     """Pieces of one form make one result: their arrays are joined on the first axis, and the last gives the rest."""
     with cache.writing():
         scratch = tempfile.TemporaryDirectory(dir=cache.folder("unfinished"), ignore_cleanup_errors=True)
-        (draft := Path(scratch.name) / key).mkdir()
-    with scratch:
-        files: list[_ArrayFile] = []
+    with scratch as aside:
+        drafts: list[_Draft] = []
         tree = None
         for piece in pieces:
             tree = flatten(piece, arrays := [])
-            files = files or [_ArrayFile(draft / str(number), array) for number, array in enumerate(arrays)]
-            for file, array in zip(files, arrays, strict=True):
-                file.append(array)
-        manifest = {"arrays": [file.about() for file in files], "result": tree}
+            drafts = drafts or [_Draft(Path(aside, str(number)), array) for number, array in enumerate(arrays)]
+            for draft, array in zip(drafts, arrays, strict=True):
+                draft.append(array)
+        small, starts = bytearray(), []
         with cache.writing():
-            (draft / "manifest").write_text(json.dumps(manifest | {"sha256": _digest(manifest)}))
-            try:
-                draft.rename(cache.folder("entries") / key)
-            except OSError as error:
-                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # another process was first
-                    raise
+            for draft in drafts:
+                starts.append(-1 if draft.held is None else len(small))
+                small += draft.held or b""
+                if draft.held is None:
+                    draft.put_in_place()
+            manifest = {"arrays": [draft.about() for draft in drafts], "starts": starts, "result": tree}
+            content = b"\n".join([json.dumps(manifest).encode(), small])
+            Path(aside, key).write_bytes(b"\n".join([hashlib.sha256(content).hexdigest().encode(), content]))
+            Path(aside, key).replace(cache.folder("entries") / key)

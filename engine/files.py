@@ -3,7 +3,8 @@
 import hashlib
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -30,6 +31,11 @@ class File(Input[Path]):
     def result(self) -> Path:
         return self.path
 
+    @property
+    def place(self) -> Path:
+        """Where the `result` is, or will be."""
+        return self.path
+
     def require_unchanged(self) -> None:
         # Not the inode, which differs between the machines of a cluster.
         before, now = ({name: stamp[:3] for name, stamp in of.items()} for of in (self._stamps, self._stamp()))
@@ -48,6 +54,7 @@ class File(Input[Path]):
         memo = cache.folder("digests") / digest([str(self.path.resolve()), self._stamps])
         with suppress(OSError):
             if len(known := memo.read_bytes().decode("ascii", "ignore")) == 32:
+                cache.touch(memo)
                 return known
         is_settled = all(time.time_ns() - stamp[2] > SETTLED_NS for stamp in self._stamps.values())
         contents = {}
@@ -61,3 +68,14 @@ class File(Input[Path]):
             with suppress(OSError):
                 memo.write_text(digest(contents))
         return digest(contents)
+
+
+@contextmanager
+def named_as_given(files: Sequence[File]) -> Iterator[None]:
+    """An error names the user's file, and not our copy of it."""
+    try:
+        yield
+    except StudyError as error:
+        for file in files:
+            error.args = (str(error).replace(str(file.place), str(file.path)),)
+        raise

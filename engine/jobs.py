@@ -6,8 +6,8 @@ The function gets the results of the jobs among its arguments. It returns its ow
 import inspect
 import socket
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, overload
 
@@ -16,14 +16,17 @@ from pydantic import BaseModel
 from ..study.errors import StudyError
 from . import cache, entries, progress
 from .cluster import cluster_device, run_on_cluster
-from .files import File
+from .files import File, named_as_given
 from .fingerprints import digest
 from .inputs import InMemory, Input, Resident, inputs_in, resolved, unload_models
-from .machine import local_device, release_gpu, settings, single_threaded, uses_gpu
+from .machine import local_device, release_gpu, settings, uses_gpu
 from .sources import libraries_of
+from .threads import in_threads, single_threaded
+from .trimming import trim_at_exit
 
 T = TypeVar("T", covariant=True)
 P = ParamSpec("P")
+RETRIES = 3
 PATIENCE = 3600  # seconds; a holder that is stuck for longer is overtaken
 
 
@@ -79,18 +82,19 @@ class Job(Input[T]):
 
     @property
     def entry(self) -> entries.Entry:
-        if self._entry is None:
-            gather([self])
+        for _ in range(RETRIES):  # another process may trim it as soon as it is there
+            if not self.is_done():
+                gather([self])
         return self._entry or entries.Entry(self.key)
 
     def read(self, *path: str | int) -> Any:
-        try:
-            return self.entry.read(path)
-        except entries.DamagedError:
-            progress.log.warning("%s is damaged in the cache, and is computed again", self.label)
+        for _ in range(RETRIES):
+            with suppress(entries.DamagedError):
+                return self.entry.read(path)
+            progress.log.warning("%s is damaged or gone in the cache, and is computed again", self.label)
             entries.discard(self.key)
             self._entry = None
-            return self.entry.read(path)
+        return self.entry.read(path)
 
     def compute(self, patience: float = PATIENCE) -> bool:
         """Whether the entry is there now. With no patience, it is left to a process that is already at it."""
@@ -100,11 +104,12 @@ class Job(Input[T]):
         return self.is_done()
 
     def _pieces(self) -> Iterator[Any]:
-        result = self.function(*map(resolved, self.arguments))
-        yield from result if isinstance(result, Iterator) else [result]
-        for given in inputs_in(self.arguments):
-            if isinstance(given, File):
-                given.require_unchanged()
+        files = [given for given in inputs_in(self.arguments) if isinstance(given, File)]
+        with named_as_given(files):
+            result = self.function(*map(resolved, self.arguments))
+            yield from result if isinstance(result, Iterator) else [result]
+        for file in files:
+            file.require_unchanged()
 
 
 class Excerpt(Input[Any]):
@@ -129,6 +134,7 @@ def device_name() -> str:
 def gather(jobs: Iterable[Job[Any]]) -> None:
     """Compute what is missing, inputs first, sharing each stage with any other process that wants it."""
     stages: dict[str, tuple[int, Job[Any]]] = {}
+    trim_at_exit()
 
     def stage_of(job: Job[Any]) -> int:
         if job.key not in stages:
@@ -169,12 +175,9 @@ def _run(jobs: list[Job[Any]]) -> None:
 def _share(jobs: list[Job[Any]], threads: int) -> None:
     """First the jobs that nobody else has, and only then a wait for the rest."""
     with single_threaded(with_torch=any(job.uses_torch for job in jobs)):
-        pool = ThreadPoolExecutor(threads)
         try:
             for patience in (0, PATIENCE):
                 left = [job for job in jobs if not job.is_done()]
-                spread = pool.map if threads > 1 and len(left) > 1 else map
-                list(spread(Job.compute, left, [patience] * len(left)))
+                in_threads(partial(Job.compute, patience=patience), left, threads)
         finally:
-            pool.shutdown(cancel_futures=True)
             unload_models()

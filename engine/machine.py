@@ -4,8 +4,7 @@ import os
 import platform
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,22 +54,6 @@ class Settings:
 
 
 settings = Settings()
-
-
-@contextmanager
-def single_threaded(with_torch: bool = True) -> Iterator[None]:
-    """Limits reach only the libraries that are loaded, so this loads them. torch takes seconds, so only if asked."""
-    import scipy.linalg  # noqa: F401
-    from threadpoolctl import threadpool_limits
-
-    with ExitStack() as limits:
-        if with_torch:
-            import torch
-
-            limits.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(1)
-        limits.enter_context(threadpool_limits(1))
-        yield
 
 
 def uses_gpu() -> bool:

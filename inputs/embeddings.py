@@ -17,12 +17,14 @@ from ..engine.files import File
 from ..engine.fingerprints import digest
 from ..engine.inputs import Input, Resident, all_later
 from ..engine.jobs import Job
-from ..engine.machine import hardware_name, single_threaded
+from ..engine.machine import hardware_name
 from ..engine.memo import remembered
+from ..engine.threads import single_threaded
 from ..probes.arrays import Array, Fold, seed_for
 from ..study.errors import StudyError
 from ..study.text import TEXT_TABLES
 from .data import StudyData
+from .guards import is_constant
 
 
 class Embeddings(ABC):
@@ -32,6 +34,7 @@ class Embeddings(ABC):
     has_genes: Array
     are_at_hand = False
     has_head = False
+    is_scale_declared = False  # by the user, who may be wrong
     vocabulary: Array | None = None  # for each gene, if we tokenise the cells
     behaviour: str | None = None  # a digest of what the model does, where its files do not decide that
 
@@ -42,7 +45,7 @@ class Embeddings(ABC):
         """Called once, before any embedding is asked for."""
 
     def head(self) -> tuple[Job[Outputs], str | None]:
-        """If it `has_head`: its outputs, and their scale where that is the user's word."""
+        """If it `has_head`: its outputs, and their scale unless they are expected counts."""
         raise NotImplementedError
 
     def tokens(self) -> Input[Counts] | None:
@@ -58,11 +61,19 @@ class Embeddings(ABC):
     def at(self, depth: str) -> Input[Array]:
         """(cells, width), in the order of the data."""
 
+    def name_of(self, depth: str) -> str:
+        """As the user knows it."""
+        return depth
+
     def in_obsm(self, key: str) -> Input[Array]:
         return self.data.obsm(key)
 
     def is_by_position(self, depth: str) -> bool:
         """Whether nothing but their order ties its rows to the cells."""
+        return False
+
+    def is_constant(self, depth: str) -> bool:
+        """Whether it is the same for every cell, as a CLS token is before the first layer."""
         return False
 
     @property
@@ -94,12 +105,25 @@ class Stored(Embeddings):
             return Job("Reading embeddings", read_array, DataFile(array.path).later, ids, self.data.ids.later).part()
         return self.in_obsm(self.model.depths[depth])
 
+    def name_of(self, depth: str) -> str:
+        return self.model.depths[depth]
+
     def in_obsm(self, key: str) -> Input[Array]:
         return self.data.obsm(key, self.files.get("path"))
 
     def is_by_position(self, depth: str) -> bool:
-        is_table = suffix_of(self.model.depths[depth]) in TEXT_TABLES  # which must have its cells' ids
-        return f"depth {depth}" in self.files and not self.model.ids and not is_table
+        array, suffix = self.files.get(f"depth {depth}"), suffix_of(self.model.depths[depth])
+        if not array or self.model.ids or suffix in (*TEXT_TABLES, ".h5ad"):
+            return False
+        from ..data.array_files import lacks_ids
+
+        return (
+            suffix != ".parquet"
+            or Job("Reading embeddings", lacks_ids, DataFile(array.path).later, self.data.ids.later).result
+        )
+
+    def is_constant(self, depth: str) -> bool:
+        return Job("Checking embeddings", is_constant, self.at(depth).later).result
 
     def choices(self) -> dict[str, str]:
         if any(map(self.is_by_position, self.depths)):
@@ -109,6 +133,8 @@ class Stored(Embeddings):
 
 class Computed(Embeddings):
     """With a `random_seed`, those of the same model untrained."""
+
+    is_scale_declared = True
 
     def __init__(
         self,
@@ -172,6 +198,9 @@ class Computed(Embeddings):
     @remembered
     def at(self, depth: str) -> Input[Array]:
         return Job("Joining shards", running.join, all_later(self.shards), depth)
+
+    def is_constant(self, depth: str) -> bool:
+        return depth in self.description.result.constant_depths
 
     def tokens(self) -> Input[Counts] | None:
         if self.vocabulary is None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..budget.levels import dense
 from ..data.cells import Cells, Predictions, Rna, Targets
-from ..probes.arrays import Array, blocks, thinned
+from ..probes.arrays import Array, are_one_row, blocks, thinned
 from ..probes.components import most_variable
 from ..probes.feature_maps import kernel_features, leading_axes, matched, narrowed, standardised
 from ..probes.readers import fit_reader
@@ -16,6 +16,8 @@ from ..study.errors import StudyError, listed
 MOST_CELLS = 1500
 FEWEST_CELLS = 60  # in fewer, nothing can be shown either way
 COMPONENTS = 5
+FEWEST_FILLED = 10  # cells with one row
+TELLING = 0.6  # a rank correlation
 RUN = 40  # rows of the file
 SURE_CORRELATION = 4.0  # standard errors; fewer are asked of under 400 cells, so as to spare a poor model
 BELOW_NOISE = 0.5  # of the counting variance; an honest error is never under all of it
@@ -29,6 +31,7 @@ class Witness:
 
     rows: Array
     donors: Array
+    donor_names: Array
     components: Array
     panel: Targets
     noise: Array | None
@@ -36,7 +39,7 @@ class Witness:
 
 def witness(rna: Rna, targets: Targets, cells: Cells, rows: Array) -> Witness:
     rows = thinned(rows, MOST_CELLS)
-    donors = np.unique(cells.donors[rows], return_inverse=True)[1]
+    names, donors = np.unique(cells.donors[rows], return_inverse=True)
     counts = None if targets.counts is None else targets.counts[rows]
     panel = Targets(targets.names, targets.values[rows], counts, targets.kind, targets.offsets)
     tables = [
@@ -45,7 +48,7 @@ def witness(rna: Rna, targets: Targets, cells: Cells, rows: Array) -> Witness:
     ]
     tables = [centred(table, donors) for table in tables]
     components = np.hstack([table @ leading_axes(table, COMPONENTS) for table in tables])
-    return Witness(rows, donors, components, panel, targets.noise(rows))
+    return Witness(rows, donors, names, components, panel, targets.noise(rows))
 
 
 def check_embedding(name: str, values: Array, rows: Array, ids: Array) -> None:
@@ -56,24 +59,44 @@ def check_embedding(name: str, values: Array, rows: Array, ids: Array) -> None:
             f"The embedding {name!r} is missing, NaN or infinite for {len(broken):,} cells, such as "
             f"{listed(ids[broken[:3]])}. Embed every cell under its own id, or take those out of the data."
         )
-    sample = values[rows[:: len(rows) // 2000 + 1]]
-    usual = np.median(sample, 0)
-    if np.mean(np.abs(sample - usual).max(1) <= 1e-6 * np.abs(usual).max()) > 0.5:
+    if np.mean(are_one_row(values[rows[:: len(rows) // 2000 + 1]])) > 0.5:
         raise StudyError(f"The embedding {name!r} has collapsed: most cells have one row. Check how it was saved.")
+
+
+def is_constant(values: Array) -> bool:
+    some = values[:: len(values) // 2000 + 1]
+    some = some[np.isfinite(some).all(1)]
+    return bool(len(some) and are_one_row(some).all())
+
+
+def check_filled(name: str, values: Array, rows: Array, ids: Array) -> None:
+    """Where all other cells have rows of their own, a row of zeros or one that many share stands for none."""
+    weights = np.random.default_rng(0).uniform(1, 2, values.shape[1])
+    marks = np.concatenate([(values[part] * weights).sum(1) for part in blocks(rows)])
+    _, kinds, counts = np.unique(marks, return_inverse=True, return_counts=True)
+    is_filler = (marks == 0) | (counts[kinds] >= max(FEWEST_FILLED, len(rows) / 1000))
+    is_sparse = (values[thinned(rows[marks != 0], MOST_CELLS)] == 0).mean(0).prod() * len(rows) > 0.01
+    if is_filler.any() and not is_sparse and len(np.unique(marks[is_filler])) <= 2 and (counts == 1).mean() > 0.9:
+        raise StudyError(
+            f"The embedding {name!r} is missing for {is_filler.sum():,} cells, such as "
+            f"{listed(ids[rows[is_filler][:3]])}: their rows are all 0 or all the same. "
+            "Embed every cell under its own id, or take those out of the data."
+        )
 
 
 def check_stored(name: str, values: Array, rows: Array, ids: Array, seen: Witness, is_by_position: bool) -> None:
     """An embedding from elsewhere may also be of other cells, or be the answer itself."""
     check_embedding(name, values, rows, ids)
+    check_filled(name, values, rows, ids)
     table, batches = np.asarray(values[seen.rows], np.float32), seen.donors
     if is_by_position:
         # Rows sorted one way and cells sorted another agree in the large, but not within a short run of the file.
         runs = np.argsort(np.argsort(seen.rows)) // RUN
         batches = np.unique(np.c_[batches, runs], axis=0, return_inverse=True)[1].ravel()
-    if _says_nothing(table, seen.components, batches):
+    if where := _where_silent(table, seen.components, batches, seen):
         fix = "List each row's cell id in model.ids." if is_by_position else "Store each cell's row under its own id."
         raise StudyError(
-            f"Within a donor or batch, the embedding {name!r} says nothing of its cells' RNA or antibodies. "
+            f"Within {where}, the embedding {name!r} says nothing of its cells' RNA or antibodies. "
             f"Unless it is all but noise, its rows are in another order than the cells. {fix}"
         )
     if not seen.panel.kind.may_come_from_rna and (leaked := _held_exactly(table, seen)):
@@ -101,9 +124,10 @@ def check_head(key: str, predictions: Predictions, seen: Witness) -> None:
     # A head that says the same of all cells, or only noise, is poor but honest. Shuffled rows look like real cells.
     go_together = _kinship(theirs, seen.donors) >= 0.25 * _kinship(ours, seen.donors)
     looks_real = (theirs.std(0) > FLAT * ours.std(0)).any() and go_together
-    if looks_real and _says_nothing(predicted, np.c_[seen.components, _filled(measured)[:, :10]], seen.donors):
+    telling = np.c_[seen.components, _filled(measured)[:, :10]]
+    if looks_real and (where := _where_silent(predicted, telling, seen.donors, seen)):
         raise StudyError(
-            f"Within a donor or batch, the predictions obsm[{key!r}] say nothing of their cells' RNA or antibodies. "
+            f"Within {where}, the predictions obsm[{key!r}] say nothing of their cells' RNA or antibodies. "
             "Their rows are probably in another order than the cells. Store each cell's row under its own id."
         )
 
@@ -128,16 +152,36 @@ def _left_out(features: Array, targets: Array, batches: Array) -> tuple[Array, A
     return fit_reader(narrowed(features), targets.astype(np.float64), sample).cells[sample.test], sample.test
 
 
+def _where_silent(table: Array, targets: Array, batches: Array, seen: Witness) -> str:
+    """In words: all donors, or some while the table tells much of another whose cells vary no more."""
+    if _says_nothing(table, targets, batches):
+        return "a donor or batch"
+    silent, most, spreads = [], 0.0, centred(targets, batches).var(0)
+    for donor, name in enumerate(seen.donor_names.tolist() if len(seen.donor_names) > 1 else ()):
+        is_theirs = seen.donors == donor
+        ours = table[is_theirs], targets[is_theirs], batches[is_theirs]
+        if is_theirs.sum() >= FEWEST_CELLS and np.median(centred(ours[1], ours[2]).var(0) - spreads / 3) > 0:
+            most = max(most, _correlation(standardised(ours[0]), ours[1], ours[2])[0])
+            silent += [name] if _says_nothing(*ours) else []
+    return f"the donor or batch {listed(silent)}" if silent and most > TELLING else ""
+
+
 def _says_nothing(table: Array, targets: Array, batches: Array) -> bool:
     features = standardised(table)
     for read in (lambda: features, lambda: kernel_features(features, 1)):
-        predicted, cells = _left_out(read(), targets, batches)
-        if not len(cells):
-            return False
-        ours, theirs = (_ranks(centred(of, batches[cells])) for of in (targets[cells], predicted))
-        if ((ours * theirs).mean(0) * np.sqrt(len(cells))).max() > min(SURE_CORRELATION, np.sqrt(len(cells)) / 5):
+        best, cells = _correlation(read(), targets, batches)
+        if not cells or best * np.sqrt(cells) > min(SURE_CORRELATION, np.sqrt(cells) / 5):
             return False
     return True
+
+
+def _correlation(features: Array, targets: Array, batches: Array) -> tuple[float, int]:
+    """The highest between a target and its prediction from the other cells; and how many cells have one."""
+    predicted, cells = _left_out(features, targets, batches)
+    if not len(cells):
+        return 0, 0
+    ours, theirs = (_ranks(centred(of, batches[cells])) for of in (targets[cells], predicted))
+    return float((ours * theirs).mean(0).max()), len(cells)
 
 
 def _ranks(table: Array) -> Array:

@@ -71,7 +71,9 @@ class Inputs:
         self.tested = np.concatenate([fold.test for fold in self.folds])
         self.holdouts = holdouts_of(self.folds, is_explicit=self.is_halved or not study.split.folds)
         self.embeddings.use_split(self.folds)
-        self.depths, self.z = self.embeddings.depths, self.embeddings.depths[-1]
+        *earlier, self.z = self.embeddings.depths
+        self.constant_depths = list(filter(self.embeddings.is_constant, earlier))
+        self.depths = [depth for depth in self.embeddings.depths if depth not in self.constant_depths]
         self.has_head = bool(study.head.predictions) or (self.embeddings.has_head and not data.kind.are_labels)
         if study.head.scale and not self.has_head:
             raise StudyError("head.scale describes predictions, which are not given. Name them in head.predictions.")
@@ -103,7 +105,7 @@ class Inputs:
     def check(self, depth: str) -> Job[None]:
         embedding = self.embeddings.at(depth)
         if self.embeddings.are_at_hand:
-            return self.check_stored(depth, embedding, self.embeddings.is_by_position(depth))
+            return self.check_stored(self.embeddings.name_of(depth), embedding, self.embeddings.is_by_position(depth))
         return Job(
             "Checking embeddings", guards.check_embedding, depth, embedding.later, self.used, self.data.ids.later
         )
@@ -172,16 +174,35 @@ class Inputs:
     def predictions(self) -> Job[Predictions] | None:
         """Those of the model's own head, checked. For a model that is run here, asking for them runs it."""
         data, key = self.data, self.study.head.predictions
-        targets, chosen = data.targets.later, self.proteins.part("columns").later
+        targets, chosen, names = data.targets.later, self.proteins.part("columns").later, self.study.head.names
         if key:
             source, rna_key, ids = data.source.later, self.study.data.rna_key, data.ids.later
             job = Job(
-                "Reading predictions", reading.predictions, source, key, rna_key, ids, data.head_scale, targets, chosen
+                "Reading predictions",
+                reading.predictions,
+                source,
+                key,
+                rna_key,
+                ids,
+                names,
+                data.head_scale,
+                targets,
+                chosen,
             )
         elif self.has_head:
             outputs, scale = self.embeddings.head()
-            values, names = outputs.part("predicted").later, outputs.read("proteins")
-            job = Job("Reading predictions", reading.model_predictions, values, names, scale, targets, chosen)
+            values, is_declared = outputs.part("predicted").later, self.embeddings.is_scale_declared
+            named = [names.get(name, name) for name in map(str, outputs.read("proteins"))]
+            job = Job(
+                "Reading predictions",
+                reading.model_predictions,
+                values,
+                named,
+                scale or "counts",
+                targets,
+                chosen,
+                is_declared,
+            )
         else:
             return None
         asked = job.read("chosen" if self.study.proteins else "panel")[self.tested]

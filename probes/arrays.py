@@ -31,6 +31,12 @@ def unit_rows(values: Array) -> Array:
     return values / np.where(norms > 0, norms, 1)
 
 
+def are_one_row(values: Array) -> Array:
+    """For each row, whether it is the usual one but for rounding."""
+    usual = np.median(values, 0)
+    return np.abs(values - usual).max(1) <= 1e-6 * np.abs(usual).max()
+
+
 def require_rows(*arrays: Sized | None) -> None:
     """That those which are given have equally many rows."""
     if len(lengths := {len(array) for array in arrays if array is not None}) > 1:

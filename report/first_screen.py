@@ -52,7 +52,8 @@ def legend_of(page: Page) -> Legend:
 def first_screen(results: Answer) -> Page:
     setup = results.setup
     page = sentences(results)
-    page += [legend_of(page)] if any(budget.overall for budget in results.budgets) else []
+    if any(budget.overall for budget in results.budgets):
+        page += [legend_of(page), *(paragraph(Bold("Donors."), f" {results.donors}") if results.donors else [])]
     page += paragraph(terms(setup.given_head, setup.is_of_labels)) if results.budgets else []
     page += [Caution(ABOUT_LABELS)] if setup.is_of_labels else []
     return page + [Caution(text) for text in results.cautions]

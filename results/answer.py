@@ -33,8 +33,8 @@ class Answer:
         The lines of `mixing`, and by pair set the group that they are of.
     scores
         The figures by which this model is compared with another.
-    cautions
-        What a reader must know to trust them.
+    donors, cautions
+        Whom the answer rests on, and what else a reader must know to trust it.
     gaps
         By pair set and protein, the differences that the scatter shows.
     gene_lines, by_cell
@@ -50,6 +50,7 @@ class Answer:
     mixing_shares: list[MixingShare] = field(default_factory=list)
     rarer: dict[str, int] = field(default_factory=dict)
     scores: list[NamedScore] = field(default_factory=list)
+    donors: str = ""
     cautions: list[str] = field(default_factory=list)
     gaps: dict[tuple[str, str], Gaps] = field(default_factory=dict)
     gene_lines: list[Gene] = field(default_factory=list)

@@ -31,7 +31,7 @@ DATA_SUFFIXES = (".h5ad", ".h5mu", ".h5", ".zarr", ".gz")
 
 def in_memory(source: object) -> Any:
     """The source if it is an AnnData or a MuData, and else None. This imports neither."""
-    return source if hasattr(source, "obs") and hasattr(source, "obsm") else None
+    return source if {"obs", "obsm"} <= set(dir(source)) else None
 
 
 def study_of(source: Any, keywords: dict[str, Any]) -> Study:

@@ -28,6 +28,7 @@ class Data(Section):
     donor: str | None = None
     proteins_key: str | None = None
     proteins_path: str | None = None
+    proteins_layer: str | None = None
     obs_path: str | None = None
     protein_scale: Literal["counts", "as_is"] = "counts"
     rna_key: str | None = None
@@ -65,6 +66,7 @@ class Split(Section):
 
 class Head(Section):
     predictions: str | None = None
+    names: dict[Text, Text] = {}
     scale: Literal["counts", "clr", "as_is", "log1p", "clr_across_cells", "unknown"] | None = None
     recipe: Literal["fair", "source"] = "fair"
     ablations: bool = False

@@ -53,7 +53,7 @@ def own_cache(shared_cache, tmp_path_factory, monkeypatch):
 def computed(monkeypatch):
     """The labels of the jobs that this process runs."""
     labels, compute = [], Job.compute
-    monkeypatch.setattr(Job, "compute", lambda job, *patience: labels.append(job.label) or compute(job, *patience))
+    monkeypatch.setattr(Job, "compute", lambda job, **patience: labels.append(job.label) or compute(job, **patience))
     return labels
 
 

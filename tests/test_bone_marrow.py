@@ -6,6 +6,7 @@ import json
 import shutil
 import threading
 from functools import partial
+from hashlib import sha256
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import anndata
@@ -68,6 +69,7 @@ def served(shared, pytester, monkeypatch, own_cache):
             (SHIPPED / "bone-marrow.toml")
             .read_text()
             .replace(load_study("bone-marrow").data.path, f"{address}/cite.h5ad.gz")
+            .replace(load_study("bone-marrow").data.sha256, sha256((root / "cite.h5ad.gz").read_bytes()).hexdigest())
         )
         (pytester.path / "study.toml").write_text(text)
         shutil.copyfile(SHIPPED / "bone-marrow-published.csv", pytester.path / "bone-marrow-published.csv")

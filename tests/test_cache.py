@@ -65,12 +65,14 @@ def flip(path):
     path.write_bytes(content)
 
 
-@pytest.mark.parametrize("count", [100, entries.MAPPED_ABOVE // 4])
-@pytest.mark.parametrize("name", ["0", "manifest"])
+@pytest.mark.parametrize(
+    ("count", "folder"),
+    [(100, "entries"), (10_000, "entries"), (10_000, "arrays"), (entries.MAPPED_ABOVE // 4, "arrays")],
+)
 @pytest.mark.parametrize("damage", [flip, Path.unlink, lambda path: os.truncate(path, 40)])
-def test_a_damaged_entry_is_computed_again(count, name, damage, own_cache):
-    gather([job := Job("Squares", squares, count)])
-    damage(own_cache / "entries" / job.key / name)
+def test_a_damaged_entry_is_computed_again(count, folder, damage, own_cache):
+    gather([Job("Squares", squares, count)])
+    damage(*(own_cache / folder).iterdir())
     np.testing.assert_array_equal(Job("Squares", squares, count).result["values"], np.arange(count) ** 2)
 
 
@@ -79,7 +81,7 @@ def test_a_full_disk_is_named_and_leaves_no_entry(own_cache, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_text", full)
+        patch.setattr(Path, "write_bytes", full)
         with pytest.raises(StudyError, match=r"No space left on device.*CELLCLAIMS_CACHE"):
             gather([Job("Squares", squares, 5)])
     assert not any(cache.sizes().values())

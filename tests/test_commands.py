@@ -12,11 +12,11 @@ from cellclaims.study.loading import load_study
 from cellclaims.study.simulated import WORLDS, simulate, write_study
 
 LACKING = {
-    "10x_1.2.0_filtered_gene_bc_matrices_h5.h5": "No antibodies found",
-    "10x_3.0.0_filtered_feature_bc_matrix.h5": "No antibodies found",
+    "10x_1.2.0_filtered_gene_bc_matrices_h5.h5": "No cell labels found",
+    "10x_3.0.0_filtered_feature_bc_matrix.h5": "No cell labels found",
     "1K_pbmc_citeseq.h5": "No cell labels found",
-    "anndata_v0.11.4.h5ad": "No antibodies found",
-    "anndata_v0.7.0.h5ad": "No antibodies found",
+    "anndata_v0.11.4.h5ad": "No cell labels found",
+    "anndata_v0.7.0.h5ad": "No cell labels found",
     "mudata_v0.1.2_axis0.h5mu": "which modality is RNA",
     "mudata_v0.2.4_axis1.h5mu": "which modality is RNA",
     "mudata_v0.4.1_axis0.h5mu": "which modality is RNA",

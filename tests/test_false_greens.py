@@ -170,11 +170,11 @@ def test_only_a_failed_checksum_deletes_an_entry(own_cache, monkeypatch):
     def exhausted(*arguments, **keywords):
         raise OSError(24, "Too many open files")
 
-    gather([job := Job("Zeros", zeros, 5)])
+    gather([job := Job("Zeros", zeros, 50_000)])
     with monkeypatch.context() as patch, pytest.raises(OSError, match="Too many open files"):
         patch.setattr("pathlib.Path.open", exhausted)
         job.read()
-    assert (own_cache / "entries" / job.key / "0").exists()
+    assert (own_cache / "entries" / job.key).exists()
 
 
 def test_very_many_pairs_are_thinned_or_refused(data, monkeypatch):

@@ -26,7 +26,7 @@ from cellclaims.probes.head import fit_head
 from cellclaims.probes.recipes import HeadRecipe, Schedule
 from cellclaims.probes.targets import clr
 from cellclaims.study.errors import StudyError
-from cellclaims.study.schema import Data, Split
+from cellclaims.study.schema import AskedTargets, Data, Split
 from cellclaims.study.simulated import STUDY, WORLDS, simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
@@ -450,7 +450,9 @@ def test_reading_never_holds_the_whole_panel(tmp_path, monkeypatch):
     obs = pd.DataFrame({"label": "A", "site": ["x", "y"] * (len(ids) // 2)}, ids)
     anndata.AnnData(obs=obs, obsm={"adt": counts, "head": counts}).write_h5ad(path := tmp_path / "cells.h5ad")
     tracemalloc.start()
-    found = read_dataset(path, None, None, Data(path=path.name, label="label"), Split(folds=2), 0, "calibrated", ["P1"])
+    found = read_dataset(
+        path, None, None, Data(path=path.name, label="label"), Split(folds=2), 0, "calibrated", AskedTargets()
+    )
     head = predictions.read_predictions(path, "head", None, found.cells.ids, "counts", found.targets, np.array([1]))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()

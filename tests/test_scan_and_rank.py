@@ -31,7 +31,7 @@ head = { predictions = "head", scale = "clr" }
 @pytest.mark.parametrize("part", ["head", "encoder"])
 def test_a_scan_puts_a_planted_blind_spot_first(part):
     table = cellclaims.scan(simulate_atlas(1800, 0, blind=part), **ATLAS).table
-    assert list(table) == ["first", "second", "protein", "pairs", "part", "value", "low", "high", "reading"]
+    assert list(table) == ["first", "second", "protein", "pairs", "part", "value", "low", "high", "reading", "genes"]
     assert table.loc[0, ["first", "second", "protein", "part", "reading"]].tolist() == ["A0", "B0", "P0", part, "loses"]
     assert set(table.query("reading == 'loses'")["first"]) == {"A0"}
     assert set(table["first"]) == {"A0", "A1", "A2"}
@@ -83,6 +83,8 @@ def test_the_scans_lines_make_a_study_that_gates_its_finding(tmp_path, capsys):
         "scan.md",
         "scan.html",
         "scan_heatmap.svg",
+        "scan_worst.png",
+        "scan_worst.svg",
         "scan_heatmap.png",
     }
     with pytest.raises(cellclaims.StudyError, match="no proteins and no groups"):

@@ -1,0 +1,70 @@
+"""Jobs in threads: each on one core, stopped at once by Ctrl-C, and leaving the process as it was."""
+
+import ctypes
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import TypeVar
+
+T = TypeVar("T")
+NAME = "cellclaims job"
+_turn = threading.RLock()
+
+
+class _Stopped(BaseException):
+    """Raised within a thread whose caller was interrupted."""
+
+
+@contextmanager
+def single_threaded(with_torch: bool = True) -> Iterator[None]:
+    """The limits are the whole process's, so callers in several threads take turns. A job is within its caller's."""
+    is_job = threading.current_thread().name.startswith(NAME)
+    # Jobs that silence warnings in several threads can leave them silenced.
+    with nullcontext() if is_job else _turn, warnings.catch_warnings(), limits(with_torch):
+        yield
+
+
+def limits(with_torch: bool) -> ExitStack:
+    """They reach only the libraries that are loaded, so this loads them. torch takes seconds, so only if asked."""
+    import scipy.linalg  # noqa: F401
+    from threadpoolctl import threadpool_limits
+
+    restoring = ExitStack()
+    if with_torch:
+        import torch
+
+        restoring.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+    restoring.enter_context(threadpool_limits(1))
+    return restoring
+
+
+def in_threads(work: Callable[[T], object], items: Sequence[T], threads: int) -> None:
+    busy, lock = set[int](), threading.Lock()
+
+    def tracked(item: T) -> None:
+        try:
+            with lock:
+                busy.add(threading.get_ident())
+            work(item)
+        finally:
+            with lock:
+                busy.discard(threading.get_ident())
+
+    if threads == 1 or len(items) <= 1:
+        for item in items:
+            work(item)
+        return
+    pool = ThreadPoolExecutor(threads, NAME)
+    try:
+        list(pool.map(tracked, items))
+    except KeyboardInterrupt:
+        pool.shutdown(wait=False, cancel_futures=True)
+        with lock:
+            for thread in busy:  # only the main thread gets signals, and a job may take minutes
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(_Stopped))
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)

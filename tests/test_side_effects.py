@@ -1,0 +1,124 @@
+"""What a call leaves behind: in the cache, and in the caller's process."""
+
+import os
+import signal
+import threading
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from helpers import KEYS, wait_for
+from threadpoolctl import threadpool_info
+
+from cellclaims import StudyError, diagnose
+from cellclaims.cli import commands
+from cellclaims.cli.main import main
+from cellclaims.engine import cache, trimming
+from cellclaims.engine.jobs import Job, gather
+from cellclaims.engine.threads import in_threads, single_threaded
+
+
+def size_of(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def numbers(seed):
+    return np.random.default_rng(seed).random(125_000)  # a megabyte
+
+
+@pytest.mark.parametrize("is_file", [False, True])
+def test_a_new_embedding_of_the_same_cells_adds_little(pbmc, own_cache, tmp_path, is_file):
+    keys, sizes = pbmc.uns.pop("keys") | {"embedding": "X_z"}, []
+    for noise in (0, 1):
+        pbmc.obsm["X_z"] += noise * np.random.default_rng(0).normal(size=pbmc.obsm["X_z"].shape)
+        pbmc.write_h5ad(path := tmp_path / f"{noise}.h5ad")
+        diagnose(path if is_file else pbmc, **keys)
+        sizes.append(size_of(own_cache))
+    assert 0 < sizes[1] - sizes[0] < sizes[0] / 3
+
+
+def test_the_least_recently_used_go_first_and_only_our_own_files(own_cache, monkeypatch):
+    gather(Job("Numbers", numbers, seed) for seed in range(5))
+    foreign = [own_cache / folder / "thesis.txt" for folder in ("", "entries", "arrays")]
+    for path in foreign:
+        path.write_bytes(bytes(2_000_000))
+    for path in own_cache.rglob("*"):
+        os.utime(path, (1e9, 1e9))
+    held = Job("Numbers", numbers, 4)
+    assert all(job.is_done() for job in (held, Job("Numbers", numbers, 1)))
+    monkeypatch.setenv("CELLCLAIMS_CACHE_GB", "0.0025")
+    trimming.trim(time.time() + 1)
+    assert [Job("Numbers", numbers, seed).is_done() for seed in range(5)] == [False, True, False, False, True]
+
+    monkeypatch.setenv("CELLCLAIMS_CACHE_GB", "0")
+    trimming.trim(time.time() - 60)
+    assert Job("Numbers", numbers, 1).is_done()  # as the run itself used it
+    trimming.trim(time.time() + 1)
+    np.testing.assert_array_equal(held.result, numbers(4))  # as a process would that had it open
+    cache.clear()
+    assert sorted(path for path in own_cache.rglob("*") if path.is_file()) == sorted(foreign)
+
+
+def test_a_call_keeps_the_cache_to_its_limit_even_while_another_trims_it(data, own_cache, monkeypatch):
+    expected, done = diagnose(data, **KEYS).overall, threading.Event()
+    monkeypatch.setenv("CELLCLAIMS_CACHE_GB", "0")
+    before = size_of(own_cache)
+    diagnose(data[:400].copy(), **KEYS)
+    assert size_of(own_cache) < before
+
+    def trim_twice():
+        for _ in range(2):
+            done.wait(0.3)
+            trimming.trim(time.time())
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(trim_twice)
+        assert diagnose(data, **KEYS).overall.equals(expected)
+    monkeypatch.setenv("CELLCLAIMS_CACHE_GB", "plenty")
+    with pytest.raises(StudyError, match="number of gigabytes"):
+        diagnose(data, **KEYS)
+
+
+def test_calls_that_overlap_leave_the_threads_and_warnings_as_they_were():
+    def state():
+        return [library["num_threads"] for library in threadpool_info()], torch.get_num_threads(), warnings.filters[:]
+
+    def call(seconds):
+        with single_threaded():
+            warnings.simplefilter("ignore")
+            time.sleep(seconds)
+
+    call(0)  # which loads its libraries
+    before = state()
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(call, 0.3)
+        time.sleep(0.1)
+        call(0.4)
+        first.result()
+    assert state() == before
+
+
+def test_ctrl_c_stops_the_jobs_of_other_threads():
+    started, finished = [], []
+
+    def work(number):
+        started.append(number)
+        if number:
+            wait_for(lambda: len(started) == 2)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        for _ in range(6000):
+            time.sleep(0.01)
+        finished.append(number)
+
+    with pytest.raises(KeyboardInterrupt):
+        in_threads(work, range(4), 2)
+    assert (sorted(started), finished) == ([0, 1], [])
+
+
+def test_ctrl_c_in_a_command_gives_no_traceback(monkeypatch, capsys):
+    monkeypatch.setattr(commands, "scan", lambda _: signal.raise_signal(signal.SIGINT))
+    assert main(["scan", "example"]) == 130
+    assert capsys.readouterr().err == "Interrupted. Finished work is kept.\n"
