@@ -255,6 +255,12 @@ def speed(options: Options) -> None:
     row("diagnose triana_bm, 32 components, four proteins", *cost(marrow, MARROW))
     row("diagnose 3,000 cells of pbmc10k, 4,096 columns", *cost(blood, PBMC))
     row("scan triana_bm", *cost(marrow, {"label": "cell_type", "embedding": "X_z"}, "cellclaims.scan(path, **keys)"))
+    wide, rng = options.cells("pbmc10k"), np.random.default_rng(0)
+    panel, wide.obsm["X_z"] = wide.obsm.pop("protein_expression").to_numpy(), rna_components(wide)
+    copies = rng.poisson(panel[:, np.arange(300) % panel.shape[1]])  # simulated from the real ones
+    wide.obsm["adt"] = pd.DataFrame(copies, wide.obs_names, [f"P{number}" for number in range(300)])
+    keys = NK_AND_T | {"embedding": "X_z"}
+    row("scan NK and T cells of pbmc10k, 300 antibodies", *cost(wide, keys, "cellclaims.scan(path, **keys)"))
 
 
 def ranking(options: Options) -> None:

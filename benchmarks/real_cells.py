@@ -34,6 +34,11 @@ def noisy(embedding: Array, size: float, seed: int) -> Array:
     return (embedding + noise).astype(np.float32)
 
 
+def without_direction(embedding: Array, direction: Array) -> Array:
+    unit = direction / np.linalg.norm(direction)
+    return embedding - np.outer(embedding @ unit, unit)
+
+
 def _mapped(cells: AnnData, seed: int, skew: int, width: int | None = None) -> Array:
     """The log RNA times a matrix of full rank, whose singular values are 1, 2^-skew, 3^-skew and so on."""
     rng, genes = np.random.default_rng(seed), cells.n_vars

@@ -20,7 +20,7 @@ HEAD, RESCALED, RNA, CEILING, GAP = "head", "head rescaled", "RNA", "ceiling", "
 Fitted = dict[bytes, dict[str, list[Reader]]]
 SHOWN_PAIRS = 600
 GENES_READ = (3, 10, 30)  # a level also reads its first so many genes that z lacks
-MOST_VALUES = 1 << 26  # that the readers hold at once, which bounds how many targets are fitted together
+MOST_VALUES = 1 << 25  # that the readers hold at once, which bounds how many targets are fitted together
 
 
 def at_depth(depth: str) -> str:

@@ -1,5 +1,6 @@
 """An embedding in a file of its own. It is a job apart from `jobs`, as reading a tensor loads torch."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from pickle import UnpicklingError
@@ -15,12 +16,14 @@ from ..study.text import TEXT_TABLES
 from .embeddings import in_blocks, read_obsm, require_dimensions
 from .joins import Spellings, rows_for
 from .matrices import column_names, read_table
+from .stores import open_store
 from .tables import read_numbers, read_rows
 
 
 def read_array(path: Path, ids_path: Path | None, ids: Array) -> Iterator[Array]:
     """The same from a file. A table has its cells' ids; an array's rows are those of `ids_path` or else the cells'."""
     if path.suffix.lower() == ".h5ad":
+        _require_only_x(path)
         yield from read_obsm(path, "X", None, ids)
         return
     values = read_numbers(path, ids) if path.suffix.lower() in TEXT_TABLES else _load(path)
@@ -37,6 +40,16 @@ def read_array(path: Path, ids_path: Path | None, ids: Array) -> Iterator[Array]
         fix = f"{ids_path} must have one id for each row." if ids_path else "List their ids in model.ids."
         raise StudyError(f"{path} has {len(values):,} rows for {len(row_ids):,} cells. {fix}")
     yield from in_blocks(values, rows_for(ids, row_ids, str(ids_path)), path)
+
+
+def _require_only_x(path: Path) -> None:
+    with open_store(path) as store:
+        tables = [key for key in store[""].obsm if not re.search("umap|tsne", key, re.IGNORECASE)]
+    if tables:
+        raise StudyError(
+            f"The embedding in {path} could be its X, or {listed(tables)} in its obsm. To choose, give it as "
+            'model.path, and "X" or its obsm keys as the depths.'
+        )
 
 
 def lacks_ids(path: Path, ids: Array) -> bool:

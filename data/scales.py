@@ -101,12 +101,15 @@ def check_against_counts(
         )
         read_as, like = SCALES[declared].words, SCALES[best].words
         raise StudyError(f"The scales differ: {where} are read as {read_as}, but look like {like}. {fix}")
-    factor = FAR_FACTOR if is_narrow or declared == "log1p" else CLR_FACTOR
-    if not 1 / (allowed := DEPTH_FACTOR if declared == "counts" else factor) < np.nan_to_num(level, nan=1) < allowed:
+    of_logs = FAR_FACTOR if is_narrow or declared == "log1p" else CLR_FACTOR
+    allowed = DEPTH_FACTOR if declared == "counts" else of_logs
+    if level < 1 / allowed or level > allowed:
+        fix = 'Convert them to CLR values within each cell, with scale = "clr" under [head].'
+        if can_convert and declared != "counts" and level > FAR_FACTOR:
+            fix = 'If they are counts, set scale = "counts" under [head].'
         raise StudyError(
             f"The scales differ: {where} are read as {SCALES[declared].words}, but their mean is {level:.2g} times "
-            'the measured one. Convert them to CLR values within each cell, with scale = "clr" under [head]. '
-            f"{OR_UNKNOWN}"
+            f"the measured one. {fix} {OR_UNKNOWN}"
         )
 
 

@@ -1,6 +1,7 @@
 """A study's data, model and question, joined. Building this checks all that can be checked quickly."""
 
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -72,7 +73,7 @@ class Inputs:
         self.holdouts = holdouts_of(self.folds, is_explicit=self.is_halved or not study.split.folds)
         self.embeddings.use_split(self.folds)
         *earlier, self.z = self.embeddings.depths
-        self.constant_depths = list(filter(self.embeddings.is_constant, earlier))
+        self.constant_depths = list(takewhile(self.embeddings.is_constant, earlier))
         self.depths = [depth for depth in self.embeddings.depths if depth not in self.constant_depths]
         self.has_head = bool(study.head.predictions) or (self.embeddings.has_head and not data.kind.are_labels)
         if study.head.scale and not self.has_head:

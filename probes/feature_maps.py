@@ -12,12 +12,16 @@ FEW_COMPONENTS = 8
 
 def feature_maps(values: Array) -> list[Array]:
     """An embedding's own. Each is (cells, features)."""
-    return _stored([narrowed(standardised(values)), *_kernels(values)])
+    return [_stored(narrowed(standardised(values))), *_kernels(values)]
 
 
 def rna_maps(genes: Array, components: Array) -> list[Array]:
     """Distances over all `genes` are mostly noise, so the kernels read the leading `components`."""
-    return _stored([narrowed(genes), *_kernels(components), kernel_features(components[:, :FEW_COMPONENTS], 1)])
+    return [
+        _stored(narrowed(genes)),
+        *_kernels(components),
+        _stored(kernel_features(components[:, :FEW_COMPONENTS], 1)),
+    ]
 
 
 def curve_maps(predicted: Array, measured: Array) -> list[Array]:
@@ -25,7 +29,7 @@ def curve_maps(predicted: Array, measured: Array) -> list[Array]:
     ranks = np.searchsorted(np.sort(predicted), predicted)
     rising = predicted if is_rising(predicted, measured) else -predicted
     line, rescaled = (standardised(values[:, None]) for values in (predicted, matched(rising, measured)))
-    return _stored([line, rescaled, kernel_features(rescaled, 0.3), kernel_features(ranks[:, None], 0.1)])
+    return list(map(_stored, [line, rescaled, kernel_features(rescaled, 0.3), kernel_features(ranks[:, None], 0.1)]))
 
 
 def is_rising(predicted: Array, measured: Array) -> bool:
@@ -38,11 +42,12 @@ def matched(predicted: Array, measured: Array) -> Array:
 
 
 def _kernels(values: Array) -> list[Array]:
-    return [kernel_features(values, 1), kernel_features(values, 0.3), kernel_features(standardised(values), 1)]
+    ways = (values, 1), (values, 0.3), (standardised(values), 1)
+    return [_stored(kernel_features(table, width)) for table, width in ways]
 
 
-def _stored(tables: list[Array]) -> list[Array]:
-    return [(table - table.mean(0)).astype(np.float32) for table in tables]
+def _stored(table: Array) -> Array:
+    return (table - table.mean(0)).astype(np.float32)
 
 
 def leading_axes(values: Array, count: int) -> Array:

@@ -120,6 +120,8 @@ def test_a_broken_download_names_the_cause_and_is_not_kept(served, pytester):
     packed.unlink()
     assert "failed: 404" in inspect()
     packed.write_bytes(whole[:9999])
+    assert "does not match the known hash" in inspect()
+    (study := pytester.path / "study.toml").write_text(study.read_text().replace("sha256 =", "# sha256 ="))
     assert "is a broken download" in inspect()
     packed.write_bytes(whole)
     (repository / MEDIANS).unlink()

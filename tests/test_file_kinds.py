@@ -119,8 +119,8 @@ def test_barcodes_of_several_samples_as_r_spells_them(ours, theirs, tmp_path):
     (tmp_path / "labels.csv").write_text(f"barcode,label\nAAAACCCC{theirs}2,b\nAAAACCCC{theirs}1,a\n")
     table = read_labels(tmp_path / "labels.csv", ids := [f"AAAACCCC{ours}1", f"AAAACCCC{ours}2"], "label")
     assert table["label"].iloc[rows_for(ids, table.index, "labels")].tolist() == ["a", "b"]
-    with pytest.raises(StudyError, match="such as 'S1_TTTTGGGG-1', 'S1_AAAACCCC-1'"):
-        read_labels(tmp_path / "labels.csv", ["S1_TTTTGGGG-1", "S1_AAAACCCC-1"], "label")
+    with pytest.raises(StudyError, match=r"No cell id.*'S1_TTTTGGGG-1', 'S1_AAAACCCC-1'"):
+        rows_for(["S1_TTTTGGGG-1", "S1_AAAACCCC-1"], table.index, "labels")
 
 
 def test_clones_and_aliases():

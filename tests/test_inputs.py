@@ -394,7 +394,7 @@ def test_arrays_on_disk_are_put_in_the_cells_order_by_their_ids(data, clean, tmp
 )
 def test_a_broken_embedding_stops_the_run(rows, value, message, data, tmp_path):
     data.obsm["X_1"][rows] = value
-    with pytest.raises(StudyError, match=f"'1'.*{message}"):
+    with pytest.raises(StudyError, match=f"'X_1'.*{message}"):
         opened(data, tmp_path)
 
 
@@ -410,10 +410,10 @@ def test_a_heads_counts_go_through_the_same_clr(data, tmp_path):
     as_clr = opened(data, tmp_path / "clr")
     data.obsm["head"] = counts.iloc[:, ::-1].add_prefix("adt_")
     assert_same(opened(data, tmp_path, edited(('scale = "clr"', ""))), as_clr)
-    with pytest.raises(StudyError, match=r"scales differ.*Convert them to counts"):
+    with pytest.raises(StudyError, match=r"scales differ.*If they are counts"):
         opened(data, tmp_path)
     data.obsm["head"] = counts[["P1", "P2"]]
-    with pytest.raises(StudyError, match="CLR needs all 10 antibodies"):
+    with pytest.raises(StudyError, match="CLR needs the panel of 10 antibodies"):
         opened(data, tmp_path, edited(('scale = "clr"', "")))
 
 
@@ -453,7 +453,7 @@ def test_reading_never_holds_the_whole_panel(tmp_path, monkeypatch):
     found = read_dataset(
         path, None, None, Data(path=path.name, label="label"), Split(folds=2), 0, "calibrated", AskedTargets()
     )
-    head = predictions.read_predictions(path, "head", None, found.cells.ids, "counts", found.targets, np.array([1]))
+    head = predictions.read_predictions(path, "head", None, found.cells.ids, {}, "counts", found.targets, np.array([1]))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < counts.to_numpy().nbytes

@@ -34,7 +34,7 @@ def test_a_small_world_never_gets_a_wrong_one(name, cells, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "place"), [("loss_at_layer_2", "between layer 1 and layer 2"), ("no_signal", "(tokenising)")]
+    ("name", "place"), [("loss_at_layer_2", "between layer 1 and layer 2"), ("no_signal", "in tokenising and pooling")]
 )
 def test_a_loss_in_the_representation_is_located(name, place, tmp_path):
     found = diagnosed(opened(simulate(WORLDS[name], 1500, 0), tmp_path))
