@@ -101,7 +101,8 @@ class Budgets:
         groups = inputs.groups.result
         fewer = min((groups[rows] == group).sum() for group in (0, 1))
         if fewer < least:
-            return f"one group has {fewer} test cells with {protein}, where a verdict needs {least:g}"
+            having = "" if inputs.data.kind.are_labels else f" with {protein}"
+            return f"one group has {fewer} test cells{having}, where a verdict needs {least:g}"
         if self.layout.cells_that_meet(groups, rows) < least:
             return (
                 "cells are compared within a donor or batch, and too few of those hold both groups. If that column "

@@ -1,5 +1,6 @@
 """Whether several models' figures may be compared."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -47,7 +48,9 @@ def _naming(model: str) -> Iterator[None]:
     try:
         yield
     except StudyError as error:
-        raise StudyError(f"With the model {model!r}: {error}") from None
+        if re.search("embedding|predict|model|head", str(error)):  # else it is of the data or the question
+            error.args = (f"With the model {model!r}: {error}",)
+        raise
 
 
 def _require_same_cells(model: Inputs, first: Inputs) -> None:

@@ -44,9 +44,12 @@ class MonitoredCells:
         self.groups = assign_groups(data.cells, study.groups, [])
         self.sample = choose_sample(self.layout, self.groups)
         self.tested = self.sample.rows[self.sample.test]
-        if self.rna.is_empty or self.layout.cells_that_meet(self.groups, self.tested) < study.thresholds.min_cells:
+        if self.rna.is_empty:
+            raise StudyError("A Monitor needs RNA, and the data has none.")
+        if (cells := self.layout.cells_that_meet(self.groups, self.tested)) < study.thresholds.min_cells:
             raise StudyError(
-                f"A Monitor needs RNA, and {study.thresholds.min_cells:g} test cells of each group in shared donors."
+                f"A Monitor needs {study.thresholds.min_cells:g} test cells of each group, in donors that have both. "
+                f"One group has {cells}."
             )
         if self.targets.kind.are_labels and not jobs.repeats(self.rna, self.targets, self.columns, self.sample).all():
             raise StudyError(f"There is nothing to monitor: {NO_REPEAT}.")

@@ -43,7 +43,7 @@ def init(options: Namespace) -> None:
         print(f"conftest.py is left as it is. For plain `pytest` to run this study, it needs the line: {line}")
     else:
         write_file(conftest, f"{line}  # the study that `pytest` runs in this folder\n")
-    print("Wrote study.toml. Set its groups and proteins, then run:\n  cellclaims inspect study.toml\n  pytest -n auto")
+    print("Wrote study.toml. Check its guesses, then run:\n  cellclaims inspect study.toml\n  pytest -n auto")
 
 
 def inspect(options: Namespace) -> None:

@@ -13,8 +13,9 @@ import numpy as np
 from ..answers.contrasts import of_mixed_labels
 from ..data.annotations import read_annotated, read_columns
 from ..data.columns import Columns
+from ..data.counts import find_counts, measured, not_proportional
 from ..data.matrices import column_names, is_group
-from ..data.modalities import rna_name
+from ..data.modalities import find_rna, rna_name
 from ..data.panel import Panel
 from ..data.stores import Source, open_store
 from ..data.unpacking import DataFile
@@ -36,7 +37,7 @@ NOT_EMBEDDINGS = re.compile(r"umap|tsne|spatial|draw_graph|prot|adt|head|pred", 
 KNOWN_MODELS = re.compile(
     r"scgpt|geneformer|uce|teddy|scfoundation|scimilarity|sca?n?vi|totalvi|emb|latent|^X_z$", re.I
 )
-DERIVED = re.compile(r"harmony|diffmap|scanorama|lsi|ica|nmf|mde|phate|bbknn|mnn", re.IGNORECASE)
+DERIVED = re.compile(r"pca|harmony|diffmap|scanorama|lsi|ica|nmf|mde|phate|bbknn|mnn", re.IGNORECASE)
 MOST_TRIED = 5
 MOST_CELLS = 20_000  # of a group, for a guess
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -84,7 +85,7 @@ def _study(files: list[DataFile | None], settings: Data, folder: Path) -> str:
         *_most_mixed("\n".join(['name = "starter"', *rest]), folder),
     )
     if not groups:
-        why, groups = "no two labels are mixed enough to test, so these are the largest", names[:2]
+        why, groups = "the two largest labels, as no mixed pair was found to test", names[:2]
         proteins = [] if panel.kind.are_labels else _most_different(panel, labels, groups)
     lines = [
         "# `cellclaims inspect study.toml` shows how this is read, and `pytest -n auto` runs it.",
@@ -161,6 +162,8 @@ def _likeness(key: str, width: int) -> tuple[bool, bool, int]:
 def _model(path: Source, settings: Data) -> list[str]:
     with open_store(path) as store:
         tables = store[""].obsm | store[rna_name(store, settings.rna_key)].obsm
+        matrices = measured(find_rna(store, settings.rna_key).matrices, are_genes=True)
+        has_counts = any(find_counts({name: matrix}, not_proportional, "")[0] for name, matrix in matrices.items())
         widths = {key: _width(node) for key, node in tables.items()}
     keys = [
         key for key in widths if widths[key] > 3 and not NOT_EMBEDDINGS.search(key) and key != settings.proteins_key
@@ -171,7 +174,9 @@ def _model(path: Source, settings: Data) -> list[str]:
             end = re.sub(r"^X_(layer_?)?", "", key)
             layers[{"in": -1, "z": 10**6}.get(end) or int(end)] = (end, key)
     sentence = ['kind = "sentence"', f"path = {as_toml(TEXT_MODEL)}"]
-    models = sorted((key for key in keys if "pca" not in key.lower()), key=lambda key: _likeness(key, widths[key]))
+    models = sorted(
+        (key for key in keys if "pca" not in key.lower() or not has_counts), key=lambda key: _likeness(key, widths[key])
+    )
     if not models:
         note = f"; only {_comment(keys, 8)}" if keys else ""
         return [

@@ -99,7 +99,9 @@ def _second_file(path: Path, ids: Any) -> Source:
 def _of_table(
     table: Modality, key: str, ids: Any, data: Data, is_second_file: bool, may_be_antibodies: bool
 ) -> tuple[Panel, Choices]:
+    names = [name for matrix in table.matrices.values() for name in matrix.var.index]
     is_named_so = bool(key == BY_TYPE or PANEL.fullmatch(key) or LIKE_PANEL.match(key))
+    is_named_so = is_named_so or 2 * sum(map(is_like_an_antibody, names)) > len(names)
     kind = TargetKind()
     if may_be_antibodies and data.protein_scale == "counts":
         kind = AntibodyCounts()
@@ -128,13 +130,14 @@ def _has_antibodies(store: Store, data: Data) -> bool:
 
 
 def _of_labels(columns: Columns, data: Data, first_group: list[str]) -> tuple[Panel, Choices]:
-    """1 for the first group's cells; without groups, a column for each label."""
+    """1 for the first group's cells; without groups, a column for each label. A cell without one is not measured."""
     labels = columns.named(data.label, "data.label")
     members = {LABEL: first_group} if first_group else {name: [name] for name in sorted(set(labels.tolist()) - {""})}
     if not members:
         raise StudyError(f"No cell has a label in the column {data.label!r}. Name another as data.label.")
     check_size(len(members), "antibodies", f"As targets, the labels of {data.label!r}")
-    values = on_disk((np.isin(labels, names)[None] for names in members.values()), len(labels)).T
+    by_label = (np.where(labels == "", np.nan, np.isin(labels, names))[None] for names in members.values())
+    values = on_disk(by_label, len(labels)).T
     panel = Panel(list(members), values, np.arange(len(labels)), np.arange(len(members)), Labels())
     return panel, {"Target": "the labels themselves; no antibody is read"}
 

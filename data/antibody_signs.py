@@ -12,6 +12,10 @@ from .stores import Store
 # Common antibodies whose names no gene has.
 ONLY_ANTIBODIES = re.compile(r"cd(3|8|11[bc]|15|16|20|21|25|45(r[ao])?|56|57|62l|127|161|197|279|335)|.*igg\d.*", re.I)
 OF_PROTEINS = re.compile(r"(?<![a-z])(adts?|prot(eins?)?(?!.?coding)|antibod(y|ies)|cite|abseq|dsb|clr)(?![a-z])", re.I)
+IN_ANNOTATIONS = re.compile(
+    r"(n_?|total_)?(count|feature|umi)s?_(adts?|prot(?!ein_coding)|antibod)|(adt|prot)(:|_(total|count|n_))", re.I
+)
+IN_UNS = re.compile(r"(adts?|prot(eins?)?|antibod(y|ies))(_(names|counts|expression))?$", re.IGNORECASE)
 OTHER_ASSAYS = re.compile(r"atac|peaks?|airr|[tb]cr|vdj|hto|hash|crispr|gdo|guide|multiplex", re.IGNORECASE)
 
 
@@ -20,8 +24,9 @@ def signs_of_antibodies(store: Store, rna: str) -> Iterator[str]:
     for name in store.keys() - {"", rna}:
         if not OTHER_ASSAYS.search(name):
             yield f"there is a modality {name!r}"
+    genes = {name for matrix in store[rna].matrices.values() for name in matrix.var.index}
     for modality in {name: store[name] for name in ("", rna)}.values():
-        yield from _among_tables(modality)
+        yield from _among_tables(modality, genes)
     for matrix in store[rna].matrices.values():
         if len(names := _named_so(matrix.var.index)) > 1:
             yield f"the features include {listed(names, 4)}"
@@ -29,12 +34,13 @@ def signs_of_antibodies(store: Store, rna: str) -> Iterator[str]:
             yield f"some features are of the type {listed(types)}"
 
 
-def _among_tables(modality: Modality) -> Iterator[str]:
-    for place, names in (("obsm", modality.obsm), ("uns", modality.uns), ("obs", modality.obs)):
-        if found := [name for name in map(str, names) if OF_PROTEINS.search(name)]:
+def _among_tables(modality: Modality, genes: set[str]) -> Iterator[str]:
+    signs = ("obsm", OF_PROTEINS.search), ("uns", IN_UNS.match), ("obs", IN_ANNOTATIONS.match)
+    for place, is_sign in signs:
+        if found := list(filter(is_sign, map(str, getattr(modality, place)))):
             yield f"{place} has {listed(found, 4)}"
     for place, names in (("obs", modality.obs), *((key, column_names(node)) for key, node in modality.obsm.items())):
-        if len(found := [name for name in map(str, names) if is_like_an_antibody(name)]) > 1:
+        if len(found := [name for name in map(str, names) if is_like_an_antibody(name) and name not in genes]) > 1:
             yield f"{place} has the columns {listed(found, 4)}"
 
 

@@ -46,7 +46,9 @@ def require_groups_in_folds(groups: Array, names: list[str], folds: list[Fold]) 
         parts = {"training": [fold.train for fold in folds], "validation": [fold.validation for fold in folds]}
         for part, least in (("training", 2), ("validation", 1)):
             if (fewest := min((groups[rows] == group).sum() for rows in parts[part])) < least:
-                raise StudyError(f"Group {name!r} has {fewest} {part} cells in a fold. Choose another split.")
+                raise StudyError(
+                    f"Group {name!r} has {fewest} {part} cells in a fold. Give it more cells, or choose another split."
+                )
         if not any((groups[fold.test] == group).any() for fold in folds):
             raise StudyError(f"Group {name!r} has no test cells. Choose another split.")
     if min(len(fold.test) for fold in folds) < 2:

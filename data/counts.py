@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,10 @@ def measured(matrices: dict[str, Matrix], are_genes: bool) -> dict[str, Matrix]:
     """Less what a model has made, which would be held against that model. Measured genes have zeros."""
     kept = {name: matrix for name, matrix in matrices.items() if not MODEL_OUTPUT.match(name)}
     return {name: matrix for name, matrix in kept.items() if not (are_genes and _is_smooth(matrix))}
+
+
+def is_scaled(matrix: Matrix) -> bool:
+    return any((block.data < 0).any() for block in islice(matrix.blocks(), 1))
 
 
 def _is_smooth(matrix: Matrix) -> bool:

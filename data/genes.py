@@ -1,6 +1,7 @@
 """Each gene column's symbol and Ensembl id, wherever the file keeps them."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +22,12 @@ class Genes:
 
     @property
     def names(self) -> list[str]:
-        return [symbol or gene for symbol, gene in zip(self.symbols, self.ids, strict=True)]
+        """One that repeats gets a number, as anndata would give it."""
+        seen, names = Counter[str](), []
+        for name in (symbol or gene for symbol, gene in zip(self.symbols, self.ids, strict=True)):
+            names.append(f"{name}-{seen[name]}" if seen[name] else name)
+            seen[name] += 1
+        return names
 
 
 def ensembl_id(name: str) -> str:

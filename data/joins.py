@@ -60,11 +60,13 @@ def _by_barcode(ids: pd.Index, among: pd.Index) -> np.ndarray:
     A few barcodes recur between any two samples, so most cells of each sample must match.
     """
     ours, theirs, none = ids.map(_barcode), among.map(_barcode), np.full(len(ids), -1)
-    is_bare = [all(map(BARE.fullmatch, side)) for side in (ids, among)]
-    if not any(is_bare) or ours.has_duplicates or theirs.has_duplicates:
+    coded = [side[side.str.contains(BARCODE)] for side in (ids, among)]  # a table may have other rows
+    is_bare = [all(map(BARE.fullmatch, side)) for side in coded]
+    if not (any(is_bare) and all(map(len, coded))) or any(side.map(_barcode).has_duplicates for side in coded):
         return none
-    named, barcodes, bare = (among, theirs, ours) if is_bare[0] else (ids, ours, theirs)
-    matches = pd.Series(barcodes.isin(bare)).groupby(named.str.replace(BARCODE, "", regex=True))
+    bare, named = coded if is_bare[0] else coded[::-1]
+    is_matched = pd.Series(named.map(_barcode).isin(bare.map(_barcode)))
+    matches = is_matched.groupby(named.str.replace(BARCODE, "", regex=True))
     is_most = 2 * matches.sum().to_numpy() > np.minimum(matches.size().to_numpy(), len(bare))
     return theirs.get_indexer(ours) if is_most.all() else none
 

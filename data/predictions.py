@@ -46,6 +46,11 @@ def on_measured_scale(
     for column in sorted(set(chosen.tolist()) - set(columns.tolist())):
         _refuse_lacking(targets.names[column], names, where)
     known = np.flatnonzero(columns >= 0)
+    if not len(known):
+        raise StudyError(
+            f"No column of {where} is named like one of the {targets.kind.plural}: {listed(targets.names, 15)}. "
+            "Rename them, or map them with head.names."
+        )
     parts, least = list(blocks(np.arange(len(values)))), 1 if targets.counts is None else MOST_OF_A_PANEL
     can_convert = len(known) >= least * len(targets.names)
     is_predicted = np.concatenate([np.isfinite(values[part]).any(1) for part in parts])
@@ -71,7 +76,7 @@ def on_measured_scale(
 def _refuse_lacking(antibody: str, names: list[str], where: str) -> None:
     likely = closest(antibody, names)
     raise StudyError(
-        f"No one column of {where} is the antibody {antibody!r}. Closest first: {listed(likely, 15)}. If one is, say "
+        f"No one column of {where} is {antibody!r}. Closest first: {listed(likely, 15)}. If one is, say "
         f"so under [head], as in names = {{ {as_toml(likely[0])} = {as_toml(antibody)} }}."
     )
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..study.errors import StudyError, listed
 from .cells import Counts, Rna
-from .counts import find_counts, measured, not_proportional, not_whole
+from .counts import find_counts, is_scaled, measured, not_proportional, not_whole
 from .genes import Genes, describe_genes
 from .modalities import find_rna, rna_name, typed_antibodies
 from .stores import Source, open_store
@@ -24,8 +24,8 @@ def read_rna(source: Source, rna_key: str | None, named: str | None) -> Iterator
                 'measurement. Store the counts in layers["counts"] or, if this is measured, name it in data.counts.'
             )
         place, fault = find_counts(candidates, not_proportional, 'Choose with data.counts = "{}".')
-        # Values that are not counts are never ranked, but they still give principal components.
-        place = place or next(iter(candidates), None)
+        # Values that are not counts are read as they are. Logs are better than scaled values, which have fewer genes.
+        place = place or min(candidates, key=lambda name: is_scaled(candidates[name]), default=None)
         if not place:
             nothing = Counts(np.zeros(0, np.float32), np.zeros(0, np.int32), np.zeros(len(rna.obs), np.int64), 0)
             yield Rna(nothing, Genes([], []), None, fault, is_whole=False)

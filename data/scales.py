@@ -92,7 +92,8 @@ def check_against_counts(
     best = min(off, key=off.__getitem__)
     fits_another = off[best] < min(off[declared] / 3, CLEARLY_OFF) and errors[best] < errors[declared]
     is_narrow = len(columns) < FEWEST_TO_TELL
-    if off[declared] > (FAR_OFF if is_narrow else CLEARLY_OFF) and fits_another:
+    is_off = off[declared] > (FAR_OFF if is_narrow else CLEARLY_OFF) or level < 1 / FAR_FACTOR
+    if is_off and fits_another:
         can_be_read = best == "clr" or (can_convert and SCALES[best].to_counts)
         fix = (
             f'Set scale = "{best}" under [head].'

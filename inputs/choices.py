@@ -8,7 +8,7 @@ from ..budget.lookalikes import NEAREST_SHARE
 from ..engine.fingerprints import digest
 from ..results.sentences import display_names
 from ..results.setup import Setup
-from ..study.schema import Split
+from ..study.schema import LABEL, Split
 from .inputs import Inputs
 
 LIBRARIES = ("numpy", "scikit-learn", "torch", "transformers")
@@ -30,7 +30,9 @@ def setup_of(inputs: Inputs) -> Setup:
         given_head=inputs.has_head,
         groups=list(study.groups),
         proteins=study.proteins,
-        display_names=display_names(study.proteins, study.display_names),
+        display_names=display_names(
+            study.proteins, study.display_names or ({LABEL: "Labels"} if study.target == LABEL else {})
+        ),
         pair_set_titles={name: _title(pair_set.exclude) for name, pair_set in study.pair_sets.items()},
         has_rna=inputs.data.has_rna,
         depths=inputs.depths,
@@ -66,7 +68,7 @@ def choices(inputs: Inputs) -> dict[str, str]:
         "Cells": _cells(inputs),
         "RNA": _rna(inputs),
         **inputs.data.dataset.read("choices"),
-        "Proteins": _proteins(inputs),
+        **({} if inputs.data.kind.are_labels else {"Proteins": _proteins(inputs)}),
         "Groups": "; ".join(f"{name} is {', '.join(labels)}" for name, labels in study.groups.items()),
         "Pair sets": "; ".join(pair_sets),
         "Split": _split(study.split, inputs),
@@ -83,7 +85,8 @@ def _cells(inputs: Inputs) -> str:
     measured = inputs.data.dataset.read("splits", "order")
     with_genes = int(inputs.embeddings.has_genes[measured].sum())
     dropped = {
-        "without antibodies" + (" or excluded" if inputs.study.data.exclude else ""): len(inputs.cells) - len(measured),
+        f"without {'a label' if inputs.data.kind.are_labels else 'antibodies'}"
+        + (" or excluded" if inputs.study.data.exclude else ""): len(inputs.cells) - len(measured),
         "without genes": len(measured) - with_genes,
         "without a value to split by": with_genes - len(inputs.used),
     }
@@ -97,7 +100,7 @@ def _rna(inputs: Inputs) -> str:
         return "none"
     kind = "counts" if rna.is_whole else "counts times a factor a cell"
     if rna.fault:
-        kind = "not counts, so used for principal components only"
+        kind = "not counts, so used as they are"
     return f"{rna.counts.width:,} genes from {rna.place}; {kind}"
 
 

@@ -21,8 +21,8 @@ from ..probes.arrays import Array, Fold, thinned
 from ..study.errors import StudyError, listed
 from ..study.schema import Study
 from . import guards, jobs
+from .computed import embeddings_of
 from .data import StudyData
-from .embeddings import embeddings_of
 
 
 class FoundModel(NamedTuple):
@@ -118,6 +118,8 @@ class Inputs:
     @remembered
     def _witness(self, of_test_cells: bool) -> Job[guards.Witness]:
         data, rows = self.data, self.data.by_id(self.tested if of_test_cells else self.used)
+        if of_test_cells and data.kind.are_labels and self.study.groups:  # a classifier of two knows no other cells
+            rows = rows[self.groups.result[rows] >= 0]
         return Job("Checking the data", guards.witness, data.rna.later, data.targets.later, data.cells.later, rows)
 
     @cached_property

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..engine.inputs import Input, all_later
 from ..engine.jobs import Job
-from ..inputs.embeddings import Computed
+from ..inputs.computed import Computed
 from ..inputs.inputs import Inputs
 from ..probes.arrays import Array
 from .heads import Heads

@@ -9,7 +9,7 @@ from ..encoders.jobs import SHARD
 from ..engine.inputs import Input, all_later
 from ..engine.jobs import Job
 from ..engine.memo import remembered
-from ..inputs.embeddings import Computed
+from ..inputs.computed import Computed
 from ..inputs.inputs import Inputs
 from ..probes.arrays import Array, blocks, seed_for
 from ..study import schema

@@ -41,7 +41,7 @@ class Comparison(ModelComparison):
 def _page(comparison: ModelComparison) -> Page:
     limits = comparison.thresholds
     note = (
-        "The embedding and the head are scored by the share of a protein's variation they hold, over all cells of the "
+        "The embedding and the head are scored by the share of the variation that they hold, over all cells of the "
         "two groups. Mixing is the share of the rarer group's neighbours that are of the other, so less is better. "
         f"A change counts beyond {100 * limits.skill_margin:g} points, and in mixing {100 * limits.mixing_margin:g}. "
         "Intervals hold for all rows at once."

@@ -54,7 +54,9 @@ def first_screen(results: Answer) -> Page:
     page = sentences(results)
     if any(budget.overall for budget in results.budgets):
         page += [legend_of(page), *(paragraph(Bold("Donors."), f" {results.donors}") if results.donors else [])]
-    page += paragraph(terms(setup.given_head, setup.is_of_labels)) if results.budgets else []
+    has_bound = any("at most" in case.detail for case in results.diagnoses)
+    bound = ' More cells can find more loss than "at most" says.' if has_bound else ""
+    page += paragraph(terms(setup.given_head, setup.is_of_labels) + bound) if results.budgets else []
     page += [Caution(ABOUT_LABELS)] if setup.is_of_labels else []
     return page + [Caution(text) for text in results.cautions]
 
@@ -66,7 +68,7 @@ def terms(has_head: bool, is_of_labels: bool) -> str:
     return (
         f"The model's encoder sums up each cell's RNA as an embedding{head}. "
         "The cells that it mixes, or look-alikes, are neighbours in the embedding although their labels differ. "
-        'Brackets hold 95% intervals for the donors at hand. More cells can find more loss than "at most" says.'
+        "Brackets hold 95% intervals for the donors at hand."
     )
 
 

@@ -13,6 +13,7 @@ from ..results.sentences import (
     both_groups,
     display_names,
     in_points,
+    named,
     percent,
     points,
     with_range,
@@ -94,7 +95,7 @@ def _sentence(place: Place, ranking: Ranking, names: dict[str, str]) -> str:
             parts.append(f"Its {share.part} loses {with_range(share)}.")
     if weakness := place.weakness:
         targets = "" if ranking.is_of_labels else f", for {', '.join(names[name] for name in weakness.targets)}"
-        parts.append(f"It is weakest in {weakness.label}{targets}.")
+        parts.append(f"It is weakest in {named(weakness.label)}{targets}.")
     if depth := place.budget.best_depth:
         lead = f"layer {depth.depth} ({percent(depth.skill)})"
         parts.append(f"It is best read at {lead}." if depth.beats_z else "No earlier layer is shown to hold more.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..results.scan import BlindSpot, BlindSpots
-from ..results.sentences import ABOUT_LABELS, COMPUTED_FROM_RNA, NO_REPEAT, in_a_row, with_range
+from ..results.sentences import ABOUT_LABELS, COMPUTED_FROM_RNA, NO_REPEAT, counted, in_a_row, named, with_range
 from ..study.errors import StudyError
 from ..study.text import as_toml
 from .blocks import Bold, Caution, Code, Heading, Image, Page, bullets, paragraph, section
@@ -67,15 +67,14 @@ def _worst_by_pair(scan: Scan) -> list[list[BlindSpot]]:
 
 def _summary(scan: Scan) -> str:
     tests = len(scan.spots)
-    size = (
-        f"The model mixes {scan.mixed_pairs} pairs of the {scan.labels} labels enough to test {scan.targets or 'them'}."
-    )
+    size = f"The model mixes {counted(scan.mixed_pairs, 'pair')} of the {scan.labels} labels enough to test {scan.targets or 'them'}."
     if found := sum(spot.reading == "loses" for spot in scan.spots):
-        return f"{size} Of {tests:,} tests, {found:,} show a loss; 1 in 20 of those may be false. The worst:"
+        shown = f"Of {counted(tests, 'test')}, {found:,} showed a loss"
+        return f"{size} {shown}; 1 in 20 such findings may be false. The worst:"
     if not tests:
         return f"{size} There is nothing to test."
     unsure = sum(spot.reading == "unsure" for spot in scan.spots)
-    return f"{size} None of {tests:,} tests shows a loss; {unsure:,} of them have too few cells to rule one out."
+    return f"{size} No loss is shown in {counted(tests, 'test')}; {unsure:,} had too few cells to rule one out."
 
 
 def findings(scan: Scan) -> Page:
@@ -106,7 +105,7 @@ def _sentence(spots: list[BlindSpot], scan: Scan) -> list[str | Bold]:
     others = list(dict.fromkeys(scan.display_names[spot.protein] for spot in spots if spot.protein != worst.protein))
     more = f" and {len(others) - 4} more" if len(others) > 4 else ""
     also = f" Also lost: {', '.join(others[:4])}{more}." if others else ""
-    return [Bold(f"{worst.first} and {worst.second}."), f" Between look-alike cells, {text}.{also}"]
+    return [Bold(f"{named(worst.first)} and {named(worst.second)}."), f" Between look-alike cells, {text}.{also}"]
 
 
 def _gates(scan: Scan) -> Page:

@@ -74,8 +74,17 @@ def step_of(depth: str, setup: Setup) -> str:
     return f"between {place_of(before, setup)} and {place_of(depth, setup)}"
 
 
+def named(label: str) -> str:
+    return f"cluster {label}" if label.isdigit() else label
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def cells_of(group: str) -> str:
-    """A group may be called "NK", "NK cells" or "monocytes"."""
+    """A group may be called "NK", "NK cells" or "monocytes", or by its cluster's number."""
+    group = named(group)
     return group if re.search(r"(cell|cyte|blast|phil|phage|itor)s\b", group, re.IGNORECASE) else f"{group} cells"
 
 
@@ -93,7 +102,7 @@ def sentence(budget: Budget, setup: Setup) -> str:
         setup.display_names[budget.protein],
     )
     if not (kept and unread):
-        return f"No answer: {(budget.overall_problem or '').replace(budget.protein, name)}."
+        return f"No answer: {_as_displayed(budget.overall_problem, budget.protein, setup)}."
     groups = both_groups(setup.groups)
     variation = f"what tells {groups} apart" if setup.is_of_labels else f"how {groups} vary in {name}"
     parts = [f"{'The model keeps' if setup.given_head else 'The embedding holds'} {with_range(kept)} of {variation}."]
@@ -115,6 +124,10 @@ def sentence(budget: Budget, setup: Setup) -> str:
             f"The RNA gives it all but exactly, so it was probably computed from the same RNA: {COMPUTED_FROM_RNA}"
         )
     return " ".join([*parts, *beyond_rna(budget.beyond_rna, setup.is_of_labels)])
+
+
+def _as_displayed(problem: str | None, protein: str, setup: Setup) -> str:
+    return (problem or "").replace(protein, protein if setup.is_of_labels else setup.display_names[protein])
 
 
 def beyond_rna(leads: dict[str, float], is_of_labels: bool) -> list[str]:
@@ -233,9 +246,7 @@ def mixing_sentence(mixing: dict[str, MixingShare], rarer: int, budgets: list[Bu
     lacking = [budget for budget in budgets if budget.overall and budget.problem]
     if lacking and all(budget.lacks_pairs for budget in budgets) and mixing[setup.z].value < HARDLY_MIXED:
         return f"{parts[0]} The model hardly mixes these groups, so it is judged over all cells alone."
-    for problem in dict.fromkeys(
-        (one.problem or "").replace(one.protein, setup.display_names[one.protein]) for one in lacking
-    ):
+    for problem in dict.fromkeys(_as_displayed(one.problem, one.protein, setup) for one in lacking):
         parts.append(f"Among {MIXED} there is no answer: {problem}.")
     return " ".join(parts)
 
@@ -243,8 +254,8 @@ def mixing_sentence(mixing: dict[str, MixingShare], rarer: int, budgets: list[Bu
 def population(budget: Budget) -> str:
     """The intervals over all cells for donors like these; nothing where there are too few."""
     ranges = [
-        f"the {part} {points(share.population[0])} to {percent(share.population[1])}"
+        f"the {part} loses {points(share.population[0])} to {percent(share.population[1])}"
         for part in ("head", "encoder")
         if (share := budget.total(part)) and share.population
     ]
-    return f"In donors like these, the loss is in {' and in '.join(ranges)}." if ranges else ""
+    return f"In donors like these, {' and '.join(ranges)}." if ranges else ""

@@ -243,3 +243,10 @@ def test_a_clone_of_geneformer_runs_the_size_that_is_asked_for(shared, tmp_path)
     assert model.choices(files) == {"Weights": "Geneformer, V1-10M"}
     with pytest.raises(StudyError, match="holds V2-316M and no folder Geneformer-V2-104M"):
         Geneformer(**keys, size="V2-104M").files(tmp_path)
+
+
+def test_normalised_antibodies_under_any_key_are_guarded_as_antibodies(pbmc):
+    panel = pbmc.obsm["protein_expression"]
+    pbmc.obsm["normalised"] = pd.DataFrame(clr(panel.to_numpy(float)), panel.index, panel.columns)
+    with pytest.raises(StudyError, match="has seen these cells' antibodies"):
+        with_head(pbmc, pbmc.obsm["normalised"], None, proteins_key="normalised", protein_scale="as_is")

@@ -117,3 +117,42 @@ def test_init_and_the_claims_and_the_gate_work_without_antibodies(rna, project):
     (project.path / "study.toml").write_text(study.replace('target = "label"', "#"))  # which is the default here
     assert project.run("--claims-check", "-m", "loss_in_representation").ret == 0
     assert "about the labels" in (project.path / "reports/rna/report.md").read_text("utf-8")
+
+
+def test_cells_without_a_label_are_left_out_and_not_read_as_another(rna):
+    is_lost = np.arange(len(rna)) % 3 == 0
+    fewer = rna[~is_lost].copy()
+    rna.obs["cell_type"] = rna.obs["cell_type"].where(~is_lost)
+    one, other = (rank(cells, label="cell_type", embeddings=["X_4", "X_z"]).table for cells in (rna, fewer))
+    pd.testing.assert_frame_equal(one, other)
+
+
+def test_beside_scaled_genes_the_logs_of_all_are_read_and_init_takes_the_components(rna, project):
+    rna.X = csr_matrix(log_normalised(csr_array(rna.X)))
+    expected, rna.raw = diagnose(rna, **CD8, embedding="X_4").genes, rna.copy()
+    scaled = rna[:, ~rna.var_names.str.startswith("CD8")].copy()
+    scaled.X = scaled.X.toarray() - scaled.X.toarray().mean(0)
+    pd.testing.assert_frame_equal(diagnose(scaled, **CD8, embedding="X_4").genes, expected)
+    scaled.obsm = {"X_pca": rna.obsm["X_4"]}
+    scaled.write_h5ad(project.path / "scaled.h5ad")
+    (project.path / "study.toml").unlink()
+    assert (project.cli("init", "scaled.h5ad").ret, project.cli("inspect", "study.toml").ret) == (0, 0)
+
+
+def test_what_ordinary_files_of_rna_hold_is_no_sign_of_antibodies(rna):
+    rna.obs[["total_counts_ribosomal_protein", "total_counts_protein_coding", "prior_antibody", "ADT_treatment"]] = 1
+    rna.uns["antibody_response_colors"], rna.obsm["markers"] = ["red"], rna[:, ["CD8A", "CD8B"]].to_df()
+    rna.var_names = rna.var_names.str.replace("LINC02446", "CD8B")
+    assert set(diagnose(rna, **CD8, embedding="X_4").genes["gene"][:3]) == {"CD8A", "CD8B", "CD8B-1"}
+    rna.obs["nCount_ADT"] = 1
+    with pytest.raises(StudyError, match="though obs has 'nCount_ADT'"):
+        diagnose(rna, **CD8, embedding="X_4")
+
+
+def test_a_classifier_is_judged_as_the_head_and_never_ignored(rna):
+    is_cd4 = rna[:, "CD8B"].X.toarray()[:, 0] == 0
+    rna.obsm["classifier"] = pd.DataFrame({"label": 0.1 + 0.8 * is_cd4}, rna.obs_names)
+    keys = {"embedding": "X_z", "predictions": "classifier", "target": "label"}
+    assert diagnose(rna, **CD8, **keys).budgets[0].reading("head", "information") == "loses"
+    with pytest.raises(StudyError, match="is named like one of the labels"):
+        scan(rna, label="cell_type", **keys)

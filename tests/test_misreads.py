@@ -260,6 +260,7 @@ def test_barcodes_with_a_samples_name_on_one_side_are_joined_where_that_is_sure(
     assert (
         rows_for(bare, named[::-1], "it").tolist() == rows_for(named, bare[::-1], "it").tolist() == [*range(39, -1, -1)]
     )
+    assert rows_for(bare, ["Total", *named], "it").tolist() == [*range(1, 41)]
     other_sample = [f"other_{code}" for code in BARCODES]
     for ours, theirs in ((named, other_sample), (bare, named + other_sample), (bare[:21], named[20:])):
         with pytest.raises(StudyError, match="No cell id"):
