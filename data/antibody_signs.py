@@ -40,7 +40,8 @@ def _among_tables(modality: Modality, genes: set[str]) -> Iterator[str]:
         if found := list(filter(is_sign, map(str, getattr(modality, place)))):
             yield f"{place} has {listed(found, 4)}"
     for place, names in (("obs", modality.obs), *((key, column_names(node)) for key, node in modality.obsm.items())):
-        if len(found := [name for name in map(str, names) if is_like_an_antibody(name) and name not in genes]) > 1:
+        markers = [name for name in map(str, names) if re.search(r"cd\d", name, re.IGNORECASE) and name not in genes]
+        if len(found := list(filter(is_like_an_antibody, markers))) > 1:
             yield f"{place} has the columns {listed(found, 4)}"
 
 

@@ -67,7 +67,8 @@ def _worst_by_pair(scan: Scan) -> list[list[BlindSpot]]:
 
 def _summary(scan: Scan) -> str:
     tests = len(scan.spots)
-    size = f"The model mixes {counted(scan.mixed_pairs, 'pair')} of the {scan.labels} labels enough to test {scan.targets or 'them'}."
+    mixed = f"{counted(scan.mixed_pairs, 'pair')} of the {scan.labels} labels"
+    size = f"The model mixes {mixed} enough to test {scan.targets or 'them'}."
     if found := sum(spot.reading == "loses" for spot in scan.spots):
         shown = f"Of {counted(tests, 'test')}, {found:,} showed a loss"
         return f"{size} {shown}; 1 in 20 such findings may be false. The worst:"
