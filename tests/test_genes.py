@@ -88,6 +88,8 @@ def test_evidence_is_a_t_test_of_the_products_and_genes_are_chosen_on_other_cell
     rng = np.random.default_rng(0)
     values = rng.normal(size=(300, 2000))
     errors = 0.45 * values[:, :8].sum(1) + rng.normal(size=300)
+    held = np.arange(300) % 5 == 0
+    values[:, 99] = np.where(held, np.sign(errors), 0)  # first of all, but only by the cells that are scored
     (found,) = carriers.find_carriers(Plain(values), [errors])
     tests = stats.ttest_1samp(values * errors[:, None], 0)
     np.testing.assert_allclose(found.evidence, np.abs(tests.statistic[found.genes]), rtol=5e-3)
@@ -95,7 +97,6 @@ def test_evidence_is_a_t_test_of_the_products_and_genes_are_chosen_on_other_cell
     rates = false_discovery_rates(np.abs(tests.statistic), 299)
     np.testing.assert_allclose(rates, stats.false_discovery_control(tests.pvalue))
 
-    held = np.arange(300) % 5 == 0
     first = np.argsort(-np.abs(stats.ttest_1samp((values * errors[:, None])[~held], 0).statistic))[:3]
     slopes = np.linalg.lstsq(values[~held][:, first], errors[~held], rcond=None)[0]
     np.testing.assert_allclose(found.gains["RNA"][held, 2], values[held][:, first] @ slopes, atol=0.02)
