@@ -47,7 +47,7 @@ def run_pytest(folder: Path, *options: str) -> None:
 def paired_test(options: Options) -> None:
     """Three proteins in draws of 3,000 cells of pbmc10k. z is 32 components with noise, which NEW draws afresh."""
     whole = options.cells("pbmc10k")
-    whole.obsm["X_clean"], sizes = rna_components(whole), (0.4, 0.4, 0.59)
+    whole.obsm["X_clean"], sizes = rna_components(whole), (0.4, 0.4, 0.605)
 
     def against_old(seed: int) -> list[tuple[str, float]]:
         cells, scores = drawn(whole, 3000, seed), []

@@ -168,6 +168,19 @@ def fitted_in_sample(embedding: Array, measured: Array) -> Array:
     return RandomForestRegressor(10, max_features=3, random_state=0).fit(embedding, measured).predict(embedding)
 
 
+def of_other_donors(cells: AnnData, measured: dict[str, Array]) -> Iterator[Case]:
+    z, folds, two = (
+        cells.obsm["X_z"],
+        {"groups": cells.obs["donor"], "cv": LeaveOneGroupOut()},
+        keys_of(cells)["proteins"],
+    )
+    found = {scale: cross_val_predict(KNeighborsRegressor(15), z, measured[scale], **folds) for scale in DECLARED}
+    yield from (Case("poor head", f"of other donors, {scale}", head, scale=scale) for scale, head in found.items())
+    table = pd.DataFrame(found["clr"], columns=cells.obsm[ANTIBODIES].columns)
+    for more in ([], *([name] for name in table.columns.difference(two)[:4])):
+        yield Case("narrow head", f"of other donors, with {more}", table[two + more])
+
+
 def heads(cells: AnnData, rng: np.random.Generator) -> Iterator[Case]:
     z, counts, donors = cells.obsm["X_z"], cells.obsm[ANTIBODIES].to_numpy(float), cells.obs["donor"]
     names, two = cells.obsm[ANTIBODIES].columns, keys_of(cells)["proteins"]
@@ -179,7 +192,11 @@ def heads(cells: AnnData, rng: np.random.Generator) -> Iterator[Case]:
         yield Case("good head", f"ridge, {scale}", np.maximum(ridge, 0) if scale == "counts" else ridge, scale=scale)
     head, mean = nearest["clr"], nearest["clr"].mean(0)
     yield Case("good head", "kNN, as_is", head, scale="as_is")
-    yield Case("good head", "two proteins", pd.DataFrame(head, columns=names)[two])
+    yield Case("narrow head", "two proteins", pd.DataFrame(head, columns=names)[two])
+    for factor in (5, 1 / 5):
+        yield Case("good head", f"{factor} times the depth", factor * nearest["counts"], scale="counts")
+    lacking = pd.DataFrame(nearest["counts"], columns=names).drop(columns=names.difference(two)[0])
+    yield Case("good head", "lacks one antibody", lacking, scale="counts")
     for scale in ("clr", "counts", "as_is"):
         good = nearest.get(scale, head)
         yield Case("poor head", f"a tenth, {scale}", 0.9 * good.mean(0) + 0.1 * good, scale=scale)
@@ -190,11 +207,7 @@ def heads(cells: AnnData, rng: np.random.Generator) -> Iterator[Case]:
     yield Case("poor head", "only noise, two proteins", noise[two])
     yield Case("poor head", "counts of the mean log", np.expm1(nearest["log1p"]), scale="counts")
     if donors.nunique() > 1:
-        for scale in DECLARED:
-            elsewhere = cross_val_predict(
-                KNeighborsRegressor(15), z, measured[scale], groups=donors, cv=LeaveOneGroupOut()
-            )
-            yield Case("poor head", f"of other donors, {scale}", elsewhere, scale=scale)
+        yield from of_other_donors(cells, measured)
     shuffled = pd.DataFrame(rng.permutation(head), columns=names)
     yield Case("head out of order", "shuffled", shuffled, True)
     yield Case("head out of order", "shuffled, two proteins", shuffled[two], True)

@@ -92,8 +92,9 @@ def check_against_counts(
     best = min(off, key=off.__getitem__)
     fits_another = off[best] < min(off[declared] / 3, CLEARLY_OFF) and errors[best] < errors[declared]
     is_narrow = len(columns) < FEWEST_TO_TELL
-    is_off = off[declared] > (FAR_OFF if is_narrow else CLEARLY_OFF) or level < 1 / FAR_FACTOR
-    if is_off and fits_another:
+    # Counts spread so widely that logs in their place can be within a fraction of that spread.
+    are_logs = level < 1 / FAR_FACTOR and best != declared and off[best] < CLEARLY_OFF / 3
+    if are_logs or (fits_another and off[declared] > (FAR_OFF if is_narrow else CLEARLY_OFF)):
         can_be_read = best == "clr" or (can_convert and SCALES[best].to_counts)
         fix = (
             f'Set scale = "{best}" under [head].'

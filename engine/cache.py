@@ -41,18 +41,20 @@ def writing() -> Iterator[None]:
 
 
 class OwnFile(NamedTuple):
-    path: Path
+    path: str
     size: int
     used: float
 
 
 def own_files(name: str) -> Iterator[OwnFile]:
     """Those in a folder of ours that we wrote. Other processes may remove them meanwhile."""
-    for path in (root() / name).rglob("*"):
-        with suppress(OSError):
-            if OWN_NAME.fullmatch(path.relative_to(root() / name).as_posix()) and path.is_file():
-                about = path.stat()
-                yield OwnFile(path, about.st_size, about.st_mtime)
+    top = os.path.join(root(), name, "")  # as text, since a Path for each of 100,000 files takes seconds
+    for place, _, names in os.walk(top):
+        for path in (os.path.join(place, file) for file in names):
+            with suppress(OSError):
+                if OWN_NAME.fullmatch(path.removeprefix(top).replace(os.sep, "/")):
+                    about = os.stat(path)
+                    yield OwnFile(path, about.st_size, about.st_mtime)
 
 
 def touch(path: Path) -> None:
@@ -68,9 +70,9 @@ def sizes() -> dict[str, int]:
 
 def clear() -> None:
     for file in [file for name in OWN_FOLDERS for file in own_files(name)]:
-        file.path.unlink(missing_ok=True)
+        Path(file.path).unlink(missing_ok=True)
         with suppress(OSError):  # which leaves a folder that is not empty
-            file.path.parent.rmdir()
+            Path(file.path).parent.rmdir()
 
 
 @contextmanager

@@ -34,8 +34,8 @@ def trim(sparing_since: float) -> None:
         if excess <= 0 or file.used >= sparing_since - CLOCK_SLACK:
             return
         with suppress(OSError):
-            if file.path.stat().st_mtime == file.used:  # else it has just been used again
-                file.path.unlink()
+            if os.stat(file.path).st_mtime == file.used:  # else it has just been used again
+                os.unlink(file.path)
                 excess -= file.size
 
 

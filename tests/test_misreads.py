@@ -194,6 +194,7 @@ def head_counts(pbmc):
 
 HONEST_HEADS = {
     "five times the depth": (lambda pbmc: 5 * head_counts(pbmc), "counts"),
+    "a fifth of it": (lambda pbmc: head_counts(pbmc) / 5, "counts"),
     "a fifth of it, logged": (lambda pbmc: np.log1p(head_counts(pbmc) / 5), "log1p"),
     "without one antibody": (lambda pbmc: head_counts(pbmc).drop(columns="CD15_TotalSeqB"), "counts"),
     "narrow, of other donors": (lambda pbmc: 0.9 + pbmc.obsm["head"][["CD56_TotalSeqB", "CD3_TotalSeqB"]], "clr"),
