@@ -75,7 +75,8 @@ def _summary(scan: Scan) -> str:
     if not tests:
         return f"{size} There is nothing to test."
     unsure = sum(spot.reading == "unsure" for spot in scan.spots)
-    return f"{size} No loss is shown in {counted(tests, 'test')}; {unsure:,} had too few cells to rule one out."
+    doubt = f"; {unsure:,} had too few cells to rule one out" if unsure else ""
+    return f"{size} None of the {counted(tests, 'test')} shows a loss{doubt}."
 
 
 def findings(scan: Scan) -> Page:
