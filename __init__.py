@@ -8,15 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api import Monitor, Results, StudyError, compare, diagnose, rank, scan
+    from .evidence.evidence import Evidence
+
 
 __version__ = "0.3.0"
-__all__ = ["Monitor", "Results", "StudyError", "__version__", "compare", "diagnose", "rank", "scan"]
+__all__ = ["Evidence", "Monitor", "Results", "StudyError", "__version__", "compare", "diagnose", "rank", "scan"]
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.api"), name)
+    module = "evidence.evidence" if name == "Evidence" else "api"
+    return getattr(importlib.import_module(f"{__name__}.{module}"), name)
 
 
 def __dir__() -> list[str]:

@@ -5,18 +5,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from .answers import diagnosis, ranking
-from .answers import scan as scanning
-from .answers.comparison import compare_models
-from .answers.monitor import MonitoredCells
 from .engine.running import running
-from .inputs.inputs import Inputs
-from .report.comparison import Comparison
-from .report.files import Results
-from .report.ranking import Ranking
-from .report.scan import Scan
+from .engine.threads import single_threaded
+from .measure.diagnosis import diagnose_study
+from .measure.monitor import start_watch, watched
+from .measure.pipeline import open_study
+from .measure.scan import scan_pairs
+from .measure.several import judge_all
+from .pages.comparison import Comparison, comparison_of
+from .pages.diagnosis import results_of_diagnosis
+from .pages.ranking import Ranking
+from .pages.results import Results
+from .pages.scan import Scan
+from .reading.read import read
 from .study.errors import StudyError, listed
-from .study.keywords import in_memory, study_of
+from .study.keywords import study_of
 from .study.schema import Head, Study
 
 if TYPE_CHECKING:
@@ -26,7 +29,8 @@ if TYPE_CHECKING:
 File: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = "File | AnnData | MuData | Study"
 Groups: TypeAlias = Mapping[str, Sequence[str]]
-Embedding: TypeAlias = File | Mapping[Any, File]
+Table: TypeAlias = Any  # an array, tensor or DataFrame with a row for each cell
+Embedding: TypeAlias = File | Table | Mapping[Any, File | Table]
 Keys: TypeAlias = Mapping[str, Any]
 Scale: TypeAlias = Literal["counts", "clr", "as_is", "log1p", "clr_across_cells", "unknown"]
 
@@ -40,7 +44,7 @@ def diagnose(
     proteins: Sequence[str] | None = None,
     embedding: Embedding | None = None,
     model: Keys | None = None,
-    predictions: str | None = None,
+    predictions: str | Table | None = None,
     scale: Scale | None = None,
     donor: str | None = None,
     scheduler: str | None = None,
@@ -62,11 +66,11 @@ def diagnose(
         The antibodies to ask about, or other numeric columns. In data without antibodies, leave it out: the
         groups themselves are then the target, as they are with ``target="label"``.
     embedding
-        An obsm key or a file; or a dict of them by depth, shallow to deep.
+        An obsm key, a file, or an array or tensor in the cells' order; or a dict of them by depth, shallow to deep.
     model
         In place of `embedding`, a model to run, with the keys of a study's [model].
     predictions, scale
-        The obsm table in which the model's head predicts the proteins, and the scale of its values.
+        The obsm key or table in which the model's head predicts the proteins, and the scale of its values.
     donor
         The column of donors or batches. Cells are compared only within one.
     scheduler
@@ -99,8 +103,9 @@ def diagnose(
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
     asked = study_of(study, keys | {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale})
     with running(scheduler, progress):
-        inputs = Inputs(asked, in_memory(study), needs_question=True)
-        return Results(**vars(diagnosis.diagnose(inputs)))
+        opened = open_study(asked)
+        opened.study.require_question()
+        return results_of_diagnosis(diagnose_study(opened))
 
 
 def scan(
@@ -112,7 +117,7 @@ def scan(
     proteins: Sequence[str] | None = None,
     embedding: Embedding | None = None,
     model: Keys | None = None,
-    predictions: str | None = None,
+    predictions: str | Table | None = None,
     scale: Scale | None = None,
     donor: str | None = None,
     scheduler: str | None = None,
@@ -144,11 +149,12 @@ def scan(
         raise StudyError("A scan has no pair sets. To leave labels out, use exclude={column: [labels]}.")
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
     asked = study_of(study, keys | {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale})
-    set_aside = {"groups": {}} if groups is None else {}
-    set_aside |= {"pair_sets": {}} | ({"proteins": []} if proteins is None else {})
     with running(scheduler, progress):
-        inputs = Inputs(asked.model_copy(update=set_aside), in_memory(study), wanted=asked.proteins)
-        return Scan(**vars(scanning.scan(inputs)))
+        cells = read(asked)  # the study's own proteins say in which table the targets are
+        opened = open_study(
+            asked.for_a_scan(keeps_groups=groups is not None, keeps_proteins=proteins is not None), cells
+        )
+        return Scan.of(opened, scan_pairs(opened))
 
 
 def rank(
@@ -159,7 +165,7 @@ def rank(
     label: str | None = None,
     groups: Groups | None = None,
     proteins: Sequence[str] | None = None,
-    predictions: Mapping[str, str] | None = None,
+    predictions: Mapping[str, str | Table] | None = None,
     scale: Scale | None = None,
     donor: str | None = None,
     scheduler: str | None = None,
@@ -173,7 +179,7 @@ def rank(
     studies
         A list of study files that differ only in their model and head; or, with `embeddings`, what `diagnose` takes.
     embeddings
-        obsm keys; or by name, an obsm key, a dict of depths, or a model's keys.
+        obsm keys; or by name, an obsm key, an array, a dict of depths, or a model's keys.
     predictions
         By model, the obsm table of its head.
     groups, proteins
@@ -198,8 +204,10 @@ def rank(
         named = _of_files(studies, keys | {"predictions": predictions, "scale": scale})
     else:
         named = _of_embeddings(studies, embeddings, predictions or {}, scale, keys)
+    if len(named) < 2:
+        raise StudyError("A ranking needs two models or more: several study files, or several embeddings.")
     with running(scheduler, progress):
-        return Ranking(**vars(ranking.rank(named, in_memory(studies))))
+        return Ranking.of(judge_all(named, "The models cannot be ranked"))
 
 
 def compare(
@@ -212,7 +220,7 @@ def compare(
     label: str | None = None,
     groups: Groups | None = None,
     proteins: Sequence[str] | None = None,
-    predictions: Mapping[str, str] | None = None,
+    predictions: Mapping[str, str | Table] | None = None,
     scale: Scale | None = None,
     donor: str | None = None,
     scheduler: str | None = None,
@@ -226,7 +234,7 @@ def compare(
     study, new_study
         Two study files that differ only in their model and head; or, with `old` and `new`, what `diagnose` takes.
     old, new
-        Each an obsm key, a dict of depths, or a model's keys.
+        Each an obsm key, an array, a dict of depths, or a model's keys.
     predictions
         The obsm tables of the heads, as ``{"old": ..., "new": ...}``.
     label, groups, proteins, scale, donor, scheduler, progress, **keys
@@ -258,7 +266,8 @@ def compare(
     else:
         raise StudyError("Give two study files, or cells with two embeddings: compare(adata, old=..., new=..., ...).")
     with running(scheduler, progress):
-        return Comparison(**vars(compare_models(before, after, in_memory(study))))
+        judged = judge_all({"old": before, "new": after}, "The models cannot be compared", needs_groups=True)
+        return comparison_of(judged["old"], judged["new"])
 
 
 class Monitor:
@@ -298,12 +307,13 @@ class Monitor:
         donor: str | None = None,
         **keys: Any,
     ) -> None:
-        if given := [name for name in ("embedding", "model", "predictions", "pair_sets") if keys.get(name)]:
+        if given := [name for name in ("embedding", "model", "predictions", "pair_sets") if keys.get(name) is not None]:
             raise StudyError(
                 f"A Monitor takes no {given[0]}. Give each embedding and its predictions when you call it."
             )
         keys |= {"label": label, "groups": groups, "proteins": proteins, "scale": scale, "donor": donor, "model": {}}
-        self._cells = MonitoredCells(study_of(cells, keys), in_memory(cells))
+        with running(progress=False, uses_cache=False):
+            self._watch = start_watch(study_of(cells, keys))
 
     def __call__(self, embedding: Any, predictions: Any = None) -> dict[str, float]:
         """Fractions by name: "kept/<protein>", "encoder/<protein>", "mixing" and, with predictions, "head/<protein>".
@@ -312,14 +322,15 @@ class Monitor:
         column for each of the proteins or of the whole panel; or it is a DataFrame with named columns.
         An embedding that has collapsed or is not finite gets NaN, so that the training goes on.
         """
-        return self._cells.score(embedding, predictions)
+        with running(progress=False, uses_cache=False), single_threaded(with_torch=False):
+            return watched(self._watch, embedding, predictions)
 
 
 def _of_embeddings(
     source: Any, embeddings: Sequence[str] | Keys, heads: Keys, scale: Scale | None, keys: dict[str, Any]
 ) -> dict[str, Study]:
     """A study for each model. A study file's own model and head are set aside."""
-    if keys.get("embedding") or keys.get("model"):
+    if keys.get("embedding") is not None or keys.get("model"):
         raise StudyError("Give the models as embeddings=[...] or as old= and new=, not as embedding= or model=.")
     if not isinstance(embeddings, Mapping) and not all(isinstance(key, str | os.PathLike) for key in embeddings):
         raise StudyError('Give embeddings as obsm keys, or name each model: {"mine": "X_z", "PCA": {"kind": "pca"}}.')
@@ -339,7 +350,7 @@ def _of_embeddings(
 def _of_files(files: Any, keys: dict[str, Any]) -> dict[str, Study]:
     if not isinstance(files, list | tuple):
         raise StudyError("Give a list of study files, or name the embeddings to rank.")
-    if keys.get("embedding") or keys.get("model"):
+    if keys.get("embedding") is not None or keys.get("model"):
         raise StudyError("Each study file names its own model, so embedding= and model= have no place here.")
     studies = [study_of(file, keys) for file in files]
     for names in ([study.name for study in studies], [Path(str(file)).stem for file in files], list(map(str, files))):

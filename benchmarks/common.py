@@ -18,7 +18,7 @@ from anndata import AnnData, read_h5ad
 from joblib import Parallel, delayed
 
 from cellclaims import Results, diagnose
-from cellclaims.results.budget import Share
+from cellclaims.measure.budget import Share
 
 NK_AND_T = {"label": "cell_type", "groups": {"NK": ["NK cells"], "T": ["CD4+ T cells", "CD8+ T cells"]}}
 CD4_AND_CD8 = {"label": "cell_type", "groups": {"CD4": ["CD4+ T cells"], "CD8": ["CD8+ T cells"]}}

@@ -22,19 +22,18 @@ import torch
 import transformers
 from safetensors.torch import save_file
 from scipy import sparse
+from simulated import STUDY, WORLDS, simulate, write_study
 
-from cellclaims.data.genes import Genes
 from cellclaims.encoders.adapter import Variant
 from cellclaims.encoders.precision import TOLERANCE, relative_error
 from cellclaims.encoders.stack import DTYPES
 from cellclaims.encoders.teddy import Teddy
-from cellclaims.engine.jobs import gather
 from cellclaims.engine.machine import settings
 from cellclaims.engine.threads import single_threaded
 from cellclaims.evidence.evidence import Evidence
 from cellclaims.probes.hardware import device, half_precisions, linear
+from cellclaims.reading.genes import Genes
 from cellclaims.study.loading import SHIPPED, load_study
-from cellclaims.study.simulated import STUDY, WORLDS, simulate, write_study
 
 CONFIG = {"d_model": 512, "nlayers": 12, "nheads": 8, "d_hid": 1024, "layer_activation": "gelu"}
 IDS = [f"ENSG{number:011}" for number in range(12_052)]
@@ -165,7 +164,7 @@ def whole(folder: Path, cells: int) -> None:
     data.var_names = IDS
     path = write_study(data, folder, STUDY[: STUDY.index("[model]")] + '[model]\nkind = "teddy"\npath = "."')
     os.environ["CELLCLAIMS_CACHE"] = str(folder)
-    taken = seconds(lambda: gather(Evidence(path).inputs.embeddings.shards), 1)
+    taken = seconds(lambda: Evidence(path).embedding("z"), 1)
     print(f"  {cells:,} cells from the file to the cache, tokenising included: {taken:.0f} s")
 
 

@@ -19,9 +19,9 @@ from real_cells import noisy, rna_components
 
 from cellclaims import Monitor
 from cellclaims.evidence.evidence import Evidence
-from cellclaims.results.comparison import standings_of, verdict_of
-from cellclaims.results.findings import read_findings
-from cellclaims.results.gate import Gate
+from cellclaims.measure.figures import standings_of, verdict_of
+from cellclaims.pages.claims.findings import read_findings
+from cellclaims.plugin.gate import Gate
 from cellclaims.study.loading import load_study
 from cellclaims.study.schema import Thresholds
 
@@ -53,7 +53,7 @@ def paired_test(options: Options) -> None:
         cells, scores = drawn(whole, 3000, seed), []
         for number, size in enumerate(sizes):
             cells.obsm["X_z"] = noisy(cells.obsm["X_clean"], size, 3 * seed + number)
-            scores.append([score.as_accepted() for score in diagnosed(cells, THREE).scores])
+            scores.append(diagnosed(cells, THREE).scores)
         found = (standings_of(scores[old], scores[new], Thresholds()) for old, new in ((0, 1), (0, 2), (2, 0)))
         return [(verdict_of(one), np.mean([of.change for of in one if of.protein])) for one in found]
 

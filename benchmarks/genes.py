@@ -8,12 +8,12 @@ FOLDER holds pbmc10k.h5ad, triana_bm.h5ad and checkpoints.h5ad. All parts but `c
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from common import CD4_AND_CD8, NK_AND_T, PBMC, Options, cost, count, diagnosed, drawn, each, points, row, run
+from common import CD4_AND_CD8, NK_AND_T, PBMC, Options, count, diagnosed, drawn, each, points, row, run
 from real_cells import LOSSLESS, noisy, rna_components
-from scipy.sparse import csr_array, csr_matrix, hstack, vstack
+from scipy.sparse import csr_array, csr_matrix, hstack
 from sklearn.cluster import KMeans
 
-from cellclaims.budget import halves
+from cellclaims.measure import halves
 from cellclaims.probes.sample import Sample
 
 T4, T8, NK = "CD4+ T cells", "CD8+ T cells", "NK cells"
@@ -30,11 +30,6 @@ MARKED = [
     ("triana_bm", "cell_type_broad", NK, T8, "CD8", "CD8A CD8B"),
     ("triana_bm", "cell_type_broad", NK, T8, "CD16", "FCGR3A"),
 ]
-WITHOUT_GENES = """
-import cellclaims.answers.jobs as jobs
-jobs.Remainders = lambda *_: None
-cellclaims.diagnose(path, **keys)
-"""
 
 
 def hidden(options: Options) -> None:
@@ -136,22 +131,5 @@ def noise_clusters(options: Options) -> None:
         row(name, first, second, f"{100 * repeat_skill(cells, (cells.obs[label] == first).to_numpy()):.0f}")
 
 
-def cost_of_genes(options: Options) -> None:
-    """Simulated: cells of pbmc10k, drawn again and again, with random genes up to 20,000. A cell has about 2,000."""
-    row("cells", "with genes", "", "without", "")
-    blood, rng = options.cells("pbmc10k"), np.random.default_rng(0)
-    rates = np.minimum(rng.lognormal(-3.4, 1.5, 20_000 - blood.n_vars), 1).astype(np.float32)
-    for size in (10_000, 100_000):
-        real = blood[rng.integers(len(blood), size=size)]
-        extra = vstack([csr_matrix(rng.random((1000, len(rates)), np.float32) < rates) for _ in range(size // 1000)])
-        counts = real.X.copy()
-        counts.data = rng.binomial(counts.data.astype(int), 0.7).astype(np.float32)  # so that no two cells are alike
-        cells = AnnData(hstack([counts, extra], "csr", np.float32), {"cell_type": real.obs["cell_type"].to_numpy()})
-        cells.var_names = pd.Index([f"GENE{number}" for number in range(cells.n_vars)])
-        cells.obsm["adt"] = real.obsm["protein_expression"].set_axis(cells.obs_names)
-        cells.obsm["X_z"] = rna_components(AnnData(counts))
-        row(f"{size:,}", *cost(cells, PBMC), *cost(cells, PBMC, WITHOUT_GENES))
-
-
 if __name__ == "__main__":
-    run(__doc__, (hidden, decoys, mislabelled, by_label, noise_clusters, cost_of_genes))
+    run(__doc__, (hidden, decoys, mislabelled, by_label, noise_clusters))

@@ -20,6 +20,7 @@ import pandas as pd
 from anndata import AnnData, read_h5ad
 from real_cells import ANTIBODIES, rna_components, without_direction
 from scipy.sparse import csr_array, csr_matrix
+from simulated import DEPTHS, WORLDS, simulate
 from sklearn.cluster import KMeans
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import Ridge
@@ -27,12 +28,11 @@ from sklearn.model_selection import KFold, LeaveOneGroupOut, cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
 
 from cellclaims import StudyError
-from cellclaims.data.scales import SCALES
 from cellclaims.evidence.evidence import Evidence
 from cellclaims.probes.arrays import Array
 from cellclaims.probes.components import log_normalised
 from cellclaims.probes.targets import clr
-from cellclaims.study.simulated import DEPTHS, WORLDS, simulate
+from cellclaims.reading.scales import SCALES
 
 DECLARED = ("counts", "log1p", "clr", "clr_across_cells")
 SUBSAMPLE = 300

@@ -8,9 +8,9 @@ from collections import Counter
 from common import scratch
 from joblib import Parallel, delayed
 from parts import run_parts
+from simulated import WORLDS, simulate, write_study
 
 from cellclaims import diagnose
-from cellclaims.study.simulated import WORLDS, simulate, write_study
 
 
 def diagnosed(world: str, cells: int, seed: int) -> list[str]:

@@ -5,10 +5,10 @@ python benchmarks/scan.py [--worlds 50] [lossless] [planted]
 
 from common import scratch
 from parts import run_parts
+from simulated import simulate_atlas
 
 from cellclaims import scan
-from cellclaims.results.scan import BlindSpot
-from cellclaims.study.simulated import simulate_atlas
+from cellclaims.measure.scan import BlindSpot
 
 CELLS = 1800
 

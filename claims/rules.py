@@ -33,6 +33,6 @@ def lacks_head(evidence: Evidence) -> str | None:
 
 def as_the_headline_allows(found: Condition, evidence: Evidence, part: str, protein: str, pair_set: str) -> Condition:
     """Under `calibrated`, a read-out that blames a part holds only where the diagnosis blames it too."""
-    if evidence.method.name == "published" or (part == "head" and not evidence.inputs.has_head):
+    if evidence.method.name == "published" or (part == "head" and not evidence.material.has_head):
         return found
     return found & evidence.loses(part, protein, pair_set)

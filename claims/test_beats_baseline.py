@@ -2,7 +2,7 @@ import pytest
 
 
 def lacks(evidence):
-    is_known = evidence.inputs.data.has_rna or evidence.method.name == "published"
+    is_known = evidence.opened.cells.has_rna or evidence.method.name == "published"
     return None if is_known else "the data has no RNA matrix"
 
 

@@ -17,7 +17,7 @@ RULES = {"calibrated": calibrated, "published": published}
 
 
 def lacks(evidence):
-    return None if evidence.inputs.has_head or evidence.method.name == "published" else LACKING["head"]
+    return None if evidence.material.has_head or evidence.method.name == "published" else LACKING["head"]
 
 
 @pytest.mark.loss_in_head

@@ -20,7 +20,7 @@ def depths(evidence):
 
 
 def lacks(evidence):
-    has_encoder = evidence.inputs.data.has_rna or len(evidence.depths) > 1
+    has_encoder = evidence.opened.cells.has_rna or len(evidence.depths) > 1
     return None if has_encoder or evidence.method.name == "published" else LACKING["encoder"]
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from cellclaims.readouts.tokens import BEYOND_THE_MEAN, TOKEN_PROBES
+from cellclaims.evidence.readouts.tokens import BEYOND_THE_MEAN, TOKEN_PROBES
 
 RIVALS = {f"{probe}_on_{summary}": f"{probe}_on_gene_mean" for probe in TOKEN_PROBES for summary in BEYOND_THE_MEAN}
 

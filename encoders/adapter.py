@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Self
 
-from ..data.genes import Genes
+from ..reading.genes import Genes
 from ..study.errors import StudyError
 from ..study.section import Section
 from .protocol import Encoder

@@ -8,8 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import ClassVar
 
-from ..data.genes import Genes
 from ..engine.sources import imported_beside
+from ..reading.genes import Genes
 from ..study.errors import StudyError
 from .adapter import EncodingModel, Files, Variant, named_files
 from .protocol import Encoder

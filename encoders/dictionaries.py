@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..data.genes import ensembl_id
-from ..data.tables import read_rows
+from ..reading.genes import ensembl_id
+from ..reading.tables import read_rows
 from ..study.errors import StudyError
 from ..study.text import read_text
 

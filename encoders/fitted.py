@@ -4,14 +4,14 @@ Their jobs are here, as those in jobs.py count as needing torch, which PCA does 
 """
 
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ..data.cells import Cells, Counts, Targets
-from ..data.genes import Genes
 from ..probes.arrays import Array
+from ..reading.cells import Counts, Targets
+from ..reading.genes import Genes
 from ..study.errors import StudyError
 from .adapter import Files, Model
 
@@ -29,11 +29,11 @@ class BlindedPanel:
 class Origin:
     """The study's data file or AnnData, where a saved model finds the matrix and columns that it was set up on."""
 
-    source: Any
     rna_key: str | None
     place: str  # of the study's counts
     is_place_named: bool
     annotations: dict[str, Array]
+    source: Any = None
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Training:
     rows: Array
     seed: int
     proteins: BlindedPanel | None
-    origin: Origin | None
+    origin: Origin | None = None
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Outputs:
     """For every cell: each depth, shallow to deep and ending in z, and any head's expected counts of `proteins`."""
 
     depths: dict[str, Array]
-    note: str
+    note: str = ""
     proteins: list[str] = field(default_factory=list)
     predicted: Array | None = None
     scale: str | None = None  # of `predicted`, where those are not expected counts
@@ -74,24 +74,12 @@ class FittedModel(Model):
     def run(self, files: Files, data: Training) -> Outputs: ...
 
 
-def run_fitted(
-    model: FittedModel,
-    files: Files,
-    counts: Counts,
-    genes: Genes,
-    cells: Cells,
-    rows: Array,
-    seed: int,
-    proteins: BlindedPanel | None,
-    origin: dict[str, Any] | None,
-) -> Outputs:
-    """`origin` has the fields of an `Origin`, as a job's inputs are resolved within a dict."""
-    found = Origin(**origin) if origin else None
-    return model.run(files, Training(counts, genes, cells.ids, cells.donors, rows, seed, proteins, found))
+def run_fitted(model: FittedModel, training: Training) -> Outputs:
+    return model.run({}, training)
 
 
-def depth_of(outputs: Outputs, depth: str) -> Array:
-    return outputs.depths[depth]
+def run_saved(model: FittedModel, files: Files, training: Training, origin: Origin, source: Any) -> Outputs:
+    return model.run(files, replace(training, origin=replace(origin, source=source)))
 
 
 def without_test_cells(targets: Targets, test: Array) -> BlindedPanel:

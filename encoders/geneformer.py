@@ -6,8 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..data.genes import Genes
 from ..probes.arrays import Array
+from ..reading.genes import Genes
 from ..study.errors import StudyError
 from .adapter import Files, Variant, existing, named_files
 from .hub import HubModel, symbol_table

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from ..data.genes import Genes
+from ..reading.genes import Genes
 from ..study.errors import StudyError, listed
 from .adapter import EncodingModel, Files, existing
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.cells import Counts
-from ..data.genes import Genes
 from ..probes.arrays import Array, are_one_row, blocks, unit_rows
+from ..reading.cells import Counts
+from ..reading.genes import Genes
 from ..study.errors import StudyError
 from .adapter import EncodingModel, Files, Variant
 from .fitted import Outputs

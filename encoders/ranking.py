@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..data.genes import Genes
 from ..probes.arrays import Array
+from ..reading.genes import Genes
 from ..study.errors import StudyError, listed
 
 KNOWN_FLOOR = 0.1

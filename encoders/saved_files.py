@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ..data.joins import as_text
-from ..data.matrices import Matrix, read
-from ..data.stores import Store, open_store
 from ..probes.arrays import Array
+from ..reading.joins import as_text
+from ..reading.matrices import Matrix, read
+from ..reading.stores import Store, open_store
 from ..study.errors import StudyError
 from .adapter import Files
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..data.matrices import read_table
-from ..data.names import matches
-from ..data.stores import Store
 from ..probes.arrays import Array
+from ..reading.matrices import read_table
+from ..reading.names import matches
+from ..reading.stores import Store
 from ..study.errors import StudyError, listed
 from .fitted import BlindedPanel, Outputs
 from .saved_files import Saved

@@ -15,14 +15,14 @@ import scvi
 from anndata.utils import make_index_unique
 from scipy.sparse import csr_matrix, vstack
 
-from ..data.counts import not_corrected, not_proportional, not_whole
-from ..data.features import without_genome
-from ..data.genes import describe_genes, ensembl_id
-from ..data.matrices import Matrix
-from ..data.modalities import find_rna, rna_name, typed_antibodies
-from ..data.stores import open_store
 from ..probes.arrays import Array
 from ..probes.hardware import device
+from ..reading.counts import not_corrected, not_proportional, not_whole
+from ..reading.features import without_genome
+from ..reading.genes import describe_genes, ensembl_id
+from ..reading.matrices import Matrix
+from ..reading.modalities import find_rna, rna_name, typed_antibodies
+from ..reading.stores import open_store
 from ..study.errors import StudyError, listed
 from .adapter import Files
 from .fitted import Origin, Outputs, Training

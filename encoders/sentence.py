@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from ..data.genes import Genes
 from ..probes.arrays import Array
+from ..reading.genes import Genes
 from ..study.errors import StudyError
 from .adapter import Files, Variant, named_files
 from .hub import HubModel, symbol_table

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from ..data.genes import Genes
+from ..reading.genes import Genes
 from ..study.errors import StudyError
 from ..study.text import read_text
 from .adapter import Files, Variant, named_files

@@ -1,12 +1,17 @@
-"""The same jobs on a Dask cluster. Results travel through the shared cache, not through the scheduler."""
+"""The same jobs on a Dask cluster. Results and large arguments travel through the shared cache."""
 
+import io
 import os
+import pickle
 from contextlib import ExitStack
 from functools import cache as remember
 from typing import Any
 
+import numpy as np
+
 from ..study.errors import StudyError
-from . import cache
+from . import cache, entries
+from .fingerprints import digest
 from .machine import local_device
 from .threads import limits
 
@@ -34,7 +39,7 @@ def cluster_device(address: str) -> str:
 
 def run_on_cluster(jobs: list[Any], address: str) -> None:
     client = _client(address)
-    futures = client.map(_compute, jobs, cache_parent=str(cache.root().parent), pure=False)
+    futures = client.map(_compute, [_packed(job) for job in jobs], cache_parent=str(cache.root().parent), pure=False)
     try:
         client.gather(futures)
     finally:
@@ -47,7 +52,31 @@ def _limit_threads() -> ExitStack:
     return limits(with_torch=True)
 
 
-def _compute(job: Any, cache_parent: str) -> None:
+def _compute(packed: bytes, cache_parent: str) -> None:
     os.environ["CELLCLAIMS_CACHE"] = cache_parent
     _limit_threads()
-    job.compute()
+    unpickler = _Unpickler(io.BytesIO(packed))
+    unpickler.load().compute()
+
+
+def _packed(job: Any) -> bytes:
+    import cloudpickle  # which comes with Dask, and can send a user's own regressor
+
+    class Pickler(cloudpickle.Pickler):
+        def persistent_id(self, obj: Any) -> str | None:
+            if not isinstance(obj, np.ndarray) or obj.nbytes <= entries.APART_ABOVE or obj.dtype.hasobject:
+                return None
+            if not entries.exists(key := digest(obj)):
+                entries.store(key, [obj])
+            return key
+
+    Pickler(packed := io.BytesIO()).dump(job)
+    return packed.getvalue()
+
+
+class _Unpickler(pickle.Unpickler):
+    def persistent_load(self, pid: str) -> Any:
+        try:
+            return entries.Entry(pid).read()
+        except entries.DamagedError:
+            raise StudyError(f"The cluster's workers need {cache.root()} on a shared file system.") from None

@@ -2,21 +2,23 @@
 
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
 
 Tree = dict[str, Any]
+Numbered = dict[int, tuple[int, np.ndarray]]  # by id, so that an array in several places is stored once
 PLAIN = (str, int, float, bool, type(None))
 
 
-def flatten(value: Any, arrays: list[np.ndarray]) -> Tree:
-    """Dataclasses, dicts, lists and plain values. Each array is appended to `arrays`, and stands as its number."""
+def flatten(value: Any, arrays: Numbered) -> Tree:
+    """Dataclasses, dicts, lists and plain values. Each array is added to `arrays`, and stands as its number."""
     if isinstance(value, np.ndarray):
-        arrays.append(value)
-        return {"array": len(arrays) - 1}
+        if id(value) not in arrays:
+            arrays[id(value)] = len(arrays), value
+        return {"array": arrays[id(value)][0]}
     if isinstance(value, np.generic):
         return {"plain": value.item()}
     if isinstance(value, PLAIN) or (isinstance(value, list) and all(type(item) in PLAIN for item in value)):
@@ -31,16 +33,16 @@ def flatten(value: Any, arrays: list[np.ndarray]) -> Tree:
     raise TypeError(f"A job cannot give a {type(value).__name__}.")
 
 
-def rebuild(tree: Tree, array: Callable[[int], Any], as_classes: bool = True) -> Any:
+def rebuild(tree: Tree, array: Callable[[int], Any]) -> Any:
     """The value, with `array` giving what stands for each array's number."""
     if "array" in tree:
         return array(tree["array"])
     if "plain" in tree:
         return tree["plain"]
     if "items" in tree:
-        return [rebuild(item, array, as_classes) for item in tree["items"]]
-    parts = {name: rebuild(part, array, as_classes) for name, part in tree["parts"].items()}
-    return _dataclass(*tree["class"])(**parts) if as_classes and "class" in tree else parts
+        return [rebuild(item, array) for item in tree["items"]]
+    parts = {name: rebuild(part, array) for name, part in tree["parts"].items()}
+    return _dataclass(*tree["class"])(**parts) if "class" in tree else parts
 
 
 def _dataclass(module: str, name: str) -> type:
@@ -48,3 +50,17 @@ def _dataclass(module: str, name: str) -> type:
     if not (isinstance(found, type) and is_dataclass(found)):
         raise TypeError(f"{module}.{name} is no dataclass.")
     return found
+
+
+def joined(pieces: Iterable[Any]) -> Any:
+    """Pieces of one form as one value: their arrays are joined on the first axis, and the last gives the rest."""
+    tree: Tree = {}
+    parts: dict[int, list[np.ndarray]] = {}
+    for piece in pieces:
+        tree = flatten(piece, arrays := {})
+        for number, array in arrays.values():
+            parts.setdefault(number, []).append(array)
+    whole = [np.concatenate(parts.pop(number)) for number in sorted(parts)]
+    for array in whole:
+        array.flags.writeable = False
+    return rebuild(tree, whole.__getitem__)

@@ -19,6 +19,7 @@ import numpy as np
 
 from . import cache
 from .codec import Tree, flatten, rebuild
+from .fingerprints import remember_sha
 
 MAPPED_ABOVE = 8 << 20  # bytes; a mapped array holds a file descriptor, and a smaller one is simply read
 APART_ABOVE = 32 << 10
@@ -78,10 +79,6 @@ class Entry:
         """Arrays are read-only, and memory-mapped when large. Each is checked when it is first read."""
         return rebuild(self._tree(path), self._array)
 
-    def describe(self, path: Place = ()) -> object:
-        """Something that changes exactly when the content does."""
-        return rebuild(self._tree(path), self._manifest["arrays"].__getitem__, as_classes=False)
-
     def _tree(self, path: Place) -> Tree:
         tree = self._manifest["result"]
         for name in path:
@@ -111,6 +108,7 @@ class Entry:
                 array = np.frombuffer(path.read_bytes(), about["dtype"]).reshape(about["shape"])
         except (FileNotFoundError, ValueError) as error:
             raise DamagedError(path.name) from error
+        remember_sha(array, about["sha256"])
         _recent.add((self, number), array)
         return array
 
@@ -165,14 +163,15 @@ class _Draft:
 
 
 def store(key: str, pieces: Iterable[Any]) -> None:
-    """Pieces of one form make one result: their arrays are joined on the first axis, and the last gives the rest."""
+    """The pieces are joined as `codec.joined` joins them, but never held together in memory."""
     with cache.writing():
         scratch = tempfile.TemporaryDirectory(dir=cache.folder("unfinished"), ignore_cleanup_errors=True)
     with scratch as aside:
         drafts: list[_Draft] = []
         tree = None
         for piece in pieces:
-            tree = flatten(piece, arrays := [])
+            tree = flatten(piece, numbered := {})
+            arrays = [array for _, array in numbered.values()]
             drafts = drafts or [_Draft(Path(aside, str(number)), array) for number, array in enumerate(arrays)]
             for draft, array in zip(drafts, arrays, strict=True):
                 draft.append(array)

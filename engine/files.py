@@ -71,11 +71,13 @@ class File(Input[Path]):
 
 
 @contextmanager
-def named_as_given(files: Sequence[File]) -> Iterator[None]:
-    """An error names the user's file, and not our copy of it."""
+def reading(files: Sequence[File]) -> Iterator[None]:
+    """An error names the user's file and not our copy of it, and a file that changed meanwhile is an error."""
     try:
         yield
     except StudyError as error:
         for file in files:
             error.args = (str(error).replace(str(file.place), str(file.path)),)
         raise
+    for file in files:
+        file.require_unchanged()

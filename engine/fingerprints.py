@@ -5,6 +5,7 @@ import inspect
 import json
 import sys
 import time
+import weakref
 from dataclasses import fields, is_dataclass
 from functools import partial
 from pathlib import Path
@@ -15,26 +16,40 @@ from pydantic import BaseModel
 
 from .sources import imported_beside, source_digest
 
+_known_shas: dict[int, str] = {}  # by the id of a living array
+
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, default=_plain).encode()).hexdigest()[:32]
 
 
+def sha_of(array: np.ndarray) -> str:
+    """An array that nothing can change is read only once."""
+    if id(array) in _known_shas:
+        return _known_shas[id(array)]
+    sha = hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).hexdigest()
+    if array.flags.owndata and not array.flags.writeable:
+        remember_sha(array, sha)
+    return sha
+
+
+def remember_sha(array: np.ndarray, sha: str) -> None:
+    _known_shas[id(array)] = sha
+    weakref.finalize(array, _known_shas.pop, id(array), None)
+
+
 def _plain(value: Any) -> object:
     if isinstance(value, np.ndarray):
-        return [
-            value.dtype.str,
-            value.shape,
-            hashlib.sha256(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data).hexdigest(),
-        ]
+        return [value.dtype.str, value.shape, sha_of(value)]
     if isinstance(value, BaseModel):
         return [_code(type(value)), value.model_dump()]
     if inspect.isfunction(value):
         return _code(value)
+    if is_dataclass(value):
+        compared = [field.name for field in fields(value) if field.compare]
+        return [type(value).__name__, {name: getattr(value, name) for name in compared}]
     if hasattr(value, "key"):
         return value.key
-    if is_dataclass(value):
-        return [type(value).__name__, {field.name: getattr(value, field.name) for field in fields(value)}]
     raise TypeError(f"{value!r} has no fingerprint")
 
 

@@ -44,24 +44,6 @@ def all_later(inputs: Any) -> Any:
     return inputs
 
 
-class InMemory(Input[T]):
-    """An object of this process. Jobs that read it run here, and only its key goes to a cluster."""
-
-    def __init__(self, value: T, content: str) -> None:
-        self._value, self._content = value, content
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_content": self._content}
-
-    @cached_property
-    def key(self) -> str:
-        return self._content
-
-    @property
-    def result(self) -> T:
-        return self._value
-
-
 class Resident(Input[T]):
     """A model: loaded once for all the jobs and threads of a stage, and never stored."""
 

@@ -16,9 +16,9 @@ from pydantic import BaseModel
 from ..study.errors import StudyError
 from . import cache, entries, progress
 from .cluster import cluster_device, run_on_cluster
-from .files import File, named_as_given
+from .files import File, reading
 from .fingerprints import digest
-from .inputs import InMemory, Input, Resident, inputs_in, resolved, unload_models
+from .inputs import Input, Resident, inputs_in, resolved, unload_models
 from .machine import local_device, release_gpu, settings, uses_gpu
 from .sources import libraries_of
 from .threads import in_threads, single_threaded
@@ -59,10 +59,6 @@ class Job(Input[T]):
     def result(self) -> T:
         return self.read()
 
-    def part(self, *path: str) -> "Excerpt":
-        """A field of the result. Jobs that take it are run again only when its content changes."""
-        return Excerpt(self, path)
-
     def has_input(self, kind: type) -> bool:
         return any(isinstance(given, kind) for given in inputs_in(self.arguments))
 
@@ -100,31 +96,21 @@ class Job(Input[T]):
         """Whether the entry is there now. With no patience, it is left to a process that is already at it."""
         with cache.lock(self.key, patience) as is_free:
             if (is_free or patience) and not self.is_done():
-                entries.store(self.key, self._pieces())
+                result = self.call()
+                entries.store(self.key, result if isinstance(result, Iterator) else [result])
         return self.is_done()
 
-    def _pieces(self) -> Iterator[Any]:
+    def call(self) -> Any:
+        """The function's result or its pieces, with no cache."""
         files = [given for given in inputs_in(self.arguments) if isinstance(given, File)]
-        with named_as_given(files):
+        with reading(files):
             result = self.function(*map(resolved, self.arguments))
-            yield from result if isinstance(result, Iterator) else [result]
-        for file in files:
-            file.require_unchanged()
+        return _read_on(result, files) if isinstance(result, Iterator) else result
 
 
-class Excerpt(Input[Any]):
-    """Some of a job's result, known by its content. The job runs as soon as the key is needed."""
-
-    def __init__(self, job: Job[Any], path: tuple[str, ...]) -> None:
-        self.job, self.path = job, path
-
-    @cached_property
-    def key(self) -> str:
-        return digest(self.job.entry.describe(self.path))
-
-    @property
-    def result(self) -> Any:
-        return self.job.read(*self.path)
+def _read_on(pieces: Iterator[Any], files: list[File]) -> Iterator[Any]:
+    with reading(files):
+        yield from pieces
 
 
 def device_name() -> str:
@@ -152,9 +138,8 @@ def gather(jobs: Iterable[Job[Any]]) -> None:
 
 def _run(jobs: list[Job[Any]]) -> None:
     if settings.scheduler:
-        remote = [job for job in jobs if not job.has_input(InMemory)]
-        run_on_cluster(remote, settings.scheduler)
-        if left := [job for job in remote if not job.is_done()]:
+        run_on_cluster(jobs, settings.scheduler)
+        if left := [job for job in jobs if not job.is_done()]:
             raise StudyError(
                 f"The cluster computed {left[0].label}, but it is not in {cache.root()}. "
                 "Its workers need that folder on a shared file system, and the same version of cellclaims."

@@ -44,6 +44,7 @@ def worker_count() -> int:
 class Settings:
     processes: int = 1  # that share this machine's cores
     scheduler: str | None = None
+    uses_cache: bool = True
     shows_bars: bool = False
     quiet_seconds: float = 8  # before the first line of progress
 

@@ -32,6 +32,7 @@ def _version(library: str) -> str | None:
 def libraries_of(module: Path) -> frozenset[str]:
     """The top-level names of what a module of ours imports from elsewhere, directly or not."""
     files = imported_files(module.resolve(), PACKAGE, "cellclaims")
+    files = [path for path in files if not path.is_relative_to(PACKAGE / "engine")]  # which computes no result
     names = {parts[0] for path in files for dots, parts in _imports(path.read_bytes()) if not dots}
     return frozenset(names - {"cellclaims", *sys.stdlib_module_names})
 
@@ -51,6 +52,8 @@ def imported_files(module: Path, root: Path, root_name: str = "") -> list[Path]:
         if (path := waiting.pop()) not in found and path.is_file():
             found.add(path)
             for dots, parts in _imports(path.read_bytes()):
+                if path.parent == PACKAGE / "engine":  # what it imports runs jobs, and is part of none
+                    break
                 if dots:
                     waiting += _candidates(path.parents[dots - 1], parts)
                 elif not root_name:

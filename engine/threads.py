@@ -8,21 +8,27 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TypeVar
 
+from .machine import settings
+
 T = TypeVar("T")
+R = TypeVar("R")
 NAME = "cellclaims job"
-_turn = threading.RLock()
+turn = threading.RLock()
 
 
 class _Stopped(BaseException):
     """Raised within a thread whose caller was interrupted."""
 
 
+def _is_job() -> bool:
+    return threading.current_thread().name.startswith(NAME)
+
+
 @contextmanager
 def single_threaded(with_torch: bool = True) -> Iterator[None]:
     """The limits are the whole process's, so callers in several threads take turns. A job is within its caller's."""
-    is_job = threading.current_thread().name.startswith(NAME)
     # Jobs that silence warnings in several threads can leave them silenced.
-    with nullcontext() if is_job else _turn, warnings.catch_warnings(), limits(with_torch):
+    with nullcontext() if _is_job() else turn, warnings.catch_warnings(), limits(with_torch):
         yield
 
 
@@ -41,25 +47,25 @@ def limits(with_torch: bool) -> ExitStack:
     return restoring
 
 
-def in_threads(work: Callable[[T], object], items: Sequence[T], threads: int) -> None:
+def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int | None = None) -> list[R]:
+    """By default on all the cores that we may use. Work that already shares them is not divided again."""
+    threads = 1 if _is_job() else threads or settings.threads
     busy, lock = set[int](), threading.Lock()
 
-    def tracked(item: T) -> None:
+    def tracked(item: T) -> R:
         try:
             with lock:
                 busy.add(threading.get_ident())
-            work(item)
+            return work(item)
         finally:
             with lock:
                 busy.discard(threading.get_ident())
 
     if threads == 1 or len(items) <= 1:
-        for item in items:
-            work(item)
-        return
+        return [work(item) for item in items]
     pool = ThreadPoolExecutor(threads, NAME)
     try:
-        list(pool.map(tracked, items))
+        return list(pool.map(tracked, items))
     except KeyboardInterrupt:
         pool.shutdown(wait=False, cancel_futures=True)
         with lock:

@@ -5,27 +5,29 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
-from ..answers.diagnosis import diagnose, lookalikes_of
-from ..answers.lookalikes import LeftOut, Lookalikes
-from ..engine.jobs import gather
+from ..encoders.loading import FoundModel
 from ..engine.memo import remembered
-from ..inputs.inputs import FoundModel, Inputs
+from ..measure.budget import TOKENS, Budget
+from ..measure.diagnosis import diagnose_study
+from ..measure.lookalikes import LeftOut, Lookalikes
+from ..measure.pipeline import depths_of, lookalikes_of, open_study
+from ..pages.claims.measurements import COLUMNS, Identity, Measurement
+from ..pages.diagnosis import results_of_diagnosis
+from ..pages.results import Results
 from ..probes.arrays import Array
 from ..probes.metrics import METRICS
 from ..probes.verdicts import Condition, Estimate
-from ..readouts.figures import QUOTIENTS, Figure, Figures
-from ..readouts.fits import Fitting
-from ..readouts.measurements import all_measurements, pair_table
-from ..readouts.methods import METHODS, Comparison
-from ..readouts.pairs import FoldPairs
-from ..readouts.readouts import HEAD_READOUT, Readout
-from ..readouts.scores import Scores
-from ..results.answer import Answer
-from ..results.budget import TOKENS, Budget
-from ..results.measurements import COLUMNS, Identity, Measurement
 from ..study.errors import StudyError, listed
-from ..study.keywords import in_memory, study_of
+from ..study.keywords import study_of
 from . import shares
+from .readouts.figures import QUOTIENTS, Figure, Figures
+from .readouts.fits import Fitting
+from .readouts.material import Material
+from .readouts.measurements import all_measurements, pair_table
+from .readouts.methods import METHODS, Comparison
+from .readouts.names import HEAD_READOUT, Readout
+from .readouts.pairs import FoldPairs
+from .readouts.readouts import Readouts
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -34,7 +36,7 @@ Comparisons = Sequence[tuple[Any, Any]]
 
 
 class Evidence:
-    """A study's figures, computed when they are first asked for.
+    """A study's figures, computed when they are first asked for. Making it reads and checks the study.
 
     A read-out is a name such as "linear", "head" or "mlp@in", or any scikit-learn regressor.
 
@@ -47,35 +49,40 @@ class Evidence:
     """
 
     def __init__(self, study: Any, *, found_model: FoundModel | None = None, **keys: Any) -> None:
-        self.inputs = Inputs(study_of(study, keys), in_memory(study), found_model, needs_question=True)
-        self.study = self.inputs.study
-        self.method = METHODS[self.study.method]
-        self.fold_pairs = FoldPairs(self.inputs, self.method)
-        self.fitting = Fitting(self.inputs, self.fold_pairs, self.method)
-        self.figures = Figures(self.fitting, self.fold_pairs)
-        self.scores = Scores(self.figures, self.method)
-        self._whole, self._left_out = self, ""  # a view shares the whole study's answer
-
+        self.opened = open_study(study_of(study, keys), found=found_model)
+        self.study = self.opened.study
+        self.study.require_question()
         self.thresholds = self.study.thresholds
         self.proteins = self.study.proteins
-        self.selections = self.inputs.selections
+        self.selections = self.opened.question.pair_sets
         self.pair_sets = list(self.selections)
-        self.depths, self.z = self.inputs.depths, self.inputs.z
+        self.depths = depths_of(self.opened)
+        self.z = self.depths[-1]
+
+        self.method = METHODS[self.study.method]
+        self.material = Material(self.opened, self.depths)
+        self.fold_pairs = FoldPairs(self.material, self.method)
+        self.fitting = Fitting(self.material, self.fold_pairs, self.method)
+        self.figures = Figures(self.fitting, self.fold_pairs)
+        self.readouts = Readouts(self.figures, self.method)
         self.nonlinear_depths = self.fitting.nonlinear_depths
         self.ablations = list(self.fitting.heads.ablations)
-        tokens = self.fitting.tokens
-        self.token_depths, self.token_pair_sets = (tokens.depths, [tokens.pair_set]) if tokens else ([], [])
+        self.token_depths = self.fitting.tokens.depths if self.fitting.tokens else []
+        self.token_pair_sets = [self.fitting.tokens.pair_set] if self.fitting.tokens else []
+
         self.consulted: dict[Identity, Measurement] = {}  # the figures that claims have asked for
+        self._whole = self  # a view shares the whole study's answer
+        self._left_out = ""
 
     @remembered
-    def answer(self) -> Answer:
+    def answer(self) -> Results:
         """The diagnosis."""
-        return diagnose(self.inputs)
+        return results_of_diagnosis(diagnose_study(self.opened))
 
     @remembered
     def lookalikes(self) -> Lookalikes:
         """The pairs of the budget. Read-outs have their own, within folds."""
-        return lookalikes_of(self.inputs)
+        return lookalikes_of(self.opened, self.material.embedded())
 
     def overall(self, part: str, protein: str, pair_set: str, step: str | None = None) -> Estimate:
         """A line of overall.csv, as a fraction.
@@ -95,8 +102,10 @@ class Evidence:
         self._require_known(None, pair_set)
         depth = depth if depth == "RNA" else self._depth(depth) or self.z
         if found := self._whole.answer().mixing_of(pair_set).get(depth):
-            return Estimate(f"mixing({depth})", found.value, found.low, found.high)
-        return Estimate(f"mixing({depth})", problem="the groups share no donor, or the data has no RNA")
+            return Estimate(f"mixing({depth})", found.value, found.low, found.high, is_of_budget=True)
+        return Estimate(
+            f"mixing({depth})", problem="the groups share no donor, or the data has no RNA", is_of_budget=True
+        )
 
     def loses(self, part: str, protein: str, pair_set: str, by: str | None = None) -> Condition:
         """Supported where the part "loses", and refuted where it loses "little". `by` a depth, the encoder so far."""
@@ -141,13 +150,13 @@ class Evidence:
 
     def embedding(self, depth: str) -> Array:
         """(cells, width), in the order of the data."""
-        return self.inputs.embeddings.at(self.inputs.require_depths([str(depth)], "embedding")[0]).result
+        return self.material.at(self.material.require_depths([str(depth)], "embedding")[0])
 
     def measurements(self) -> "DataFrame":
         """Every figure of the study, as in measurements.csv."""
         import pandas as pd
 
-        return pd.DataFrame([line.row for line in all_measurements(self.scores)], columns=pd.Index(COLUMNS))
+        return pd.DataFrame([line.row for line in all_measurements(self.readouts)], columns=pd.Index(COLUMNS))
 
     def pairs(self) -> "DataFrame":
         """The look-alike pairs, as in pairs.csv."""
@@ -165,12 +174,12 @@ class Evidence:
             other.selections, other._left_out = dict.fromkeys(self.selections, left_out.selection), str(left_out)
         if method:
             other.method = METHODS[method]
-            other.scores = Scores(self.figures, other.method)
+            other.readouts = Readouts(self.figures, other.method)
         return other
 
     @remembered
     def doublet_problem(self, pair_set: str) -> str | None:
-        return self.lookalikes().doublet_problem(self.inputs.selections[pair_set])
+        return self.lookalikes().among(self.material.mask(self.selections[pair_set])).doublet_problem
 
     def _budget(self, protein: str, pair_set: str) -> Budget:
         self._require_known(protein, pair_set)
@@ -178,7 +187,7 @@ class Evidence:
         return budget.without[self._left_out] if self._left_out else budget
 
     def _depth(self, depth: str | None) -> str | None:
-        return None if depth is None else self.inputs.require_depths([str(depth)], "A claim")[0]
+        return None if depth is None else self.material.require_depths([str(depth)], "A claim")[0]
 
     def _require_known(self, protein: str | None, pair_set: str) -> None:
         for value, known in ((protein, [*self.proteins, None]), (pair_set, self.pair_sets)):
@@ -199,13 +208,12 @@ class Evidence:
         figure = Figure(metric, *(self.fitting.resolve(readout, depth)[0] for readout in named))
         if lacking := self.figures.lacks(figure):
             return Estimate(str(figure), problem=lacking)
-        gather(self.inputs.check(readout.depth or self.z) for readout in figure.readouts)
         doublets = self.method.heeds_doublets and self._whole.doublet_problem(pair_set)
         if doublets:
             return Estimate(str(figure), problem=doublets)
-        estimate = self.scores.estimate(figure, protein, selection, self._family(metric, [named, *among], depth))
+        estimate = self.readouts.estimate(figure, protein, selection, self._family(metric, [named, *among], depth))
         for shown in dict.fromkeys([figure, *(Figure(metric, readout) for readout in figure.readouts)]):
-            measurement = self.scores.measurement(shown, protein, pair_set, selection)
+            measurement = self.readouts.measurement(shown, protein, pair_set, selection)
             self.consulted[measurement.identity] = measurement
         return estimate
 

@@ -2,8 +2,8 @@
 
 from typing import get_args
 
+from ..measure.budget import LOSING, Budget, Part, Share, find_share, joint_reading
 from ..probes.verdicts import Condition, Estimate, Verdict
-from ..results.budget import LOSING, Budget, Part, Share, find_share, joint_reading
 from ..study.errors import StudyError, listed
 
 LACKING = {
@@ -23,7 +23,11 @@ def estimate_of(budget: Budget, part: str, step: str | None, is_overall: bool) -
     name = f"{'overall' if is_overall else 'share'}({part}{f' at {step}' if step else ''})"
     if share := find_share(budget.overall if is_overall else budget.shares, part, step or ""):
         return _estimate(name, share)
-    return Estimate(name, problem=(budget.overall_problem if is_overall else budget.problem) or _lacking(budget, part))
+    return Estimate(
+        name,
+        problem=(budget.overall_problem if is_overall else budget.problem) or _lacking(budget, part),
+        is_of_budget=True,
+    )
 
 
 def loses(budget: Budget, part: str, by: str | None) -> Condition:
@@ -33,7 +37,7 @@ def loses(budget: Budget, part: str, by: str | None) -> Condition:
     overall = find_share(budget.overall_so_far if by else budget.overall, part, by or "")
     mixed = find_share(budget.so_far if by else budget.shares, part, by or "")
     if not overall:
-        return Estimate(f"overall{name}", problem=budget.overall_problem or LACKING[part]).above(0)
+        return Estimate(f"overall{name}", problem=budget.overall_problem or LACKING[part], is_of_budget=True).above(0)
     verdict, reason = READINGS[joint_reading([overall, mixed])]
     estimates = [_estimate(f"overall{name}", overall), *([_estimate(f"share{name}", mixed)] if mixed else [])]
     return Condition(verdict, reason.format(part), tuple(estimates))
@@ -55,7 +59,7 @@ def no_loss(budget: Budget) -> Condition:
 
 
 def _estimate(name: str, share: Share) -> Estimate:
-    return Estimate(name, share.value, share.low, share.high)
+    return Estimate(name, share.value, share.low, share.high, is_of_budget=True)
 
 
 def _lacking(budget: Budget, part: str) -> str:

@@ -1,16 +1,16 @@
 """What a run of claims adds to the diagnosis for its report."""
 
-from ..readouts.measurements import all_measurements, pair_table
-from ..readouts.readouts import HEAD_READOUT, Readout
-from ..results.answer import Answer
-from ..results.reference import read_reference
+from ..pages.claims.published import read_reference
+from ..pages.results import Results
 from ..study.errors import listed
 from .evidence import Evidence
+from .readouts.measurements import all_measurements, pair_table
+from .readouts.names import HEAD_READOUT, Readout
 
 
-def add_tables(answer: Answer, evidence: Evidence, is_full: bool) -> None:
+def add_tables(answer: Results, evidence: Evidence, is_full: bool) -> None:
     """To the figures that the claims consulted: their pairs and, in a full run, every other figure."""
-    lines = [*(all_measurements(evidence.scores) if is_full else ()), *answer.measurements]
+    lines = [*(all_measurements(evidence.readouts) if is_full else ()), *answer.measurements]
     answer.measurements = list({line.identity: line for line in lines}.values())
     scored = {(line.readout, line.depth) for line in lines if line.metric in ("gap_ratio", "skill")}
     shown = [HEAD_READOUT, Readout("linear", depth=evidence.z), Readout("mlp", depth=evidence.z)]

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ..report.writing import write_file
-from ..results.answer import Answer
-from ..results.claims import ClaimsRun
-from ..results.findings import Findings, in_study_order, read_findings
-from ..results.gate import Gate
-from ..results.scores import NamedScore
+from ..measure.figures import Score
+from ..pages.claims.findings import Findings, in_study_order, read_findings
+from ..pages.claims.run import ClaimsRun
+from ..pages.formats.writing import write_file
+from ..pages.results import Results
 from ..study.errors import StudyError
 from ..study.schema import Study
+from .gate import Gate
 
 
 def require_acceptable(run: ClaimsRun, gate: Gate, skipped_files: list[str]) -> None:
@@ -22,7 +22,7 @@ def require_acceptable(run: ClaimsRun, gate: Gate, skipped_files: list[str]) -> 
         raise StudyError("The question changed, so a part of the findings cannot join the rest. Accept a full run.")
 
 
-def accept(results: Answer, run: ClaimsRun, study: Study, folder: Path) -> None:
+def accept(results: Results, run: ClaimsRun, study: Study, folder: Path) -> None:
     """A partial run keeps the other findings, as they stand now: another run may have accepted some meanwhile."""
     path, now = folder / "accepted.json", results.record()
     with FileLock(folder / ".accepted.lock", 600):
@@ -37,7 +37,7 @@ def accept(results: Answer, run: ClaimsRun, study: Study, folder: Path) -> None:
             if any(finding.is_about(one.pair_set, one.protein) for finding in run.findings)
         }
 
-        def is_asked(score: NamedScore) -> bool:
+        def is_asked(score: Score) -> bool:
             return gate.asks_about(score.pair_set, score.protein, run.findings, run.is_full)
 
         scores = [*filterfalse(is_asked, before.scores if before else ()), *filter(is_asked, now.scores)]

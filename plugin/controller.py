@@ -4,18 +4,18 @@ import json
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import pytest
 
 from ..evidence.tables import add_tables
-from ..inputs.choices import setup_of
-from ..report.files import Results
-from ..report.notices import replace_page
-from ..results.claims import ClaimsRun
-from ..results.findings import Finding, Key, in_study_order
-from ..results.measurements import Measurement
-from ..results.setup import Setup
+from ..pages.claims.findings import Finding, Key, in_study_order
+from ..pages.claims.measurements import Measurement
+from ..pages.claims.run import ClaimsRun
+from ..pages.formats.notices import replace_page
+from ..pages.results import Results
+from ..pages.setup import Setup, setup_of
 from ..study.errors import StudyError
 from . import terminal
 from .accepting import accept, require_acceptable
@@ -92,7 +92,7 @@ class Controller:
         if session.exitstatus == pytest.ExitCode.USAGE_ERROR:
             replace_page(self.run.folder, "report", "pytest refused its options.")
             return
-        setup = setup_of(self.run.evidence.inputs)
+        setup = setup_of(self.run.evidence.opened, self.run.evidence.depths)
         claims = self._conclude(session, setup)
         self.results = Results(setup, measurements=self._consulted(), claims=claims)
         if not self.run.accepting:
@@ -113,14 +113,14 @@ class Controller:
 
     def _answer(self, claims: ClaimsRun) -> None:
         """Adds the diagnosis, and holds it against the accepted one unless it is to be accepted."""
-        run, of_claims = self.run, {"measurements": self._consulted(), "claims": claims}
-        self.results = Results(**vars(run.evidence.answer()) | of_claims)
-        add_tables(self.results, run.evidence, claims.is_full)
+        run = self.run
+        results = self.results = replace(run.evidence.answer(), measurements=self._consulted(), claims=claims)
+        add_tables(results, run.evidence, claims.is_full)
         if run.accepting:
             require_acceptable(claims, run.gate, self.skipped_files)
             claims.was_accepted = True
         else:
-            claims.changes[:0] = run.gate.of_model(self.results.scores, claims.findings, claims.is_full)
+            claims.changes[:0] = run.gate.of_model(results.scores, claims.findings, claims.is_full)
 
     def _write(self, results: Results, claims: ClaimsRun) -> None:
         """accepted.json comes last, so that it changes only if all else went well."""
@@ -161,7 +161,7 @@ class Controller:
             alternatives=[other for message in messages for other in message.alternatives],
             is_full=self.run.is_full and not (silent or self.broke),
             broke=list(dict.fromkeys(self.broke)),
-            given_head=setup.given_head,
+            has_stand_in=not setup.given_head and any("head" in line.readout for line in self._consulted()),
             unmet=[finding for finding, message in zip(findings, messages, strict=True) if message.is_unmet],
         )
 

@@ -3,9 +3,9 @@
 import pytest
 from pydantic import BaseModel, ConfigDict
 
-from ..results.claims import Alternative
-from ..results.findings import Finding
-from ..results.measurements import Measurement
+from ..pages.claims.findings import Finding
+from ..pages.claims.measurements import Measurement
+from ..pages.claims.run import Alternative
 
 
 class Message(BaseModel):

@@ -6,8 +6,8 @@ from typing import Any, Literal
 from ..engine.memo import remembered
 from ..evidence.evidence import Evidence
 from ..fixtures.claim import Claim
-from ..results.claims import Alternative
-from ..results.findings import Finding, Key
+from ..pages.claims.findings import Finding, Key
+from ..pages.claims.run import Alternative
 
 # Each view costs its own resamples, so only these are asked without each label and donor.
 ASKED_WITHOUT = (
@@ -44,5 +44,5 @@ class Robustness:
     @remembered
     def _without_each(self, pair_set: str) -> list[Variation]:
         evidence = self.evidence
-        fewer = evidence.lookalikes().left_out(evidence.selections[pair_set])
+        fewer = evidence.lookalikes().left_out(evidence.opened.cells, evidence.selections[pair_set])
         return [(left.kind, left.name, evidence.view(left_out=left)) for left in fewer]

@@ -9,26 +9,26 @@ from typing import Any
 
 import pytest
 
+from ..encoders.loading import FoundModel
 from ..engine import progress
 from ..engine.machine import settings
 from ..evidence.evidence import Evidence
+from ..evidence.readouts.measurements import compute_all
 from ..fixtures import claim, session
-from ..inputs.inputs import FoundModel
+from ..pages.claims.findings import SKIPPED, Finding, Key, read_findings
+from ..pages.claims.published import read_reference
+from ..pages.claims.run import Alternative
+from ..pages.formats.notices import folder_of_refused, replace_page
 from ..probes.verdicts import Condition, Verdict
-from ..readouts.measurements import compute_all
-from ..report.notices import folder_of_refused, replace_page
-from ..results.claims import Alternative
-from ..results.findings import SKIPPED, Finding, Key, read_findings
-from ..results.gate import Gate
-from ..results.reference import read_reference
-from ..results.rules import basis_of
 from ..study.errors import StudyError, listed
 from ..study.loading import find_study, load_study, report_folder
 from .controller import Controller
 from .discovery import INSTALLED, Scope
+from .gate import Gate
 from .messages import Message
 from .parameters import AXES, key_of, label, parameter_sets
 from .robustness import Robustness
+from .rules import basis_of
 
 KEY = pytest.StashKey[Key]()
 ALTERNATIVES = pytest.StashKey[list[Alternative]]()
@@ -95,7 +95,7 @@ class Run:
         self.evidence = self.config.stash[session.EVIDENCE] = Evidence(study, found_model=found)
         self.gate = Gate(accepted, self.evidence.study, option.claims_check, option.claims_strict)
         self.robustness = Robustness(self.evidence)
-        self.scope.found_model = self.evidence.inputs.found_model
+        self.scope.found_model = FoundModel.of(self.evidence.opened.model)
         for axis in AXES[1:]:
             known = getattr(self.evidence, f"{axis}s")
             if unknown := [value for value in getattr(option, axis) or () if value not in known]:
@@ -179,7 +179,7 @@ class Run:
         if is_in_full_run and not self.is_computed:
             # A full run needs everything. Asked for at once, there is always other work while one job is long.
             self.is_computed = True
-            compute_all(self.evidence.scores)
+            compute_all(self.evidence.readouts)
         yield
         # A user's claim may have side effects, so it is not asked again.
         if is_in_full_run and item.path.parent.resolve() == INSTALLED and not self._lacks(item):
@@ -205,8 +205,7 @@ class Run:
             report.outcome, report.longrepr = "failed", "The test takes `claim`, but never calls it."
             return Message(broke=f"{item.stash[KEY].claim} never calls claim()")
         finding = Finding.of(item.stash[KEY], condition)
-        inputs = self.evidence.inputs
-        finding.basis = basis_of(finding.claim, inputs.study, inputs.has_donors, bool(inputs.offsets.any()))
+        finding.basis = basis_of(finding.claim, self.evidence.opened)
         item.user_properties.append(("verdict", finding.verdict.value))
         is_unmet = bool(item.get_closest_marker("must_hold")) and finding.verdict != Verdict.SUPPORTED
         if is_unmet:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from ..pages.claims.run import ClaimsRun
+from ..pages.first_screen import next_steps, sentences
+from ..pages.formats.text import plain_text
+from ..pages.main_page import against_controls
+from ..pages.results import Results
 from ..probes.verdicts import Verdict
-from ..report.first_screen import next_steps, sentences
-from ..report.main_page import against_controls
-from ..report.text import plain_text
-from ..results.answer import Answer
-from ..results.claims import ClaimsRun
 
 LETTERS = dict(zip(Verdict, "+-?n", strict=True))
 SHOWN_IN_FULL = 60
@@ -22,7 +22,7 @@ def status(verdict: str) -> tuple[str, str, tuple[str, dict[str, bool]]]:
     return "passed", LETTERS[Verdict(verdict)], (verdict.upper(), {"cyan": True})
 
 
-def summarise(terminal: pytest.TerminalReporter, results: Answer, run: ClaimsRun, folder: Path) -> None:
+def summarise(terminal: pytest.TerminalReporter, results: Results, run: ClaimsRun, folder: Path) -> None:
     setup, write = results.setup, terminal.write_line
     columns = max(shutil.get_terminal_size((120, 0)).columns, 60)
     terminal.write_sep("=", f"cellclaims: {setup.name}{'' if run.is_full else ' (partial run)'}")

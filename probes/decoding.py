@@ -13,7 +13,7 @@ from scipy.linalg import solve
 from .arrays import Array, Features, thinned
 
 FOLDS = 5
-FEWEST_TEACHERS, MANY_TEACHERS = 2000, 8000
+FEWEST_CELLS, MANY_CELLS = 2000, 8000
 PENALTIES = 10.0 ** np.arange(0, -13, -1)  # as shares of the largest eigenvalue; a lossless map wants next to none
 ROUNDING = 1e-12  # of the largest eigenvalue; less is what float32 leaves in a direction that is not used
 STEADYING = 1e-4  # keeps a fold's fit finite in a direction that only that fold's cells have
@@ -23,14 +23,14 @@ SETTLED_WIDTH = 0.9 * (FOLDS - 1) / FOLDS
 
 @dataclass(frozen=True)
 class Decoder:
-    """It learns from the cells in `teachers`, and predicts those in `rows`; both are rows of the data.
+    """It learns from the cells in `training_rows`, and predicts those in `rows`; both are rows of the data.
 
-    `basis` is the teachers' embedding in orthonormal columns, and `pulls` each predicted cell's row times the
+    `basis` is the training cells' embedding in orthonormal columns, and `pulls` each predicted cell's row times the
     inverse of its fold's normal equations.
     """
 
-    teachers: Array
-    teacher_folds: Array
+    training_rows: Array
+    training_folds: Array
     basis: Array
     rows: Array
     folds: Array
@@ -40,7 +40,7 @@ class Decoder:
     @property
     def cells_needed(self) -> int | None:
         """If the embedding is too wide for these cells to show that it lacks anything: how many would do."""
-        is_settled = self.basis.shape[1] <= SETTLED_WIDTH * len(self.teachers)
+        is_settled = self.basis.shape[1] <= SETTLED_WIDTH * len(self.training_rows)
         return None if is_settled else 100 * math.ceil(self.columns / SETTLED_WIDTH / 100)
 
     def of(self, rows: Array) -> "Decoder":
@@ -50,28 +50,28 @@ class Decoder:
         return replace(self, rows=rows, folds=self.folds[places], pulls=self.pulls[places])
 
     def decode(self, known: Array) -> Array:
-        """From the teachers' values (teachers, columns) to predictions (rows, columns), less the teachers' mean."""
+        """From the training cells' values (cells, columns) to predictions (rows, columns), less their mean."""
         known = np.asarray(known - known.mean(0), np.float32)
-        sums = [self.basis[self.teacher_folds == fold].T @ known[self.teacher_folds == fold] for fold in range(FOLDS)]
+        sums = [self.basis[self.training_folds == fold].T @ known[self.training_folds == fold] for fold in range(FOLDS)]
         decoded = np.empty((len(self.rows), known.shape[1]), np.float32)
         for fold in range(FOLDS):
             decoded[self.folds == fold] = self.pulls[self.folds == fold] @ sum(sums[:fold] + sums[fold + 1 :])
         return decoded
 
 
-def teachers_of(cells: Array, width: int) -> Array:
+def training_rows_of(cells: Array, width: int) -> Array:
     """Cells of any label will do, so that a small study can borrow from the rest of its file."""
-    usual = min(max(8 * width, FEWEST_TEACHERS), MANY_TEACHERS)
+    usual = min(max(8 * width, FEWEST_CELLS), MANY_CELLS)
     return thinned(cells, max(usual, math.ceil(width / SETTLED_WIDTH)))
 
 
-def fit_decoder(embedding: Array, cells: Array, teachers: Array, components: Array, rows: Array) -> Decoder:
-    """`cells` are all in the study, in a fixed order. The teachers' RNA `components` choose the penalty."""
+def fit_decoder(embedding: Array, cells: Array, training_rows: Array, components: Array, rows: Array) -> Decoder:
+    """`cells` are all in the study, in a fixed order. The training cells' RNA `components` choose the penalty."""
     fold_of, place = np.zeros(len(embedding), int), np.full(len(embedding), -1)
-    fold_of[cells], place[teachers] = np.arange(len(cells)) % FOLDS, np.arange(len(teachers))
-    features = Features.standardised(embedding, teachers)
+    fold_of[cells], place[training_rows] = np.arange(len(cells)) % FOLDS, np.arange(len(training_rows))
+    features = Features.standardised(embedding, training_rows)
     # In float64, or standardising would round away the faintest directions.
-    table = (np.asarray(embedding[teachers], np.float64) - features.mean) / features.scale
+    table = (np.asarray(embedding[training_rows], np.float64) - features.mean) / features.scale
     basis, spectrum = _orthonormal(table)
     coordinates = basis[place[rows]]
     if (is_new := place[rows] < 0).any():
@@ -82,8 +82,10 @@ def fit_decoder(embedding: Array, cells: Array, teachers: Array, components: Arr
     pulls = np.empty(coordinates.shape, np.float32)
     for fold in range(FOLDS):
         is_ours = fold_of[rows] == fold
-        pulls[is_ours] = _solved(coordinates[is_ours], diagonal, basis[fold_of[teachers] == fold])
-    return Decoder(teachers, fold_of[teachers], basis.astype(np.float32), rows, fold_of[rows], pulls, features.width)
+        pulls[is_ours] = _solved(coordinates[is_ours], diagonal, basis[fold_of[training_rows] == fold])
+    return Decoder(
+        training_rows, fold_of[training_rows], basis.astype(np.float32), rows, fold_of[rows], pulls, features.width
+    )
 
 
 def _orthonormal(table: Array) -> tuple[Array, Array]:

@@ -36,16 +36,37 @@ class _Fit:
 
 @dataclass(frozen=True)
 class Reader:
-    """Out-of-sample predictions of `cells` (cells, targets), up to a constant a batch, and `gaps` (pairs, targets)."""
+    """`cells` (cells, targets) are out-of-sample predictions, up to a constant for each of the `batches`."""
 
     features: Array
-    sample: Sample
+    batches: Array
     fits: list[_Fit]
     cells: Array
-    gaps: Array
 
-    def of(self, target: int) -> Predictor:
-        return Predictor(self.cells[:, target], self.gaps[:, target], partial(self.influence, target=target))
+    def predictors(self, targets: Array, sample: Sample) -> list[Predictor]:
+        """One for each of the `targets` that it was fitted to, with gaps for the sample's pairs."""
+        gaps = self.gaps(targets, sample)
+        return [
+            Predictor(self.cells[:, target], gaps[:, target], partial(self.influence, target=target))
+            for target in range(targets.shape[1])
+        ]
+
+    def gaps(self, targets: Array, sample: Sample) -> Array:
+        """(pairs, targets), each from a fit that saw neither of its cells."""
+        fit = self.fits[0]
+        if not (len(sample.pairs) and fit.holdout.leaves_pairs_out):
+            return sample.gaps(self.cells)
+        train, batches = fit.holdout.train, self.batches[fit.holdout.train]
+        paired, places = np.unique(np.searchsorted(train, sample.pairs), return_inverse=True)
+        first, second = places.reshape(-1, 2).T
+        components = centred(self.features[train], batches)[paired] @ fit.axes
+        of_batch = 1 / batch_sizes(batches)[paired, None]
+        leverages = np.square(components) @ fit.shrinkage + of_batch
+        runs = blocks(np.arange(len(first)), CELLS_AT_ONCE)
+        shared = np.vstack([(components[first[run]] * components[second[run]]) @ fit.shrinkage for run in runs])
+        residuals = fit.errors[paired] * (1 - leverages)
+        of_first, of_second = errors_without_pairs(residuals, leverages, shared + of_batch[first], first, second)
+        return sample.gaps(targets) - (of_first - of_second)
 
     def influence(self, gradient: Array, target: int) -> Array:
         """What each training cell adds to a figure that changes by `gradient` with the cells' predictions."""
@@ -55,39 +76,28 @@ class Reader:
             of_tested[fit.holdout.test] = gradient[fit.holdout.test]
             weights = fit.axes @ (fit.shrinkage[:, target] * ((of_tested @ self.features) @ fit.axes))
             pull = (self.features @ weights.astype(np.float32))[fit.holdout.train]
-            found[fit.holdout.train] += centred(pull, self.sample.batches[fit.holdout.train]) * fit.errors[:, target]
+            found[fit.holdout.train] += centred(pull, self.batches[fit.holdout.train]) * fit.errors[:, target]
         return found
 
 
 def fit_reader(features: Array, targets: Array, sample: Sample) -> Reader:
     """`features` and `targets` have a row for each cell of the sample."""
-    cells, gaps, fits = np.zeros(targets.shape), np.zeros((len(sample.pairs), targets.shape[1])), []
+    cells, fits = np.zeros(targets.shape), []
     for holdout in sample.holdouts:
         batches = sample.batches[holdout.train]
-        sizes, known = batch_sizes(batches)[:, None], centred(targets[holdout.train], batches)
+        sizes = batch_sizes(batches)[:, None]
+        known = centred(targets[holdout.train], batches)
         components, axes, spectrum = _components(centred(features[holdout.train], batches))
         projected = components.T @ known
         shrinkage, leverages = _choose_penalties(components, spectrum, 1 / sizes, known, projected)
-        residuals = known - components @ (shrinkage * projected)
-        errors = residuals / (1 - leverages)
-        fits.append(_Fit(holdout, axes.astype(np.float32), shrinkage, errors.astype(np.float32)))
+        errors = (known - components @ (shrinkage * projected)) / (1 - leverages)
+        fits.append(_Fit(holdout, axes, shrinkage, errors.astype(np.float32)))
         if holdout.leaves_pairs_out:
             # The last term undoes the shift of the batch's mean without the cell, which no gap has.
             cells[holdout.test] = known - errors + known / (sizes - 1)
-            first, second = np.searchsorted(holdout.train, sample.pairs).T
-            shared = np.vstack(
-                [np.empty((0, targets.shape[1]))]
-                + [
-                    (components[first[at]] * components[second[at]]) @ shrinkage
-                    for at in blocks(np.arange(len(first)), 512)
-                ]
-            )
-            of_first, of_second = errors_without_pairs(residuals, leverages, shared + 1 / sizes[first], first, second)
-            gaps = sample.gaps(targets) - (of_first - of_second)
         else:
             cells[holdout.test] = features[holdout.test] @ (axes @ (shrinkage * projected))
-            gaps = sample.gaps(cells)
-    return Reader(features, sample, fits, cells, gaps)
+    return Reader(features, sample.batches, fits, cells)
 
 
 def errors_without_pairs(

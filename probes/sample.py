@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from .arrays import Array
 from .pairs import gaps
 
+NO_PAIRS = np.empty((0, 2), int)
 SMALLEST_BATCH = 3  # with a pair left out, one cell still gives the batch's mean
 
 
@@ -27,23 +28,25 @@ class Holdout:
 
 @dataclass(frozen=True)
 class Sample:
-    """Cells are numbered by their place in `rows`, which are rows of the data. A pair lies within one batch.
-
-    A cell's number in `lots` comes from its id, so that two models' figures can be paired without their cells.
-    """
+    """Cells are numbered by their place in `rows`, which are rows of the data. A pair lies within one batch."""
 
     rows: Array
     batches: Array
     holdouts: list[Holdout]
     pairs: Array
-    lots: Array | None = None
 
     @cached_property
     def test(self) -> Array:
         return np.sort(np.concatenate([np.empty(0, int), *(holdout.test for holdout in self.holdouts)]))
 
-    def among(self, is_kept: Array) -> tuple["Sample", Array]:
-        """With only some cells, which keep their numbers; and which of the pairs are left."""
+    @classmethod
+    def of_all(cls, batches: Array) -> "Sample":
+        """In which each cell is predicted from all the others."""
+        every = np.arange(len(batches))
+        return cls(every, batches, [Holdout(every, every)], NO_PAIRS).among(np.ones(len(every), bool))
+
+    def among(self, is_kept: Array) -> "Sample":
+        """With only some cells, which keep their numbers."""
 
         def kept(cells: Array) -> Array:
             cells = cells[is_kept[cells]]
@@ -52,7 +55,7 @@ class Sample:
         holdouts = [Holdout(kept(holdout.train), kept(holdout.test)) for holdout in self.holdouts]
         holdouts = [holdout for holdout in holdouts if len(holdout.train) and len(holdout.test)]
         is_left = np.asarray(np.isin(self.pairs, replace(self, holdouts=holdouts).test).all(1))
-        return replace(self, holdouts=holdouts, pairs=self.pairs[is_left]), is_left
+        return replace(self, holdouts=holdouts, pairs=self.pairs[is_left])
 
     def gaps(self, values: Array) -> Array:
         return gaps(values, self.pairs)

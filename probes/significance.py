@@ -36,11 +36,6 @@ def false_discovery_rates(evidence: Array, freedom: float) -> Array:
     return rates
 
 
-def jackknife_error(left_out: Array) -> float:
-    """From a figure's values with each of some batches left out."""
-    return float(np.sqrt((len(left_out) - 1) * np.var(left_out)))
-
-
 def wilson(share: float, pull: float) -> tuple[float, float]:
     """Wilson's interval. `pull` is the squared critical value over the effective number of trials."""
     centre, half = share + pull / 2, (pull * share * (1 - share) + pull**2 / 4) ** 0.5

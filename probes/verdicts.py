@@ -53,6 +53,7 @@ class Estimate:
     high: float = math.nan
     problem: str | None = None
     by_point: bool = False  # `published` reads order rates by their value alone
+    is_of_budget: bool = False  # and not of the read-outs on folds
 
     def above(self, threshold: float) -> Condition:
         if self.problem:

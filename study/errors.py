@@ -1,6 +1,7 @@
-"""The one error that users are meant to read."""
+"""The errors that users are meant to read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class StudyError(Exception):
@@ -11,3 +12,17 @@ def listed(values: Iterable[object], most: int = 40) -> str:
     shown = [repr(str(value)) for value in values]
     more = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + more if shown else "none"
+
+
+class ModelError(StudyError):
+    """One that is about the model or its head, and not about the cells or the question."""
+
+
+@contextmanager
+def of_the_model() -> Iterator[None]:
+    try:
+        yield
+    except ModelError:
+        raise
+    except StudyError as error:
+        raise ModelError(str(error)) from error.__cause__

@@ -29,29 +29,50 @@ SPLIT_REPLACES = {
 DATA_SUFFIXES = (".h5ad", ".h5mu", ".h5", ".zarr", ".gz")
 
 
-def in_memory(source: object) -> Any:
-    """The source if it is an AnnData or a MuData, and else None. This imports neither."""
-    return source if {"obs", "obsm"} <= set(dir(source)) else None
-
-
 def study_of(source: Any, keywords: dict[str, Any]) -> Study:
     """`keywords` add to the keys of a study file, and take the place of those that it has."""
+    keywords, arrays = _with_arrays_named(keywords)
     given = _by_section(keywords)
+    if isinstance(source, Study) and not given:
+        return source
+    keys, folder, in_memory = _keys_of(source)
+    subject = "These arguments are" if given or in_memory else f"{source} is"
+    study = validated(_overruled(keys, given), folder, subject)
+    study.in_memory.update(in_memory | arrays)
+    return study
+
+
+def _keys_of(source: Any) -> tuple[dict[str, Any], Path, dict[str, Any]]:
+    """Its keys, the folder at which their paths start, and what it has in memory."""
     if isinstance(source, Study):
-        if not given:
-            return source
-        keys, folder = source.model_dump(exclude_unset=True), source.folder
-    elif in_memory(source) is not None:
-        keys, folder = {"name": "study", "data": {"path": IN_MEMORY}}, Path.cwd()
-    elif not isinstance(source, str | os.PathLike):
+        return source.model_dump(exclude_unset=True), source.folder, source.in_memory
+    if {"obs", "obsm"} <= set(dir(source)):  # an AnnData or a MuData, told without importing either
+        return {"name": "study", "data": {"path": IN_MEMORY}}, Path.cwd(), {IN_MEMORY: source}
+    if not isinstance(source, str | os.PathLike):
         raise StudyError(f"Give a study file, a data file, an AnnData or a MuData, not a {type(source).__name__}.")
-    elif Path(source).suffix in DATA_SUFFIXES:
-        keys, folder = {"name": "study", "data": {"path": str(source)}}, Path.cwd()
+    if Path(source).suffix in DATA_SUFFIXES:
+        return {"name": "study", "data": {"path": str(source)}}, Path.cwd(), {}
+    path = find_study(Path(source))
+    return read_study_file(path), path.parent, {}
+
+
+def _with_arrays_named(keywords: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A study's keys are text. So each array gives way to a name, under which it is kept aside."""
+    arrays = {}
+
+    def named(value: Any, name: str) -> Any:
+        if value is None or isinstance(value, str | os.PathLike):
+            return value
+        arrays[name] = value
+        return name
+
+    embedding = keywords.get("embedding")
+    if isinstance(embedding, Mapping):
+        embedding = {depth: named(value, f"array {depth}") for depth, value in embedding.items()}
     else:
-        path = find_study(Path(source))
-        keys, folder = read_study_file(path), path.parent
-    subject = "These arguments are" if given or in_memory(source) is not None else f"{source} is"
-    return validated(_overruled(keys, given), folder, subject)
+        embedding = named(embedding, "array z")
+    predictions = named(keywords.get("predictions"), "array of predictions")
+    return keywords | {"embedding": embedding, "predictions": predictions}, arrays
 
 
 def _by_section(keywords: dict[str, Any]) -> dict[str, Any]:
@@ -96,7 +117,9 @@ def _as_in_a_file(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(name): _as_in_a_file(item) for name, item in value.items()}
     if getattr(value, "ndim", 0) > 1:
-        raise StudyError('An argument cannot be a table. Store it, as in adata.obsm["X_z"] = table, and give "X_z".')
+        raise StudyError(
+            "Only an embedding or predictions can be a table. Store any other in the AnnData, and name it."
+        )
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.tolist() if hasattr(value, "tolist") else value

@@ -145,6 +145,7 @@ class Study(Section):
     thresholds: Thresholds = Thresholds()
     reference: Reference | None = None
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
+    _in_memory: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -168,19 +169,28 @@ class Study(Section):
     def folder(self) -> Path:
         return self._folder
 
+    @property
+    def in_memory(self) -> dict[str, Any]:
+        """The cells and arrays that a call was given, by the names that stand for them among the keys."""
+        return self._in_memory
+
     def locate(self, path: str) -> Path:
         return self._folder / Path(path).expanduser()
 
-    def asked_targets(self, wanted: list[str] | None = None) -> "AskedTargets":
-        names, keys = wanted or self.proteins, self.data
-        expects_panel = names or keys.proteins_key or keys.proteins_path or self.head.predictions
+    def asked_targets(self) -> AskedTargets:
+        expects_panel = self.proteins or self.data.proteins_key or self.data.proteins_path or self.head.predictions
         target = self.target or ("proteins" if expects_panel else None)
         first_group = next(iter(self.groups.values()), [])
-        return AskedTargets(target, names, [] if target == "proteins" else first_group)
+        return AskedTargets(target, self.proteins, [] if target == "proteins" else first_group)
 
     def of_labels(self) -> Self:
         """Once the labels are known to be the target."""
         return self.model_copy(update={"target": LABEL, "proteins": [LABEL] if self.groups else []})
+
+    def for_a_scan(self, keeps_groups: bool, keeps_proteins: bool) -> Self:
+        groups = self.groups if keeps_groups else {}
+        proteins = self.proteins if keeps_proteins else []
+        return self.model_copy(update={"groups": groups, "proteins": proteins, "pair_sets": {"all": PairSet()}})
 
     def require_question(self) -> None:
         needed = ["groups"] if self.target == LABEL else ["proteins", "groups"]

@@ -1,13 +1,16 @@
 import os
+import signal
 from pathlib import Path
 
 import anndata
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 from helpers import SHARED, Project
 from hypothesis import settings
 from scipy.sparse import csr_array
+from simulated import WORLDS, simulate
 from sklearn.decomposition import PCA
 from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
@@ -16,7 +19,12 @@ from cellclaims.engine.jobs import Job
 from cellclaims.probes import hardware
 from cellclaims.probes.components import log_normalised
 from cellclaims.probes.targets import clr
-from cellclaims.study.simulated import WORLDS, simulate
+from cellclaims.study.loading import SHIPPED
+
+LABELS = {"NK": "NK cells", "CD4 T": "CD4+ T cells", "CD8 T": "CD8+ T cells", "Mono": "CD14+ monocytes", "B": "B cells"}
+ANTIBODIES = {"cd3.1": "CD3", "cd4.1": "CD4", "cd8": "CD8a", "cd14": "CD14", "cd15": "CD15", "cd16": "CD16"}
+ANTIBODIES |= {"cd56.2": "CD56", "cd19": "CD19", "cd25": "CD25", "cd45ra": "CD45RA", "cd45ro": "CD45RO"}
+ANTIBODIES |= {"cd279": "PD-1", "tigit": "TIGIT", "cd127": "CD127"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
@@ -40,6 +48,12 @@ def quick_start(request, monkeypatch):
         request.getfixturevalue("pytester")  # which clears the variable
     unused = " ".join(f"-p no:{plugin}" for plugin in ("anyio", "hypothesispytest", "zarr"))
     monkeypatch.setenv("PYTEST_ADDOPTS", f"{unused} --assert=plain")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c():
+    """A shell starts a background job with SIGINT ignored, and every process below it inherits that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
@@ -88,10 +102,8 @@ def shared():
     return SHARED
 
 
-@pytest.fixture(scope="session")
-def pbmc_with_model(shared):
-    """A third of pbmc10k, with 32 RNA components as `X_z`, and in `head` an out-of-fold kNN's CLR values."""
-    cells = anndata.read_h5ad(shared / "data/pbmc10k.h5ad")[::3].copy()
+def with_model(cells):
+    """With 32 RNA components as `X_z`, and in `head` an out-of-fold kNN's CLR values."""
     cells.obsm["X_z"] = PCA(32, svd_solver="full").fit_transform(log_normalised(csr_array(cells.X)).toarray())
     panel = cells.obsm["protein_expression"]
     predicted = cross_val_predict(KNeighborsRegressor(15), cells.obsm["X_z"], clr(panel.to_numpy(float)))
@@ -99,6 +111,27 @@ def pbmc_with_model(shared):
     groups = {"NK": ["NK cells"], "T": ["CD4+ T cells", "CD8+ T cells"]}
     cells.uns["keys"] = {"label": "cell_type", "groups": groups, "proteins": ["CD56", "CD3"]}
     return cells
+
+
+@pytest.fixture(scope="session")
+def pbmc_with_model():
+    """The 800 shipped cells as one donor, with a small panel, and named as pbmc10k's are."""
+    shipped = anndata.read_h5ad(SHIPPED / "example.h5ad")
+    shipped = shipped[np.random.default_rng(0).permutation(len(shipped))]
+    obs = pd.DataFrame({"cell_type": shipped.obs["celltype"].cat.rename_categories(LABELS)})
+    panel = shipped.obsm["adt"][list(ANTIBODIES)].rename(columns=ANTIBODIES).add_suffix("_TotalSeqB")
+    return with_model(anndata.AnnData(shipped.X.copy(), obs, shipped.var[[]], obsm={"protein_expression": panel}))
+
+
+@pytest.fixture(scope="session")
+def pbmc10k_with_model(shared):
+    return with_model(anndata.read_h5ad(shared / "data/pbmc10k.h5ad")[::3].copy())
+
+
+@pytest.fixture
+def pbmc10k(pbmc10k_with_model):
+    """A third of that file, for what 800 cells are too few to show."""
+    return pbmc10k_with_model.copy()
 
 
 @pytest.fixture

@@ -9,14 +9,15 @@ from pathlib import Path
 
 import numpy as np
 from processes import forked
+from simulated import STUDY, write_study
 
 from cellclaims.evidence.evidence import Evidence
+from cellclaims.evidence.readouts.measurements import pair_table
+from cellclaims.evidence.readouts.names import Readout
 from cellclaims.fixtures.claim import Claim
+from cellclaims.pages.claims.findings import Finding
+from cellclaims.pages.setup import choices
 from cellclaims.plugin.parameters import key_of, parameter_sets
-from cellclaims.readouts.measurements import pair_table
-from cellclaims.readouts.readouts import Readout
-from cellclaims.results.findings import Finding
-from cellclaims.study.simulated import STUDY, write_study
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
@@ -121,3 +122,13 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+def choices_of(evidence):
+    return choices(evidence.opened, evidence.depths)
+
+
+def outputs_of(evidence):
+    """What the model gave, before any check."""
+    opened = evidence.opened
+    return opened.model.run(opened.cells, opened.question.folds[0])

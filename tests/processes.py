@@ -13,7 +13,7 @@ CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
     [
         *("anndata", "matplotlib.figure", "scipy.optimize", "sklearn.ensemble", "sklearn.metrics"),
-        *("torch", "xdist.dsession", "cellclaims.plugin.running", "cellclaims.cli.commands"),
+        *("torch", "xdist.dsession", "cellclaims.plugin.running", "cellclaims.commands"),
     ]
 )
 
@@ -33,7 +33,7 @@ def forked(program, *arguments):
 
 
 def _run(program, arguments, folder, environment, streams):
-    from cellclaims.cli.main import main
+    from cellclaims.cli import main
 
     gc.freeze()  # pytest collects garbage several times as it ends, which would walk all of torch
     os.chdir(folder)

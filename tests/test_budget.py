@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import KEYS, OWN_HEAD, asked, edited, opened
+from simulated import WORLDS, World, simulate
 from sklearn.metrics import r2_score
 
 from cellclaims import diagnose
 from cellclaims.evidence.evidence import Evidence
-from cellclaims.results.budget import Budget, Share, cells_for
-from cellclaims.results.sentences import display_names
-from cellclaims.study.simulated import WORLDS, World, simulate
+from cellclaims.measure.budget import Budget, Share, cells_for
+from cellclaims.pages.setup import display_names
 
 IN_FOLDS = KEYS | {"split": {"folds": 4}}
 
@@ -104,7 +104,13 @@ def test_intervals_allow_for_all_the_proteins():
 def test_a_steps_interval_allows_for_all_the_steps():
     results = diagnose(
         simulate(WORLDS["no_signal"], 600, 0),
-        **IN_FOLDS | {"proteins": ["P1"], "embedding": {"in": "X_z", 1: "X_z", 2: "X_z", "z": "X_z"}},
+        **IN_FOLDS
+        | {
+            "proteins": ["P1"],
+            "embedding": {"in": "X_z", 1: "X_z", 2: "X_z", "z": "X_z"},
+            "predictions": None,
+            "scale": None,
+        },
     )
     step, whole = steps(results).loc["in"], shares(results).loc["encoder"]  # which are all but the same figure
     assert (step["high"] - step["low"]) / (whole["high"] - whole["low"]) == pytest.approx(2.73 / 2.24, abs=0.05)
@@ -145,10 +151,10 @@ def test_a_sample_column_that_repeats_the_label_is_named_as_the_cause(data):
 
 def test_six_donors_give_a_wider_interval_for_the_population():
     data = simulate(WORLDS["one_donor"], 1500, 0)
-    assert diagnose(data, **IN_FOLDS).budgets[0].share("head").population is None
+    assert diagnose(data, **IN_FOLDS).budgets[0].total("head").population is None
     data.obs["donor"] = data.obs["donor"].astype(str) + np.resize(["a", "b"], len(data))
     results = diagnose(data, **IN_FOLDS)
-    head = results.budgets[0].share("head")
+    head = results.budgets[0].total("head")
     assert head.population[1] - head.population[0] > 2 * (head.high - head.low)
     assert "In donors like these" in repr(results)
 
@@ -170,7 +176,7 @@ def test_the_mended_head_is_written_and_scores_what_the_report_says(data, tmp_pa
     (results := diagnose(data, **IN_FOLDS)).write(tmp_path)
     mended = pd.read_csv(tmp_path / "mended_head.csv", index_col="cell")
     evidence, donors = Evidence(data, **IN_FOLDS), data.obs["donor"][mended.index]
-    measured = pd.Series(evidence.inputs.proteins.result.values[:, 0], data.obs_names)[mended.index]
+    measured = pd.Series(evidence.opened.question.values(slice(None))[:, 0], data.obs_names)[mended.index]
     within = [values - values.groupby(donors, observed=True).transform("mean") for values in (measured, mended["P1"])]
     mending = results.budgets[0].mending
     assert set(data.obs["label"][mended.index]) == {"A", "B1", "B2"}
@@ -222,14 +228,14 @@ def test_display_names_lose_vendor_and_clone_unless_that_confuses_two():
 
 
 @pytest.mark.parametrize("planted", ["head", "encoder"])
-def test_on_real_cells_a_planted_loss_is_named(planted, pbmc):
+def test_on_real_cells_a_planted_loss_is_named(planted, pbmc10k):
     keys = {"embedding": "X_z", "predictions": "head"}
     if planted == "head":
-        pbmc.obsm["head"] = 0.4 * pbmc.obsm["head"] + 0.6 * pbmc.obsm["head"].mean()
+        pbmc10k.obsm["head"] = 0.4 * pbmc10k.obsm["head"] + 0.6 * pbmc10k.obsm["head"].mean()
     else:
-        z, labels = pbmc.obsm["X_z"], pbmc.obs["cell_type"].to_numpy(str)
+        z, labels = pbmc10k.obsm["X_z"], pbmc10k.obs["cell_type"].to_numpy(str)
         axis = z[labels == "NK cells"].mean(0) - z[np.char.endswith(labels, "T cells")].mean(0)
-        pbmc.obsm["X_z"], keys = z - np.outer(z @ axis, axis) / (axis @ axis), {"embedding": "X_z"}
-    results = diagnose(pbmc, **pbmc.uns["keys"], **keys, **({"scale": "clr"} if planted == "head" else {}))
+        pbmc10k.obsm["X_z"], keys = z - np.outer(z @ axis, axis) / (axis @ axis), {"embedding": "X_z"}
+    results = diagnose(pbmc10k, **pbmc10k.uns["keys"], **keys, **({"scale": "clr"} if planted == "head" else {}))
     assert shares(results, "CD56").query("reading == 'loses'").index.tolist() == [planted]
     assert not re.search(r"\w_\w", repr(results).replace("mended_head.csv", ""))

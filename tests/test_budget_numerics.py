@@ -9,12 +9,14 @@ from sklearn.metrics import r2_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import NearestNeighbors
 
-from cellclaims.budget import lookalikes as sampling
-from cellclaims.budget.lookalikes import Layout, affordable, lookalike_pairs
-from cellclaims.budget.measure import Observed, Subset, measure
-from cellclaims.budget.mixing import find_neighbours, group_mixing
+from cellclaims.measure import lookalikes as sampling
+from cellclaims.measure.layout import Layout, affordable
+from cellclaims.measure.lookalikes import lookalike_pairs
+from cellclaims.measure.neighbours import find_neighbours, mean_mixing
+from cellclaims.measure.skills import Variation
+from cellclaims.measure.targets import TOP, TOP_ALONE, Subset, Target, Z, blend_levels
 from cellclaims.probes.arrays import thinned
-from cellclaims.probes.blends import Blend
+from cellclaims.probes.blends import fit_blend
 from cellclaims.probes.ceiling import counting_variance
 from cellclaims.probes.decoding import FOLDS, fit_decoder
 from cellclaims.probes.feature_maps import KERNEL_STEPS, feature_maps, kernel_features, leading_axes, rna_maps
@@ -76,7 +78,9 @@ def test_a_reader_is_a_ridge_that_saw_neither_the_pair_nor_the_cell(width, colum
     def predicted(left_out):
         return refit(model, features, target, batches, without(sample.rows, left_out))
 
-    assert reader.gaps[:, column] == pytest.approx([predicted(pair)[pair] @ [1, -1] for pair in sample.pairs], abs=1e-5)
+    assert reader.gaps(targets, sample)[:, column] == pytest.approx(
+        [predicted(pair)[pair] @ [1, -1] for pair in sample.pairs], abs=1e-5
+    )
     # A cell's value is its distance from the mean of its batch's other cells.
     others = [target[without(np.flatnonzero(batches == batches[cell]), cell)].mean() for cell in sample.rows]
     expected = [predicted(cell)[cell] - others[cell] for cell in sample.rows]
@@ -89,7 +93,9 @@ def test_with_a_split_a_reader_is_a_ridge_on_the_training_cells_alone(width):
     train, target = sample.holdouts[0].train, targets[:, 0].copy()
     expected = refit(best_ridge(features, target, sample.batches, train), features, target, sample.batches, train)
     targets[sample.test] = np.nan
-    assert fit_reader(features, targets, sample).gaps[:, 0] == pytest.approx(sample.gaps(expected), abs=1e-5)
+    assert fit_reader(features, targets, sample).gaps(targets, sample)[:, 0] == pytest.approx(
+        sample.gaps(expected), abs=1e-5
+    )
 
 
 @pytest.mark.parametrize("is_split", [False, True])
@@ -97,7 +103,7 @@ def test_a_blend_is_a_non_negative_fit_that_saw_neither_the_pair_nor_the_cell(is
     _, targets, sample = world(90, is_split=is_split)
     target, batches = targets[:, 0], sample.batches
     offered = target[:, None] * [1, 0.5, -1] + np.random.default_rng(1).normal(size=(90, 3))
-    blend = Blend([Predictor(one, sample.gaps(one)) for one in offered.T], target, sample)
+    blend = fit_blend([Predictor(one, sample.gaps(one)) for one in offered.T], target, sample)
 
     # An intercept of either sign is two non-negative ones.
     design = np.c_[offered, np.eye(2)[batches], -np.eye(2)[batches]]
@@ -140,7 +146,9 @@ def test_a_blends_influence_is_near_what_refits_of_it_and_its_readers_change():
         return gradient @ refit(ridge(1e-9), offered, target, batches, without(sample.test, left_out))
 
     expected = figure([]) - np.array([figure(cell) for cell in sample.rows])
-    found = Blend([fit_reader(table, targets, sample).of(0) for table in tables], target, sample).influence(gradient)
+    found = fit_blend(
+        [fit_reader(table, targets, sample).predictors(targets, sample)[0] for table in tables], target, sample
+    ).influence(gradient)
     assert found[sample.test] == pytest.approx(expected[sample.test], abs=1e-4)
     assert np.linalg.norm((found - expected)[train]) < 0.1 * np.linalg.norm(expected[train])
 
@@ -210,7 +218,7 @@ def test_pairs_are_thinned_to_the_cap_evenly_over_batches(monkeypatch):
     assert (found[:, 0] < 1000).mean() == pytest.approx((every[:, 0] < 1000).mean(), abs=0.05)
 
 
-@pytest.mark.parametrize(("rare", "kept"), [(40_000, sampling.MOST_CELLS), (5_000, 50_000), (1_000, 100_000)])
+@pytest.mark.parametrize(("rare", "kept"), [(40_000, 20_000), (5_000, 50_000), (1_000, 100_000)])
 def test_cells_are_thinned_in_proportion_but_a_rare_group_is_spared(rare, kept):
     groups = np.repeat([0, 1, -1], [rare, 100_000 - rare, 500])
     rows = affordable(np.arange(len(groups)), groups)
@@ -223,6 +231,20 @@ def test_thinning_is_always_the_same():
     assert thinned(np.arange(100), 10).tolist() == thinned(np.arange(100), 10).tolist()
 
 
+def scored(sample, top, z, values):
+    """Each column of `values`, read from two levels' tables."""
+    readers = {name: [fit_reader(table, values, sample) for table in tables] for name, tables in ((TOP, top), (Z, z))}
+    predictors = {
+        name: [reader.predictors(values, sample) for reader in of_level] for name, of_level in readers.items()
+    }
+    found, every = [], Subset("all", np.ones(len(values), bool))
+    for column, target in enumerate(values.T):
+        levels = {name: [by_target[column] for by_target in of_level] for name, of_level in predictors.items()}
+        blends = blend_levels(target, sample, levels, "z", [])
+        found.append(Target(target, sample, blends, None, None).scored(every, {}, layout_of(sample.batches)))
+    return found
+
+
 @pytest.mark.parametrize("is_split", [False, True])
 @pytest.mark.parametrize("genes", [30, 600])
 def test_shuffled_targets_score_nothing_at_any_level(genes, is_split):
@@ -230,11 +252,9 @@ def test_shuffled_targets_score_nothing_at_any_level(genes, is_split):
     rng, real = np.random.default_rng(1), targets[:, 0] - 5 * sample.batches
     values = np.transpose([real, *(rng.permutation(real) for _ in range(8))])
     features = {"RNA": rna_maps(rna, rna @ leading_axes(rna, 30)), "z": feature_maps(rna[:, :8])}
-    found = measure(sample, features, Observed(values), [Subset(np.ones(400, bool))])
-    names = ("RNA", "RNA alone", "z", "z alone")
-    skills = np.array(
-        [[getattr(one.by_subset[0], look).difference(name)[0] for name in names for look in LOOKS] for one in found]
-    )
+    found = scored(sample, features["RNA"], features["z"], values)
+    names = (TOP, TOP_ALONE, Z)
+    skills = np.array([[getattr(one, look).difference(name)[0] for name in names for look in LOOKS] for one in found])
     assert skills[0, 0] > 0.5
     assert abs(skills[1:].mean(0)).max() < 0.03
     assert skills[1:].max() < 0.15
@@ -251,8 +271,8 @@ def test_intervals_cover_nineteen_times_in_twenty(look):
         sample = Sample(
             every, every * 0, [Holdout(every, every)], rng.integers(150, size=(400, 2)) + np.array([0, 150])
         )
-        (measured,) = measure(sample, {"RNA": [signal], "z": [signal[:, :1]]}, Observed(values), [Subset(every >= 0)])
-        found.append(getattr(measured.by_subset[0], look).difference("RNA", "z"))
+        (measured,) = scored(sample, [signal], [signal[:, :1]], values)
+        found.append(getattr(measured, look).difference(TOP, Z))
     values, errors = np.transpose(found)
     assert (abs(values - 1 / 3) < 1.96 * errors).sum() >= 54
     assert errors.mean() == pytest.approx(values.std(), rel=0.25)
@@ -268,14 +288,14 @@ def test_counting_noise_is_the_variance_of_poisson_repeats(mean, tolerance):
 
 
 def test_over_all_cells_a_skill_is_r_squared_within_batches():
-    features, targets, sample = world(200)
+    _, targets, sample = world(200)
     head, is_counted = targets + np.random.default_rng(1).normal(size=targets.shape) + 9, np.arange(200) % 4 > 0
-    found = measure(sample, {"z": [features]}, Observed(targets, head), [Subset(is_counted)])[1].by_subset[0].on_cells
+    found = Variation.of(targets[:, 1], sample, is_counted).of_errors((targets - head)[:, 1])
     within = [
         values - values.groupby(sample.batches[is_counted]).transform("mean")
         for values in map(pd.Series, (targets[is_counted, 1], head[is_counted, 1]))
     ]
-    assert found.difference("head")[0] == pytest.approx(r2_score(*within))
+    assert found.value == pytest.approx(r2_score(*within))
 
 
 @pytest.mark.parametrize("width", [6, 150], ids=["few columns", "more columns than cells"])
@@ -303,6 +323,10 @@ def layout_of(donors):
     return Layout.of(every.astype(str), donors, every, [Holdout(every, every)])
 
 
+def mixing_of(neighbours, groups, layout):
+    return mean_mixing(neighbours.of(groups[neighbours.rows] == 1), groups, layout.buckets)
+
+
 def test_mixing_is_the_other_groups_share_of_the_rarer_groups_neighbours_in_its_donor():
     embedding, groups = grouped(600)
     groups[:100], donors, shares = 0, np.arange(600) % 2, []
@@ -310,7 +334,7 @@ def test_mixing_is_the_other_groups_share_of_the_rarer_groups_neighbours_in_its_
         nearest = NearestNeighbors(n_neighbors=15, metric="cosine").fit(embedding[rows]).kneighbors()[1]
         shares += (groups[rows][nearest] == 0).mean(1)[groups[rows] == 1].tolist()
     neighbours = find_neighbours(embedding, layout_of(donors), np.flatnonzero(groups >= 0))
-    assert group_mixing(neighbours, groups, layout_of(donors)).value == pytest.approx(np.mean(shares))
+    assert mixing_of(neighbours, groups, layout_of(donors)).value == pytest.approx(np.mean(shares))
 
 
 def test_the_interval_of_mixing_is_as_wide_as_it_varies():
@@ -319,6 +343,6 @@ def test_the_interval_of_mixing_is_as_wide_as_it_varies():
         rng = np.random.default_rng(seed)
         groups = (rng.random(400) < 0.3).astype(int)
         embedding = rng.normal(size=(400, 4)) + 2 * np.eye(4)[groups]
-        found.append(group_mixing(find_neighbours(embedding, layout, layout.order), groups, layout))
+        found.append(mixing_of(find_neighbours(embedding, layout, layout.order), groups, layout))
     spread = np.std([one.value for one in found])
     assert np.mean([one.high - one.low for one in found]) / (2 * 1.96) == pytest.approx(spread, rel=0.25)

@@ -15,6 +15,7 @@ from helpers import OWN_HEAD, ROOT, edited, opened, wait_for, with_model
 from sklearn.linear_model import Ridge
 
 from cellclaims.engine import cache, entries, files, fingerprints, jobs, machine
+from cellclaims.engine.fingerprints import digest
 from cellclaims.engine.jobs import Job, gather
 from cellclaims.engine.sources import imported_files, source_digest
 from cellclaims.evidence.evidence import Evidence
@@ -159,7 +160,7 @@ def test_a_new_key_in_the_study_embeds_nothing_again(logged, data):
     ("module", "follows", "ignores"),
     [
         (
-            "readouts/jobs/nets.py",
+            "evidence/readouts/jobs/nets.py",
             ["probes/network.py"],
             ["claims/rules.py", "probes/verdicts.py", "encoders/stack.py"],
         ),
@@ -168,7 +169,7 @@ def test_a_new_key_in_the_study_embeds_nothing_again(logged, data):
             ["probes/arrays.py"],
             ["study/schema.py", "probes/network.py", "engine/jobs.py"],
         ),
-        ("encoders/teddy.py", ["encoders/stack.py", "data/genes.py"], ["study/schema.py", "encoders/sentence.py"]),
+        ("encoders/teddy.py", ["encoders/stack.py", "reading/genes.py"], ["study/schema.py", "encoders/sentence.py"]),
     ],
 )
 def test_keys_follow_the_source_that_computes_and_no_other(module, follows, ignores):
@@ -192,7 +193,7 @@ def test_a_users_model_is_known_by_the_modules_that_it_imports_too(logged):
     keys = []
     for width in (1, 1, 2):
         (logged.path / "own_blocks.py").write_text(f"WIDTH = {width}")
-        keys.append(Evidence(logged.path / "study.toml").inputs.embeddings.description.key)
+        keys.append(digest(Evidence(logged.path / "study.toml").opened.model.files))
     assert keys[0] == keys[1] != keys[2]
 
 

@@ -11,10 +11,10 @@ from helpers import OWN_HEAD, ROOT, edited, opened, with_model
 from safetensors.torch import save_file
 from scipy.sparse import csr_matrix
 from scipy.stats import norm
+from simulated import DEPTHS, WORLDS, World, simulate
 
 from cellclaims.fixtures.claim import Claim
-from cellclaims.results.rules import ONLY_PUBLISHED
-from cellclaims.study.simulated import DEPTHS, WORLDS, World, simulate
+from cellclaims.plugin.rules import ONLY_PUBLISHED
 
 SEED = 0
 QUICK = edited(('"P1", "P2"', '"P1"')) + "[probes]\nseeds = 2\n"

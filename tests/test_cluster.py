@@ -13,8 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 from helpers import CELLCLAIMS, ROOT, wait_for
-
-from cellclaims.study.simulated import write_study
+from simulated import write_study
 
 STAND_INS = {
     "srun": 'while [[ $1 == --* ]]; do shift; done; exec "$@" --host 127.0.0.1',

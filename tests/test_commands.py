@@ -5,11 +5,11 @@ import anndata
 import numpy as np
 import pytest
 from helpers import assert_same, edited, with_model
+from simulated import WORLDS, simulate, write_study
 
-from cellclaims.cli.main import main
+from cellclaims.cli import main
 from cellclaims.evidence.evidence import Evidence
 from cellclaims.study.loading import load_study
-from cellclaims.study.simulated import WORLDS, simulate, write_study
 
 LACKING = {
     "10x_1.2.0_filtered_gene_bc_matrices_h5.h5": "No cell labels found",
@@ -39,15 +39,15 @@ def test_each_sample_file_opens_and_is_told_what_it_lacks(shared, capsys, tmp_pa
 
 @pytest.mark.parametrize("name", ["1K_pbmc_citeseq.h5", "pbmc_5k_protein_v3.h5ad"])
 def test_init_with_a_table_of_made_up_labels(name, shared, tmp_path):
-    from cellclaims.data.stores import open_store
+    from cellclaims.reading.stores import open_store
 
     with open_store(path := shared / "data/formats" / name) as store:
         rows = [f"{cell};{'xy'[number % 2]}" for number, cell in enumerate(store[""].obs.index)]
     (tmp_path / "labels.csv").write_text("\n".join(["Barcode;Cluster", *rows]))
     assert main(["init", str(path), "--obs-path", "labels.csv"]) == 0
-    inputs = Evidence("study.toml").inputs
-    assert len(inputs.used) == len(rows)
-    assert not any("TotalSeq" in gene for gene in inputs.data.genes.result.symbols)
+    found = Evidence("study.toml").opened
+    assert len(found.question.layout.order) == len(rows)
+    assert not any("TotalSeq" in gene for gene in found.cells.rna.genes.symbols)
 
 
 @pytest.mark.parametrize(

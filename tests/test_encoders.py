@@ -10,19 +10,18 @@ import pytest
 import torch
 import transformers
 from checkpoints import gene_id, write_bert, write_dictionaries, write_teddy
-from helpers import opened, with_model
+from helpers import choices_of, opened, with_model
 from safetensors.torch import load_file, save_file
 from scipy.sparse import csr_array, vstack
 
-from cellclaims.data.genes import Genes, describe_genes
-from cellclaims.data.modalities import find_rna
-from cellclaims.data.stores import open_store
 from cellclaims.encoders import kinds, pooling
 from cellclaims.encoders.adapter import Variant
 from cellclaims.encoders.dictionaries import read_dictionary
 from cellclaims.encoders.precision import relative_error
-from cellclaims.inputs.choices import choices
 from cellclaims.probes import hardware
+from cellclaims.reading.genes import Genes, describe_genes
+from cellclaims.reading.modalities import find_rna
+from cellclaims.reading.stores import open_store
 from cellclaims.study.errors import StudyError
 from cellclaims.study.loading import load_study
 
@@ -294,9 +293,9 @@ def test_half_precision_is_used_only_after_a_check(
     teddy["embeddings"].weight.data += torch.linspace(-1, 1, 16) * (spread < 1)
     save_file(teddy.state_dict(), tmp_path / "model/model.safetensors")
     data.var["gene_ids"] = IDS
-    assert opened(data, tmp_path, with_model(TEDDY)).inputs.embeddings.precision.format == chosen
+    assert choices_of(opened(data, tmp_path, with_model(TEDDY)))["Precision"].startswith(chosen)
     assert (
-        choices(opened(data, tmp_path, with_model(f'{TEDDY}\nprecision = "bf16"')).inputs)["Precision"]
+        choices_of(opened(data, tmp_path, with_model(f'{TEDDY}\nprecision = "bf16"')))["Precision"]
         == "bf16 (pinned by the study)"
     )
 
@@ -306,9 +305,9 @@ def test_new_weights_in_place_and_random_weights_give_new_embeddings(teddy, data
     study = with_model(f'{TEDDY}\nprecision = "fp32"') + "[controls]\nrandom_weights = true"
     evidence = opened(data, tmp_path, study)
     z, last = evidence.embedding("z"), evidence.embedding("2")
-    assert choices(evidence.inputs)["Known genes"] == "40 of 40 genes (100%), with 100% of the counts"
+    assert choices_of(evidence)["Known genes"] == "40 of 40 genes (100%), with 100% of the counts"
     np.testing.assert_allclose(z, last / np.linalg.norm(last, axis=1, keepdims=True), atol=1e-6)
-    assert not np.allclose(evidence.inputs.embeddings.untrained.at("z").result, z, atol=0.01)
+    assert not np.allclose(evidence.material.untrained()["z"], z, atol=0.01)
     assert np.isfinite(evidence.compare("linear", "linear_on_random_weights", "z", "P1", "all").skill.value)
     teddy["embeddings"].weight.data *= -1
     save_file(teddy.state_dict(), tmp_path / "model/model.safetensors")

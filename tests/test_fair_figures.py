@@ -73,9 +73,9 @@ def test_a_fix_that_only_readers_can_see_shows_in_the_mixing(pbmc):
 
 
 @pytest.mark.parametrize("donors", [66, 200])
-def test_many_small_donors_hide_no_loss(donors, pbmc):
-    pbmc.obsm["X_z"], pbmc.obs["sample"] = pbmc.obsm["X_z"][:, :2], np.arange(len(pbmc)) % donors
-    whole, parted = budget_of(pbmc, donor=""), budget_of(pbmc, donor="sample")
+def test_many_small_donors_hide_no_loss(donors, pbmc10k):
+    pbmc10k.obsm["X_z"], pbmc10k.obs["sample"] = pbmc10k.obsm["X_z"][:, :2], np.arange(len(pbmc10k)) % donors
+    whole, parted = budget_of(pbmc10k, donor=""), budget_of(pbmc10k, donor="sample")
     assert parted.diagnosis == whole.diagnosis == "representation"
     assert parted.total("encoder").value == pytest.approx(whole.total("encoder").value, abs=0.02)
     assert donors == 66 or "each donor has too few cells" in parted.problem

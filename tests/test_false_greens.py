@@ -11,16 +11,16 @@ import numpy as np
 import pytest
 import torch
 from helpers import KEYS, edited, opened, with_model
+from simulated import WORLDS, simulate, write_study
 
 from cellclaims import StudyError, diagnose
-from cellclaims.data.cells import Selection
 from cellclaims.engine import jobs, sources
 from cellclaims.engine.jobs import Job, gather
 from cellclaims.evidence.evidence import Evidence
+from cellclaims.evidence.readouts import methods, pairs
+from cellclaims.evidence.readouts.jobs import fitting, nets
+from cellclaims.measure.question import Selection
 from cellclaims.probes import hardware
-from cellclaims.readouts import methods, pairs
-from cellclaims.readouts.jobs import fitting, nets
-from cellclaims.study.simulated import WORLDS, simulate, write_study
 
 MODEL = """
 import importlib, sys
@@ -179,7 +179,7 @@ def test_only_a_failed_checksum_deletes_an_entry(own_cache, monkeypatch):
 
 def test_very_many_pairs_are_thinned_or_refused(data, monkeypatch):
     monkeypatch.setattr(methods.Calibrated, "most_pairs", 500)
-    assert len(Evidence(data, **KEYS, neighbours=1000).fold_pairs.rows(Selection()).result) == 500
+    assert len(Evidence(data, **KEYS, neighbours=1000).fold_pairs.rows(Selection())) == 500
     monkeypatch.setattr(pairs, "BYTES_A_PAIR", 10**12)
     with pytest.raises(StudyError, match=r"look-alike pairs takes about.*Lower pairs\.neighbours"):
         Evidence(data, **KEYS, neighbours=1000, method="published").skill("linear", "z", "P1", "all")

@@ -12,27 +12,26 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import KEYS, edited, opened, with_data_keys
+from helpers import KEYS, choices_of, edited, opened, with_data_keys
 from scipy import io, sparse
+from simulated import STUDY, write_study
 
 import cellclaims
-from cellclaims.cli.main import main
-from cellclaims.data.features import ANTIBODY, why_no_antibody
-from cellclaims.data.genes import describe_genes
-from cellclaims.data.joins import rows_for
-from cellclaims.data.names import match_antibody, matches
-from cellclaims.data.panel import features_in_use
-from cellclaims.data.rna import read_rna
-from cellclaims.data.stores import open_store
-from cellclaims.data.tables import read_labels, read_numbers
-from cellclaims.data.target_kinds import AntibodyCounts
+from cellclaims.cli import main
 from cellclaims.evidence.evidence import Evidence
-from cellclaims.inputs.choices import choices
-from cellclaims.results.reference import read_reference
+from cellclaims.pages.claims.published import read_reference
+from cellclaims.reading.features import ANTIBODY, why_no_antibody
+from cellclaims.reading.genes import describe_genes
+from cellclaims.reading.joins import rows_for
+from cellclaims.reading.names import match_antibody, matches
+from cellclaims.reading.panel import features_in_use
+from cellclaims.reading.rna import read_rna
+from cellclaims.reading.stores import open_store
+from cellclaims.reading.tables import read_labels, read_numbers
+from cellclaims.reading.target_kinds import AntibodyCounts
 from cellclaims.study.errors import StudyError
 from cellclaims.study.loading import load_study
 from cellclaims.study.schema import Data
-from cellclaims.study.simulated import STUDY, write_study
 from cellclaims.study.text import as_numbers
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
@@ -40,9 +39,9 @@ HEADLESS = STUDY[: STUDY.index("[head]")]
 
 
 def as_read(evidence):
-    inputs = evidence.inputs
-    counts = inputs.data.counts.result.rows(np.arange(len(inputs.cells))).toarray()
-    return [inputs.proteins.result.values, counts, evidence.embedding("z"), inputs.cells.labels]
+    cells, rows = evidence.opened.cells, np.arange(len(evidence.opened.cells))
+    counts = cells.rna.counts.rows(rows).toarray()
+    return [evidence.opened.question.values(rows), counts, evidence.embedding("z"), cells.labels]
 
 
 @pytest.fixture
@@ -68,10 +67,10 @@ def test_what_is_no_antibody():
 def test_hashtags_are_set_aside_unless_the_study_keeps_them(data, clean, tmp_path):
     data.obsm["adt"][["Hashtag1", "unmapped"]] = np.random.default_rng(0).poisson(900, (len(data), 2))
     assert_reads_as(clean, evidence := opened(data, tmp_path, HEADLESS))
-    assert "'Hashtag1' (sample tags); 'unmapped' (tallies of reads)" in choices(evidence.inputs)["Set aside"]
+    assert "'Hashtag1' (sample tags); 'unmapped' (tallies of reads)" in choices_of(evidence)["Set aside"]
     keys = 'keep_features = ["Hashtag1"]\ndrop_features = ["other3"]'
     assert {"Hashtag1", "other3", "unmapped"} & set(
-        opened(data, tmp_path, with_data_keys(keys, HEADLESS)).inputs.panel
+        opened(data, tmp_path, with_data_keys(keys, HEADLESS)).opened.cells.targets.names
     ) == {"Hashtag1"}
 
 
@@ -177,10 +176,10 @@ def test_corrected_counts_are_counts_and_logs_are_not(data, clean, tmp_path):
     data.obsm["adt"] = (data.obsm["adt"] - rng.uniform(0, 0.4, data.obsm["adt"].shape)).clip(lower=0)
     data.X = sparse.csr_matrix((5 * data.X.toarray() - rng.uniform(0, 0.4, data.shape)).clip(0))
     evidence = opened(data, tmp_path, HEADLESS)
-    np.testing.assert_array_equal(evidence.inputs.proteins.result.values, clean[0])
-    assert not evidence.inputs.data.rna.result.fault
+    np.testing.assert_array_equal(evidence.opened.question.values(slice(None)), clean[0])
+    assert not evidence.opened.cells.rna.fault
     data.X = data.X.log1p()
-    assert opened(data, tmp_path, HEADLESS).inputs.data.rna.result.fault
+    assert opened(data, tmp_path, HEADLESS).opened.cells.rna.fault
 
 
 def null_x(file):
@@ -282,14 +281,14 @@ def test_antibodies_as_a_table(is_turned, data, clean, tmp_path):
 def test_a_table_of_antibodies_loses_none_and_gains_none(change, data, clean, tmp_path):
     change(panel := data.obsm.pop("adt"), data.to_df()).to_csv(tmp_path / "adt.txt", sep=" ")
     assert_reads_as(clean, evidence := opened(data, tmp_path, with_data_keys('proteins_path = "adt.txt"', HEADLESS)))
-    assert len(evidence.inputs.panel) == panel.shape[1]
+    assert len(evidence.opened.cells.targets.names) == panel.shape[1]
 
 
 def test_what_is_taken_for_genes_is_shown_and_can_be_kept(data, tmp_path):
     data.obsm.pop("adt").add_suffix("_ADT").join(data.to_df().iloc[:, :1]).to_csv(tmp_path / "adt.csv")
     study = with_data_keys('proteins_path = "adt.csv"', HEADLESS)
-    assert (gene := data.var_names[0]) in choices(opened(data, tmp_path, study).inputs)["Taken for genes"]
-    assert gene in opened(data, tmp_path, with_data_keys('proteins_key = "X"', study)).inputs.panel
+    assert (gene := data.var_names[0]) in choices_of(opened(data, tmp_path, study))["Taken for genes"]
+    assert gene in opened(data, tmp_path, with_data_keys('proteins_key = "X"', study)).opened.cells.targets.names
 
 
 @pytest.mark.parametrize(("place", "fix"), [("obs", "whole panel in obsm"), ("surface", 'proteins_key = "surface"')])
@@ -300,7 +299,7 @@ def test_antibody_counts_do_not_pass_as_other_targets(place, fix, data, tmp_path
     study = edited(('["P1", "P2"]', '["CD3"]'), study=HEADLESS)
     with pytest.raises(StudyError, match=f"look like antibody counts.*{fix}"):
         opened(data, tmp_path, study)
-    assert "CD3" in opened(data, tmp_path, with_data_keys('protein_scale = "as_is"', study)).inputs.panel
+    assert "CD3" in opened(data, tmp_path, with_data_keys('protein_scale = "as_is"', study)).opened.cells.targets.names
 
 
 def test_a_join_that_loses_many_cells_is_told(data, tmp_path):
@@ -339,9 +338,9 @@ def test_targets_in_a_table_of_labels(data, tmp_path):
     table = pd.DataFrame({"Label": data.obs.pop("label"), "dose": np.arange(len(data)) / 4})
     table.to_csv(path := tmp_path / "labels.csv", sep=";", decimal=",")
     study = with_data_keys('obs_path = "labels.csv"', edited(('["P1", "P2"]', '["dose"]'), study=HEADLESS))
-    inputs = opened(data, tmp_path, study).inputs
-    assert inputs.proteins.result.values[:, 0].tolist() == table["dose"].tolist()
-    assert inputs.cells.labels.tolist() == table["Label"].tolist()
+    found = opened(data, tmp_path, study).opened
+    assert found.question.values(slice(None))[:, 0].tolist() == table["dose"].tolist()
+    assert found.cells.labels.tolist() == table["Label"].tolist()
     path.write_text(path.read_text().replace(";0,25", ";#DIV/0!"))
     with pytest.raises(StudyError, match="target 'dose' is '#DIV/0!'"):
         opened(data, tmp_path, study)
@@ -395,8 +394,8 @@ def test_an_embeddings_own_columns_pass(columns, data, tmp_path):
 def test_an_embedding_in_the_wrong_place_is_told_where_to_go(data, tmp_path):
     with pytest.raises(StudyError, match=r"give it as model\.path"):
         opened(data, tmp_path, edited(('"X_z"', '"cells.h5ad"')))
-    with pytest.raises(StudyError, match=r"Store it, as in adata\.obsm"):
-        cellclaims.diagnose(data, **KEYS | {"embedding": data.obsm["X_z"]})
+    with pytest.raises(StudyError, match="Only an embedding or predictions can be a table"):
+        cellclaims.diagnose(data, **KEYS | {"proteins": data.obsm["adt"]})
 
 
 def test_a_pt_file_runs_no_code(data, tmp_path):

@@ -7,12 +7,15 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import KEYS, with_model
+from helpers import KEYS, outputs_of, with_model
+from simulated import write_study
 from sklearn.decomposition import PCA
 
 import cellclaims
+from cellclaims.encoders.fitted import run_fitted
+from cellclaims.encoders.pca import Pca
+from cellclaims.engine.jobs import Job
 from cellclaims.evidence.evidence import Evidence
-from cellclaims.study.simulated import write_study
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 PANEL = "protein_expression"
@@ -25,8 +28,8 @@ def scvi():
 
 @pytest.fixture
 def cells(pbmc):
-    cells = pbmc[:900].copy()
-    cells.obs["part"] = np.resize(["train", "test"], 900)
+    cells = pbmc
+    cells.obs["part"] = np.resize(["train", "test"], 800)
     return cells
 
 
@@ -42,21 +45,23 @@ def test_pca_is_scikit_learns_on_the_training_cells(cells):
     )
 
 
-def test_pca_does_not_need_torch(cells):
-    assert not opened(cells, {"kind": "pca"}).inputs.embeddings.outputs.uses_torch
+def test_pca_does_not_need_torch():
+    assert not Job("", run_fitted, Pca(kind="pca")).uses_torch
 
 
-def test_no_test_cells_protein_reaches_a_totalvi_that_we_train(cells, scvi):
+def test_no_test_cells_protein_reaches_a_totalvi_that_we_train(cells, scvi, computed):
     model = {"kind": "totalvi", "epochs": 6}
     results = cellclaims.diagnose(cells, **cells.uns["keys"], model=model, column="part", test=["test"])
     assert results.setup.depths == ["1", "2", "z"]
-    assert all(budget.share("kept").value + budget.share("head").value > 0.3 for budget in results.budgets)  # z's
-    first = opened(cells, model)
+    assert all(budget.total("kept").value + budget.total("head").value > 0.3 for budget in results.budgets)  # z's
     panel = cells.obsm[PANEL]
     panel.iloc[1::2] = np.random.default_rng(0).permutation(panel.iloc[1::2])
-    assert opened(cells, model).inputs.embeddings.outputs.key == first.inputs.embeddings.outputs.key
+    computed.clear()
+    opened(cells, model).embedding("z")
+    assert "Training the model" not in computed
     panel.iloc[0] += 1  # a training cell's
-    assert opened(cells, model).inputs.embeddings.outputs.key != first.inputs.embeddings.outputs.key
+    opened(cells, model).embedding("z")
+    assert "Training the model" in computed
 
 
 def test_with_folds_totalvi_has_one_split_and_so_have_its_rivals(cells, scvi):
@@ -65,8 +70,8 @@ def test_with_folds_totalvi_has_one_split_and_so_have_its_rivals(cells, scvi):
         "scVI": {"kind": "scvi", "epochs": 2},
         "PCA": {"kind": "pca"},
     }
-    inputs = opened(cells, models["totalVI"], split={"folds": 4}).inputs
-    assert (len(inputs.folds), len(inputs.tested)) == (1, 450)
+    question = opened(cells, models["totalVI"], split={"folds": 4}).opened.question
+    assert (len(question.folds), len(question.layout.tested)) == (1, 400)
     ranking = cellclaims.rank(cells, **cells.uns["keys"], embeddings=models)
     assert {place.model: bool(place.budget.total("head")) for place in ranking.places} == {
         "totalVI": True,
@@ -78,11 +83,11 @@ def test_with_folds_totalvi_has_one_split_and_so_have_its_rivals(cells, scvi):
 def test_a_totalvi_that_we_train_decodes_an_antibody_only_as_the_donors_that_measured_it(cells, scvi, monkeypatch):
     from cellclaims.encoders import vae
 
-    cells.obs["donor"] = np.repeat(["a", "b", "c"], 300)
+    cells.obs["donor"] = np.repeat(["a", "b", "c"], [300, 250, 250])
     cells.obsm[PANEL].iloc[:300, 0] = 0
     width = cells.obsm[PANEL].shape[1]
     monkeypatch.setattr(vae, "_expected_counts", lambda _module, _inputs, batches: np.outer(batches, np.ones(width)))
-    predicted = opened(cells, {"kind": "totalvi", "epochs": 1}).inputs.embeddings.outputs.result.predicted
+    predicted = outputs_of(opened(cells, {"kind": "totalvi", "epochs": 1})).predicted
     # The batches are a, a held out, b, b held out, c and c held out.
     assert predicted[[1, 301, 601], :2].tolist() == [[3, 0], [2, 2], [4, 4]]
 

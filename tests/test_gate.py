@@ -7,11 +7,11 @@ import xml.etree.ElementTree as ET
 
 import pytest
 from helpers import OWN_HEAD, ROOT, edited
+from simulated import WORLDS, simulate
 
-from cellclaims.results.findings import Findings, read_findings
-from cellclaims.results.gate import Gate
+from cellclaims.pages.claims.findings import Findings, read_findings
+from cellclaims.plugin.gate import Gate
 from cellclaims.study.loading import load_study
-from cellclaims.study.simulated import WORLDS, simulate
 
 OWN_CLAIM = """
 import os, pytest
@@ -23,9 +23,11 @@ def test_mine(claim, evidence, protein, pair_set):
 """
 
 
-def test_the_gates_whole_life(project, data, workers, monkeypatch):
+def test_the_gates_whole_life(project, data, monkeypatch):
     def run(*arguments):
-        return project.run(*workers, *arguments)
+        """The runs that accept everything or fail the gate have workers. Starting those for all would take a minute."""
+        has_workers = arguments in (("--claims-accept",), ("--junitxml=junit.xml",))
+        return project.run(*(["-n", "2"] if has_workers else []), *arguments)
 
     project.pytester.makepyfile(test_mine=OWN_CLAIM)
     first = run()
@@ -126,7 +128,9 @@ def test_a_reversed_verdict_fails_though_its_rule_changed():
 @pytest.mark.parametrize(("new", "fails"), [((0.01, 0.08), False), ((-0.01, 0.01), True)])
 def test_a_share_that_reads_otherwise_has_reversed_only_if_it_moved(new, fails):
     gate = Gate(record("supported", 0.025, 0.09, "overall(head)"), STUDY)
-    assert gate.of_claim(record("refuted", *new, "overall(head)").claims[0]).fails == fails
+    (finding,) = record("refuted", *new, "overall(head)").claims
+    finding.reads_budget = True
+    assert gate.of_claim(finding).fails == fails
 
 
 def trained(run, blur):
@@ -141,7 +145,7 @@ def test_the_gate_knows_worse_from_different(gate, project):
 
     assert run(trained(0, 0.6), "--claims-accept").ret == 0
     accepted = project.text("accepted.json")
-    assert ("cell0" in accepted, len(project.json("accepted.json")["scores"][0]["lots"])) == (False, 40)
+    assert ("cell0" in accepted, len(project.json("accepted.json")["scores"][0]["buckets"])) == (False, 200)
     assert run(trained(1, 0.6), changes=[("A = ", "renamed = ")]).ret == 0
     worse = run(trained(1, 1.2), "--junitxml=junit.xml")  # which reverses no verdict
     lines = ET.parse(project.path / "junit.xml").find(".//failure").text.splitlines()
@@ -244,7 +248,10 @@ def with_released(project, name):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("tests/released/*.json")), ids=lambda path: path.stem)
 def test_what_a_release_accepted_opens_whole(path):
     released, opened = json.loads(path.read_text()), read_findings(path)
-    assert [{"basis": {}} | claim for claim in released["claims"]] == opened.model_dump(mode="json")["claims"]
+    later_keys = {"basis": {}, "reads_budget": False}
+    assert [later_keys | claim for claim in released["claims"]] == opened.model_dump(mode="json")["claims"]
+    scores = [(score["figure"], score["value"], score["lots"]) for score in released.get("scores", ())]
+    assert scores == [(score.figure, score.value, score.buckets) for score in opened.scores]
     assert released["diagnoses"] == opened.model_dump(mode="json")["diagnoses"]
     assert not Gate(opened, load_study(path.with_suffix(".toml"))).other_question
 

@@ -10,8 +10,8 @@ from scipy.sparse import csr_array, csr_matrix
 from sklearn.decomposition import PCA
 
 from cellclaims import StudyError, diagnose, scan
-from cellclaims.budget import genes as carriers
 from cellclaims.encoders.ranking import Ranker
+from cellclaims.measure.genes import find_genes
 from cellclaims.probes.components import log_normalised
 from cellclaims.probes.significance import false_discovery_rates
 
@@ -75,12 +75,12 @@ def test_a_quiet_gene_that_is_the_target_is_named_and_not_counted_as_unread(pbmc
 
 
 class Plain:
-    """Remainders that are given outright."""
+    """Residuals that are given outright."""
 
     def __init__(self, values):
-        self.values, self.expressed, self.levels = values.astype(np.float32), np.arange(values.shape[1]), ["RNA"]
+        self.values, self.expressed = values.astype(np.float32), np.arange(values.shape[1])
 
-    def of(self, genes, level):
+    def of(self, genes):
         return self.values[:, genes]
 
 
@@ -90,16 +90,16 @@ def test_evidence_is_a_t_test_of_the_products_and_genes_are_chosen_on_other_cell
     errors = 0.45 * values[:, :8].sum(1) + rng.normal(size=300)
     held = np.arange(300) % 5 == 0
     values[:, 99] = np.where(held, np.sign(errors), 0)  # first of all, but only by the cells that are scored
-    (found,) = carriers.find_carriers(Plain(values), [errors])
+    ((found, gains),) = find_genes(Plain(values), [errors])
     tests = stats.ttest_1samp(values * errors[:, None], 0)
-    np.testing.assert_allclose(found.evidence, np.abs(tests.statistic[found.genes]), rtol=5e-3)
-    assert set(found.genes) == set(np.flatnonzero(stats.false_discovery_control(tests.pvalue) <= 0.05))
+    np.testing.assert_allclose(found.evidence, np.abs(tests.statistic[found.columns]), rtol=5e-3)
+    assert set(found.columns) == set(np.flatnonzero(stats.false_discovery_control(tests.pvalue) <= 0.05))
     rates = false_discovery_rates(np.abs(tests.statistic), 299)
     np.testing.assert_allclose(rates, stats.false_discovery_control(tests.pvalue))
 
     first = np.argsort(-np.abs(stats.ttest_1samp((values * errors[:, None])[~held], 0).statistic))[:3]
     slopes = np.linalg.lstsq(values[~held][:, first], errors[~held], rcond=None)[0]
-    np.testing.assert_allclose(found.gains["RNA"][held, 2], values[held][:, first] @ slopes, atol=0.02)
+    np.testing.assert_allclose(gains[held, 2], values[held][:, first] @ slopes, atol=0.02)
 
 
 def test_the_tokens_are_the_ranked_genes_in_the_columns_of_the_counts():
@@ -131,21 +131,21 @@ def test_the_budget_parts_tokenising_from_pooling_and_the_advice_follows(data, t
 
 
 @pytest.mark.parametrize("target", [{}, {"target": "label", "proteins": None}])
-def test_mislabelled_cells_and_doublets_are_named_and_the_first_screen_says_so(pbmc, target, tmp_path):
-    labels = pbmc.obs["cell_type"]
+def test_mislabelled_cells_and_doublets_are_named_and_the_first_screen_says_so(pbmc10k, target, tmp_path):
+    labels = pbmc10k.obs["cell_type"]
     t_cells, killers = (np.flatnonzero(labels == name) for name in ("CD4+ T cells", "NK cells"))
     wrong, doubled, partners = t_cells[:40], killers[:20], t_cells[40:60]
-    pbmc.obs.loc[pbmc.obs_names[wrong], "cell_type"] = "NK cells"
-    counts = pbmc.X.toarray()
+    pbmc10k.obs.loc[pbmc10k.obs_names[wrong], "cell_type"] = "NK cells"
+    counts = pbmc10k.X.toarray()
     counts[doubled] += counts[partners]
-    pbmc.X = csr_matrix(counts)
-    pbmc.obsm["protein_expression"].iloc[doubled] += pbmc.obsm["protein_expression"].iloc[partners].to_numpy()
-    results = diagnose(pbmc, **pbmc.uns["keys"] | target, embedding="X_z")
-    joined = pbmc.obs.join(results.cells)
+    pbmc10k.X = csr_matrix(counts)
+    pbmc10k.obsm["protein_expression"].iloc[doubled] += pbmc10k.obsm["protein_expression"].iloc[partners].to_numpy()
+    results = diagnose(pbmc10k, **pbmc10k.uns["keys"] | target, embedding="X_z")
+    joined = pbmc10k.obs.join(results.cells)
     assert joined["group"].notna().sum() == labels.str.contains("NK|T cells").sum()
     assert joined["looks_mislabelled"].iloc[wrong].mean() >= 0.8
     assert joined["looks_like_doublet"].iloc[doubled].mean() >= 0.5
-    others = results.cells.drop(pbmc.obs_names[np.r_[wrong, doubled]])
+    others = results.cells.drop(pbmc10k.obs_names[np.r_[wrong, doubled]])
     assert others[["looks_mislabelled", "looks_like_doublet"]].mean().max() < 0.03
     assert results.cells.query("group == 'NK'")["mixing"].mean() == pytest.approx(results.mixing_of("all")["z"].value)
     assert any("of the mixing" in caution and "look mislabelled" in caution for caution in results.cautions)

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import KEYS, opened, with_model
+from simulated import STUDY, WORLDS, simulate, write_study
 from sklearn.ensemble import ExtraTreesRegressor
 
 from cellclaims import StudyError, diagnose
-from cellclaims.cli.main import main
+from cellclaims.cli import main
 from cellclaims.encoders.geneformer import Geneformer
 from cellclaims.evidence.evidence import Evidence
 from cellclaims.probes.targets import clr
-from cellclaims.study.simulated import STUDY, WORLDS, simulate, write_study
 
 IN_FOLDS = KEYS | {"split": {"folds": 4}, "embedding": "X_z"}
 RNG = np.random.default_rng
@@ -50,7 +50,7 @@ def test_a_donor_effect_is_never_blamed_on_the_head(donor):
 
 @pytest.mark.parametrize("order", ["shuffled", "sorted by length in each donor", "and the file by label"])
 def test_an_array_in_another_order_stops(order, pbmc, tmp_path):
-    pbmc.obs["donor"] = np.repeat(["d1", "d2"], [1000, len(pbmc) - 1000])
+    pbmc.obs["donor"] = np.repeat(["d1", "d2"], [400, len(pbmc) - 400])
     if order == "and the file by label":
         pbmc = pbmc[np.lexsort((pbmc.obs["cell_type"], pbmc.obs["donor"]))].copy()
     rows = np.lexsort((np.diff(pbmc.X.indptr), pbmc.obs["donor"]))
@@ -117,7 +117,7 @@ def test_a_head_on_another_scale_is_converted_or_told_its_scale(scale, pbmc):
     for wrong in ("clr", "counts"):
         with pytest.raises(StudyError, match=f'Set scale = "{scale}"'):
             with_head(pbmc, values, wrong)
-    converted, direct = with_head(pbmc, values, scale).budget, with_head(pbmc, counts, "counts").budget
+    converted, direct = with_head(pbmc, values, scale).overall, with_head(pbmc, counts, "counts").overall
     np.testing.assert_allclose(converted["value"], direct["value"], atol=1e-3)
 
 

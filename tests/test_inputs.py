@@ -11,23 +11,22 @@ import mudata
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same, edited, opened, with_data_keys, with_model
+from helpers import assert_same, choices_of, edited, opened, with_data_keys, with_model
 from scipy import sparse
+from simulated import STUDY, WORLDS, simulate
 
-from cellclaims.data import matrices as elements
-from cellclaims.data import predictions
-from cellclaims.data.genes import describe_genes
-from cellclaims.data.names import match_antibody
-from cellclaims.data.reading import read_dataset
 from cellclaims.evidence.evidence import Evidence
-from cellclaims.inputs.choices import choices
 from cellclaims.probes.arrays import Fold
 from cellclaims.probes.head import fit_head
 from cellclaims.probes.recipes import HeadRecipe, Schedule
 from cellclaims.probes.targets import clr
+from cellclaims.reading import matrices as elements
+from cellclaims.reading import predictions
+from cellclaims.reading.annotated_cells import read_cells
+from cellclaims.reading.genes import describe_genes
+from cellclaims.reading.names import match_antibody
 from cellclaims.study.errors import StudyError
 from cellclaims.study.schema import AskedTargets, Data, Split
-from cellclaims.study.simulated import STUDY, WORLDS, simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
 
@@ -38,7 +37,7 @@ def clean(data, tmp_path):
 
 
 def counts_of(evidence):
-    return evidence.inputs.data.counts.result.rows(np.arange(len(evidence.inputs.cells))).toarray()
+    return evidence.opened.cells.rna.counts.rows(np.arange(len(evidence.opened.cells))).toarray()
 
 
 def antibodies_of(data):
@@ -77,7 +76,7 @@ def wide_indices(matrix):
 )
 def test_any_storage_of_the_counts(store, data, clean, tmp_path):
     data.X = store(data.X)
-    assert opened(data, tmp_path).inputs.data.counts.key == clean.inputs.data.counts.key
+    np.testing.assert_array_equal(counts_of(opened(data, tmp_path)), counts_of(clean))
 
 
 @pytest.mark.parametrize("place", ["layers/counts", "layers/anything", "raw"])
@@ -89,15 +88,15 @@ def test_counts_are_found_behind_a_logged_x(place, data, clean, tmp_path):
         data.layers[place.split("/")[1]] = data.X.copy()
     data.X = data.X.log1p()
     evidence = opened(data, tmp_path)
-    assert evidence.inputs.data.counts.key == clean.inputs.data.counts.key
-    assert place in choices(evidence.inputs)["RNA"]
+    np.testing.assert_array_equal(counts_of(evidence), counts_of(clean))
+    assert place in choices_of(evidence)["RNA"]
 
 
 def test_two_layers_that_could_be_the_counts_are_ambiguous(data, tmp_path):
     data.layers["spliced"], data.layers["unspliced"], data.X = data.X.copy(), data.X.copy(), data.X.log1p()
     with pytest.raises(StudyError, match=r"layers/spliced.*layers/unspliced.*data\.counts"):
         opened(data, tmp_path)
-    assert opened(data, tmp_path, with_data_keys('counts = "layers/spliced"')).inputs.data.rna.result.is_whole
+    assert opened(data, tmp_path, with_data_keys('counts = "layers/spliced"')).opened.cells.rna.is_whole
 
 
 @pytest.mark.parametrize(
@@ -108,12 +107,12 @@ def test_values_that_are_not_counts_are_never_ranked(spoil, data, tmp_path):
     (tmp_path / "model.py").write_text("raise AssertionError('the model must not be loaded')")
     with pytest.raises(StudyError, match=r"X is logged, scaled.*Store raw counts"):
         opened(data, tmp_path, with_model('kind = "python"\npath = "model.py"'))
-    assert "not counts" in choices(opened(data, tmp_path).inputs)["RNA"]
+    assert "not counts" in choices_of(opened(data, tmp_path))["RNA"]
 
 
 def test_counts_times_a_factor_a_cell_are_valid(data, tmp_path):
     data.X = sparse.csr_matrix(data.X.multiply(1e4 / data.X.sum(1)), dtype=np.float32)
-    assert "counts times a factor" in choices(opened(data, tmp_path).inputs)["RNA"]
+    assert "counts times a factor" in choices_of(opened(data, tmp_path))["RNA"]
 
 
 def test_antibodies_by_feature_type_never_become_genes(data, clean, tmp_path):
@@ -129,7 +128,7 @@ def test_a_gene_and_an_antibody_of_one_name(names, data, clean, tmp_path):
     both.obsm["head"] = both.obsm["head"].to_numpy()
     evidence = opened(both, tmp_path)
     assert_same(evidence, clean)
-    assert evidence.inputs.data.genes.result.symbols[0] == "P1"
+    assert evidence.opened.cells.rna.genes.symbols[0] == "P1"
 
 
 def test_antibodies_in_an_array_with_their_names_in_uns(data, clean, tmp_path):
@@ -143,7 +142,7 @@ def test_antibodies_in_a_second_file_are_joined_by_id(data, clean, tmp_path):
     anndata.concat([stranger, panel[::-1]]).write_h5ad(tmp_path / "adt.h5ad")
     evidence = opened(data, tmp_path, with_data_keys('proteins_path = "adt.h5ad"'))
     assert_same(evidence, clean)
-    assert choices(evidence.inputs)["Overlap"] == "600 cells have both; 600 have RNA, 601 antibodies"
+    assert choices_of(evidence)["Overlap"] == "600 cells have both; 600 have RNA, 601 antibodies"
 
 
 @pytest.mark.parametrize("name", ["cells.h5mu", "cells.zarr"])
@@ -153,7 +152,7 @@ def test_mudata_with_modalities_in_another_order_and_with_other_cells(name, data
     both.write(tmp_path / name) if name.endswith("h5mu") else both.write_zarr(tmp_path / name)
     evidence = run_from(tmp_path, edited(("cells.h5ad", name)))
     assert_same(evidence, clean)
-    assert "50 dropped without antibodies" in choices(evidence.inputs)["Cells"]
+    assert "50 dropped without antibodies" in choices_of(evidence)["Cells"]
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -245,7 +244,7 @@ def test_a_nan_antibody_is_left_out_and_counted(data, tmp_path):
     lacking = pairs[["first", "second"]].isin(set(data.obs_names[:60])).any(axis=1)
     assert lacking.any()
     assert pairs["measured_gap_P1"].isna().equals(lacking)
-    assert "not measured in 60 cells" in choices(evidence.inputs)["Proteins"]
+    assert "not measured in 60 cells" in choices_of(evidence)["Proteins"]
     assert evidence.compare("linear", "head", "z", "P1", "all").is_better().verdict == "supported"
 
 
@@ -273,7 +272,7 @@ def test_genes_in_raw_never_pass_for_the_antibodies_of_their_name(data, tmp_path
     with pytest.raises(StudyError, match="antibodies are not counts"):
         opened(both, tmp_path)
     both.obsm["head"] = both.X[:, -10:].toarray() + np.random.default_rng(0).normal(size=(len(data), 10))
-    assert "P1" in opened(both, tmp_path, with_data_keys('protein_scale = "as_is"')).inputs.data.genes.result.symbols
+    assert "P1" in opened(both, tmp_path, with_data_keys('protein_scale = "as_is"')).opened.cells.rna.genes.symbols
 
 
 def test_a_column_of_text_among_predictions_is_named(data, tmp_path):
@@ -287,8 +286,8 @@ def test_clr_is_never_taken_twice(data, clean, tmp_path):
     with pytest.raises(StudyError, match='protein_scale = "as_is"'):
         opened(data, tmp_path)
     evidence = opened(data, tmp_path, with_data_keys('protein_scale = "as_is"'))
-    values = evidence.inputs.proteins.result.values + evidence.inputs.offsets
-    np.testing.assert_allclose(values, clean.inputs.proteins.result.values, atol=1e-5)
+    values = evidence.opened.question.values(slice(None)) + evidence.opened.cells.targets.offsets[:2]
+    np.testing.assert_allclose(values, clean.opened.question.values(slice(None)), atol=1e-5)
 
 
 def test_repeated_barcodes_are_fine_in_one_file_but_stop_a_join(data, tmp_path):
@@ -304,7 +303,7 @@ def test_labels_are_literal_and_missing_is_no_class(data, tmp_path):
     data.obs["label"] = data.obs["label"].map({"A": 1.0, "B1": 20.0, "B2": 2.5})
     study = edited(('["A"]', "[1]"), ('["B1", "B2"]', '["20", 2.5]'))
     evidence = opened(data, tmp_path, study)
-    assert f"{data.obs['label'].isna().sum()} cells have none" in choices(evidence.inputs)["Labels"]
+    assert f"{data.obs['label'].isna().sum()} cells have none" in choices_of(evidence)["Labels"]
     assert set(evidence.pairs()["second_label"]) == {"20", "2.5"}
     with pytest.raises(StudyError, match=r"names '2\.', which no cell has\. Present: '1', '2\.5', '20'\."):
         opened(data, tmp_path, edited(("2.5", '"2."'), study=study))
@@ -344,7 +343,7 @@ def test_a_second_spelling_never_moves_cells_between_parts(column, old, changes,
 
 def test_spellings_that_the_study_lists_or_never_uses_are_accepted(data, tmp_path):
     data = respelt(respelt(data, "label", "B2", "b2"), "label", "C", "c")
-    groups = opened(data, tmp_path, edited(('"B2"]', '"B2", "b2"]'))).inputs.groups.result
+    groups = opened(data, tmp_path, edited(('"B2"]', '"B2", "b2"]'))).opened.question.groups
     assert (groups == 1).tolist() == data.obs["label"].isin(["B1", "B2", "b2"]).tolist()
 
 
@@ -358,7 +357,7 @@ def test_spellings_that_the_study_lists_or_never_uses_are_accepted(data, tmp_pat
     ],
 )
 def test_splits(split, folds, data, tmp_path):
-    tasks = opened(data, tmp_path, edited(('column = "site"\ntest = ["test"]', split))).inputs.folds
+    tasks = opened(data, tmp_path, edited(('column = "site"\ntest = ["test"]', split))).opened.question.folds
     labels, donors = data.obs["label"].to_numpy(), data.obs["donor"].to_numpy()
     assert len(tasks) == folds
     for task in tasks:
@@ -401,7 +400,7 @@ def test_a_broken_embedding_stops_the_run(rows, value, message, data, tmp_path):
 def test_a_cell_without_genes_is_dropped_and_counted(data, tmp_path):
     data.X = data.X.toarray() * (np.arange(600) >= 3)[:, None]
     data.obsm["X_z"][:3] = np.nan
-    assert choices(opened(data, tmp_path).inputs)["Cells"] == "597 of 600; 3 dropped without genes"
+    assert choices_of(opened(data, tmp_path))["Cells"] == "597 of 600; 3 dropped without genes"
 
 
 def test_a_heads_counts_go_through_the_same_clr(data, tmp_path):
@@ -450,10 +449,11 @@ def test_reading_never_holds_the_whole_panel(tmp_path, monkeypatch):
     obs = pd.DataFrame({"label": "A", "site": ["x", "y"] * (len(ids) // 2)}, ids)
     anndata.AnnData(obs=obs, obsm={"adt": counts, "head": counts}).write_h5ad(path := tmp_path / "cells.h5ad")
     tracemalloc.start()
-    found = read_dataset(
-        path, None, None, Data(path=path.name, label="label"), Split(folds=2), 0, "calibrated", AskedTargets()
+    found = read_cells(
+        path, None, None, Data(path=path.name, label="label"), AskedTargets(), Split(folds=2), 0, "calibrated"
     )
-    head = predictions.read_predictions(path, "head", None, found.cells.ids, {}, "counts", found.targets, np.array([1]))
+    table = predictions.read_predictions(path, "head", None, found.ids)
+    head = predictions.on_measured_scale(table.values, table.names, "counts", found.targets, np.array([1]), "head")
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < counts.to_numpy().nbytes

@@ -94,7 +94,7 @@ def test_antibodies_that_we_fail_to_read_never_pass_for_none(rna, pbmc, form):
     cells = UNREAD[form](rna, pbmc.obsm["protein_expression"])
     with pytest.raises(StudyError, match=r'No antibodies found, though.*target = "label"'):
         scan(cells, label="cell_type", embedding="X_z")
-    assert diagnose(cells, **CD8, embedding="X_z", target="label").setup.is_of_labels
+    assert diagnose(cells, **CD8, embedding="X_z", target="label").setup.kind.are_labels
 
 
 def test_a_study_that_names_proteins_or_has_antibodies_is_not_about_labels(rna, pbmc):
@@ -142,7 +142,7 @@ def test_beside_scaled_genes_the_logs_of_all_are_read_and_init_takes_the_compone
 def test_what_ordinary_files_of_rna_hold_is_no_sign_of_antibodies(rna):
     rna.obs[["total_counts_ribosomal_protein", "total_counts_protein_coding", "prior_antibody", "ADT_treatment"]] = 1
     rna.uns["antibody_response_colors"], rna.obsm["markers"] = ["red"], rna[:, ["CD8A", "CD8B"]].to_df()
-    rna.var_names = rna.var_names.str.replace("LINC02446", "CD8B")
+    rna.var_names = rna.var_names.str.replace("CTSW", "CD8B")
     assert set(diagnose(rna, **CD8, embedding="X_4").genes["gene"][:3]) == {"CD8A", "CD8B", "CD8B-1"}
     rna.obs["nCount_ADT"] = 1
     with pytest.raises(StudyError, match="though obs has 'nCount_ADT'"):
@@ -153,6 +153,6 @@ def test_a_classifier_is_judged_as_the_head_and_never_ignored(rna):
     is_cd4 = rna[:, "CD8B"].X.toarray()[:, 0] == 0
     rna.obsm["classifier"] = pd.DataFrame({"label": 0.1 + 0.8 * is_cd4}, rna.obs_names)
     keys = {"embedding": "X_z", "predictions": "classifier", "target": "label"}
-    assert diagnose(rna, **CD8, **keys).budgets[0].reading("head", "information") == "loses"
+    assert diagnose(rna, **CD8, **keys).budgets[0].total("head", "information").value > 0.05
     with pytest.raises(StudyError, match="is named like one of the labels"):
         scan(rna, label="cell_type", **keys)

@@ -6,30 +6,35 @@ import sys
 import tomllib
 
 import anndata
+import joblib
 import mudata
 import numpy as np
 import pytest
 from helpers import KEYS, ROOT, opened, with_model
 from scipy import sparse
+from simulated import STUDY, write_study
 
 import cellclaims
 from cellclaims import api
-from cellclaims.data.memory import content_digest
 from cellclaims.encoders.adapter import EncodingModel
 from cellclaims.encoders.kinds import KINDS
 from cellclaims.evidence.evidence import Evidence
+from cellclaims.evidence.readouts.jobs.values import Fit
+from cellclaims.evidence.readouts.names import PROBES, Probe
 from cellclaims.probes.metrics import METRICS
 from cellclaims.probes.resamples import weighted_mean
-from cellclaims.readouts.jobs.values import Fit
-from cellclaims.readouts.readouts import PROBES, Probe
 from cellclaims.study.keywords import study_of
-from cellclaims.study.simulated import STUDY, write_study
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
 
 
 def as_mudata(data, folder):
     return mudata.MuData({"prot": anndata.AnnData(data.obsm.pop("adt").astype(np.float32))[::-1].copy(), "rna": data})
+
+
+def content_of(cells):
+    parts = getattr(cells, "mod", {"": cells}).values()
+    return joblib.hash([[part.obs, part.to_df(), dict(part.obsm)] for part in parts])
 
 
 def stored_as(convert):
@@ -55,13 +60,13 @@ def stored_as(convert):
 def test_cells_in_memory_give_their_files_answer_and_stay_as_they_are(form, data, tmp_path):
     from_file = cellclaims.diagnose(write_study(data, tmp_path))
     cells = form(data, tmp_path)
-    before, was_view = content_digest(cells), cells.is_view
+    before, was_view = content_of(cells), cells.is_view
     results = cellclaims.diagnose(cells, **KEYS)
     assert [case.diagnosis for case in results.diagnoses] == ["head", "head"]
     assert results.diagnoses == from_file.diagnoses
     assert results.budgets == from_file.budgets
     assert results.budget_pairs == from_file.budget_pairs
-    assert (content_digest(cells), cells.is_view) == (before, was_view)
+    assert (content_of(cells), cells.is_view) == (before, was_view)
 
 
 def test_a_change_made_in_place_is_noticed(data):

@@ -9,17 +9,17 @@ import mudata
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEYS, opened, with_model
+from helpers import KEYS, choices_of, opened, with_model
 from scipy.sparse import csr_array, csr_matrix
+from simulated import WORLDS, simulate
 
 from cellclaims import StudyError, diagnose, rank, scan
-from cellclaims.cli.main import main
-from cellclaims.data.joins import rows_for
+from cellclaims.cli import main
 from cellclaims.evidence.evidence import Evidence
+from cellclaims.pages.setup import display_names
 from cellclaims.probes.components import log_normalised
 from cellclaims.probes.targets import clr
-from cellclaims.results.sentences import display_names
-from cellclaims.study.simulated import WORLDS, simulate
+from cellclaims.reading.joins import rows_for
 from cellclaims.study.text import as_toml
 
 PANEL = "protein_expression"
@@ -76,11 +76,11 @@ def test_rows_of_zeros_or_codes_that_a_model_really_gives_pass(pbmc, asked):
 
 @pytest.mark.parametrize("key", ["X_z", "head"])
 def test_two_samples_with_each_others_rows_stop(pbmc, asked, key):
-    pbmc = pbmc[np.random.default_rng(0).permutation(len(pbmc))[:2100]].copy()
-    pbmc.obs["sample"] = np.repeat(["s1", "s2", "s3"], 700)
+    pbmc = pbmc[np.random.default_rng(0).permutation(len(pbmc))[:780]].copy()
+    pbmc.obs["sample"] = np.repeat(["s1", "s2", "s3"], 260)
     keys = asked | {"predictions": "head", "scale": "clr"}
     Evidence(pbmc, **keys)
-    pbmc.obsm[key][:] = np.asarray(pbmc.obsm[key])[np.r_[700:1400, :700, 1400:2100]]
+    pbmc.obsm[key][:] = np.asarray(pbmc.obsm[key])[np.r_[260:520, :260, 520:780]]
     with pytest.raises(StudyError, match="Within the donor or batch 's1', 's2'"):
         Evidence(pbmc, **keys)
 
@@ -115,9 +115,9 @@ def test_a_layer_of_the_antibodies_is_chosen_by_a_key_and_never_guessed(pbmc, as
 def test_a_change_in_place_that_only_alters_a_type_is_noticed(data):
     data.obs["flag"] = np.arange(len(data)) < 50
     data.obs["label"] = data.obs["label"].astype(object).where(np.arange(len(data)) >= 50, "None")
-    assert "None" in Evidence(data, **IN_FOLDS, exclude={"flag": True}).inputs.cells.labels
+    assert "None" in Evidence(data, **IN_FOLDS, exclude={"flag": True}).opened.cells.labels
     data.obs["label"] = data.obs["label"].where(data.obs["label"] != "None", None)
-    assert "None" not in Evidence(data, **IN_FOLDS, exclude={"flag": True}).inputs.cells.labels
+    assert "None" not in Evidence(data, **IN_FOLDS, exclude={"flag": True}).opened.cells.labels
     data.obs["flag"] = data.obs["flag"].astype(int)
     with pytest.raises(StudyError, match="which no cell has"):
         Evidence(data, **IN_FOLDS, exclude={"flag": True})
@@ -140,7 +140,7 @@ def test_feature_types_that_a_merge_split_are_read(pbmc, asked):
     merged.var["feature_types-1"] = np.where(is_gene, None, "Antibody Capture")
     merged.obs, merged.obsm["X_z"] = pbmc.obs, pbmc.obsm["X_z"]
     assert_alike(diagnose(merged, **asked | {"proteins": ["CD56p", "CD3p"]}), diagnose(pbmc, **asked))
-    assert not scan(merged, label="cell_type", embedding="X_z", groups=asked["groups"]).is_of_labels
+    assert not scan(merged, label="cell_type", embedding="X_z", groups=asked["groups"]).kind.are_labels
 
 
 def test_an_embedding_may_be_the_x_of_a_second_file(pbmc, asked, tmp_path):
@@ -156,7 +156,7 @@ def test_a_parquet_file_with_ids_is_not_taken_by_position(data, tmp_path):
     table.to_parquet(tmp_path / "ids.parquet")
     table.reset_index(drop=True).to_parquet(tmp_path / "bare.parquet")
     found = [Evidence(data, **IN_FOLDS | {"embedding": tmp_path / name}) for name in ("ids.parquet", "bare.parquet")]
-    assert [evidence.inputs.embeddings.is_by_position("z") for evidence in found] == [False, True]
+    assert ["Arrays" in choices_of(evidence) for evidence in found] == [False, True]
 
 
 def test_an_error_names_the_users_packed_file(data, tmp_path, monkeypatch, capsys):
@@ -227,9 +227,12 @@ def test_following_the_advice_on_a_scale_ends_in_an_answer(pbmc, asked, columns,
     pbmc.obsm["given"] = values.loc[:, columns]
     for scale in ("counts", "log1p", "clr", "clr_across_cells"):
         try:
-            Evidence(pbmc, **asked, predictions="given", scale=scale)
+            evidence = Evidence(pbmc, **asked, predictions="given", scale=scale)
         except StudyError as stop:
-            Evidence(pbmc, **asked, predictions="given", scale=re.search(r'et scale = "(\w+)"', str(stop))[1])
+            evidence = Evidence(
+                pbmc, **asked, predictions="given", scale=re.search(r'et scale = "(\w+)"', str(stop))[1]
+            )
+        assert evidence.overall("head", "CD56", "all", "information").value < 0.1
 
 
 def with_odd_entries(data):
@@ -274,7 +277,7 @@ def test_barcodes_with_a_samples_name_on_one_side_are_joined_where_that_is_sure(
 
 
 def test_a_model_that_we_feed_rna_alone_is_never_said_to_have_the_proteins(data, monkeypatch):
-    monkeypatch.setattr("cellclaims.budget.shares.FAR_BEYOND", -1)  # so that every model seems to outdo the RNA
+    monkeypatch.setattr("cellclaims.measure.shares.FAR_BEYOND", -1)  # so that every model seems to outdo the RNA
     plain = {name: value for name, value in IN_FOLDS.items() if name not in ("predictions", "scale", "embedding")}
     assert "given the proteins" in said(diagnose(data, **plain, embedding="X_z"))
     assert "given the proteins" not in said(diagnose(data, **plain, model={"kind": "pca"}))

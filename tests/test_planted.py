@@ -1,17 +1,18 @@
 """Simulated worlds with a known answer, through the whole pipeline."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import KEYS, OWN_HEAD, asked, edited, opened, with_model
+from simulated import STUDY, WORLDS, simulate, write_study
 from sklearn.base import BaseEstimator
 from sklearn.linear_model import Ridge
 
 from cellclaims import StudyError, compare, diagnose
-from cellclaims.answers.comparison import compare_models
-from cellclaims.answers.models import NotComparableError
+from cellclaims.measure.several import NotComparableError
 from cellclaims.study.loading import load_study
-from cellclaims.study.simulated import STUDY, WORLDS, simulate, write_study
 
 
 def diagnosed(evidence):
@@ -31,14 +32,16 @@ def test_a_large_world_gets_its_diagnosis(name, tmp_path):
 def test_a_small_world_never_gets_a_wrong_one(name, cells, tmp_path):
     found = diagnosed(opened(simulate(WORLDS[name], cells, 1), tmp_path))
     assert {own.diagnosis for own in found} <= {*WORLDS[name].right, "undecided", "not_evaluable"}
+    if cells == 300 and name in ("loss_in_head", "loss_at_layer_2", "reversed_head"):  # whose losses are large
+        assert {own.diagnosis for own in found} <= set(WORLDS[name].right)
 
 
-@pytest.mark.parametrize(
-    ("name", "place"), [("loss_at_layer_2", "between layer 1 and layer 2"), ("no_signal", "in tokenising and pooling")]
-)
-def test_a_loss_in_the_representation_is_located(name, place, tmp_path):
+@pytest.mark.parametrize(("name", "places"), [("loss_at_layer_2", ["between layer 1 and layer 2"]), ("no_signal", [])])
+def test_a_loss_in_the_representation_is_located_only_where_that_is_shown(name, places, tmp_path):
     found = diagnosed(opened(simulate(WORLDS[name], 1500, 0), tmp_path))
-    assert [place in case.detail for case in found] == [True, True]
+    for case in found:
+        assert case.diagnosis == "representation"
+        assert re.findall(r"between layer . and layer .|tokenising", case.detail) == places
 
 
 class Noise(BaseEstimator):
@@ -127,11 +130,11 @@ def test_comparing_models(old_blur, new_blur, verdicts, tmp_path):
         model(tmp_path / "a", 0, old_blur),
         model(tmp_path / "b", 1, new_blur, study=reseeded, order=slice(None, None, -1)),
     )
-    assert {own.verdict for own in compare_models(*studies).standings if own.figure == "embedding"} == verdicts
+    assert {own.verdict for own in compare(*studies).standings if own.figure == "embedding"} == verdicts
 
 
 def test_a_model_is_not_worse_than_itself(tmp_path):
-    standings = compare_models(model(tmp_path, 0), model(tmp_path, 0)).standings
+    standings = compare(model(tmp_path, 0), model(tmp_path, 0)).standings
     assert [(own.verdict, own.change) for own in standings] == [("not worse", 0)] * 5
 
 
@@ -144,7 +147,7 @@ def test_other_cells_measurements_or_splits_are_not_comparable(what, data, tmp_p
     study = edited(('["test"]', '["train"]')) if what == "split" else STUDY
     studies = load_study(write_study(data, tmp_path / "a")), load_study(write_study(other, tmp_path / "b", study))
     with pytest.raises(NotComparableError, match=f"their {what}\\."):
-        compare_models(*studies)
+        compare(*studies)
 
 
 def test_compare_takes_two_embeddings_or_two_study_files(tmp_path):

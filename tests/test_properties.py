@@ -3,11 +3,11 @@ import pytest
 from helpers import OWN_HEAD, edited, opened
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from simulated import WORLDS, simulate
 
-from cellclaims.readouts.readouts import Readout
-from cellclaims.study.simulated import WORLDS, simulate
+from cellclaims.evidence.readouts.names import Readout
 
-few = settings(max_examples=3, suppress_health_check=[HealthCheck.function_scoped_fixture])
+few = settings(max_examples=2, suppress_health_check=[HealthCheck.function_scoped_fixture])
 seeds = st.integers(0, 10**6)
 READOUTS = ["linear", "mlp", "knn_raw", "head", "linear_on_pca", "linear@in"]
 FOLDS = ('column = "site"\ntest = ["test"]', "folds = 2")

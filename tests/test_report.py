@@ -14,7 +14,7 @@ from sklearn.metrics.pairwise import paired_cosine_distances
 
 from cellclaims import diagnose
 from cellclaims.evidence.evidence import Evidence
-from cellclaims.readouts.readouts import Readout
+from cellclaims.evidence.readouts.names import Readout
 
 
 def test_a_full_run_answers_first_and_links_the_rest(project):
@@ -58,7 +58,7 @@ def test_tables_equal_a_plain_computation(data, tmp_path):
     assert table["gap_ratio", "few", "z", "mlp", "", "P2"] == pytest.approx(
         pairs["mlp_gap_P2"].abs().median() / measured
     )
-    task, labels = evidence.inputs.folds[0], data.obs["label"].to_numpy()
+    task, labels = evidence.opened.question.folds[0], data.obs["label"].to_numpy()
     centred = data.obsm["X_1"] - data.obsm["X_1"][task.train].mean(0)
     sides = [centred[data.obs_names.get_indexer(pairs[side])] for side in ("first", "second")]
     assert table["cosine_centred", "few", "1", "", "", ""] == pytest.approx(

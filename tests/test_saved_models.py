@@ -8,6 +8,7 @@ import mudata
 import numpy as np
 import pytest
 import torch
+from helpers import outputs_of
 from scipy.sparse import csr_matrix
 
 from cellclaims import StudyError
@@ -16,7 +17,7 @@ from cellclaims.probes.targets import clr
 
 scvi = pytest.importorskip("scvi")
 pytestmark = pytest.mark.filterwarnings("ignore")
-PANEL, LAST, WORD = "protein_expression", np.arange(600, 900), {"never_saw_test_proteins": True}
+PANEL, LAST, WORD = "protein_expression", np.arange(520, 780), {"never_saw_test_proteins": True}
 QUESTION = {
     "label": "cell_type",
     "groups": {"NK": ["NK cells"], "T": ["CD4+ T cells", "CD8+ T cells"]},
@@ -26,10 +27,10 @@ QUESTION = {
 
 @pytest.fixture(scope="module")
 def original(pbmc_with_model):
-    some = pbmc_with_model[:900]
+    some = pbmc_with_model[:780]
     cells = anndata.AnnData(csr_matrix(some.X, dtype=np.float32), some.obs.copy(), some.var.copy())
     cells.obsm[PANEL] = some.obsm[PANEL].astype(np.float32)
-    cells.obs["lane"] = np.repeat(["a", "b", "c"], 300)
+    cells.obs["lane"] = np.repeat(["a", "b", "c"], 260)
     return cells
 
 
@@ -80,7 +81,7 @@ def opened(cells, model, test="c", **keys):
 
 
 def outputs(cells, model, test="c", **keys):
-    return opened(cells, model, test, **keys).inputs.embeddings.outputs.result
+    return outputs_of(opened(cells, model, test, **keys))
 
 
 def assert_own_z(found, model, rows=slice(None)):
@@ -119,7 +120,7 @@ def test_every_kind_of_covariate_and_genes_named_by_genome(cells, keys_of):
     cells.var_names = "GRCh38_" + cells.var_names
     rng = np.random.default_rng(0)
     cells.obs = cells.obs.assign(
-        dividing=rng.random(900) < 0.5, mito=rng.random(900), day=rng.choice([2, 10], 900), size=1.0
+        dividing=rng.random(780) < 0.5, mito=rng.random(780), day=rng.choice([2, 10], 780), size=1.0
     )
     setup = {
         "continuous_covariate_keys": ["dividing", "mito"],
@@ -166,15 +167,15 @@ def test_an_scvi_is_never_fed_normalised_values(cells, plain, keys_of):
 
 def test_missing_genes_are_zeros_only_for_a_query_that_lacked_them(cells, plain, keys_of):
     keys, query = keys_of(plain("SCVI")), cells[:, 20:].copy()
-    stops("lacks 20 of the model's 692 genes", query, keys)
-    query.obs["lane"] = np.repeat(["x", "y", "z"], 300)
+    stops("lacks 20 of the model's 500 genes", query, keys)
+    query.obs["lane"] = np.repeat(["x", "y", "z"], 260)
     prepared = query.copy()
     scvi.model.SCVI.prepare_query_anndata(prepared, str(keys["path"]))
     stops("cannot read 'x', 'y', 'z' in the column 'lane'", prepared, keys, "z")
     model = fitted(scvi.model.SCVI.load_query_data(prepared, str(keys["path"])))
     for save_anndata in (False, True):
         assert_own_z(found := outputs(query, keys_of(model, save_anndata=save_anndata), "z"), model)
-        assert "20 of its 692 genes are not in the data" in found.note
+        assert "20 of its 500 genes are not in the data" in found.note
 
 
 def test_an_scvi_that_reads_antibodies_as_genes_is_refused(cells, keys_of):
@@ -191,7 +192,7 @@ def test_a_scanvi_and_its_query_need_no_labels(cells, plain, keys_of):
         assert_own_z(found := outputs(cells, keys_of(model) | {"kind": kind}), model)
     assert "learnt from the labels in 'taught'" in found.note
     own = own.copy()
-    own.obs["taught"] = np.resize(["NK cells", "CD4+ T cells"], 900)
+    own.obs["taught"] = np.resize(["NK cells", "CD4+ T cells"], 780)
     query = fitted(scvi.model.SCANVI.load_query_data(own, model))
     assert_own_z(outputs(cells, keys_of(query)), query)
     stops("a scanvi model needs path", cells, {"kind": "scanvi"})
@@ -222,7 +223,7 @@ def sampled_mean(model, batch, monkeypatch):
 
 def test_a_totalvis_head_averages_the_batches_that_measured_an_antibody(cells, keys_of, monkeypatch):
     own = blanked(cells)
-    own.obsm[PANEL].iloc[:300, 0] = 0
+    own.obsm[PANEL].iloc[:260, 0] = 0
     model = trained("TOTALVI", own)
     model.module.log_per_batch_efficiency.data[:, 0] += 2  # so that lane a stands out
     found = outputs(cells, keys_of(model))
@@ -234,9 +235,9 @@ def test_a_totalvis_head_averages_the_batches_that_measured_an_antibody(cells, k
 
 def test_saved_cells_tell_a_leak_whatever_they_are_called_now(cells, plain, keys_of):
     keys = keys_of(plain("TOTALVI"), save_anndata=True, prefix="run_")
-    cells.obs_names = [f"cell {number}" for number in range(900)]
-    cells.obs["lane"] = np.repeat(["c", "b", "a"], 300)
-    stops("trained on the proteins of 300 test cells", cells, keys | WORD)
+    cells.obs_names = [f"cell {number}" for number in range(780)]
+    cells.obs["lane"] = np.repeat(["c", "b", "a"], 260)
+    stops("trained on the proteins of 260 test cells", cells, keys | WORD)
     assert outputs(cells, keys, "a").note.endswith("the cells saved with it hold no test cell's proteins")
 
 
@@ -244,13 +245,13 @@ def test_a_cell_that_it_had_both_with_and_without_proteins_is_a_leak(cells, keys
     again = cells[LAST].copy()
     again.obs["lane"] = "a"
     model = trained("TOTALVI", anndata.concat([blanked(cells), again], index_unique="-"))
-    stops("trained on the proteins of 300 test cells", cells, keys_of(model, save_anndata=True))
+    stops("trained on the proteins of 260 test cells", cells, keys_of(model, save_anndata=True))
 
 
 def test_saved_cells_with_other_counts_tell_a_leak_only_by_id(cells, plain, keys_of):
     keys = keys_of(plain("TOTALVI"), save_anndata=True)
     cells.X.data += 1
-    stops("trained on the proteins of 300 test cells", cells, keys | WORD, "a")
+    stops("trained on the proteins of 260 test cells", cells, keys | WORD, "a")
     cells.obs_names = "new " + cells.obs_names
     stops("Cannot tell.*other counts.*never_saw_test_proteins = true", cells, keys, "a")
 
@@ -259,7 +260,7 @@ def test_without_saved_cells_the_report_says_what_blindness_rests_on(cells, plai
     keys = keys_of(plain("TOTALVI"))
     assert outputs(cells, keys).note.endswith("rests on the data's column 'lane'")
     stops("Cannot tell.*save_anndata=True", cells, keys, "a")
-    cells.obs["lane"] = np.repeat(["x", "y", "z"], 300)
+    cells.obs["lane"] = np.repeat(["x", "y", "z"], 260)
     stops("Cannot tell.*never_saw_test_proteins = true", cells, keys, "z")
     assert outputs(cells, keys | WORD, "z").note.endswith("could not be checked, and rests on your word")
     stops("is for a saved model", cells, {"kind": "totalvi"} | WORD, "z")
@@ -280,40 +281,40 @@ def test_a_totalvi_that_saw_every_cells_proteins_is_refused_even_if_saved_again_
 
 @pytest.mark.parametrize("with_reference_cells", [False, True])
 def test_a_query_totalvi_needs_the_users_word(cells, plain, keys_of, with_reference_cells):
-    cells.obs["lane"] = np.repeat(["a", "b", "z"], 300)
+    cells.obs["lane"] = np.repeat(["a", "b", "z"], 260)
     own = blanked(cells[:, ::-1], "z")[slice(None) if with_reference_cells else LAST].copy()
     model = fitted(scvi.model.TOTALVI.load_query_data(own, plain("TOTALVI")))
     keys = keys_of(model, save_anndata=True)
     stops("Cannot tell.*query model's reference", cells, keys, "z")
     found = outputs(cells, keys | WORD, "z")
-    np.testing.assert_allclose(found.depths["z"][LAST], model.get_latent_representation()[-300:], atol=1e-4)
+    np.testing.assert_allclose(found.depths["z"][LAST], model.get_latent_representation()[-260:], atol=1e-4)
     assert "rests on your word" in found.note
     assert found.proteins == list(cells.obsm[PANEL])
 
 
 @pytest.mark.parametrize("panels", [["full", "full", "empty"], ["v2", "v1", "v3"]])
 def test_masks_by_panel_are_not_taken_for_masks_by_batch(cells, keys_of, panels):
-    cells.obs["kit"] = np.repeat(panels, 300)
+    cells.obs["kit"] = np.repeat(panels, 260)
     model = trained("TOTALVI", blanked(cells), {"panel_key": "kit"})
     assert_own_z(outputs(cells, keys_of(model)), model, LAST)
     stops("Cannot tell which cells", cells, keys_of(model), "a")
     del cells.obs["kit"]
     stops("save_anndata=True", cells, keys_of(model))
     assert_own_z(outputs(cells, keys := keys_of(model, save_anndata=True)), model, LAST)
-    stops("trained on the proteins of 300 test cells", cells, keys, "a")
+    stops("trained on the proteins of 260 test cells", cells, keys, "a")
 
 
 @pytest.mark.parametrize("legacy", [False, True])
 def test_a_totalvi_from_a_mudata(cells, keys_of, legacy):
     rna = blanked(cells)
-    rna.layers["counts"], rna.obs["mito"] = rna.X.copy(), np.linspace(0, 1, 900)
+    rna.layers["counts"], rna.obs["mito"] = rna.X.copy(), np.linspace(0, 1, 780)
     cells.obs["mito"] = rna.obs["mito"]
     both = mudata.MuData({"adt": anndata.AnnData(rna.obsm.pop(PANEL)), "gex": rna})
     places = {"rna_layer": "gex", "protein_layer": "adt", "batch_key": "gex", "continuous_covariate_keys": "gex"}
     setup = {"rna_layer": "counts", "continuous_covariate_keys": ["mito"], "modalities": places}
     keys = keys_of(model := trained("TOTALVI", both, setup), save_anndata=True, legacy_mudata_format=legacy)
     assert_own_z(outputs(cells, keys), model, LAST)
-    stops("trained on the proteins of 300 test cells", cells, keys, "b")
+    stops("trained on the proteins of 260 test cells", cells, keys, "b")
 
 
 def test_a_totalvi_on_part_of_the_panel_is_scored_on_the_whole_panels_scale(cells, keys_of):
@@ -324,11 +325,11 @@ def test_a_totalvi_on_part_of_the_panel_is_scored_on_the_whole_panels_scale(cell
     kept = [name for place, name in enumerate(names) if place % 2 or name.startswith(("CD3", "CD56"))]
     own.obsm[PANEL] = own.obsm[PANEL][kept]
     keys = keys_of(trained("TOTALVI", own))
-    head = opened(cells, keys).inputs.predictions.result
+    head = opened(cells, keys).material.head()
     assert [names[column] for column in head.columns] == kept
     # A perfect head of that part
-    is_test, part = np.arange(900) >= 600, cells.obsm[PANEL][kept].to_numpy()
+    is_test, part = np.arange(780) >= 520, cells.obsm[PANEL][kept].to_numpy()
     panel = BlindedPanel(names, np.where(is_test[:, None], 0, counts), is_test)
-    found = on_whole_panel(Outputs({}, "", kept, part), panel, np.arange(900))
+    found = on_whole_panel(Outputs({}, "", kept, part), panel, np.arange(780))
     wanted = clr(counts)[:, np.isin(names, kept)]
     assert abs(found.predicted - wanted)[LAST].mean() < 0.5 * abs(clr(part) - wanted)[LAST].mean()

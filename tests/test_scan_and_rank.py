@@ -9,15 +9,15 @@ import pandas as pd
 import pytest
 from helpers import KEYS, with_model
 from scipy import stats
+from simulated import WORLDS, simulate, simulate_atlas, write_study
 
 import cellclaims
-from cellclaims.cli.main import main
+from cellclaims.cli import main
 from cellclaims.engine.machine import settings
 from cellclaims.evidence.evidence import Evidence
 from cellclaims.probes.significance import discovery_criticals
 from cellclaims.probes.targets import clr
 from cellclaims.study.loading import load_study
-from cellclaims.study.simulated import WORLDS, simulate, simulate_atlas, write_study
 
 ATLAS = {"label": "label", "embedding": "X_z", "predictions": "head", "scale": "clr"}
 ASKED = {name: KEYS[name] for name in ("label", "donor", "groups", "proteins")}
@@ -179,7 +179,7 @@ def test_study_files_are_ranked_with_their_depths_and_heads_whatever_the_order_o
 def test_a_rankings_gaps_allow_for_every_two_models(checkpoints):
     def width(names):
         ranking = cellclaims.rank(checkpoints, embeddings=names, **ASKED)
-        return ranking.places[-1].gap_high - ranking.places[-1].gap_low
+        return ranking.places[-1].gap.high - ranking.places[-1].gap.low
 
     two = {"good": "step300", "poor": "step100"}
     assert width(two | {"b": "step300", "c": "step300"}) / width(two) == pytest.approx(2.63 / 1.96, abs=0.03)
@@ -190,7 +190,7 @@ def test_in_a_ranking_an_antibody_counts_by_how_much_it_varies(checkpoints):
         return (
             cellclaims.rank(checkpoints, embeddings=["step300", "step100"], **ASKED | {"proteins": proteins})
             .places[0]
-            .skill
+            .skill.value
         )
 
     panel = pd.DataFrame(
@@ -210,7 +210,7 @@ def test_without_groups_a_ranking_covers_all_cells_and_says_where_a_model_is_wea
     assert [(place.model, place.rank) for place in ranking.places] == [("X_z", 1), ("X_blind", 2)]
     assert (ranking.cells, len(ranking.targets)) == (1800, 12)
     assert (ranking.places[1].weakness.label in ("A0", "B0"), ranking.places[1].weakness.targets[0]) == (True, "P0")
-    assert ranking.places[1].mixing > ranking.places[0].mixing
+    assert ranking.places[1].mixing.value > ranking.places[0].mixing.value
 
 
 def test_all_three_calls_run_on_dask_from_cells_in_memory(own_cache, computed):

@@ -13,9 +13,8 @@ import torch
 from helpers import KEYS, wait_for
 from threadpoolctl import threadpool_info
 
-from cellclaims import StudyError, diagnose
-from cellclaims.cli import commands
-from cellclaims.cli.main import main
+from cellclaims import StudyError, commands, diagnose
+from cellclaims.cli import main
 from cellclaims.engine import cache, trimming
 from cellclaims.engine.jobs import Job, gather
 from cellclaims.engine.threads import in_threads, single_threaded

@@ -2,12 +2,12 @@
 
 import pytest
 from helpers import assert_same, edited, opened, with_data_keys
+from simulated import STUDY
 
-from cellclaims.data.tables import read_labels
 from cellclaims.evidence.evidence import Evidence
+from cellclaims.reading.tables import read_labels
 from cellclaims.study.errors import StudyError
 from cellclaims.study.loading import load_study
-from cellclaims.study.simulated import STUDY
 
 SAVED = {
     "plain": lambda text: text,

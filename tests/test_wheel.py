@@ -23,6 +23,6 @@ def test_the_wheel_runs_the_example_outside_the_checkout(tmp_path):
         [python, "-c", "import cellclaims.probes as p; print(p.__file__)"], cwd=folder, text=True
     )
     assert where.startswith(str(site))
-    command = [tmp_path / "venv/bin/cellclaims", "run", "-n", "2", "-m", "loss_in_representation and primary"]
+    command = [tmp_path / "venv/bin/cellclaims", "run", "-m", "loss_in_representation and primary"]
     subprocess.run(command, cwd=folder, check=True, env=os.environ)
     assert "loss_in_representation | " in (folder / "reports/example/report.md").read_text()

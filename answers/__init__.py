@@ -1,1 +1,0 @@
-"""What each public call does with a study's inputs: diagnosis, scan, ranking and comparison."""

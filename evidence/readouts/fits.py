@@ -1,0 +1,121 @@
+"""The jobs that fit a study's read-outs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ...engine.inputs import all_later
+from ...engine.jobs import Job
+from ...engine.memo import remembered
+from ...probes.arrays import Array, seed_for
+from ...study.errors import StudyError, listed
+from .features import feature_sets
+from .heads import Heads
+from .jobs import controls, fitting
+from .jobs.values import Fit, FitOptions, Task
+from .material import Material
+from .methods import Method
+from .names import PROBES, Readout
+from .pairs import FoldPairs
+from .tokens import Tokens
+
+FitJobs = list[list[Job[Fit]]]  # by fold, then by training seed
+WITHOUT_FEATURES = ("group_mean", "shuffled")
+
+
+class Fitting:
+    def __init__(self, material: Material, fold_pairs: FoldPairs, method: Method) -> None:
+        self.material, self.study, self.extends_grids = material, material.study, method.extends_grids
+        values = material.question.targets.values[:, material.question.columns]
+        self.tasks: list[Job[Task]] = [Job("Scaling", fitting.task, values, fold) for fold in material.folds]
+        self.measured: Job[Array] = Job("Scaling", fitting.measured, all_later(self.tasks))
+        self.heads = Heads(material, self.tasks, method.head_seeds(self.study))
+        # The published method is that of a study with a stand-in head. Otherwise a study must ask for one.
+        wants_stand_in = method.name == "published" or "recipe" in self.study.head.model_fields_set
+        self.has_head = material.has_head or wants_stand_in or self.study.head.ablations
+        self.tokens = Tokens(material, self.study.tokens, fold_pairs, self.measured) if self.study.tokens else None
+        self.features = feature_sets(material, self.heads, self.tokens)
+        wanted = self.study.probes.nonlinear_depths or material.depths
+        self.nonlinear_depths = material.require_depths(
+            [material.depths[0], *wanted, material.z], "probes.nonlinear_depths"
+        )
+
+    def depths_of(self, readout: Readout) -> list[str]:
+        """Where the study evaluates a read-out; nowhere for one that has no depth."""
+        if readout.regressor:
+            return self.nonlinear_depths
+        if readout.name in (*self.heads.recipes, *WITHOUT_FEATURES):
+            return []
+        if readout.probe not in PROBES or readout.features not in self.features:
+            probes, others = listed(PROBES), listed([*self.heads.recipes, *WITHOUT_FEATURES])
+            raise StudyError(
+                f"This study has no read-out {readout.name!r}. Use a scikit-learn regressor, one of {others}, or one "
+                f"of {probes}, which may end in _on_ and one of {listed(filter(None, self.features))}."
+            )
+        if (depths := self.features[readout.features].depths) is not None:
+            return depths
+        return self.material.depths if PROBES[readout.probe].runs_at_every_depth else self.nonlinear_depths
+
+    def resolve(self, named: Any, depth: str) -> tuple[Readout, list[str]]:
+        """The read-out at `depth`, and the depths over which it moves. `mlp@in` stays at `in`."""
+        readout = Readout.parse(named)
+        if not (depths := self.depths_of(readout)):
+            return replace(readout, depth=None), []
+        (at,) = self.material.require_depths([readout.depth or depth], readout.name)
+        return replace(readout, depth=at), [] if readout.depth else depths
+
+    def lacks(self, readout: Readout) -> str | None:
+        """The input without which this read-out cannot be fitted."""
+        if readout.name == "head" and self.study.head.scale == "unknown":
+            return "the head's scale is unknown, so its gaps cannot be held against the measured ones"
+        return self.features[readout.features].lacks()
+
+    @remembered
+    def fits(self, readout: Readout) -> FitJobs:
+        if readout.name in self.heads.recipes:
+            return self.heads.fits(readout.name)
+        if readout.name == "group_mean":
+            return [
+                [Job("Fitting controls", controls.group_mean, task.later, self.material.question.groups)]
+                for task in self.tasks
+            ]
+        tasks = all_later(self.tasks)
+        if readout.name == "shuffled":
+            seeds = [seed_for(self.study.seed, "shuffle", fold) for fold in range(len(tasks))]
+            tasks = [
+                Job("Shuffling", controls.shuffled, task, seed).later for task, seed in zip(tasks, seeds, strict=True)
+            ]
+            readout = Readout("linear")
+        elif self.tokens and self.features[readout.features].is_of_tokens:
+            tasks = [self.tokens.task()]
+        by_fold = zip(self.features_of(readout), tasks, strict=True)
+        return [self._probe(readout, features, task, fold) for fold, (features, task) in enumerate(by_fold)]
+
+    @remembered
+    def classifiers(self, readout: Readout) -> FitJobs:
+        return [
+            [
+                Job(
+                    "Fitting classifiers",
+                    fitting.classifier,
+                    features,
+                    self.material.question.groups,
+                    fold,
+                    self.extends_grids,
+                )
+            ]
+            for features, fold in zip(self.features_of(readout), self.material.folds, strict=True)
+        ]
+
+    def features_of(self, readout: Readout) -> Sequence[Array]:
+        return self.features[readout.features].by_fold(readout.depth or self.material.z)
+
+    def _probe(self, readout: Readout, features: Array, task: Task, fold: int) -> list[Job[Fit]]:
+        seeds = [seed_for(self.study.seed, "probe", fold, number) for number in range(self.study.probes.seeds)]
+        if given := readout.regressor:
+            seeds = seeds if given.unseeded else seeds[:1]
+            return [Job("Fitting your regressor", fitting.regressor, features, task, given, seed) for seed in seeds]
+        probe = PROBES[readout.probe]
+        options = FitOptions(self.extends_grids and bool(probe.setting), self.features[readout.features].is_of_tokens)
+        each = [replace(options, seed=seed) for seed in seeds] if probe.is_seeded else [options]
+        return [Job(probe.label, probe.fit, features, task, one) for one in each]

@@ -1,0 +1,81 @@
+"""The pairs on which read-outs are scored, as jobs. The neighbour graphs know no groups."""
+
+import numpy as np
+
+from ...engine.inputs import all_later
+from ...engine.jobs import Job
+from ...engine.machine import usable_memory
+from ...engine.memo import remembered
+from ...measure.question import Selection
+from ...probes.arrays import Array, seed_for
+from ...study.errors import StudyError
+from .jobs import pairing
+from .jobs.values import PairList
+from .material import Material
+from .methods import Method
+
+BYTES_A_PAIR = 24_000  # its weights in every resample, some times over
+
+
+class FoldPairs:
+    def __init__(self, material: Material, method: Method) -> None:
+        self.material, self.study, self.most_pairs = material, material.study, method.most_pairs
+        # By fold, the lists of test cells within which pairs are made.
+        self.held_out = [
+            _by_donor(fold.test, material.cells.donors) if method.pairs_within_donors else [fold.test]
+            for fold in material.folds
+        ]
+        self.selections = material.question.pair_sets
+
+    @remembered
+    def graphs(self, embedding: str) -> list[Job[Array]]:
+        return [
+            Job("Finding neighbours", pairing.neighbour_graph, values, held_out, self.study.pairs.neighbours)
+            for values, held_out in zip(self.material.by_fold(embedding), self.held_out, strict=True)
+        ]
+
+    @remembered
+    def pairs(self, selection: Selection) -> Job[PairList]:
+        graphs, material = all_later(self.graphs(self.study.pairs.embedding or self.material.z)), self.material
+        return Job(
+            "Selecting pairs",
+            pairing.select,
+            graphs,
+            material.question.groups,
+            material.mask(selection),
+            self.most_pairs,
+        )
+
+    @remembered
+    def rows(self, selection: Selection) -> Array:
+        rows = self.pairs(selection).result.rows
+        needed = len(rows) * BYTES_A_PAIR
+        if needed > 1e9 and needed > usable_memory():
+            raise StudyError(
+                f"Resampling {len(rows):,} look-alike pairs takes about {needed / 1e9:.0f} GB, and "
+                f'{usable_memory() / 1e9:.1f} GB are free. Lower pairs.neighbours, or use method = "calibrated".'
+            )
+        return rows
+
+    @remembered
+    def random(self, selection: Selection) -> Job[list[Array]]:
+        material, seed = self.material, seed_for(self.study.seed, "random")
+        held_out = [cells for of_fold in self.held_out for cells in of_fold]
+        groups, every = material.question.groups, self.pairs(Selection()).later
+        return Job("Drawing random pairs", pairing.draw_random, held_out, groups, every, material.mask(selection), seed)
+
+    @remembered
+    def mixing_rate(self, depth: str) -> Job[float]:
+        groups, has_label = self.material.question.groups, self.material.cells.labels != ""
+        return Job("Scoring", pairing.mixing_rate, all_later(self.graphs(depth)), groups, has_label)
+
+    def geometry(self, depth: str, selection: Selection) -> Job[dict[str, float]]:
+        material, close, random = self.material, self.pairs(selection).later, self.random(selection).later
+        values = material.at(depth)
+        return Job(
+            "Measuring cosines", pairing.geometry, values, material.folds, material.question.groups, close, random
+        )
+
+
+def _by_donor(cells: Array, donors: Array) -> list[Array]:
+    return [cells[donors[cells] == donor] for donor in np.unique(donors[cells])]

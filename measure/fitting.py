@@ -1,0 +1,103 @@
+"""Fitting a model's levels to a question's targets."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..probes.arrays import Array
+from ..probes.blends import fit_blend
+from ..probes.decoding import Decoder, fit_decoder, training_rows_of
+from ..probes.feature_maps import RNA_COMPONENTS
+from ..probes.readers import Predictor
+from ..probes.sample import Sample
+from .budget import TOKENS
+from .embedded import Embedded
+from .levels import Basis, Logs, embedding_level, expression_level
+from .question import Question
+from .reference import Reference, fit_level
+from .targets import TOP, Both, Counted, Scored, Subset, Target, Z, alone, blend_levels, rescalings
+
+
+class LayerSkills(NamedTuple):
+    skills: dict[int, list[Both]]  # by the target's place, then by subset
+    cells_needed: int | None
+
+
+def decoder_of(embedding: Array, question: Question, components: Array, rows: Array | None = None) -> Decoder:
+    """From the embedding back to the RNA, for some `rows`; by default, the question's."""
+    order = question.layout.order
+    training = training_rows_of(order, embedding.shape[1])
+    known = components[training, :RNA_COMPONENTS]
+    return fit_decoder(embedding, order, training, known, question.sample.rows if rows is None else rows)
+
+
+@dataclass(frozen=True)
+class LevelReading:
+    """`sample` is the question's with any look-alike pairs, and `logs` are the top level's."""
+
+    question: Question
+    reference: Reference
+    logs: Logs
+    sample: Sample
+    subsets: list[Subset]
+
+    def of_layer(self, embedding: Array) -> LayerSkills:
+        """What a depth's own readers get of each target."""
+        decoder = decoder_of(embedding, self.question, self.reference.components)
+        level = embedding_level(embedding, decoder, self.logs, self.reference.basis)
+        skills = {}
+        for block in self.reference.blocks:
+            sample = self.sample.among(block.is_known)
+            by_target = fit_level(level, block, sample).predictors(block.values, sample)
+            for place, values, predictors in zip(block.places.tolist(), block.values.T, by_target, strict=True):
+                blend = fit_blend(predictors, values, sample)
+                skills[place] = [
+                    (None, None) if subset.without else Counted.of(values, sample, subset).of_blend(blend)
+                    for subset in self.subsets
+                ]
+        return LayerSkills(skills, decoder.cells_needed)
+
+    def targets(self, embedded: Embedded, decoder: Decoder, is_z_the_top: bool) -> Iterator[tuple[int, Target]]:
+        """By its place, each that some test cells have, with the blends of the top level, tokens, z and head."""
+        rows, levels = self.sample.rows, {}
+        if not is_z_the_top:
+            levels[Z] = embedding_level(embedded.depths[embedded.z], decoder, self.logs, self.reference.basis)
+        if embedded.tokens:
+            levels[TOKENS] = expression_level(embedded.tokens.rows, rows, Basis.of(embedded.tokens.rows, rows))
+        head = embedded.head.of(rows, self.question.columns) if embedded.head else None
+        for block in self.reference.blocks:
+            sample = self.sample.among(block.is_known)
+            fits = {TOP: block.top} | {name: fit_level(level, block, sample) for name, level in levels.items()}
+            by_level = {name: fit.predictors(block.values, sample) for name, fit in fits.items()}
+            by_level.setdefault(Z, by_level[TOP])
+            for number, place in enumerate(block.places.tolist()):
+                predictors = {name: by_target[number] for name, by_target in by_level.items()}
+                predicted = None if head is None else head[:, place]
+                yield place, self._target(place, block.values[:, number], sample, predictors, predicted, embedded)
+
+    def scored(self, target: Target, place: int, layers: Mapping[str, LayerSkills]) -> list[Scored]:
+        """For each subset."""
+        found = []
+        for number, subset in enumerate(self.subsets):
+            of_layers = {alone(name): layer.skills[place][number] for name, layer in layers.items()}
+            found.append(target.scored(subset, of_layers, self.question.layout))
+        return found
+
+    def _target(
+        self,
+        place: int,
+        values: Array,
+        sample: Sample,
+        levels: dict[str, list[Predictor]],
+        predicted: Array | None,
+        embedded: Embedded,
+    ) -> Target:
+        head = None
+        if predicted is not None and np.isfinite(predicted[sample.test]).all():
+            head = Predictor(predicted, sample.gaps(predicted))
+        blends = blend_levels(values, sample, levels, embedded.z, rescalings(head, values, sample) if head else [])
+        is_scaled = embedded.head and embedded.head.is_scaled
+        noise = None if self.reference.noise is None else self.reference.noise[:, place]
+        return Target(values, sample, blends, head if is_scaled else None, noise)

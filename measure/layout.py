@@ -1,0 +1,95 @@
+"""Which cells are fitted and which are tested, and within which donor each is compared. No seed moves any of it."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..probes.arrays import Array, Fold, thinned
+from ..probes.sample import NO_PAIRS, Holdout, Sample
+from .figures import BUCKETS
+
+MOST_CELLS = 20_000
+CELLS_OF_A_RARE_GROUP = 2_500
+MOST_CANDIDATES = 10_000  # among which a cell's neighbours are sought
+MOST_HOLDOUTS = 10
+
+
+def holdouts_of(folds: Sequence[Fold], is_explicit: bool) -> list[Holdout]:
+    """By rows of the data. Folds dealt at random say nothing that leaving out each pair does not."""
+    every = np.concatenate([folds[0].train, folds[0].validation, folds[0].test])
+    if not is_explicit:
+        return [Holdout(every, every)]
+    holdouts = []
+    for start in range(min(len(folds), MOST_HOLDOUTS)):  # many sites are held out several at a time
+        test = np.concatenate([fold.test for fold in list(folds)[start::MOST_HOLDOUTS]])
+        holdouts.append(Holdout(np.setdiff1d(every, test), test))
+    return holdouts
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A study's cells: their rows in the `order` of their ids, and by row, each one's batch, donor and bucket."""
+
+    order: Array
+    holdouts: list[Holdout]
+    batches: Array
+    donors: Array
+    buckets: Array
+
+    @classmethod
+    def of(cls, ids: Array, donors: Array, order: Array, holdouts: list[Holdout]) -> "Layout":
+        """A batch is the cells of one donor that one fit predicts."""
+        holdout_of = np.zeros(len(ids), int)
+        for number, holdout in enumerate(holdouts, 1):
+            holdout_of[holdout.test] = number
+        donors = np.unique(donors, return_inverse=True)[1]
+        batches = donors * (len(holdouts) + 1) + holdout_of
+        buckets = np.array([zlib.crc32(cell.encode()) % BUCKETS for cell in ids.tolist()], np.int16)
+        used = order[np.isin(order, np.r_[holdouts[0].train, holdouts[0].test])]
+        return cls(used, holdouts, batches, donors, buckets)
+
+    @cached_property
+    def tested(self) -> Array:
+        return self.order[np.isin(self.order, np.concatenate([holdout.test for holdout in self.holdouts]))]
+
+    @property
+    def has_donors(self) -> bool:
+        return len(np.unique(self.donors[self.tested])) > 1
+
+    def cells_that_meet(self, groups: Array, rows: Array) -> int:
+        """Of the poorer group among `rows`: its cells that are in a batch with some of the other."""
+        first, second = (self.batches[rows[groups[rows] == group]] for group in (0, 1))
+        return int(min(np.isin(first, second).sum(), np.isin(second, first).sum()))
+
+    def by_batch(self, rows: Array) -> Iterator[tuple[Array, Array]]:
+        """For each batch: those of `rows` that it has, and all its test cells."""
+        tested = self.tested
+        tested = tested[np.argsort(self.batches[tested], kind="stable")]
+        is_asked = np.zeros(len(self.batches), bool)
+        is_asked[rows] = True
+        for candidates in np.split(tested, np.flatnonzero(np.diff(self.batches[tested])) + 1):
+            yield candidates[is_asked[candidates]], candidates
+
+
+def choose_sample(layout: Layout, groups: Array) -> Sample:
+    """The cells that are in a group, as yet without pairs."""
+    tested, order = layout.tested, layout.order
+    chosen = np.r_[affordable(tested, groups), affordable(order[~np.isin(order, tested)], groups)]
+    rows = order[np.isin(order, chosen)]
+    holdouts = [
+        Holdout(*(np.flatnonzero(np.isin(rows, of)) for of in (one.train, one.test))) for one in layout.holdouts
+    ]
+    batches = np.unique(layout.batches[rows], return_inverse=True)[1]
+    sample = Sample(rows, batches, holdouts, NO_PAIRS)
+    return sample.among(np.ones(len(rows), bool))
+
+
+def affordable(rows: Array, groups: Array) -> Array:
+    """The groups' cells among `rows`. Many are thinned at one rate, so that the groups keep their proportions."""
+    rows = rows[groups[rows] >= 0]
+    sizes = np.bincount(groups[rows])
+    rarer = sizes[sizes > 0].min(initial=max(len(rows), 1))
+    return thinned(rows, max(MOST_CELLS, len(rows) * CELLS_OF_A_RARE_GROUP // rarer))

@@ -1,0 +1,79 @@
+"""A level as its readers see it. An embedding is read as it is, and as the RNA that can be decoded from it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ..probes.arrays import Array, Features, blocks
+from ..probes.components import most_variable
+from ..probes.decoding import Decoder
+from ..probes.feature_maps import RNA_COMPONENTS, feature_maps, leading_axes, rna_maps
+from ..reading.cells import Rna
+
+Logs = Callable[[Array], Any]  # from rows of the data to their log expression, as CSR
+Top = Rna | Array  # what a model is held against: the RNA or, without that, the model's first depth
+
+
+@dataclass(frozen=True)
+class Basis:
+    """How a sample's RNA is read: its most variable `genes`, their `spreads`, and the `axes` of its components."""
+
+    genes: Array
+    spreads: Array
+    axes: Array
+
+    @classmethod
+    def of(cls, logs: Logs, rows: Array) -> "Basis":
+        genes, _ = most_variable(logs, rows)
+        values = dense(logs, rows, genes)
+        spreads = Features.standardised(values, np.arange(len(rows))).scale
+        return cls(genes, spreads, leading_axes(values, RNA_COMPONENTS).astype(np.float32))
+
+
+def dense(logs: Logs, rows: Array, genes: Array) -> Array:
+    return np.vstack([logs(some)[:, genes].toarray() for some in blocks(rows)])
+
+
+def group_means(logs: Logs, rows: Array, groups: Array) -> Array:
+    """(2, genes). `groups` is for each of `rows`."""
+    weights = np.array([(groups == group) / max((groups == group).sum(), 1) for group in (0, 1)], np.float32)
+    return np.sum([weights[:, at] @ logs(rows[at]) for at in blocks(np.arange(len(rows)))], 0)
+
+
+def logs_of(top: Top) -> Logs:
+    return top.logs if isinstance(top, Rna) else lambda rows: csr_array(top[rows])
+
+
+@dataclass(frozen=True)
+class Level:
+    """For a sample's cells: a table for each reader, the level's components, and its copy of any genes."""
+
+    tables: list[Array]
+    components: Array
+    genes: Callable[[Array], Array] | None  # none where it holds no more than its components
+
+
+def expression_level(logs: Logs, rows: Array, basis: Basis) -> Level:
+    values = dense(logs, rows, basis.genes)
+    values -= values.mean(0)
+    components = values @ basis.axes
+    return Level(rna_maps(values / basis.spreads, components), components, partial(dense, logs, rows))
+
+
+def embedding_level(embedding: Array, decoder: Decoder, logs: Logs, basis: Basis) -> Level:
+    known = dense(logs, decoder.training_rows, basis.genes)
+    genes = known / basis.spreads
+    width = decoder.basis.shape[1]
+    if width < len(basis.genes):  # what is decoded has no more dimensions than the embedding
+        genes = genes @ np.linalg.qr(genes.T @ decoder.basis)[0]
+    components = decoder.decode(known @ basis.axes)
+    tables = feature_maps(np.asarray(embedding[decoder.rows], np.float32)) + rna_maps(decoder.decode(genes), components)
+
+    def decoded(columns: Array) -> Array:
+        return decoder.decode(dense(logs, decoder.training_rows, columns))
+
+    return Level(tables, components, decoded if width > RNA_COMPONENTS else None)

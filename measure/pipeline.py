@@ -1,0 +1,74 @@
+"""The one way from a study to its figures. Every call, and every claim that reads the budget, comes through here."""
+
+from dataclasses import dataclass
+
+from ..encoders.loaded import LoadedModel
+from ..encoders.loading import FoundModel, learns_proteins, load_model
+from ..engine.steps import cached
+from ..reading.cells import Cells, Predictions
+from ..reading.read import read
+from ..study.errors import of_the_model
+from ..study.schema import Study
+from .embedded import Embedded, checked, given_head, other_embedding, pairing_embedding, top_of
+from .lookalikes import Lookalikes, find_lookalikes
+from .question import Question, ask, with_target
+from .reference import Reference, components_of, prepare
+from .scores import Scores, measure
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A study that has passed every guard that needs no long work."""
+
+    study: Study
+    cells: Cells
+    model: LoadedModel
+    question: Question
+    head: Predictions | None  # those that the study gives
+
+
+def open_study(
+    study: Study, cells: Cells | None = None, found: FoundModel | None = None, is_halved: bool = False
+) -> Opened:
+    """Studies of the same data may share their `cells`."""
+    cells = cells or read(study)
+    study = with_target(study, cells)
+    with of_the_model():
+        model = load_model(study, cells, found)
+    question = ask(study, cells, model.has_genes, is_halved or learns_proteins(study))
+    with of_the_model():
+        head = given_head(study, cells, question, model)
+    return Opened(study, cells, model, question, head)
+
+
+def embed(opened: Opened) -> Embedded:
+    """Runs the model, and checks what it gives."""
+    with of_the_model():
+        outputs = opened.model.run(opened.cells, opened.question.folds[0])
+        return checked(outputs, opened.head, opened.model, opened.cells, opened.question)
+
+
+def depths_of(opened: Opened) -> list[str]:
+    """With every embedding checked that can be had without long work."""
+    depths = opened.model.depths or list(embed(opened).depths)
+    if (paired_on := opened.study.pairs.embedding) and paired_on not in depths:
+        other_embedding(paired_on, opened.model, opened.cells, opened.question)
+    return depths
+
+
+def reference_for(cells: Cells, question: Question, embedded: Embedded | None = None) -> Reference:
+    """All that no model changes. Without RNA, a model is held against its own first depth."""
+    top = top_of(cells, embedded)
+    return cached("Reading the RNA's level", prepare, question, top, components_of(top, question))
+
+
+def score(opened: Opened, embedded: Embedded, lookalikes: Lookalikes | None = None) -> Scores:
+    """With `lookalikes`, also the shares among them, and the genes that carry a loss."""
+    cells, question = opened.cells, opened.question
+    reference = reference_for(cells, question, embedded)
+    return cached("Reading each level", measure, cells, question, reference, embedded, lookalikes)
+
+
+def lookalikes_of(opened: Opened, embedded: Embedded) -> Lookalikes:
+    pairing = pairing_embedding(opened.model, opened.cells, opened.question, embedded)
+    return cached("Finding look-alike pairs", find_lookalikes, opened.cells, opened.question, pairing)

@@ -1,0 +1,133 @@
+"""All that no model changes: the RNA's components, its readers, and the marker genes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ..engine.steps import cached
+from ..engine.threads import in_threads
+from ..probes.arrays import Array, blocks, thinned
+from ..probes.blends import fit_blend
+from ..probes.components import principal_components
+from ..probes.feature_maps import feature_maps
+from ..probes.readers import Predictor, Reader, fit_reader
+from ..probes.sample import NO_PAIRS, Sample
+from ..reading.cells import Rna
+from .layout import MOST_CELLS
+from .levels import Basis, Level, Logs, Top, expression_level, logs_of
+from .markers import GENE_FOLDS, choose_markers, marker_gains
+from .question import Question
+
+TARGETS_TOGETHER = 100  # which bounds what the readers hold at once
+
+
+@dataclass(frozen=True)
+class LevelFit:
+    """A level's readers of some targets, and what its marker genes add: (targets, how many, cells)."""
+
+    readers: list[Reader]
+    gains: Array
+
+    def predictors(self, values: Array, sample: Sample) -> list[list[Predictor]]:
+        """By target."""
+        of_readers = zip(*(reader.predictors(values, sample) for reader in self.readers), strict=True)
+        of_markers = ([Predictor(gain, sample.gaps(gain)) for gain in gains] for gains in self.gains)
+        return [[*ours, *theirs] for ours, theirs in zip(of_readers, of_markers, strict=True)]
+
+
+@dataclass(frozen=True)
+class TargetBlock:
+    """Targets that are measured in the same cells, and so share their fits. `places` are among the question's."""
+
+    places: Array
+    values: Array  # (cells, targets)
+    is_known: Array
+    markers: Array  # (targets, folds, markers): columns of the RNA
+    top: LevelFit
+
+
+@dataclass(frozen=True)
+class Reference:
+    basis: Basis
+    blocks: list[TargetBlock]
+    noise: Array | None  # (cells, targets): the variance that counting adds
+    components: Array  # of every cell, whatever the question
+
+
+def components_of(top: Top, question: Question) -> Array:
+    """The leading components of the cells of every label."""
+    return cached("Finding RNA components", components, top, thinned(question.layout.order, MOST_CELLS))
+
+
+def components(top: Top, train: Array) -> Array:
+    return principal_components(logs_of(top), len(top.counts) if isinstance(top, Rna) else len(top), train)
+
+
+def prepare(question: Question, top: Top, components: Array) -> Reference:
+    sample, logs = question.sample, logs_of(top)
+    basis = Basis.of(logs, sample.rows)
+    level = expression_level(logs, sample.rows, basis)
+    if not isinstance(top, Rna):
+        level = Level(feature_maps(top[sample.rows]) + level.tables, level.components, None)
+    values = question.values(sample.rows)
+    blocks = [_block(places, values[:, places], level, logs, sample) for places in _measured_alike(values)]
+    noise = question.targets.noise(sample.rows)
+    return Reference(
+        basis, list(filter(None, blocks)), None if noise is None else noise[:, question.columns], components
+    )
+
+
+def fit_level(level: Level, block: TargetBlock, sample: Sample) -> LevelFit:
+    sample = sample.among(block.is_known)
+    return _with_markers(_fit_readers(level, block.values, sample), level, block.markers, block.values, sample)
+
+
+def _block(places: Array, values: Array, level: Level, logs: Logs, sample: Sample) -> TargetBlock | None:
+    is_known = np.isfinite(values[:, 0])
+    sample = sample.among(is_known)
+    if not len(sample.test):
+        return None
+    values = np.nan_to_num(values).astype(np.float64)
+    fit = _fit_readers(level, values, sample)
+    markers = np.zeros((len(places), GENE_FOLDS, 0), int)
+    if level.genes:
+        test, errors = sample.test, _errors(fit, values, sample)
+        markers = choose_markers(logs(sample.rows[test]), sample.batches[test], level.components[test], errors)
+    return TargetBlock(places, values, is_known, markers, _with_markers(fit, level, markers, values, sample))
+
+
+def _fit_readers(level: Level, values: Array, sample: Sample) -> LevelFit:
+    readers = in_threads(partial(fit_reader, targets=values, sample=sample), level.tables)
+    return LevelFit(readers, np.zeros((values.shape[1], 0, len(values)), np.float32))
+
+
+def _with_markers(fit: LevelFit, level: Level, markers: Array, values: Array, sample: Sample) -> LevelFit:
+    if not (level.genes and markers.size):
+        return fit
+    test = sample.test
+    genes, columns = np.unique(markers, return_inverse=True)
+    found = marker_gains(
+        genes=level.genes(genes)[test],
+        columns=columns.reshape(markers.shape),
+        batches=sample.batches[test],
+        components=level.components[test],
+        errors=_errors(fit, values, sample),
+    )
+    gains = np.zeros((*found.shape[:2], len(values)), np.float32)
+    gains[..., test] = found
+    return LevelFit(fit.readers, gains)
+
+
+def _errors(fit: LevelFit, values: Array, sample: Sample) -> Array:
+    """(test cells, targets), of the level's readers together."""
+    sample = replace(sample, pairs=NO_PAIRS)
+    by_target = zip(fit.predictors(values, sample), values.T, strict=True)
+    return np.stack([fit_blend(predictors, target, sample).errors_in_batch for predictors, target in by_target], 1)
+
+
+def _measured_alike(values: Array) -> Iterator[Array]:
+    patterns = np.unique(np.packbits(np.isfinite(values), axis=0), axis=1, return_inverse=True)[1].ravel()
+    for pattern in np.unique(patterns):
+        yield from blocks(np.flatnonzero(patterns == pattern), TARGETS_TOGETHER)

@@ -1,0 +1,175 @@
+"""The skill of each level on some cells or pairs, and how sure any difference between two levels is."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from ..probes.arrays import Array
+from ..probes.blends import Blend
+from ..probes.metrics import once, skill_of
+from ..probes.pairs import effective_cells
+from ..probes.sample import NO_PAIRS, Sample, batch_sizes, centred
+from ..probes.significance import half_width
+from .figures import BUCKETS, Score
+
+
+@dataclass(frozen=True)
+class Skill:
+    """A figure, with what each pair adds to its error, and what each cell adds through its pairs and by training."""
+
+    value: float
+    by_pair: Array
+    by_cell: Array
+
+
+def skill_of_errors(squared_errors: Array, measured: Array, sample: Sample, is_counted: Array) -> Skill:
+    """1 - Σ(dp - dm)² / Σdm² over the pairs that are counted."""
+    value, by_pair = _explained(np.where(is_counted, squared_errors, 0), np.where(is_counted, measured**2, 0))
+    return Skill(value, by_pair, sample.to_cells(by_pair))
+
+
+def skill_of_blend(blend: Blend, measured: Array, sample: Sample, is_counted: Array) -> Skill:
+    errors = np.where(is_counted, measured - blend.gaps, 0)
+    as_fitted = skill_of_errors(errors**2, measured, sample, is_counted)
+    gradient = sample.to_cells(2 * errors / (np.square(measured[is_counted]).sum() or np.nan), second_sign=-1)
+    return Skill(as_fitted.value, as_fitted.by_pair, as_fitted.by_cell + blend.influence(gradient))
+
+
+@dataclass(frozen=True)
+class Variation:
+    """How a target varies within batches, among the test cells that count. A skill is the share of it explained: R²."""
+
+    size: int  # of the sample
+    is_counted: Array  # for each test cell
+    cells: Array
+    batches: Array
+    squares: Array
+    varies: bool
+
+    @classmethod
+    def of(cls, values: Array, sample: Sample, is_counted: Array) -> Self:
+        cells = sample.test[is_counted[sample.test]]
+        batches = sample.batches[cells]
+        squares = np.square(centred(values[cells], batches))
+        varies = squares.sum() > 1e-12 * np.square(values[cells]).sum()
+        return cls(len(values), is_counted[sample.test], cells, batches, squares, bool(varies))
+
+    @property
+    def freedom(self) -> int:
+        return len(self.cells) - int(np.count_nonzero(np.bincount(self.batches)))
+
+    def within(self, errors: Array) -> Array:
+        """From the test cells' errors to those of the cells that count, less their batch's mean."""
+        return centred(errors[self.is_counted], self.batches)
+
+    def of_errors(self, errors: Array) -> Skill:
+        return self._skill(np.square(self.within(errors)))
+
+    def of_noise(self, variances: Array) -> Skill:
+        return self._skill(variances[self.cells] * (1 - 1 / batch_sizes(self.batches)))
+
+    def of_blend(self, blend: Blend) -> Skill:
+        errors, gradient = self.within(blend.errors_in_batch), np.zeros(self.size)
+        gradient[self.cells] = 2 * errors / self.squares.sum()
+        as_fitted = self._skill(errors**2)
+        return Skill(as_fitted.value, as_fitted.by_pair, as_fitted.by_cell + blend.influence(gradient))
+
+    def _skill(self, squared_errors: Array) -> Skill:
+        value, of_counted = _explained(squared_errors, self.squares)
+        return Skill(value, np.empty(0), np.bincount(self.cells, of_counted, self.size))
+
+
+def _explained(squared_errors: Array, squares: Array) -> tuple[float, Array]:
+    """The skill, and what each term adds to its error."""
+    (value,) = skill_of(squared_errors, squares, once(len(squares)))
+    return float(value), ((1 - value) * squares - squared_errors) / (squares.sum() or np.nan)
+
+
+def mean_of(values: Array, sample: Sample, is_counted: Array) -> Skill:
+    value = values[is_counted].mean()
+    by_pair = np.where(is_counted, values - value, 0) / is_counted.sum()
+    return Skill(float(value), by_pair, sample.to_cells(by_pair))
+
+
+@dataclass(frozen=True)
+class Skills:
+    """Named figures on the same cells or pairs, with the sums of products from which any difference gets its error."""
+
+    names: list[str]
+    values: Array
+    of_cells: Array
+    of_pairs: Array
+    pairs: int
+    cells: float  # effective
+    by_bucket: Array | None = None  # (names, buckets): what each bucket of cells adds to each figure's error
+    by_donor: Array | None = None  # (names, donors): by how much each figure would move without each donor
+    variance: float = 0  # of the target, within batches
+
+    @classmethod
+    def of(cls, figures: Mapping[str, Skill], pairs: Array) -> "Skills":
+        by_cell, by_pair = (np.array([getattr(one, by) for one in figures.values()]) for by in ("by_cell", "by_pair"))
+        values = np.array([one.value for one in figures.values()])
+        return cls(list(figures), values, by_cell @ by_cell.T, by_pair @ by_pair.T, len(pairs), effective_cells(pairs))
+
+    @classmethod
+    def over_cells(cls, figures: Mapping[str, Skill], variation: Variation, buckets: Array, donors: Array) -> "Skills":
+        """`buckets` and `donors` are for each cell of the sample."""
+        by_cell = [figure.by_cell for figure in figures.values()]
+        weights = np.bincount(donors[variation.cells], variation.squares, donors.max() + 1) / variation.squares.sum()
+        by_donor = np.array([np.bincount(donors, influence, len(weights)) for influence in by_cell])
+        return replace(
+            cls.of(figures, NO_PAIRS),
+            cells=variation.freedom + 1,
+            by_bucket=np.array([np.bincount(buckets, influence, BUCKETS) for influence in by_cell]),
+            by_donor=by_donor / np.maximum(1 - weights, 1e-3),
+            variance=float(variation.squares.mean()),
+        )
+
+    @classmethod
+    def pooled(cls, parts: Sequence["Skills"], weights: Array) -> "Skills":
+        """The weighted mean over targets, of the figures that all have. Its errors come from the buckets."""
+        if len(parts) == 1:
+            return parts[0]
+        names = [name for name in parts[0].names if all(name in part.names for part in parts)]
+
+        def mean(what: str) -> Array:
+            rows = [getattr(part, what)[list(map(part.names.index, names))] for part in parts]
+            return np.average(rows, 0, weights)
+
+        by_bucket = mean("by_bucket")
+        return cls(
+            names=names,
+            values=mean("values"),
+            of_cells=by_bucket @ by_bucket.T,
+            of_pairs=np.zeros((len(names), len(names))),
+            pairs=0,
+            cells=min(max(part.cells for part in parts), BUCKETS),
+            by_bucket=by_bucket,
+            by_donor=mean("by_donor"),
+        )
+
+    def score(self, name: str, figure: str) -> Score:
+        assert self.by_bucket is not None
+        value, error = self.difference(name)
+        half = half_width(error, self.cells - 1)
+        return Score.of(figure, value, value - half, min(value + half, 1), self.by_bucket[self.names.index(name)])
+
+    def without_each_donor(self, one: str | None, other: str | None) -> Array:
+        """By how much `one` minus `other` would move."""
+        assert self.by_donor is not None
+        return self._contrast(one, other) @ self.by_donor
+
+    def _contrast(self, one: str | None, other: str | None) -> Array:
+        return np.array([(name == one) - (name == other) for name in self.names], float)
+
+    def difference(self, one: str | None, other: str | None = None) -> tuple[float, float]:
+        """`one` minus `other`, and its standard error. None stands for nothing."""
+        contrast = self._contrast(one, other)
+        used = np.ix_(contrast != 0, contrast != 0)
+        signs = contrast[contrast != 0]
+        of_cells, of_pairs = (signs @ sums[used] @ signs for sums in (self.of_cells, self.of_pairs))
+        # Each pair is in the sums of both its cells, so it is taken off once.
+        variance = max(of_cells - of_pairs, of_pairs, 0) * self.cells / max(self.cells - 1, 1)
+        return float(signs @ self.values[contrast != 0]), float(np.sqrt(variance))

@@ -1,0 +1,179 @@
+"""How much of one target is read at each level."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from ..probes.arrays import Array, thinned
+from ..probes.blends import Blend, fit_blend
+from ..probes.feature_maps import curve_maps, is_rising
+from ..probes.readers import Predictor, fit_reader
+from ..probes.sample import Holdout, Sample
+from .budget import Gaps
+from .layout import Layout
+from .skills import Skill, Skills, Variation, mean_of, skill_of_blend, skill_of_errors
+
+SHOWN_PAIRS = 600
+
+# The names of a target's skills. A level that holds all that later ones do may draw on their readers and the head.
+TOP, TOP_ALONE = "top", "top alone"  # the RNA or, without that, the first depth
+Z, RESCALED, HEAD = "z", "head rescaled", "head"
+CEILING, GAP = "ceiling", "mean gap"
+
+
+def alone(depth: str) -> str:
+    """A depth's own readers. The next layer gets the tokens and not their mean, so depths do not nest."""
+    return f"depth {depth}"
+
+
+@dataclass(frozen=True)
+class Subset:
+    """Which of the sample's cells count: those of a pair set, perhaps `without` a label or donor."""
+
+    pair_set: str
+    is_counted: Array
+    without: str = ""
+
+
+@dataclass(frozen=True)
+class FoundGenes:
+    """The discoveries among the `columns` of the RNA. The skills named "0", "1" and so on are z's with so many."""
+
+    columns: Array
+    evidence: Array  # in standard errors
+    rates: Array  # of false discoveries
+    on_cells: Skills | None = None
+    on_pairs: Skills | None = None
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One target in one subset: over all its cells, and on its look-alike pairs, if it has any."""
+
+    on_cells: Skills | None = None
+    on_pairs: Skills | None = None
+    gaps: Gaps | None = None
+    genes: FoundGenes | None = None
+
+
+Both = tuple[Skill | None, Skill | None]  # over all cells, and on the pairs
+
+
+@dataclass(frozen=True)
+class Counted:
+    """One target among the cells and pairs of one subset."""
+
+    sample: Sample
+    gaps: Array
+    variation: Variation
+    has_pair: Array
+
+    @classmethod
+    def of(cls, values: Array, sample: Sample, subset: Subset) -> Self:
+        has_pair = np.asarray(subset.is_counted[sample.pairs].all(1))
+        return cls(sample, sample.gaps(values), Variation.of(values, sample, subset.is_counted), has_pair)
+
+    def of_blend(self, blend: Blend) -> Both:
+        on_cells = self.variation.of_blend(blend) if self.variation.varies else None
+        on_pairs = skill_of_blend(blend, self.gaps, self.sample, self.has_pair) if self.has_pair.any() else None
+        return on_cells, on_pairs
+
+    def of_errors(self, of_cells: Array, of_pairs: Array) -> Both:
+        """`of_cells` are the test cells'."""
+        on_cells = self.variation.of_errors(of_cells) if self.variation.varies else None
+        return on_cells, self._on_pairs(np.square(of_pairs))
+
+    def of_noise(self, variances: Array) -> Both:
+        on_cells = self.variation.of_noise(variances) if self.variation.varies else None
+        return on_cells, self._on_pairs(variances[self.sample.pairs].sum(1))
+
+    def skills(self, found: Mapping[str, Both], layout: Layout) -> tuple[Skills | None, Skills | None]:
+        on_cells = {name: skill for name, (skill, _) in found.items() if skill}
+        on_pairs = {name: skill for name, (_, skill) in found.items() if skill}
+        rows, pairs = self.sample.rows, self.sample.pairs[self.has_pair]
+        return (
+            Skills.over_cells(on_cells, self.variation, layout.buckets[rows], layout.donors[rows])
+            if on_cells
+            else None,
+            Skills.of(on_pairs | {GAP: mean_of(self.gaps, self.sample, self.has_pair)}, pairs) if on_pairs else None,
+        )
+
+    def _on_pairs(self, squared_errors: Array) -> Skill | None:
+        return skill_of_errors(squared_errors, self.gaps, self.sample, self.has_pair) if self.has_pair.any() else None
+
+
+@dataclass(frozen=True)
+class Misses:
+    """What z's level leaves of one target, in the test cells and in the pairs."""
+
+    values: Array
+    sample: Sample
+    of_cells: Array
+    of_pairs: Array
+    predicted: Array  # for the test cells
+    lost: Array  # by how much its squared error is above the top level's
+
+
+@dataclass(frozen=True)
+class Target:
+    """One target's values in a sample, and each level's blend of predictors."""
+
+    values: Array
+    sample: Sample
+    blends: dict[str, Blend]
+    head: Predictor | None  # unless its scale is unknown
+    noise: Array | None
+
+    def scored(self, subset: Subset, of_layers: dict[str, Both], layout: Layout) -> Scored:
+        counted = Counted.of(self.values, self.sample, subset)
+        # Subsets without a label or donor are many, so they get only the levels that give a diagnosis.
+        names = [name for name in self.blends if name in (TOP, Z, HEAD) or not subset.without]
+        of_blends = {blend: counted.of_blend(blend) for blend in {self.blends[name] for name in names}}
+        found = {name: of_blends[self.blends[name]] for name in names} | of_layers
+        if self.head:
+            errors = self.values - self.head.cells
+            found[HEAD] = counted.of_errors(errors[self.sample.test], counted.gaps - self.head.gaps)
+        if self.noise is not None:
+            found[CEILING] = counted.of_noise(self.noise)
+        return Scored(*counted.skills(found, layout), None if subset.without else self._shown(counted))
+
+    def misses(self) -> Misses:
+        z, top = self.blends[Z], self.blends[TOP]
+        of_pairs = self.sample.gaps(self.values) - z.gaps
+        lost = z.errors_in_batch**2 - top.errors_in_batch**2
+        return Misses(self.values, self.sample, z.errors_in_batch, of_pairs, z.cells, lost)
+
+    def _shown(self, counted: Counted) -> Gaps | None:
+        pairs = thinned(np.flatnonzero(counted.has_pair), SHOWN_PAIRS)
+        model = self.head or self.blends.get(RESCALED, self.blends[Z])
+        return Gaps(counted.gaps[pairs], model.gaps[pairs], self.blends[TOP].gaps[pairs]) if len(pairs) else None
+
+
+def blend_levels(
+    values: Array, sample: Sample, levels: Mapping[str, list[Predictor]], z: str, of_head: list[Predictor]
+) -> dict[str, Blend]:
+    """`levels` has the predictors of TOP, of Z and perhaps of the TOKENS. `z` is the name of that depth."""
+    blend = partial(fit_blend, values=values, sample=sample)
+    blends = {TOP_ALONE: blend(levels[TOP]), alone(z): blend(levels[Z])}
+    blends[Z] = blend(levels[Z] + of_head) if of_head else blends[alone(z)]
+    for name in levels.keys() - {Z}:
+        blends[name] = blends[Z] if levels[name] is levels[Z] else blend(levels[name] + levels[Z] + of_head)
+    if of_head:  # a head on a known scale then takes its own place
+        blends[RESCALED] = blends[HEAD] = blend(of_head)
+    return dict(sorted(blends.items()))
+
+
+def rescalings(head: Predictor, values: Array, sample: Sample) -> list[Predictor]:
+    """Readers of the head's own prediction alone. They fit the test cells, as it may predict no others."""
+    test = sample.test
+    # One that runs backwards would let a blend subtract, and so read each cell's value off left-out fits.
+    found = [head] if is_rising(head.cells[test], values[test]) else []
+    of_test = replace(sample, holdouts=[Holdout(test, test)])
+    for table in curve_maps(head.cells[test], values[test]):
+        features = np.zeros((len(values), table.shape[1]), np.float32)
+        features[test] = table
+        found += fit_reader(features, values[:, None], of_test).predictors(values[:, None], of_test)
+    return found

@@ -1,0 +1,1 @@
+"""One class for each result, with its tables, sentences and figures."""

@@ -1,0 +1,105 @@
+"""From what the pipeline measured of one model to its `Results`."""
+
+import numpy as np
+
+from ..engine.steps import cached
+from ..measure.budget import Budget
+from ..measure.diagnosis import POPULATION_DONORS, Diagnosed, budget_of, donors_with_each_group, gene_lines
+from ..measure.neighbours import rarer_of
+from ..measure.odd_cells import look_mislabelled
+from ..measure.reference import components_of
+from ..measure.scores import compared
+from ..probes.arrays import Array
+from .cautions import cautions
+from .formats.writing import Columns
+from .results import Results
+from .setup import setup_of
+
+MOST_OF_THE_PAIRS = 0.75
+
+
+def results_of_diagnosis(found: Diagnosed) -> Results:
+    cells, question, z = found.opened.cells, found.opened.question, found.embedded.z
+    places = range(len(question.names))
+    budgets = [budget_of(found, place, pair_set) for pair_set in question.pair_sets for place in places]
+    results = Results(
+        setup=setup_of(found.opened, list(found.embedded.depths)),
+        budgets=budgets,
+        mixing_shares=[score for score in found.scores.figures if score.figure == "mixing"],
+        scores=compared(found.scores, z),
+        gene_lines=list(gene_lines(found, budgets)),
+        donors=_donors(found, has_population=any(share.population for one in budgets for share in one.overall)),
+        by_cell=_by_cell(found),
+        budget_pairs=_pairs(found),
+        mended_head=_mended_head(found, budgets),
+    )
+    for pair_set, selection in question.pair_sets.items():
+        results.rarer[pair_set] = rarer_of(np.where(selection.mask(cells), question.groups, -1), question.tested)
+        for place, protein in enumerate(question.names):
+            gaps = found.scores.of(place, pair_set).gaps
+            if gaps and results.budget_of(protein, pair_set).shares:
+                results.gaps[pair_set, protein] = gaps
+    results.cautions = cautions(found, results)
+    return results
+
+
+def _donors(found: Diagnosed, has_population: bool) -> str:
+    cells = found.opened.cells
+    if not (names := donors_with_each_group(cells, found.opened.question)):
+        return ""
+    text = f"{len(names)} donors have both groups" if len(names) > 1 else "One donor has both groups"
+    counts = np.sort(np.unique(cells.donors[found.lookalikes.rows[:, 0]], return_counts=True)[1])
+    if 0 < len(counts) < len(names):
+        text += f", and the mixed cells come from {len(counts)}"
+    if len(counts) > 3 and counts[-2:].sum() > MOST_OF_THE_PAIRS * counts.sum():
+        text += f"; two donors give {counts[-2:].sum() / counts.sum():.0%} of the look-alike pairs"
+    if has_population:
+        return f"{text}."
+    return f"{text}. There is no interval for other donors, as that takes {POPULATION_DONORS}."
+
+
+def _by_cell(found: Diagnosed) -> Columns:
+    """The test cells, in the order of the data."""
+    cells, question, in_z = found.opened.cells, found.opened.question, found.scores.neighbours
+    components = components_of(cells.rna, question) if cells.has_rna else None
+    is_doublet = found.lookalikes.is_doublet
+    is_mislabelled = cached("Checking the labels", look_mislabelled, cells, question, components) & ~is_doublet
+    mixing = np.full(len(cells), np.nan)
+    mixing[in_z.rows] = in_z.mixing(question.groups)
+    places = question.sample.test[np.argsort(question.tested)]
+    rows = question.sample.rows[places]
+    return _as_lists(
+        cell=cells.ids[rows],
+        group=np.array(question.group_names)[question.groups[rows]],
+        mixing=mixing[rows],
+        looks_like_doublet=is_doublet[places],
+        looks_mislabelled=is_mislabelled[places],
+    )
+
+
+def _pairs(found: Diagnosed) -> Columns:
+    cells, pair_sets = found.opened.cells, found.opened.question.pair_sets
+    by_set = [found.lookalikes.among(selection.mask(cells)) for selection in pair_sets.values()]
+    first, second = np.concatenate([lookalikes.rows for lookalikes in by_set]).T
+    return _as_lists(
+        pair_set=np.repeat(list(pair_sets), [len(lookalikes.rows) for lookalikes in by_set]),
+        first=cells.ids[first],
+        second=cells.ids[second],
+        first_label=cells.labels[first],
+        second_label=cells.labels[second],
+        donor=cells.donors[first],
+        looks_like_doublet=np.concatenate([lookalikes.has_doublet for lookalikes in by_set]),
+    )
+
+
+def _mended_head(found: Diagnosed, budgets: list[Budget]) -> Columns:
+    """For the proteins that the head loses."""
+    question = found.opened.question
+    losing = {budget.protein for budget in budgets if budget.diagnosis in ("head", "both")}
+    values = found.scores.mended[question.sample.test] + question.targets.offsets[question.columns]
+    table = {name: column.tolist() for name, column in zip(question.names, values.T, strict=True) if name in losing}
+    return {"cell": found.opened.cells.ids[question.tested].tolist()} | table if table else {}
+
+
+def _as_lists(**columns: Array) -> Columns:
+    return {name: column.tolist() for name, column in columns.items()}

@@ -1,0 +1,1 @@
+"""Pages as blocks, and blocks as Markdown, HTML or text; charts, and how they are drawn and written."""

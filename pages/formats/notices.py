@@ -1,0 +1,41 @@
+"""Pages that stand in for a report while there is none to give, so that no old "passes" outlives a broken run."""
+
+import re
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from ...study.errors import StudyError
+from ...study.loading import find_study, report_folder_of
+from .blocks import Heading, Page, paragraph
+from .html import html_page
+from .markdown import markdown
+from .writing import write_file
+
+
+def now() -> str:
+    return datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z")
+
+
+def notice(error: str | None) -> Page:
+    if error is None:
+        return [Heading("The last run has not finished", 1), *paragraph(f"It began on {now()}.")]
+    said = f"It broke on {now()}, so nothing was checked. Other files in this folder are from an earlier run."
+    return [Heading("The last run broke", 1), *paragraph(said), *paragraph(error)]
+
+
+def replace_page(folder: Path, stem: str, error: str | None = None) -> None:
+    """Only pages that are there already. Without an `error`, it says that a run is under way."""
+    page = notice(error)
+    for suffix, content in ((".md", markdown(page)), (".html", html_page(folder.name, page, {}))):
+        if (path := folder / f"{stem}{suffix}").is_file():
+            write_file(path, content)
+
+
+def folder_of_refused(study: str, home: Path) -> Path | None:
+    """Where the reports of a study that may not be valid, or even there, would be."""
+    with suppress(StudyError, OSError):
+        path = find_study(study, home)
+        if name := re.search(r"""(?m)^\W*name\s*=\s*["']([\w][\w .+-]*)["']""", path.read_text("utf-8", "ignore")):
+            return report_folder_of(path.parent, name[1], home)
+    return None

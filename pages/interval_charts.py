@@ -1,0 +1,46 @@
+"""A diagnosis's two figures for a paper: its shares, and what its genes give back."""
+
+from typing import TYPE_CHECKING
+
+from ..measure.budget import Budget, Share
+from .formats.blocks import PARTS
+from .formats.charts import Interval, Intervals, Panel
+
+if TYPE_CHECKING:
+    from .results import Results
+
+MOST_PANELS = 12
+MOST_GENES = 10
+
+
+def budget_chart(results: "Results", pair_set: str) -> Intervals | None:
+    panels = {}
+    for budget in _answered(results, pair_set):
+        looks = {"all cells": budget.overall, "cells that the model mixes": budget.shares}
+        series = {name: _totals(shares) for name, shares in looks.items() if shares}
+        panels[results.setup.display_names[budget.protein]] = Panel("% of the variation", series)
+    return Intervals(f"Where the variation goes{of_set(results, pair_set)}", panels) if panels else None
+
+
+def genes_chart(results: "Results", pair_set: str) -> Intervals | None:
+    panels = {}
+    for budget in _answered(results, pair_set):
+        if budget.given_back:
+            lines = enumerate(results.genes_of(budget.protein, pair_set)[:MOST_GENES])
+            rows = {"+ " * bool(at) + one.gene: Interval.of(one.gives_back, one.low, one.high) for at, one in lines}
+            panels[results.setup.display_names[budget.protein]] = Panel("% given back", {"all cells": rows})
+    return Intervals(f"Genes that carry what is lost{of_set(results, pair_set)}", panels) if panels else None
+
+
+def of_set(results: "Results", pair_set: str) -> str:
+    """The end of a title."""
+    title = results.setup.pair_set_titles[pair_set]
+    return f": {title[:1].lower()}{title[1:]}" if len(results.setup.pair_sets) > 1 else ""
+
+
+def _answered(results: "Results", pair_set: str) -> list[Budget]:
+    return [budget for budget in results.budgets if budget.pair_set == pair_set and budget.overall][:MOST_PANELS]
+
+
+def _totals(shares: list[Share]) -> dict[str, Interval]:
+    return {PARTS[one.part].label: Interval.of(one.value, one.low, one.high) for one in shares if not one.step}

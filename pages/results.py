@@ -1,0 +1,155 @@
+"""All that is known of one study. Every page, table and figure of its report is a view of this."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..measure.budget import COLUMNS, OVERALL_COLUMNS, Budget, Gaps, Gene
+from ..measure.figures import Score
+from ..study.errors import StudyError, listed
+from .claims.findings import Diagnosis, Findings
+from .claims.measurements import Measurement
+from .claims.published import Published
+from .claims.run import ClaimsRun
+from .files import MIXING_COLUMNS, html_pictures, write_report
+from .first_screen import first_screen, next_steps, pictures
+from .formats.drawing import figure_of
+from .formats.html import html_fragment
+from .formats.text import plain_text
+from .formats.writing import Columns, frame
+from .interval_charts import budget_chart, genes_chart
+from .sentences import sentence
+from .setup import Setup
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+
+@dataclass(repr=False)
+class Results:
+    """What `cellclaims.diagnose` returns. After a pytest run, it also has what the claims found.
+
+    Attributes
+    ----------
+    setup
+        What was studied, and every choice made about the data.
+    budgets
+        One for each protein and pair set. `overall` and `budget` have them as tables, and `diagnoses` in words.
+    mixing_shares, rarer
+        The lines of `mixing`, and by pair set the group that they are of.
+    scores
+        The figures by which this model is compared with another.
+    donors, cautions
+        Whom the answer rests on, and what else a reader must know to trust it.
+    gaps
+        By pair set and protein, the differences that the scatter shows.
+    gene_lines, by_cell
+        The lines of `genes`, and the columns of `cells`.
+    budget_pairs, mended_head
+        The columns of the CSV files of those names.
+    claims, measurements, pairs, reference
+        The verdicts and the figures behind them; only a pytest run has these.
+    """
+
+    setup: Setup
+    budgets: list[Budget] = field(default_factory=list)
+    mixing_shares: list[Score] = field(default_factory=list)
+    rarer: dict[str, int] = field(default_factory=dict)
+    scores: list[Score] = field(default_factory=list)
+    donors: str = ""
+    cautions: list[str] = field(default_factory=list)
+    gaps: dict[tuple[str, str], Gaps] = field(default_factory=dict)
+    gene_lines: list[Gene] = field(default_factory=list)
+    by_cell: Columns = field(default_factory=dict)
+    budget_pairs: Columns = field(default_factory=dict)
+    mended_head: Columns = field(default_factory=dict)
+    claims: ClaimsRun | None = None
+    measurements: list[Measurement] = field(default_factory=list)
+    pairs: Columns = field(default_factory=dict)
+    reference: Published | None = None
+
+    @property
+    def overall(self) -> "DataFrame":
+        """As overall.csv: the shares over all cells, as fractions. Rows with a `step` divide their part's."""
+        return frame([row for budget in self.budgets for row in budget.overall_rows], OVERALL_COLUMNS)
+
+    @property
+    def budget(self) -> "DataFrame":
+        """As budget.csv: the shares among look-alikes, as fractions. Rows with a `depth` divide the encoder's."""
+        return frame([row for budget in self.budgets for row in budget.rows], COLUMNS)
+
+    @property
+    def mixing(self) -> "DataFrame":
+        """As mixing.csv: the share of the rarer group's neighbours that are of the other group."""
+        return frame(self.mixing_rows, MIXING_COLUMNS)
+
+    @property
+    def genes(self) -> "DataFrame":
+        """As genes.csv: the genes that tell what the embedding does not, the strongest first."""
+        return frame(self.gene_lines, Gene._fields)
+
+    @property
+    def cells(self) -> "DataFrame":
+        """As cells.csv, by cell id: ``adata.obs.join(results.cells)``."""
+        return frame(list(zip(*self.by_cell.values(), strict=True)), list(self.by_cell)).set_index("cell")
+
+    @property
+    def mixing_rows(self) -> list[tuple[object, ...]]:
+        return [(one.pair_set, one.depth, one.value, one.low, one.high) for one in self.mixing_shares]
+
+    def genes_of(self, protein: str, pair_set: str) -> list[Gene]:
+        return [line for line in self.gene_lines if (line.protein, line.pair_set) == (protein, pair_set)]
+
+    def mixing_of(self, pair_set: str) -> dict[str, Score]:
+        return {share.depth: share for share in self.mixing_shares if share.pair_set == pair_set}
+
+    def budget_of(self, protein: str, pair_set: str) -> Budget:
+        return next(one for one in self.budgets if (one.protein, one.pair_set) == (protein, pair_set))
+
+    @property
+    def diagnoses(self) -> list[Diagnosis]:
+        return [
+            Diagnosis(
+                protein=one.protein, pair_set=one.pair_set, diagnosis=one.diagnosis, detail=sentence(one, self.setup)
+            )
+            for one in self.budgets
+        ]
+
+    @property
+    def metrics(self) -> list[str]:
+        return list(dict.fromkeys(line.metric for line in self.measurements))
+
+    def record(self) -> Findings:
+        """As in findings.json."""
+        return Findings(
+            study=self.setup.name,
+            question=self.setup.question,
+            partial=not (self.claims and self.claims.is_full),
+            diagnoses=self.diagnoses,
+            budgets=self.budgets,
+            scores=self.scores,
+            claims=self.claims.findings if self.claims else [],
+            provenance=self.setup.provenance,
+        )
+
+    def write(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the report into `folder`, which is made if need be. Files of other names are left alone."""
+        write_report(self, Path(folder).expanduser())
+
+    def plot(self, pair_set: str | None = None, *, genes: bool = False) -> "Figure":
+        """The shares with their intervals, or what the `genes` give back; of the first pair set unless one is named."""
+        pair_set = pair_set or self.setup.pair_sets[0]
+        if pair_set not in self.setup.pair_sets:
+            raise StudyError(f"There is no pair set {pair_set!r}. The study has {listed(self.setup.pair_sets)}.")
+        chart = (genes_chart if genes else budget_chart)(self, pair_set)
+        if not chart:
+            raise StudyError(f"There is nothing to draw: {'no gene is named' if genes else 'there is no answer'}.")
+        return figure_of(chart)
+
+    def __repr__(self) -> str:
+        return plain_text(first_screen(self) + next_steps(self))
+
+    def _repr_html_(self) -> str:
+        return html_fragment(first_screen(self) + pictures(self) + next_steps(self), html_pictures(self))

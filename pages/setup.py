@@ -1,0 +1,191 @@
+"""What was studied: every choice that was made for the user, and where a result comes from."""
+
+import re
+import sys
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from .. import __version__
+from ..engine.fingerprints import digest
+from ..measure.embedded import has_head, head_scale
+from ..measure.lookalikes import NEAREST_SHARE
+from ..measure.pipeline import Opened
+from ..measure.question import Question
+from ..reading.cells import Rna
+from ..reading.target_kinds import TargetKind
+from ..study.schema import LABEL, Split
+
+
+@dataclass(frozen=True)
+class Setup:
+    """`given_head` is whether the study has the model's own predictions. `provenance` includes the `choices`."""
+
+    name: str
+    model: str
+    given_head: bool
+    groups: list[str]
+    proteins: list[str]
+    display_names: dict[str, str]
+    pair_set_titles: dict[str, str]
+    has_rna: bool
+    depths: list[str]
+    has_tokens: bool  # we tokenise the cells
+    kind: TargetKind
+    method: str
+    question: dict[str, Any]
+    provenance: dict[str, Any]
+
+    @property
+    def pair_sets(self) -> list[str]:
+        return list(self.pair_set_titles)
+
+    @property
+    def z(self) -> str:
+        return self.depths[-1]
+
+    @property
+    def choices(self) -> dict[str, str]:
+        return self.provenance["choices"]
+
+
+LIBRARIES = ("numpy", "scikit-learn", "torch", "transformers")
+
+
+def setup_of(opened: Opened, depths: list[str]) -> Setup:
+    study, cells, model = opened.study, opened.cells, opened.model
+    versions = {"python": sys.version.split()[0], "cellclaims": __version__}
+    provenance = {
+        "versions": versions | {name: version(name) for name in LIBRARIES},
+        "data": digest([cells.ids, cells.labels, cells.donors, cells.targets, cells.rna]),
+        "model": digest(model.files) if model.files else None,
+        "precision": model.precision(cells).format,
+        "choices": choices(opened, depths),
+    }
+    given_names = study.display_names or ({LABEL: "Labels"} if study.target == LABEL else {})
+    return Setup(
+        name=study.name,
+        model=model.section.title,
+        given_head=has_head(study, model, opened.question),
+        groups=list(study.groups),
+        proteins=study.proteins,
+        display_names=display_names(study.proteins, given_names),
+        pair_set_titles={name: _title(pair_set.exclude) for name, pair_set in study.pair_sets.items()},
+        has_rna=cells.has_rna,
+        depths=depths,
+        has_tokens=model.vocabulary is not None,
+        kind=opened.question.kind,
+        method=study.method,
+        question=study.question(),
+        provenance=provenance,
+    )
+
+
+def _title(excluded: list[str]) -> str:
+    return f"Without {', '.join(excluded)}" if excluded else "All labels"
+
+
+def choices(opened: Opened, depths: list[str]) -> dict[str, str]:
+    study, cells, model, question = opened.study, opened.cells, opened.model, opened.question
+    pair_sets = [
+        f"{name} excludes {', '.join(pair_set.exclude)}" if pair_set.exclude else name
+        for name, pair_set in study.pair_sets.items()
+    ]
+    neighbours = f"the nearest {NEAREST_SHARE:.1%} for the shares (twice that if too few)"
+    neighbours += f", and {study.pairs.neighbours} for the claims"
+    if study.pairs.given_neighbours:
+        neighbours = f"the nearest {study.pairs.neighbours}"
+    head = f"not given; a claim that asks for one gets a stand-in, by the {study.head.recipe} recipe"
+    if study.head.predictions:
+        head = f"yours, from {study.head.predictions}, read as {head_scale(study, cells)}"
+    elif has_head(study, model, question):
+        head = "the model's own"
+    return {
+        "Data": study.data.path.replace("\\", "/").rstrip("/").rsplit("/")[-1],
+        "Cells": _cells(opened),
+        "RNA": _rna(cells.rna),
+        **cells.choices,
+        **({} if question.kind.are_labels else {"Proteins": _proteins(opened)}),
+        "Groups": "; ".join(f"{name} is {', '.join(labels)}" for name, labels in study.groups.items()),
+        "Pair sets": "; ".join(pair_sets),
+        "Split": _split(study.split, question),
+        "Model": f"{model.section.title}; depths {', '.join(depths)}",
+        **model.section.choices(model.paths),
+        **model.choices(cells, question.folds[0]),
+        "Head": head,
+        "Pairs": f"neighbours in {study.pairs.embedding or 'z'}: {neighbours}",
+        "Method": f"{study.method}; seed {study.seed}",
+    }
+
+
+def _cells(opened: Opened) -> str:
+    cells, used = opened.cells, len(opened.question.layout.order)
+    measured = cells.splits.order
+    with_genes = int(opened.model.has_genes[measured].sum())
+    lacking = "a label" if opened.question.kind.are_labels else "antibodies"
+    dropped = {
+        f"without {lacking}" + (" or excluded" if cells.excluded else ""): len(cells) - len(measured),
+        "without genes": len(measured) - with_genes,
+        "without a value to split by": with_genes - used,
+    }
+    notes = [f"{count:,} dropped {why}" for why, count in dropped.items() if count]
+    return "; ".join([f"{used:,} of {len(cells):,}", *notes])
+
+
+def _rna(rna: Rna) -> str:
+    if rna.is_empty:
+        return "none"
+    kind = "counts" if rna.is_whole else "counts times a factor a cell"
+    if rna.fault:
+        kind = "not counts, so used as they are"
+    return f"{rna.counts.width:,} genes from {rna.place}; {kind}"
+
+
+def _proteins(opened: Opened) -> str:
+    question, found = opened.question, []
+    for name, column, missing in zip(opened.study.proteins, question.columns, missing_cells(opened), strict=False):
+        lacking = f" (not measured in {missing:,} cells)" if missing else ""
+        found.append(f"{name} is {question.targets.names[column]}{lacking}")
+    return "; ".join(found)
+
+
+def missing_cells(opened: Opened) -> list[int]:
+    """For each of the study's proteins, in how many cells it is not measured."""
+    if not opened.study.proteins:
+        return []
+    return np.isnan(opened.question.values(opened.cells.splits.order)).sum(0).tolist()
+
+
+def _split(split: Split, question: Question) -> str:
+    held_out, validation = f"{len(question.folds)} folds, by {split.leave_out or 'label'}", "a fifth of the rest"
+    if question.is_halved:
+        held_out = f"one, as the model learns from proteins: every other fold by {split.leave_out or 'label'} is tested"
+    if split.column:
+        held_out = f"test is {split.column} {', '.join(split.test)}"
+    if split.validation:
+        validation = f"{split.validation_column or split.column} {', '.join(split.validation)}"
+    return f"{held_out}; validation is {validation}"
+
+
+VENDOR = re.compile(
+    r"[-_.: ]+(total-?seq[-_ ]?[a-d]?|[acgt]{8,})$|^(adt|ab|prot)[-_:]|[-_:](adt|ab)$|[:|].*", re.IGNORECASE
+)
+
+
+CD_NUMBER = re.compile(r"cd(\d+[a-z]*)([-._]\d)?", re.IGNORECASE)
+
+
+def display_names(proteins: list[str], given: dict[str, str]) -> dict[str, str]:
+    """Without vendor and clone number, `cd56.2` as CD56, where that confuses no two of them."""
+
+    def plain(name: str) -> str:
+        bare = VENDOR.sub("", name) or name
+        return f"CD{found[1]}" if (found := CD_NUMBER.fullmatch(bare)) else bare.replace("_", " ")
+
+    names = [given.get(name) or plain(name) for name in proteins]
+    return {
+        protein: name if protein in given or names.count(name) == 1 else protein
+        for protein, name in zip(proteins, names, strict=True)
+    }

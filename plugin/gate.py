@@ -1,0 +1,166 @@
+"""The regression gate: what changed against accepted.json, and whether that fails the run."""
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..measure.figures import FIGURES, Score, Standing, standings_of
+from ..pages.claims.findings import Finding, Findings, Key, RecordedEstimate
+from ..pages.claims.run import Change, Kind
+from ..pages.sentences import percent, points
+from ..pages.setup import display_names
+from ..probes.verdicts import OPPOSITE, Verdict
+from ..study.schema import Study, differences
+from .rules import was_retired
+
+TOLERANCE = 0.01  # between two intervals; another CPU moves a figure by less
+
+
+@dataclass
+class Gate:
+    accepted: Findings | None
+    study: Study
+    check: bool = False
+    strict: bool = False
+
+    @cached_property
+    def old(self) -> dict[Key, Finding]:
+        return self.accepted.by_key() if self.accepted else {}
+
+    @cached_property
+    def other_question(self) -> list[Change]:
+        now = self.study.question()
+        before = self.accepted.question if self.accepted else now
+        return [
+            Change(
+                "The question",
+                f"changed: other {name}",
+                True,
+                json.dumps(before.get(name)),
+                json.dumps(now[name]),
+                "run",
+            )
+            for name in differences(before, now)
+        ]
+
+    @property
+    def is_demanding(self) -> bool:
+        return self.check or self.strict
+
+    @property
+    def fails_on_change(self) -> bool:
+        return self.strict or self.study.gate == "changed"
+
+    def of_claim(self, new: Finding) -> Change | None:
+        old = self.old.get(new.key)
+
+        def change(what: str, fails: bool, kind: Kind = "other") -> Change:
+            return Change(str(new.key), what, fails, str(old or ""), str(new), kind, new.key)
+
+        if new.was_skipped and (self.accepted or self.is_demanding):
+            return change("was skipped", self.fails_on_change or self.check)
+        if not self.accepted or self.other_question:
+            return None
+        if not old:
+            return change("is not accepted yet", self.check and bool(new.conditions))
+        what = _difference(old, new)
+        fails = self.strict or (what == "reversed" and self.fails_on_change)
+        if changed := [name for name in ("rule", "pairs", "scale") if old.basis.get(name) != new.basis.get(name)]:
+            # Where the finding stands, this is only listed. Where it does not, the model is not known to be why.
+            return change(
+                f"was accepted before a change of its {' and '.join(changed)}, so accept it again", fails, "rule"
+            )
+        return change(what, fails, "reversed" if what == "reversed" else "other") if what else None
+
+    def of_run(self, evaluated: Collection[Key], missing: Collection[Key], skipped_files: list[str]) -> list[Change]:
+        """`missing` holds the accepted findings that this run should have evaluated, and did not."""
+        if not self.accepted:
+            return [Change("Nothing", "is accepted yet. Run with --claims-accept", True)] if self.is_demanding else []
+        if skipped_files:
+            skipped = (Change(file, "was skipped", self.fails_on_change or self.check) for file in skipped_files)
+            return [*self.other_question, *skipped]
+        gone = list(map(self._gone, missing))
+        if self.is_demanding and not evaluated and not any(change.fails for change in gone):
+            return [Change("No claim", "was evaluated", True)]
+        return self.other_question or gone
+
+    def of_model(self, scores: list[Score], findings: list[Finding], is_full: bool) -> list[Change]:
+        """Whether the model is worse than the accepted one, in the figures that this run asks about."""
+        if not self.accepted or self.other_question:
+            return []
+        asked = [
+            key
+            for key in dict.fromkeys(one.key for one in (*self.accepted.scores, *scores))
+            if self.asks_about(key.pair_set, key.protein, findings, is_full)
+        ]
+        before, after = ({score.key for score in of} for of in (self.accepted.scores, scores))
+        changes = [
+            self._of_standing(standing)
+            for standing in standings_of(self.accepted.scores, scores, self.study.thresholds)
+            if standing.key in asked and standing.verdict in ("worse", "better")
+        ]
+        if lost := [key for key in asked if key not in after]:
+            changes.append(
+                Change(self._subject(*lost[0]), "was accepted with a figure, and now has none", True, kind="run")
+            )
+        if new := [key for key in asked if key not in before]:
+            what = "has no accepted figure, so the gate cannot tell if it is worse. Run with --claims-accept"
+            changes.append(Change(self._subject(*new[0]), what, self.study.gate == "worse", kind="run"))
+        return changes
+
+    def asks_about(self, pair_set: str, protein: str, findings: list[Finding], is_full: bool) -> bool:
+        """Under "worse" nothing else could fail a run, so there any claim asks for the model's figures."""
+        reading = (one for one in findings if one.reads_budget or self.study.gate == "worse")
+        return is_full or any(finding.is_about(pair_set, protein) for finding in reading)
+
+    def _gone(self, key: Key) -> Change:
+        old = self.old[key]
+        if was_retired(old, self.study.method):
+            return Change(
+                str(key), "was retired by an upgrade, so accept again", self.strict, str(old), "", "rule", key
+            )
+        fails = self.strict or (self.fails_on_change and old.verdict != Verdict.NOT_EVALUABLE)
+        return Change(str(key), "disappeared", fails, str(old), key=key)
+
+    def _subject(self, pair_set: str, protein: str, figure: str) -> str:
+        name = display_names(self.study.proteins, self.study.display_names).get(protein, protein)
+        of_set = f" (pair set {pair_set})" if len(self.study.pair_sets) > 1 else ""
+        return f"{name}: the {figure}{of_set}" if protein else f"The mixing{of_set}"
+
+    def _of_standing(self, of: Standing) -> Change:
+        now = FIGURES[of.figure].words.format(percent(of.new))
+        least, most = sorted(points(abs(end)) for end in (of.low, of.high))
+        what = (
+            f"is {of.verdict}: {now}, against {percent(of.old)} in the accepted model, "
+            f"a change of {points(abs(of.change))} points ({least} to {most})"
+        )
+        key = Key(of.figure, None, None, of.protein or None, of.pair_set)
+        return Change(
+            self._subject(*of.key),
+            what,
+            of.verdict == "worse",
+            kind="worse" if of.verdict == "worse" else "better",
+            key=key,
+        )
+
+
+def _difference(old: Finding, new: Finding) -> str:
+    before = {figure.name: figure for figure in old.conditions}
+    moved = [now.name for now in new.conditions if now.name in before and _disjoint(now, before[now.name])]
+    if new.verdict == Verdict.NOT_EVALUABLE != old.verdict:
+        return "became not evaluable"
+    # A share of 5 points can read "loses" or "little", so between those two only figures that moved are a reversal.
+    if new.verdict == OPPOSITE.get(old.verdict) and (moved or not new.reads_budget or old.conditions == new.conditions):
+        return "reversed"
+    if moved:
+        return f"moved: the intervals of {', '.join(moved)} are disjoint"
+    if new.verdict != old.verdict:
+        return f"drifted from {old.verdict} to {new.verdict}"
+    return "" if before.keys() == {figure.name for figure in new.conditions} else "rests on other conditions"
+
+
+def _disjoint(one: RecordedEstimate, other: RecordedEstimate) -> bool:
+    if one.low is None or one.high is None or other.low is None or other.high is None:
+        return False
+    return max(one.low, other.low) - min(one.high, other.high) > TOLERANCE

@@ -1,1 +1,0 @@
-"""Answer as pages, figures and tables. It computes nothing."""

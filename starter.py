@@ -1,0 +1,194 @@
+"""A first study file for a data set, with every guess marked as one."""
+
+import os
+import re
+import tomllib
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .engine.files import reading
+from .measure.contrasts import contrast_of, mixed_labels
+from .measure.pipeline import embed, open_study
+from .probes.arrays import thinned
+from .probes.targets import clr
+from .reading.annotations import read_annotated, read_columns
+from .reading.columns import Columns
+from .reading.counts import find_counts, measured, not_proportional
+from .reading.matrices import column_names, is_group
+from .reading.modalities import find_rna, rna_name
+from .reading.panel import Panel
+from .reading.stores import Source, open_store
+from .reading.unpacking import DataFile
+from .study.errors import StudyError, listed
+from .study.loading import validated
+from .study.schema import AskedTargets, Data
+from .study.text import as_toml
+
+LABEL_COLUMNS = (
+    r"cell[-_. ]?types?",
+    r"cell[-_. ]?type|annotation|label",
+    r"cluster|leiden|louvain|ident|type|class",
+)
+NOT_EMBEDDINGS = re.compile(r"umap|tsne|spatial|draw_graph|prot|adt|head|pred", re.IGNORECASE)
+KNOWN_MODELS = re.compile(
+    r"scgpt|geneformer|uce|teddy|scfoundation|scimilarity|sca?n?vi|totalvi|emb|latent|^X_z$", re.I
+)
+DERIVED = re.compile(r"pca|harmony|diffmap|scanorama|lsi|ica|nmf|mde|phate|bbknn|mnn", re.IGNORECASE)
+MOST_TRIED = 5
+MOST_CELLS = 20_000  # of a group, for a guess
+TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def starter_study(path: Path, proteins_path: Path | None, obs_path: Path | None, settings: Data, folder: Path) -> str:
+    """`settings` holds what the user has already said; its label may be "?"."""
+    files = [file and DataFile(file) for file in (path, proteins_path, obs_path)]
+    with reading(list(filter(None, files))):
+        return _study(files, settings, folder)
+
+
+def _study(files: list[DataFile | None], settings: Data, folder: Path) -> str:
+    source, panel_file, obs_file = (file and file.result for file in files)
+    columns = read_columns(source, obs_file, settings)
+    label = settings.label if settings.label != "?" else _column(columns, LABEL_COLUMNS) or _only_column(columns)
+    cells = read_annotated(source, panel_file, obs_file, settings.model_copy(update={"label": label}), AskedTargets())
+    donor = columns.donor_column(label)
+    panel = cells.panel
+    labels = np.where(panel.measured_cells(), columns.named(label, "--label"), "")
+    sizes = Counter(labels.tolist())
+    names = [name for name, _ in sizes.most_common() if name]
+    if len(names) < 2:
+        raise StudyError(f"A study needs two labels, and {label!r} has {listed(names)}. Name another with --label.")
+    paths = {key: file.path for key, file in zip(("path", "proteins_path", "obs_path"), files, strict=True) if file}
+    data = {key: Path(os.path.relpath(at, folder)).as_posix() for key, at in paths.items()}
+    data |= {
+        "label": label,
+        "donor": donor,
+        "proteins_key": settings.proteins_key,
+        "rna_key": settings.rna_key,
+    }
+    name = re.sub(r"[^A-Za-z0-9_-]+", "-", paths["path"].name.split(".")[0]).strip("-")[:60] or "study"
+    rest = [
+        "\n[data]",
+        *(f"{key} = {as_toml(value)}" for key, value in data.items() if value),
+        *(['protein_scale = "as_is"  # the antibodies are not counts, so they get no CLR'] if panel.not_counts else []),
+        "\n[split]",
+        "folds = 4" + ('  # or leave_out = "donor", to test on donors that no fit has seen' if donor else ""),
+        "\n[model]",
+        *_model(source, settings),
+    ]
+    why, groups, proteins = (
+        "the two labels that are most mixed",
+        *_most_mixed("\n".join(['name = "starter"', *rest]), folder),
+    )
+    if not groups:
+        why, groups = "the two largest labels, as no mixed pair was found to test", names[:2]
+        proteins = [] if panel.kind.are_labels else _most_different(panel, labels, groups)
+    lines = [
+        "# `cellclaims inspect study.toml` shows how this is read, and `pytest -n auto` runs it.",
+        f"name = {as_toml(name)}",
+        *_target(panel, proteins),
+        f"\n# A guess: {why}. `cellclaims scan study.toml` tries all. Each group may list several of:",
+        *(f"#   {as_toml(label)}: {sizes[label]:,} cells" for label in names[:60]),
+        "[groups]",
+        *(f"{as_toml(label)} = {as_toml([label])}" for label in groups),
+    ]
+    return "\n".join(lines + rest) + "\n"
+
+
+def _target(panel: Panel, proteins: list[str]) -> list[str]:
+    if panel.kind.are_labels:
+        return ['target = "label"  # the data has no antibodies, so the groups themselves are the target']
+    about = f"# A guess: the antibodies that tell the groups apart, of {_comment(panel.names, 20)}"
+    return [about, f"proteins = {as_toml(proteins)}"]
+
+
+def _most_mixed(study: str, folder: Path) -> tuple[list[str], list[str]]:
+    """Two labels, and the proteins in which their look-alikes differ most clearly. A model is too slow to run here."""
+    keys = tomllib.loads(study)
+    keys["model"] = keys["model"] if keys["model"]["kind"] == "precomputed" else {"kind": "pca"}
+    with suppress(StudyError):  # `inspect` will say what is wrong
+        opened = open_study(validated(keys, folder, "The starter study is"))
+        cells, question = opened.cells, opened.question
+        embedded = embed(opened)
+        z = embedded.depths[embedded.z]
+        for labels in mixed_labels(cells, question, z)[:MOST_TRIED]:
+            contrast = contrast_of(cells, question, z, labels)
+            if contrast.can_be_read:
+                ranked = [contrast.question.names[place] for place in np.argsort(-contrast.clarity)]
+                return contrast.question.group_names, [name for name in ranked if question.names.count(name) == 1][:3]
+    return [], []
+
+
+def _comment(names: list[str], most: int) -> str:
+    return ", ".join(map(as_toml, names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def _column(columns: Columns, patterns: tuple[str, ...]) -> str | None:
+    for pattern in patterns:
+        named = sorted((name for name in columns if re.search(pattern, name, re.IGNORECASE)), key=len)
+        for name in named:
+            if 2 <= columns.kinds(name) <= 300:
+                return name
+    return None
+
+
+def _only_column(columns: Columns) -> str:
+    if len(columns) == 1:
+        return next(iter(columns))
+    raise StudyError(
+        f"No cell labels found: the cells' columns are {listed(columns)}. "
+        "Name the column with --label, or give a table of labels by barcode with --obs-path."
+    )
+
+
+def _most_different(panel: Panel, labels: Any, groups: list[str]) -> list[str]:
+    tables = (panel.of(thinned(np.flatnonzero(labels == name), MOST_CELLS)) for name in groups)
+    first, second = (np.ma.masked_invalid(table if panel.not_counts else clr(table)) for table in tables)
+    distance = (abs(first.mean(0) - second.mean(0)) / np.ma.sqrt(first.var(0) + second.var(0))).filled(0)
+    ranked = [panel.names[column] for column in np.argsort(-distance, kind="stable")]
+    return [name for name in ranked if panel.names.count(name) == 1][:3]
+
+
+def _width(node: Any) -> int:
+    return len(column_names(node)) or (0 if is_group(node) or node.ndim != 2 else node.shape[1])
+
+
+def _likeness(key: str, width: int) -> tuple[bool, bool, int]:
+    """A known model's embedding comes first, one that was computed from another last, and else the widest."""
+    return not KNOWN_MODELS.search(key), bool(DERIVED.search(key)), -width
+
+
+def _model(path: Source, settings: Data) -> list[str]:
+    with open_store(path) as store:
+        tables = store[""].obsm | store[rna_name(store, settings.rna_key)].obsm
+        matrices = measured(find_rna(store, settings.rna_key).matrices, are_genes=True)
+        has_counts = any(find_counts({name: matrix}, not_proportional, "")[0] for name, matrix in matrices.items())
+        widths = {key: _width(node) for key, node in tables.items()}
+    keys = [
+        key for key in widths if widths[key] > 3 and not NOT_EMBEDDINGS.search(key) and key != settings.proteins_key
+    ]
+    layers = {}
+    for key in keys:
+        with suppress(ValueError):
+            end = re.sub(r"^X_(layer_?)?", "", key)
+            layers[{"in": -1, "z": 10**6}.get(end) or int(end)] = (end, key)
+    sentence = ['kind = "sentence"', f"path = {as_toml(TEXT_MODEL)}"]
+    models = sorted(
+        (key for key in keys if "pca" not in key.lower() or not has_counts), key=lambda key: _likeness(key, widths[key])
+    )
+    if not models:
+        note = f"; only {_comment(keys, 8)}" if keys else ""
+        return [
+            f"# The file has no model's embedding{note}. This reads each cell's top genes as text.",
+            *sentence,
+        ]
+    depths = [layers[number] for number in sorted(layers)] or [("z", models[0])]
+    return [
+        'kind = "precomputed"',
+        f"# A guess, shallow to deep. obsm has {_comment(keys, 30)}",
+        "depths = { " + ", ".join(f"{depth} = {as_toml(key)}" for depth, key in depths) + " }",
+    ]
