@@ -8,17 +8,29 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api import Monitor, Results, StudyError, compare, diagnose, rank, scan
+    from .encoders.live import evaluating
     from .evidence.evidence import Evidence
 
-
 __version__ = "0.3.0"
-__all__ = ["Evidence", "Monitor", "Results", "StudyError", "__version__", "compare", "diagnose", "rank", "scan"]
+__all__ = [
+    "Evidence",
+    "Monitor",
+    "Results",
+    "StudyError",
+    "__version__",
+    "compare",
+    "diagnose",
+    "evaluating",
+    "rank",
+    "scan",
+]
+_NOT_IN_API = {"Evidence": "evidence.evidence", "evaluating": "encoders.live"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "evidence.evidence" if name == "Evidence" else "api"
+    module = _NOT_IN_API.get(name, "api")
     return getattr(importlib.import_module(f"{__name__}.{module}"), name)
 
 

@@ -1,6 +1,7 @@
 """The public calls. The examples use the 800 real cells that ship with cellclaims."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -12,6 +13,7 @@ from .measure.monitor import start_watch, watched
 from .measure.pipeline import open_study
 from .measure.scan import scan_pairs
 from .measure.several import judge_all
+from .pages.cautions import about_the_cells
 from .pages.comparison import Comparison, comparison_of
 from .pages.diagnosis import results_of_diagnosis
 from .pages.ranking import Ranking
@@ -314,6 +316,8 @@ class Monitor:
         keys |= {"label": label, "groups": groups, "proteins": proteins, "scale": scale, "donor": donor, "model": {}}
         with running(progress=False, uses_cache=False):
             self._watch = start_watch(study_of(cells, keys))
+        for caution in about_the_cells(self._watch.cells, self._watch.question):
+            warnings.warn(caution, stacklevel=2)
 
     def __call__(self, embedding: Any, predictions: Any = None) -> dict[str, float]:
         """Fractions by name: "kept/<protein>", "encoder/<protein>", "mixing" and, with predictions, "head/<protein>".

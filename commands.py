@@ -125,7 +125,10 @@ def rank(options: Namespace) -> None:
 
 @contextmanager
 def _noting_a_break(folder: Path | None, stem: str) -> Iterator[None]:
+    """A run that is killed must not leave the last report looking current."""
     try:
+        if folder:
+            replace_page(folder, stem)
         yield
     except Exception as error:
         if folder:

@@ -33,7 +33,7 @@ LABEL_COLUMNS = (
     r"cell[-_. ]?type|annotation|label",
     r"cluster|leiden|louvain|ident|type|class",
 )
-NOT_EMBEDDINGS = re.compile(r"umap|tsne|spatial|draw_graph|prot|adt|head|pred", re.IGNORECASE)
+NOT_EMBEDDINGS = re.compile(r"umap|tsne|spatial|draw_graph|prot(ein|(?![a-z]))|adt|head|pred", re.IGNORECASE)
 KNOWN_MODELS = re.compile(
     r"scgpt|geneformer|uce|teddy|scfoundation|scimilarity|sca?n?vi|totalvi|emb|latent|^X_z$", re.I
 )

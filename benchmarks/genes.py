@@ -2,7 +2,7 @@
 
 python benchmarks/genes.py --data FOLDER [--draws 20] [PART ...]
 
-FOLDER holds pbmc10k.h5ad, triana_bm.h5ad and checkpoints.h5ad. All parts but `cost_of_genes` use real cells.
+FOLDER holds pbmc10k.h5ad, triana_bm.h5ad and checkpoints.h5ad. All parts use real cells.
 """
 
 import numpy as np
@@ -10,11 +10,8 @@ import pandas as pd
 from anndata import AnnData
 from common import CD4_AND_CD8, NK_AND_T, PBMC, Options, count, diagnosed, drawn, each, points, row, run
 from real_cells import LOSSLESS, noisy, rna_components
-from scipy.sparse import csr_array, csr_matrix, hstack
+from scipy.sparse import csr_matrix, hstack
 from sklearn.cluster import KMeans
-
-from cellclaims.measure import halves
-from cellclaims.probes.sample import Sample
 
 T4, T8, NK = "CD4+ T cells", "CD8+ T cells", "NK cells"
 # The file, the column of labels, two labels, a protein that parts them, and the genes that textbooks give for it.
@@ -101,17 +98,11 @@ def noise_clusters(options: Options) -> None:
     """Counts drawn from the mean of pbmc10k's CD4 T cells, at their own depths, and cut in two by k-means.
 
     Every other cut leaves out the first component, which is depth. z is the components with noise. Real pairs of
-    labels follow, for the skill at which they repeat.
+    labels follow, which must all get an answer.
     """
     blood = options.cells("pbmc10k")
 
-    def repeat_skill(cells: AnnData, is_first: np.ndarray) -> float:
-        every = np.arange(len(cells))
-        sample = halves.cells_to_check(Sample(every, 0 * every, [], np.empty((0, 2), int)))
-        both = halves.of_counts(csr_array(cells.X)[sample.rows])
-        return halves.repeat_skills(both, is_first[sample.rows, None].astype(float), sample)[0]
-
-    def world(seed: int) -> tuple[str, float]:
+    def world(seed: int) -> str:
         real, rng = drawn(blood[blood.obs["cell_type"] == T4], 1500, seed), np.random.default_rng(seed)
         counts = real.X.toarray()
         cells = AnnData(csr_matrix(rng.poisson(np.outer(counts.sum(1), counts.sum(0) / counts.sum())), dtype="f4"))
@@ -120,15 +111,14 @@ def noise_clusters(options: Options) -> None:
         clusters = KMeans(2, n_init=1, random_state=seed).fit_predict(z[:, seed % 2 :])
         cells.obs["cluster"], cells.obsm["X_z"] = clusters.astype(str), noisy(z, 1, seed)
         found = diagnosed(cells, {"label": "cluster", "groups": {"a": ["0"], "b": ["1"]}, "embedding": "X_z"})
-        return found.budgets[0].diagnosis, repeat_skill(cells, clusters)
+        return found.budgets[0].diagnosis
 
-    diagnoses, skills = zip(*each(world, range(options.draws)), strict=True)
+    diagnoses = each(world, range(options.draws))
     row("clusters of noise with a loss", count([one == "representation" for one in diagnoses]))
-    row("their skills", *(f"{100 * skill:.0f}" for skill in skills))
     for name, label, first, second in dict.fromkeys(case[:4] for case in MARKED):
         cells = options.cells(name)
-        cells = cells[cells.obs[label].isin([first, second])]
-        row(name, first, second, f"{100 * repeat_skill(cells, (cells.obs[label] == first).to_numpy()):.0f}")
+        keys = {"label": label, "groups": {"a": [first], "b": [second]}, "target": "label", "model": {"kind": "pca"}}
+        row(name, first, second, diagnosed(cells, keys).budgets[0].overall_problem or "answered")
 
 
 if __name__ == "__main__":

@@ -4,15 +4,20 @@ import importlib.util
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from types import ModuleType
-from typing import ClassVar
+from types import ModuleType, SimpleNamespace
+from typing import ClassVar, cast
 
 from ..engine.sources import imported_beside
+from ..engine.threads import users_code
 from ..reading.genes import Genes
 from ..study.errors import StudyError
 from .adapter import EncodingModel, Files, Variant, named_files
 from .protocol import Encoder
+
+MODULE = "cellclaims_own_model"
+OFFERED = ("embed", "known_genes", "summarise_tokens", "predict")  # see protocol.py
 
 
 class Custom(EncodingModel):
@@ -27,15 +32,21 @@ class Custom(EncodingModel):
         return files | {f"source {path.relative_to(script.parent)}": path for path in imported_beside(script)}
 
     def load(self, files: Files, genes: Genes, variant: Variant) -> Encoder:
-        with _apart_from_other_models(files["path"]):
-            module = _run(files["path"])
+        script = files["path"]
+        beside = {path.relative_to(script.parent).parts[0].removesuffix(".py") for path in imported_beside(script)}
+        imports = OwnImports([str(script.parent)], {MODULE, *beside})
+        with imports.in_place():
+            module = _run(script)
             if not hasattr(module, "load"):
-                raise StudyError(f"{files['path']} has no function load(genes, weights). See docs/models.md.")
-            return module.load(genes, files.get("weights"))
+                raise StudyError(f"{script} has no function load(genes, weights). See docs/models.md.")
+            encoder = module.load(genes, files.get("weights"))
+            offered = {name: getattr(encoder, name) for name in OFFERED if hasattr(encoder, name)}
+        wrapped = {name: imports.in_place()(part) if callable(part) else part for name, part in offered.items()}
+        return cast(Encoder, SimpleNamespace(**wrapped))
 
 
 def _run(script: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location("cellclaims_own_model", script)
+    spec = importlib.util.spec_from_file_location(MODULE, script)
     if not spec or script.suffix != ".py":
         raise StudyError(f"A python model's path must be a .py file, not {script}.")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -43,30 +54,42 @@ def _run(script: Path) -> ModuleType:
     return module
 
 
-_modules_of_last: set[str] = set()
-_folders_of_last: list[str] = []
+@dataclass
+class OwnImports:
+    """A model's folders and modules. They are in the process only while its code runs, by one thread at a time.
 
+    So another model's modules, and the caller's own, may have the same `names`.
+    """
 
-@contextmanager
-def _apart_from_other_models(script: Path) -> Iterator[None]:
-    """The last model's modules may have the same names as this one's, or may have been edited since."""
-    beside = {path.relative_to(script.parent).parts[0].removesuffix(".py") for path in imported_beside(script)}
-    for name, module in list(sys.modules.items()):
-        is_of_last = name in _modules_of_last or any(map(_file_of(module).is_relative_to, _folders_of_last))
-        if name.partition(".")[0] in beside or (is_of_last and _is_the_users(name, module)):
-            del sys.modules[name]
-    sys.path[:] = [folder for folder in sys.path if folder not in _folders_of_last]
-    modules, folders, writes_bytecode = set(sys.modules), set(sys.path), not sys.dont_write_bytecode
-    sys.path[:] = dict.fromkeys([str(script.parent), *sys.path])
-    sys.dont_write_bytecode = True  # which can outlive an edit made within the same second
-    importlib.invalidate_caches()
-    try:
-        yield
-    finally:
-        sys.dont_write_bytecode = not writes_bytecode
-        _modules_of_last.clear()
-        _modules_of_last.update(sys.modules.keys() - modules)
-        _folders_of_last[:] = [folder for folder in sys.path if folder not in folders]
+    folders: list[str]
+    names: set[str]
+    modules: dict[str, ModuleType] = field(default_factory=dict)
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        with users_code:
+            hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if self._is_own(name)}
+            callers_modules, callers_path, callers_setting = set(sys.modules), sys.path[:], sys.dont_write_bytecode
+            sys.modules.update(self.modules)
+            sys.path[:0] = self.folders
+            sys.dont_write_bytecode = True  # which can outlive an edit made within the same second
+            importlib.invalidate_caches()
+            try:
+                yield
+            finally:
+                sys.dont_write_bytecode = callers_setting
+                added = [
+                    name for name in sys.modules.keys() - callers_modules if _is_the_users(name, sys.modules[name])
+                ]
+                self.modules = {name: sys.modules.pop(name) for name in added}
+                self.folders = list(
+                    dict.fromkeys([*self.folders, *(one for one in sys.path if one not in callers_path)])
+                )
+                sys.path[:] = callers_path
+                sys.modules.update(hidden)
+
+    def _is_own(self, name: str) -> bool:
+        return name.partition(".")[0] in self.names or name in self.modules
 
 
 def _file_of(module: object) -> Path:

@@ -33,11 +33,16 @@ class Panels:
                 "its RNA alone. Train it with the test cells as a batch whose proteins are all 0, and without "
                 f"override_missing_proteins. {RETRAIN}"
             )
+        if "log_per_batch_efficiency" not in saved.weights:
+            raise StudyError(
+                "This totalVI was saved by an older scvi-tools, whose files do not show which batches had proteins. "
+                f"Train and save it with the installed version. {RETRAIN}"
+            )
         self.names = list(map(str, saved.state("proteins")["column_names"]))
         if all(map(str.isdigit, self.names)):
             raise StudyError(f"This totalVI has no antibody names. Train it with protein_names_uns_key. {RETRAIN}")
         # Proteins pull a batch's factors apart. Without any they move as one, and a query's stay frozen at 0.
-        factors = np.asarray(saved.weights.get("log_per_batch_efficiency", np.zeros((1, 1))))
+        factors = np.asarray(saved.weights["log_per_batch_efficiency"])
         had_proteins = np.ptp(factors, axis=0) > 1e-3
         pairs = self._batches_with_panels()
         self.measured = np.zeros((len(had_proteins), len(self.names)), bool)

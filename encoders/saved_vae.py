@@ -1,6 +1,5 @@
 """A saved scVI, scANVI or totalVI. The study's cells are laid out as its own were, and scvi-tools does the rest."""
 
-import re
 import shutil
 import tempfile
 from dataclasses import replace
@@ -17,7 +16,7 @@ from scipy.sparse import csr_matrix, vstack
 
 from ..probes.arrays import Array
 from ..probes.hardware import device
-from ..reading.counts import not_corrected, not_proportional, not_whole
+from ..reading.counts import COUNTS_LAYER, not_corrected, not_proportional, not_whole
 from ..reading.features import without_genome
 from ..reading.genes import describe_genes, ensembl_id
 from ..reading.matrices import Matrix
@@ -29,8 +28,6 @@ from .fitted import Origin, Outputs, Training
 from .saved_files import AS_EMBEDDING, Saved, blaming_the_file, codes_of
 from .saved_totalvi import Panels, on_whole_panel, require_blind
 from .vae import outputs_of
-
-RAW_LAYER = re.compile(r"layers/(raw_?)?(counts?|umis?|raw)", re.IGNORECASE)
 
 
 def read_saved(class_names: tuple[str, ...], files: Files, data: Training, is_declared_blind: bool) -> Outputs:
@@ -74,8 +71,8 @@ def _counts(saved: Saved, data: Training, origin: Origin) -> tuple[Any, list[str
         matrices, registered = find_rna(store, origin.rna_key).matrices, saved.location("X")[1]
         place = _place(registered, matrices, origin, trained_on_counts=bool(totals.any()))
         columns = _gene_columns(saved.genes, matrices[place], typed_antibodies(store[rna_name(store, origin.rna_key)]))
-        # prepare_query_anndata gives a query zeros for the genes that it lacks. Any other model would miss them.
-        was_padded = totals == 0 if totals.any() else _is_query_of(saved, origin.annotations, len(data.ids))
+        # prepare_query_anndata gives a query zeros for the genes that it lacks, which only its saved cells can show.
+        was_padded = totals == 0 if totals.any() else np.zeros(len(columns), bool)
         if absent := np.array(saved.genes)[(columns < 0) & ~was_padded].tolist():
             raise StudyError(
                 f"The data lacks {len(absent):,} of the model's {len(columns):,} genes, such as {listed(absent, 5)}. "
@@ -112,7 +109,7 @@ def _place(registered: str, matrices: dict[str, Matrix], origin: Origin, trained
             f"If it did not train on counts, {AS_EMBEDDING}."
         )
     # Counts often move between X and a layer. A layer of another name may have been corrected.
-    if origin.is_place_named or RAW_LAYER.fullmatch(registered) or (registered == "X" and trained_on_counts):
+    if origin.is_place_named or COUNTS_LAYER.fullmatch(registered.lower()) or (registered == "X" and trained_on_counts):
         return origin.place
     raise StudyError(
         f'{fault}. If it trained on such counts as {origin.place} holds, set data.counts = "{origin.place}". '
@@ -132,11 +129,6 @@ def _gene_columns(genes: list[str], matrix: Matrix, antibodies: set[str]) -> Arr
         )
     plain = [ensembl_id(name) or name for name in without_genome(names)]
     return np.array([place.get(name, place.get(other, -1)) for name, other in zip(names, plain, strict=True)])
-
-
-def _is_query_of(saved: Saved, annotations: dict[str, Array], size: int) -> np.bool_:
-    """It trained on as many cells as these, and yet its first batch is none of theirs: that is a reference's."""
-    return (saved.size == size) & (saved.codes_in_data("batch", annotations, size) > 0).all()
 
 
 def _covariates(saved: Saved, data: Training, origin: Origin) -> dict[str, Any]:

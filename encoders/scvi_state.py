@@ -18,21 +18,22 @@ _one_at_a_time = threading.Lock()  # scvi-tools draws from the global generators
 @contextmanager
 def seeded_scvi(seed: int) -> Iterator[None]:
     """Import scvi only within this: the import itself sets variables and loggers."""
-    with _one_at_a_time, warnings.catch_warnings(action="ignore"), ExitStack() as undo:
-        _remember_process(undo)
-        callers_levels = _levels()
-        import scvi
+    try:
+        with _one_at_a_time, warnings.catch_warnings(action="ignore"), ExitStack() as undo:
+            _remember_process(undo)
+            callers_levels = _levels()
+            import scvi
 
-        undo.callback(_set_levels, _levels() | callers_levels)
-        undo.callback(setattr, scvi.settings, "seed", scvi.settings.seed)
-        _set_levels(dict.fromkeys(("scvi", "lightning.pytorch", "lightning.fabric"), logging.ERROR))
-        scvi.settings.seed = seed
-        try:
+            undo.callback(_set_levels, _levels() | callers_levels)
+            undo.callback(setattr, scvi.settings, "seed", scvi.settings.seed)
+            _set_levels(dict.fromkeys(("scvi", "lightning.pytorch", "lightning.fabric"), logging.ERROR))
+            scvi.settings.seed = seed
             yield
-        except SystemExit as stop:  # Lightning's answer to Ctrl-C, which pytest would take for one failed test
-            if isinstance(stop.__context__, KeyboardInterrupt):
-                raise KeyboardInterrupt from None
-            raise
+    except SystemExit as stop:  # Lightning's answer to Ctrl-C and to SIGTERM, for which its code is 0
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        signal.raise_signal(signal.SIGTERM)  # now that the process's own handler is back
+        raise SystemExit(128 + signal.SIGTERM) from None
 
 
 def _remember_process(undo: ExitStack) -> None:

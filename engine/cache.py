@@ -5,6 +5,9 @@ Locks only save work. Without them two processes compute the same entry, and the
 
 import os
 import re
+import socket
+import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -16,7 +19,7 @@ from filelock import FileLock, Timeout
 from ..study.errors import StudyError
 
 OWN_FOLDERS = ("entries", "arrays", "unpacked", "unfinished", "locks", "digests", "downloads")
-OWN_NAME = re.compile(r"[0-9a-f]{32}(?:[0-9a-f]{32}|-.+|/\d+|/manifest)?|tmp\w{8}/.+|(gpu|progress)-.+")
+OWN_NAME = re.compile(r"[0-9a-f]{32}(?:[0-9a-f]{32}|-.+|/\d+|/manifest)?|tmp[-\w]+/.+|(gpu|progress)-.+")
 
 
 def root() -> Path:
@@ -38,6 +41,19 @@ def writing() -> Iterator[None]:
     except OSError as error:
         fix = "Make room (see `cellclaims cache`), or point CELLCLAIMS_CACHE elsewhere. Finished work is kept."
         raise StudyError(f"Cannot write to the cache in {root()}: {error.strerror}. {fix}") from None
+
+
+def draft_folder() -> tempfile.TemporaryDirectory[str]:
+    """For files that are still being written. Its name says whose it is, so that a killed run's can be removed."""
+    with writing():
+        return tempfile.TemporaryDirectory(
+            prefix=f"{draft_prefix()}{os.getpid()}-", dir=folder("unfinished"), ignore_cleanup_errors=True
+        )
+
+
+def draft_prefix() -> str:
+    """The same for all processes of this machine."""
+    return f"tmp-{zlib.crc32(socket.gethostname().encode())}-"
 
 
 class OwnFile(NamedTuple):

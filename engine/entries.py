@@ -7,7 +7,6 @@ then renamed into place.
 import hashlib
 import json
 import math
-import tempfile
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable
@@ -164,9 +163,7 @@ class _Draft:
 
 def store(key: str, pieces: Iterable[Any]) -> None:
     """The pieces are joined as `codec.joined` joins them, but never held together in memory."""
-    with cache.writing():
-        scratch = tempfile.TemporaryDirectory(dir=cache.folder("unfinished"), ignore_cleanup_errors=True)
-    with scratch as aside:
+    with cache.draft_folder() as aside:
         drafts: list[_Draft] = []
         tree = None
         for piece in pieces:

@@ -14,6 +14,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 NAME = "cellclaims job"
 turn = threading.RLock()
+users_code = threading.RLock()  # held while it runs, as it may keep state between two of its lines
 
 
 class _Stopped(BaseException):

@@ -5,6 +5,7 @@ A process that loses a file to another's trimming keeps what it has open, and co
 
 import atexit
 import os
+import re
 import time
 from contextlib import suppress
 from functools import cache as remember
@@ -14,6 +15,7 @@ from . import cache
 
 DEFAULT_GIGABYTES = 20
 TRIMMED_FOLDERS = ("entries", "arrays", "unpacked", "digests")
+ABANDONED_AFTER = 24 * 3600  # seconds
 CLOCK_SLACK = 0.02  # seconds; a file's time comes from a coarser clock than ours
 
 
@@ -28,6 +30,7 @@ def limit() -> float:
 
 def trim(sparing_since: float) -> None:
     """What a run itself used stays, so that a study larger than the limit is not computed again and again."""
+    _remove_abandoned()
     files = [file for name in TRIMMED_FOLDERS for file in cache.own_files(name)]
     excess = sum(file.size for file in files) - limit()
     for file in sorted(files, key=lambda file: file.used):
@@ -37,6 +40,19 @@ def trim(sparing_since: float) -> None:
             if os.stat(file.path).st_mtime == file.used:  # else it has just been used again
                 os.unlink(file.path)
                 excess -= file.size
+
+
+def _remove_abandoned() -> None:
+    """What a killed run left: the drafts of a process of this machine that is gone, and any that are a day old."""
+    import psutil
+
+    for file in cache.own_files("unfinished"):
+        folder = os.path.dirname(file.path)
+        owner = re.match(rf"{cache.draft_prefix()}(\d+)-", os.path.basename(folder))
+        if (owner and not psutil.pid_exists(int(owner[1]))) or file.used < time.time() - ABANDONED_AFTER:
+            with suppress(OSError):
+                os.unlink(file.path)
+                os.rmdir(folder)  # once it is empty
 
 
 @remember

@@ -17,7 +17,7 @@ from ..pages.results import Results
 from ..probes.arrays import Array
 from ..probes.metrics import METRICS
 from ..probes.verdicts import Condition, Estimate
-from ..study.errors import StudyError, listed
+from ..study.errors import ClaimError, listed
 from ..study.keywords import study_of
 from . import shares
 from .readouts.figures import QUOTIENTS, Figure, Figures
@@ -119,16 +119,22 @@ class Evidence:
     def compare(
         self, one: Any, other: Any, depth: str, protein: str, pair_set: str, among: Comparisons = ()
     ) -> Comparison:
-        """`one` minus `other`. `among` lists the other comparisons of the same claim, which join its family."""
+        """`one` minus `other`. `among` lists the other comparisons of the same claim, which join its family.
+
+        Under `calibrated`, read-outs of two embeddings or depths are compared on pairs that neither chose.
+        """
+        rivals = [self.fitting.resolve(readout, str(depth or self.z))[0] for readout in (one, other)]
+        at_random = self.method.pits_on_random_pairs and self.fitting.read_other_embeddings(*rivals)
         gap_ratio, skill = (
-            self._estimate(metric, (one, other), depth, protein, pair_set, among) for metric in ("gap_ratio", "skill")
+            self._estimate(metric, (one, other), depth, protein, pair_set, among, at_random)
+            for metric in ("gap_ratio", "skill")
         )
-        return Comparison(gap_ratio, skill, self.method, self.thresholds)
+        return Comparison(gap_ratio, skill, self.method, self.thresholds, at_random)
 
     def score(self, metric: str, readout: Any, depth: str, protein: str, pair_set: str) -> Estimate:
         """Any metric of `probes/metrics.py`, by name."""
         if metric not in (*METRICS, *QUOTIENTS):
-            raise StudyError(f"There is no metric {metric!r}. Use one of {listed([*METRICS, *QUOTIENTS])}.")
+            raise ClaimError(f"There is no metric {metric!r}. Use one of {listed([*METRICS, *QUOTIENTS])}.")
         return self._estimate(metric, (readout,), depth, protein, pair_set)
 
     def gap_ratio(self, readout: Any, depth: str, protein: str, pair_set: str) -> Estimate:
@@ -192,7 +198,7 @@ class Evidence:
     def _require_known(self, protein: str | None, pair_set: str) -> None:
         for value, known in ((protein, [*self.proteins, None]), (pair_set, self.pair_sets)):
             if value not in known:
-                raise StudyError(f"A claim asks for {value!r}, but the study has {listed(filter(None, known))}.")
+                raise ClaimError(f"A claim asks for {value!r}, but the study has {listed(filter(None, known))}.")
 
     def _estimate(
         self,
@@ -202,6 +208,7 @@ class Evidence:
         protein: str | None,
         pair_set: str,
         among: Comparisons = (),
+        at_random: bool = False,
     ) -> Estimate:
         self._require_known(protein, pair_set)
         selection, depth = self.selections[pair_set], str(depth or self.z)
@@ -209,9 +216,13 @@ class Evidence:
         if lacking := self.figures.lacks(figure):
             return Estimate(str(figure), problem=lacking)
         doublets = self.method.heeds_doublets and self._whole.doublet_problem(pair_set)
-        if doublets:
+        if doublets and not at_random:
             return Estimate(str(figure), problem=doublets)
-        estimate = self.readouts.estimate(figure, protein, selection, self._family(metric, [named, *among], depth))
+        family = self._family(metric, [named, *among], depth)
+        if at_random:  # the tables are of the look-alikes, so this joins none
+            estimate = self.readouts.estimate(figure, protein, replace(selection, is_at_random=True), family)
+            return replace(estimate, name=f"{figure} on random pairs", is_on_random_pairs=True)
+        estimate = self.readouts.estimate(figure, protein, selection, family)
         for shown in dict.fromkeys([figure, *(Figure(metric, readout) for readout in figure.readouts)]):
             measurement = self.readouts.measurement(shown, protein, pair_set, selection)
             self.consulted[measurement.identity] = measurement

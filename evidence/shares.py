@@ -4,7 +4,7 @@ from typing import get_args
 
 from ..measure.budget import LOSING, Budget, Part, Share, find_share, joint_reading
 from ..probes.verdicts import Condition, Estimate, Verdict
-from ..study.errors import StudyError, listed
+from ..study.errors import ClaimError, listed
 
 LACKING = {
     "head": "the study gives no predictions of the model's own head",
@@ -70,6 +70,7 @@ def _lacking(budget: Budget, part: str) -> str:
 
 def _require_part(part: str, step: str | None) -> None:
     if part not in get_args(Part) or (step and part != ("head" if step in ("scale", "information") else "encoder")):
-        raise StudyError(
-            f"A share is one of {listed(get_args(Part))}. Steps are the encoder's depths, and the head's two."
+        raise ClaimError(
+            f"A share is one of {listed(get_args(Part))}. Only the encoder's has a depth as its step, and only the "
+            "head's has 'scale' or 'information'."
         )

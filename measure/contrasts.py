@@ -7,7 +7,7 @@ import numpy as np
 from ..probes.arrays import Array, thinned
 from ..probes.significance import critical
 from ..reading.cells import Cells
-from .layout import CELLS_OF_A_RARE_GROUP
+from .layout import CELLS_OF_A_RARE_GROUP, by_batch
 from .lookalikes import Lookalikes, close_pairs, find_lookalikes
 from .question import Question, about_labels, about_targets
 from .skills import Skills, mean_of
@@ -33,7 +33,7 @@ def mixed_labels(cells: Cells, question: Question, embedding: Array) -> list[Mix
     ]
     anchors = np.sort(np.concatenate([np.empty(0, int), *of_labels]))
     degrees = np.zeros((len(anchors), len(names)))  # each cell's look-alikes, by their label
-    for chosen, candidates in layout.by_batch(anchors):
+    for chosen, candidates in by_batch(layout.batches, anchors, tested):
         for pairs in close_pairs(embedding, chosen, chosen, candidates, question.neighbours):
             np.add.at(degrees, (np.searchsorted(anchors, pairs[:, 0]), labels[pairs[:, 1]]), 1)
     sums, squares = np.zeros((2, len(names), len(names)))
@@ -62,7 +62,7 @@ class Contrast:
 
     @property
     def can_be_read(self) -> bool:
-        return bool(self.question.names) and not (self.lookalikes.doublet_problem or self.question.is_noise)
+        return bool(self.question.names) and not (self.lookalikes.doublet_problem or self.question.problem)
 
 
 def contrast_of(cells: Cells, question: Question, embedding: Array, labels: MixedLabels | None) -> Contrast:

@@ -70,6 +70,8 @@ def budget_of(found: Diagnosed, place: int, pair_set: str) -> Budget:
         budget.beyond_rna = rules.lead_over_rna(scored.on_pairs) | budget.beyond_rna
         if question.kind.may_be_a_score and rules.has_rna:
             budget.is_from_rna = scored.on_pairs.difference(TOP_ALONE)[0] > ALL_BUT_EXACT
+    budget.cause = scored.cause if budget.reading("encoder") == "loses" else ""
+    budget.cells = int(selection.mask(cells)[question.tested].sum())
     if scored.genes:
         budget.given_back = _given_back(budget, scored.genes, cells.rna.genes.names, rules)
     return budget

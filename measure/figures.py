@@ -20,18 +20,23 @@ UNIT = 1e-6
 
 
 class Figure(NamedTuple):
-    """`margin` names the threshold beyond which a change counts, and `words` has a place for a percentage."""
+    """`margin` names the threshold beyond which a change counts, and `words` has a place for a percentage.
 
+    A figure whose definition changes gets a new `version`, so that the gate compares no unlike ones.
+    """
+
+    title: str
     is_higher_better: bool
     margin: str
     words: str
+    version: int = 1
 
 
 # A new figure is a line here, and a `Score` that `measure` gives.
 FIGURES = {
-    "embedding": Figure(True, "skill_margin", "it holds {} of the variation"),
-    "head": Figure(True, "skill_margin", "it keeps {} of the variation"),
-    "mixing": Figure(False, "mixing_margin", "{} of the neighbours are of the other group"),
+    "embedding": Figure("embedding", True, "skill_margin", "it holds {} of the variation"),
+    "head": Figure("head", True, "skill_margin", "it keeps {} of the variation"),
+    "mixing": Figure("confusion", False, "mixing_margin", "{} of the neighbours are of another type", version=2),
 }
 
 
@@ -48,6 +53,7 @@ class Score:
     pair_set: str = ""
     protein: str = ""  # none for a figure of all the targets, or of none
     figure: str
+    version: int = 1
     value: Annotated[float, PlainSerializer(lambda value: round(value, 6))]
     buckets: list[int]
     depth: Annotated[str, Field(exclude=True)] = ""
@@ -61,7 +67,14 @@ class Score:
     @classmethod
     def of(cls, figure: str, value: float, low: float, high: float, by_bucket: Array) -> Self:
         buckets = np.round(by_bucket / UNIT).astype(int).tolist()
-        return cls(figure=figure, value=float(value), buckets=buckets, low=float(low), high=float(high))
+        return cls(
+            figure=figure,
+            version=FIGURES[figure].version,
+            value=float(value),
+            buckets=buckets,
+            low=float(low),
+            high=float(high),
+        )
 
     @property
     def key(self) -> ScoreKey:
@@ -96,9 +109,10 @@ class Standing(NamedTuple):
 
 
 def standings_of(old: Sequence[Score], new: Sequence[Score], limits: Thresholds) -> list[Standing]:
-    """For every figure that both have. They are one family, since any that is worse fails a build."""
+    """For every figure that both have by one definition. They are one family, since any that is worse fails a build."""
     before = {score.key: score for score in old}
     shared = [(before[score.key], score) for score in new if score.key in before]
+    shared = [(one, other) for one, other in shared if one.version == other.version]
     return [_standing(one, other, len(shared), limits) for one, other in shared]
 
 
@@ -126,3 +140,12 @@ def verdict_of(standings: list[Standing]) -> str:
 def bounds(figure: Score | Estimate | None) -> tuple[float, float, float]:
     """The value and its interval; NaN where there is none."""
     return (figure.value, figure.low, figure.high) if figure else (math.nan, math.nan, math.nan)
+
+
+def first_to_part(old: Sequence[Score], new: Sequence[Score], limits: Thresholds) -> tuple[str, Standing] | None:
+    """Given the own scores of two models' depths, shallow to deep: the first at which they are shown to differ."""
+    before = {(score.depth, score.key): score for score in old}
+    if before.keys() != {(score.depth, score.key) for score in new}:
+        return None
+    standings = [(score.depth, _standing(before[score.depth, score.key], score, len(new), limits)) for score in new]
+    return next((found for found in standings if found[1].verdict in ("worse", "better")), None)

@@ -122,3 +122,8 @@ def gene_facts(rna: Rna, tokens: Counts | None, groups: Array, rows: Array) -> G
         expressed += is_expressed.sum(0)
         received += (is_expressed * (tokens.rows(some) > 0)).sum(0) if tokens else 0
     return GeneFacts(group_means(rna.logs, rows, groups[rows]).argmax(0), received / np.maximum(expressed, 1))
+
+
+def in_one_field(names: list[str]) -> str:
+    """Parted by spaces, unless a name has one of its own: then each ends with a semicolon."""
+    return " ".join(f"{name};" for name in names) if any(" " in name for name in names) else " ".join(names)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..probes.arrays import Array, are_one_row, blocks, thinned
+from ..probes.arrays import Array, are_one_row, blocks, thinned, unit_rows
 from ..probes.components import most_variable
 from ..probes.feature_maps import kernel_features, leading_axes, matched, narrowed, standardised
 from ..probes.readers import fit_reader
-from ..probes.sample import Sample, centred
+from ..probes.sample import Sample, centred, orthonormal
 from ..reading.cells import Cells, Predictions, Targets
 from ..study.errors import ModelError, StudyError, listed
 from .levels import dense
@@ -110,11 +110,34 @@ def check_stored(name: str, values: Array, rows: Array, ids: Array, seen: Measur
             f"Within {where}, the embedding {name!r} says nothing of its cells' RNA or antibodies. "
             f"Unless it is all but noise, its rows are in another order than the cells. {fix}"
         )
-    if not seen.panel.kind.may_come_from_rna and (leaked := _held_exactly(table, seen)):
+    if seen.panel.kind.may_come_from_rna:
+        return
+    if leaked := _held_exactly(table, seen):
         raise StudyError(
             f"The embedding {name!r} gives the measured {listed(leaked, 4)} more exactly than counting allows, so it "
             "was made from the antibodies. Embed the cells from their RNA alone."
         )
+    if _is_made_of_the_panel(table, seen.panel):
+        raise StudyError(
+            f"The embedding {name!r} is, at least in part, a function of the measured panel, so it was made from the "
+            "antibodies. Embed the cells from their RNA alone."
+        )
+
+
+def _is_made_of_the_panel(table: Array, panel: Targets) -> bool:
+    """Whether the antibodies give a direction of the table all but exactly. Cell types leave a hundredth or more."""
+    features = _filled(panel.values if panel.counts is None else np.c_[panel.values, np.log1p(panel.counts)])
+    one_batch = np.zeros(len(table), int)
+    columns = centred(standardised(table), one_batch)
+    # Among many directions one would be well predicted by chance, so those of a wide table are its columns.
+    is_narrow = 8 * table.shape[1] <= len(table)
+    columns = orthonormal(columns, one_batch) if is_narrow else unit_rows(columns[:, columns.any(0)].T).T
+    predicted, cells = _left_out(standardised(features), columns, one_batch)
+    if not (len(cells) and columns.size):
+        return False
+    errors = predicted - columns
+    left = np.linalg.eigvalsh(errors.T @ errors) if is_narrow else np.square(errors).sum(0)
+    return bool(left.min() < 2 * EXACT)
 
 
 def check_head(where: str, predictions: Predictions, seen: Measurements) -> None:

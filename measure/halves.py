@@ -1,68 +1,95 @@
 """Whether labels mark a real difference in the RNA. Clusters can cut through noise, which no model should keep."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from ..probes.arrays import Array, thinned
-from ..probes.components import log_normalised, most_variable
-from ..probes.feature_maps import narrowed, standardised
-from ..probes.readers import fit_reader
-from ..probes.sample import Sample, centred
+from ..probes.arrays import Array, thinned, unit_rows
+from ..probes.components import log_normalised
+from ..probes.feature_maps import standardised
+from ..probes.sample import Sample, centred, orthonormal
 from ..reading.cells import Rna
+from .markers import FEWEST_EXPRESSING
 
-LEAST_SKILL = 0.25  # between what real groups and clusters of noise reach; see docs/error-rates.md
 MOST_CELLS = 4000
-MOST_GENES = 1000
+SIGNATURE_FOLDS = 5
+GENES_EVIDENCE = 2.0  # standard errors that a gene must pass to be in a signature
+SURE = 3.5  # standard errors of a correlation
+# Two halves go together through a real label about as much as each goes with it, and through noise not at all.
+LEAST_REPEAT = 0.5
 
 
-def repeats(rna: Rna, labels: Array, sample: Sample) -> Array:
-    """For each column of `labels`, which has a row for each cell of the sample: whether it marks more than noise."""
-    cells = thinned(np.arange(len(sample.rows)), MOST_CELLS)
-    rows = sample.rows[cells]
-    halves = of_counts(rna.counts.rows(rows)) if rna.is_whole else of_genes(rna.logs(rows))
-    return repeat_skills(halves, labels[cells], Sample.of_all(sample.batches[cells])) > LEAST_SKILL
+@dataclass(frozen=True)
+class Repeats:
+    """For each label: how well the RNA tells it, and how well its signatures in two halves of the counts agree."""
+
+    tells: Array  # a correlation in each half, as their geometric mean
+    agree: Array
+    cells: int
+
+    @property
+    def is_told(self) -> Array:
+        return self.tells * np.sqrt(self.cells) > SURE
+
+    @property
+    def does_repeat(self) -> Array:
+        is_shown = self.agree * np.sqrt(self.cells) > SURE
+        return self.is_told & is_shown & (self.agree > LEAST_REPEAT * self.tells**2)
 
 
-class Halves(NamedTuple):
-    """Two sparse tables of log expression with the same biology and independent noise, and each cell's depth."""
-
-    tables: list[Any]
-    depths: Array
-
-
-def of_counts(counts: Any) -> Halves:
-    """Each molecule goes to one half at random."""
+def split_counts(counts: Any) -> list[Any]:
+    """Two tables with the same biology and independent noise: each molecule goes to one at random."""
     first = counts.copy()
     first.data = np.random.default_rng(0).binomial(counts.data.astype(np.int64), 0.5).astype(np.float32)
-    return Halves([log_normalised(half) for half in (first, counts - first)], counts.sum(1))
+    return [first, counts - first]
 
 
-def of_genes(logs: Any) -> Halves:
-    """For values that are not counts, and so cannot be split."""
-    return Halves([logs[:, 0::2], logs[:, 1::2]], (logs > 0).sum(1))
+def log_halves(rna: Rna, rows: Array) -> list[Any]:
+    """Values that are not whole counts cannot be split, so each half gets every other gene."""
+    if rna.is_whole:
+        return [log_normalised(half) for half in split_counts(rna.counts.rows(rows))]
+    logs = rna.logs(rows)
+    return [csr_array(logs * (np.arange(logs.shape[1]) % 2 == half)) for half in (0, 1)]
 
 
-def repeat_skills(halves: Halves, labels: Array, sample: Sample) -> Array:
-    """For each column of `labels`: how well its signature in one half is read from the other, as R².
+def depth_curves(rna: Rna, rows: Array, batches: Array) -> Array:
+    """Orthonormal curves in the depth of sequencing, within batches. Both halves share it, and it is no biology."""
+    counts = rna.counts.rows(rows)
+    depths = standardised(np.log1p(counts.sum(1) if rna.is_whole else (counts > 0).sum(1))[:, None])
+    return orthonormal(depths ** np.arange(1, 4), batches)
 
-    Both halves share a cell's depth of sequencing, which is no biology, so that is taken off first.
-    """
-    cells, skills = sample.test, np.zeros(labels.shape[1])
-    if not len(cells):
-        return skills
-    depths = standardised(np.log1p(halves.depths)[cells, None])
-    curves = centred(depths ** np.arange(1, 4), sample.batches[cells])
+
+def repeats(rna: Rna, labels: Array, sample: Sample) -> Repeats:
+    """`labels` is 1 or 0, with a row for each cell of the sample. A cell's signature is fitted on other cells."""
+    cells = thinned(np.flatnonzero(np.isfinite(labels).all(1)), MOST_CELLS)
+    rows, batches = sample.rows[cells], sample.batches[cells]
+    if len(rows) < 2 * SIGNATURE_FOLDS:
+        return Repeats(np.zeros(labels.shape[1]), np.zeros(labels.shape[1]), len(rows))
+    curves = depth_curves(rna, rows, batches)
 
     def beyond_depth(values: Array) -> Array:
-        left, within = np.zeros(values.shape), centred(values[cells], sample.batches[cells])
-        left[cells] = within - curves @ np.linalg.lstsq(curves, within, rcond=None)[0]
-        return left
+        within = centred(values, batches)
+        return within - curves @ (curves.T @ within)
 
-    signatures = beyond_depth(labels)
-    for half in halves.tables:
-        genes, _ = most_variable(half.__getitem__, cells, MOST_GENES)
-        read = beyond_depth(fit_reader(narrowed(standardised(half[:, genes].toarray())), signatures, sample).cells)
-        skills = 1 - np.square(signatures - read).sum(0) / np.maximum(np.square(signatures).sum(0), 1e-30)
-        signatures = read
-    return skills
+    labels, logs, halves = beyond_depth(labels[cells]), rna.logs(rows), log_halves(rna, rows)
+    signatures = [np.zeros_like(labels), np.zeros_like(labels)]
+    for fold in range(SIGNATURE_FOLDS):
+        is_left_out = np.arange(len(rows)) % SIGNATURE_FOLDS == fold
+        weights = _weights(logs[~is_left_out], centred(labels[~is_left_out], batches[~is_left_out]))
+        for signature, half in zip(signatures, halves, strict=True):
+            read = half[is_left_out] @ weights
+            signature[is_left_out] = read - read.mean(0)  # each fold's signature has a level of its own
+    labels, first, second = (unit_rows(beyond_depth(table).T) for table in (labels, *signatures))
+    tells = np.sqrt(np.prod([np.maximum((labels * half).sum(1), 0) for half in (first, second)], 0))
+    return Repeats(tells, (first * second).sum(1), len(rows))
+
+
+def _weights(logs: Any, labels: Array) -> Array:
+    """(genes, labels), as in shrunken centroids: a gene counts by its evidence beyond what chance often gives."""
+    spreads = np.sqrt(np.maximum(logs.power(2).mean(0) - logs.mean(0) ** 2, 1e-12))[:, None]
+    evidence = (logs.T @ labels.astype(np.float32)) / spreads / np.maximum(np.linalg.norm(labels, axis=0), 1e-12)
+    beyond = np.square(np.maximum(np.abs(evidence) - GENES_EVIDENCE, 0))
+    is_expressed = (logs != 0).sum(0)[:, None] >= FEWEST_EXPRESSING
+    return (np.sign(evidence) * beyond * is_expressed / spreads).astype(np.float32)

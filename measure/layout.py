@@ -64,15 +64,6 @@ class Layout:
         first, second = (self.batches[rows[groups[rows] == group]] for group in (0, 1))
         return int(min(np.isin(first, second).sum(), np.isin(second, first).sum()))
 
-    def by_batch(self, rows: Array) -> Iterator[tuple[Array, Array]]:
-        """For each batch: those of `rows` that it has, and all its test cells."""
-        tested = self.tested
-        tested = tested[np.argsort(self.batches[tested], kind="stable")]
-        is_asked = np.zeros(len(self.batches), bool)
-        is_asked[rows] = True
-        for candidates in np.split(tested, np.flatnonzero(np.diff(self.batches[tested])) + 1):
-            yield candidates[is_asked[candidates]], candidates
-
 
 def choose_sample(layout: Layout, groups: Array) -> Sample:
     """The cells that are in a group, as yet without pairs."""
@@ -93,3 +84,12 @@ def affordable(rows: Array, groups: Array) -> Array:
     sizes = np.bincount(groups[rows])
     rarer = sizes[sizes > 0].min(initial=max(len(rows), 1))
     return thinned(rows, max(MOST_CELLS, len(rows) * CELLS_OF_A_RARE_GROUP // rarer))
+
+
+def by_batch(batches: Array, rows: Array, candidates: Array) -> Iterator[tuple[Array, Array]]:
+    """For each batch: those of `rows` that it has, and its `candidates`, among which are all of `rows`."""
+    candidates = candidates[np.argsort(batches[candidates], kind="stable")]
+    is_asked = np.zeros(len(batches), bool)
+    is_asked[rows] = True
+    for near in np.split(candidates, np.flatnonzero(np.diff(batches[candidates])) + 1):
+        yield near[is_asked[near]], near

@@ -11,7 +11,7 @@ from ..probes.neighbours import nearest_others
 from ..probes.pairs import effective_cells
 from ..probes.sample import NO_PAIRS
 from ..reading.cells import Cells
-from .layout import MOST_CANDIDATES
+from .layout import MOST_CANDIDATES, by_batch
 from .odd_cells import look_like_doublets
 from .question import Question, Selection
 
@@ -83,7 +83,7 @@ def find_lookalikes(cells: Cells, question: Question, embedding: Array) -> Looka
     groups, sample = question.groups, question.sample
     batches = [
         (chosen[groups[chosen] == 0], chosen[groups[chosen] == 1], candidates)
-        for chosen, candidates in question.layout.by_batch(question.tested)
+        for chosen, candidates in by_batch(question.layout.batches, question.tested, question.layout.tested)
     ]
     found = lookalike_pairs(embedding, batches, question.neighbours)
     if effective_cells(found) < question.fewest_cells and question.neighbours is None:

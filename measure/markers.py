@@ -10,7 +10,7 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.sparse import csr_array
 
 from ..probes.arrays import Array
-from ..probes.sample import batch_sizes, centred
+from ..probes.sample import batch_sizes, centred, orthonormal
 
 GENE_FOLDS = 5  # each cell is scored with genes and slopes from the other folds
 MARKERS_READ = (3, 10, 30)  # the first so many
@@ -21,7 +21,7 @@ def choose_markers(logs: Any, batches: Array, components: Array, errors: Array) 
     """The columns of `logs` (targets, folds, markers) that go most with the `errors` (cells, targets)."""
     cells = len(batches)
     of_batches = csr_array((batch_sizes(batches) ** -0.5, (batches, np.arange(cells))))
-    axes = _orthonormal(components, batches).astype(np.float32)
+    axes = orthonormal(components, batches).astype(np.float32)
     explained = np.vstack([(of_batches @ logs).toarray(), axes.T @ logs])
     squares = logs.power(2).sum(0, dtype=np.float64)
     left = squares - np.square(explained).sum(0)
@@ -38,15 +38,10 @@ def choose_markers(logs: Any, batches: Array, components: Array, errors: Array) 
 
 def marker_gains(genes: Array, columns: Array, batches: Array, components: Array, errors: Array) -> Array:
     """What the first markers add to each target's prediction: (targets, how many, cells)."""
-    axes, genes = _orthonormal(components, batches), centred(genes, batches)
+    axes, genes = orthonormal(components, batches), centred(genes, batches)
     genes -= axes @ (axes.T @ genes)
     counts = sorted({min(count, columns.shape[2]) - 1 for count in MARKERS_READ})
     return np.array([nested_gains(genes, *target)[:, counts].T for target in zip(columns, errors.T, strict=True)])
-
-
-def _orthonormal(components: Array, batches: Array) -> Array:
-    axes, sizes, _ = np.linalg.svd(centred(components, batches), full_matrices=False)
-    return axes[:, sizes > 1e-6 * sizes[0]]
 
 
 def nested_gains(values: Array, columns_by_fold: Array, errors: Array) -> Array:

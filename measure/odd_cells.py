@@ -49,7 +49,7 @@ def look_mislabelled(cells: Cells, question: Question, components: Array | None)
     if tables:
         found[rows] = _look_like_other_group(tables, question.groups[rows], question.sample)
     if components is not None:
-        in_rna = find_neighbours(components, question.layout, question.tested)
+        in_rna = find_neighbours(components, question.layout.batches, question.tested, question.layout.tested)
         found[_look_like_neither_group(in_rna, question.groups, cells.labels)] = True
     return found[rows]
 

@@ -1,5 +1,6 @@
 """What is asked: which cells, and which targets. Every guard on them runs here, whatever the call."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import compress
 
@@ -10,16 +11,23 @@ from ..probes.arrays import Array, Fold
 from ..probes.sample import Sample
 from ..reading.cells import Cells, Targets
 from ..reading.labels import require_one_spelling, require_values
-from ..reading.names import match_antibody
+from ..reading.names import match_antibody, matches
 from ..reading.target_kinds import TargetKind
 from ..study.errors import StudyError, listed
 from ..study.schema import LABEL, Study
-from .halves import repeats
+from .cell_guards import are_their_own, copies_among, require_cells_to_compare, require_labels_to_compare
+from .halves import Repeats, repeats
 from .layout import Layout, choose_sample, holdouts_of
 
+AS_COPIES = "as copies of others"
 NO_REPEAT = (
     "the difference between the groups does not repeat between two halves of the counts, so the labels may cut "
     "through counting noise"
+)
+NOT_TOLD = "the RNA is not shown to tell the groups apart, so there is nothing for a model to lose"
+NOT_THEIR_LABELS = (
+    "the labels say nothing of their cells' RNA or antibodies. Unless they mark no real difference, they are in "
+    "another order than the cells, as after obs.sort_index(inplace=True): join them to the cells by id"
 )
 NO_SHARED_DONOR = (
     "cells are compared within a donor or batch, and too few of those hold both groups. If that column only repeats "
@@ -34,6 +42,7 @@ class Selection:
     without_labels: tuple[str, ...] = ()
     without_donor: str | None = None
     only_donor: str | None = None
+    is_at_random: bool = False  # its pairs are drawn without regard to any embedding
 
     def mask(self, cells: Cells) -> Array:
         kept = ~np.isin(cells.labels, self.without_labels)
@@ -58,7 +67,9 @@ class Question:
     sample: Sample  # the groups' cells, thinned if they are many
     neighbours: int | None  # that make a look-alike, if the study says
     fewest_cells: float
-    is_noise: bool = False  # labels that do not repeat are the target
+    margin: float  # above which a share is a loss
+    left_out: dict[str, int]  # how many cells, by the reason in words
+    problem: str | None = None  # with the labels, which keeps every target from an answer
 
     @property
     def kind(self) -> TargetKind:
@@ -80,20 +91,24 @@ class Question:
         if len(counted) and not len(rows):
             return f"{name} is not measured in these cells"
         if not self.group_names:
-            return f"{name} is measured in only {len(rows)} test cells" if len(rows) < 2 * self.fewest_cells else None
+            return (
+                f"{name} is measured in only {len(rows)} test cells"
+                if len(rows) < 2 * self.fewest_cells
+                else self.problem
+            )
         fewer = min((self.groups[rows] == group).sum() for group in (0, 1))
         if fewer < self.fewest_cells:
             having = "" if self.kind.are_labels else f" with {name}"
             return f"one group has {fewer} test cells{having}, where a verdict needs {self.fewest_cells:g}"
         if self.layout.cells_that_meet(self.groups, rows) < self.fewest_cells:
             return NO_SHARED_DONOR
-        return NO_REPEAT if self.is_noise else None
+        return self.problem
 
     def require_answer(self, cells: Cells, refusal: str) -> None:
         """For a call that has nothing to give without one."""
         is_counted = next(iter(self.pair_sets.values())).mask(cells)
         if all(self.obstacle(place, is_counted) for place in range(len(self.columns))):
-            raise StudyError(f"{refusal}: {self.obstacle(0, is_counted) if self.names else NO_REPEAT}.")
+            raise StudyError(f"{refusal}: {self.obstacle(0, is_counted)}.")
 
 
 def with_target(study: Study, cells: Cells) -> Study:
@@ -109,7 +124,8 @@ def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False) -
     """`is_usable` marks the cells that the model can read."""
     groups = _groups(study, cells.labels)
     columns = _columns(study.proteins, cells)
-    folds = cells.splits.folds(is_usable)
+    is_copy = copies_among(cells, cells.splits.order[is_usable[cells.splits.order]])
+    folds = cells.splits.folds(is_usable & ~is_copy)
     is_halved = is_halved and len(folds) > 1
     if is_halved:
         folds = [_every_other(folds)]
@@ -129,7 +145,14 @@ def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False) -
         sample=choose_sample(layout, groups),
         neighbours=study.pairs.given_neighbours,
         fewest_cells=study.thresholds.min_cells,
+        margin=study.thresholds.skill_margin,
+        left_out=_left_out(cells, is_usable, is_copy, layout),
     )
+    require_cells_to_compare(cells, layout)
+    if not study.groups:
+        require_labels_to_compare(cells, layout, question.kind, question.fewest_cells)
+    if not cached("Checking the labels", are_their_own, cells, layout.order):
+        return replace(question, problem=NOT_THEIR_LABELS)
     if not question.kind.are_labels:
         return question
     values = question.values(question.sample.rows)
@@ -151,11 +174,11 @@ def about_targets(question: Question, is_kept: Array) -> Question:
     return replace(question, columns=question.columns[is_kept], names=list(compress(question.names, is_kept)))
 
 
-def with_repeats(question: Question, does_repeat: Array) -> Question:
+def with_repeats(question: Question, found: Repeats) -> Question:
     """Labels that cut through counting noise are no target."""
-    if question.group_names:
-        return replace(question, is_noise=not does_repeat.all())
-    return about_targets(question, does_repeat)
+    if found.does_repeat.any():
+        return about_targets(question, found.does_repeat)
+    return replace(question, problem=NO_REPEAT if found.is_told.any() else NOT_TOLD)
 
 
 def _groups(study: Study, labels: Array) -> Array:
@@ -164,7 +187,7 @@ def _groups(study: Study, labels: Array) -> Array:
     for name, group in study.groups.items():
         require_values(group, labels, f"Group {name!r}")
     require_values(excluded, labels, "[pair_sets]")
-    require_one_spelling(labels, "[groups]", grouped)
+    require_one_spelling(labels, "[groups]" if grouped else "data.label", grouped or None)
     require_one_spelling(labels, "[pair_sets]", excluded)
     if not study.groups:
         return np.zeros(len(labels), np.int8)
@@ -200,3 +223,24 @@ def _require_groups_in_folds(groups: Array, names: list[str], folds: list[Fold])
             raise StudyError(f"Group {name!r} has no test cells. Choose another split.")
     if min(len(fold.test) for fold in folds) < 2:
         raise StudyError("A fold has fewer than two test cells. Choose another split.")
+
+
+def respelt(names: Iterable[str], cells: Cells, question: Question) -> dict[str, str]:
+    """For each of another study's `names` that means one of the question's targets: what the question calls it."""
+    ours = dict(zip(question.columns.tolist(), question.names, strict=True))
+    genes = set(cells.gene_names.tolist())
+    found = {name: matches(name, question.targets.names, genes) for name in names}
+    return {name: ours[columns[0]] for name, columns in found.items() if len(columns) == 1 and columns[0] in ours}
+
+
+def _left_out(cells: Cells, is_usable: Array, is_copy: Array, layout: Layout) -> dict[str, int]:
+    measured, copies = cells.splits.order, int(is_copy.sum())
+    with_genes = int(is_usable[measured].sum())
+    lacking = "a label" if cells.targets.kind.are_labels else "antibodies"
+    reasons = {
+        f"without {lacking}" + (" or excluded" if cells.excluded else ""): len(cells) - len(measured),
+        "without genes": len(measured) - with_genes,
+        AS_COPIES: copies,
+        "without a value to split by": with_genes - copies - len(layout.order),
+    }
+    return {reason: count for reason, count in reasons.items() if count}

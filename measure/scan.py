@@ -12,11 +12,13 @@ from ..probes.arrays import Array
 from ..probes.decoding import Decoder
 from ..probes.significance import NARROWEST, discovery_criticals
 from ..reading.cells import Cells
+from ..study.errors import StudyError
 from ..study.schema import Thresholds
 from .budget import NAMED_GENES, reading_of
 from .contrasts import Contrast, MixedLabels, contrast_of, mixed_labels
 from .embedded import Embedded, pairing_embedding, top_of
 from .fitting import decoder_of
+from .genes import in_one_field
 from .pipeline import Opened, embed
 from .question import Question
 from .reference import components_of, prepare
@@ -37,6 +39,11 @@ class BlindSpot(NamedTuple):
     high: float
     reading: str
     genes: str
+    cause: str
+
+    @property
+    def named_genes(self) -> list[str]:
+        return self.genes.removesuffix(";").split("; ") if ";" in self.genes else self.genes.split()
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,7 @@ class Trial:
     size: float  # of the squared gap
     can_lose: bool  # unless the embedding is too wide for these cells
     genes: str
+    cause: str
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,8 @@ class ScannedPair:
 def scan_pairs(opened: Opened) -> list[ScannedPair]:
     """The layers before z are left to a diagnosis."""
     cells, question = opened.cells, opened.question
+    if question.problem and not question.group_names:
+        raise StudyError(f"There is nothing to scan: {question.problem}.")
     embedded = embed(opened)
     pairing = pairing_embedding(opened.model, cells, question, embedded)
     embedded = embedded.without_layers(cells.has_rna)
@@ -94,7 +104,7 @@ def scan_pair(
         scores = measure(cells, question, reference, embedded, lookalikes, decoder)
         trials = list(_trials(contrast, scores, cells, embedded))
     first, second = question.group_names
-    return ScannedPair(first, second, bool(lookalikes.doublet_problem), question.is_noise, trials)
+    return ScannedPair(first, second, bool(lookalikes.doublet_problem), bool(question.problem), trials)
 
 
 def _trials(contrast: Contrast, scores: Scores, cells: Cells, embedded: Embedded) -> Iterator[Trial]:
@@ -115,7 +125,8 @@ def _trials(contrast: Contrast, scores: Scores, cells: Cells, embedded: Embedded
                     freedom=skills.cells - 1,
                     size=float(size),
                     can_lose=part == "head" or embedded.z not in scores.cells_needed,
-                    genes=" ".join(genes) if part == "encoder" else "",
+                    genes=in_one_field(genes) if part == "encoder" else "",
+                    cause=scored.cause if part == "encoder" else "",
                 )
 
 
@@ -139,6 +150,7 @@ def blind_spots(pairs: list[ScannedPair], limits: Thresholds) -> list[BlindSpot]
             high=trial.value + half,
             reading=reading,
             genes=trial.genes if reading == "loses" else "",
+            cause=trial.cause if reading == "loses" else "",
         )
         surely_lost = low * trial.size if low > 0 else low
         ranked.append(((reading != "loses", -surely_lost), spot))

@@ -10,18 +10,19 @@ from ..probes.arrays import Array
 from ..probes.decoding import Decoder
 from ..probes.sample import NO_PAIRS
 from ..reading.cells import Cells
+from .cause import with_causes
 from .embedded import Embedded, top_of
 from .figures import Score
 from .fitting import LevelReading, decoder_of
 from .genes import with_genes
 from .levels import logs_of
 from .lookalikes import Lookalikes
-from .neighbours import RNA, Neighbours, find_neighbours, mixing
+from .neighbours import RNA, Neighbours, neighbour_figures
 from .question import Question
 from .reference import Reference
 from .residuals import gene_residuals
 from .skills import Skills
-from .targets import HEAD, Misses, Scored, Subset, alone
+from .targets import HEAD, TOP, Misses, Scored, Subset, own
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Scores:
     mended: Array  # (cells of the sample, targets): z's level as a head
     lost: Array  # the same shape: by how much z's squared error is above the top level's
     cells_needed: dict[str, int]  # by a depth that is too wide for these cells to show that it lacks anything
-    neighbours: Neighbours  # in z
+    neighbours: Neighbours  # in z, of the first pair set
 
     def of(self, place: int, pair_set: str, without: str = "") -> Scored:
         names = [(subset.pair_set, subset.without) for subset in self.subsets]
@@ -67,22 +68,23 @@ def measure(
     ):
         scored[place] = reading.scored(target, place, of_layers)
         misses[place] = target.misses()
-    if lookalikes and cells.has_rna and len(sample.test):
+    if lookalikes and cells.has_rna and len(sample.test) and not decoder.cells_needed:  # else no loss can be told
+        scored = with_causes(scored, embedded.depths[z], reading)
         residuals = gene_residuals(sample, embedded.depths[z], cells.rna.logs, decoder)
         scored = with_genes(scored, misses, subsets, residuals, question.layout)
 
     spaces = ({RNA: reference.components} if cells.has_rna else {}) | embedded.depths
-    neighbours = {name: find_neighbours(values, question.layout, question.tested) for name, values in spaces.items()}
+    of_neighbours, neighbours = neighbour_figures(cells, question, spaces)
     needed = {name: layer.cells_needed for name, layer in of_layers.items()} | {z: decoder.cells_needed}
     mended, lost = _by_cell(misses, len(sample.rows), len(question.names))
     return Scores(
         subsets=subsets,
         scored=scored,
-        figures=[*_read_figures(cells, question, subsets, scored, z), *_neighbour_figures(cells, question, neighbours)],
+        figures=[*_read_figures(cells, question, subsets, scored, list(embedded.depths)), *of_neighbours],
         mended=mended,
         lost=lost,
         cells_needed={depth: count for depth, count in needed.items() if count},
-        neighbours=neighbours[z],
+        neighbours=neighbours,
     )
 
 
@@ -90,6 +92,11 @@ def compared(scores: Scores, z: str) -> list[Score]:
     """The figures by which a model is held against another: those at z, in the pair sets that have an answer."""
     answered = {score.pair_set for score in scores.figures if score.protein}
     return [score for score in scores.at(z) if score.pair_set in answered]
+
+
+def by_depth(scores: Scores, depths: list[str]) -> list[Score]:
+    """What can be read from each depth alone, shallow to deep."""
+    return [score for depth in depths for score in scores.at(depth) if score.figure == "embedding"]
 
 
 def pooled(question: Question, scores: Scores, is_counted: Array) -> Skills | None:
@@ -113,25 +120,21 @@ def _subsets(cells: Cells, question: Question, lookalikes: Lookalikes | None) ->
 
 
 def _read_figures(
-    cells: Cells, question: Question, subsets: list[Subset], scored: list[list[Scored]], z: str
+    cells: Cells, question: Question, subsets: list[Subset], scored: list[list[Scored]], depths: list[str]
 ) -> Iterator[Score]:
     """What readers get of each target that has an answer."""
+    levels = [("embedding", depth, own(depth, depths, cells.has_rna)) for depth in depths]
+    levels += [("embedding", RNA, TOP)] if cells.has_rna else []
+    levels.append(("head", depths[-1], HEAD))
     masks = {name: selection.mask(cells) for name, selection in question.pair_sets.items()}
     for number, subset in enumerate(subsets):
         for place, protein in enumerate(question.names):
             skills = scored[place][number].on_cells
             if subset.without or not skills or question.obstacle(place, masks[subset.pair_set]):
                 continue
-            for figure, name in (("embedding", alone(z)), ("head", HEAD)):
+            for figure, depth, name in levels:
                 if name in skills.names:
-                    yield replace(skills.score(name, figure), pair_set=subset.pair_set, protein=protein, depth=z)
-
-
-def _neighbour_figures(cells: Cells, question: Question, neighbours: dict[str, Neighbours]) -> Iterator[Score]:
-    for pair_set, selection in question.pair_sets.items():
-        for depth, found in neighbours.items():
-            if score := mixing(found, cells, question, selection.mask(cells)):
-                yield replace(score, pair_set=pair_set, depth=depth)
+                    yield replace(skills.score(name, figure), pair_set=subset.pair_set, protein=protein, depth=depth)
 
 
 def _by_cell(misses: dict[int, Misses], cells: int, targets: int) -> tuple[Array, Array]:

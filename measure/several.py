@@ -12,9 +12,10 @@ from ..study.errors import ModelError, StudyError
 from ..study.schema import Study, differences
 from .embedded import Embedded
 from .pipeline import Opened, embed, open_study, score
+from .question import respelt
 from .scores import Scores
 
-MAY_DIFFER = ("thresholds", "label")
+MAY_DIFFER = ("thresholds", "label", "proteins")  # the last two are compared by their values
 
 
 class NotComparableError(StudyError):
@@ -55,7 +56,7 @@ def open_all(studies: Mapping[str, Study]) -> dict[str, Opened]:
     first_cells = read(first)
     opened = {}
     for name, study in studies.items():
-        study = study.model_copy(update=shared)
+        proteins, study = study.proteins, study.model_copy(update=shared)
         has_same_data = (study.folder, study.data, study.asked_targets()) == (
             first.folder,
             first.data,
@@ -63,6 +64,8 @@ def open_all(studies: Mapping[str, Study]) -> dict[str, Opened]:
         )
         with _naming(name):
             opened[name] = open_study(study, first_cells if has_same_data else None, is_halved=is_halved)
+        if sorted(respelt(proteins, opened[name].cells, opened[name].question).values()) != sorted(first.proteins):
+            raise NotComparableError("proteins")
         _require_same_cells(opened[name], next(iter(opened.values())))
     return opened
 

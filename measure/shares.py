@@ -13,7 +13,7 @@ from .embedded import Embedded
 from .pipeline import Opened
 from .scores import Scores
 from .skills import Skills
-from .targets import CEILING, GAP, HEAD, RESCALED, TOP, TOP_ALONE, Z, alone
+from .targets import CEILING, GAP, HEAD, RESCALED, TOP, TOP_ALONE, Z, alone, own
 
 Between = tuple[str | None, str | None]  # a level and the one below it; above all is 1, and below all 0
 FAR_BEYOND = 0.05
@@ -60,8 +60,7 @@ class ShareRules:
         return {"scale": (RESCALED, HEAD), **information} if self.is_head_scaled else information
 
     def own(self, depth: str) -> str:
-        """The name of a depth's own skill."""
-        return alone(depth) if self.has_rna or depth != self.depths[0] else TOP_ALONE
+        return own(depth, self.depths, self.has_rna)
 
     def shares(self, skills: Skills, with_steps: bool) -> list[Share]:
         found = []
@@ -148,7 +147,7 @@ class ShareRules:
             value, error = skills.difference(self.own(best), self.own(depth))
             half = half_width(error, skills.cells - 1, len(self.depths) - 1)  # the best of many is partly luck
             least_behind[depth], most_behind[depth] = value - half, value + half
-        z = self.depths[-1]
+        first, *_, z = self.depths
         earliest = next(depth for depth in self.depths if least_behind[depth] <= 0)
         return BestDepth(
             depth=best,
@@ -157,6 +156,7 @@ class ShareRules:
             earliest=earliest,
             within=most_behind[earliest],
             beats_z=least_behind[z] > 0,
+            gain_over_first=held[best] - held[first] if least_behind[first] > 0 else 0,
         )
 
     def obstacle(self, skills: Skills | None, protein: str, pairs: int) -> str | None:

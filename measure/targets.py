@@ -29,6 +29,11 @@ def alone(depth: str) -> str:
     return f"depth {depth}"
 
 
+def own(depth: str, depths: list[str], has_rna: bool) -> str:
+    """The name of a depth's own skill. Without RNA, the first is the top level."""
+    return alone(depth) if has_rna or depth != depths[0] else TOP_ALONE
+
+
 @dataclass(frozen=True)
 class Subset:
     """Which of the sample's cells count: those of a pair set, perhaps `without` a label or donor."""
@@ -57,6 +62,7 @@ class Scored:
     on_pairs: Skills | None = None
     gaps: Gaps | None = None
     genes: FoundGenes | None = None
+    cause: str = ""  # if the encoder loses
 
 
 Both = tuple[Skill | None, Skill | None]  # over all cells, and on the pairs

@@ -45,12 +45,15 @@ def _best_depth(budget: Budget, mixing: dict[str, Score], setup: Setup) -> list[
         return []
 
     def figures(depth: str, skill: float) -> str:
-        return percent(skill) + (f" (mixing {percent(mixing[depth].value)})" if depth in mixing else "")
+        return percent(skill) + (f" (confusion {percent(mixing[depth].value)})" if depth in mixing else "")
 
     text = f"We read the most from {place_of(best.depth, setup)}: {figures(best.depth, best.skill)}"
     if best.depth != setup.z:
         text += f" against {figures(setup.z, best.skill_at_z)} from the final embedding"
         text += ", so read that layer instead" if best.beats_z else ", a lead that may be chance"
+    if best.gain_over_first:
+        first, gained = place_of(setup.depths[0], setup), in_points(best.gain_over_first)
+        text += f". The layers gain: that is {gained} more than from {first}"
     if best.earliest == best.depth:
         return [f"{text}."]
     return [
@@ -92,7 +95,7 @@ def _for_the_encoder(budget: Budget, setup: Setup) -> list[str]:
         return []
     if len(setup.depths) == 1:
         return ["Give the model's earlier layers too, to find the one that loses it."]
-    if first := losing_look(budget, "encoder", TOKENS if setup.has_tokens else setup.depths[0]):
+    if setup.has_tokens and (first := losing_look(budget, "encoder", TOKENS)):
         step, among = first
         return [f"No layer gives back the {percent(step.value)} that is lost{among} {step_of(step.depth, setup)}."]
     return []

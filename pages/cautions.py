@@ -1,15 +1,20 @@
 """What a reader must know before trusting this run's answer, as plain text."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..measure.cell_guards import apart_in_words, labels_apart
 from ..measure.diagnosis import Diagnosed
-from ..measure.neighbours import rarer_of
+from ..measure.question import AS_COPIES, Question
 from ..probes.sample import batch_sizes
-from .results import Results
+from ..reading.cells import Cells
 from .sentences import COMPUTED_FROM_RNA, percent, points
-from .setup import missing_cells
+from .setup import cells_in_use, missing_cells
+
+if TYPE_CHECKING:
+    from .results import Results
 
 MUCH_OF_MIXING = 0.25
 MOST_CELLS = 0.75
@@ -26,12 +31,17 @@ BECOMES = {
 }
 
 
-def cautions(found: Diagnosed, results: Results) -> list[str]:
-    return [*_fragile(results), *_odd_cells(found, results), *_data(found, results)]
+def cautions(found: Diagnosed, results: "Results") -> list[str]:
+    return [
+        *_fragile(results),
+        *_odd_cells(found, results),
+        *about_the_cells(found.opened.cells, found.opened.question),
+        *_model_and_proteins(found, results),
+    ]
 
 
-def _odd_cells(found: Diagnosed, results: Results) -> Iterator[str]:
-    """Of the rarer group's neighbours of the other group: in how many cases either cell is odd."""
+def _odd_cells(found: Diagnosed, results: "Results") -> Iterator[str]:
+    """Of the cells' neighbours of the other group: in how many cases either cell is odd."""
     question, in_z = found.opened.question, found.scores.neighbours
     marks = {
         "like doublets": results.by_cell["looks_like_doublet"],
@@ -39,19 +49,18 @@ def _odd_cells(found: Diagnosed, results: Results) -> Iterator[str]:
     }
     is_odd = np.zeros(len(question.groups), bool)
     is_odd[np.sort(question.tested)] = np.any(list(marks.values()), 0)
-    rarer = in_z.of(question.groups[in_z.rows] == rarer_of(question.groups, in_z.rows))
-    are_other = rarer.are_other(question.groups)
-    share = (are_other & (is_odd[rarer.nearest] | is_odd[rarer.rows, None])).sum() / max(are_other.sum(), 1)
+    are_other = in_z.are_other(question.groups)
+    share = (are_other & (is_odd[in_z.nearest] | is_odd[in_z.rows, None])).sum() / max(are_other.sum(), 1)
     mixed = results.mixing_of(results.setup.pair_sets[0]).get(results.setup.z)
     if share > MUCH_OF_MIXING and mixed and points(mixed.value):
         cells = " and ".join(f"{sum(marked):,} that look {how}" for how, marked in marks.items() if any(marked))
         yield (
-            f"Odd cells explain {percent(share)} of the mixing: {cells}. The table of cells marks them. "
+            f"Odd cells explain {percent(share)} of the confusion: {cells}. The table of cells marks them. "
             "If they are what they seem, leave them out with data.exclude."
         )
 
 
-def _fragile(results: Results) -> Iterator[str]:
+def _fragile(results: "Results") -> Iterator[str]:
     """Of the first pair set. A finding that only turns unsure, or unanswerable, for want of pairs is no surprise."""
     changes: dict[str, list[str]] = {}
     for budget in results.budgets:
@@ -64,23 +73,31 @@ def _fragile(results: Results) -> Iterator[str]:
         yield f"Without the cells of {left_out}, {'; '.join(changes[left_out][:4])}."
 
 
-def _data(found: Diagnosed, results: Results) -> Iterator[str]:
-    cells, question, setup = found.opened.cells, found.opened.question, results.setup
-    layout = question.layout
-    if len(layout.order) < MOST_CELLS * (len(cells) - cells.excluded):
-        yield f"Many cells are left out. In use are {setup.choices['Cells']}."
-    if (
-        results.mixing_shares
-        and layout.has_donors
-        and np.median(batch_sizes(layout.batches[layout.tested])) < SMALL_DONOR
-    ):
-        yield f"Most donors have under {SMALL_DONOR} test cells. Neighbours are then less alike, so mixing reads high."
+def about_the_cells(cells: Cells, question: Question) -> list[str]:
+    """What every call says of the data, whatever the model."""
+    layout, kind, found = question.layout, question.kind, []
+    if kind.caution:
+        found.append(kind.caution)
+    if copies := question.left_out.get(AS_COPIES, 0):
+        found.append(f"{copies:,} cells are there twice, with identical counts. Each is counted once.")
+    if len(cells) - sum(question.left_out.values()) + copies < MOST_CELLS * (len(cells) - cells.excluded):
+        found.append(f"Many cells are left out. In use are {cells_in_use(cells, question)}.")
+    if layout.has_donors and np.median(batch_sizes(layout.batches[layout.tested])) < SMALL_DONOR:
+        found.append(
+            f"Most donors have under {SMALL_DONOR} test cells, so a cell's neighbours are less alike than usual."
+        )
+    if not question.group_names and (apart := labels_apart(cells, layout, question.fewest_cells)):
+        found.append(f"{apart_in_words(apart, cells)}. What tells those from the rest is not judged.")
+    if not cells.has_rna:
+        found.append("The data has no RNA, so what is lost before the first layer that you gave cannot be seen.")
+    if kind.may_be_a_score:
+        found.append(f"If a target was computed from this RNA, as gene scores are, {COMPUTED_FROM_RNA}")
+    return found
+
+
+def _model_and_proteins(found: Diagnosed, results: "Results") -> Iterator[str]:
     if constant := found.embedded.constant_depths:
         yield f"Layer {', '.join(constant)} is the same for every cell, and is left out."
-    if not cells.has_rna:
-        yield "The data has no RNA, so what is lost before the first layer that you gave cannot be seen."
-    if question.kind.may_be_a_score and not all(budget.is_from_rna for budget in results.budgets):
-        yield f"If a target was computed from this RNA, as gene scores are, {COMPUTED_FROM_RNA}"
-    counts = zip(setup.proteins, missing_cells(found.opened), strict=True)
-    if missing := [f"{setup.display_names[name]} in {count:,}" for name, count in counts if count]:
+    counts = zip(found.opened.study.proteins, missing_cells(found.opened), strict=True)
+    if missing := [f"{results.setup.display_names[name]} in {count:,}" for name, count in counts if count]:
         yield f"Cells that lack a protein are left out for it: {', '.join(missing)}."

@@ -8,19 +8,20 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..measure.figures import Standing, standings_of, verdict_of
-from ..measure.scores import compared
+from ..measure.figures import FIGURES, Standing, first_to_part, standings_of, verdict_of
+from ..measure.scores import by_depth, compared
 from ..measure.several import Judged
 from ..measure.shares import rules_for
 from ..study.errors import StudyError
 from ..study.schema import Thresholds
+from .cautions import about_the_cells
 from .formats.blocks import Caution, Heading, Page, paragraph, table
 from .formats.html import html_fragment
 from .formats.markdown import markdown
 from .formats.notices import notice, now
 from .formats.text import plain_text
 from .formats.writing import frame, write_file
-from .sentences import beyond_rna
+from .sentences import beyond_rna, depth_in_words, percent
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -44,6 +45,7 @@ class Comparison:
     thresholds: Thresholds
     standings: list[Standing]
     notes: list[str]
+    parting: tuple[str, Standing] | None = None  # the first depth at which the two are shown to differ
 
     @property
     def verdict(self) -> str:
@@ -68,14 +70,17 @@ class Comparison:
 
 
 def comparison_of(old: Judged, new: Judged) -> Comparison:
-    kind, limits = old.opened.question.kind, old.opened.study.thresholds
+    limits = old.opened.study.thresholds
     before, after = (compared(judged.scores, judged.embedded.z) for judged in (old, new))
     if not (standings := standings_of(before, after, limits)):
         raise StudyError("The models cannot be compared: no target varies within a donor.")
     notes = [ONE_HEAD] if (old.embedded.head is None) != (new.embedded.head is None) else []
-    notes += [kind.caution] if kind.caution else []
+    notes += about_the_cells(old.opened.cells, old.opened.question)
     notes += [*_doubts("OLD", old), *_doubts("NEW", new)]
-    return Comparison(old.opened.study.name, new.opened.study.name, limits, standings, notes)
+    depths = list(old.embedded.depths)
+    own_scores = [by_depth(judged.scores, list(judged.embedded.depths)) for judged in (old, new)]
+    parting = first_to_part(own_scores[0], own_scores[1], limits) if len(depths) > 1 else None
+    return Comparison(old.opened.study.name, new.opened.study.name, limits, standings, notes, parting)
 
 
 def _doubts(side: str, judged: Judged) -> Iterator[str]:
@@ -90,17 +95,33 @@ def _page(comparison: Comparison) -> Page:
     limits = comparison.thresholds
     note = (
         "The embedding and the head are scored by the share of the variation that they hold, over all cells of the "
-        "two groups. Mixing is the share of the rarer group's neighbours that are of the other, so less is better. "
-        f"A change counts beyond {100 * limits.skill_margin:g} points, and in mixing {100 * limits.mixing_margin:g}. "
+        "two groups. Confusion is the share of a cell's neighbours that are of the other group, so less is better. "
+        f"A change counts beyond {100 * limits.skill_margin:g} points, "
+        f"and in confusion {100 * limits.mixing_margin:g}. "
         "Intervals hold for all rows at once."
     )
     rows = table(HEADER, map(_row, comparison.standings))
-    return [*paragraph(VERDICTS[comparison.verdict]), *rows, *paragraph(note), *map(Caution, comparison.notes)]
+    return [
+        *paragraph(VERDICTS[comparison.verdict], _parting(comparison)),
+        *rows,
+        *paragraph(note),
+        *map(Caution, comparison.notes),
+    ]
+
+
+def _parting(comparison: Comparison) -> str:
+    if not comparison.parting:
+        return ""
+    depth, at = comparison.parting
+    return (
+        f" They first part at {depth_in_words(depth)}, where {percent(at.new)} of {at.protein} can be read from NEW, "
+        f"against {percent(at.old)} from OLD."
+    )
 
 
 def _row(of: Standing) -> list[str]:
     change = f"{100 * of.change:+.1f} ({100 * of.low:+.1f} to {100 * of.high:+.1f})"
-    return [of.pair_set, of.protein, of.figure, f"{of.old:.1%}", f"{of.new:.1%}", change, of.verdict]
+    return [of.pair_set, of.protein, FIGURES[of.figure].title, f"{of.old:.1%}", f"{of.new:.1%}", change, of.verdict]
 
 
 def _record(comparison: Comparison) -> dict[str, object]:
@@ -128,6 +149,7 @@ def _record(comparison: Comparison) -> dict[str, object]:
         "new": comparison.new,
         "proteins": proteins,
         "mixing": {"old": first and first.old, "new": first and first.new},
+        "first_depth_that_differs": comparison.parting and comparison.parting[0],
         "notes": comparison.notes,
     }
 

@@ -5,7 +5,6 @@ import numpy as np
 from ..engine.steps import cached
 from ..measure.budget import Budget
 from ..measure.diagnosis import POPULATION_DONORS, Diagnosed, budget_of, donors_with_each_group, gene_lines
-from ..measure.neighbours import rarer_of
 from ..measure.odd_cells import look_mislabelled
 from ..measure.reference import components_of
 from ..measure.scores import compared
@@ -19,13 +18,13 @@ MOST_OF_THE_PAIRS = 0.75
 
 
 def results_of_diagnosis(found: Diagnosed) -> Results:
-    cells, question, z = found.opened.cells, found.opened.question, found.embedded.z
+    question, z = found.opened.question, found.embedded.z
     places = range(len(question.names))
     budgets = [budget_of(found, place, pair_set) for pair_set in question.pair_sets for place in places]
     results = Results(
         setup=setup_of(found.opened, list(found.embedded.depths)),
         budgets=budgets,
-        mixing_shares=[score for score in found.scores.figures if score.figure == "mixing"],
+        figures=found.scores.figures,
         scores=compared(found.scores, z),
         gene_lines=list(gene_lines(found, budgets)),
         donors=_donors(found, has_population=any(share.population for one in budgets for share in one.overall)),
@@ -33,8 +32,7 @@ def results_of_diagnosis(found: Diagnosed) -> Results:
         budget_pairs=_pairs(found),
         mended_head=_mended_head(found, budgets),
     )
-    for pair_set, selection in question.pair_sets.items():
-        results.rarer[pair_set] = rarer_of(np.where(selection.mask(cells), question.groups, -1), question.tested)
+    for pair_set in question.pair_sets:
         for place, protein in enumerate(question.names):
             gaps = found.scores.of(place, pair_set).gaps
             if gaps and results.budget_of(protein, pair_set).shares:

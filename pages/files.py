@@ -21,6 +21,7 @@ from .main_page import PAGES, main_page
 if TYPE_CHECKING:
     from .results import Results
 
+DEPTH_COLUMNS = ("pair_set", "protein", "depth", "value", "low", "high")
 MIXING_COLUMNS = ("pair_set", "depth", "value", "low", "high")
 
 
@@ -59,6 +60,7 @@ def _tables(results: "Results") -> dict[str, str]:
         overall = (row for one in results.budgets for row in one.overall_rows)
         found["overall.csv"] = csv_text(budget.OVERALL_COLUMNS, overall)
         found["mixing.csv"] = csv_text(MIXING_COLUMNS, results.mixing_rows)
+        found["depths.csv"] = csv_text(DEPTH_COLUMNS, results.depth_rows)
         found["genes.csv"] = csv_text(budget.Gene._fields, results.gene_lines)
         found["budget.csv"] = csv_text(budget.COLUMNS, (row for one in results.budgets for row in one.rows))
     if results.claims:

@@ -21,7 +21,7 @@ from .formats.blocks import (
 )
 from .formats.charts import Chart, Cloud, Scatter
 from .formats.writing import slugs
-from .interval_charts import MOST_PANELS, budget_chart, genes_chart, of_set
+from .interval_charts import MOST_PANELS, budget_chart, depths_chart, genes_chart, of_set
 from .sentences import mixing_sentence, percent, population, sentence
 
 if TYPE_CHECKING:
@@ -55,8 +55,8 @@ def sentences(results: "Results") -> Page:
         for budget in budgets:
             words = " ".join(filter(None, [sentence(budget, setup), population(budget)]))
             page += [*paragraph(Bold(f"{setup.display_names[budget.protein]}."), f" {words}"), *bars_of(budget)]
-        if mixing := budgets and mixing_sentence(results.mixing_of(pair_set), results.rarer[pair_set], budgets, setup):
-            page += paragraph(Bold("Mixing."), f" {mixing}")
+        if mixing := budgets and mixing_sentence(results.mixing_of(pair_set), budgets, setup):
+            page += paragraph(Bold("Confusion."), f" {mixing}")
     return page
 
 
@@ -74,7 +74,6 @@ def first_screen(results: "Results") -> Page:
     has_bound = any("at most" in case.detail for case in results.diagnoses)
     bound = ' More cells can find more loss than "at most" says.' if has_bound else ""
     page += paragraph(terms(setup.given_head, setup.kind) + bound) if results.budgets else []
-    page += [Caution(setup.kind.caution)] if setup.kind.caution else []
     return page + [Caution(text) for text in results.cautions]
 
 
@@ -113,7 +112,7 @@ def next_steps(results: "Results") -> Page:
 
 def answer_charts(results: "Results") -> dict[str, Chart]:
     """By name."""
-    kinds = {"budget": budget_chart, "genes": genes_chart, "gaps": _scatter}
+    kinds = {"budget": budget_chart, "depths": depths_chart, "genes": genes_chart, "gaps": _scatter}
     return {
         f"figure_{kind}_{slug}": chart
         for kind, chart_of in kinds.items()

@@ -1,10 +1,11 @@
-"""A diagnosis's two figures for a paper: its shares, and what its genes give back."""
+"""A diagnosis's figures for a paper: its shares, its depths, and what its genes give back."""
 
 from typing import TYPE_CHECKING
 
 from ..measure.budget import Budget, Share
+from ..measure.figures import bounds
 from .formats.blocks import PARTS
-from .formats.charts import Interval, Intervals, Panel
+from .formats.charts import ByDepth, Interval, Intervals, Panel, Point
 
 if TYPE_CHECKING:
     from .results import Results
@@ -44,3 +45,19 @@ def _answered(results: "Results", pair_set: str) -> list[Budget]:
 
 def _totals(shares: list[Share]) -> dict[str, Interval]:
     return {PARTS[one.part].label: Interval.of(one.value, one.low, one.high) for one in shares if not one.step}
+
+
+def depths_chart(results: "Results", pair_set: str) -> ByDepth | None:
+    setup, panels = results.setup, {}
+    shown = [budget.protein for budget in _answered(results, pair_set)]
+    for score in results.figures:
+        if score.figure == "embedding" and score.pair_set == pair_set and score.protein in shown:
+            place = setup.depths.index(score.depth) if score.depth in setup.depths else None
+            lines = panels.setdefault(setup.display_names[score.protein], {})
+            name = "from the RNA" if place is None else "from this depth"
+            lines.setdefault(name, []).append(Point(place, *Interval.of(*bounds(score))))
+    title = f"What can be read from each depth{of_set(results, pair_set)}"
+    axis = "% of the variation"
+    return (
+        ByDepth(title, setup.depths, panels, is_from_zero=True, axis=axis) if panels and len(setup.depths) > 1 else None
+    )

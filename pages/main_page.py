@@ -9,7 +9,7 @@ from .claims.run import ClaimsRun
 from .first_screen import first_screen, next_steps, pictures
 from .formats.blocks import PARTS, Bold, Heading, Link, Page, bullets, paragraph, section, table
 from .formats.notices import now
-from .sentences import step_of
+from .sentences import step_of, with_range
 from .setup import Setup
 
 if TYPE_CHECKING:
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 CONTROLS = {"beats_baseline": "the RNA's principal components", "beats_random_weights": "the untrained model"}
 PAGES = {
     "overall.csv": "every share over all cells, with its interval",
-    "mixing.csv": "the mixing at each layer and in the RNA",
+    "depths.csv": "what can be read from each layer alone",
+    "mixing.csv": "the confusion of the groups at each layer and in the RNA",
     "budget.csv": "every share among the cells that the model mixes",
     "genes.csv": "every gene that tells what the embedding does not",
     "cells.csv": "each cell's mixing, and whether it looks like a doublet or mislabelled",
@@ -42,7 +43,7 @@ def main_page(results: "Results", files: list[str]) -> Page:
     page += _status(run) if run else paragraph(f"Written on {now()}.")
     page += pictures(results) + next_steps(results)
     page += _changes(run) if run else []
-    page += _shares(results)
+    page += _shares(results) + _depths(results)
     if run:
         page += section("Against the controls", bullets([line] for line in against_controls(setup, run)))
         page += _claims(setup, run)
@@ -78,13 +79,23 @@ def _shares(results: "Results") -> Page:
     return section("The shares", page, note)
 
 
+def _depths(results: "Results") -> Page:
+    setup, rows = results.setup, {}
+    for score in results.figures:
+        if score.figure == "embedding" and score.pair_set == setup.pair_sets[0] and score.depth in setup.depths:
+            rows.setdefault(setup.display_names[score.protein], []).append(with_range(score))
+    content = table(["", *setup.depths], ([name, *row] for name, row in rows.items())) if len(setup.depths) > 1 else []
+    note = "What can be read from each depth alone. A layer gets the tokens and not their mean, so it can gain."
+    return section("By depth", content, note)
+
+
 def _rows(by_protein: list[list[Share]], setup: Setup) -> list[list[str]]:
     rows = []
     for shares in zip(*by_protein, strict=True):
         first = shares[0]
         if not first.step:
             rows.append([PARTS[first.part].label, *map(_cell, shares)])
-        elif sum(share.part == first.part for share in by_protein[0]) > 2:  # a lone step repeats its part
+        elif first.aspect or any(share.reading == "loses" and len(setup.depths) > 1 for share in shares):
             rows.append([f"… {step_of(first.depth, setup) if first.depth else first.aspect}", *map(_cell, shares)])
     return rows
 

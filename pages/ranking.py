@@ -11,6 +11,7 @@ from ..measure.figures import bounds
 from ..measure.ranking import Place, places_of
 from ..measure.several import Judged
 from ..reading.target_kinds import TargetKind
+from .cautions import about_the_cells
 from .first_screen import bar_of, legend_of
 from .formats.blocks import Bold, Caution, Heading, Image, Page, paragraph
 from .formats.charts import Chart, Curve, Interval, Intervals, Panel
@@ -41,10 +42,12 @@ class Ranking:
     kind: TargetKind
     cells: int
     is_halved: bool  # a model learnt from the proteins of half the cells, so all are scored on the rest
+    cautions: list[str]
 
     @classmethod
     def of(cls, models: Mapping[str, Judged]) -> Self:
-        question = next(iter(models.values())).opened.question
+        opened = next(iter(models.values())).opened
+        question = opened.question
         return cls(
             places=places_of(models),
             models=list(models),
@@ -53,6 +56,7 @@ class Ranking:
             kind=question.kind,
             cells=len(question.tested),
             is_halved=question.is_halved,
+            cautions=about_the_cells(opened.cells, question),
         )
 
     @property
@@ -89,19 +93,21 @@ def standings(ranking: Ranking) -> Page:
     targets = ", ".join(names.values()) if len(names) <= NAMED else f"{len(names)} proteins"
     cells = both_groups(ranking.groups) if ranking.groups else "cells"
     mixing = (
-        "the rarer group's neighbours that are of the other"
+        "a cell's neighbours that are of the other group"
         if ranking.groups
         else "a cell's neighbours that have another label"
     )
     counted = f"{ranking.cells:,} {cells}"
     asked = ranking.kind.variation(counted, targets)
-    page = paragraph(f"How much of {asked} can be read from each model's embedding? Mixing is the share of {mixing}.")
+    page = paragraph(
+        f"How much of {asked} can be read from each model's embedding? Confusion is the share of {mixing}."
+    )
     if ranking.is_halved:
         page += paragraph("One model learnt from the proteins of half the cells, so all are scored on the other half.")
     for place in ranking.places:
         page += paragraph(Bold(f"{place.rank}. {place.model}."), f" {_sentence(place, ranking, names)}")
         page.append(bar_of(place.budget.overall))
-    return [*page, legend_of(page), *([Caution(ranking.kind.caution)] if ranking.kind.caution else [])]
+    return [*page, legend_of(page), *map(Caution, ranking.cautions)]
 
 
 def _sentence(place: Place, ranking: Ranking, names: dict[str, str]) -> str:
@@ -114,7 +120,7 @@ def _sentence(place: Place, ranking: Ranking, names: dict[str, str]) -> str:
         parting = f"; about {tie.cells:,} cells would part them" if tie.cells else ""
         parts.append(f"It cannot be told from {tie.leader}, and is within {in_points(tie.within)} of it{parting}.")
     if place.mixing:
-        parts.append(f"Its mixing is {with_range(place.mixing)}.")
+        parts.append(f"Its confusion is {with_range(place.mixing)}.")
     for share in place.budget.overall:
         if share.reading == "loses":
             parts.append(f"Its {share.part} loses {with_range(share)}.")
@@ -133,11 +139,19 @@ def _charts(ranking: Ranking) -> dict[str, Chart]:
     mixing = {one.model: Interval.of(*bounds(one.mixing)) for one in places}
     panels = {
         "What the embedding holds": Panel("% of the variation", {"": held}),
-        "Mixing": Panel("% of the neighbours", {"": mixing}),
+        "Confusion": Panel("% of the neighbours", {"": mixing}),
     }
     charts: dict[str, Chart] = {SCORES: Intervals("Models in order", panels)}
-    # Checkpoints have numbers in their names, though the first may be called "base".
-    if sum(not re.search(r"\d", name) for name in ranking.models) <= 1 < len(ranking.models) - 1:
-        heights = [held[name] for name in ranking.models]
-        charts[CURVE] = Curve("What the embedding holds, in the order given", ranking.models, heights)
+    if steps := _checkpoints(ranking.models):
+        charts[CURVE] = Curve("What the embedding holds, by checkpoint", steps, [held[name] for name in steps])
     return charts
+
+
+def _checkpoints(names: list[str]) -> list[str]:
+    """The models whose names differ only in a number, in its order, if they are three or more."""
+    numbered = {name: found for name in names if (found := re.fullmatch(r"(.*?)(\d+)(\D*)", name))}
+    series: dict[tuple[str, str], list[str]] = {}
+    for name in sorted(numbered, key=lambda name: int(numbered[name][2])):
+        series.setdefault((numbered[name][1], numbered[name][3]), []).append(name)
+    longest = max(series.values(), key=len, default=[])
+    return longest if len(longest) >= 3 else []

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..measure.budget import COLUMNS, OVERALL_COLUMNS, Budget, Gaps, Gene
-from ..measure.figures import Score
+from ..measure.figures import Score, bounds
 from ..study.errors import StudyError, listed
 from .claims.findings import Diagnosis, Findings
 from .claims.measurements import Measurement
 from .claims.published import Published
 from .claims.run import ClaimsRun
-from .files import MIXING_COLUMNS, html_pictures, write_report
+from .files import DEPTH_COLUMNS, MIXING_COLUMNS, html_pictures, write_report
 from .first_screen import first_screen, next_steps, pictures
 from .formats.drawing import figure_of
 from .formats.html import html_fragment
@@ -37,8 +37,8 @@ class Results:
         What was studied, and every choice made about the data.
     budgets
         One for each protein and pair set. `overall` and `budget` have them as tables, and `diagnoses` in words.
-    mixing_shares, rarer
-        The lines of `mixing`, and by pair set the group that they are of.
+    figures
+        Every figure at every depth. `depths` and `mixing` are views of them.
     scores
         The figures by which this model is compared with another.
     donors, cautions
@@ -55,8 +55,7 @@ class Results:
 
     setup: Setup
     budgets: list[Budget] = field(default_factory=list)
-    mixing_shares: list[Score] = field(default_factory=list)
-    rarer: dict[str, int] = field(default_factory=dict)
+    figures: list[Score] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)
     donors: str = ""
     cautions: list[str] = field(default_factory=list)
@@ -82,7 +81,7 @@ class Results:
 
     @property
     def mixing(self) -> "DataFrame":
-        """As mixing.csv: the share of the rarer group's neighbours that are of the other group."""
+        """As mixing.csv: the confusion, or share of a cell's neighbours that are of the other group."""
         return frame(self.mixing_rows, MIXING_COLUMNS)
 
     @property
@@ -98,6 +97,20 @@ class Results:
     @property
     def mixing_rows(self) -> list[tuple[object, ...]]:
         return [(one.pair_set, one.depth, one.value, one.low, one.high) for one in self.mixing_shares]
+
+    @property
+    def mixing_shares(self) -> list[Score]:
+        return [score for score in self.figures if score.figure == "mixing"]
+
+    @property
+    def depths(self) -> "DataFrame":
+        """As depths.csv: what can be read from each depth alone."""
+        return frame(self.depth_rows, DEPTH_COLUMNS)
+
+    @property
+    def depth_rows(self) -> list[tuple[object, ...]]:
+        own = [one for one in self.figures if one.figure == "embedding" and one.depth in self.setup.depths]
+        return [(one.pair_set, one.protein, one.depth, *bounds(one)) for one in own]
 
     def genes_of(self, protein: str, pair_set: str) -> list[Gene]:
         return [line for line in self.gene_lines if (line.protein, line.pair_set) == (protein, pair_set)]

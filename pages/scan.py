@@ -9,12 +9,12 @@ import numpy as np
 
 from ..measure.embedded import has_head
 from ..measure.pipeline import Opened
-from ..measure.question import NO_REPEAT
 from ..measure.scan import BlindSpot, ScannedPair, blind_spots
 from ..reading.target_kinds import TargetKind
 from ..study.errors import StudyError
 from ..study.schema import LABEL
 from ..study.text import as_toml
+from .cautions import about_the_cells
 from .first_screen import terms
 from .formats.blocks import Bold, Caution, Code, Heading, Image, Page, bullets, paragraph, section
 from .formats.charts import Chart, Heatmap, Interval, Intervals, Panel
@@ -22,7 +22,7 @@ from .formats.drawing import as_fragment, figure_of, write_pages
 from .formats.notices import now
 from .formats.text import plain_text
 from .formats.writing import csv_text, frame
-from .sentences import COMPUTED_FROM_RNA, counted, in_a_row, named, with_range
+from .sentences import counted, in_a_row, named, with_range
 from .setup import display_names
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ class Scan:
     display_names: dict[str, str]
     has_head: bool
     has_rna: bool
+    cautions: list[str]
 
     @classmethod
     def of(cls, opened: Opened, pairs: list[ScannedPair]) -> Self:
@@ -65,6 +66,7 @@ class Scan:
             display_names={LABEL: LABEL} | display_names(question.names, {}),
             has_head=has_head(study, opened.model, question),
             has_rna=cells.has_rna,
+            cautions=about_the_cells(cells, question),
         )
 
     @property
@@ -110,7 +112,7 @@ def _worst_by_pair(scan: Scan) -> list[list[BlindSpot]]:
 def _summary(scan: Scan) -> str:
     tests = len(scan.spots)
     mixed = f"{counted(scan.mixed_pairs, 'pair')} of the {scan.labels} labels"
-    targets = "them" if scan.kind.are_labels else f"{scan.targets} {scan.kind.plural}"
+    targets = "them" if scan.kind.are_labels else scan.kind.counted(scan.targets)
     size = f"The model mixes {mixed} enough to test {targets}."
     if found := sum(spot.reading == "loses" for spot in scan.spots):
         shown = f"Of {counted(tests, 'test')}, {found:,} showed a loss"
@@ -130,12 +132,8 @@ def findings(scan: Scan) -> Page:
         page.append(Caution(f"These were set aside, as their look-alike cells seem to be doublets: {pairs}."))
     if scan.of_noise:
         pairs = "; ".join(" and ".join(pair) for pair in scan.of_noise)
-        page.append(Caution(f"These get no answer, as {NO_REPEAT}: {pairs}."))
-    if scan.kind.caution:
-        page.append(Caution(scan.kind.caution))
-    if scan.kind.may_be_a_score:
-        page.append(Caution(f"If a target was computed from this RNA, {COMPUTED_FROM_RNA}"))
-    return page
+        page.append(Caution(f"These get no answer, as their difference in the RNA is not shown to repeat: {pairs}."))
+    return page + [Caution(text) for text in scan.cautions]
 
 
 def _sentence(spots: list[BlindSpot], scan: Scan) -> list[str | Bold]:
@@ -145,8 +143,9 @@ def _sentence(spots: list[BlindSpot], scan: Scan) -> list[str | Bold]:
     )
     holder = "the embedding" if worst.part == "head" else source
     text = f"the {worst.part} loses {with_range(worst)} of {difference}, though {holder} holds that part"
-    if genes := worst.genes.split():
+    if genes := worst.named_genes:
         text += f"; {in_a_row(genes)} {'carry' if len(genes) > 1 else 'carries'} it"
+    text += f" ({worst.cause})" if worst.cause else ""
     others = list(dict.fromkeys(scan.display_names[spot.protein] for spot in spots if spot.protein != worst.protein))
     more = f" and {len(others) - 4} more" if len(others) > 4 else ""
     also = f" Also lost: {', '.join(others[:4])}{more}." if others else ""

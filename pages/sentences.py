@@ -11,6 +11,11 @@ from .setup import Setup
 
 COMPUTED_FROM_RNA = "then this shows how much of that computation the model keeps, and is no independent test of it."
 MIXED = "the cells that it mixes"
+CAUSES = {
+    "dropped": ": the model has dropped it",
+    "blurred": ": it is blurred, by noise or by a code that our readers cannot undo",
+    "": "",
+}
 HARDLY_MIXED = 0.05
 
 
@@ -31,22 +36,22 @@ def with_range(share: Share | BlindSpot | Score) -> str:
     return f"{percent(share.value)} ({points(share.low)} to {points(share.high)})"
 
 
-def place_of(depth: str, setup: Setup) -> str:
-    if depth == setup.z:
-        return "the final embedding"
-    if depth == "in":
-        return "the first layer's input"
+def depth_in_words(depth: str) -> str:
+    if depth in ("in", "z"):
+        return "the first layer's input" if depth == "in" else "the final embedding"
     return f"layer {depth}" if depth.isdigit() else f"the layer called {depth}"
+
+
+def place_of(depth: str, setup: Setup) -> str:
+    return depth_in_words("z" if depth == setup.z else depth)
 
 
 def step_of(depth: str, setup: Setup) -> str:
     """The step of the encoder that ends at `depth`."""
     if depth == TOKENS and depth not in setup.depths:
         return "in genes that never reach the model (tokenising)"
-    if depth == "in":
-        return "in embedding and pooling the tokens" if setup.has_tokens else "in tokenising and pooling the cell"
     if depth == setup.depths[0]:
-        return f"before {place_of(depth, setup)}"
+        return f"up to {place_of(depth, setup)}"
     before = setup.depths[setup.depths.index(depth) - 1]
     return f"between {place_of(before, setup)} and {place_of(depth, setup)}"
 
@@ -91,7 +96,7 @@ def sentence(budget: Budget, setup: Setup) -> str:
     if budget.total("head"):
         parts.append(_head(budget))
     if budget.total("encoder"):
-        parts += [_encoder(budget, source, _main_step(budget, setup)), *_genes(budget)]
+        parts += [_encoder(budget, source, _main_step(budget, setup)), *_where_and_why(budget, setup), *_genes(budget)]
     rest = f"{percent(unread.value)} cannot be read from {source.removeprefix('the ') if setup.has_rna else source}"
     parts.append(
         f"{rest}, and {percent(noise.value)} is counting noise." if noise and points(noise.value) else f"{rest}."
@@ -141,6 +146,15 @@ def _encoder(budget: Budget, source: str, where: str) -> str:
     if budget.reading("encoder") == "little":
         return _at_most(budget, "encoder", f"from {source} than from the embedding")
     return _unsure(budget, "encoder", f" that {source} holds")
+
+
+def _where_and_why(budget: Budget, setup: Setup) -> list[str]:
+    if budget.reading("encoder") != "loses":
+        return []
+    found = [f"That much cannot be read from the embedding with these {budget.cells:,} cells{CAUSES[budget.cause]}."]
+    if budget.best_depth and not _main_step(budget, setup):
+        found.append("No layer is shown to lose it: no depth's pooled output has it.")
+    return found
 
 
 def in_a_row(names: list[str]) -> str:
@@ -206,19 +220,22 @@ def _main_step(budget: Budget, setup: Setup) -> str:
     shares = budget.overall if _looks(budget, "encoder")[0].reading == "loses" else budget.shares
     steps, encoder = [share for share in shares if share.depth], find_share(shares, "encoder")
     losing = [step for step in steps if step.reading == "loses"]
-    if len(steps) < 2 or not (losing and encoder):
+    losing = [step for step in losing if step.depth != setup.depths[0]]
+    if not (losing and encoder):
         return ""
     step = max(losing, key=lambda step: step.value)
     return f", {'mostly' if step.value > encoder.value / 2 else 'partly'} {step_of(step.depth, setup)}"
 
 
-def mixing_sentence(mixing: dict[str, Score], rarer: int, budgets: list[Budget], setup: Setup) -> str:
+def mixing_sentence(mixing: dict[str, Score], budgets: list[Budget], setup: Setup) -> str:
     """Of one pair set. `mixing` is by depth."""
     if setup.z not in mixing:
         return ""
-    ours, theirs = cells_of(setup.groups[rarer]), cells_of(setup.groups[1 - rarer])
     against = f", against {percent(mixing['RNA'].value)} in the RNA" if setup.has_rna else ""
-    parts = [f"In the embedding, {with_range(mixing[setup.z])} of the neighbours of {ours} are {theirs}{against}."]
+    parts = [
+        f"In the embedding, {with_range(mixing[setup.z])} of the neighbours of {both_groups(setup.groups)} "
+        f"are of the other group{against}."
+    ]
     lacking = [budget for budget in budgets if budget.overall and budget.problem]
     if lacking and all(budget.lacks_pairs for budget in budgets) and mixing[setup.z].value < HARDLY_MIXED:
         return f"{parts[0]} The model hardly mixes these groups, so it is judged over all cells alone."

@@ -14,7 +14,7 @@ from ..measure.embedded import has_head, head_scale
 from ..measure.lookalikes import NEAREST_SHARE
 from ..measure.pipeline import Opened
 from ..measure.question import Question
-from ..reading.cells import Rna
+from ..reading.cells import Cells, Rna
 from ..reading.target_kinds import TargetKind
 from ..study.schema import LABEL, Split
 
@@ -104,7 +104,7 @@ def choices(opened: Opened, depths: list[str]) -> dict[str, str]:
         head = "the model's own"
     return {
         "Data": study.data.path.replace("\\", "/").rstrip("/").rsplit("/")[-1],
-        "Cells": _cells(opened),
+        "Cells": cells_in_use(cells, question),
         "RNA": _rna(cells.rna),
         **cells.choices,
         **({} if question.kind.are_labels else {"Proteins": _proteins(opened)}),
@@ -120,18 +120,9 @@ def choices(opened: Opened, depths: list[str]) -> dict[str, str]:
     }
 
 
-def _cells(opened: Opened) -> str:
-    cells, used = opened.cells, len(opened.question.layout.order)
-    measured = cells.splits.order
-    with_genes = int(opened.model.has_genes[measured].sum())
-    lacking = "a label" if opened.question.kind.are_labels else "antibodies"
-    dropped = {
-        f"without {lacking}" + (" or excluded" if cells.excluded else ""): len(cells) - len(measured),
-        "without genes": len(measured) - with_genes,
-        "without a value to split by": with_genes - used,
-    }
-    notes = [f"{count:,} dropped {why}" for why, count in dropped.items() if count]
-    return "; ".join([f"{used:,} of {len(cells):,}", *notes])
+def cells_in_use(cells: Cells, question: Question) -> str:
+    notes = [f"{count:,} dropped {reason}" for reason, count in question.left_out.items()]
+    return "; ".join([f"{len(question.layout.order):,} of {len(cells):,}", *notes])
 
 
 def _rna(rna: Rna) -> str:

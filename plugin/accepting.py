@@ -6,12 +6,13 @@ from pathlib import Path
 from filelock import FileLock
 
 from ..measure.figures import Score
+from ..measure.pipeline import Opened
+from ..measure.question import respelt
 from ..pages.claims.findings import Findings, in_study_order, read_findings
 from ..pages.claims.run import ClaimsRun
 from ..pages.formats.writing import write_file
 from ..pages.results import Results
 from ..study.errors import StudyError
-from ..study.schema import Study
 from .gate import Gate
 
 
@@ -22,12 +23,12 @@ def require_acceptable(run: ClaimsRun, gate: Gate, skipped_files: list[str]) -> 
         raise StudyError("The question changed, so a part of the findings cannot join the rest. Accept a full run.")
 
 
-def accept(results: Results, run: ClaimsRun, study: Study, folder: Path) -> None:
+def accept(results: Results, run: ClaimsRun, opened: Opened, folder: Path) -> None:
     """A partial run keeps the other findings, as they stand now: another run may have accepted some meanwhile."""
     path, now = folder / "accepted.json", results.record()
     with FileLock(folder / ".accepted.lock", 600):
-        before = None if run.is_full else read_findings(path)
-        gate = Gate(before, study)
+        before = None if run.is_full else read_accepted(folder, opened)
+        gate = Gate(before, opened.study)
         require_acceptable(run, gate, [])
         claims = gate.old | now.by_key()
         diagnoses = {(one.pair_set, one.protein): one for one in (before or now).diagnoses}
@@ -49,3 +50,9 @@ def accept(results: Results, run: ClaimsRun, study: Study, folder: Path) -> None
             claims=in_study_order(claims.values(), results.setup),
         )
         write_file(path, accepted.text())
+
+
+def read_accepted(folder: Path, opened: Opened) -> Findings | None:
+    """With its proteins as the study now spells them."""
+    accepted = read_findings(folder / "accepted.json")
+    return accepted and accepted.with_proteins_named(respelt(accepted.proteins, opened.cells, opened.question))

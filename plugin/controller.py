@@ -128,7 +128,7 @@ class Controller:
         with _noting_errors(claims):
             results.write(self.run.folder)
             if claims.was_accepted:
-                accept(results, claims, self.run.evidence.study, self.run.folder)
+                accept(results, claims, self.run.evidence.opened, self.run.folder)
         if was_sound and claims.broke:
             with suppress(StudyError, OSError):
                 replace_page(self.run.folder, "report", claims.broke[0])

@@ -137,12 +137,14 @@ def _is_ignored(file: Path, config: pytest.Config) -> bool:
 
 
 def claims_under(path: Path) -> dict[Path, list[str]]:
-    """By file, the names of the tests that take the `claim` fixture."""
+    """By file, the names of the tests that take the `claim` or `evidence` fixture."""
     found = {}
     for file in _python_files(path):
         with suppress(OSError, SyntaxError, ValueError):
             functions = [node for node in ast.walk(ast.parse(file.read_bytes())) if isinstance(node, ast.FunctionDef)]
-            claims = [node for node in functions if any(argument.arg == "claim" for argument in node.args.args)]
+            claims = [
+                node for node in functions if any(argument.arg in ("claim", "evidence") for argument in node.args.args)
+            ]
             if names := [node.name.removeprefix("test_") for node in claims if node.name.startswith("test")]:
                 found[file] = names
     return found

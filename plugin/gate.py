@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..measure.figures import FIGURES, Score, Standing, standings_of
+from ..measure.figures import FIGURES, Score, ScoreKey, Standing, standings_of
 from ..pages.claims.findings import Finding, Findings, Key, RecordedEstimate
 from ..pages.claims.run import Change, Kind
 from ..pages.sentences import percent, points
@@ -67,10 +67,9 @@ class Gate:
         what = _difference(old, new)
         fails = self.strict or (what == "reversed" and self.fails_on_change)
         if changed := [name for name in ("rule", "pairs", "scale") if old.basis.get(name) != new.basis.get(name)]:
-            # Where the finding stands, this is only listed. Where it does not, the model is not known to be why.
-            return change(
-                f"was accepted before a change of its {' and '.join(changed)}, so accept it again", fails, "rule"
-            )
+            # Its two verdicts are of unlike things, so even a reversal says nothing of the model.
+            why = f"was accepted before a change of its {' and '.join(changed)}, so accept it again"
+            return change(why, self.strict or (fails and not self.accepted.scores), "rule")
         return change(what, fails, "reversed" if what == "reversed" else "other") if what else None
 
     def of_run(self, evaluated: Collection[Key], missing: Collection[Key], skipped_files: list[str]) -> list[Change]:
@@ -89,24 +88,26 @@ class Gate:
         """Whether the model is worse than the accepted one, in the figures that this run asks about."""
         if not self.accepted or self.other_question:
             return []
-        asked = [
-            key
-            for key in dict.fromkeys(one.key for one in (*self.accepted.scores, *scores))
-            if self.asks_about(key.pair_set, key.protein, findings, is_full)
+        before, after = ({score.key: score for score in of} for of in (self.accepted.scores, scores))
+        asked = [key for key in before | after if self.asks_about(key.pair_set, key.protein, findings, is_full)]
+        standings = [
+            one for one in standings_of(self.accepted.scores, scores, self.study.thresholds) if one.key in asked
         ]
-        before, after = ({score.key for score in of} for of in (self.accepted.scores, scores))
-        changes = [
-            self._of_standing(standing)
-            for standing in standings_of(self.accepted.scores, scores, self.study.thresholds)
-            if standing.key in asked and standing.verdict in ("worse", "better")
-        ]
+        changes = [self._of_standing(one) for one in standings if one.verdict != "not worse"]
         if lost := [key for key in asked if key not in after]:
             changes.append(
-                Change(self._subject(*lost[0]), "was accepted with a figure, and now has none", True, kind="run")
+                Change(self._subject(lost[0]), "was accepted with a figure, and now has none", True, kind="run")
             )
         if new := [key for key in asked if key not in before]:
             what = "has no accepted figure, so the gate cannot tell if it is worse. Run with --claims-accept"
-            changes.append(Change(self._subject(*new[0]), what, self.study.gate == "worse", kind="run"))
+            changes.append(
+                Change(self._subject(new[0]), what, self.study.gate == "worse" and not standings, kind="run")
+            )
+        if redefined := [
+            key for key in asked if key in before and key in after and before[key].version != after[key].version
+        ]:
+            what = "was accepted by an earlier definition, so it is not compared. Run with --claims-accept"
+            changes.append(Change(self._subject(redefined[0]), what, self.strict, kind="run"))
         return changes
 
     def asks_about(self, pair_set: str, protein: str, findings: list[Finding], is_full: bool) -> bool:
@@ -123,26 +124,23 @@ class Gate:
         fails = self.strict or (self.fails_on_change and old.verdict != Verdict.NOT_EVALUABLE)
         return Change(str(key), "disappeared", fails, str(old), key=key)
 
-    def _subject(self, pair_set: str, protein: str, figure: str) -> str:
-        name = display_names(self.study.proteins, self.study.display_names).get(protein, protein)
-        of_set = f" (pair set {pair_set})" if len(self.study.pair_sets) > 1 else ""
-        return f"{name}: the {figure}{of_set}" if protein else f"The mixing{of_set}"
+    def _subject(self, key: ScoreKey) -> str:
+        name = display_names(self.study.proteins, self.study.display_names).get(key.protein, key.protein)
+        title = FIGURES[key.figure].title
+        of_set = f" (pair set {key.pair_set})" if len(self.study.pair_sets) > 1 else ""
+        return f"{name}: the {title}{of_set}" if key.protein else f"The {title}{of_set}"
 
     def _of_standing(self, of: Standing) -> Change:
-        now = FIGURES[of.figure].words.format(percent(of.new))
-        least, most = sorted(points(abs(end)) for end in (of.low, of.high))
-        what = (
-            f"is {of.verdict}: {now}, against {percent(of.old)} in the accepted model, "
-            f"a change of {points(abs(of.change))} points ({least} to {most})"
-        )
+        now = f"{FIGURES[of.figure].words.format(percent(of.new))}, against {percent(of.old)} in the accepted model"
         key = Key(of.figure, None, None, of.protein or None, of.pair_set)
-        return Change(
-            self._subject(*of.key),
-            what,
-            of.verdict == "worse",
-            kind="worse" if of.verdict == "worse" else "better",
-            key=key,
-        )
+        if of.verdict == "undecided":
+            change = f"a change of {100 * of.low:+.0f} to {100 * of.high:+.0f} points"
+            what = f"may be worse, and these cells cannot tell: {now}, {change}"
+            return Change(self._subject(of.key), what, False, kind="undecided", key=key)
+        least, most = sorted(points(abs(end)) for end in (of.low, of.high))
+        what = f"is {of.verdict}: {now}, a change of {points(abs(of.change))} points ({least} to {most})"
+        kind = "worse" if of.verdict == "worse" else "better"
+        return Change(self._subject(of.key), what, kind == "worse", kind=kind, key=key)
 
 
 def _difference(old: Finding, new: Finding) -> str:

@@ -5,10 +5,11 @@ The gate names a change here as one of the rule or the pairs, so that nobody tak
 
 from ..measure.pipeline import Opened
 from ..pages.claims.findings import Finding
+from ..probes.verdicts import Condition
 
 RULES = {
     "loss_in_head": "both loss budgets",
-    "loss_in_representation": "both loss budgets",
+    "loss_in_representation": "both loss budgets, and a step that is shown to lose",
     "no_loss": "the diagnosis",
     "mlp_beats_head": "the head must lose",
     "depth_keeps_gap": "the encoder must lose",
@@ -17,7 +18,7 @@ RULES = {
 ONLY_PUBLISHED = ("head_inaccurate", "loss_unlocated")
 
 
-def basis_of(claim: str, opened: Opened) -> dict[str, str]:
+def basis_of(claim: str, condition: Condition, opened: Opened) -> dict[str, str]:
     study, question = opened.study, opened.question
     if study.method != "calibrated":
         return {}
@@ -28,6 +29,8 @@ def basis_of(claim: str, opened: Opened) -> dict[str, str]:
         basis["rule"] = RULES[claim]
     if claim.startswith("loss_in_") and study.pairs.given_neighbours:
         basis["pairs"] = f"{study.pairs.given_neighbours} neighbours {basis.get('pairs', '')}".strip()
+    if any(estimate.is_on_random_pairs for estimate in condition.estimates):
+        basis["pairs"] = f"at random {basis.get('pairs', '')}".strip()
     return basis
 
 

@@ -15,13 +15,14 @@ from ..engine.machine import settings
 from ..evidence.evidence import Evidence
 from ..evidence.readouts.measurements import compute_all
 from ..fixtures import claim, session
-from ..pages.claims.findings import SKIPPED, Finding, Key, read_findings
+from ..pages.claims.findings import SKIPPED, Finding, Key
 from ..pages.claims.published import read_reference
 from ..pages.claims.run import Alternative
 from ..pages.formats.notices import folder_of_refused, replace_page
 from ..probes.verdicts import Condition, Verdict
-from ..study.errors import StudyError, listed
+from ..study.errors import ClaimError, StudyError, listed
 from ..study.loading import find_study, load_study, report_folder
+from .accepting import read_accepted
 from .controller import Controller
 from .discovery import INSTALLED, Scope
 from .gate import Gate
@@ -90,9 +91,9 @@ class Run:
         study = load_study(find_study(self.scope.study, home), option.study_data, option.study_model)
         self.folder = report_folder(study, home)
         read_reference(study)  # a wrong table is told now, not after hours of work
-        accepted = read_findings(self.folder / "accepted.json")
         found = FoundModel(*self.scope.found_model) if self.scope.found_model else None
         self.evidence = self.config.stash[session.EVIDENCE] = Evidence(study, found_model=found)
+        accepted = read_accepted(self.folder, self.evidence.opened)
         self.gate = Gate(accepted, self.evidence.study, option.claims_check, option.claims_strict)
         self.robustness = Robustness(self.evidence)
         self.scope.found_model = FoundModel.of(self.evidence.opened.model)
@@ -119,7 +120,7 @@ class Run:
 
     @pytest.hookimpl(trylast=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        if "claim" not in metafunc.fixturenames:
+        if not {"claim", "evidence"} & set(metafunc.fixturenames):
             return
         over = metafunc.definition.get_closest_marker("over")
         written = (mark.args[0] for mark in metafunc.definition.iter_markers("parametrize") if mark.args)
@@ -196,6 +197,11 @@ class Run:
     def _judge(self, item: Any, call: pytest.CallInfo[None], report: pytest.TestReport) -> Message:
         consulted, self.evidence.consulted = list(self.evidence.consulted.values()), {}
         if report.failed:
+            if call.excinfo and isinstance(call.excinfo.value, ClaimError):
+                report.longrepr = mistake = str(call.excinfo.value)
+                return Message(
+                    finding=Finding.of(item.stash[KEY], Condition(Verdict.NOT_EVALUABLE, mistake)), is_unmet=True
+                )
             if call.excinfo and isinstance(call.excinfo.value, StudyError):
                 report.longrepr = item.session.shouldstop = "cellclaims stopped; its message follows"
                 return Message(broke=str(call.excinfo.value))
@@ -205,7 +211,7 @@ class Run:
             report.outcome, report.longrepr = "failed", "The test takes `claim`, but never calls it."
             return Message(broke=f"{item.stash[KEY].claim} never calls claim()")
         finding = Finding.of(item.stash[KEY], condition)
-        finding.basis = basis_of(finding.claim, self.evidence.opened)
+        finding.basis = basis_of(finding.claim, condition, self.evidence.opened)
         item.user_properties.append(("verdict", finding.verdict.value))
         is_unmet = bool(item.get_closest_marker("must_hold")) and finding.verdict != Verdict.SUPPORTED
         if is_unmet:

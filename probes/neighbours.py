@@ -1,4 +1,4 @@
-"""Exact nearest neighbours by cosine."""
+"""Exact nearest neighbours by cosine or by distance."""
 
 import numpy as np
 
@@ -8,23 +8,30 @@ REFERENCES_AT_ONCE = 1 << 15
 QUERIES_AT_ONCE = 256
 
 
-def nearest(features: Features, queries: Array, references: Array, k: int) -> Array:
+def nearest(features: Features, queries: Array, references: Array, k: int, by_cosine: bool = True) -> Array:
     """Places in `references` (queries, k), nearest first. Ties go to the earlier place."""
-    # Pooled states all point one way, so their cosines differ only in digits that float32 drops. About a
-    # centre c, q.r is (q - c).(r - c) + c.(r - c) and a constant for each query, which keeps those digits.
-    centre = unit_rows(features[references[:1024]].astype(np.float64)).mean(0)
+
+    def rows_of(rows: Array) -> Array:
+        return unit_rows(features[rows].astype(np.float64)) if by_cosine else features[rows]
+
+    # Pooled states all lie far from 0, so they differ only in digits that float32 drops. About their centre and in
+    # units of their spread, those digits are kept.
+    some = rows_of(references[:1024]).astype(np.float64)
+    centre, spread = some.mean(0), some.std(0).max() or 1
 
     def centred(rows: Array) -> Array:
-        return unit_rows(features[rows].astype(np.float64)) - centre
+        return ((rows_of(rows) - centre) / spread).astype(np.float32)
 
     # Filled in place: small results kept between large temporaries would stop the heap from shrinking.
     shape = len(queries), min(k, len(references))
     scores, places = np.full(shape, -np.inf, np.float32), np.zeros(shape, np.int32)
     for chunk in blocks(np.arange(len(references)), REFERENCES_AT_ONCE):
         table = centred(references[chunk])
-        table, offsets = table.astype(np.float32), (table @ centre).astype(np.float32)
+        offsets = np.einsum("ij,ij->i", table, table) / 2
+        if by_cosine:  # a row of zeros has no direction, and is as far from all as a right angle is
+            offsets[~features[references[chunk]].any(1)] += np.float32(0.5 / spread**2)
         for part in blocks(np.arange(len(queries)), QUERIES_AT_ONCE):
-            found = centred(queries[part]).astype(np.float32) @ table.T + offsets
+            found = centred(queries[part]) @ table.T - offsets
             where = _largest(found, min(k, len(chunk)))
             best = np.hstack([scores[part], np.take_along_axis(found, where, 1)])
             where = np.hstack([places[part], chunk[where]])
@@ -41,9 +48,9 @@ def _largest(scores: Array, k: int) -> Array:
     return np.flatnonzero(is_kept).reshape(-1, k) % scores.shape[1]
 
 
-def nearest_others(features: Features, cells: Array, candidates: Array, k: int) -> Array:
+def nearest_others(features: Features, cells: Array, candidates: Array, k: int, by_cosine: bool = True) -> Array:
     """For each of `cells`, the rows of its k nearest `candidates` but itself. There must be more than k."""
-    found = candidates[nearest(features, cells, candidates, k + 1)]
+    found = candidates[nearest(features, cells, candidates, k + 1, by_cosine)]
     # Among equal rows a cell need not be its own nearest, so it is left out by its row.
     return np.take_along_axis(found, np.argsort(found == cells[:, None], axis=1, kind="stable")[:, :k], 1)
 

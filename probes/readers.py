@@ -87,10 +87,9 @@ def fit_reader(features: Array, targets: Array, sample: Sample) -> Reader:
         batches = sample.batches[holdout.train]
         sizes = batch_sizes(batches)[:, None]
         known = centred(targets[holdout.train], batches)
-        components, axes, spectrum = _components(centred(features[holdout.train], batches))
+        components, axes, spectrum = orthonormal_components(centred(features[holdout.train], batches))
         projected = components.T @ known
-        shrinkage, leverages = _choose_penalties(components, spectrum, 1 / sizes, known, projected)
-        errors = (known - components @ (shrinkage * projected)) / (1 - leverages)
+        shrinkage, errors = ridge_errors(components, spectrum, 1 / sizes, known, projected)
         fits.append(_Fit(holdout, axes, shrinkage, errors.astype(np.float32)))
         if holdout.leaves_pairs_out:
             # The last term undoes the shift of the batch's mean without the cell, which no gap has.
@@ -112,7 +111,7 @@ def errors_without_pairs(
     )
 
 
-def _components(design: Array) -> tuple[Array, Array, Array]:
+def orthonormal_components(design: Array) -> tuple[Array, Array, Array]:
     """Orthonormal components (cells, components), the axes that give them, and their share of the largest variance."""
     spectrum, vectors = np.linalg.eigh(design.T @ design)
     kept = spectrum > max(1e-9 * spectrum[-1], 1e-10)
@@ -120,10 +119,13 @@ def _components(design: Array) -> tuple[Array, Array, Array]:
     return design @ axes, axes, spectrum[kept] / spectrum[-1]
 
 
-def _choose_penalties(
-    components: Array, spectrum: Array, of_batch: Array, known: Array, projected: Array
+def ridge_errors(
+    components: Array, spectrum: Array, of_batch: Array | float, known: Array, projected: Array, stiffer: int = 0
 ) -> tuple[Array, Array]:
-    """For each target, the shrinkage with the least leave-one-out error, and the cells' leverages under it."""
+    """For each target, the shrinkage with the least leave-one-out error, and each cell's error under it.
+
+    With `stiffer`, the penalty is so many places higher among the `PENALTIES`.
+    """
     shrinkages = spectrum[:, None] / (spectrum[:, None] + PENALTIES)
     leverages = np.square(components) @ shrinkages + of_batch
     allowed = np.flatnonzero(leverages.max(0) < HIGHEST_LEVERAGE)
@@ -135,5 +137,5 @@ def _choose_penalties(
         misses = (components[cells].astype(np.float32) @ slopes).reshape(-1, *errors.shape)
         misses -= known[cells, None].astype(np.float32)
         errors += np.einsum("cpt,cp->pt", np.square(misses, out=misses), weights[cells])
-    best = allowed[errors.argmin(0)]
-    return shrinkages[:, best], leverages[:, best]
+    best = np.maximum(allowed[errors.argmin(0)] - stiffer, 0)
+    return shrinkages[:, best], (known - components @ (shrinkages[:, best] * projected)) / (1 - leverages[:, best])

@@ -80,3 +80,9 @@ def centred(values: Array, batches: Array, precision: DTypeLike = np.float64) ->
 
 def batch_sizes(batches: Array) -> Array:
     return np.bincount(batches)[batches]
+
+
+def orthonormal(table: Array, batches: Array) -> Array:
+    """Columns of unit length that span what the table's do within batches."""
+    axes, sizes, _ = np.linalg.svd(centred(table, batches), full_matrices=False)
+    return axes[:, sizes > max(1e-6 * sizes[0], 1e-12)]

@@ -54,18 +54,26 @@ class Estimate:
     problem: str | None = None
     by_point: bool = False  # `published` reads order rates by their value alone
     is_of_budget: bool = False  # and not of the read-outs on folds
+    is_on_random_pairs: bool = False
 
-    def above(self, threshold: float) -> Condition:
-        if self.problem:
-            return Condition(Verdict.NOT_EVALUABLE, self.problem, (self,))
-        low, high = (self.value, self.value) if self.by_point else (self.low, self.high)
-        if not all(map(math.isfinite, (self.value, low, high))):
-            return Condition(Verdict.NOT_EVALUABLE, f"{self.name} is undefined on these pairs", (self,))
-        if low > threshold:
-            return Condition(Verdict.SUPPORTED, f"{self.name} is above {threshold:g}", (self,))
-        if high < threshold:
-            return Condition(Verdict.REFUTED, f"{self.name} is below {threshold:g}", (self,))
-        return Condition(Verdict.INCONCLUSIVE, f"{self.name} may be either side of {threshold:g}", (self,))
+    def above(self, other: "float | Estimate") -> Condition:
+        """Two estimates are told apart only if their intervals are, which asks more than a paired test does."""
+        bound = other if isinstance(other, Estimate) else Estimate(f"{other:g}", other, other, other)
+        estimates = (self, other) if isinstance(other, Estimate) else (self,)
+        for estimate in estimates:
+            if estimate.problem:
+                return Condition(Verdict.NOT_EVALUABLE, estimate.problem, estimates)
+            if not all(map(math.isfinite, (estimate.value, *estimate.ends))):
+                return Condition(Verdict.NOT_EVALUABLE, f"{estimate.name} is undefined on these pairs", estimates)
+        if self.ends[0] > bound.ends[1]:
+            return Condition(Verdict.SUPPORTED, f"{self.name} is above {bound.name}", estimates)
+        if self.ends[1] < bound.ends[0]:
+            return Condition(Verdict.REFUTED, f"{self.name} is below {bound.name}", estimates)
+        return Condition(Verdict.INCONCLUSIVE, f"{self.name} may be either side of {bound.name}", estimates)
 
-    def below(self, threshold: float) -> Condition:
-        return ~self.above(threshold)
+    @property
+    def ends(self) -> tuple[float, float]:
+        return (self.value, self.value) if self.by_point else (self.low, self.high)
+
+    def below(self, other: "float | Estimate") -> Condition:
+        return ~self.above(other)

@@ -12,7 +12,7 @@ from ..study.schema import AskedTargets, Data, Split
 from .annotations import read_annotated
 from .cells import Cells, Splits, Targets
 from .columns import Columns
-from .labels import require_one_spelling, require_values
+from .labels import require_one_spelling, require_values, without_placeholders
 from .panel import Panel
 from .splits import assign_roles, site_column
 from .stores import Source
@@ -33,7 +33,7 @@ def read_cells(
 ) -> Cells:
     found = read_annotated(source, proteins_path, obs_path, data, asked)
     columns, panel = found.columns, found.panel
-    labels = columns.named(data.label, "data.label")
+    labels = without_placeholders(columns.named(data.label, "data.label"), asked.labels)
     is_calibrated = method == "calibrated"  # the published method takes the data just as it is given
     guess = columns.donor_column(data.label) if is_calibrated and data.donor is None else None
     data = data.model_copy(update={"donor": guess}) if guess else data
@@ -64,6 +64,7 @@ def read_cells(
         ids=found.ids,
         labels=labels,
         donors=donors,
+        columns={"label": data.label, "donor": data.donor or ""},
         targets=targets,
         splits=splits,
         gene_names=np.array(sorted(found.genes), str),

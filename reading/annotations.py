@@ -22,6 +22,7 @@ from .columns import Columns, folded
 from .counts import ABOVE_ANY_LOG
 from .features import is_like_an_antibody
 from .joins import rows_for
+from .labels import without_placeholders
 from .matrices import Modality, column_names
 from .modalities import BY_TYPE, LIKE_PANEL, PANEL, find_antibodies, find_rna, likely_panels, rna_name, without_genes
 from .names import matches
@@ -31,7 +32,7 @@ from .tables import read_labels, read_numbers
 from .target_kinds import AntibodyCounts, AntibodyValues, Labels, TargetKind
 from .targets import numeric_columns
 
-LIKE_TARGETS = re.compile(r"(?!.*(pred|head|imput|denois|prot|adt))", re.IGNORECASE)  # of keys in obsm
+LIKE_TARGETS = re.compile(r"(?!.*(pred|head|imput|denois|prot(ein|(?![a-z]))|adt))", re.IGNORECASE)  # of keys in obsm
 Choices = dict[str, str]
 
 
@@ -56,7 +57,7 @@ def read_annotated(
         columns, of_labels = _read_columns(rna, store[""], obs_path, data.label)
         genes = {name for matrix in rna.matrices.values() for name in matrix.var.index}
         if asked.target == LABEL or not (asked.target or proteins_path or _has_antibodies(store, data)):
-            panel, of_panel = _of_labels(columns, data, asked.first_group)
+            panel, of_panel = _of_labels(columns, data, asked)
             return Annotated(ids.to_numpy(str), columns, genes, panel, of_panel | of_labels)
         wanted = asked.proteins
         elsewhere = None if data.proteins_key or proteins_path else _other_table(store, data, columns, wanted)
@@ -129,9 +130,10 @@ def _has_antibodies(store: Store, data: Data) -> bool:
     return False
 
 
-def _of_labels(columns: Columns, data: Data, first_group: list[str]) -> tuple[Panel, Choices]:
+def _of_labels(columns: Columns, data: Data, asked: AskedTargets) -> tuple[Panel, Choices]:
     """1 for the first group's cells; without groups, a column for each label. A cell without one is not measured."""
-    labels = columns.named(data.label, "data.label")
+    labels = without_placeholders(columns.named(data.label, "data.label"), asked.labels)
+    first_group = asked.first_group
     members = {LABEL: first_group} if first_group else {name: [name] for name in sorted(set(labels.tolist()) - {""})}
     if not members:
         raise StudyError(f"No cell has a label in the column {data.label!r}. Name another as data.label.")

@@ -86,6 +86,7 @@ class Rna:
     place: str | None
     fault: str
     is_whole: bool
+    signs: Array  # a number for each cell that only the same values give
 
     @property
     def is_empty(self) -> bool:
@@ -126,7 +127,12 @@ class Predictions:
 
 
 NO_RNA = Rna(
-    Counts(np.zeros(0, np.float32), np.zeros(0, np.int32), np.zeros(0, np.int64), 0), Genes([], []), None, "", False
+    Counts(np.zeros(0, np.float32), np.zeros(0, np.int32), np.zeros(0, np.int64), 0),
+    Genes([], []),
+    None,
+    "",
+    False,
+    np.zeros(0, np.uint64),
 )
 
 
@@ -137,6 +143,7 @@ class Cells:
     ids: Array
     labels: Array
     donors: Array
+    columns: dict[str, str]  # the names of those in the data, by "label" and "donor"
     targets: Targets
     splits: Splits
     gene_names: Array  # which tell a renamed antibody, CD4-1, from one like PD-1

@@ -11,6 +11,9 @@ from ..study.errors import StudyError, listed
 from .matrices import Matrix
 
 ABOVE_ANY_LOG = 21  # log2 of a million is 20
+CELLS_COMPARED = 200
+COUNTS_LAYER = re.compile(r"layers/(raw_?)?(counts?|umis?|raw)")
+NO_COUNTS_LAYER = re.compile(r"bin(ned|s|ary|ari[sz]ed)?(?![a-z])|rank|token|unspliced|ambiguous|nascent|intron", re.I)
 MODEL_OUTPUT = re.compile(
     r"layers/.*(scvi|scanvi|totalvi|denois|imput|magic|alra|saver|dca|foregr|pred|recon|expect|smooth)", re.I
 )
@@ -67,6 +70,32 @@ def measured(matrices: dict[str, Matrix], are_genes: bool) -> dict[str, Matrix]:
     return {name: matrix for name, matrix in kept.items() if not (are_genes and _is_smooth(matrix))}
 
 
+def without_false_counts(matrices: dict[str, Matrix]) -> dict[str, Matrix]:
+    """Less the layers of whole numbers that are something else, such as scGPT's bins or unspliced reads."""
+    others = [name for name in matrices if name.startswith("layers/") and not COUNTS_LAYER.fullmatch(name.lower())]
+    false = [
+        name for name in others if NO_COUNTS_LAYER.search(name) or _contradicts_logs(matrices[name], matrices.get("X"))
+    ]
+    return {name: matrix for name, matrix in matrices.items() if name not in false} or matrices
+
+
+def _contradicts_logs(layer: Matrix, logs: Matrix | None) -> bool:
+    """Whether X is plainly the log of some counts, and the layer holds other whole numbers."""
+    ours, theirs = (next(matrix.blocks(), None) if matrix else None for matrix in (layer, logs))
+    if ours is None or theirs is None or not_whole(ours).any() or theirs.max() > ABOVE_ANY_LOG:
+        return False
+    ours, theirs = ours[:CELLS_COMPARED], theirs[:CELLS_COMPARED]
+    if not not_whole(theirs).any():
+        return False
+    for base in (np.e, 2):
+        counts = theirs.copy()
+        counts.data = np.expm1(theirs.data.astype(np.float64) * np.log(base))
+        if not not_proportional(counts).any():
+            shares = [table / np.maximum(table.sum(1), 1e-30)[:, None] for table in (ours, counts)]
+            return bool(abs(shares[0] - shares[1]).sum(1).mean() > 0.02)
+    return False
+
+
 def is_scaled(matrix: Matrix) -> bool:
     return any((block.data < 0).any() for block in islice(matrix.blocks(), 1))
 
@@ -79,7 +108,7 @@ def _is_smooth(matrix: Matrix) -> bool:
 def _first_without_fault(
     matrices: dict[str, Matrix], wrong: Callable[[Any], np.ndarray], fix: str
 ) -> tuple[str | None, str]:
-    named = [name for name in matrices if re.fullmatch(r"layers/(raw_?)?(counts?|umis?|raw)", name.lower())]
+    named = [name for name in matrices if COUNTS_LAYER.fullmatch(name.lower())]
     likely = [name for name in (*named, "X", "raw") if name in matrices]
     faults = []
     for names in (*([name] for name in likely), [name for name in matrices if name not in likely]):

@@ -32,6 +32,12 @@ NOT_ANTIBODIES = {
     "tallies of reads": re.compile(r"^(unmapped|no[-_.]match|ambiguous|bad[-_.]struct|total([-_.]reads)?)$", re.I),
     "annotations of the cells": ANNOTATION,
 }
+# CRISPR guides and sample tags among the genes. Each marks a group exactly, and no encoder is meant to keep it.
+NO_GENE = re.compile(
+    r"(?i:[-_.|](sg(rna)?|g(rna)?|guide)[-_.]?\d{1,2}$|(^|[-_.|])(sgrna|grna|guide|protospacer)([-_.|]|\d|$)"
+    r"|^(ntc|no[nt]?[-_. ]?target(ing)?|neg(ative)?[-_. ]?(ctrl|control)|hashtag|hto|cmo|sampletag)([-_. ]|\d|$))"
+    r"|^sg[-_]?[A-Z]"
+)
 HUMAN = re.compile(r"^(GRCh3\d|hg\d\d|HUMAN)(-\d{4}-A)?[-_]+")
 MOUSE = re.compile(r"^(GRCm3\d|mm(9|10|39)|MOUSE)(-\d{4}-A)?[-_]+")
 

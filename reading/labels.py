@@ -1,10 +1,29 @@
 """The labels, sites and donors that a study names, checked against those that the cells have."""
 
+import re
 import unicodedata
 from collections import defaultdict
 
+import numpy as np
+
 from ..probes.arrays import Array
 from ..study.errors import StudyError, listed
+
+# What astype(str) makes of a missing value, and what data sets say where they have no label.
+PLACEHOLDER = re.compile(
+    r"\W*(nan|<?na>?|n/a|none|null|missing|un(known|assigned|label+ed|annotated|classified|determined|defined))?\W*",
+    re.IGNORECASE,
+)
+
+
+def without_placeholders(column: Array, named: list[str]) -> Array:
+    """A value that stands for no label becomes none, unless the study has `named` it."""
+    placeholders = [value for value in _present(column) if value not in named and _is_placeholder(value)]
+    return np.where(np.isin(column, placeholders), "", column) if placeholders else column
+
+
+def _is_placeholder(value: str) -> bool:
+    return bool(PLACEHOLDER.fullmatch(value)) and value not in ("+", "-")
 
 
 def require_values(wanted: list[str], column: Array, key: str) -> None:

@@ -9,15 +9,17 @@ import numpy as np
 import pandas as pd
 
 from ..study.errors import StudyError, listed
-from .features import ANTIBODY, is_like_an_antibody, why_no_antibody
+from .features import ANTIBODY, NO_GENE, is_like_an_antibody, why_no_antibody
 from .joins import as_text, rows_for
 from .matrices import Matrix, Modality, column_names, encoding, read, read_table
 from .stores import Store
 
-ANTIBODY_TYPES = {"antibody capture", "adt", "protein", "prot", "ab"}
+ANTIBODY_TYPES = {"antibody capture", "adt", "protein", "prot", "ab", "protein expression"}
 GENE_TYPES = {"gene expression", "gex", "rna"}
 PANEL = re.compile(r"(prot(ein)?s?|adts?|antibod(y|ies))([-_. ]?(expression|counts?|raw|capture))?", re.I)
-LIKE_PANEL = re.compile(r"(?!.*(pca|umap|tsne|pred|head|imput|denois)).*(prot|adt)", re.I)
+LIKE_PANEL = re.compile(
+    r"(?!.*(pca|umap|tsne|pred|head|imput|denois)).*(prot(ein(?!.?coding)|eom|s?(?![a-z]))|adt)", re.I
+)
 BY_TYPE = "feature_types"
 
 
@@ -34,7 +36,7 @@ def feature_types(var: pd.DataFrame) -> list[str]:
 def _kinds_by_type(var: pd.DataFrame) -> tuple[np.ndarray, np.ndarray] | None:
     types = feature_types(var)
     genes, antibodies = (np.isin(types, list(of)) for of in (GENE_TYPES, ANTIBODY_TYPES))
-    return (genes if genes.any() else ~antibodies, antibodies) if genes.any() or antibodies.any() else None
+    return (genes if genes.any() else np.array(types) == "", antibodies) if genes.any() or antibodies.any() else None
 
 
 def _kinds(var: pd.DataFrame, known_antibodies: Any = ()) -> tuple[np.ndarray, np.ndarray]:
@@ -45,7 +47,8 @@ def _kinds(var: pd.DataFrame, known_antibodies: Any = ()) -> tuple[np.ndarray, n
     # By its name alone, CD4 in .raw could be the gene. So it never passes as an antibody, and it stays a gene
     # unless the whole panel is there.
     has_panel = pd.Index(known_antibodies).isin(var.index).all()
-    return ~antibodies & ~(var.index.isin(known_antibodies) & has_panel), antibodies
+    are_tags = np.array([bool(NO_GENE.search(name)) for name in var.index], bool)
+    return ~antibodies & ~are_tags & ~(var.index.isin(known_antibodies) & has_panel), antibodies
 
 
 def _only(modality: Modality, antibodies: bool) -> Modality:

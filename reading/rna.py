@@ -1,12 +1,15 @@
 """The RNA matrix, a block of cells at a time."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from ..probes.arrays import Array
 from ..study.errors import StudyError, listed
 from .cells import Counts, Rna
-from .counts import find_counts, is_scaled, measured, not_proportional, not_whole
+from .counts import find_counts, is_scaled, measured, not_proportional, not_whole, without_false_counts
 from .genes import Genes, describe_genes
 from .modalities import find_rna, rna_name, typed_antibodies
 from .stores import Source, open_store
@@ -23,16 +26,26 @@ def read_rna(source: Source, rna_key: str | None, named: str | None) -> Iterator
                 f"The RNA in {listed(rna.matrices)} has no zeros or is named as a model's output, so it is no "
                 'measurement. Store the counts in layers["counts"] or, if this is measured, name it in data.counts.'
             )
+        candidates = candidates if named else without_false_counts(candidates)
         place, fault = find_counts(candidates, not_proportional, 'Choose with data.counts = "{}".')
         # Values that are not counts are read as they are. Logs are better than scaled values, which have fewer genes.
         place = place or min(candidates, key=lambda name: is_scaled(candidates[name]), default=None)
         if not place:
             nothing = Counts(np.zeros(0, np.float32), np.zeros(0, np.int32), np.zeros(len(rna.obs), np.int64), 0)
-            yield Rna(nothing, Genes([], []), None, fault, is_whole=False)
+            yield Rna(nothing, Genes([], []), None, fault, is_whole=False, signs=np.zeros(len(rna.obs), np.uint64))
             return
         genes = describe_genes(rna.matrices[place].var, typed_antibodies(store[rna_name(store, rna_key)]))
         stored, is_whole = 0, not fault
+        weights = np.random.default_rng(0).integers(2**63, size=len(genes.symbols), dtype=np.uint64) * np.uint64(
+            2
+        ) + np.uint64(1)
         for block in rna.matrices[place].blocks():
             is_whole = is_whole and not not_whole(block).any()
-            yield Rna(Counts.of(block, stored), genes, place, fault, is_whole)
+            yield Rna(Counts.of(block, stored), genes, place, fault, is_whole, _signs(block, weights))
             stored += block.nnz
+
+
+def _signs(block: Any, weights: Array) -> Array:
+    """A weighted sum of each row's bits, which may overflow."""
+    bits = csr_array((block.data.view(np.uint32).astype(np.uint64), block.indices, block.indptr), block.shape)
+    return bits @ weights

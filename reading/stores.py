@@ -91,6 +91,7 @@ def _given(cells: Any) -> Store:
         try:
             tables = [
                 None if part.isbacked else part.X,
+                getattr(getattr(part, "raw", None), "X", None),
                 *part.obsm.values(),
                 *(getattr(part, "layers", None) or {}).values(),
             ]

@@ -26,6 +26,7 @@ def read_rows(path: Path, known: Collection[str], what: str, may_turn: bool = Fa
     if kind := NO_TEXT.get(path.suffix.lower()):
         raise StudyError(f"{path} is {kind}. Give a text table, such as a CSV file.")
     text = read_text(path)
+    exact = set(known)
     best: tuple[int, int, int, list[list[str]]] = (0, 0, 0, [])
     for separator in ",;\t ":
         if separator == " " and (best[0] or not may_turn):  # R's default, but labels have spaces of their own
@@ -37,7 +38,9 @@ def read_rows(path: Path, known: Collection[str], what: str, may_turn: bool = Fa
             continue
         rows = _turned(rows, known) if may_turn else rows
         for column in range(max(map(len, rows), default=0)):
-            found = len({row[column] for row in rows if column < len(row) and row[column] in known})
+            keys = {row[column] for row in rows if column < len(row)}
+            # A barcode is known within any text, so a key that still holds a separator shows the wrong one.
+            found = sum(key in known and not (re.search("[,;\t]", key) and key not in exact) for key in keys)
             best = max(best, (found, len(rows[-1]), -column, rows), key=lambda tried: tried[:3])
     if not best[0]:
         raise StudyError(

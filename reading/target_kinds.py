@@ -16,6 +16,7 @@ class TargetKind:
     """Any numbers about the cells, used as they are. `name` tells the kinds apart in the cache's keys."""
 
     name: str = "numbers"
+    singular: ClassVar[str] = "target"
     plural: ClassVar[str] = "targets"
     treatment: ClassVar[str] = "used as they are"
     are_counts: ClassVar[bool] = False
@@ -31,6 +32,9 @@ class TargetKind:
     def variation(self, cells: str, target: str) -> str:
         """In words, what a skill is a share of."""
         return f"how {cells} vary in {target}"
+
+    def counted(self, count: int) -> str:
+        return f"{count:,} {self.singular if count == 1 else self.plural}"
 
     def why_set_aside(self, *names: str) -> str:
         """Why a feature with these names is no target; empty if it is one."""
@@ -58,6 +62,7 @@ class Labels(TargetKind):
     """1 for the cells of a group or label, and 0 for all others."""
 
     name: str = "labels"
+    singular: ClassVar[str] = "label"
     plural: ClassVar[str] = "labels"
     may_be_a_score: ClassVar[bool] = False
     are_labels: ClassVar[bool] = True
@@ -78,6 +83,7 @@ class Labels(TargetKind):
 @dataclass(frozen=True)
 class AntibodyValues(TargetKind):
     name: str = "antibody values"
+    singular: ClassVar[str] = "antibody"
     plural: ClassVar[str] = "antibodies"
     may_come_from_rna: ClassVar[bool] = False
     may_be_a_score: ClassVar[bool] = False

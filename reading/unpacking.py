@@ -2,7 +2,6 @@
 
 import gzip
 import shutil
-import tempfile
 import zlib
 from pathlib import Path
 
@@ -22,7 +21,7 @@ class DataFile(File):
             return self.path
         with cache.lock(self.key, 3600), cache.writing():
             if not (cache.folder("unpacked") / self.place.name).exists():
-                with tempfile.TemporaryDirectory(dir=cache.folder("unfinished")) as aside:
+                with cache.draft_folder() as aside:
                     _unpack(self.path, Path(aside) / "data", self.path.parent == cache.root() / "downloads")
                     (Path(aside) / "data").replace(self.place)
             cache.touch(self.place)

@@ -14,6 +14,10 @@ def listed(values: Iterable[object], most: int = 40) -> str:
     return ", ".join(shown[:most]) + more if shown else "none"
 
 
+class ClaimError(StudyError):
+    """A claim asks for something that the study does not have. It fails that claim alone."""
+
+
 class ModelError(StudyError):
     """One that is about the model or its head, and not about the cells or the question."""
 

@@ -121,6 +121,7 @@ class AskedTargets:
     target: str | None = None
     proteins: list[str] = field(default_factory=list)
     first_group: list[str] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)  # all that the study names
 
 
 class Study(Section):
@@ -181,7 +182,9 @@ class Study(Section):
         expects_panel = self.proteins or self.data.proteins_key or self.data.proteins_path or self.head.predictions
         target = self.target or ("proteins" if expects_panel else None)
         first_group = next(iter(self.groups.values()), [])
-        return AskedTargets(target, self.proteins, [] if target == "proteins" else first_group)
+        named = [*self.groups.values(), *(pair_set.exclude for pair_set in self.pair_sets.values())]
+        labels = sorted({label for some in named for label in some})
+        return AskedTargets(target, self.proteins, [] if target == "proteins" else first_group, labels)
 
     def of_labels(self) -> Self:
         """Once the labels are known to be the target."""

@@ -12,7 +12,7 @@ from sklearn.neighbors import NearestNeighbors
 from cellclaims.measure import lookalikes as sampling
 from cellclaims.measure.layout import Layout, affordable
 from cellclaims.measure.lookalikes import lookalike_pairs
-from cellclaims.measure.neighbours import find_neighbours, mean_mixing
+from cellclaims.measure.neighbours import find_neighbours, mean_share
 from cellclaims.measure.skills import Variation
 from cellclaims.measure.targets import TOP, TOP_ALONE, Subset, Target, Z, blend_levels
 from cellclaims.probes.arrays import thinned
@@ -323,26 +323,28 @@ def layout_of(donors):
     return Layout.of(every.astype(str), donors, every, [Holdout(every, every)])
 
 
-def mixing_of(neighbours, groups, layout):
-    return mean_mixing(neighbours.of(groups[neighbours.rows] == 1), groups, layout.buckets)
+def confusion_of(embedding, groups, layout):
+    rows = np.flatnonzero(groups >= 0)
+    neighbours = find_neighbours(embedding, layout.batches, rows, rows)
+    return mean_share(neighbours, groups, groups[neighbours.rows], layout.buckets)
 
 
-def test_mixing_is_the_other_groups_share_of_the_rarer_groups_neighbours_in_its_donor():
+def test_confusion_is_the_other_groups_share_of_the_neighbours_with_both_groups_weighted_alike():
     embedding, groups = grouped(600)
-    groups[:100], donors, shares = 0, np.arange(600) % 2, []
-    for rows in (np.flatnonzero(donors == donor) for donor in (0, 1)):
-        nearest = NearestNeighbors(n_neighbors=15, metric="cosine").fit(embedding[rows]).kneighbors()[1]
-        shares += (groups[rows][nearest] == 0).mean(1)[groups[rows] == 1].tolist()
-    neighbours = find_neighbours(embedding, layout_of(donors), np.flatnonzero(groups >= 0))
-    assert mixing_of(neighbours, groups, layout_of(donors)).value == pytest.approx(np.mean(shares))
+    groups[:100], donors, shares = 0, np.arange(600) % 2, pd.Series(np.nan, range(600))
+    for rows in (np.flatnonzero((donors == donor) & (groups >= 0)) for donor in (0, 1)):
+        nearest = NearestNeighbors(n_neighbors=15).fit(embedding[rows]).kneighbors()[1]
+        shares[rows] = (groups[rows][nearest] != groups[rows, None]).mean(1)
+    expected = shares.groupby(groups).mean()[[0, 1]].mean()
+    assert confusion_of(embedding, groups, layout_of(donors)).value == pytest.approx(expected)
 
 
-def test_the_interval_of_mixing_is_as_wide_as_it_varies():
+def test_the_interval_of_confusion_is_as_wide_as_it_varies():
     found, layout = [], layout_of(np.zeros(400))
     for seed in range(60):
         rng = np.random.default_rng(seed)
         groups = (rng.random(400) < 0.3).astype(int)
         embedding = rng.normal(size=(400, 4)) + 2 * np.eye(4)[groups]
-        found.append(mixing_of(find_neighbours(embedding, layout, layout.order), groups, layout))
+        found.append(confusion_of(embedding, groups, layout))
     spread = np.std([one.value for one in found])
     assert np.mean([one.high - one.low for one in found]) / (2 * 1.96) == pytest.approx(spread, rel=0.25)

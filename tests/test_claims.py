@@ -272,6 +272,9 @@ def sidak_factor(members):
 def test_an_interval_widens_with_its_family(depth, among, comparisons, unrelated):
     simultaneous = unrelated.compare("linear", "head", depth, "P1", "all", among=among).skill
     rows = unrelated.measurements().query("metric == 'skill_difference' and readout == 'linear' and versus == 'head'")
+    if depth != "z":  # there the two read other embeddings, and are compared on other pairs than the table's
+        simultaneous = unrelated.skill("linear", depth, "P1", "all")
+        rows = unrelated.measurements().query("metric == 'skill' and readout == 'linear'")
     (pointwise,) = rows[(rows["depth"] == depth) & (rows["protein"] == "P1")].itertuples()
     factor = (simultaneous.high - simultaneous.low) / (pointwise.high - pointwise.low)
     assert simultaneous.value == pytest.approx(pointwise.value)

@@ -170,7 +170,10 @@ def test_a_model_that_starts_to_mix_the_groups_is_worse_though_it_holds_as_much(
     mixed = run(1)
     assert mixed.ret == 1
     mixed.stdout.fnmatch_lines(
-        ["The mixing is worse: *% of the neighbours*against 0% in the accepted model*", "The gate fails, for 1 reason*"]
+        [
+            "The confusion is worse: *% of the neighbours*against 0% in the accepted model*",
+            "The gate fails, for 1 reason*",
+        ]
     )
 
 
@@ -202,7 +205,7 @@ def test_a_claim_that_must_hold_fails_with_nothing_accepted(project, workers):
     result = project.run(*workers, "--strict-markers", "test_keeps.py")
     result.assert_outcomes(passed=1, failed=1)
     assert result.ret == 1
-    assert "must hold are not supported: 'keeps[0.9]'" in project.text("report.md").replace("\\", "")
+    assert "or have a mistake: 'keeps[0.9]'" in project.text("report.md").replace("\\", "")
 
 
 def test_a_damaged_accepted_file_is_never_overwritten(project):
@@ -220,7 +223,6 @@ TRAPS = {
     "an error": "1 / 0",
     "no call": "pass",
     "a bool": "claim(True)",
-    "an unknown read-out": "claim(evidence.skill('lasso', 'z', 'P1', 'all').above(0))",
 }
 
 
@@ -277,3 +279,21 @@ def test_after_an_upgrade_a_new_or_retired_rule_is_named_as_that(name, project):
     assert len(project.json("accepted.json")["claims"]) == len(released["claims"])
     assert project.run("--claims-strict", "-m", "no_loss").ret == 0
     assert project.run("--claims-strict", "-m", "loss_in_representation").ret == 1
+
+
+def test_a_mistake_fails_its_own_claim_with_the_fix_and_no_other(project):
+    project.pytester.makepyfile(
+        test_mine="""
+        def test_wrong_step(claim, evidence):
+            claim(evidence.overall("encoder", "P1", "all", step="layer 9").above(0))
+
+        def test_two_estimates(claim, evidence, protein):
+            claim(evidence.overall("kept", protein, "all").below(evidence.overall("head", protein, "all")))
+
+        def test_without_a_claim(evidence, protein):
+            assert evidence.overall("kept", protein, "all").value > 0
+        """
+    )
+    result = project.run("test_mine.py")
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(["*names 'layer 9', but the depths are*", "*1 failed, 4 passed*"])

@@ -147,7 +147,7 @@ def test_mislabelled_cells_and_doublets_are_named_and_the_first_screen_says_so(p
     assert joined["looks_like_doublet"].iloc[doubled].mean() >= 0.5
     others = results.cells.drop(pbmc10k.obs_names[np.r_[wrong, doubled]])
     assert others[["looks_mislabelled", "looks_like_doublet"]].mean().max() < 0.03
-    assert results.cells.query("group == 'NK'")["mixing"].mean() == pytest.approx(results.mixing_of("all")["z"].value)
-    assert any("of the mixing" in caution and "look mislabelled" in caution for caution in results.cautions)
+    assert results.cells.groupby("group")["mixing"].mean().mean() == pytest.approx(results.mixing_of("all")["z"].value)
+    assert any("of the confusion" in caution and "look mislabelled" in caution for caution in results.cautions)
     results.write(tmp_path)
     assert pd.read_csv(tmp_path / "cells.csv", index_col="cell").index.equals(results.cells.index)

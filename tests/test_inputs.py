@@ -93,8 +93,8 @@ def test_counts_are_found_behind_a_logged_x(place, data, clean, tmp_path):
 
 
 def test_two_layers_that_could_be_the_counts_are_ambiguous(data, tmp_path):
-    data.layers["spliced"], data.layers["unspliced"], data.X = data.X.copy(), data.X.copy(), data.X.log1p()
-    with pytest.raises(StudyError, match=r"layers/spliced.*layers/unspliced.*data\.counts"):
+    data.layers["spliced"], data.layers["total"], data.X = data.X.copy(), data.X.copy(), data.X.log1p()
+    with pytest.raises(StudyError, match=r"layers/spliced.*layers/total.*data\.counts"):
         opened(data, tmp_path)
     assert opened(data, tmp_path, with_data_keys('counts = "layers/spliced"')).opened.cells.rna.is_whole
 

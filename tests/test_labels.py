@@ -60,8 +60,8 @@ def test_clusters_of_counting_noise_get_no_answer(rna, first_component, is_logge
     results = diagnose(cells, **asked, embedding="X_z")
     assert results.overall.empty
     assert "No answer: the difference between the groups does not repeat" in results.diagnoses[0].detail
-    found = scan(cells, label="cluster", embedding="X_z")
-    assert (len(found.table), "does not repeat" in said(found)) == (0, True)
+    with pytest.raises(StudyError, match="does not repeat"):
+        scan(cells, label="cluster", embedding="X_z", target="label")
     with pytest.raises(StudyError, match="does not repeat"):
         Monitor(cells, **asked)
 

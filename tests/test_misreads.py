@@ -114,10 +114,10 @@ def test_a_layer_of_the_antibodies_is_chosen_by_a_key_and_never_guessed(pbmc, as
 
 def test_a_change_in_place_that_only_alters_a_type_is_noticed(data):
     data.obs["flag"] = np.arange(len(data)) < 50
-    data.obs["label"] = data.obs["label"].astype(object).where(np.arange(len(data)) >= 50, "None")
-    assert "None" in Evidence(data, **IN_FOLDS, exclude={"flag": True}).opened.cells.labels
-    data.obs["label"] = data.obs["label"].where(data.obs["label"] != "None", None)
-    assert "None" not in Evidence(data, **IN_FOLDS, exclude={"flag": True}).opened.cells.labels
+    data.obs["label"] = data.obs["label"].astype(object).where(np.arange(len(data)) >= 50, 7.0)
+    assert "7" in Evidence(data, **IN_FOLDS, exclude={"flag": True}).opened.cells.labels
+    data.obs["label"] = data.obs["label"].where(data.obs["label"] != 7.0, "7.0")
+    assert "7" not in Evidence(data, **IN_FOLDS, exclude={"flag": True}).opened.cells.labels
     data.obs["flag"] = data.obs["flag"].astype(int)
     with pytest.raises(StudyError, match="which no cell has"):
         Evidence(data, **IN_FOLDS, exclude={"flag": True})

@@ -35,7 +35,7 @@ def test_a_full_run_answers_first_and_links_the_rest(project):
     assert "Partial" not in report
     for name in ("report.md", "tables.md"):
         assert all((project.reports / link).is_file() for link in re.findall(r"\]\(([^)]+)\)", project.text(name)))
-    assert len([ET.parse(path) for path in project.reports.glob("*.svg")]) == 9
+    assert len([ET.parse(path) for path in project.reports.glob("*.svg")]) == 10
     findings = json.loads(project.text("findings.json"), parse_constant=pytest.fail)
     assert [(own["protein"], own["diagnosis"]) for own in findings["diagnoses"]] == [("P1", "head"), ("P2", "head")]
     written = pd.read_csv(project.reports / "measurements.csv", dtype={"depth": str}).fillna({"depth": ""})

@@ -173,9 +173,10 @@ def test_missing_genes_are_zeros_only_for_a_query_that_lacked_them(cells, plain,
     scvi.model.SCVI.prepare_query_anndata(prepared, str(keys["path"]))
     stops("cannot read 'x', 'y', 'z' in the column 'lane'", prepared, keys, "z")
     model = fitted(scvi.model.SCVI.load_query_data(prepared, str(keys["path"])))
-    for save_anndata in (False, True):
-        assert_own_z(found := outputs(query, keys_of(model, save_anndata=save_anndata), "z"), model)
-        assert "20 of its 500 genes are not in the data" in found.note
+    assert_own_z(found := outputs(query, keys_of(model, save_anndata=True), "z"), model)
+    assert "20 of its 500 genes are not in the data" in found.note
+    # Without its cells, nothing shows that the query lacked these genes too.
+    stops("lacks 20 of the model's 500 genes", query, keys_of(model, save_anndata=False), "z")
 
 
 def test_an_scvi_that_reads_antibodies_as_genes_is_refused(cells, keys_of):

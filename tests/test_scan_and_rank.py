@@ -31,7 +31,18 @@ head = { predictions = "head", scale = "clr" }
 @pytest.mark.parametrize("part", ["head", "encoder"])
 def test_a_scan_puts_a_planted_blind_spot_first(part):
     table = cellclaims.scan(simulate_atlas(1800, 0, blind=part), **ATLAS).table
-    assert list(table) == ["first", "second", "protein", "pairs", "part", "value", "low", "high", "reading", "genes"]
+    assert list(table)[:10] == [
+        "first",
+        "second",
+        "protein",
+        "pairs",
+        "part",
+        "value",
+        "low",
+        "high",
+        "reading",
+        "genes",
+    ]
     assert table.loc[0, ["first", "second", "protein", "part", "reading"]].tolist() == ["A0", "B0", "P0", part, "loses"]
     assert set(table.query("reading == 'loses'")["first"]) == {"A0"}
     assert set(table["first"]) == {"A0", "A1", "A2"}
@@ -122,7 +133,7 @@ def test_a_ranking_orders_models_and_ties_those_it_cannot_tell_apart(checkpoints
     names = ["step200", "step400", "step100", "step300"]
     ranking = cellclaims.rank(checkpoints, embeddings=names, **ASKED)
     table = ranking.table
-    assert list(table) == [
+    assert list(table)[:10] == [
         "model",
         "rank",
         "skill",

@@ -8,7 +8,7 @@ from ...engine.inputs import all_later
 from ...engine.jobs import Job
 from ...engine.memo import remembered
 from ...probes.arrays import Array, seed_for
-from ...study.errors import StudyError, listed
+from ...study.errors import ClaimError, listed
 from .features import feature_sets
 from .heads import Heads
 from .jobs import controls, fitting
@@ -48,7 +48,7 @@ class Fitting:
             return []
         if readout.probe not in PROBES or readout.features not in self.features:
             probes, others = listed(PROBES), listed([*self.heads.recipes, *WITHOUT_FEATURES])
-            raise StudyError(
+            raise ClaimError(
                 f"This study has no read-out {readout.name!r}. Use a scikit-learn regressor, one of {others}, or one "
                 f"of {probes}, which may end in _on_ and one of {listed(filter(None, self.features))}."
             )
@@ -63,6 +63,12 @@ class Fitting:
             return replace(readout, depth=None), []
         (at,) = self.material.require_depths([readout.depth or depth], readout.name)
         return replace(readout, depth=at), [] if readout.depth else depths
+
+    def read_other_embeddings(self, one: Readout, other: Readout) -> bool:
+        """Token probes predict only the look-alikes, and a control without features reads no embedding."""
+        if any(self.features[of.features].is_of_tokens or of.name in WITHOUT_FEATURES for of in (one, other)):
+            return False
+        return (one.features, one.depth or self.material.z) != (other.features, other.depth or self.material.z)
 
     def lacks(self, readout: Readout) -> str | None:
         """The input without which this read-out cannot be fitted."""

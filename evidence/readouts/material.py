@@ -12,7 +12,7 @@ from ...measure.question import Question, Selection
 from ...measure.reference import components
 from ...probes.arrays import Array, Fold
 from ...reading.cells import Cells, Predictions
-from ...study.errors import StudyError, listed
+from ...study.errors import ClaimError, listed
 from ...study.schema import Study
 
 
@@ -86,5 +86,5 @@ class Material:
         """The `depths` that a setting names, shallow to deep."""
         among = among or self.depths
         if unknown := [depth for depth in depths if depth not in among]:
-            raise StudyError(f"{key} names {listed(unknown)}, but the depths are {listed(among)}.")
+            raise ClaimError(f"{key} names {listed(unknown)}, but the depths are {listed(among)}.")
         return [depth for depth in among if depth in depths]

@@ -17,6 +17,7 @@ class Method(ABC):
     needs_groups_to_differ: bool
     pairs_within_donors: bool
     heeds_doublets: bool
+    pits_on_random_pairs: bool  # two embeddings or depths, as pairs that one of them chose are hardest for that one
     most_pairs: int | None  # beyond these, they are thinned
 
     @abstractmethod
@@ -44,6 +45,7 @@ class Calibrated(Method):
     needs_groups_to_differ = True
     pairs_within_donors = True
     heeds_doublets = True
+    pits_on_random_pairs = True
     most_pairs = MOST_PAIRS
 
     def interval(self, statistic: Statistic) -> Interval:
@@ -53,8 +55,10 @@ class Calibrated(Method):
         return calibrated_interval(statistic, critical())
 
     def is_better(self, gain: "Comparison") -> Condition:
-        # The gap ratio alone rewards noise.
-        return gain.gap_ratio.above(gain.margins.gap_margin) & gain.skill.above(gain.margins.skill_margin)
+        by_skill = gain.skill.above(gain.margins.skill_margin)
+        if gain.is_on_random_pairs:  # whose gaps any fair read-out has about in full
+            return by_skill
+        return gain.gap_ratio.above(gain.margins.gap_margin) & by_skill  # the gap ratio alone rewards noise
 
 
 class Published(Method):
@@ -64,6 +68,7 @@ class Published(Method):
     needs_groups_to_differ = False
     pairs_within_donors = False
     heeds_doublets = False
+    pits_on_random_pairs = False
     most_pairs = None
 
     def interval(self, statistic: Statistic) -> Interval:
@@ -95,6 +100,7 @@ class Comparison:
     skill: Estimate
     method: Method
     margins: Thresholds
+    is_on_random_pairs: bool = False
 
     def is_better(self) -> Condition:
         return self.method.is_better(self)

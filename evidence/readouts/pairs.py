@@ -36,6 +36,16 @@ class FoldPairs:
 
     @remembered
     def pairs(self, selection: Selection) -> Job[PairList]:
+        if selection.is_at_random:
+            groups, seed = self.material.question.groups, seed_for(self.study.seed, "neutral")
+            return Job(
+                "Drawing random pairs",
+                pairing.matched_at_random,
+                self.held_out,
+                groups,
+                self.material.mask(selection),
+                seed,
+            )
         graphs, material = all_later(self.graphs(self.study.pairs.embedding or self.material.z)), self.material
         return Job(
             "Selecting pairs",

@@ -1,7 +1,8 @@
 """The record of a run: findings.json, and accepted.json in the same form."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -131,6 +132,25 @@ class Findings(BaseModel):
         if isinstance(scores, list):  # format 3 calls the buckets lots
             scores = [one | {"buckets": one.get("lots")} if isinstance(one, dict) else one for one in scores]
         return record | {"format": 4, "question": question, "scores": scores}
+
+    def with_proteins_named(self, names: Mapping[str, str]) -> Self:
+        """Respelling a protein changes no finding."""
+
+        def renamed(protein: Any) -> Any:
+            return names.get(protein, protein)
+
+        return self.model_copy(
+            update={
+                "question": self.question | {"proteins": sorted(map(renamed, self.proteins))},
+                "diagnoses": [one.model_copy(update={"protein": renamed(one.protein)}) for one in self.diagnoses],
+                "scores": [replace(one, protein=renamed(one.protein)) for one in self.scores],
+                "claims": [one.model_copy(update={"protein": renamed(one.protein)}) for one in self.claims],
+            }
+        )
+
+    @property
+    def proteins(self) -> list[str]:
+        return list(map(str, self.question.get("proteins", ())))
 
     def by_key(self) -> dict[Key, Finding]:
         return {finding.key: finding for finding in self.claims}

@@ -20,7 +20,7 @@ class Alternative(BaseModel):
     finding: Finding
 
 
-Kind = Literal["run", "worse", "better", "reversed", "rule", "other"]
+Kind = Literal["run", "worse", "better", "undecided", "reversed", "rule", "other"]
 
 
 class Change(NamedTuple):
@@ -71,7 +71,8 @@ class ClaimsRun:
     def status(self) -> str:
         if self.broke:
             return "The run broke, so its findings are incomplete and none was accepted."
-        unmet = f"Claims that must hold are not supported: {listed((one.key for one in self.unmet), 3)}. "
+        keys = listed((one.key for one in self.unmet), 3)
+        unmet = f"Claims that must hold are not supported, or have a mistake: {keys}. "
         return (unmet if self.unmet else "") + self._of_the_gate()
 
     def _of_the_gate(self) -> str:
@@ -83,7 +84,9 @@ class ClaimsRun:
         status = (
             f"The gate fails, for {count} {'reason' if count == 1 else 'reasons'}." if count else "The gate passes."
         )
-        if kinds["better"] and not kinds["worse"]:
+        if kinds["undecided"] and not kinds["worse"]:
+            status += " These cells cannot tell whether the model is worse than the accepted one."
+        elif kinds["better"] and not kinds["worse"]:
             status += " The model is better than the accepted one, and worth accepting (--claims-accept)."
         if kinds["rule"]:
             status += f" The rule or pairs of {kinds['rule']:,} findings changed, so these say nothing of the model."

@@ -24,6 +24,7 @@ class ByDepth:
     panels: dict[str, dict[str, list[Point]]]
     columns: int = 4
     is_from_zero: bool = False
+    axis: str = ""
 
 
 @dataclass(frozen=True)

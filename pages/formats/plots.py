@@ -25,11 +25,12 @@ LINES: dict[str, dict[str, Any]] = {
     "linear_on_pca": {"color": "#666666", "linestyle": "--"},
     "linear_on_measured": {"color": "#000000", "linestyle": ":"},
     "ceiling": {"color": "#000000", "linestyle": ":"},
+    "from the RNA": {"color": "#666666", "linestyle": "--"},
     "random pairs": {"color": "#666666", "marker": "s"},
 }
 DOTS: list[dict[str, Any]] = [{"color": "#E69F00", "marker": "x", "ms": 3}, {"color": "#0072B2", "marker": "."}]
 SERIES: list[dict[str, Any]] = [{"color": "#0072B2", "marker": "o"}, {"color": "#D55E00", "marker": "s"}]
-WITH_BAND = ("linear", "mlp", "head")
+WITH_BAND = ("linear", "mlp", "head", "from this depth")
 EDITABLE: Any = {"svg.fonttype": "none", "pdf.fonttype": 42, "ps.fonttype": 42, "text.parse_math": False}
 SETTINGS: Any = EDITABLE | {
     "svg.hashsalt": "cellclaims",
@@ -181,6 +182,7 @@ def _curve(figure: Any, chart: Curve) -> None:
 def _by_depth(figure: Any, chart: ByDepth) -> None:
     panels, lines = _grid(figure, list(chart.panels), chart.columns, 5.5), {}
     for axes, panel in zip(panels, chart.panels.values(), strict=True):
+        axes.set_ylabel(chart.axis)
         with_depth = [name for name, points in panel.items() if points[0].place is not None]
         for name, points in panel.items():
             # Lone points stand side by side, or they would hide each other.

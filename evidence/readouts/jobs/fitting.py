@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ....engine.threads import users_code
 from ....probes.arrays import Array, Features, Fold
 from ....probes.grid import Tuned
 from ....probes.knn import fit_knn
@@ -83,6 +84,7 @@ def regressor(features: Array, task: Task, given: Regressor, seed: int) -> Fit:
         if known.any():
             model: Any = clone(given.estimator)
             model.set_params(**dict.fromkeys(given.unseeded, seed))
-            model.fit(inputs[train[known]], task.targets[train[known], column])
-            test[:, column] = np.ravel(model.predict(inputs[task.fold.test]))
+            with users_code:
+                model.fit(inputs[train[known]], task.targets[train[known], column])
+                test[:, column] = np.ravel(model.predict(inputs[task.fold.test]))
     return Fit(task.rows, test)

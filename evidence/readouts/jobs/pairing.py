@@ -8,7 +8,10 @@ from ....probes.arrays import Array, Features, Fold, blocks, seed_for, thinned, 
 from ....probes.metrics import cosines, finite_median, shared_share
 from ....probes.neighbours import neighbour_edges
 from ....probes.pairs import RANDOM_SEEDS, cross_group, random_pairs
+from ....probes.sample import NO_PAIRS
 from .values import Fits, PairList
+
+MOST_RANDOM_PAIRS = 5000
 
 
 def neighbour_graph(features: Array, held_out: list[Array], neighbours: int) -> Array:
@@ -24,6 +27,19 @@ def select(graphs: Sequence[Array], groups: Array, is_counted: Array, most: int 
     kept = thinned(np.arange(len(pairs)), most or len(pairs))
     kept = kept[is_counted[pairs[kept]].all(1)]
     return PairList(pairs[kept], folds[kept])
+
+
+def matched_at_random(held_out: list[list[Array]], groups: Array, is_counted: Array, seed: int) -> PairList:
+    """Within each list of test cells, every cell of the two groups gets a partner from the other."""
+    rng, pairs, folds = np.random.default_rng(seed), [NO_PAIRS], []
+    for fold, lists in enumerate(held_out):
+        for cells in lists:
+            sides = [rng.permutation(cells[is_counted[cells] & (groups[cells] == group)]) for group in (0, 1)]
+            count = max(map(len, sides)) if all(map(len, sides)) else 0
+            pairs.append(np.stack([np.resize(side, count) for side in sides], 1))
+            folds += [fold] * count
+    kept = thinned(np.arange(len(folds)), MOST_RANDOM_PAIRS)
+    return PairList(np.vstack(pairs)[kept], np.array(folds, int)[kept])
 
 
 def mixing_rate(graphs: Sequence[Array], groups: Array, has_label: Array) -> float:

@@ -1,0 +1,96 @@
+"""Checks on the cells and their labels, before any model is looked at."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..probes.arrays import Array, blocks, thinned, unit_rows
+from ..probes.sample import SMALLEST_BATCH, Sample, batch_sizes, centred
+from ..probes.significance import critical
+from ..reading.cells import Cells
+from ..reading.target_kinds import TargetKind
+from ..study.errors import StudyError, listed
+from . import guards
+from .halves import repeats
+from .layout import Layout
+
+FEWEST_GENES = 20  # two cells with fewer may have the same counts by chance
+MOST_LABELS = 30  # the commonest, by which the labels are checked
+
+
+def copies_among(cells: Cells, rows: Array) -> Array:
+    """By row of the data: which of `rows` repeat an earlier one. A copy would train the reader that is tested on it."""
+    is_copy = np.zeros(len(cells), bool)
+    if cells.has_rna:
+        rows = rows[cells.rna.counts.genes_a_cell[rows] >= FEWEST_GENES]
+        signs = cells.rna.signs[rows]
+    else:
+        rows = rows if len(cells.targets.names) >= 4 and not cells.targets.kind.may_come_from_rna else rows[:0]
+        weights = np.random.default_rng(0).random(len(cells.targets.names))
+        signs = np.concatenate(
+            [np.empty(0), *((np.nan_to_num(cells.targets.values[some]) * weights).sum(1) for some in blocks(rows))]
+        )
+    is_copy[rows] = True
+    is_copy[rows[np.unique(signs, return_index=True)[1]]] = False
+    return is_copy
+
+
+def require_cells_to_compare(cells: Cells, layout: Layout) -> None:
+    sizes = batch_sizes(layout.batches[layout.tested])
+    if cells.columns["donor"] and np.mean(sizes < SMALLEST_BATCH) > 0.5:
+        raise StudyError(
+            f"Cells are compared within a donor or batch, and most values of the column {cells.columns['donor']!r} "
+            f'have under {SMALLEST_BATCH} cells. Name a column of donors as data.donor, or "" for none.'
+        )
+
+
+def labels_apart(cells: Cells, layout: Layout, fewest: float) -> list[str]:
+    """Those with cells enough for a verdict, but too few in a donor or batch that has cells of another label."""
+    rows = layout.tested[cells.labels[layout.tested] != ""]
+    names, labels = np.unique(cells.labels[rows], return_inverse=True)
+    batches = np.unique(layout.batches[rows], return_inverse=True)[1]
+    counts = np.zeros((len(names), batches.max(initial=0) + 1))
+    np.add.at(counts, (labels, batches), 1)
+    # A few stray cells in a label's own batch make no comparison.
+    meeting = np.minimum(counts, counts.sum(0) - counts).sum(1)
+    is_enough = np.minimum(counts.sum(1), counts.sum() - counts.sum(1)) >= 2 * fewest
+    return names[is_enough & (meeting < fewest)].tolist()
+
+
+def apart_in_words(apart: list[str], cells: Cells) -> str:
+    return (
+        f"Cells are compared within a donor or batch (the column {cells.columns['donor']!r}), and "
+        f"{listed(apart, 8)} {'is' if len(apart) == 1 else 'are'} hardly in one with any other label"
+    )
+
+
+def require_labels_to_compare(cells: Cells, layout: Layout, kind: TargetKind, fewest: float) -> None:
+    """Where the labels are the target, a score would silently leave out those that meet no other."""
+    if not kind.are_labels:
+        return
+    if len(names := sorted(set(cells.labels[layout.tested].tolist()) - {""})) < 2:
+        raise StudyError(
+            f"The column {cells.columns['label']!r} has only one label, {listed(names)}, so there are none to tell "
+            "apart. Name another as data.label."
+        )
+    if apart := labels_apart(cells, layout, fewest):
+        raise StudyError(
+            f'{apart_in_words(apart, cells)}. Name another column as data.donor, or "" to compare across all cells; '
+            "or leave those out with data.exclude."
+        )
+
+
+def are_their_own(cells: Cells, rows: Array) -> bool:
+    """Whether the labels say anything of their cells, or there are too few within donors to tell."""
+    rows = thinned(rows[cells.labels[rows] != ""], 4 * guards.MOST_CELLS)
+    names, counts = np.unique(cells.labels[rows], return_counts=True)
+    sample = replace(Sample.of_all(np.unique(cells.donors[rows], return_inverse=True)[1]), rows=rows)
+    labels = (cells.labels[rows, None] == names[np.argsort(-counts)[:MOST_LABELS]]).astype(float)
+    if np.square(centred(labels, sample.batches)).sum() < guards.FEWEST_CELLS:
+        return True
+    if not cells.targets.kind.may_come_from_rna:
+        panel = np.nan_to_num(cells.targets.values[rows] - np.ma.masked_invalid(cells.targets.values[rows]).mean(0))
+        ours, theirs = (unit_rows(centred(table, sample.batches).T) for table in (labels, np.asarray(panel)))
+        if np.abs(ours @ theirs.T).max() * np.sqrt(len(rows)) > critical(len(rows), 50 * len(ours) * len(theirs)):
+            return True
+    return not cells.has_rna or bool(repeats(cells.rna, labels, sample).is_told.any())

@@ -1,0 +1,123 @@
+"""Where a loss is, what its cause is, and comparisons that a worse model cannot win. The cells are real."""
+
+import anndata
+import numpy as np
+import pytest
+import torch
+from real_cells import log_rna, noisy, rna_components
+from scipy.sparse import csr_matrix
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+
+import cellclaims
+from cellclaims import StudyError
+from cellclaims.probes.targets import clr
+
+T_CELLS = {"CD4": ["CD4+ T cells"], "CD8": ["CD8+ T cells"]}
+KEYS = {"label": "cell_type", "groups": T_CELLS, "proteins": ["CD8a"]}
+
+
+def encoder(results):
+    return results.overall.query("part == 'encoder' and step == ''").iloc[0]
+
+
+def without_cd8(cells):
+    return rna_components(cells[:, ~cells.var_names.isin(["CD8A", "CD8B"])], 8)
+
+
+@pytest.fixture
+def layers(shared):
+    cells = anndata.read_h5ad(shared / "data/layers.h5ad")
+    names = ["in", "1", "2", "3", "z"]
+    return cells, *({name: f"{model}{name}" for name in names} for model in ("sound_", "masked_"))
+
+
+def test_layers_that_gain_are_told_so_and_no_tokeniser_is_blamed(layers):
+    cells, _, masked = layers
+    results = cellclaims.diagnose(cells, embedding=masked, **KEYS)
+    own = results.depths.set_index("depth")["value"]
+    assert own["z"] > own["in"] + 0.2
+    assert "The layers gain" in " ".join(repr(results).split())
+    assert "tokenis" not in repr(results)
+
+
+def test_compare_names_the_first_layer_at_which_two_models_part(layers):
+    cells, sound, masked = layers
+    assert "They first part at layer 2" in repr(cellclaims.compare(cells, old=sound, new=masked, **KEYS))
+
+
+def test_a_layer_is_named_only_if_it_falls_below_an_earlier_one(pbmc):
+    good, poor = pbmc.obsm["X_z"], noisy(pbmc.obsm["X_z"], 2, 0)
+    keys = pbmc.uns["keys"] | {"proteins": ["CD56"]}
+    falling = cellclaims.diagnose(pbmc, embedding={"in": good, 1: good, 2: poor, "z": poor}, **keys)
+    flat = cellclaims.diagnose(pbmc, embedding={"in": poor, 1: poor, "z": poor}, **keys)
+    assert "between layer 1 and layer 2" in falling.diagnoses[0].detail
+    assert "No layer is shown to lose it" in flat.diagnoses[0].detail
+
+
+def test_missing_genes_are_dropped_and_noise_or_a_warp_is_not(pbmc10k):
+    z = pbmc10k.obsm["X_z"]
+    turned = (z / z.std(0)) @ np.linalg.qr(np.random.default_rng(0).normal(size=(32, 32)))[0]
+    found = {
+        name: encoder(cellclaims.diagnose(pbmc10k, embedding=embedding, **KEYS))
+        for name, embedding in {
+            "lacking": without_cd8(pbmc10k),
+            "warp": np.tanh(turned),
+            "noise": noisy(z, 1, 0),
+        }.items()
+    }
+    assert (found["lacking"].reading, found["lacking"].cause) == ("loses", "dropped")
+    assert (found["noise"].reading, found["noise"].cause) == ("loses", "blurred")
+    assert found["warp"].cause != "dropped"
+
+
+@pytest.mark.parametrize("noise", [0.5, 1, 3])
+def test_a_cleaner_copy_is_never_worse(pbmc, noise):
+    clean = pbmc.obsm["X_z"][:, :6]
+    table = cellclaims.compare(pbmc, old=noisy(clean, noise, 0), new=clean, **KEYS).table
+    assert "worse" not in set(table["verdict"])
+    assert table.query("figure == 'mixing'")["change"].item() < 0.02
+
+
+def test_two_depths_are_compared_on_cells_that_neither_chose(pbmc):
+    """Both are as noisy. On the look-alikes of either, that one would lose."""
+    one, other = (noisy(pbmc.obsm["X_z"], 0.7, seed) for seed in (0, 1))
+    gains = []
+    for depths in ({"in": one, "z": other}, {"in": other, "z": one}):
+        evidence = cellclaims.Evidence(pbmc, embedding=depths, **pbmc.uns["keys"])
+        gains.append(evidence.compare("linear", "linear@in", "z", "CD56", "all").skill.value)
+    assert gains[0] == pytest.approx(-gains[1], abs=0.01)
+
+
+def test_components_of_the_antibodies_stop(pbmc):
+    z = PCA(5).fit_transform(clr(pbmc.obsm["protein_expression"].to_numpy(float)))
+    with pytest.raises(StudyError, match="made from the antibodies"):
+        cellclaims.diagnose(pbmc, embedding=z, **KEYS)
+
+
+def test_no_gene_is_named_where_no_loss_can_be_told(pbmc):
+    results = cellclaims.diagnose(pbmc[:400], embedding=log_rna(pbmc[:400]), **KEYS)
+    assert encoder(results).reading != "loses"
+    assert results.genes.empty
+
+
+@pytest.mark.parametrize(("share", "is_answered"), [(0.2, True), (0, False)])
+def test_a_small_difference_that_repeats_is_answered_and_clusters_of_noise_are_not(pbmc, share, is_answered):
+    """Simulated counts at real depths. One gene is on in a `share` of the second group's cells."""
+    rng, real = np.random.default_rng(0), pbmc.X.toarray()
+    counts = rng.poisson(np.outer(real.sum(1), real.sum(0) / real.sum()))
+    is_second = np.arange(len(counts)) % 2
+    counts[:, 0] = is_second * (rng.random(len(counts)) < share) * rng.poisson(4, len(counts))
+    cells = anndata.AnnData(csr_matrix(counts, dtype="f4"), pbmc.obs[[]], pbmc.var[[]])
+    z = rna_components(cells, 10)
+    cells.obs["kind"] = (is_second if share else KMeans(2, random_state=0).fit_predict(z[:, 1:])).astype(str)
+    results = cellclaims.diagnose(cells, embedding=z, label="kind", groups={"a": ["0"], "b": ["1"]})
+    assert results.overall.empty != is_answered
+
+
+def test_evaluating_gives_each_submodule_its_own_mode_back():
+    model = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.BatchNorm1d(2))
+    model[1].eval()
+    with cellclaims.evaluating(model):
+        assert not any(module.training for module in model.modules())
+    assert [module.training for module in model.modules()] == [True, True, False]
