@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api import Monitor, Results, StudyError, compare, diagnose, rank, scan
-    from .encoders.live import evaluating
+    from .encoders.live import capture, evaluating
     from .evidence.evidence import Evidence
 
 __version__ = "0.3.0"
@@ -18,13 +18,14 @@ __all__ = [
     "Results",
     "StudyError",
     "__version__",
+    "capture",
     "compare",
     "diagnose",
     "evaluating",
     "rank",
     "scan",
 ]
-_NOT_IN_API = {"Evidence": "evidence.evidence", "evaluating": "encoders.live"}
+_NOT_IN_API = {"Evidence": "evidence.evidence", "capture": "encoders.live", "evaluating": "encoders.live"}
 
 
 def __getattr__(name: str) -> Any:

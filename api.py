@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from .engine.running import running
@@ -11,7 +10,7 @@ from .engine.threads import single_threaded
 from .measure.diagnosis import diagnose_study
 from .measure.monitor import start_watch, watched
 from .measure.pipeline import open_study
-from .measure.scan import scan_pairs
+from .measure.scan import scan_model
 from .measure.several import judge_all
 from .pages.cautions import about_the_cells
 from .pages.comparison import Comparison, comparison_of
@@ -20,9 +19,10 @@ from .pages.ranking import Ranking
 from .pages.results import Results
 from .pages.scan import Scan
 from .reading.read import read
-from .study.errors import StudyError, listed
+from .study.entrants import of_embeddings, of_files
+from .study.errors import StudyError
 from .study.keywords import study_of
-from .study.schema import Head, Study
+from .study.schema import Study
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -49,11 +49,13 @@ def diagnose(
     predictions: str | Table | None = None,
     scale: Scale | None = None,
     donor: str | None = None,
+    batch: str | None = None,
+    condition: str | None = None,
     scheduler: str | None = None,
     progress: bool | None = None,
     **keys: Any,
 ) -> Results:
-    """How much of the protein differences between two groups of cells a model loses, and where.
+    """What a model keeps and loses of a whole atlas, or of the differences between two groups of cells; and where.
 
     Parameters
     ----------
@@ -61,12 +63,13 @@ def diagnose(
         An AnnData or MuData, which is not changed; a data file; a study file; or the name of a shipped study.
         With a study file, the other arguments add to its keys or take their place.
     label
-        The column of cell labels.
+        The column of cell labels. Without it, clusters of the RNA stand in.
     groups
-        Two named lists of labels.
+        Two named lists of labels. Without them, the whole atlas is judged.
     proteins
-        The antibodies to ask about, or other numeric columns. In data without antibodies, leave it out: the
-        groups themselves are then the target, as they are with ``target="label"``.
+        The antibodies to ask about, or other numeric columns. Without them an atlas is asked about its whole panel.
+        Without antibodies its target is the RNA's gene programmes (``target="rna"``), and that of two groups is
+        their labels (``target="label"``).
     embedding
         An obsm key, a file, or an array or tensor in the cells' order; or a dict of them by depth, shallow to deep.
     model
@@ -74,7 +77,11 @@ def diagnose(
     predictions, scale
         The obsm key or table in which the model's head predicts the proteins, and the scale of its values.
     donor
-        The column of donors or batches. Cells are compared only within one.
+        The column of donors. Cells are compared only within one.
+    batch
+        The column whose values should mix; by default the donors. Given alone, it stands for them too.
+    condition
+        The column whose values should not mix, such as a treatment.
     scheduler
         The address of a Dask scheduler, whose workers then compute.
     progress
@@ -85,8 +92,8 @@ def diagnose(
     Returns
     -------
     Results
-        `overall`, `budget`, `mixing`, `genes` and `cells` are its tables, and `plot` its figure. `write` makes the
-        report, and a notebook shows its first screen.
+        `overall`, `depths`, `by_label`, `conditions`, `budget`, `mixing`, `genes` and `cells` are its tables, and
+        `plot` its figure. `write` makes the report, and a notebook shows its first screen.
 
     Raises
     ------
@@ -103,6 +110,7 @@ def diagnose(
     ['kept', 'encoder', 'unread', 'noise']
     """
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
+    keys |= {"batch": batch, "condition": condition}
     asked = study_of(study, keys | {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale})
     with running(scheduler, progress):
         opened = open_study(asked)
@@ -122,17 +130,19 @@ def scan(
     predictions: str | Table | None = None,
     scale: Scale | None = None,
     donor: str | None = None,
+    batch: str | None = None,
+    condition: str | None = None,
     scheduler: str | None = None,
     progress: bool | None = None,
     **keys: Any,
 ) -> Scan:
-    """Where a model loses the most, over all pairs of labels and all antibodies.
+    """Where a model loses the most, over all pairs of labels and all antibodies, and within each label.
 
     Parameters
     ----------
     groups, proteins
         These narrow the scan. A study file's own are set aside.
-    study, label, embedding, model, predictions, scale, donor, scheduler, progress, **keys
+    study, label, embedding, model, predictions, scale, donor, batch, condition, scheduler, progress, **keys
         As for `diagnose`.
 
     Returns
@@ -150,17 +160,18 @@ def scan(
     if keys.get("pair_sets"):
         raise StudyError("A scan has no pair sets. To leave labels out, use exclude={column: [labels]}.")
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
+    keys |= {"batch": batch, "condition": condition}
     asked = study_of(study, keys | {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale})
     with running(scheduler, progress):
         cells = read(asked)  # the study's own proteins say in which table the targets are
         opened = open_study(
             asked.for_a_scan(keeps_groups=groups is not None, keeps_proteins=proteins is not None), cells
         )
-        return Scan.of(opened, scan_pairs(opened))
+        return Scan.of(opened, scan_model(opened))
 
 
 def rank(
-    studies: "Source | Sequence[File]",
+    studies: "Source | Sequence[File] | Mapping[str, Source]",
     /,
     *,
     embeddings: Sequence[str] | Mapping[str, Embedding | Keys] | None = None,
@@ -170,29 +181,34 @@ def rank(
     predictions: Mapping[str, str | Table] | None = None,
     scale: Scale | None = None,
     donor: str | None = None,
+    batch: str | None = None,
+    condition: str | None = None,
     scheduler: str | None = None,
     progress: bool | None = None,
     **keys: Any,
 ) -> Ranking:
-    """Orders models by how much of the proteins can be read from their embeddings.
+    """Orders models by the biology that their embeddings show, and then by how well they mix batches.
 
     Parameters
     ----------
     studies
-        A list of study files that differ only in their model and head; or, with `embeddings`, what `diagnose` takes.
+        A list of study files that differ only in their model and head; or, with `embeddings`, what `diagnose` takes,
+        or a dict of several data sets by name. Any argument may then be a dict by those names.
     embeddings
-        obsm keys; or by name, an obsm key, an array, a dict of depths, or a model's keys.
+        obsm keys; or by name, an obsm key, an array, a dict of depths, or a model's keys. A list of those is one
+        model's seeds.
     predictions
         By model, the obsm table of its head.
     groups, proteins
         Without them, all count.
-    label, scale, donor, scheduler, progress, **keys
+    label, scale, donor, batch, condition, scheduler, progress, **keys
         As for `diagnose`.
 
     Returns
     -------
     Ranking
-        `table` is ranking.csv, `plot` draws it, `write` makes the pages, and a notebook shows the first screen.
+        `table`, `by_label`, `conditions`, `by_dataset` and `for_a_paper` are its tables. `plot` draws it, and `write`
+        makes the pages.
 
     Examples
     --------
@@ -202,18 +218,19 @@ def rank(
     ['many', 'few']
     """
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
+    keys |= {"batch": batch, "condition": condition}
     if embeddings is None:
-        named = _of_files(studies, keys | {"predictions": predictions, "scale": scale})
+        entrants = of_files(studies, keys | {"predictions": predictions, "scale": scale})
     else:
-        named = _of_embeddings(studies, embeddings, predictions or {}, scale, keys)
-    if len(named) < 2:
+        entrants = of_embeddings(studies, embeddings, predictions or {}, scale, keys)
+    if len(next(iter(entrants.values()))) < 2:
         raise StudyError("A ranking needs two models or more: several study files, or several embeddings.")
     with running(scheduler, progress):
-        return Ranking.of(judge_all(named, "The models cannot be ranked"))
+        return Ranking.of(judge_all(entrants, "The models cannot be ranked", is_ranking=True))
 
 
 def compare(
-    study: "Source | None" = None,
+    study: "Source | Mapping[str, Source] | None" = None,
     new_study: "File | Study | None" = None,
     /,
     *,
@@ -225,6 +242,8 @@ def compare(
     predictions: Mapping[str, str | Table] | None = None,
     scale: Scale | None = None,
     donor: str | None = None,
+    batch: str | None = None,
+    condition: str | None = None,
     scheduler: str | None = None,
     progress: bool | None = None,
     **keys: Any,
@@ -234,12 +253,13 @@ def compare(
     Parameters
     ----------
     study, new_study
-        Two study files that differ only in their model and head; or, with `old` and `new`, what `diagnose` takes.
+        Two study files that differ only in their model and head; or, with `old` and `new`, what `diagnose` takes,
+        or a dict of several data sets by name, as for `rank`.
     old, new
-        Each an obsm key, an array, a dict of depths, or a model's keys.
+        Each an obsm key, an array, a dict of depths, or a model's keys; or a list of those, as its seeds.
     predictions
         The obsm tables of the heads, as ``{"old": ..., "new": ...}``.
-    label, groups, proteins, scale, donor, scheduler, progress, **keys
+    label, groups, proteins, scale, donor, batch, condition, scheduler, progress, **keys
         As for `diagnose`.
 
     Returns
@@ -255,21 +275,19 @@ def compare(
     ['embedding', 'mixing']
     """
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
+    keys |= {"batch": batch, "condition": condition}
     given = tuple(argument is not None for argument in (study, new_study, old, new))
     if given == (True, False, True, True):
-        studies = _of_embeddings(study, {"old": old, "new": new}, predictions or {}, scale, keys)
+        entrants = of_embeddings(study, {"old": old, "new": new}, predictions or {}, scale, keys)
         names = [model if isinstance(model, str) else name for name, model in (("old", old), ("new", new))]
-        before, after = (
-            one.model_copy(update={"name": name}) for one, name in zip(studies.values(), names, strict=True)
-        )
     elif given in ((True, True, False, False), (False, False, True, True)):
         files = (old, new) if study is None else (study, new_study)
         before, after = (study_of(file, keys | {"predictions": predictions, "scale": scale}) for file in files)
+        entrants, names = {"": {"old": [before], "new": [after]}}, [before.name, after.name]
     else:
         raise StudyError("Give two study files, or cells with two embeddings: compare(adata, old=..., new=..., ...).")
     with running(scheduler, progress):
-        judged = judge_all({"old": before, "new": after}, "The models cannot be compared", needs_groups=True)
-        return comparison_of(judged["old"], judged["new"])
+        return comparison_of(judge_all(entrants, "The models cannot be compared"), names)
 
 
 class Monitor:
@@ -283,7 +301,7 @@ class Monitor:
         An AnnData or MuData, or a data file. The model must not train on these cells' proteins.
     scale
         That of the predictions, if you will give any.
-    label, groups, proteins, donor, **keys
+    label, groups, proteins, donor, batch, condition, **keys
         As for `diagnose`.
 
     Examples
@@ -307,6 +325,8 @@ class Monitor:
         proteins: Sequence[str] | None = None,
         scale: Scale | None = None,
         donor: str | None = None,
+        batch: str | None = None,
+        condition: str | None = None,
         **keys: Any,
     ) -> None:
         if given := [name for name in ("embedding", "model", "predictions", "pair_sets") if keys.get(name) is not None]:
@@ -314,50 +334,24 @@ class Monitor:
                 f"A Monitor takes no {given[0]}. Give each embedding and its predictions when you call it."
             )
         keys |= {"label": label, "groups": groups, "proteins": proteins, "scale": scale, "donor": donor, "model": {}}
+        keys |= {"batch": batch, "condition": condition}
         with running(progress=False, uses_cache=False):
             self._watch = start_watch(study_of(cells, keys))
         for caution in about_the_cells(self._watch.cells, self._watch.question):
             warnings.warn(caution, stacklevel=2)
 
     def __call__(self, embedding: Any, predictions: Any = None) -> dict[str, float]:
-        """Fractions by name: "kept/<protein>", "encoder/<protein>", "mixing" and, with predictions, "head/<protein>".
+        """Fractions by name; NaN for one that does not apply.
+
+        An atlas has "kept", "encoder", "shown", "batch_mixing" and "condition_kept", and the last three for each label
+        too, as "shown/<label>". Two groups have "mixing". Each named protein has "kept/<protein>", "encoder/<protein>"
+        and, with predictions, "head/<protein>".
 
         `embedding` is an array or tensor with a row for each cell, in the cells' order. So is `predictions`, with a
         column for each of the proteins or of the whole panel; or it is a DataFrame with named columns.
+        With a dict of embeddings by depth, those figures are of the last, and each depth adds "kept@<depth>" and
+        "shown@<depth>" for the atlas, and "kept/<protein>@<depth>" for each protein.
         An embedding that has collapsed or is not finite gets NaN, so that the training goes on.
         """
         with running(progress=False, uses_cache=False), single_threaded(with_torch=False):
             return watched(self._watch, embedding, predictions)
-
-
-def _of_embeddings(
-    source: Any, embeddings: Sequence[str] | Keys, heads: Keys, scale: Scale | None, keys: dict[str, Any]
-) -> dict[str, Study]:
-    """A study for each model. A study file's own model and head are set aside."""
-    if keys.get("embedding") is not None or keys.get("model"):
-        raise StudyError("Give the models as embeddings=[...] or as old= and new=, not as embedding= or model=.")
-    if not isinstance(embeddings, Mapping) and not all(isinstance(key, str | os.PathLike) for key in embeddings):
-        raise StudyError('Give embeddings as obsm keys, or name each model: {"mine": "X_z", "PCA": {"kind": "pca"}}.')
-    models = dict(embeddings) if isinstance(embeddings, Mapping) else {key: key for key in embeddings}
-    if keys.get("head") or not isinstance(heads, Mapping) or heads.keys() - models.keys() or (scale and not heads):
-        raise StudyError(
-            f"Give heads as predictions={{model: obsm key}}, and their scale. The models are {listed(models)}."
-        )
-    found = {}
-    for name, model in models.items():
-        own_keys = {"model" if isinstance(model, Mapping) and "kind" in model else "embedding": model}
-        study = study_of(source, keys | own_keys).model_copy(update={"head": Head()})
-        found[str(name)] = study_of(study, {"predictions": heads[name], "scale": scale} if name in heads else {})
-    return found
-
-
-def _of_files(files: Any, keys: dict[str, Any]) -> dict[str, Study]:
-    if not isinstance(files, list | tuple):
-        raise StudyError("Give a list of study files, or name the embeddings to rank.")
-    if keys.get("embedding") is not None or keys.get("model"):
-        raise StudyError("Each study file names its own model, so embedding= and model= have no place here.")
-    studies = [study_of(file, keys) for file in files]
-    for names in ([study.name for study in studies], [Path(str(file)).stem for file in files], list(map(str, files))):
-        if len(set(names)) == len(names):
-            return dict(zip(names, studies, strict=True))
-    raise StudyError("A study is named twice. Name each once.")

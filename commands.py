@@ -50,6 +50,8 @@ def inspect(options: Namespace) -> None:
     opened = evidence.opened
     for name, choice in {"Study": evidence.study.name, **choices(evidence.opened, evidence.depths)}.items():
         print(f"{name:12} {choice}")
+    if evidence.is_of_an_atlas:
+        return
     counts = cells_by_group(evidence)
     width = max(12, *map(len, counts))
     is_folded = len(evidence.material.folds) > 1
@@ -79,7 +81,7 @@ def embed(options: Namespace) -> None:
     if out:
         from .reading.export import write_embeddings
 
-        columns = {evidence.study.data.label: cells.labels}
+        columns = {name: cells.labels for name in [evidence.study.data.label] if name}
         try:
             with tempfile.TemporaryDirectory(dir=out.parent) as aside:
                 write_embeddings(Path(aside) / out.name, cells.ids, columns, depths.items())

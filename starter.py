@@ -54,9 +54,12 @@ def _study(files: list[DataFile | None], settings: Data, folder: Path) -> str:
     source, panel_file, obs_file = (file and file.result for file in files)
     columns = read_columns(source, obs_file, settings)
     label = settings.label if settings.label != "?" else _column(columns, LABEL_COLUMNS) or _only_column(columns)
-    cells = read_annotated(source, panel_file, obs_file, settings.model_copy(update={"label": label}), AskedTargets())
+    cells = read_annotated(
+        source, panel_file, obs_file, settings.model_copy(update={"label": label}), AskedTargets(first_group=["?"])
+    )
     donor = columns.donor_column(label)
     panel = cells.panel
+    assert panel  # with a group, data without antibodies has its labels as one
     labels = np.where(panel.measured_cells(), columns.named(label, "--label"), "")
     sizes = Counter(labels.tolist())
     names = [name for name, _ in sizes.most_common() if name]
@@ -115,7 +118,7 @@ def _most_mixed(study: str, folder: Path) -> tuple[list[str], list[str]]:
         cells, question = opened.cells, opened.question
         embedded = embed(opened)
         z = embedded.depths[embedded.z]
-        for labels in mixed_labels(cells, question, z)[:MOST_TRIED]:
+        for labels in mixed_labels(question, z)[:MOST_TRIED]:
             contrast = contrast_of(cells, question, z, labels)
             if contrast.can_be_read:
                 ranked = [contrast.question.names[place] for place in np.argsort(-contrast.clarity)]

@@ -36,3 +36,7 @@ def as_the_headline_allows(found: Condition, evidence: Evidence, part: str, prot
     if evidence.method.name == "published" or (part == "head" and not evidence.material.has_head):
         return found
     return found & evidence.loses(part, protein, pair_set)
+
+
+def has_pairs(evidence: Evidence) -> bool:
+    return not evidence.is_of_an_atlas

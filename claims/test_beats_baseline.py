@@ -1,5 +1,7 @@
 import pytest
 
+from cellclaims.claims.rules import has_pairs
+
 
 def lacks(evidence):
     is_known = evidence.opened.cells.has_rna or evidence.method.name == "published"
@@ -7,6 +9,7 @@ def lacks(evidence):
 
 
 @pytest.mark.beats_baseline
+@pytest.mark.only_if(function=has_pairs)
 @pytest.mark.needs(function=lacks)
 def test_beats_baseline(claim, evidence, depth, protein, pair_set):
     """Ridge regression reads the gap better from this depth than from the RNA's principal components."""

@@ -1,7 +1,10 @@
 import pytest
 
+from cellclaims.claims.rules import has_pairs
+
 
 @pytest.mark.depth_adds
+@pytest.mark.only_if(function=has_pairs)
 @pytest.mark.over(depth=lambda evidence: evidence.nonlinear_depths[1:])
 def test_depth_adds(claim, evidence, depth, protein, pair_set):
     """The MLP reads the gap better from this depth than from the model's input."""

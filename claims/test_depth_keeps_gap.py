@@ -1,9 +1,10 @@
 import pytest
 
-from cellclaims.claims.rules import as_the_headline_allows
+from cellclaims.claims.rules import as_the_headline_allows, has_pairs
 
 
 @pytest.mark.depth_keeps_gap
+@pytest.mark.only_if(function=has_pairs)
 @pytest.mark.over(depth=lambda evidence: evidence.nonlinear_depths[:-1])
 def test_depth_keeps_gap(claim, evidence, depth, protein, pair_set):
     """Ridge regression or the MLP reads the gap better from this depth than from z."""

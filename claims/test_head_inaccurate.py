@@ -1,9 +1,10 @@
 import pytest
 
-from cellclaims.claims.rules import at_z_if_published
+from cellclaims.claims.rules import at_z_if_published, has_pairs
 
 
 @pytest.mark.head_inaccurate
+@pytest.mark.only_if(function=has_pairs)
 @pytest.mark.over(depth=at_z_if_published)
 def test_head_inaccurate(claim, evidence, depth, protein, pair_set):
     """Ridge regression or the MLP has more skill than the head, however wide the head's gaps are."""

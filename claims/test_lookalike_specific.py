@@ -1,5 +1,7 @@
 import pytest
 
+from cellclaims.claims.rules import has_pairs
+
 
 def calibrated(evidence, *member):
     # A quotient below 1 may only mean that the gaps of random pairs are inflated.
@@ -14,6 +16,7 @@ RULES = {"calibrated": calibrated, "published": published}
 
 
 @pytest.mark.lookalike_specific
+@pytest.mark.only_if(function=has_pairs)
 def test_lookalike_specific(claim, evidence, depth, protein, pair_set):
     """Ridge regression shrinks the gaps of look-alike pairs, and more than those of random pairs."""
     claim(RULES[evidence.method.name](evidence, depth, protein, pair_set))

@@ -1,9 +1,10 @@
 import pytest
 
-from cellclaims.claims.rules import as_the_headline_allows, lacks_head, nonlinear_depths
+from cellclaims.claims.rules import as_the_headline_allows, has_pairs, lacks_head, nonlinear_depths
 
 
 @pytest.mark.mlp_beats_head
+@pytest.mark.only_if(function=has_pairs)
 @pytest.mark.needs(function=lacks_head)
 @pytest.mark.over(depth=nonlinear_depths)
 def test_mlp_beats_head(claim, evidence, depth, protein, pair_set):

@@ -1,11 +1,13 @@
 import pytest
 
+from cellclaims.claims.rules import has_pairs
 from cellclaims.evidence.readouts.tokens import BEYOND_THE_MEAN, TOKEN_PROBES
 
 RIVALS = {f"{probe}_on_{summary}": f"{probe}_on_gene_mean" for probe in TOKEN_PROBES for summary in BEYOND_THE_MEAN}
 
 
 @pytest.mark.tokens_beat_mean
+@pytest.mark.only_if(function=has_pairs)
 @pytest.mark.over(
     variant=list(RIVALS),
     depth=lambda evidence: evidence.token_depths,

@@ -41,8 +41,11 @@ def load_model(study: Study, cells: Cells, found: FoundModel | None = None) -> L
     if isinstance(section, EncodingModel):
         return _sharded(study, section, files, cells, found.behaviour if found else None)
     assert isinstance(section, FittedModel)
-    if section.learns_proteins and cells.targets.kind.are_labels:
-        raise StudyError("This model learns from antibodies, so it cannot be judged with the labels as the target.")
+    kind = cells.targets.kind
+    if section.learns_proteins and not kind.is_measured:
+        raise StudyError(
+            f"This model learns from antibodies, so it cannot be judged with the {kind.plural} as the target."
+        )
     return TrainedModel(
         study=study,
         section=section,

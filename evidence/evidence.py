@@ -9,17 +9,22 @@ from ..encoders.loading import FoundModel
 from ..engine.memo import remembered
 from ..measure.budget import TOKENS, Budget
 from ..measure.diagnosis import diagnose_study
+from ..measure.embedded import Embedded, other_embedding
+from ..measure.figures import Score, ScoreKey
 from ..measure.lookalikes import LeftOut, Lookalikes
-from ..measure.pipeline import depths_of, lookalikes_of, open_study
+from ..measure.neighbours import RNA
+from ..measure.pipeline import depths_of, lookalikes_of, open_study, score
 from ..pages.claims.measurements import COLUMNS, Identity, Measurement
 from ..pages.diagnosis import results_of_diagnosis
 from ..pages.results import Results
+from ..pages.setup import label_sizes
 from ..probes.arrays import Array
 from ..probes.metrics import METRICS
 from ..probes.verdicts import Condition, Estimate
-from ..study.errors import ClaimError, listed
+from ..study.errors import ClaimError, StudyError, listed
 from ..study.keywords import study_of
-from . import shares
+from ..study.schema import ALL
+from . import paired, shares
 from .readouts.figures import QUOTIENTS, Figure, Figures
 from .readouts.fits import Fitting
 from .readouts.material import Material
@@ -53,7 +58,10 @@ class Evidence:
         self.study = self.opened.study
         self.study.require_question()
         self.thresholds = self.study.thresholds
-        self.proteins = self.study.proteins
+        self.proteins = self.study.asked_about
+        self.is_of_an_atlas = self.study.is_of_an_atlas
+        self.labels = list(label_sizes(self.opened.question))
+        self.accepted: list[Score] = []  # the accepted model's figures, in a pytest run
         self.selections = self.opened.question.pair_sets
         self.pair_sets = list(self.selections)
         self.depths = depths_of(self.opened)
@@ -96,6 +104,29 @@ class Evidence:
         """A line of budget.csv: the same among look-alikes. A `depth` gives the encoder's step that ends there."""
         step = depth if depth == TOKENS else self._depth(depth)
         return shares.estimate_of(self._budget(protein, pair_set), part, step, is_overall=False)
+
+    def figure(self, name: str, *, label: str = "", depth: str | None = None, protein: str = ALL) -> Estimate:
+        """The model's "kept", "shown", "batch_mixing" or "condition_kept": of all cells, or within one `label`."""
+        scores = self._whole.answer().at(self._depth(depth) or self.z)
+        return paired.estimate(scores, self._wanted(name, label, protein))
+
+    def gain(self, name: str, *, over: str, label: str = "", depth: str | None = None, protein: str = ALL) -> Estimate:
+        """That figure less another embedding's on the same cells, with a paired interval.
+
+        The other is "pca", a depth, an obsm key, or the "accepted" model. A label's interval allows for all labels.
+        """
+        wanted, ours = self._wanted(name, label, protein), self._whole.answer().at(self._depth(depth) or self.z)
+        theirs = self._whole._figures_of(str(over), name == "kept")
+        return paired.gain(ours, theirs, wanted, str(over), family=len(self.labels) if label else 1)
+
+    def is_nowhere_worse_than(self, other: str) -> Condition:
+        """As `compare` has it, overall and in every label. `other` is as in `gain`."""
+        theirs = self._whole._figures_of(str(other), True)
+        return paired.nowhere_worse(theirs, self._whole.answer().scores, self.thresholds)
+
+    def keeps_response(self, label: str) -> Condition:
+        """Supported where conditions.csv reads "little", and refuted where it reads "loses"."""
+        return paired.keeps_response(self._whole.answer().responses, self._wanted("condition_kept", label, ALL).label)
 
     def mixing(self, pair_set: str, depth: str | None = None) -> Estimate:
         """A line of mixing.csv: at z, at another depth, or in the "RNA"."""
@@ -187,6 +218,29 @@ class Evidence:
     def doublet_problem(self, pair_set: str) -> str | None:
         return self.lookalikes().among(self.material.mask(self.selections[pair_set])).doublet_problem
 
+    def _wanted(self, name: str, label: str, protein: str) -> ScoreKey:
+        for value, known in ((name, paired.NAMES), (label, ["", *self.labels]), (protein, [ALL, *self.proteins])):
+            if value not in known:
+                raise ClaimError(
+                    f"A claim asks for {value!r}. Use one of {listed(dict.fromkeys(filter(None, known)))}."
+                )
+        return ScoreKey(self.pair_sets[0], protein, paired.NAMES[name], label)
+
+    @remembered
+    def _figures_of(self, other: str, is_read: bool) -> list[Score]:
+        """What neighbours show in the RNA's components is known already. What readers get of them is not."""
+        if other == "accepted":
+            return self.accepted
+        if other in self.depths or (other == "pca" and not is_read):
+            return self.answer().at(RNA if other == "pca" else other)
+        opened = self.opened
+        try:
+            values = other_embedding(other, opened.model, opened.cells, opened.question)
+        except StudyError as error:
+            fix = f'Name "pca", "accepted", an obsm key, or one of the depths {listed(self.depths)}.'
+            raise ClaimError(f"A claim is held against {other!r}. {error} {fix}") from None
+        return score(opened, Embedded({"z": values})).at("z")
+
     def _budget(self, protein: str, pair_set: str) -> Budget:
         self._require_known(protein, pair_set)
         budget = self._whole.answer().budget_of(protein, pair_set)
@@ -211,6 +265,8 @@ class Evidence:
         at_random: bool = False,
     ) -> Estimate:
         self._require_known(protein, pair_set)
+        if self.is_of_an_atlas:
+            raise ClaimError("Read-outs on look-alike pairs need two groups. For an atlas, use figure() and gain().")
         selection, depth = self.selections[pair_set], str(depth or self.z)
         figure = Figure(metric, *(self.fitting.resolve(readout, depth)[0] for readout in named))
         if lacking := self.figures.lacks(figure):

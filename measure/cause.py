@@ -7,36 +7,61 @@ import numpy as np
 from ..probes.arrays import Array
 from ..probes.decoding import training_rows_of
 from ..probes.shadow import MOST_DIRECTIONS, shadow_of
-from ..probes.significance import critical, half_width
-from .figures import BUCKETS
+from ..probes.significance import critical
+from .figures import BUCKETS, half_width_of_buckets
 from .fitting import LevelReading
-from .levels import dense
-from .skills import Skill, Skills
+from .layout import Layout
+from .levels import Logs, dense
+from .skills import Skill
 from .targets import TOP, Scored, Z
 
 # A warp that loses nothing costs the shadow a little too, in proportion to what it costs z.
 BLUR_IN_THE_SHADOW = 0.25
 
 
-def with_causes(scored: list[list[Scored]], embedding: Array, reading: LevelReading) -> list[list[Scored]]:
+def with_shadows(scored: list[list[Scored]], embedding: Array, reading: LevelReading) -> list[list[Scored]]:
     """The shadow takes as long as the model itself, so it is read only if the encoder may be found to lose."""
-    margin = reading.question.margin
-    if not any(_may_lose(one, margin) for of_target in scored for one in of_target):
+    question, rows = reading.question, reading.sample.rows
+    if not any(_may_lose(one, question.margin) for of_target in scored for one in of_target):
         return scored
-    order = reading.question.layout.order
-    rows = np.union1d(reading.sample.rows, training_rows_of(order, min(embedding.shape[1], MOST_DIRECTIONS)))
-    rows = order[np.isin(order, rows)]
-    found = shadow_of(embedding[rows], dense(reading.logs, rows, reading.reference.basis.genes))
+    shadow = shadow_for(rows, embedding, reading.logs, reading.reference.basis.genes, question.layout)
+    scored = [list(of_target) for of_target in scored]
+    for place, by_subset in reading.of_layer(shadow).skills.items():
+        for number, (skill, _) in enumerate(by_subset):
+            if skill:
+                found = with_buckets(skill, question.layout.buckets[rows])
+                scored[place][number] = replace(scored[place][number], shadow=found)
+    return scored
+
+
+def shadow_for(rows: Array, embedding: Array, logs: Logs, genes: Array, layout: Layout) -> Array:
+    """By row of the data. It is known for `rows`, and for the cells from which a decoder of it would learn."""
+    rows = np.union1d(rows, training_rows_of(layout.order, min(embedding.shape[1], MOST_DIRECTIONS)))
+    rows = layout.order[np.isin(layout.order, rows)]
+    found = shadow_of(embedding[rows], dense(logs, rows, genes))
     shadow = np.zeros((len(embedding), found.shape[1]), np.float32)
     shadow[rows] = found
-    of_shadow = reading.of_layer(shadow).skills
-    buckets = reading.question.layout.buckets[reading.sample.rows]
-    scored = [list(of_target) for of_target in scored]
-    for place, by_subset in of_shadow.items():
-        for number, (skill, _) in enumerate(by_subset):
-            if skill and (skills := scored[place][number].on_cells):
-                scored[place][number] = replace(scored[place][number], cause=_cause(skills, skill, buckets, margin))
-    return scored
+    return shadow
+
+
+def with_buckets(skill: Skill, buckets: Array) -> Array:
+    """Its value, and then each bucket's influence."""
+    return np.r_[skill.value, np.bincount(buckets, skill.by_cell, BUCKETS)]
+
+
+def cause_of(scored: Scored, margin: float) -> str:
+    """Of a loss, over all cells; none if the shadow was not read."""
+    skills = scored.on_cells
+    if scored.shadow is None or not skills or skills.by_bucket is None:
+        return ""
+    top, z = (np.r_[skills.values[at], skills.by_bucket[at]] for at in map(skills.names.index, (TOP, Z)))
+    return cause_between(top, scored.shadow, z, margin)
+
+
+def cause_between(top: Array, shadow: Array, z: Array, margin: float) -> str:
+    """Each is a skill with its buckets. "blurred" is no acquittal: it is said wherever a drop is not shown."""
+    dropped = (top - shadow) - BLUR_IN_THE_SHADOW * (shadow - z)
+    return "dropped" if dropped[0] - half_width_of_buckets(dropped[1:]) > margin else "blurred"
 
 
 def _may_lose(scored: Scored, margin: float) -> bool:
@@ -45,12 +70,3 @@ def _may_lose(scored: Scored, margin: float) -> bool:
         if value - critical(skills.cells - 1) * error > margin:
             return True
     return False
-
-
-def _cause(skills: Skills, shadow: Skill, buckets: Array, margin: float) -> str:
-    """Over all cells. "blurred" is no acquittal: it is said wherever a drop is not shown."""
-    assert skills.by_bucket is not None
-    top, z = (np.r_[skills.values[at], skills.by_bucket[at]] for at in map(skills.names.index, (TOP, Z)))
-    middle = np.r_[shadow.value, np.bincount(buckets, shadow.by_cell, BUCKETS)]
-    value, *by_bucket = (top - middle) - BLUR_IN_THE_SHADOW * (middle - z)
-    return "dropped" if value - half_width(float(np.linalg.norm(by_bucket)), BUCKETS - 1) > margin else "blurred"

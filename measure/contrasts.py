@@ -23,9 +23,9 @@ class MixedLabels:
     cells: float
 
 
-def mixed_labels(cells: Cells, question: Question, embedding: Array) -> list[MixedLabels]:
+def mixed_labels(question: Question, embedding: Array) -> list[MixedLabels]:
     """The pairs of labels that the embedding mixes enough for a verdict, the most mixed first."""
-    names, labels = np.unique(cells.labels, return_inverse=True)
+    names, labels = ["", *question.label_names], question.labels + 1
     layout = question.layout
     tested = layout.tested
     of_labels = [

@@ -16,9 +16,8 @@ from ..reading.read import read_head
 from ..study.errors import StudyError, listed
 from ..study.schema import Study
 from . import guards
-from .levels import Top
+from .levels import Top, components_of
 from .question import Question
-from .reference import components_of
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class Embedded:
     head: Predictions | None = None
     tokens: Counts | None = None
     constant_depths: list[str] = field(default_factory=list)  # first ones, which are left out
+    silence: str = ""  # why it would have been refused, were it not perhaps a negative control
 
     @property
     def z(self) -> str:
@@ -41,7 +41,12 @@ class Embedded:
 
 
 def checked(
-    outputs: Outputs, head: Predictions | None, model: LoadedModel, cells: Cells, question: Question
+    outputs: Outputs,
+    head: Predictions | None,
+    model: LoadedModel,
+    cells: Cells,
+    question: Question,
+    may_be_silent: bool = False,
 ) -> Embedded:
     """A `head` that the study gives takes the place of the model's own."""
     *earlier, _ = outputs.depths
@@ -50,18 +55,27 @@ def checked(
     else:
         constant = list(takewhile(lambda depth: guards.is_constant(outputs.depths[depth]), earlier))
     depths = {depth: values for depth, values in outputs.depths.items() if depth not in constant}
-    if model.is_stored:
-        for depth, values in depths.items():
-            check_stored(model.name_of(depth), values, model.is_by_position(depth, cells), cells, question)
-    else:
-        cached("Checking embeddings", guards.check_depths, depths, question.layout.order, cells.ids)
-    if head is None and outputs.predicted is not None and not question.kind.are_labels:
+    try:
+        _check_depths(depths, model, cells, question)
+    except guards.SilentError as error:
+        if not may_be_silent:
+            raise
+        return Embedded(dict([depths.popitem()]), silence=str(error))
+    if head is None and outputs.predicted is not None and question.kind.is_measured:
         table = Table(outputs.predicted, list(map(str, outputs.proteins)))
         is_declared = isinstance(model, ShardedModel)  # by the user, who may be wrong
         scale = head_scale(model.study, cells) if is_declared else outputs.scale or "counts"
         head = scaled_head(table, "the model's predictions", scale, is_declared, model.study, question)
         check_head(head, "the model's predictions", cells, question)
     return Embedded(depths, head, model.tokens(cells), constant)
+
+
+def _check_depths(depths: dict[str, Array], model: LoadedModel, cells: Cells, question: Question) -> None:
+    if model.is_stored:
+        for depth, values in depths.items():
+            check_stored(model.name_of(depth), values, model.is_by_position(depth, cells), cells, question)
+    else:
+        cached("Checking embeddings", guards.check_depths, depths, question.layout.order, cells.ids)
 
 
 def check_stored(name: str, values: Array, is_by_position: bool, cells: Cells, question: Question) -> None:
@@ -71,7 +85,7 @@ def check_stored(name: str, values: Array, is_by_position: bool, cells: Cells, q
 
 
 def has_head(study: Study, model: LoadedModel, question: Question) -> bool:
-    return bool(study.head.predictions) or (model.has_head and not question.kind.are_labels)
+    return bool(study.head.predictions) or (model.has_head and question.kind.is_measured)
 
 
 def head_scale(study: Study, cells: Cells) -> str:
@@ -132,7 +146,7 @@ def other_embedding(name: str, model: LoadedModel, cells: Cells, question: Quest
     if name == "pca":
         if not cells.has_rna:
             raise StudyError("pairs.embedding needs principal components, and the data has no RNA matrix.")
-        return components_of(cells.rna, question)
+        return components_of(cells.rna, question.layout)
     values = model.other_embedding(name, cells)
     check_stored(name, values, False, cells, question)
     return values

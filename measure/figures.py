@@ -1,8 +1,9 @@
 """The figures by which models are compared, and the one paired test that `rank`, `compare` and the gate share."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
@@ -12,11 +13,13 @@ from ..probes.arrays import Array
 from ..probes.significance import half_width
 from ..probes.verdicts import Estimate
 from ..study.errors import listed
-from ..study.schema import Thresholds
+from ..study.schema import ALL, Thresholds
 from ..study.section import require
 
 BUCKETS = 200  # cells are dealt into these by their ids, so that two models' figures can be paired without the cells
 UNIT = 1e-6
+# Noise mixes batches. So for each point of biology that a model gains, it may lose this many of batch mixing.
+MIXING_FOR_BIOLOGY = 10
 
 
 class Figure(NamedTuple):
@@ -37,6 +40,9 @@ FIGURES = {
     "embedding": Figure("embedding", True, "skill_margin", "it holds {} of the variation"),
     "head": Figure("head", True, "skill_margin", "it keeps {} of the variation"),
     "mixing": Figure("confusion", False, "mixing_margin", "{} of the neighbours are of another type", version=2),
+    "shown": Figure("biology shown", True, "skill_margin", "a cell's neighbours show {} of the variation"),
+    "batch_mixing": Figure("batch mixing", True, "mixing_margin", "batches mix {} as well as by chance"),
+    "condition_kept": Figure("response kept", True, "little_loss", "it keeps {} of the response"),
 }
 
 
@@ -44,6 +50,7 @@ class ScoreKey(NamedTuple):
     pair_set: str
     protein: str
     figure: str
+    label: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,11 +58,14 @@ class Score:
     """A figure of one model as a fraction, and what each bucket of cells adds to its error, in millionths."""
 
     pair_set: str = ""
-    protein: str = ""  # none for a figure of all the targets, or of none
+    protein: str = ""  # none for a figure that reads no target
     figure: str
+    label: str = ""  # if it is of the cells of one label
     version: int = 1
     value: Annotated[float, PlainSerializer(lambda value: round(value, 6))]
     buckets: list[int]
+    seed_error: Annotated[float, Field(exclude=True)] = 0  # if it is the mean of several seeds
+    seeds: Annotated[int, Field(exclude=True)] = 1
     depth: Annotated[str, Field(exclude=True)] = ""
     low: Annotated[float, Field(exclude=True)] = math.nan
     high: Annotated[float, Field(exclude=True)] = math.nan
@@ -76,18 +86,72 @@ class Score:
             high=float(high),
         )
 
+    @classmethod
+    def of_buckets(cls, figure: str, value: float, by_bucket: Array) -> Self:
+        """Of a share that cannot pass 1."""
+        half = half_width_of_buckets(by_bucket)
+        return cls.of(figure, min(value, 1), min(value, 1) - half, min(value + half, 1), by_bucket)
+
     @property
     def key(self) -> ScoreKey:
-        return ScoreKey(self.pair_set, self.protein, self.figure)
+        return ScoreKey(self.pair_set, self.protein, self.figure, self.label)
+
+    def margin(self, limits: Thresholds) -> float:
+        """A label has fewer cells than the whole, and two seeds of one model differ more in it."""
+        of_whole = getattr(limits, FIGURES[self.figure].margin)
+        return max(of_whole, limits.mixing_margin) if self.label else of_whole
 
     def minus(self, other: "Score", family: int) -> Estimate:
         """A cell is in the same bucket for both, so what is hard for both cancels."""
         count = min(len(self.buckets), len(other.buckets))
         ours, theirs = (np.reshape(score.buckets, (-1, count)).sum(0) * UNIT for score in (self, other))
-        used = max(int(np.count_nonzero(np.abs(ours) + np.abs(theirs))), 2)
-        error = float(np.linalg.norm(ours - theirs) * np.sqrt(used / (used - 1)))
-        value, half = self.value - other.value, half_width(error, used - 1, family)
+        errors = [_error_of(ours - theirs, np.abs(ours) + np.abs(theirs))]
+        errors += [(score.seed_error, score.seeds - 1) for score in (self, other)]
+        value, half = self.value - other.value, _joint_half_width(errors, family)
         return Estimate(self.figure, value, value - half, value + half)
+
+    @classmethod
+    def mean(cls, scores: Sequence["Score"], are_seeds: bool) -> "Score":
+        """Of one figure in several data sets, which count alike whatever their size; or of several seeds of a model."""
+        if len(scores) == 1:
+            return scores[0]
+        values, by_bucket = [score.value for score in scores], np.mean([score.buckets for score in scores], 0)
+        seed_error, seeds = (float(np.std(values, ddof=1) / np.sqrt(len(values))), len(values)) if are_seeds else (0, 1)
+        value = float(np.mean(values))
+        half = _joint_half_width([_error_of(by_bucket * UNIT, by_bucket), (seed_error, seeds - 1)], 1)
+        bounded = {"value": value, "low": value - half, "high": min(value + half, 1)}
+        return replace(scores[0], buckets=np.round(by_bucket).tolist(), seed_error=seed_error, seeds=seeds, **bounded)
+
+
+def half_width_of_buckets(by_bucket: Array, family: int = 1) -> float:
+    return half_width(*_error_of(by_bucket, by_bucket), family)
+
+
+def _error_of(by_bucket: Array, sizes: Array) -> tuple[float, int]:
+    """A standard error and its degrees of freedom. Only buckets with cells count, and `sizes` tell which those are."""
+    used = max(int(np.count_nonzero(sizes)), 2)
+    return float(np.linalg.norm(by_bucket) * np.sqrt(used / (used - 1))), used - 1
+
+
+def _joint_half_width(errors: list[tuple[float, int]], family: int) -> float:
+    """Of independent errors, each with its degrees of freedom, by Welch and Satterthwaite."""
+    variance = sum(error**2 for error, _ in errors)
+    doubt = sum(error**4 / freedom for error, freedom in errors if error)
+    return half_width(math.sqrt(variance), variance**2 / doubt if doubt else 1, family)
+
+
+def means_by_key(several: Sequence[Sequence[Score]], are_seeds: bool) -> list[Score]:
+    """Each figure's mean over those that have it."""
+    by_key: dict[ScoreKey, list[Score]] = {}
+    for score in chain(*several):
+        by_key.setdefault(score.key, []).append(score)
+    return [Score.mean(scores, are_seeds) for scores in by_key.values()]
+
+
+def find_score(scores: Iterable[Score], figure: str, protein: str = ALL, label: str = "") -> Score | None:
+    """The first that fits. A figure that reads no target fits any protein."""
+    fitting = (one for one in scores if (one.figure, one.label) == (figure, label) and one.protein in (protein, ""))
+    return next(fitting, None)
 
 
 class Standing(NamedTuple):
@@ -102,25 +166,40 @@ class Standing(NamedTuple):
     low: float
     high: float
     verdict: str
+    label: str
 
     @property
     def key(self) -> ScoreKey:
-        return ScoreKey(self.pair_set, self.protein, self.figure)
+        return ScoreKey(self.pair_set, self.protein, self.figure, self.label)
 
 
-def standings_of(old: Sequence[Score], new: Sequence[Score], limits: Thresholds) -> list[Standing]:
-    """For every figure that both have by one definition. They are one family, since any that is worse fails a build."""
+def standings_of(old: Sequence[Score], new: Sequence[Score], limits: Thresholds, sets: int = 1) -> list[Standing]:
+    """For every figure that both have by one definition.
+
+    They are one family, with those of the other data `sets`, since any that is worse fails a build.
+    """
     before = {score.key: score for score in old}
     shared = [(before[score.key], score) for score in new if score.key in before]
     shared = [(one, other) for one, other in shared if one.version == other.version]
-    return [_standing(one, other, len(shared), limits) for one, other in shared]
+    standings = [_standing(one, other, sets * len(shared), limits) for one, other in shared]
+    return [_as_traded(standing, standings, limits) for standing in standings]
+
+
+def _as_traded(standing: Standing, standings: list[Standing], limits: Thresholds) -> Standing:
+    """A change in batch mixing that only more or less noise would make is neither worse nor better."""
+    if standing.figure != "batch_mixing" or standing.verdict == "not worse":
+        return standing
+    biology = [one.change for one in standings if one.figure in ("embedding", "shown") and not one.label]
+    explained = -MIXING_FOR_BIOLOGY * max(biology, key=abs, default=0)
+    is_traded = standing.change * explained > 0 and abs(standing.change) < abs(explained) + limits.mixing_margin
+    return standing._replace(verdict="traded") if is_traded else standing
 
 
 def _standing(old: Score, new: Score, family: int, limits: Thresholds) -> Standing:
     figure, change = FIGURES[new.figure], new.minus(old, family)
     least_gain, most_gain = (change.low, change.high) if figure.is_higher_better else (-change.high, -change.low)
-    verdict = _verdict(least_gain, most_gain, getattr(limits, figure.margin))
-    return Standing(*new.key, old.value, new.value, change.value, change.low, change.high, verdict)
+    verdict = _verdict(least_gain, most_gain, new.margin(limits))
+    return Standing(*new.key[:3], old.value, new.value, *bounds(change), verdict, new.label)
 
 
 def _verdict(least_gain: float, most_gain: float, margin: float) -> str:
@@ -132,8 +211,8 @@ def _verdict(least_gain: float, most_gain: float, margin: float) -> str:
 
 
 def verdict_of(standings: list[Standing]) -> str:
-    """Of several figures together."""
-    verdicts = {standing.verdict for standing in standings}
+    """Of several figures together. A single label can only make it worse, as some label is always too small to tell."""
+    verdicts = {"not worse", *(one.verdict for one in standings if one.verdict == "worse" or not one.label)}
     return next(verdict for verdict in ("worse", "undecided", "better", "not worse") if verdict in verdicts)
 
 

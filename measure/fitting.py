@@ -70,8 +70,9 @@ class LevelReading:
         for block in self.reference.blocks:
             sample = self.sample.among(block.is_known)
             fits = {TOP: block.top} | {name: fit_level(level, block, sample) for name, level in levels.items()}
-            by_level = {name: fit.predictors(block.values, sample) for name, fit in fits.items()}
-            by_level.setdefault(Z, by_level[TOP])
+            by_level = {name: fit.predictors(block.values, sample) for name, fit in fits.items() if fit}
+            by_level.setdefault(Z, by_level.get(TOP, []))
+            by_level.setdefault(TOP, by_level[Z])
             for number, place in enumerate(block.places.tolist()):
                 predictors = {name: by_target[number] for name, by_target in by_level.items()}
                 predicted = None if head is None else head[:, place]
@@ -100,4 +101,4 @@ class LevelReading:
         blends = blend_levels(values, sample, levels, embedded.z, rescalings(head, values, sample) if head else [])
         is_scaled = embedded.head and embedded.head.is_scaled
         noise = None if self.reference.noise is None else self.reference.noise[:, place]
-        return Target(values, sample, blends, head if is_scaled else None, noise)
+        return Target(values, sample, blends, head if is_scaled else None, noise, self.question.kind.are_programmes)

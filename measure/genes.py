@@ -127,3 +127,7 @@ def gene_facts(rna: Rna, tokens: Counts | None, groups: Array, rows: Array) -> G
 def in_one_field(names: list[str]) -> str:
     """Parted by spaces, unless a name has one of its own: then each ends with a semicolon."""
     return " ".join(f"{name};" for name in names) if any(" " in name for name in names) else " ".join(names)
+
+
+def from_one_field(field: str) -> list[str]:
+    return field.removesuffix(";").split("; ") if ";" in field else field.split()

@@ -30,6 +30,10 @@ class SilentError(ModelError):
     """An embedding or head says nothing of its cells: it is noise, or its rows are out of order."""
 
 
+class CollapsedError(SilentError):
+    """Most cells have one row."""
+
+
 @dataclass(frozen=True)
 class Measurements:
     """Some cells as they were measured: their leading `components` of RNA and antibodies, and their `panel`."""
@@ -48,10 +52,8 @@ def measurements(cells: Cells, rows: Array) -> Measurements:
     names, donors = np.unique(cells.donors[rows], return_inverse=True)
     counts = None if targets.counts is None else targets.counts[rows]
     panel = Targets(targets.names, targets.values[rows], counts, targets.kind, targets.offsets)
-    tables = [
-        standardised(_filled(panel.values)),
-        *([] if rna.is_empty else [dense(rna.logs, rows, most_variable(rna.logs, rows)[0])]),
-    ]
+    tables = [standardised(_filled(panel.values))] if panel.names else []
+    tables += [] if rna.is_empty else [dense(rna.logs, rows, most_variable(rna.logs, rows)[0])]
     tables = [centred(table, donors) for table in tables]
     components = np.hstack([table @ leading_axes(table, COMPONENTS) for table in tables])
     return Measurements(rows, donors, names, components, panel, targets.noise(rows))
@@ -71,7 +73,7 @@ def check_embedding(name: str, values: Array, rows: Array, ids: Array) -> None:
             f"{listed(ids[broken[:3]])}. Embed every cell under its own id, or take those out of the data."
         )
     if np.mean(are_one_row(values[rows[:: len(rows) // 2000 + 1]])) > 0.5:
-        raise StudyError(f"The embedding {name!r} has collapsed: most cells have one row. Check how it was saved.")
+        raise CollapsedError(f"The embedding {name!r} has collapsed: most cells have one row. Check how it was saved.")
 
 
 def is_constant(values: Array) -> bool:
@@ -132,7 +134,7 @@ def _is_made_of_the_panel(table: Array, panel: Targets) -> bool:
     # Among many directions one would be well predicted by chance, so those of a wide table are its columns.
     is_narrow = 8 * table.shape[1] <= len(table)
     columns = orthonormal(columns, one_batch) if is_narrow else unit_rows(columns[:, columns.any(0)].T).T
-    predicted, cells = _left_out(standardised(features), columns, one_batch)
+    predicted, cells = left_out(standardised(features), columns, one_batch)
     if not (len(cells) and columns.size):
         return False
     errors = predicted - columns
@@ -177,7 +179,7 @@ def _kinship(table: Array, batches: Array) -> float:
     return float(squares.mean() - 1 / max(len(table) - len(np.unique(batches)), 1)) if len(squares) else 0.0
 
 
-def _left_out(features: Array, targets: Array, batches: Array) -> tuple[Array, Array]:
+def left_out(features: Array, targets: Array, batches: Array) -> tuple[Array, Array]:
     """Each cell's prediction from the others, less its batch's mean; and the cells that have one."""
     sample = Sample.of_all(batches)
     if len(sample.test) < FEWEST_CELLS:
@@ -210,7 +212,7 @@ def _says_nothing(table: Array, targets: Array, batches: Array) -> bool:
 
 def _correlation(features: Array, targets: Array, batches: Array) -> tuple[float, int]:
     """The highest between a target and its prediction from the other cells; and how many cells have one."""
-    predicted, cells = _left_out(features, targets, batches)
+    predicted, cells = left_out(features, targets, batches)
     if not len(cells):
         return 0, 0
     # Among cells that share a row, leaving out a high one lowers its prediction, and ranks would see only that.
@@ -231,7 +233,7 @@ def _held_exactly(table: Array, seen: Measurements) -> list[str]:
     columns = np.flatnonzero(np.isfinite(panel.values).all(0))
     scales = [panel.values] if panel.counts is None else [panel.values, panel.counts, np.log1p(panel.counts)]
     measured = centred(np.hstack([values[:, columns] for values in scales]), one_batch)
-    predicted, cells = _left_out(features, measured, one_batch)
+    predicted, cells = left_out(features, measured, one_batch)
     if not len(cells) or not len(columns):
         return []
     errors = np.split(np.square(predicted - measured), len(scales), axis=1)

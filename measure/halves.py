@@ -1,5 +1,6 @@
 """Whether labels mark a real difference in the RNA. Clusters can cut through noise, which no model should keep."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,6 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..probes.arrays import Array, thinned, unit_rows
-from ..probes.components import log_normalised
 from ..probes.feature_maps import standardised
 from ..probes.sample import Sample, centred, orthonormal
 from ..reading.cells import Rna
@@ -39,26 +39,36 @@ class Repeats:
         return self.is_told & is_shown & (self.agree > LEAST_REPEAT * self.tells**2)
 
 
-def split_counts(counts: Any) -> list[Any]:
-    """Two tables with the same biology and independent noise: each molecule goes to one at random."""
+def halves_of(counts: Any, is_whole: bool) -> list[Any]:
+    """Two tables with the same biology and independent noise: each molecule goes to one at random.
+
+    Values that are not whole counts cannot be split, so each half gets every other gene.
+    """
+    if not is_whole:
+        return [csr_array(counts * (np.arange(counts.shape[1]) % 2 == half)) for half in (0, 1)]
     first = counts.copy()
     first.data = np.random.default_rng(0).binomial(counts.data.astype(np.int64), 0.5).astype(np.float32)
     return [first, counts - first]
 
 
-def log_halves(rna: Rna, rows: Array) -> list[Any]:
-    """Values that are not whole counts cannot be split, so each half gets every other gene."""
-    if rna.is_whole:
-        return [log_normalised(half) for half in split_counts(rna.counts.rows(rows))]
-    logs = rna.logs(rows)
-    return [csr_array(logs * (np.arange(logs.shape[1]) % 2 == half)) for half in (0, 1)]
+def sequencing_depths(counts: Any, is_whole: bool) -> Array:
+    return np.log1p(counts.sum(1) if is_whole else (counts > 0).sum(1))
 
 
-def depth_curves(rna: Rna, rows: Array, batches: Array) -> Array:
-    """Orthonormal curves in the depth of sequencing, within batches. Both halves share it, and it is no biology."""
-    counts = rna.counts.rows(rows)
-    depths = standardised(np.log1p(counts.sum(1) if rna.is_whole else (counts > 0).sum(1))[:, None])
-    return orthonormal(depths ** np.arange(1, 4), batches)
+def without_depth(depths: Array, batches: Array) -> Callable[[Array], Array]:
+    """A function that takes each batch's mean off a table, and any curve in the depth of sequencing.
+
+    Both halves share that depth, and it is no biology.
+    """
+    curves = orthonormal(standardised(depths[:, None]) ** np.arange(1, 4), batches)
+
+    def beyond_depth(values: Array) -> Array:
+        within = centred(values, batches, values.dtype)
+        ours = curves.astype(values.dtype)
+        within -= ours @ (ours.T @ within)
+        return within
+
+    return beyond_depth
 
 
 def repeats(rna: Rna, labels: Array, sample: Sample) -> Repeats:
@@ -67,13 +77,10 @@ def repeats(rna: Rna, labels: Array, sample: Sample) -> Repeats:
     rows, batches = sample.rows[cells], sample.batches[cells]
     if len(rows) < 2 * SIGNATURE_FOLDS:
         return Repeats(np.zeros(labels.shape[1]), np.zeros(labels.shape[1]), len(rows))
-    curves = depth_curves(rna, rows, batches)
-
-    def beyond_depth(values: Array) -> Array:
-        within = centred(values, batches)
-        return within - curves @ (curves.T @ within)
-
-    labels, logs, halves = beyond_depth(labels[cells]), rna.logs(rows), log_halves(rna, rows)
+    counts = rna.counts.rows(rows)
+    beyond_depth = without_depth(sequencing_depths(counts, rna.is_whole), batches)
+    labels, logs = beyond_depth(labels[cells].astype(float)), rna.logged(counts)
+    halves = [rna.logged(half) for half in halves_of(counts, rna.is_whole)]
     signatures = [np.zeros_like(labels), np.zeros_like(labels)]
     for fold in range(SIGNATURE_FOLDS):
         is_left_out = np.arange(len(rows)) % SIGNATURE_FOLDS == fold

@@ -2,12 +2,12 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from ..probes.arrays import Array, Fold, thinned
+from ..probes.arrays import Array, Fold, thinned, thinned_evenly
 from ..probes.sample import NO_PAIRS, Holdout, Sample
 from .figures import BUCKETS
 
@@ -15,6 +15,10 @@ MOST_CELLS = 20_000
 CELLS_OF_A_RARE_GROUP = 2_500
 MOST_CANDIDATES = 10_000  # among which a cell's neighbours are sought
 MOST_HOLDOUTS = 10
+# More cells of an atlas than these would hardly narrow an interval. Its commonest labels are thinned first.
+CELLS_OF_AN_ATLAS = 40_000  # that can be neighbours
+ASKED_IN_AN_ATLAS = 10_000  # whose neighbours are found
+READ_IN_AN_ATLAS = 4_000  # that readers fit
 
 
 def holdouts_of(folds: Sequence[Fold], is_explicit: bool) -> list[Holdout]:
@@ -51,6 +55,9 @@ class Layout:
         used = order[np.isin(order, np.r_[holdouts[0].train, holdouts[0].test])]
         return cls(used, holdouts, batches, donors, buckets)
 
+    def among(self, rows: Array) -> "Layout":
+        return replace(self, order=self.order[np.isin(self.order, rows)])
+
     @cached_property
     def tested(self) -> Array:
         return self.order[np.isin(self.order, np.concatenate([holdout.test for holdout in self.holdouts]))]
@@ -65,11 +72,15 @@ class Layout:
         return int(min(np.isin(first, second).sum(), np.isin(second, first).sum()))
 
 
-def choose_sample(layout: Layout, groups: Array) -> Sample:
-    """The cells that are in a group, as yet without pairs."""
+def choose_sample(layout: Layout, groups: Array, labels: Array | None = None) -> Sample:
+    """The cells that are in a group, as yet without pairs. An atlas gives its `labels`, and is thinned by them."""
     tested, order = layout.tested, layout.order
-    chosen = np.r_[affordable(tested, groups), affordable(order[~np.isin(order, tested)], groups)]
-    rows = order[np.isin(order, chosen)]
+    parts = [tested, order[~np.isin(order, tested)]]
+    if labels is None:
+        chosen = [affordable(part, groups) for part in parts]
+    else:
+        chosen = [thinned_evenly(part, labels[part], READ_IN_AN_ATLAS) for part in parts]
+    rows = order[np.isin(order, np.concatenate(chosen))]
     holdouts = [
         Holdout(*(np.flatnonzero(np.isin(rows, of)) for of in (one.train, one.test))) for one in layout.holdouts
     ]

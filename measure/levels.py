@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..probes.arrays import Array, Features, blocks
-from ..probes.components import most_variable
+from ..engine.steps import cached
+from ..probes.arrays import Array, Features, blocks, thinned
+from ..probes.components import most_variable, principal_components
 from ..probes.decoding import Decoder
 from ..probes.feature_maps import RNA_COMPONENTS, feature_maps, leading_axes, rna_maps
 from ..reading.cells import Rna
+from .layout import Layout
 
+CELLS_FOR_COMPONENTS = 10_000
 Logs = Callable[[Array], Any]  # from rows of the data to their log expression, as CSR
 Top = Rna | Array  # what a model is held against: the RNA or, without that, the model's first depth
 
@@ -77,3 +80,13 @@ def embedding_level(embedding: Array, decoder: Decoder, logs: Logs, basis: Basis
         return decoder.decode(dense(logs, decoder.training_rows, columns))
 
     return Level(tables, components, decoded if width > RNA_COMPONENTS else None)
+
+
+def components_of(top: Top, layout: Layout) -> Array:
+    """The leading components of the cells of every label."""
+    return cached("Finding RNA components", components, top, thinned(layout.order, CELLS_FOR_COMPONENTS), layout.order)
+
+
+def components(top: Top, train: Array, wanted: Array | None = None) -> Array:
+    cells = len(top.counts) if isinstance(top, Rna) else len(top)
+    return principal_components(logs_of(top), cells, train, wanted=wanted)

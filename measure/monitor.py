@@ -2,21 +2,24 @@
 
 import math
 import warnings
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from ..probes.arrays import Array
 from ..reading.cells import Cells, Predictions
 from ..reading.read import read
 from ..study.errors import StudyError
-from ..study.schema import Study
+from ..study.schema import ALL, Study
 from . import guards
 from .embedded import Embedded, check_head, head_scale, scaled_head
+from .figures import Score, bounds, find_score
 from .pipeline import reference_for
 from .question import Question, ask, with_target
 from .reference import Reference
-from .scores import measure
+from .scores import Scores, is_compared, measure
 from .targets import HEAD, TOP, Z
 
 
@@ -46,30 +49,73 @@ def watched(watch: Watch, embedding: Any, predictions: Any) -> dict[str, float]:
     from ..reading.given import read_given
 
     cells, question = watch.cells, watch.question
-    z = read_given(embedding, cells.ids, "The embedding").values
+    given = embedding if isinstance(embedding, Mapping) and embedding else {"z": embedding}
+    depths = {str(name): read_given(one, cells.ids, f"The embedding {name!r}").values for name, one in given.items()}
+    *layers, z = depths
     head = None
     if predictions is not None:
         table = read_given(predictions, cells.ids, "The predictions")
         # Its scale is not checked, as a head early in its training is far from any.
         head = scaled_head(table, "the predictions", head_scale(watch.study, cells), False, watch.study, question)
-    parts = {"kept": (HEAD, None), "head": (Z, HEAD)} if head else {"kept": (Z, None)}
+    scores = None
+    if _can_be_scored(watch, depths[z], head):
+        usable = {name: depths[name] for name in layers if _is_usable(watch, depths[name])} | {z: depths[z]}
+        scores = measure(cells, question, watch.reference, Embedded(usable, head))
+    figures = _shares(watch, scores, has_head=head is not None) | _of_neighbours(watch, scores.at(z) if scores else [])
+    for depth in depths if given is embedding else ():
+        figures |= _at_depth(watch, scores.at(depth) if scores else [], depth)
+    return figures
+
+
+def _at_depth(watch: Watch, scores: list[Score], depth: str) -> dict[str, float]:
+    found = {}
+    for protein, (name, figure) in product(watch.study.asked_about, {"kept": "embedding", "shown": "shown"}.items()):
+        suffix = "" if protein == ALL else f"/{protein}"
+        found[f"{name}{suffix}@{depth}"] = bounds(find_score(scores, figure, protein))[0]
+    return found
+
+
+def _is_usable(watch: Watch, layer: Array) -> bool:
+    """A first layer's CLS token, for one, is the same in all cells."""
+    with suppress(StudyError):
+        guards.check_embedding("", layer, watch.question.layout.order, watch.cells.ids)
+        return True
+    return False
+
+
+def _shares(watch: Watch, scores: Scores | None, has_head: bool) -> dict[str, float]:
+    question, pair_set = watch.question, next(iter(watch.question.pair_sets))
+    parts = {"kept": (HEAD, None), "head": (Z, HEAD)} if has_head else {"kept": (Z, None)}
     parts = {**parts, "encoder": (TOP, Z)}
-    figures = {f"{part}/{name}": math.nan for name in question.names for part in parts} | {"mixing": math.nan}
-    if not _can_be_scored(watch, z, head):
-        return figures
-    scores = measure(cells, question, watch.reference, Embedded({"z": z}, head))
-    answered = {score.protein for score in scores.figures}
-    for name, (scored, *_) in zip(question.names, scores.scored, strict=True):
-        for part, between in parts.items():
-            if scored.on_cells and name in answered and set(between) <= {*scored.on_cells.names, None}:
-                figures[f"{part}/{name}"] = scored.on_cells.difference(*between)[0]
-    return figures | {score.figure: score.value for score in scores.at("z") if not score.protein}
+    by_suffix = {"": scores and scores.pooled.get(pair_set)} if watch.study.is_of_an_atlas else {}
+    for place, name in enumerate(question.names) if question.are_named else ():
+        is_answered = scores and find_score(scores.figures, "embedding", name)
+        by_suffix[f"/{name}"] = scores.of(place, pair_set) if scores and is_answered else None
+    found = {}
+    for (suffix, scored), (part, between) in product(by_suffix.items(), parts.items()):
+        skills = scored and scored.on_cells
+        is_known = skills and set(between) <= {*skills.names, None}
+        found[f"{part}{suffix}"] = skills.difference(*between)[0] if skills and is_known else math.nan
+    return found
+
+
+def _of_neighbours(watch: Watch, scores: list[Score]) -> dict[str, float]:
+    """The RNA has every figure that an embedding can have, so each call gives the same names."""
+    survey, study = watch.reference.survey, watch.study
+    assert survey and survey.of_rna
+    values = {score.key: score.value for score in scores}
+    found = dict.fromkeys(["shown", "batch_mixing", "condition_kept"] if study.is_of_an_atlas else ["mixing"], math.nan)
+    for score in survey.of_rna.scores:
+        if is_compared(score, study) and score.protein in (ALL, ""):
+            found["/".join(filter(None, [score.figure, score.label]))] = values.get(score.key, math.nan)
+    return found
 
 
 def _can_be_scored(watch: Watch, z: Array, head: Predictions | None) -> bool:
     """One that says nothing of its cells can: it scores near 0."""
     cells, question = watch.cells, watch.question
     try:
+        guards.check_embedding("z", z, question.layout.order, cells.ids)
         with suppress(guards.SilentError):
             guards.check_stored("z", z, question.layout.order, cells.ids, watch.seen, is_by_position=False)
         with suppress(guards.SilentError):

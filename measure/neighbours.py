@@ -1,16 +1,13 @@
 """What a cell's neighbours are. Readers see information, but people cluster on distances."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from ..engine.threads import in_threads
 from ..probes.arrays import Array, Features, thinned
-from ..probes.neighbours import nearest_others
+from ..probes.neighbours import nearest
 from ..probes.sample import batch_sizes, centred
 from ..probes.significance import critical, wilson
-from ..reading.cells import Cells
 from .figures import BUCKETS, Score
 from .layout import MOST_CANDIDATES, by_batch
 from .question import Question
@@ -47,47 +44,42 @@ class Neighbours:
     def next_nearest(self) -> "Neighbours":
         return replace(self, nearest=self.following)
 
-    def influence(self, own: Array, pulls: Array, size: int) -> Array:
-        """By row of the data, what each cell adds to a figure: its `own` term, and its `pulls` as a neighbour."""
+    def influence(self, own: Array, pulls: Array, bins: Array, size: int = BUCKETS) -> Array:
+        """What each of the cells' `bins` adds to a figure: a cell's `own` term, and its `pulls` as a neighbour."""
         is_there = self.nearest >= 0
-        return np.bincount(self.rows, own, size) + np.bincount(self.nearest[is_there], pulls[is_there], size)
+        as_neighbours = np.bincount(bins[self.nearest[is_there]], pulls[is_there], size)
+        return np.bincount(bins[self.rows], own, size) + as_neighbours
 
-    def of(self, is_kept: Array) -> "Neighbours":
+    def pulls_on_mixing(self, kinds: Array) -> Array:
+        """By how much each neighbour moves its cell's mixing, against the one that would take its place."""
+        return (self.are_other(kinds).astype(float) - self.next_nearest().are_other(kinds)) / self.counts[:, None]
+
+    def of(self, is_kept: Array | slice) -> "Neighbours":
         return Neighbours(self.rows[is_kept], self.nearest[is_kept], self.following[is_kept])
 
 
-def find_neighbours(embedding: Array, batches: Array, rows: Array, candidates: Array) -> Neighbours:
-    """Of each of `rows`, among the `candidates` of its batch. `batches` are by row of the data."""
-    cells, nearest = [np.empty(0, int)], [np.empty((0, 1 + NEIGHBOURS), int)]
+def find_neighbours(
+    embedding: Array, batches: Array, rows: Array, candidates: Array, apart: Array | None = None
+) -> Neighbours:
+    """Of each of `rows`, among the `candidates` of its batch that have another value in `apart`.
+
+    `batches` and `apart` are by row of the data.
+    """
+    apart = np.arange(len(batches)) if apart is None else apart
+    cells, tables = [np.empty(0, int)], [np.empty((0, 1 + NEIGHBOURS), int)]
     for chosen, near in by_batch(batches, rows, candidates):
-        if len(chosen) and len(near) > 2:
-            count = min(max(len(near) // CELLS_A_NEIGHBOUR, 1), NEIGHBOURS)
-            found = nearest_others(
-                Features.raw(embedding), chosen, thinned(near, MOST_CANDIDATES), count + 1, by_cosine=False
-            )
+        near = thinned(near, MOST_CANDIDATES)
+        others = len(near) - np.unique(apart[near], return_counts=True)[1].max(initial=0)
+        if len(chosen) and others > 1:
+            count = int(np.clip((others + 1) // CELLS_A_NEIGHBOUR, 1, NEIGHBOURS))
+            found = near[nearest(Features.raw(embedding), chosen, near, count + 1, by_cosine=False, apart=apart)]
             cells.append(chosen)
-            nearest.append(np.pad(np.roll(found, 1, 1), ((0, 0), (0, NEIGHBOURS - count)), constant_values=-1))
-    table = np.vstack(nearest, dtype=np.int32)
+            tables.append(np.pad(np.roll(found, 1, 1), ((0, 0), (0, NEIGHBOURS - count)), constant_values=-1))
+    table = np.vstack(tables, dtype=np.int32)
     return Neighbours(np.concatenate(cells), table[:, 1:], table[:, :1])
 
 
-def neighbour_figures(cells: Cells, question: Question, spaces: dict[str, Array]) -> tuple[list[Score], Neighbours]:
-    """In each of the `spaces`, of which the last is z; and the neighbours in z, of the first pair set."""
-    layout, figures, in_z = question.layout, [], []
-    for pair_set, selection in question.pair_sets.items():
-        is_counted = selection.mask(cells) & (question.groups >= 0)
-        rows, candidates = (some[is_counted[some]] for some in (question.tested, layout.tested))
-        found = in_threads(
-            partial(find_neighbours, batches=layout.batches, rows=rows, candidates=candidates), list(spaces.values())
-        )
-        for depth, neighbours in zip(spaces, found, strict=True):
-            if score := confusion(neighbours, cells, question):
-                figures.append(replace(score, pair_set=pair_set, depth=depth))
-        in_z.append(found[-1])
-    return figures, in_z[0]
-
-
-def confusion(neighbours: Neighbours, cells: Cells, question: Question) -> Score | None:
+def confusion(neighbours: Neighbours, question: Question) -> Score | None:
     """The share of a cell's neighbours that are of the other group or, without groups, have another label.
 
     Neighbours are of the two groups alone, and both groups count alike. So chance gives a half, and a model gains
@@ -95,7 +87,7 @@ def confusion(neighbours: Neighbours, cells: Cells, question: Question) -> Score
     """
     batches = question.layout.batches
     if not question.group_names:
-        kinds = np.where(cells.labels != "", np.unique(cells.labels, return_inverse=True)[1], -1)
+        kinds = question.labels
         neighbours = neighbours.of(kinds[neighbours.rows] >= 0)
         return mean_share(neighbours, kinds, np.zeros(len(neighbours.rows), int), question.layout.buckets)
     first, second = (batches[neighbours.rows[question.groups[neighbours.rows] == group]] for group in (0, 1))
@@ -110,10 +102,8 @@ def mean_share(neighbours: Neighbours, kinds: Array, strata: Array, buckets: Arr
     shares = neighbours.mixing(kinds)
     weights = 1 / batch_sizes(strata) / len(np.unique(strata))
     value = float(weights @ shares)
-    pulls = neighbours.are_other(kinds).astype(float) - neighbours.next_nearest().are_other(kinds)
-    by_cell = neighbours.influence(
-        weights * centred(shares, strata), pulls * (weights / neighbours.counts)[:, None], len(kinds)
-    )
+    pulls = neighbours.pulls_on_mixing(kinds) * weights[:, None]
+    by_cell = neighbours.influence(weights * centred(shares, strata), pulls, np.arange(len(kinds)), len(kinds))
     # Wilson's interval, as a share near 0 rests on a few cells, and its error grows with it.
     variance, binomial = float(by_cell @ by_cell), value * (1 - value)
     pull = critical(len(shares) - 1) ** 2 * (variance / binomial if variance * binomial > 0 else weights @ weights)

@@ -1,6 +1,6 @@
 """The one way from a study to its figures. Every call, and every claim that reads the budget, comes through here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..encoders.loaded import LoadedModel
 from ..encoders.loading import FoundModel, learns_proteins, load_model
@@ -10,10 +10,13 @@ from ..reading.read import read
 from ..study.errors import of_the_model
 from ..study.schema import Study
 from .embedded import Embedded, checked, given_head, other_embedding, pairing_embedding, top_of
+from .levels import components_of
 from .lookalikes import Lookalikes, find_lookalikes
+from .neighbourhood import survey
 from .question import Question, ask, with_target
-from .reference import Reference, components_of, prepare
+from .reference import Reference, prepare
 from .scores import Scores, measure
+from .seen_labels import has_seen_labels
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,11 @@ def open_study(
     return Opened(study, cells, model, question, head)
 
 
-def embed(opened: Opened) -> Embedded:
-    """Runs the model, and checks what it gives."""
+def embed(opened: Opened, may_be_silent: bool = False) -> Embedded:
+    """Runs the model, and checks what it gives. Only a negative control may say nothing of its cells."""
     with of_the_model():
         outputs = opened.model.run(opened.cells, opened.question.folds[0])
-        return checked(outputs, opened.head, opened.model, opened.cells, opened.question)
+        return checked(outputs, opened.head, opened.model, opened.cells, opened.question, may_be_silent)
 
 
 def depths_of(opened: Opened) -> list[str]:
@@ -59,16 +62,27 @@ def depths_of(opened: Opened) -> list[str]:
 def reference_for(cells: Cells, question: Question, embedded: Embedded | None = None) -> Reference:
     """All that no model changes. Without RNA, a model is held against its own first depth."""
     top = top_of(cells, embedded)
-    return cached("Reading the RNA's level", prepare, question, top, components_of(top, question))
+    components = components_of(top, question.layout)
+    reference = cached("Reading the RNA's level", prepare, question, top, components)
+    return replace(reference, survey=cached("Finding neighbours in the RNA", survey, cells, question, components))
 
 
-def score(opened: Opened, embedded: Embedded, lookalikes: Lookalikes | None = None) -> Scores:
-    """With `lookalikes`, also the shares among them, and the genes that carry a loss."""
+def score(opened: Opened, embedded: Embedded, lookalikes: Lookalikes | None = None, explains: bool = False) -> Scores:
+    """With `lookalikes`, also the shares among them. If it `explains`, also a loss's cause and genes."""
     cells, question = opened.cells, opened.question
     reference = reference_for(cells, question, embedded)
-    return cached("Reading each level", measure, cells, question, reference, embedded, lookalikes)
+    return cached("Reading each level", measure, cells, question, reference, embedded, lookalikes, explains)
 
 
 def lookalikes_of(opened: Opened, embedded: Embedded) -> Lookalikes:
     pairing = pairing_embedding(opened.model, opened.cells, opened.question, embedded)
     return cached("Finding look-alike pairs", find_lookalikes, opened.cells, opened.question, pairing)
+
+
+def knows_labels(opened: Opened, embedded: Embedded) -> bool:
+    """We feed a model RNA alone, but one that was trained elsewhere may have been given these cells' labels."""
+    cells, question = opened.cells, opened.question
+    if not (cells.has_rna and cells.columns["label"] and (opened.model.is_stored or opened.model.files)):
+        return False
+    components = components_of(cells.rna, question.layout)
+    return cached("Checking embeddings", has_seen_labels, embedded.depths[embedded.z], components, question)

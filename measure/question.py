@@ -7,17 +7,20 @@ from itertools import compress
 import numpy as np
 
 from ..engine.steps import cached
-from ..probes.arrays import Array, Fold
+from ..probes.arrays import Array, Fold, codes_of, thinned_evenly
 from ..probes.sample import Sample
 from ..reading.cells import Cells, Targets
 from ..reading.labels import require_one_spelling, require_values
 from ..reading.names import match_antibody, matches
-from ..reading.target_kinds import TargetKind
+from ..reading.target_kinds import Labels, TargetKind
 from ..study.errors import StudyError, listed
-from ..study.schema import LABEL, Study
+from ..study.schema import LABEL, PROGRAMMES, Study
 from .cell_guards import are_their_own, copies_among, require_cells_to_compare, require_labels_to_compare
+from .clusters import clusters_of
 from .halves import Repeats, repeats
-from .layout import Layout, choose_sample, holdouts_of
+from .layout import CELLS_OF_AN_ATLAS, Layout, choose_sample, holdouts_of
+from .levels import components_of
+from .programmes import programme_targets
 
 AS_COPIES = "as copies of others"
 NO_REPEAT = (
@@ -57,17 +60,24 @@ class Question:
 
     group_names: list[str]
     groups: Array  # by row of the data: 0, 1, or -1 for a cell that is in neither
+    label_names: list[str]  # or those of clusters, where the study has no labels
+    labels: Array  # by row of the data: a place among those, or -1
+    batches_to_mix: Array  # codes by row of the data, as are the next; -1 for none
+    conditions: Array
     pair_sets: dict[str, Selection]
     targets: Targets
     columns: Array  # of the targets that are asked about
     names: list[str]  # of those, as the study calls them
+    are_named: bool  # by the study. If not, only the score of all together is compared
     folds: list[Fold]
     is_halved: bool  # a model learns from the proteins of half the cells, so only the rest are tested
     layout: Layout
+    is_thinned: bool
     sample: Sample  # the groups' cells, thinned if they are many
     neighbours: int | None  # that make a look-alike, if the study says
     fewest_cells: float
     margin: float  # above which a share is a loss
+    little_loss: float
     left_out: dict[str, int]  # how many cells, by the reason in words
     problem: str | None = None  # with the labels, which keeps every target from an answer
 
@@ -79,6 +89,11 @@ class Question:
     def tested(self) -> Array:
         """The rows of the sample's test cells."""
         return self.sample.rows[self.sample.test]
+
+    @property
+    def label_of_row(self) -> Array:
+        """As text; "" for none."""
+        return np.array([*self.label_names, ""])[self.labels]
 
     def values(self, rows: Array) -> Array:
         """(cells, the targets that are asked about); NaN where one was not measured."""
@@ -104,26 +119,34 @@ class Question:
             return NO_SHARED_DONOR
         return self.problem
 
+    def answered(self, is_counted: Array) -> list[int]:
+        """The places of the targets that have an answer."""
+        return [place for place in range(len(self.names)) if not self.obstacle(place, is_counted)]
+
     def require_answer(self, cells: Cells, refusal: str) -> None:
         """For a call that has nothing to give without one."""
         is_counted = next(iter(self.pair_sets.values())).mask(cells)
-        if all(self.obstacle(place, is_counted) for place in range(len(self.columns))):
+        if not self.answered(is_counted):
             raise StudyError(f"{refusal}: {self.obstacle(0, is_counted)}.")
 
 
 def with_target(study: Study, cells: Cells) -> Study:
-    """Unless the study names it, the data decides whether the labels are the target."""
-    if not cells.targets.kind.are_labels:
+    """Unless the study names it, the data decides what the target is."""
+    kind = cells.targets.kind
+    if study.data.condition and not cells.has_rna:
+        raise StudyError("A response to data.condition is measured in the cells' RNA, and the data has none.")
+    if kind.is_measured:
         return study
     if not cells.has_rna:
-        raise StudyError("With the labels as the target, a study needs the cells' RNA, and the data has none.")
-    return study.of_labels()
+        raise StudyError(f"With the {kind.plural} as the target, a study needs the cells' RNA, and the data has none.")
+    if kind.are_programmes and study.head.predictions:
+        raise StudyError('No head predicts gene programmes. Leave out head.predictions, or target = "rna".')
+    return study.of_labels() if kind.are_labels else study.model_copy(update={"target": PROGRAMMES})
 
 
 def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False) -> Question:
     """`is_usable` marks the cells that the model can read."""
     groups = _groups(study, cells.labels)
-    columns = _columns(study.proteins, cells)
     is_copy = copies_among(cells, cells.splits.order[is_usable[cells.splits.order]])
     folds = cells.splits.folds(is_usable & ~is_copy)
     is_halved = is_halved and len(folds) > 1
@@ -132,24 +155,59 @@ def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False) -
     _require_groups_in_folds(groups, list(study.groups), folds)
     holdouts = holdouts_of(folds, is_explicit=is_halved or not study.split.folds)
     layout = Layout.of(cells.ids, cells.donors, cells.splits.order, holdouts)
+    left_out = _left_out(cells, is_usable, is_copy, layout)
+    require_cells_to_compare(cells, layout)
+
+    label_names, labels = _coded(cells.labels)
+    batches_to_mix, conditions = (_coded(column)[1] for column in (cells.batches, cells.conditions))
+    is_thinned = not study.groups and len(layout.order) > CELLS_OF_AN_ATLAS
+    if is_thinned:
+        layout = layout.among(thinned_evenly(layout.order, labels[layout.order], CELLS_OF_AN_ATLAS))
+    if not study.data.label and cells.has_rna:
+        settings = codes_of(*(column[layout.order] for column in (layout.donors, batches_to_mix, conditions)))
+        labels = cached("Clustering", clusters_of, components_of(cells.rna, layout), layout.order, settings)
+        label_names = [f"cluster {number + 1}" for number in range(labels.max() + 1)]
+    targets = cells.targets
+    if targets.kind.are_programmes:
+        rows = layout.order[groups[layout.order] >= 0]
+        targets = cached("Finding gene programmes", programme_targets, cells.rna, rows, layout.donors, labels)
+
     question = Question(
         group_names=list(study.groups),
         groups=groups,
+        label_names=label_names,
+        labels=labels,
+        batches_to_mix=batches_to_mix,
+        conditions=conditions,
         pair_sets={name: Selection(tuple(sorted(kept.exclude))) for name, kept in study.pair_sets.items()},
-        targets=cells.targets,
-        columns=columns,
-        names=study.proteins or cells.targets.names,
+        targets=targets,
+        columns=_columns(study.proteins, cells) if study.proteins else np.arange(len(targets.names)),
+        names=study.proteins or targets.names,
+        are_named=bool(study.proteins),
         folds=folds,
         is_halved=is_halved,
         layout=layout,
-        sample=choose_sample(layout, groups),
+        is_thinned=is_thinned,
+        sample=choose_sample(layout, groups, None if study.groups else labels),
         neighbours=study.pairs.given_neighbours,
         fewest_cells=study.thresholds.min_cells,
         margin=study.thresholds.skill_margin,
-        left_out=_left_out(cells, is_usable, is_copy, layout),
+        little_loss=study.thresholds.little_loss,
+        left_out=left_out,
     )
-    require_cells_to_compare(cells, layout)
-    if not study.groups:
+    return _with_labels_checked(question, cells)
+
+
+def _coded(column: Array) -> tuple[list[str], Array]:
+    """Its values, and each cell's place among them; -1 for none."""
+    names, codes = np.unique(column, return_inverse=True)
+    has_none = names[0] == ""
+    return names[int(has_none) :].tolist(), (codes - has_none).astype(np.int32)
+
+
+def _with_labels_checked(question: Question, cells: Cells) -> Question:
+    layout = question.layout
+    if not question.group_names:
         require_labels_to_compare(cells, layout, question.kind, question.fewest_cells)
     if not cached("Checking the labels", are_their_own, cells, layout.order):
         return replace(question, problem=NOT_THEIR_LABELS)
@@ -160,13 +218,15 @@ def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False) -
 
 
 def about_labels(question: Question, cells: Cells, first: str, second: str) -> Question:
-    """A question of every cell, narrowed to two labels."""
-    groups = np.select([cells.labels == first, cells.labels == second], [0, 1], -1).astype(np.int8)
+    """A question of every cell, narrowed to two labels. Without measured targets, the label itself is asked about."""
+    are_theirs = [question.labels == question.label_names.index(name) for name in (first, second)]
+    groups = np.select(are_theirs, [0, 1], -1).astype(np.int8)
     sample = choose_sample(question.layout, groups)
     narrowed = replace(question, group_names=[first, second], groups=groups, sample=sample)
-    if not question.kind.are_labels:
+    if question.kind.is_measured:
         return narrowed
-    narrowed = replace(narrowed, columns=np.array([question.targets.names.index(first)]), names=[LABEL])
+    targets = Targets.of([LABEL], are_theirs[0][:, None].astype(np.float32), Labels())
+    narrowed = replace(narrowed, targets=targets, columns=np.array([0]), names=[LABEL])
     return with_repeats(narrowed, repeats(cells.rna, narrowed.values(sample.rows), sample))
 
 
@@ -195,9 +255,6 @@ def _groups(study: Study, labels: Array) -> Array:
 
 
 def _columns(names: list[str], cells: Cells) -> Array:
-    """Without names, the whole panel."""
-    if not names:
-        return np.arange(len(cells.targets.names))
     genes = set(cells.gene_names.tolist())
     columns = [match_antibody(name, cells.targets.names, genes, "the antibodies") for name in names]
     if len(set(columns)) < len(columns):
@@ -236,9 +293,10 @@ def respelt(names: Iterable[str], cells: Cells, question: Question) -> dict[str,
 def _left_out(cells: Cells, is_usable: Array, is_copy: Array, layout: Layout) -> dict[str, int]:
     measured, copies = cells.splits.order, int(is_copy.sum())
     with_genes = int(is_usable[measured].sum())
-    lacking = "a label" if cells.targets.kind.are_labels else "antibodies"
+    kind = cells.targets.kind
+    lacking = "without a label" if kind.are_labels else "" if kind.are_programmes else "without antibodies"
     reasons = {
-        f"without {lacking}" + (" or excluded" if cells.excluded else ""): len(cells) - len(measured),
+        " or ".join(filter(None, [lacking, "excluded" if cells.excluded else ""])): len(cells) - len(measured),
         "without genes": len(measured) - with_genes,
         AS_COPIES: copies,
         "without a value to split by": with_genes - copies - len(layout.order),

@@ -6,18 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from ..engine.steps import cached
 from ..engine.threads import in_threads
-from ..probes.arrays import Array, blocks, thinned
+from ..probes.arrays import Array, blocks
 from ..probes.blends import fit_blend
-from ..probes.components import principal_components
 from ..probes.feature_maps import feature_maps
 from ..probes.readers import Predictor, Reader, fit_reader
 from ..probes.sample import NO_PAIRS, Sample
 from ..reading.cells import Rna
-from .layout import MOST_CELLS
 from .levels import Basis, Level, Logs, Top, expression_level, logs_of
 from .markers import GENE_FOLDS, choose_markers, marker_gains
+from .neighbourhood import Survey
 from .question import Question
 
 TARGETS_TOGETHER = 100  # which bounds what the readers hold at once
@@ -45,7 +43,7 @@ class TargetBlock:
     values: Array  # (cells, targets)
     is_known: Array
     markers: Array  # (targets, folds, markers): columns of the RNA
-    top: LevelFit
+    top: LevelFit | None  # programmes need none: the RNA has all of them but their noise
 
 
 @dataclass(frozen=True)
@@ -54,22 +52,14 @@ class Reference:
     blocks: list[TargetBlock]
     noise: Array | None  # (cells, targets): the variance that counting adds
     components: Array  # of every cell, whatever the question
-
-
-def components_of(top: Top, question: Question) -> Array:
-    """The leading components of the cells of every label."""
-    return cached("Finding RNA components", components, top, thinned(question.layout.order, MOST_CELLS))
-
-
-def components(top: Top, train: Array) -> Array:
-    return principal_components(logs_of(top), len(top.counts) if isinstance(top, Rna) else len(top), train)
+    survey: Survey | None = None  # a scan needs none
 
 
 def prepare(question: Question, top: Top, components: Array) -> Reference:
     sample, logs = question.sample, logs_of(top)
     basis = Basis.of(logs, sample.rows)
-    level = expression_level(logs, sample.rows, basis)
-    if not isinstance(top, Rna):
+    level = None if question.kind.are_programmes else expression_level(logs, sample.rows, basis)
+    if level and not isinstance(top, Rna):
         level = Level(feature_maps(top[sample.rows]) + level.tables, level.components, None)
     values = question.values(sample.rows)
     blocks = [_block(places, values[:, places], level, logs, sample) for places in _measured_alike(values)]
@@ -84,14 +74,16 @@ def fit_level(level: Level, block: TargetBlock, sample: Sample) -> LevelFit:
     return _with_markers(_fit_readers(level, block.values, sample), level, block.markers, block.values, sample)
 
 
-def _block(places: Array, values: Array, level: Level, logs: Logs, sample: Sample) -> TargetBlock | None:
+def _block(places: Array, values: Array, level: Level | None, logs: Logs, sample: Sample) -> TargetBlock | None:
     is_known = np.isfinite(values[:, 0])
     sample = sample.among(is_known)
     if not len(sample.test):
         return None
     values = np.nan_to_num(values).astype(np.float64)
-    fit = _fit_readers(level, values, sample)
     markers = np.zeros((len(places), GENE_FOLDS, 0), int)
+    if not level:
+        return TargetBlock(places, values, is_known, markers, None)
+    fit = _fit_readers(level, values, sample)
     if level.genes:
         test, errors = sample.test, _errors(fit, values, sample)
         markers = choose_markers(logs(sample.rows[test]), sample.batches[test], level.components[test], errors)

@@ -1,7 +1,7 @@
-"""A model's blind spots: every pair of labels that it mixes, in every antibody that tells them apart."""
+"""A model's blind spots: the pairs of labels that it mixes, and the states within each label."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +15,20 @@ from ..reading.cells import Cells
 from ..study.errors import StudyError
 from ..study.schema import Thresholds
 from .budget import NAMED_GENES, reading_of
+from .cause import cause_of
 from .contrasts import Contrast, MixedLabels, contrast_of, mixed_labels
 from .embedded import Embedded, pairing_embedding, top_of
 from .fitting import decoder_of
-from .genes import in_one_field
+from .genes import from_one_field, in_one_field
+from .levels import components_of
 from .pipeline import Opened, embed
 from .question import Question
-from .reference import components_of, prepare
+from .reference import prepare
 from .scores import Scores, measure
+from .states import State, labels_with_states, states_of
 from .targets import HEAD, TOP, Z
+
+LITTLE_OF_A_STATE = 0.25
 
 
 class BlindSpot(NamedTuple):
@@ -40,10 +45,15 @@ class BlindSpot(NamedTuple):
     reading: str
     genes: str
     cause: str
+    in_pca: str = ""  # of a state within one label: whether the RNA's own components lose it too
+
+    @property
+    def is_a_state(self) -> bool:
+        return self.first == self.second
 
     @property
     def named_genes(self) -> list[str]:
-        return self.genes.removesuffix(";").split("; ") if ";" in self.genes else self.genes.split()
+        return from_one_field(self.genes)
 
 
 @dataclass(frozen=True)
@@ -57,9 +67,9 @@ class Trial:
     error: float
     freedom: float
     size: float  # of the squared gap
-    can_lose: bool  # unless the embedding is too wide for these cells
     genes: str
     cause: str
+    in_pca: float | None = None
 
 
 @dataclass(frozen=True)
@@ -71,20 +81,35 @@ class ScannedPair:
     trials: list[Trial]
 
 
-def scan_pairs(opened: Opened) -> list[ScannedPair]:
+@dataclass(frozen=True)
+class Scanned:
+    pairs: list[ScannedPair]
+    states: list[State]
+    is_too_wide: bool  # the embedding, for these cells to show that it lacks anything
+
+
+def scan_model(opened: Opened) -> Scanned:
     """The layers before z are left to a diagnosis."""
     cells, question = opened.cells, opened.question
+    if not question.label_names:
+        raise StudyError("A scan needs labels, or RNA to cluster, and the data has neither. Name them as data.label.")
+    cells = replace(cells, labels=question.label_of_row)
     if question.problem and not question.group_names:
         raise StudyError(f"There is nothing to scan: {question.problem}.")
     embedded = embed(opened)
     pairing = pairing_embedding(opened.model, cells, question, embedded)
     embedded = embedded.without_layers(cells.has_rna)
-    mixed = [None] if question.group_names else cached("Finding mixed labels", mixed_labels, cells, question, pairing)
-    components = components_of(top_of(cells, embedded), question)
+    mixed = [None] if question.group_names else cached("Finding mixed labels", mixed_labels, question, pairing)
+    components = components_of(top_of(cells, embedded), question.layout)
     z, rows = embedded.depths[embedded.z], question.layout.order
     decoder = cached("Decoding the RNA", decoder_of, z, question, components, rows)
     shared = cells, question, embedded, pairing, components, decoder
-    return results_of([Job("Scanning", scan_pair, *shared, labels) for labels in mixed])
+    pairs = results_of([Job("Scanning", scan_pair, *shared, labels) for labels in mixed])
+    is_whole = cells.has_rna and not (question.group_names or question.are_named)
+    within = labels_with_states(question) if is_whole else []
+    shared = cells.rna, question, z, components, decoder
+    states = results_of([Job("Scanning within labels", states_of, label, *shared) for label in within])
+    return Scanned(pairs, [state for of_label in states for state in of_label], bool(decoder.cells_needed))
 
 
 def scan_pair(
@@ -101,7 +126,7 @@ def scan_pair(
     trials = []
     if contrast.can_be_read:
         reference = prepare(question, top_of(cells, embedded), components)
-        scores = measure(cells, question, reference, embedded, lookalikes, decoder)
+        scores = measure(cells, question, reference, embedded, lookalikes, explains=True, decoder=decoder)
         trials = list(_trials(contrast, scores, cells, embedded))
     first, second = question.group_names
     return ScannedPair(first, second, bool(lookalikes.doublet_problem), bool(question.problem), trials)
@@ -124,24 +149,30 @@ def _trials(contrast: Contrast, scores: Scores, cells: Cells, embedded: Embedded
                     error=error,
                     freedom=skills.cells - 1,
                     size=float(size),
-                    can_lose=part == "head" or embedded.z not in scores.cells_needed,
                     genes=in_one_field(genes) if part == "encoder" else "",
-                    cause=scored.cause if part == "encoder" else "",
+                    cause=cause_of(scored, contrast.question.margin) if part == "encoder" else "",
                 )
 
 
-def blind_spots(pairs: list[ScannedPair], limits: Thresholds) -> list[BlindSpot]:
-    """Worst first: by the least squared difference that is surely lost, as a large share of a tiny gap is nothing."""
-    trials = [(pair, trial) for pair in pairs for trial in pair.trials]
-    values, errors, freedoms = np.array([(one.value, one.error, one.freedom) for _, one in trials]).reshape(-1, 3).T
-    halves = np.maximum(discovery_criticals(values - limits.skill_margin, errors, freedoms) * errors, NARROWEST)
+def blind_spots(scanned: Scanned, limits: Thresholds) -> list[BlindSpot]:
+    """Worst first: by the least squared difference that is surely lost, as a large share of a tiny gap is nothing.
+
+    Pairs of labels come before states. A state's loss must be larger to count, as every embedding smooths some away.
+    """
+    trials = [(pair.first, pair.second, trial) for pair in scanned.pairs for trial in pair.trials]
+    trials += [(state.label, state.label, _trial_of(state)) for state in scanned.states]
+    margins = [limits.little_loss if first == second else limits.skill_margin for first, second, _ in trials]
+    values, errors, freedoms = np.array([(one.value, one.error, one.freedom) for *_, one in trials]).reshape(-1, 3).T
+    halves = np.maximum(discovery_criticals(values - margins, errors, freedoms) * errors, NARROWEST)
     ranked = []
-    for (pair, trial), half in zip(trials, halves.tolist(), strict=True):
-        low = trial.value - half if trial.can_lose else min(trial.value - half, 0)
-        reading = reading_of(low, trial.value + half, limits.skill_margin, limits.little_loss)
+    for (first, second, trial), half, margin in zip(trials, halves.tolist(), margins, strict=True):
+        low = min(trial.value - half, 0) if scanned.is_too_wide and trial.part == "encoder" else trial.value - half
+        little = LITTLE_OF_A_STATE if first == second else limits.little_loss
+        reading = reading_of(low, trial.value + half, margin, little)
+        in_pca = "" if trial.in_pca is None else reading_of(trial.in_pca - half, trial.in_pca + half, margin, little)
         spot = BlindSpot(
-            first=pair.first,
-            second=pair.second,
+            first=first,
+            second=second,
             protein=trial.protein,
             pairs=trial.pairs,
             part=trial.part,
@@ -151,7 +182,23 @@ def blind_spots(pairs: list[ScannedPair], limits: Thresholds) -> list[BlindSpot]
             reading=reading,
             genes=trial.genes if reading == "loses" else "",
             cause=trial.cause if reading == "loses" else "",
+            in_pca=in_pca,
         )
         surely_lost = low * trial.size if low > 0 else low
-        ranked.append(((reading != "loses", -surely_lost), spot))
+        ranked.append(((reading != "loses", spot.is_a_state, -surely_lost), spot))
     return [spot for _, spot in sorted(ranked)]
+
+
+def _trial_of(state: State) -> Trial:
+    return Trial(
+        protein=state.name,
+        part="encoder",
+        pairs=state.cells,
+        value=state.lost,
+        error=state.error,
+        freedom=state.cells - 1,
+        size=1,
+        genes=in_one_field(state.genes),
+        cause=state.cause,
+        in_pca=state.lost_in_pca,
+    )

@@ -1,7 +1,8 @@
 """The measuring step: every figure of one model, with what a paired interval needs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -10,17 +11,21 @@ from ..probes.arrays import Array
 from ..probes.decoding import Decoder
 from ..probes.sample import NO_PAIRS
 from ..reading.cells import Cells
-from .cause import with_causes
+from ..study.schema import ALL, Study
+from .cause import with_shadows
 from .embedded import Embedded, top_of
-from .figures import Score
+from .figures import BUCKETS, Score
 from .fitting import LevelReading, decoder_of
 from .genes import with_genes
 from .levels import logs_of
 from .lookalikes import Lookalikes
-from .neighbours import RNA, Neighbours, neighbour_figures
+from .neighbourhood import AskedCells, Neighbourhood, Survey, neighbourhood_of
+from .neighbours import RNA
 from .question import Question
 from .reference import Reference
 from .residuals import gene_residuals
+from .responses import Response
+from .shown import explained
 from .skills import Skills
 from .targets import HEAD, TOP, Misses, Scored, Subset, own
 
@@ -29,11 +34,12 @@ from .targets import HEAD, TOP, Misses, Scored, Subset, own
 class Scores:
     subsets: list[Subset]
     scored: list[list[Scored]]  # by target, then by subset
+    pooled: dict[str, Scored]  # by pair set: all the targets that have an answer, each by how much it varies
     figures: list[Score]  # at every depth
     mended: Array  # (cells of the sample, targets): z's level as a head
-    lost: Array  # the same shape: by how much z's squared error is above the top level's
     cells_needed: dict[str, int]  # by a depth that is too wide for these cells to show that it lacks anything
-    neighbours: Neighbours  # in z, of the first pair set
+    in_z: Neighbourhood | None  # a scan has none
+    lost: Array  # by row of the data: its neighbours' error in z, less that in the RNA's components
 
     def of(self, place: int, pair_set: str, without: str = "") -> Scored:
         names = [(subset.pair_set, subset.without) for subset in self.subsets]
@@ -42,6 +48,10 @@ class Scores:
     def at(self, depth: str) -> list[Score]:
         return [score for score in self.figures if score.depth == depth]
 
+    @property
+    def responses(self) -> list[Response]:
+        return self.in_z.responses if self.in_z else []
+
 
 def measure(
     cells: Cells,
@@ -49,9 +59,10 @@ def measure(
     reference: Reference,
     embedded: Embedded,
     lookalikes: Lookalikes | None = None,
+    explains: bool = False,
     decoder: Decoder | None = None,
 ) -> Scores:
-    """A caller that asks many questions of one model may give z's `decoder`, for all their cells."""
+    """If it `explains`, a loss gets its cause and genes. A caller with many questions may give z's `decoder`."""
     sample = replace(question.sample, pairs=lookalikes.pairs if lookalikes else NO_PAIRS)
     subsets = _subsets(cells, question, lookalikes)
     reading = LevelReading(question, reference, logs_of(top_of(cells, embedded)), sample, subsets)
@@ -63,50 +74,48 @@ def measure(
 
     decoder = decoder.of(sample.rows) if decoder else decoder_of(embedded.depths[z], question, reference.components)
     scored, misses = [[Scored()] * len(subsets) for _ in question.names], {}
-    for place, target in reading.targets(
-        embedded, decoder, is_z_the_top=not cells.has_rna and len(embedded.depths) == 1
-    ):
+    is_z_the_top = not cells.has_rna and len(embedded.depths) == 1
+    for place, target in reading.targets(embedded, decoder, is_z_the_top):
         scored[place] = reading.scored(target, place, of_layers)
-        misses[place] = target.misses()
-    if lookalikes and cells.has_rna and len(sample.test) and not decoder.cells_needed:  # else no loss can be told
-        scored = with_causes(scored, embedded.depths[z], reading)
-        residuals = gene_residuals(sample, embedded.depths[z], cells.rna.logs, decoder)
-        scored = with_genes(scored, misses, subsets, residuals, question.layout)
+        misses[place] = target.misses(z)
+    if explains and cells.has_rna and len(sample.test) and not decoder.cells_needed:  # else no loss can be told
+        scored = with_shadows(scored, embedded.depths[z], reading)
+        if question.are_named or lookalikes:
+            residuals = gene_residuals(sample, embedded.depths[z], cells.rna.logs, decoder)
+            scored = with_genes(scored, misses, subsets, residuals, question.layout)
 
-    spaces = ({RNA: reference.components} if cells.has_rna else {}) | embedded.depths
-    of_neighbours, neighbours = neighbour_figures(cells, question, spaces)
     needed = {name: layer.cells_needed for name, layer in of_layers.items()} | {z: decoder.cells_needed}
-    mended, lost = _by_cell(misses, len(sample.rows), len(question.names))
-    return Scores(
+    scores = Scores(
         subsets=subsets,
         scored=scored,
-        figures=[*_read_figures(cells, question, subsets, scored, list(embedded.depths)), *of_neighbours],
-        mended=mended,
-        lost=lost,
+        pooled={},
+        figures=[],
+        mended=_by_cell(misses, question, lambda missed: missed.predicted),
         cells_needed={depth: count for depth, count in needed.items() if count},
-        neighbours=neighbours,
+        in_z=None,
+        lost=np.empty(0),
     )
+    return _with_figures(scores, misses, reference.survey, cells, question, embedded) if reference.survey else scores
 
 
-def compared(scores: Scores, z: str) -> list[Score]:
+def compared(scores: Scores, z: str, study: Study) -> list[Score]:
     """The figures by which a model is held against another: those at z, in the pair sets that have an answer."""
-    answered = {score.pair_set for score in scores.figures if score.protein}
-    return [score for score in scores.at(z) if score.pair_set in answered]
+    return [score for score in scores.at(z) if score.pair_set in scores.pooled and is_compared(score, study)]
 
 
-def by_depth(scores: Scores, depths: list[str]) -> list[Score]:
-    """What can be read from each depth alone, shallow to deep."""
-    return [score for depth in depths for score in scores.at(depth) if score.figure == "embedding"]
+def is_compared(score: Score, study: Study) -> bool:
+    """Two groups are held to their proteins and confusion, and to batches only if the study names them."""
+    if study.is_of_an_atlas:
+        return score.figure != "mixing"  # which a copy of the labels would win
+    if score.figure == "batch_mixing":
+        return bool(study.data.batch)
+    return score.protein != ALL and score.figure != "shown"
 
 
-def pooled(question: Question, scores: Scores, is_counted: Array) -> Skills | None:
-    """Over all the targets that have an answer, in the first pair set. Each counts by how much it varies."""
-    parts, weights, values = [], [], question.values(question.sample.rows)
-    for place, (scored, *_) in enumerate(scores.scored):
-        if scored.on_cells and not question.obstacle(place, is_counted):
-            parts.append(scored.on_cells)
-            weights.append(scored.on_cells.variance / question.kind.unit(values[:, place]))
-    return Skills.pooled(parts, np.array(weights)) if parts else None
+def by_depth(scores: Scores, depths: list[str], proteins: list[str]) -> list[Score]:
+    """What can be read of these from each depth alone, shallow to deep."""
+    at_depths = [score for depth in depths for score in scores.at(depth)]
+    return [one for one in at_depths if one.figure == "embedding" and one.protein in proteins and not one.label]
 
 
 def _subsets(cells: Cells, question: Question, lookalikes: Lookalikes | None) -> list[Subset]:
@@ -119,27 +128,71 @@ def _subsets(cells: Cells, question: Question, lookalikes: Lookalikes | None) ->
     return subsets
 
 
-def _read_figures(
-    cells: Cells, question: Question, subsets: list[Subset], scored: list[list[Scored]], depths: list[str]
-) -> Iterator[Score]:
-    """What readers get of each target that has an answer."""
-    levels = [("embedding", depth, own(depth, depths, cells.has_rna)) for depth in depths]
-    levels += [("embedding", RNA, TOP)] if cells.has_rna else []
+def _with_figures(
+    scores: Scores, misses: dict[int, Misses], survey: Survey, cells: Cells, question: Question, embedded: Embedded
+) -> Scores:
+    depths, figures, pooled = list(embedded.depths), [], {}
+    errors = np.square(_by_cell(misses, question, lambda missed: missed.of_own_readers))
+    for asked in survey.asked:
+        places = asked.variations.places.tolist()
+        by_name = {question.names[place]: scores.of(place, asked.pair_set) for place in places}
+        if not (together := _pooled(list(by_name.values()), asked.variations.scales)):
+            continue
+        pooled[asked.pair_set] = together
+        for protein, scored in ({ALL: together} | (by_name if question.are_named else {})).items():
+            found = _read_figures(scored, depths, cells.has_rna)
+            figures += [replace(score, pair_set=asked.pair_set, protein=protein) for score in found]
+        figures += [replace(score, depth=embedded.z) for score in _read_by_label(errors, question, asked)]
+
+    def at(depth: str) -> Neighbourhood:
+        return neighbourhood_of(embedded.depths[depth], depth, cells, question, survey.asked, depth == embedded.z)
+
+    neighbourhoods = in_threads(at, depths)
+    figures += [score for found in [survey.of_rna, *neighbourhoods] if found for score in found.scores]
+    in_z = neighbourhoods[-1]
+    lost = in_z.errors - (survey.of_rna.errors if survey.of_rna else 0)
+    return replace(scores, pooled=pooled, figures=figures, in_z=in_z, lost=lost)
+
+
+def _pooled(targets: list[Scored], scales: Array) -> Scored | None:
+    weights = np.array([one.on_cells.variance if one.on_cells else 0 for one in targets]) * np.square(scales)
+    targets, weights = list(compress(targets, weights)), weights[weights > 0]
+    if not targets:
+        return None
+    shadows = [one.shadow for one in targets if one.shadow is not None]
+    return Scored(
+        on_cells=Skills.pooled([one.on_cells for one in targets if one.on_cells], weights),
+        shadow=np.average(shadows, 0, weights) if len(shadows) == len(targets) else None,
+    )
+
+
+def _read_figures(scored: Scored, depths: list[str], has_rna: bool) -> Iterator[Score]:
+    """What readers get of one target, or of all together."""
+    levels = [("embedding", depth, own(depth, depths, has_rna)) for depth in depths]
+    levels += [("embedding", RNA, TOP)] if has_rna else []
     levels.append(("head", depths[-1], HEAD))
-    masks = {name: selection.mask(cells) for name, selection in question.pair_sets.items()}
-    for number, subset in enumerate(subsets):
-        for place, protein in enumerate(question.names):
-            skills = scored[place][number].on_cells
-            if subset.without or not skills or question.obstacle(place, masks[subset.pair_set]):
-                continue
-            for figure, depth, name in levels:
-                if name in skills.names:
-                    yield replace(skills.score(name, figure), pair_set=subset.pair_set, protein=protein, depth=depth)
+    for figure, depth, name in levels:
+        if scored.on_cells and name in scored.on_cells.names:
+            yield replace(scored.on_cells.score(name, figure), depth=depth)
 
 
-def _by_cell(misses: dict[int, Misses], cells: int, targets: int) -> tuple[Array, Array]:
-    mended, lost = np.full((2, cells, targets), np.nan, np.float32)
+def _read_by_label(errors: Array, question: Question, asked: AskedCells) -> Iterator[Score]:
+    """What z's readers get of how each label varies within itself. `errors` are squared, by cell of the sample."""
+    variations, rows = asked.variations, question.sample.rows
+    errors = errors[:, variations.places] * np.square(variations.scales)
+    is_asked = np.isin(rows, asked.rows)
+    for code, label in enumerate(question.label_names):
+        at = is_asked & (question.labels[rows] == code)
+        if found := explained(errors[at], variations.of(rows[at], is_in_label=True)):
+            value, by_cell, _ = found
+            by_bucket = np.bincount(question.layout.buckets[rows[at]], by_cell, BUCKETS)
+            score = Score.of_buckets("embedding", value, by_bucket)
+            yield replace(score, pair_set=asked.pair_set, protein=ALL, label=label)
+
+
+def _by_cell(misses: dict[int, Misses], question: Question, values_of: Callable[[Misses], Array]) -> Array:
+    """(cells of the sample, targets); NaN where there is none."""
+    table = np.full((len(question.sample.rows), len(question.names)), np.nan, np.float32)
     for place, missed in misses.items():
-        mended[missed.sample.test, place] = missed.predicted
-        lost[missed.sample.test, place] = missed.lost
-    return mended, lost
+        table[missed.sample.test, place] = values_of(missed)
+    return table

@@ -8,14 +8,15 @@ import numpy as np
 
 from ..encoders.loading import learns_proteins
 from ..reading.read import read
-from ..study.errors import ModelError, StudyError
+from ..study.entrants import Entrants
+from ..study.errors import ModelError, NoColumnError, StudyError, listed
 from ..study.schema import Study, differences
 from .embedded import Embedded
 from .pipeline import Opened, embed, open_study, score
 from .question import respelt
 from .scores import Scores
 
-MAY_DIFFER = ("thresholds", "label", "proteins")  # the last two are compared by their values
+MAY_DIFFER = ("thresholds", "label", "batch", "condition", "proteins")  # all but the first are compared by their values
 
 
 class NotComparableError(StudyError):
@@ -31,18 +32,85 @@ class Judged(NamedTuple):
     scores: Scores
 
 
-def judge_all(studies: Mapping[str, Study], refusal: str, needs_groups: bool = False) -> dict[str, Judged]:
-    """Every guard on every model comes before any long work. `refusal` begins the message if there is no answer."""
-    opened = open_all(studies)
-    first = next(iter(opened.values()))
-    if needs_groups:
-        first.study.require_question()
-    first.question.require_answer(first.cells, refusal)
+Judgements = dict[str, dict[str, list[Judged]]]  # by data set, then by model, then by seed
+MAY_LACK = ("label", "donor", "batch", "condition")
+
+
+def judge_all(entrants: Entrants, refusal: str, is_ranking: bool = False) -> Judgements:
+    """Every guard on every model comes before any long work. `refusal` begins the message if there is no answer.
+
+    A ranking may have negative controls, and needs no proteins to be named.
+    """
+    opened = {name: _open_set(name, models, len(entrants) > 1) for name, models in entrants.items()}
+    _require_columns_somewhere(entrants, opened)
+    for name, (first, *_) in ((name, list(of_set.values())) for name, of_set in opened.items()):
+        with _in_data_set(name):
+            if not is_ranking:
+                first.study.require_question()
+            first.question.require_answer(first.cells, refusal)
+    embedded = {name: _embed_set(name, of_set, refusal, is_ranking) for name, of_set in opened.items()}
+
+    def judged(name: str, entrant: str) -> Judged:
+        one, outputs = opened[name][entrant], embedded[name][entrant]
+        return Judged(one, outputs, score(one, outputs))
+
+    return {
+        name: {
+            model: [judged(name, entrant) for entrant in _seed_names(model, seeds)] for model, seeds in models.items()
+        }
+        for name, models in entrants.items()
+    }
+
+
+def _seed_names(model: str, seeds: list[Study]) -> list[str]:
+    return [model] if len(seeds) == 1 else [f"{model}, seed {number + 1}" for number in range(len(seeds))]
+
+
+def _open_set(name: str, models: Mapping[str, list[Study]], is_one_of_several: bool) -> dict[str, Opened]:
+    """One of several may lack a column that another has, and is then judged without it."""
+    studies = {
+        entrant: study
+        for model, seeds in models.items()
+        for entrant, study in zip(_seed_names(model, seeds), seeds, strict=True)
+    }
+    while True:
+        with _in_data_set(name):
+            try:
+                return open_all(studies)
+            except NoColumnError as error:
+                key, first = error.key.removeprefix("data."), next(iter(studies.values()))
+                if not is_one_of_several or key not in MAY_LACK or (key == "label" and first.groups):
+                    raise
+        data = first.data.model_copy(update={key: "" if key == "label" else None})
+        studies = {entrant: study.model_copy(update={"data": data}) for entrant, study in studies.items()}
+
+
+def _require_columns_somewhere(entrants: Entrants, opened: Mapping[str, Mapping[str, Opened]]) -> None:
+    for key in MAY_LACK:
+        asked = {getattr(next(iter(models.values()))[0].data, key) for models in entrants.values()}
+        found = {getattr(next(iter(of_set.values())).study.data, key) for of_set in opened.values()}
+        if absent := set(filter(None, asked - found)):
+            raise StudyError(f"data.{key} names the column {listed(absent)}, which no data set has.")
+
+
+def _embed_set(name: str, opened: Mapping[str, Opened], refusal: str, is_ranking: bool) -> dict[str, Embedded]:
     embedded = {}
-    for name in sorted(opened, key=lambda name: not opened[name].model.is_stored):
-        with _naming(name):
-            embedded[name] = embed(opened[name])
-    return {name: Judged(one, embedded[name], score(one, embedded[name])) for name, one in opened.items()}
+    with _in_data_set(name):
+        for entrant in sorted(opened, key=lambda entrant: not opened[entrant].model.is_stored):
+            with _naming(entrant):
+                embedded[entrant] = embed(opened[entrant], may_be_silent=is_ranking)
+        if all(one.silence for one in embedded.values()):
+            raise StudyError(f"{refusal}. {next(iter(embedded.values())).silence}")
+    return embedded
+
+
+@contextmanager
+def _in_data_set(name: str) -> Iterator[None]:
+    try:
+        yield
+    except StudyError as error:
+        error.args = (f"In the data set {name!r}: {error}",) if name else error.args
+        raise
 
 
 def open_all(studies: Mapping[str, Study]) -> dict[str, Opened]:
@@ -85,8 +153,9 @@ def _require_same_cells(one: Opened, other: Opened) -> None:
         raise NotComparableError("cells")
     if one.cells is other.cells:
         return
-    if not np.array_equal(one.cells.labels[ours], other.cells.labels[theirs]):
-        raise NotComparableError("labels")
+    for column in ("labels", "donors", "batches", "conditions"):
+        if not np.array_equal(getattr(one.cells, column)[ours], getattr(other.cells, column)[theirs]):
+            raise NotComparableError(column)
     if not np.array_equal(one.cells.splits.roles[:, ours], other.cells.splits.roles[:, theirs]):
         raise NotComparableError("splits")
     measured = one.question.values(ours), other.question.values(theirs)

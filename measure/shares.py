@@ -1,7 +1,8 @@
 """From a target's skills to its shares. Each share is one level less the next."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 
@@ -58,6 +59,10 @@ class ShareRules:
         """The head's: what a new scale for its predictions would give back, and what it would not."""
         information: dict[Aspect, Between] = {"information": (Z, RESCALED)}
         return {"scale": (RESCALED, HEAD), **information} if self.is_head_scaled else information
+
+    def for_skills(self, skills: Skills) -> Self:
+        """A head may predict only some of a panel."""
+        return replace(self, has_head=HEAD in skills.names)
 
     def own(self, depth: str) -> str:
         return own(depth, self.depths, self.has_rna)
@@ -199,7 +204,7 @@ def rules_for(opened: Opened, embedded: Embedded, scores: Scores, family: int) -
         has_head=embedded.head is not None,
         is_head_scaled=embedded.head is None or embedded.head.is_scaled,
         has_tokens=embedded.tokens is not None,
-        has_noise=question.kind.are_counts,
+        has_noise=question.kind.are_counts or question.kind.are_programmes,
         # We feed a model RNA alone, but one that was trained elsewhere may have learnt these cells' labels.
         may_know_answers=model.is_stored or (question.kind.are_labels and bool(model.files)),
         cells_needed=scores.cells_needed,

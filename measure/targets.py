@@ -62,7 +62,7 @@ class Scored:
     on_pairs: Skills | None = None
     gaps: Gaps | None = None
     genes: FoundGenes | None = None
-    cause: str = ""  # if the encoder loses
+    shadow: Array | None = None  # the skill of z's shadow and then each bucket's influence, if the encoder may lose
 
 
 Both = tuple[Skill | None, Skill | None]  # over all cells, and on the pairs
@@ -120,7 +120,7 @@ class Misses:
     of_cells: Array
     of_pairs: Array
     predicted: Array  # for the test cells
-    lost: Array  # by how much its squared error is above the top level's
+    of_own_readers: Array  # without the head
 
 
 @dataclass(frozen=True)
@@ -132,6 +132,7 @@ class Target:
     blends: dict[str, Blend]
     head: Predictor | None  # unless its scale is unknown
     noise: Array | None
+    is_a_programme: bool = False
 
     def scored(self, subset: Subset, of_layers: dict[str, Both], layout: Layout) -> Scored:
         counted = Counted.of(self.values, self.sample, subset)
@@ -144,13 +145,19 @@ class Target:
             found[HEAD] = counted.of_errors(errors[self.sample.test], counted.gaps - self.head.gaps)
         if self.noise is not None:
             found[CEILING] = counted.of_noise(self.noise)
+        if self.is_a_programme:  # the RNA has all but its noise, and an embedding may keep some of that too
+            by_look = zip(found[CEILING], found[Z], strict=True)
+            of_cells, of_pairs = (max(both, key=lambda skill: skill.value if skill else 0) for both in by_look)
+            found[TOP] = found[TOP_ALONE] = found[CEILING] = of_cells, of_pairs
         return Scored(*counted.skills(found, layout), None if subset.without else self._shown(counted))
 
-    def misses(self) -> Misses:
-        z, top = self.blends[Z], self.blends[TOP]
+    def misses(self, depth: str) -> Misses:
+        """`depth` is z's name."""
+        z = self.blends[Z]
         of_pairs = self.sample.gaps(self.values) - z.gaps
-        lost = z.errors_in_batch**2 - top.errors_in_batch**2
-        return Misses(self.values, self.sample, z.errors_in_batch, of_pairs, z.cells, lost)
+        return Misses(
+            self.values, self.sample, z.errors_in_batch, of_pairs, z.cells, self.blends[alone(depth)].errors_in_batch
+        )
 
     def _shown(self, counted: Counted) -> Gaps | None:
         pairs = thinned(np.flatnonzero(counted.has_pair), SHOWN_PAIRS)

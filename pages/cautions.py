@@ -7,9 +7,12 @@ import numpy as np
 
 from ..measure.cell_guards import apart_in_words, labels_apart
 from ..measure.diagnosis import Diagnosed
+from ..measure.pipeline import knows_labels
 from ..measure.question import AS_COPIES, Question
 from ..probes.sample import batch_sizes
 from ..reading.cells import Cells
+from .atlas import KNOWS_LABELS
+from .label_tables import response_cautions
 from .sentences import COMPUTED_FROM_RNA, percent, points
 from .setup import cells_in_use, missing_cells
 
@@ -36,13 +39,16 @@ def cautions(found: Diagnosed, results: "Results") -> list[str]:
         *_fragile(results),
         *_odd_cells(found, results),
         *about_the_cells(found.opened.cells, found.opened.question),
+        *response_cautions(results.responses),
         *_model_and_proteins(found, results),
     ]
 
 
 def _odd_cells(found: Diagnosed, results: "Results") -> Iterator[str]:
     """Of the cells' neighbours of the other group: in how many cases either cell is odd."""
-    question, in_z = found.opened.question, found.scores.neighbours
+    if not (found.lookalikes and found.scores.in_z):
+        return
+    question, in_z = found.opened.question, found.scores.in_z.neighbours
     marks = {
         "like doublets": results.by_cell["looks_like_doublet"],
         "mislabelled": results.by_cell["looks_mislabelled"],
@@ -88,6 +94,13 @@ def about_the_cells(cells: Cells, question: Question) -> list[str]:
         )
     if not question.group_names and (apart := labels_apart(cells, layout, question.fewest_cells)):
         found.append(f"{apart_in_words(apart, cells)}. What tells those from the rest is not judged.")
+    return found + _lacking(cells, question)
+
+
+def _lacking(cells: Cells, question: Question) -> list[str]:
+    kind, found = question.kind, []
+    if cells.columns["condition"] and not cells.columns["donor"]:
+        found.append("No donors are named, so a response to the condition cannot be told from a batch effect.")
     if not cells.has_rna:
         found.append("The data has no RNA, so what is lost before the first layer that you gave cannot be seen.")
     if kind.may_be_a_score:
@@ -96,6 +109,8 @@ def about_the_cells(cells: Cells, question: Question) -> list[str]:
 
 
 def _model_and_proteins(found: Diagnosed, results: "Results") -> Iterator[str]:
+    if results.setup.is_of_an_atlas and knows_labels(found.opened, found.embedded):
+        yield f"The embedding {KNOWS_LABELS}"
     if constant := found.embedded.constant_depths:
         yield f"Layer {', '.join(constant)} is the same for every cell, and is left out."
     counts = zip(found.opened.study.proteins, missing_cells(found.opened), strict=True)

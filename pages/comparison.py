@@ -2,32 +2,40 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..measure.figures import FIGURES, Standing, first_to_part, standings_of, verdict_of
+from ..measure.figures import Score, Standing, first_to_part, means_by_key, standings_of, verdict_of
+from ..measure.pipeline import knows_labels
 from ..measure.scores import by_depth, compared
-from ..measure.several import Judged
+from ..measure.several import Judged, Judgements
 from ..measure.shares import rules_for
 from ..study.errors import StudyError
-from ..study.schema import Thresholds
+from ..study.schema import ALL
+from .atlas import KNOWS_LABELS
 from .cautions import about_the_cells
-from .formats.blocks import Caution, Heading, Page, paragraph, table
+from .formats.blocks import Bold, Caution, Heading, Page, paragraph, table
 from .formats.html import html_fragment
 from .formats.markdown import markdown
 from .formats.notices import notice, now
 from .formats.text import plain_text
 from .formats.writing import frame, write_file
-from .sentences import beyond_rna, depth_in_words, percent
+from .label_tables import response_cautions
+from .sentences import beyond_rna, depth_in_words, percent, some_of, subject_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 ONE_HEAD = "Only one of the studies gives its head's predictions, so the heads are not compared."
-HEADER = ("pair set", "protein", "figure", "OLD", "NEW", "change, in points", "NEW is")
+HEADER = ("", "OLD", "NEW", "change, in points", "NEW is")
+MOST_NAMED = 3
+NOTES = {
+    "mixing": "Less confusion is better.",
+    "traded": "Traded: noise mixes batches, and the change in biology explains as much.",
+}
 VERDICTS = {
     "worse": "NEW is worse than OLD.",
     "better": "NEW is better than OLD.",
@@ -42,18 +50,29 @@ class Comparison:
 
     old: str
     new: str
-    thresholds: Thresholds
-    standings: list[Standing]
+    judged: dict[str, list[Standing]]  # with one error rate: under "" the whole, and then each of several data sets
+    alone: dict[str, list[Standing]]  # by data set
     notes: list[str]
     parting: tuple[str, Standing] | None = None  # the first depth at which the two are shown to differ
 
     @property
+    def standings(self) -> list[Standing]:
+        return next(iter(self.judged.values()))
+
+    @property
     def verdict(self) -> str:
-        return verdict_of(self.standings)
+        """A model that is worse in any one data set is worse."""
+        return "worse" if "worse" in map(verdict_of, self.judged.values()) else verdict_of(self.standings)
+
+    @property
+    def by_dataset(self) -> "DataFrame":
+        """Each data set's rows, as it would have them alone."""
+        rows = [(name, *standing) for name, standings in self.alone.items() for standing in standings]
+        return frame(rows, ("dataset", *Standing._fields))
 
     @property
     def table(self) -> "DataFrame":
-        """A row for each figure that was compared."""
+        """A row for each figure that was compared. Over several data sets, each counts alike."""
         return frame(self.standings, Standing._fields)
 
     def write(self, folder: str | os.PathLike[str]) -> None:
@@ -69,42 +88,87 @@ class Comparison:
         return html_fragment(_page(self), {})
 
 
-def comparison_of(old: Judged, new: Judged) -> Comparison:
-    limits = old.opened.study.thresholds
-    before, after = (compared(judged.scores, judged.embedded.z) for judged in (old, new))
-    if not (standings := standings_of(before, after, limits)):
+def comparison_of(judgements: Judgements, names: Sequence[str]) -> Comparison:
+    """Each data set has the models "old" and "new", whose `names` are for the page."""
+    first_old, first_new = (seeds[0] for seeds in next(iter(judgements.values())).values())
+    limits, sets = first_old.opened.study.thresholds, len(judgements)
+    alone, standings, notes = {}, {}, []
+    for name, models in judgements.items():
+        old, new = models["old"][0], models["new"][0]
+        before, after = (_mean_scores([models[side]]) for side in ("old", "new"))
+        alone[name] = standings_of(before, after, limits)
+        standings[name] = standings_of(before, after, limits, sets)
+        notes += [f"In {name}: {note}" if name else note for note in _notes(old, new)]
+    if sets > 1:
+        before, after = (_mean_scores([models[side] for models in judgements.values()]) for side in ("old", "new"))
+        standings = {"": [one for one in standings_of(before, after, limits, sets) if not one.label], **standings}
+    if not all(standings.values()):
         raise StudyError("The models cannot be compared: no target varies within a donor.")
+    if any(_learnt_the_labels(models["old"][0], models["new"][0]) for models in judgements.values()):
+        notes.append(f"NEW {KNOWS_LABELS} So it is not called better.")
+        standings = {name: list(map(_at_best_level, of_set)) for name, of_set in standings.items()}
+    parting = _parting_depth(first_old, first_new) if sets == 1 else None
+    return Comparison(names[0], names[1], standings, alone, notes, parting)
+
+
+def _mean_scores(by_set: list[list[Judged]]) -> list[Score]:
+    """A seed is the same model in every data set, so the sets are pooled first."""
+    by_seed = []
+    for in_sets in zip(*by_set, strict=True):
+        scores = [compared(one.scores, one.embedded.z, one.opened.study) for one in in_sets]
+        by_seed.append(means_by_key(scores, are_seeds=False))
+    return means_by_key(by_seed, are_seeds=True)
+
+
+def _notes(old: Judged, new: Judged) -> list[str]:
     notes = [ONE_HEAD] if (old.embedded.head is None) != (new.embedded.head is None) else []
-    notes += about_the_cells(old.opened.cells, old.opened.question)
-    notes += [*_doubts("OLD", old), *_doubts("NEW", new)]
-    depths = list(old.embedded.depths)
-    own_scores = [by_depth(judged.scores, list(judged.embedded.depths)) for judged in (old, new)]
-    parting = first_to_part(own_scores[0], own_scores[1], limits) if len(depths) > 1 else None
-    return Comparison(old.opened.study.name, new.opened.study.name, limits, standings, notes, parting)
+    notes += about_the_cells(old.opened.cells, old.opened.question) + response_cautions(old.scores.responses)
+    return [*notes, *_doubts("OLD", old), *_doubts("NEW", new)]
+
+
+def _learnt_the_labels(old: Judged, new: Judged) -> bool:
+    is_new_knowing = old.opened.study.is_of_an_atlas and knows_labels(new.opened, new.embedded)
+    return is_new_knowing and not knows_labels(old.opened, old.embedded)
+
+
+def _at_best_level(standing: Standing) -> Standing:
+    return standing._replace(verdict="not worse") if standing.verdict == "better" else standing
+
+
+def _parting_depth(old: Judged, new: Judged) -> tuple[str, Standing] | None:
+    study = old.opened.study
+    before, after = (by_depth(one.scores, list(one.embedded.depths), study.asked_about) for one in (old, new))
+    return first_to_part(before, after, study.thresholds) if len(old.embedded.depths) > 1 else None
 
 
 def _doubts(side: str, judged: Judged) -> Iterator[str]:
     question = judged.opened.question
     rules = rules_for(*judged, family=len(question.names))
-    for protein, (scored, *_) in zip(question.names, judged.scores.scored, strict=True):
+    by_name = {name: scored for name, (scored, *_) in zip(question.names, judged.scores.scored, strict=True)}
+    for protein, scored in (
+        by_name if question.are_named else {ALL: next(iter(judged.scores.pooled.values()))}
+    ).items():
         leads = rules.lead_over_rna(scored.on_cells) if scored.on_cells else {}
         yield from (f"{side}, {protein}: {doubt}" for doubt in beyond_rna(leads, question.kind))
 
 
 def _page(comparison: Comparison) -> Page:
-    limits = comparison.thresholds
-    note = (
-        "The embedding and the head are scored by the share of the variation that they hold, over all cells of the "
-        "two groups. Confusion is the share of a cell's neighbours that are of the other group, so less is better. "
-        f"A change counts beyond {100 * limits.skill_margin:g} points, "
-        f"and in confusion {100 * limits.mixing_margin:g}. "
-        "Intervals hold for all rows at once."
-    )
-    rows = table(HEADER, map(_row, comparison.standings))
+    """Labels get a row only where they are worst. The comparison's table has all."""
+    rows, worse, notes = [], [], []
+    for name, standings in comparison.judged.items():
+        in_labels = sorted((one for one in standings if one.label and one.verdict == "worse"), key=lambda one: one.high)
+        names_sets = len({one.pair_set for one in standings}) > 1
+        for one in [*(one for one in standings if not one.label), *in_labels[:MOST_NAMED]]:
+            subject = subject_of(one.key, {}, names_sets) + (f" in {name}" if name else "")
+            change = f"{100 * one.change:+.1f} ({100 * one.low:+.1f} to {100 * one.high:+.1f})"
+            rows.append([subject, f"{one.old:.1%}", f"{one.new:.1%}", change, one.verdict])
+            worse += [subject] if one.verdict == "worse" else []
+            notes += [NOTES[word] for word in (one.figure, one.verdict) if word in NOTES]
+    where = f" It is worse in {some_of(worse, MOST_NAMED)}." if worse else ""
     return [
-        *paragraph(VERDICTS[comparison.verdict], _parting(comparison)),
-        *rows,
-        *paragraph(note),
+        *paragraph(Bold(VERDICTS[comparison.verdict]), where, _parting(comparison)),
+        *table(HEADER, rows),
+        *paragraph(" ".join([*dict.fromkeys(notes), "Brackets hold 95% intervals for all rows at once."])),
         *map(Caution, comparison.notes),
     ]
 
@@ -113,21 +177,17 @@ def _parting(comparison: Comparison) -> str:
     if not comparison.parting:
         return ""
     depth, at = comparison.parting
+    what = "the variation" if at.protein == ALL else at.protein
     return (
-        f" They first part at {depth_in_words(depth)}, where {percent(at.new)} of {at.protein} can be read from NEW, "
+        f" They first part at {depth_in_words(depth)}, where {percent(at.new)} of {what} can be read from NEW, "
         f"against {percent(at.old)} from OLD."
     )
-
-
-def _row(of: Standing) -> list[str]:
-    change = f"{100 * of.change:+.1f} ({100 * of.low:+.1f} to {100 * of.high:+.1f})"
-    return [of.pair_set, of.protein, FIGURES[of.figure].title, f"{of.old:.1%}", f"{of.new:.1%}", change, of.verdict]
 
 
 def _record(comparison: Comparison) -> dict[str, object]:
     """A protein's verdict takes in the mixing of its pair set."""
     mixing = {one.pair_set: one for one in comparison.standings if one.figure == "mixing"}
-    of_proteins, proteins = (one for one in comparison.standings if one.protein), []
+    of_proteins, proteins = (one for one in comparison.standings if one.protein and not one.label), []
     for (pair_set, protein), own in groupby(of_proteins, lambda one: (one.pair_set, one.protein)):
         figures = [*own, *([mixing[pair_set]] if pair_set in mixing else [])]
         conditions = [
@@ -149,6 +209,8 @@ def _record(comparison: Comparison) -> dict[str, object]:
         "new": comparison.new,
         "proteins": proteins,
         "mixing": {"old": first and first.old, "new": first and first.new},
+        "verdict": comparison.verdict,
+        "figures": [standing._asdict() for standing in comparison.standings],
         "first_depth_that_differs": comparison.parting and comparison.parting[0],
         "notes": comparison.notes,
     }

@@ -4,9 +4,18 @@ import numpy as np
 
 from ..engine.steps import cached
 from ..measure.budget import Budget
-from ..measure.diagnosis import POPULATION_DONORS, Diagnosed, budget_of, donors_with_each_group, gene_lines
+from ..measure.diagnosis import (
+    POPULATION_DONORS,
+    Diagnosed,
+    budget_of,
+    donors_with_each_group,
+    gene_lines,
+    pooled_budget,
+)
+from ..measure.levels import components_of
+from ..measure.lookalikes import Lookalikes
 from ..measure.odd_cells import look_mislabelled
-from ..measure.reference import components_of
+from ..measure.ranking import weak_labels
 from ..measure.scores import compared
 from ..probes.arrays import Array
 from .cautions import cautions
@@ -18,18 +27,23 @@ MOST_OF_THE_PAIRS = 0.75
 
 
 def results_of_diagnosis(found: Diagnosed) -> Results:
-    question, z = found.opened.question, found.embedded.z
+    study, question, z = found.opened.study, found.opened.question, found.embedded.z
     places = range(len(question.names))
-    budgets = [budget_of(found, place, pair_set) for pair_set in question.pair_sets for place in places]
+    budgets = []
+    for pair_set in question.pair_sets:
+        budgets += [pooled_budget(found.opened, found.embedded, found.scores, pair_set)] if study.is_of_an_atlas else []
+        budgets += [budget_of(found, place, pair_set) for place in places]
     results = Results(
         setup=setup_of(found.opened, list(found.embedded.depths)),
         budgets=budgets,
         figures=found.scores.figures,
-        scores=compared(found.scores, z),
+        scores=compared(found.scores, z, study),
+        responses=found.scores.responses,
+        weak_labels=[one.label for one in weak_labels(found.scores, z, study.thresholds)],
         gene_lines=list(gene_lines(found, budgets)),
         donors=_donors(found, has_population=any(share.population for one in budgets for share in one.overall)),
         by_cell=_by_cell(found),
-        budget_pairs=_pairs(found),
+        budget_pairs=_pairs(found, found.lookalikes) if found.lookalikes else {},
         mended_head=_mended_head(found, budgets),
     )
     for pair_set in question.pair_sets:
@@ -43,7 +57,7 @@ def results_of_diagnosis(found: Diagnosed) -> Results:
 
 def _donors(found: Diagnosed, has_population: bool) -> str:
     cells = found.opened.cells
-    if not (names := donors_with_each_group(cells, found.opened.question)):
+    if not found.lookalikes or not (names := donors_with_each_group(cells, found.opened.question)):
         return ""
     text = f"{len(names)} donors have both groups" if len(names) > 1 else "One donor has both groups"
     counts = np.sort(np.unique(cells.donors[found.lookalikes.rows[:, 0]], return_counts=True)[1])
@@ -57,13 +71,18 @@ def _donors(found: Diagnosed, has_population: bool) -> str:
 
 
 def _by_cell(found: Diagnosed) -> Columns:
-    """The test cells, in the order of the data."""
-    cells, question, in_z = found.opened.cells, found.opened.question, found.scores.neighbours
-    components = components_of(cells.rna, question) if cells.has_rna else None
+    """The test cells, in the order of the data. `lost` is by how much their neighbours show less than in the RNA."""
+    cells, question, in_z = found.opened.cells, found.opened.question, found.scores.in_z
+    assert in_z
+    mixing, neighbours = np.full(len(cells), np.nan), in_z.neighbours
+    mixing[neighbours.rows] = neighbours.mixing(question.groups if question.group_names else question.labels)
+    if not found.lookalikes:
+        rows = np.sort(neighbours.rows)
+        labels = question.label_of_row[rows]
+        return _as_lists(cell=cells.ids[rows], group=labels, mixing=mixing[rows], lost=found.scores.lost[rows])
+    components = components_of(cells.rna, question.layout) if cells.has_rna else None
     is_doublet = found.lookalikes.is_doublet
     is_mislabelled = cached("Checking the labels", look_mislabelled, cells, question, components) & ~is_doublet
-    mixing = np.full(len(cells), np.nan)
-    mixing[in_z.rows] = in_z.mixing(question.groups)
     places = question.sample.test[np.argsort(question.tested)]
     rows = question.sample.rows[places]
     return _as_lists(
@@ -72,12 +91,13 @@ def _by_cell(found: Diagnosed) -> Columns:
         mixing=mixing[rows],
         looks_like_doublet=is_doublet[places],
         looks_mislabelled=is_mislabelled[places],
+        lost=found.scores.lost[rows],
     )
 
 
-def _pairs(found: Diagnosed) -> Columns:
+def _pairs(found: Diagnosed, every: Lookalikes) -> Columns:
     cells, pair_sets = found.opened.cells, found.opened.question.pair_sets
-    by_set = [found.lookalikes.among(selection.mask(cells)) for selection in pair_sets.values()]
+    by_set = [every.among(selection.mask(cells)) for selection in pair_sets.values()]
     first, second = np.concatenate([lookalikes.rows for lookalikes in by_set]).T
     return _as_lists(
         pair_set=np.repeat(list(pair_sets), [len(lookalikes.rows) for lookalikes in by_set]),

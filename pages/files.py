@@ -16,12 +16,13 @@ from .formats.drawing import drawn
 from .formats.html import html_page
 from .formats.markdown import markdown
 from .formats.writing import csv_text, write_file
+from .label_tables import LABEL_COLUMNS, RESPONSE_COLUMNS, response_rows
 from .main_page import PAGES, main_page
 
 if TYPE_CHECKING:
     from .results import Results
 
-DEPTH_COLUMNS = ("pair_set", "protein", "depth", "value", "low", "high")
+DEPTH_COLUMNS = ("pair_set", "protein", "depth", "value", "low", "high", "shown", "shown_low", "shown_high")
 MIXING_COLUMNS = ("pair_set", "depth", "value", "low", "high")
 
 
@@ -61,9 +62,12 @@ def _tables(results: "Results") -> dict[str, str]:
         found["overall.csv"] = csv_text(budget.OVERALL_COLUMNS, overall)
         found["mixing.csv"] = csv_text(MIXING_COLUMNS, results.mixing_rows)
         found["depths.csv"] = csv_text(DEPTH_COLUMNS, results.depth_rows)
+        found["by_label.csv"] = csv_text(LABEL_COLUMNS, results.label_rows)
         found["genes.csv"] = csv_text(budget.Gene._fields, results.gene_lines)
         found["budget.csv"] = csv_text(budget.COLUMNS, (row for one in results.budgets for row in one.rows))
-    if results.claims:
+    if results.responses:
+        found["conditions.csv"] = csv_text(RESPONSE_COLUMNS, response_rows(results.setup.model, results.responses))
+    if results.claims and not results.setup.is_of_an_atlas:
         found["measurements.csv"] = csv_text(measurements.COLUMNS, (line.row for line in results.measurements))
     return found
 
@@ -72,7 +76,7 @@ def _pages(results: "Results", figures: dict[str, Chart]) -> dict[str, Page]:
     pages, claims = {}, results.claims
     if claims:
         pages["claims.md"] = claims_page(results.setup, claims)
-    if claims and claims.is_full and results.budgets:
+    if claims and claims.is_full and results.budgets and not results.setup.is_of_an_atlas:
         pages["robustness.md"] = robustness_page(results, claims)
     if results.pairs:
         pages["tables.md"] = tables_page(results, {name: chart.title for name, chart in figures.items()})

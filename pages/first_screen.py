@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING
 
 from ..measure.budget import Budget, Share
 from ..reading.target_kinds import TargetKind
+from ..study.schema import ALL
 from .advice import advice
+from .atlas import atlas_advice, atlas_screen, side_findings
 from .formats.blocks import (
     PARTS,
     Bar,
@@ -21,8 +23,8 @@ from .formats.blocks import (
 )
 from .formats.charts import Chart, Cloud, Scatter
 from .formats.writing import slugs
-from .interval_charts import MOST_PANELS, budget_chart, depths_chart, genes_chart, of_set
-from .sentences import mixing_sentence, percent, population, sentence
+from .interval_charts import MOST_PANELS, budget_chart, depths_chart, genes_chart, labels_chart, of_set
+from .sentences import in_a_row, mixing_sentence, percent, population, sentence
 
 if TYPE_CHECKING:
     from .results import Results
@@ -48,14 +50,18 @@ def bars_of(budget: Budget) -> list[Bar]:
 
 def sentences(results: "Results") -> Page:
     setup, page = results.setup, []
+    if setup.is_of_an_atlas and results.budgets:
+        page += atlas_screen(results)
+    elif findings := side_findings(results):
+        page += paragraph(Bold(f"The embedding {in_a_row(findings)}."))
     for pair_set in setup.pair_sets:
-        budgets = [budget for budget in results.budgets if budget.pair_set == pair_set]
+        budgets = [one for one in results.asked_budgets if one.pair_set == pair_set and one.protein != ALL]
         if budgets and len(setup.pair_sets) > 1:
             page.append(Heading(setup.pair_set_titles[pair_set], 3))
         for budget in budgets:
             words = " ".join(filter(None, [sentence(budget, setup), population(budget)]))
             page += [*paragraph(Bold(f"{setup.display_names[budget.protein]}."), f" {words}"), *bars_of(budget)]
-        if mixing := budgets and mixing_sentence(results.mixing_of(pair_set), budgets, setup):
+        if mixing := budgets and setup.groups and mixing_sentence(results.mixing_of(pair_set), budgets, setup):
             page += paragraph(Bold("Confusion."), f" {mixing}")
     return page
 
@@ -69,6 +75,8 @@ def legend_of(page: Page) -> Legend:
 def first_screen(results: "Results") -> Page:
     setup = results.setup
     page = sentences(results)
+    if setup.is_of_an_atlas:
+        return page + [Caution(text) for text in results.cautions]
     if any(budget.overall for budget in results.budgets):
         page += [legend_of(page), *(paragraph(Bold("Donors."), f" {results.donors}") if results.donors else [])]
     has_bound = any("at most" in case.detail for case in results.diagnoses)
@@ -97,6 +105,8 @@ def pictures(results: "Results") -> Page:
 
 def next_steps(results: "Results") -> Page:
     setup = results.setup
+    if setup.is_of_an_atlas and results.budgets:
+        return section("What to do next", paragraph(atlas_advice(results)))
     lines = [
         [Bold(f"{setup.display_names[budget.protein]}."), f" {' '.join(found)}"]
         for budget in results.budgets
@@ -112,7 +122,13 @@ def next_steps(results: "Results") -> Page:
 
 def answer_charts(results: "Results") -> dict[str, Chart]:
     """By name."""
-    kinds = {"budget": budget_chart, "depths": depths_chart, "genes": genes_chart, "gaps": _scatter}
+    kinds = {
+        "labels": labels_chart,
+        "budget": budget_chart,
+        "depths": depths_chart,
+        "genes": genes_chart,
+        "gaps": _scatter,
+    }
     return {
         f"figure_{kind}_{slug}": chart
         for kind, chart_of in kinds.items()

@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 from ..measure.budget import Budget, Share
-from ..measure.figures import bounds
+from ..measure.figures import bounds, find_score
+from ..measure.neighbours import RNA
 from .formats.blocks import PARTS
 from .formats.charts import ByDepth, Interval, Intervals, Panel, Point
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 MOST_PANELS = 12
 MOST_GENES = 10
+MOST_LABELS = 25
 
 
 def budget_chart(results: "Results", pair_set: str) -> Intervals | None:
@@ -21,6 +23,22 @@ def budget_chart(results: "Results", pair_set: str) -> Intervals | None:
         series = {name: _totals(shares) for name, shares in looks.items() if shares}
         panels[results.setup.display_names[budget.protein]] = Panel("% of the variation", series)
     return Intervals(f"Where the variation goes{of_set(results, pair_set)}", panels) if panels else None
+
+
+def labels_chart(results: "Results", pair_set: str) -> Intervals | None:
+    """Of an atlas: all cells together, and then the labels that are furthest behind the RNA's components."""
+    setup = results.setup
+    if not setup.is_of_an_atlas:
+        return None
+    labels = list(dict.fromkeys(["", *results.weak_labels, *setup.label_sizes]))[:MOST_LABELS]
+    series = {}
+    for name, depth in {"this embedding": setup.z, "PCA of the RNA": RNA}.items():
+        scores = {label: find_score(results.at(depth, pair_set), "shown", label=label) for label in labels}
+        titles = {label: f"within {label} ({size:,} cells)" for label, size in setup.label_sizes.items()}
+        if rows := {titles.get(label, "all cells"): Interval.of(*bounds(one)) for label, one in scores.items() if one}:
+            series[name] = rows
+    panels = {"": Panel("% of the variation", series)}
+    return Intervals(f"Biology shown by a cell's neighbours{of_set(results, pair_set)}", panels) if series else None
 
 
 def genes_chart(results: "Results", pair_set: str) -> Intervals | None:
@@ -40,7 +58,7 @@ def of_set(results: "Results", pair_set: str) -> str:
 
 
 def _answered(results: "Results", pair_set: str) -> list[Budget]:
-    return [budget for budget in results.budgets if budget.pair_set == pair_set and budget.overall][:MOST_PANELS]
+    return [budget for budget in results.asked_budgets if budget.pair_set == pair_set and budget.overall][:MOST_PANELS]
 
 
 def _totals(shares: list[Share]) -> dict[str, Interval]:
@@ -51,7 +69,7 @@ def depths_chart(results: "Results", pair_set: str) -> ByDepth | None:
     setup, panels = results.setup, {}
     shown = [budget.protein for budget in _answered(results, pair_set)]
     for score in results.figures:
-        if score.figure == "embedding" and score.pair_set == pair_set and score.protein in shown:
+        if score.figure == "embedding" and score.pair_set == pair_set and score.protein in shown and not score.label:
             place = setup.depths.index(score.depth) if score.depth in setup.depths else None
             lines = panels.setdefault(setup.display_names[score.protein], {})
             name = "from the RNA" if place is None else "from this depth"

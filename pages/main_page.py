@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from ..measure.budget import Share
 from ..probes.verdicts import Verdict
+from .atlas import atlas_details
 from .claims.published import reference_summary
 from .claims.run import ClaimsRun
 from .first_screen import first_screen, next_steps, pictures
@@ -19,6 +20,8 @@ CONTROLS = {"beats_baseline": "the RNA's principal components", "beats_random_we
 PAGES = {
     "overall.csv": "every share over all cells, with its interval",
     "depths.csv": "what can be read from each layer alone",
+    "by_label.csv": "what is read and shown within each label",
+    "conditions.csv": "the share of each label's response that is lost",
     "mixing.csv": "the confusion of the groups at each layer and in the RNA",
     "budget.csv": "every share among the cells that the model mixes",
     "genes.csv": "every gene that tells what the embedding does not",
@@ -43,7 +46,7 @@ def main_page(results: "Results", files: list[str]) -> Page:
     page += _status(run) if run else paragraph(f"Written on {now()}.")
     page += pictures(results) + next_steps(results)
     page += _changes(run) if run else []
-    page += _shares(results) + _depths(results)
+    page += atlas_details(results) + _shares(results) + _depths(results)
     if run:
         page += section("Against the controls", bullets([line] for line in against_controls(setup, run)))
         page += _claims(setup, run)
@@ -63,7 +66,7 @@ def _status(run: ClaimsRun) -> Page:
 def _shares(results: "Results") -> Page:
     setup, page = results.setup, []
     for pair_set in setup.pair_sets:
-        budgets = {setup.display_names[one.protein]: one for one in results.budgets if one.pair_set == pair_set}
+        budgets = {setup.display_names[one.protein]: one for one in results.asked_budgets if one.pair_set == pair_set}
         of_set = f" ({setup.pair_set_titles[pair_set]})" if len(setup.pair_sets) > 1 else ""
         overall = {name: budget.overall for name, budget in budgets.items() if budget.overall}
         mixed = {name: budget.shares for name, budget in budgets.items() if budget.shares}
@@ -82,7 +85,8 @@ def _shares(results: "Results") -> Page:
 def _depths(results: "Results") -> Page:
     setup, rows = results.setup, {}
     for score in results.figures:
-        if score.figure == "embedding" and score.pair_set == setup.pair_sets[0] and score.depth in setup.depths:
+        is_asked = score.protein in setup.proteins and score.pair_set == setup.pair_sets[0] and not score.label
+        if score.figure == "embedding" and is_asked and score.depth in setup.depths:
             rows.setdefault(setup.display_names[score.protein], []).append(with_range(score))
     content = table(["", *setup.depths], ([name, *row] for name, row in rows.items())) if len(setup.depths) > 1 else []
     note = "What can be read from each depth alone. A layer gets the tokens and not their mean, so it can gain."

@@ -2,11 +2,13 @@
 
 import os
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..measure.budget import COLUMNS, OVERALL_COLUMNS, Budget, Gaps, Gene
-from ..measure.figures import Score, bounds
+from ..measure.figures import Score, bounds, find_score
+from ..measure.responses import Response
 from ..study.errors import StudyError, listed
 from .claims.findings import Diagnosis, Findings
 from .claims.measurements import Measurement
@@ -18,7 +20,8 @@ from .formats.drawing import figure_of
 from .formats.html import html_fragment
 from .formats.text import plain_text
 from .formats.writing import Columns, frame
-from .interval_charts import budget_chart, genes_chart
+from .interval_charts import budget_chart, genes_chart, labels_chart
+from .label_tables import LABEL_COLUMNS, RESPONSE_COLUMNS, label_rows, response_rows
 from .sentences import sentence
 from .setup import Setup
 
@@ -41,6 +44,8 @@ class Results:
         Every figure at every depth. `depths` and `mixing` are views of them.
     scores
         The figures by which this model is compared with another.
+    responses, weak_labels
+        The lines of `conditions`; and the labels in which the embedding shows less than the RNA's own components.
     donors, cautions
         Whom the answer rests on, and what else a reader must know to trust it.
     gaps
@@ -57,6 +62,8 @@ class Results:
     budgets: list[Budget] = field(default_factory=list)
     figures: list[Score] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)
+    responses: list[Response] = field(default_factory=list)
+    weak_labels: list[str] = field(default_factory=list)
     donors: str = ""
     cautions: list[str] = field(default_factory=list)
     gaps: dict[tuple[str, str], Gaps] = field(default_factory=dict)
@@ -85,6 +92,25 @@ class Results:
         return frame(self.mixing_rows, MIXING_COLUMNS)
 
     @property
+    def by_label(self) -> "DataFrame":
+        """As by_label.csv: how much of each label's own variation can be read, and is shown by neighbours."""
+        return frame(self.label_rows, LABEL_COLUMNS)
+
+    @property
+    def conditions(self) -> "DataFrame":
+        """As conditions.csv: the share of each label's response that is lost."""
+        return frame(response_rows(self.setup.model, self.responses), RESPONSE_COLUMNS)
+
+    @property
+    def label_rows(self) -> list[tuple[object, ...]]:
+        return label_rows(self.setup.model, self.setup.label_sizes, self.at(self.setup.z))
+
+    def at(self, depth: str, pair_set: str | None = None) -> list[Score]:
+        """The figures at one depth, or in the "RNA"; of the first pair set unless one is named."""
+        pair_set = pair_set or self.setup.pair_sets[0]
+        return [score for score in self.figures if (score.depth, score.pair_set) == (depth, pair_set)]
+
+    @property
     def genes(self) -> "DataFrame":
         """As genes.csv: the genes that tell what the embedding does not, the strongest first."""
         return frame(self.gene_lines, Gene._fields)
@@ -104,19 +130,28 @@ class Results:
 
     @property
     def depths(self) -> "DataFrame":
-        """As depths.csv: what can be read from each depth alone."""
+        """As depths.csv: what can be read from each depth alone, and what its neighbours show."""
         return frame(self.depth_rows, DEPTH_COLUMNS)
 
     @property
     def depth_rows(self) -> list[tuple[object, ...]]:
-        own = [one for one in self.figures if one.figure == "embedding" and one.depth in self.setup.depths]
-        return [(one.pair_set, one.protein, one.depth, *bounds(one)) for one in own]
+        rows = []
+        for pair_set, protein, depth in product(self.setup.pair_sets, self.setup.proteins, self.setup.depths):
+            read, shown = (find_score(self.at(depth, pair_set), name, protein) for name in ("embedding", "shown"))
+            if read:
+                rows.append((pair_set, protein, depth, *bounds(read), *bounds(shown)))
+        return rows
 
     def genes_of(self, protein: str, pair_set: str) -> list[Gene]:
         return [line for line in self.gene_lines if (line.protein, line.pair_set) == (protein, pair_set)]
 
     def mixing_of(self, pair_set: str) -> dict[str, Score]:
         return {share.depth: share for share in self.mixing_shares if share.pair_set == pair_set}
+
+    @property
+    def asked_budgets(self) -> list[Budget]:
+        """Less those of an atlas's single targets, which only `overall` has."""
+        return [budget for budget in self.budgets if budget.protein in self.setup.proteins]
 
     def budget_of(self, protein: str, pair_set: str) -> Budget:
         return next(one for one in self.budgets if (one.protein, one.pair_set) == (protein, pair_set))
@@ -127,7 +162,7 @@ class Results:
             Diagnosis(
                 protein=one.protein, pair_set=one.pair_set, diagnosis=one.diagnosis, detail=sentence(one, self.setup)
             )
-            for one in self.budgets
+            for one in self.asked_budgets
         ]
 
     @property
@@ -141,7 +176,7 @@ class Results:
             question=self.setup.question,
             partial=not (self.claims and self.claims.is_full),
             diagnoses=self.diagnoses,
-            budgets=self.budgets,
+            budgets=self.asked_budgets,
             scores=self.scores,
             claims=self.claims.findings if self.claims else [],
             provenance=self.setup.provenance,
@@ -152,11 +187,12 @@ class Results:
         write_report(self, Path(folder).expanduser())
 
     def plot(self, pair_set: str | None = None, *, genes: bool = False) -> "Figure":
-        """The shares with their intervals, or what the `genes` give back; of the first pair set unless one is named."""
+        """The shares, an atlas's labels, or what the `genes` give back; of the first pair set unless one is named."""
         pair_set = pair_set or self.setup.pair_sets[0]
         if pair_set not in self.setup.pair_sets:
             raise StudyError(f"There is no pair set {pair_set!r}. The study has {listed(self.setup.pair_sets)}.")
-        chart = (genes_chart if genes else budget_chart)(self, pair_set)
+        main_chart = labels_chart if self.setup.is_of_an_atlas else budget_chart
+        chart = (genes_chart if genes else main_chart)(self, pair_set)
         if not chart:
             raise StudyError(f"There is nothing to draw: {'no gene is named' if genes else 'there is no answer'}.")
         return figure_of(chart)

@@ -9,8 +9,8 @@ import numpy as np
 
 from ..measure.embedded import has_head
 from ..measure.pipeline import Opened
-from ..measure.scan import BlindSpot, ScannedPair, blind_spots
-from ..reading.target_kinds import TargetKind
+from ..measure.scan import BlindSpot, Scanned, blind_spots
+from ..reading.target_kinds import Labels, TargetKind
 from ..study.errors import StudyError
 from ..study.schema import LABEL
 from ..study.text import as_toml
@@ -23,13 +23,14 @@ from .formats.notices import now
 from .formats.text import plain_text
 from .formats.writing import csv_text, frame
 from .sentences import counted, in_a_row, named, with_range
-from .setup import display_names
+from .setup import display_names, label_sizes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
 TOLD = 8
+IN_PCA = {"loses": "PCA loses it too", "little": "PCA keeps it", "unsure": "PCA may lose it too"}
 MOST_ROWS, MOST_COLUMNS = 20, 20
 WORST, HEATMAP = "scan_worst", "scan_heatmap"
 
@@ -52,21 +53,25 @@ class Scan:
     cautions: list[str]
 
     @classmethod
-    def of(cls, opened: Opened, pairs: list[ScannedPair]) -> Self:
+    def of(cls, opened: Opened, scanned: Scanned) -> Self:
+        pairs = scanned.pairs
         study, cells, question = opened.study, opened.cells, opened.question
         return cls(
             name=study.name,
-            spots=blind_spots(pairs, study.thresholds),
-            labels=len(set(cells.labels[question.layout.tested].tolist()) - {""}),
+            spots=blind_spots(scanned, study.thresholds),
+            labels=len(label_sizes(question)),
             mixed_pairs=len(pairs),
             targets=len(question.names),
-            kind=question.kind,
+            kind=question.kind if question.kind.is_measured else Labels(),
             of_doublets=[(pair.first, pair.second) for pair in pairs if pair.is_of_doublets],
             of_noise=[(pair.first, pair.second) for pair in pairs if pair.is_noise],
-            display_names={LABEL: LABEL} | display_names(question.names, {}),
+            display_names={LABEL: LABEL}
+            | {one.name: one.name for one in scanned.states}
+            | display_names(question.names, {}),
             has_head=has_head(study, opened.model, question),
             has_rna=cells.has_rna,
-            cautions=about_the_cells(cells, question),
+            cautions=about_the_cells(cells, question)
+            + ([Labels.caution] if question.kind.are_programmes and pairs else []),
         )
 
     @property
@@ -82,7 +87,9 @@ class Scan:
             *_gates(self),
             *paragraph(f"Run on {now()}."),
         ]
-        write_pages(Path(folder).expanduser(), "scan", page, _charts(self), csv_text(BlindSpot._fields, self.spots))
+        write_pages(
+            Path(folder).expanduser(), "scan", page, _charts(self), {"scan": csv_text(BlindSpot._fields, self.spots)}
+        )
 
     def plot(self) -> "Figure":
         """The worst blind spot of each pair of labels, with its interval."""
@@ -104,7 +111,7 @@ def _first_screen(scan: Scan) -> Page:
 def _worst_by_pair(scan: Scan) -> list[list[BlindSpot]]:
     by_pair: dict[tuple[str, str], list[BlindSpot]] = {}
     for spot in scan.spots:
-        if spot.reading == "loses":
+        if spot.reading == "loses" and not spot.is_a_state:
             by_pair.setdefault((spot.first, spot.second), []).append(spot)
     return list(by_pair.values())
 
@@ -126,6 +133,7 @@ def _summary(scan: Scan) -> str:
 
 def findings(scan: Scan) -> Page:
     page = paragraph(_summary(scan)) + bullets(_sentence(spots, scan) for spots in _worst_by_pair(scan)[:TOLD])
+    page += bullets(map(_state, [spot for spot in scan.spots if spot.is_a_state and spot.reading == "loses"][:TOLD]))
     page += paragraph(f"{terms(scan.has_head, scan.kind)} They allow for the whole scan.")
     if scan.of_doublets:
         pairs = "; ".join(" and ".join(pair) for pair in scan.of_doublets)
@@ -152,6 +160,11 @@ def _sentence(spots: list[BlindSpot], scan: Scan) -> list[str | Bold]:
     return [Bold(f"{named(worst.first)} and {named(worst.second)}."), f" Between look-alike cells, {text}.{also}"]
 
 
+def _state(spot: BlindSpot) -> list[str | Bold]:
+    lost = f" The embedding loses {with_range(spot)} of a state marked by {in_a_row(spot.named_genes)}"
+    return [Bold(f"Within {named(spot.first)}."), f"{lost} ({spot.cause}); {IN_PCA[spot.in_pca]}."]
+
+
 def _gates(scan: Scan) -> Page:
     page: Page = []
     for spots in _worst_by_pair(scan)[:TOLD]:
@@ -170,7 +183,8 @@ def _gates(scan: Scan) -> Page:
 def _charts(scan: Scan) -> dict[str, Chart]:
     if not scan.spots:
         return {}
-    return {WORST: _worst_chart(scan), **({} if scan.kind.are_labels else {HEATMAP: _heatmap(scan)})}
+    has_heatmap = not (scan.kind.are_labels or all(spot.is_a_state for spot in scan.spots))
+    return {WORST: _worst_chart(scan), **({HEATMAP: _heatmap(scan)} if has_heatmap else {})}
 
 
 def _worst_chart(scan: Scan) -> Intervals:
@@ -180,12 +194,13 @@ def _worst_chart(scan: Scan) -> Intervals:
         row = f"{spot.first} / {spot.second}" + (
             "" if scan.kind.are_labels else f": {scan.display_names[spot.protein]}"
         )
+        row = f"within {spot.first}: {spot.protein}" if spot.is_a_state else row
         series.setdefault(f"in the {spot.part}", {})[row] = Interval.of(spot.value, spot.low, spot.high)
     return Intervals("The worst blind spots", {"": Panel("% lost between look-alikes", series)})
 
 
 def _heatmap(scan: Scan) -> Heatmap:
-    rows = list(dict.fromkeys((spot.first, spot.second) for spot in scan.spots))[:MOST_ROWS]
+    rows = list(dict.fromkeys((spot.first, spot.second) for spot in scan.spots if not spot.is_a_state))[:MOST_ROWS]
     shown = [spot for spot in scan.spots if (spot.first, spot.second) in rows]
     columns = list(dict.fromkeys(spot.protein for spot in shown))[:MOST_COLUMNS]
     lost, marks = np.full((len(rows), len(columns)), np.nan), [[""] * len(columns) for _ in rows]

@@ -3,10 +3,11 @@
 import re
 
 from ..measure.budget import TOKENS, Budget, Part, Share, find_share
-from ..measure.figures import Score
+from ..measure.figures import FIGURES, Score, ScoreKey
+from ..measure.responses import Response
 from ..measure.scan import BlindSpot
 from ..reading.target_kinds import TargetKind
-from ..study.schema import LABEL
+from ..study.schema import ALL, LABEL
 from .setup import Setup
 
 COMPUTED_FROM_RNA = "then this shows how much of that computation the model keeps, and is no independent test of it."
@@ -32,7 +33,11 @@ def in_points(fraction: float) -> str:
     return f"{points(fraction)} points" if points(fraction) > 1 else "1 point"
 
 
-def with_range(share: Share | BlindSpot | Score) -> str:
+def signed_range(score: Score) -> str:
+    return f"{round(100 * score.value)}% ({round(100 * score.low)} to {round(100 * score.high)})"
+
+
+def with_range(share: Share | BlindSpot | Score | Response) -> str:
     return f"{percent(share.value)} ({points(share.low)} to {points(share.high)})"
 
 
@@ -71,6 +76,8 @@ def cells_of(group: str) -> str:
 
 
 def both_groups(groups: list[str]) -> str:
+    if not groups:
+        return "cells"
     first, second = map(cells_of, groups)
     return f"{first.removesuffix(' cells') if second.endswith(' cells') else first} and {second}"
 
@@ -86,7 +93,7 @@ def sentence(budget: Budget, setup: Setup) -> str:
     if not (kept and unread):
         return f"No answer: {_as_displayed(budget.overall_problem, budget.protein, setup)}."
     groups = both_groups(setup.groups)
-    variation = setup.kind.variation(groups, name)
+    variation = setup.kind.variation(groups, setup.kind.counted(setup.targets) if budget.protein == ALL else name)
     parts = [f"{'The model keeps' if setup.given_head else 'The embedding holds'} {with_range(kept)} of {variation}."]
     if kept.high < 0 and setup.given_head:
         parts = [
@@ -159,6 +166,10 @@ def _where_and_why(budget: Budget, setup: Setup) -> list[str]:
 
 def in_a_row(names: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def some_of(names: list[str], most: int) -> str:
+    return in_a_row(names if len(names) <= most else [*names[:most], f"{len(names) - most} more"])
 
 
 def _genes(budget: Budget) -> list[str]:
@@ -252,3 +263,14 @@ def population(budget: Budget) -> str:
         if (share := budget.total(part)) and share.population
     ]
     return f"In donors like these, {' and '.join(ranges)}." if ranges else ""
+
+
+def subject_of(key: ScoreKey, names: dict[str, str], names_set: bool) -> str:
+    """What a figure is of, as in "CD56 in the embedding" or "biology shown within B cells"."""
+    text = FIGURES[key.figure].title
+    if key.figure in ("embedding", "head"):
+        text = f"{'what can be read' if key.protein == ALL else names.get(key.protein, key.protein)} in the {text}"
+    elif key.protein not in ("", ALL):
+        text += f" of {names.get(key.protein, key.protein)}"
+    text += f" within {named(key.label)}" if key.label else ""
+    return f"{text} ({key.pair_set})" if names_set else text

@@ -16,7 +16,7 @@ from ..measure.pipeline import Opened
 from ..measure.question import Question
 from ..reading.cells import Cells, Rna
 from ..reading.target_kinds import TargetKind
-from ..study.schema import LABEL, Split
+from ..study.schema import ALL, LABEL, Split
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,11 @@ class Setup:
     name: str
     model: str
     given_head: bool
+    is_of_an_atlas: bool
+    columns: dict[str, str]  # their names in the data, by "label", "donor", "batch" and "condition"
+    label_sizes: dict[str, int]
+    cells: int  # that are asked about
+    targets: int
     groups: list[str]
     proteins: list[str]
     display_names: dict[str, str]
@@ -55,7 +60,7 @@ LIBRARIES = ("numpy", "scikit-learn", "torch", "transformers")
 
 
 def setup_of(opened: Opened, depths: list[str]) -> Setup:
-    study, cells, model = opened.study, opened.cells, opened.model
+    study, cells, model, question = opened.study, opened.cells, opened.model, opened.question
     versions = {"python": sys.version.split()[0], "cellclaims": __version__}
     provenance = {
         "versions": versions | {name: version(name) for name in LIBRARIES},
@@ -67,11 +72,16 @@ def setup_of(opened: Opened, depths: list[str]) -> Setup:
     given_names = study.display_names or ({LABEL: "Labels"} if study.target == LABEL else {})
     return Setup(
         name=study.name,
-        model=model.section.title,
+        model=model.name_of(depths[-1]) if model.is_stored else model.section.title,
         given_head=has_head(study, model, opened.question),
+        is_of_an_atlas=study.is_of_an_atlas,
+        columns=cells.columns,
+        label_sizes=label_sizes(question),
+        cells=int((question.groups[question.layout.tested] >= 0).sum()),
+        targets=len(question.names),
         groups=list(study.groups),
-        proteins=study.proteins,
-        display_names=display_names(study.proteins, given_names),
+        proteins=study.asked_about,
+        display_names={ALL: f"All {question.kind.plural}"} | display_names(question.names, given_names),
         pair_set_titles={name: _title(pair_set.exclude) for name, pair_set in study.pair_sets.items()},
         has_rna=cells.has_rna,
         depths=depths,
@@ -102,12 +112,12 @@ def choices(opened: Opened, depths: list[str]) -> dict[str, str]:
         head = f"yours, from {study.head.predictions}, read as {head_scale(study, cells)}"
     elif has_head(study, model, question):
         head = "the model's own"
-    return {
+    found = {
         "Data": study.data.path.replace("\\", "/").rstrip("/").rsplit("/")[-1],
         "Cells": cells_in_use(cells, question),
         "RNA": _rna(cells.rna),
         **cells.choices,
-        **({} if question.kind.are_labels else {"Proteins": _proteins(opened)}),
+        **({"Proteins": _proteins(opened)} if question.kind.is_measured and question.are_named else {}),
         "Groups": "; ".join(f"{name} is {', '.join(labels)}" for name, labels in study.groups.items()),
         "Pair sets": "; ".join(pair_sets),
         "Split": _split(study.split, question),
@@ -118,10 +128,21 @@ def choices(opened: Opened, depths: list[str]) -> dict[str, str]:
         "Pairs": f"neighbours in {study.pairs.embedding or 'z'}: {neighbours}",
         "Method": f"{study.method}; seed {study.seed}",
     }
+    of_groups_alone = ("Groups", "Pairs", *([] if study.head.predictions else ["Head"]))
+    return {name: text for name, text in found.items() if not (study.is_of_an_atlas and name in of_groups_alone)}
+
+
+def label_sizes(question: Question) -> dict[str, int]:
+    """Among the cells that are asked about."""
+    rows = question.layout.tested
+    labels = question.labels[rows[question.groups[rows] >= 0]]
+    sizes = np.bincount(labels[labels >= 0], minlength=len(question.label_names))
+    return {name: size for name, size in zip(question.label_names, sizes.tolist(), strict=True) if size}
 
 
 def cells_in_use(cells: Cells, question: Question) -> str:
     notes = [f"{count:,} dropped {reason}" for reason, count in question.left_out.items()]
+    notes += ["the commonest labels are thinned"] if question.is_thinned else []
     return "; ".join([f"{len(question.layout.order):,} of {len(cells):,}", *notes])
 
 

@@ -27,6 +27,7 @@ class Scope:
     whole: bool  # no path on the command line narrows the run
     arguments: list[str] | None  # in place of the command line's paths, where those span several studies
     of_others: list[str]  # folders below, which have studies of their own
+    studies: int  # in the whole command, which share one error rate
     found_model: Any = None
 
     def dump(self) -> str:
@@ -104,6 +105,7 @@ def find_scope(config: pytest.Config) -> Scope | None:
         whole=is_whole and not any(_is_ignored(file, config) for file in own_claims),
         arguments=None if target.arguments == config.args else target.arguments,
         of_others=list(map(str, others)),
+        studies=len(targets),
     )
 
 

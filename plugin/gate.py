@@ -8,10 +8,10 @@ from functools import cached_property
 from ..measure.figures import FIGURES, Score, ScoreKey, Standing, standings_of
 from ..pages.claims.findings import Finding, Findings, Key, RecordedEstimate
 from ..pages.claims.run import Change, Kind
-from ..pages.sentences import percent, points
+from ..pages.sentences import named, percent, points
 from ..pages.setup import display_names
 from ..probes.verdicts import OPPOSITE, Verdict
-from ..study.schema import Study, differences
+from ..study.schema import ALL, Study, differences
 from .rules import was_retired
 
 TOLERANCE = 0.01  # between two intervals; another CPU moves a figure by less
@@ -23,6 +23,7 @@ class Gate:
     study: Study
     check: bool = False
     strict: bool = False
+    studies: int = 1  # that are gated together
 
     @cached_property
     def old(self) -> dict[Key, Finding]:
@@ -91,9 +92,12 @@ class Gate:
         before, after = ({score.key: score for score in of} for of in (self.accepted.scores, scores))
         asked = [key for key in before | after if self.asks_about(key.pair_set, key.protein, findings, is_full)]
         standings = [
-            one for one in standings_of(self.accepted.scores, scores, self.study.thresholds) if one.key in asked
+            one
+            for one in standings_of(self.accepted.scores, scores, self.study.thresholds, self.studies)
+            if one.key in asked
         ]
-        changes = [self._of_standing(one) for one in standings if one.verdict != "not worse"]
+        told = [one for one in standings if one.verdict == "worse" or (one.verdict != "not worse" and not one.label)]
+        changes = list(map(self._of_standing, told))
         if lost := [key for key in asked if key not in after]:
             changes.append(
                 Change(self._subject(lost[0]), "was accepted with a figure, and now has none", True, kind="run")
@@ -127,18 +131,21 @@ class Gate:
     def _subject(self, key: ScoreKey) -> str:
         name = display_names(self.study.proteins, self.study.display_names).get(key.protein, key.protein)
         title = FIGURES[key.figure].title
-        of_set = f" (pair set {key.pair_set})" if len(self.study.pair_sets) > 1 else ""
-        return f"{name}: the {title}{of_set}" if key.protein else f"The {title}{of_set}"
+        title += f" within {named(key.label)}" if key.label else ""
+        title += f" ({key.pair_set})" if len(self.study.pair_sets) > 1 else ""
+        return f"The {title}" if key.protein in ("", ALL) else f"{name}: the {title}"
 
     def _of_standing(self, of: Standing) -> Change:
         now = f"{FIGURES[of.figure].words.format(percent(of.new))}, against {percent(of.old)} in the accepted model"
-        key = Key(of.figure, None, None, of.protein or None, of.pair_set)
+        key = Key(of.figure, of.label or None, None, of.protein or None, of.pair_set)
         if of.verdict == "undecided":
             change = f"a change of {100 * of.low:+.0f} to {100 * of.high:+.0f} points"
             what = f"may be worse, and these cells cannot tell: {now}, {change}"
             return Change(self._subject(of.key), what, False, kind="undecided", key=key)
         least, most = sorted(points(abs(end)) for end in (of.low, of.high))
         what = f"is {of.verdict}: {now}, a change of {points(abs(of.change))} points ({least} to {most})"
+        if of.verdict == "traded":
+            return Change(self._subject(of.key), f"moved as more or less noise would move it: {now}", False, key=key)
         kind = "worse" if of.verdict == "worse" else "better"
         return Change(self._subject(of.key), what, kind == "worse", kind=kind, key=key)
 

@@ -13,8 +13,9 @@ AXES = ("variant", "depth", "protein", "pair_set")
 
 def parameter_sets(names: Collection[str], over: Mapping[str, Any], evidence: Evidence) -> list[dict[str, Any]]:
     """`over` holds the arguments of the claim's marker of that name: lists, or functions of the evidence."""
-    ranges = {"depth": evidence.depths, "protein": evidence.proteins, "pair_set": evidence.pair_sets, **over}
-    axes = [axis for axis in AXES if axis in names and axis in ranges]
+    ranges = {"depth": evidence.depths, "protein": evidence.proteins, "pair_set": evidence.pair_sets}
+    ranges |= {"label": evidence.labels, **over}
+    axes = [axis for axis in ("label", *AXES) if axis in names and axis in ranges]
     values: list[Any] = [given(evidence) if callable(given) else given for given in map(ranges.__getitem__, axes)]
     return [dict(zip(axes, row, strict=True)) for row in itertools.product(*values)]
 

@@ -43,6 +43,7 @@ def start(config: pytest.Config, scope: Scope) -> None:
     config.addinivalue_line("markers", "over(variant, depth, protein, pair_set): the values that a claim takes")
     config.addinivalue_line("markers", "must_hold: the claim fails unless it is supported")
     config.addinivalue_line("markers", "needs(function): of the evidence, to the reason why the claim cannot apply")
+    config.addinivalue_line("markers", "only_if(function): of the evidence, to whether the study has this claim")
     if scope.arguments is not None:
         config.args[:] = scope.arguments
     config.add_cleanup((cleanup := ExitStack()).close)
@@ -94,7 +95,8 @@ class Run:
         found = FoundModel(*self.scope.found_model) if self.scope.found_model else None
         self.evidence = self.config.stash[session.EVIDENCE] = Evidence(study, found_model=found)
         accepted = read_accepted(self.folder, self.evidence.opened)
-        self.gate = Gate(accepted, self.evidence.study, option.claims_check, option.claims_strict)
+        self.gate = Gate(accepted, self.evidence.study, option.claims_check, option.claims_strict, self.scope.studies)
+        self.evidence.accepted = accepted.scores if accepted and not self.gate.other_question else []
         self.robustness = Robustness(self.evidence)
         self.scope.found_model = FoundModel.of(self.evidence.opened.model)
         for axis in AXES[1:]:
@@ -122,10 +124,15 @@ class Run:
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if not {"claim", "evidence"} & set(metafunc.fixturenames):
             return
+        only_if = metafunc.definition.get_closest_marker("only_if")
+        if only_if and not only_if.kwargs["function"](self.evidence):
+            metafunc.parametrize("evidence", [NO_MEMBER])
+            return
         over = metafunc.definition.get_closest_marker("over")
         written = (mark.args[0] for mark in metafunc.definition.iter_markers("parametrize") if mark.args)
         given = {name.strip() for names in written for name in (names.split(",") if isinstance(names, str) else names)}
-        names = [name for name in AXES if name in metafunc.fixturenames and name not in given]
+        axes = [*AXES, "label"] if self.evidence.is_of_an_atlas or self.evidence.study.data.condition else AXES
+        names = [name for name in axes if name in metafunc.fixturenames and name not in given]
         # An empty list would become a skipped test, and a skipped claim fails the gate.
         found = parameter_sets(names, over.kwargs if over else {}, self.evidence) or [dict.fromkeys(names, NO_MEMBER)]
         if found[0] and self._lacks(metafunc.definition):  # one test says so for all
@@ -176,7 +183,7 @@ class Run:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: Any) -> Generator[None]:
-        is_in_full_run = KEY in item.stash and self.is_full
+        is_in_full_run = KEY in item.stash and self.is_full and not self.evidence.is_of_an_atlas
         if is_in_full_run and not self.is_computed:
             # A full run needs everything. Asked for at once, there is always other work while one job is long.
             self.is_computed = True

@@ -26,6 +26,25 @@ def thinned(rows: Array, count: int) -> Array:
     return rows if len(rows) <= count else rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:count])]
 
 
+def thinned_evenly(rows: Array, kinds: Array, count: int) -> Array:
+    """At most `count` of them. The commonest of their `kinds` are thinned first, so the rare ones stay whole."""
+    if len(rows) <= count:
+        return rows
+    draw = np.random.default_rng(0).permutation(len(rows))
+    draw = draw[np.argsort(kinds[draw], kind="stable")]
+    turns = np.arange(len(rows)) - np.searchsorted(kinds[draw], kinds[draw])  # each one's place within its kind
+    return rows[np.sort(draw[np.argsort(turns, kind="stable")[:count]])]
+
+
+def codes_of(*columns: Array) -> Array:
+    """0, 1, 2 and so on, for each combination of the columns' values."""
+    codes = np.zeros(len(columns[0]), int)
+    for column in columns:
+        of_column = np.unique(column, return_inverse=True)[1]
+        codes = np.unique(codes * (of_column.max(initial=0) + 1) + of_column, return_inverse=True)[1]
+    return codes
+
+
 def unit_rows(values: Array) -> Array:
     norms = np.linalg.norm(values, axis=1, keepdims=True)
     return values / np.where(norms > 0, norms, 1)

@@ -30,8 +30,13 @@ def most_variable(read: Callable[[Array], Any], cells: Array, count: int = GENES
     return np.sort(np.argsort(mean**2 - squares, kind="stable")[:count]), mean
 
 
-def principal_components(read: Callable[[Array], Any], cells: int, train: Array, most: int = COMPONENTS) -> Array:
-    """Scores (cells, components) on the most variable genes. `read` gives the CSR values of some rows."""
+def principal_components(
+    read: Callable[[Array], Any], cells: int, train: Array, most: int = COMPONENTS, wanted: Array | None = None
+) -> Array:
+    """Scores (cells, components) on the most variable genes; 0 outside the `wanted` rows, if those are given.
+
+    `read` gives the CSR values of some rows.
+    """
     genes, mean = most_variable(read, train)
 
     def centred(rows: Array) -> Array:
@@ -43,4 +48,7 @@ def principal_components(read: Callable[[Array], Any], cells: int, train: Array,
     count = min(most, len(genes), len(train) - 1)
     axes = eigh(covariance, subset_by_index=(len(genes) - count, len(genes) - 1))[1][:, ::-1]
     axes = (axes * np.sign(axes[np.abs(axes).argmax(0), np.arange(count)])).astype(np.float32)
-    return np.concatenate([centred(rows) @ axes for rows in blocks(np.arange(cells))])
+    scores = np.zeros((cells, count), np.float32)
+    for rows in blocks(np.arange(cells) if wanted is None else np.sort(wanted)):
+        scores[rows] = centred(rows) @ axes
+    return scores

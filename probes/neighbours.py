@@ -8,8 +8,13 @@ REFERENCES_AT_ONCE = 1 << 15
 QUERIES_AT_ONCE = 256
 
 
-def nearest(features: Features, queries: Array, references: Array, k: int, by_cosine: bool = True) -> Array:
-    """Places in `references` (queries, k), nearest first. Ties go to the earlier place."""
+def nearest(
+    features: Features, queries: Array, references: Array, k: int, by_cosine: bool = True, apart: Array | None = None
+) -> Array:
+    """Places in `references` (queries, k), nearest first. Ties go to the earlier place.
+
+    Two rows with the same value in `apart` are never neighbours.
+    """
 
     def rows_of(rows: Array) -> Array:
         return unit_rows(features[rows].astype(np.float64)) if by_cosine else features[rows]
@@ -32,6 +37,8 @@ def nearest(features: Features, queries: Array, references: Array, k: int, by_co
             offsets[~features[references[chunk]].any(1)] += np.float32(0.5 / spread**2)
         for part in blocks(np.arange(len(queries)), QUERIES_AT_ONCE):
             found = centred(queries[part]) @ table.T - offsets
+            if apart is not None:
+                found[apart[queries[part], None] == apart[references[chunk]]] = -np.inf
             where = _largest(found, min(k, len(chunk)))
             best = np.hstack([scores[part], np.take_along_axis(found, where, 1)])
             where = np.hstack([places[part], chunk[where]])

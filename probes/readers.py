@@ -114,9 +114,9 @@ def errors_without_pairs(
 def orthonormal_components(design: Array) -> tuple[Array, Array, Array]:
     """Orthonormal components (cells, components), the axes that give them, and their share of the largest variance."""
     spectrum, vectors = np.linalg.eigh(design.T @ design)
-    kept = spectrum > max(1e-9 * spectrum[-1], 1e-10)
+    kept = spectrum > max(1e-9 * spectrum.max(initial=0), 1e-10)
     axes = vectors[:, kept] / np.sqrt(spectrum[kept])
-    return design @ axes, axes, spectrum[kept] / spectrum[-1]
+    return design @ axes, axes, spectrum[kept] / spectrum.max(initial=1e-10)
 
 
 def ridge_errors(

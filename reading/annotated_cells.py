@@ -16,6 +16,7 @@ from .labels import require_one_spelling, require_values, without_placeholders
 from .panel import Panel
 from .splits import assign_roles, site_column
 from .stores import Source
+from .target_kinds import Programmes
 
 BATCH_COLUMN = re.compile(r"(site|batch|sample|library|dataset|study|orig.ident)[_. ]?(id|name)?", re.IGNORECASE)
 SMALLEST_PANEL = 4
@@ -33,44 +34,72 @@ def read_cells(
 ) -> Cells:
     found = read_annotated(source, proteins_path, obs_path, data, asked)
     columns, panel = found.columns, found.panel
-    labels = without_placeholders(columns.named(data.label, "data.label"), asked.labels)
     is_calibrated = method == "calibrated"  # the published method takes the data just as it is given
-    guess = columns.donor_column(data.label) if is_calibrated and data.donor is None else None
-    data = data.model_copy(update={"donor": guess}) if guess else data
-    donors = columns.named(data.donor, "data.donor") if data.donor else np.full(len(labels), "")
+    guess = None
+    if data.donor is None:
+        may_guess = is_calibrated and not data.batch
+        guess = columns.donor_column(data.label, data.condition or "") if may_guess else None
+        data = data.model_copy(update={"donor": data.batch or guess})
+    names = {"label": data.label, "donor": data.donor, "condition": data.condition}
+    names["batch"] = data.donor if data.batch is None else data.batch
+    labels = without_placeholders(columns.named_if_given(data.label, "data.label"), asked.labels)
+    batches = columns.named_if_given(names["batch"], "data.batch" if data.batch else "data.donor")
+    donors = batches if names["batch"] == data.donor else columns.named_if_given(data.donor, "data.donor")
     require_one_spelling(donors, "data.donor")
-    if panel.not_counts:
-        raise StudyError(
-            f"The antibodies are not counts: {panel.not_counts}. If they are already CLR or otherwise "
-            'normalised, set protein_scale = "as_is" under [data].'
-        )
-    order = np.lexsort((donors, found.ids))
-    is_excluded = _excluded(columns, data.exclude, len(labels))
-    order = order[(panel.measured_cells() & ~is_excluded)[order]]
-    splits = Splits(order, assign_roles(columns, order, split, data, seed))
+    require_one_spelling(batches, "data.batch")
 
-    batches = [donors, site_column(columns, split, data), *map(columns.get, filter(BATCH_COLUMN.fullmatch, columns))]
-    batches = [column for column in batches if column is not None]
-    targets = _from_counts(panel, batches) if panel.kind.are_counts else _as_given(panel, batches, is_calibrated)
+    is_excluded = _excluded(columns, data.exclude, len(labels))
+    is_used = ~is_excluded & (panel.measured_cells() if panel else True)
+    order = np.lexsort((donors, found.ids))
+    order = order[is_used[order]]
+    targets = Targets.of([], np.empty((len(labels), 0), np.float32), Programmes())
+    if panel:
+        sites = [donors, site_column(columns, split, data), *map(columns.get, filter(BATCH_COLUMN.fullmatch, columns))]
+        targets = _targets(panel, [column for column in sites if column is not None], is_calibrated)
+
     choices = found.choices | {
-        "Labels": f"{data.label}; {(labels == '').sum():,} cells have none",
+        "Labels": f"{data.label}; {(labels == '').sum():,} cells have none" if data.label else "not given",
         "Donors": f"{data.donor}: {len(set(donors.tolist()) - {''})}" if data.donor else "not given",
     }
     if guess:
         choices["Donors"] += ", going by the column's name; data.donor overrules this"
+    choices |= {key.title(): name for key, name in (("batch", data.batch), ("condition", data.condition)) if name}
     if data.exclude:
         choices["Excluded"] = f"{is_excluded.sum():,} cells, by {', '.join(data.exclude)}"
     return Cells(
         ids=found.ids,
         labels=labels,
         donors=donors,
-        columns={"label": data.label, "donor": data.donor or ""},
+        batches=batches,
+        conditions=_conditions(columns, data.condition),
+        columns={key: name or "" for key, name in names.items()},
         targets=targets,
-        splits=splits,
+        splits=Splits(order, assign_roles(columns, order, split, data, seed)),
         gene_names=np.array(sorted(found.genes), str),
         excluded=int(is_excluded.sum()),
         choices=choices,
     )
+
+
+def _conditions(columns: Columns, name: str | None) -> Array:
+    # As a treatment, "none" is the control.
+    conditions = without_placeholders(columns.named_if_given(name, "data.condition"), ["none", "None", "NONE"])
+    require_one_spelling(conditions, "data.condition")
+    if name and len(values := sorted(set(conditions.tolist()) - {""})) < 2:
+        raise StudyError(
+            f"data.condition needs two values or more, and the column {name!r} has {listed(values)}. "
+            "Give the control cells a value of their own."
+        )
+    return conditions
+
+
+def _targets(panel: Panel, batches: list[Array], starts_at_zero: bool) -> Targets:
+    if panel.not_counts:
+        raise StudyError(
+            f"The antibodies are not counts: {panel.not_counts}. If they are already CLR or otherwise "
+            'normalised, set protein_scale = "as_is" under [data].'
+        )
+    return _from_counts(panel, batches) if panel.kind.are_counts else _as_given(panel, batches, starts_at_zero)
 
 
 def _from_counts(panel: Panel, batches: list[Array]) -> Targets:

@@ -15,7 +15,7 @@ from ..engine.scratch import on_disk
 from ..probes.arrays import BLOCK, thinned
 from ..study.errors import StudyError, listed
 from ..study.limits import check_size
-from ..study.schema import LABEL, AskedTargets, Data
+from ..study.schema import LABEL, PROGRAMMES, AskedTargets, Data
 from ..study.text import TEXT_TABLES
 from .antibody_signs import signs_of_antibodies
 from .columns import Columns, folded
@@ -41,7 +41,7 @@ class Annotated:
     ids: np.ndarray
     columns: Columns
     genes: set[str]
-    panel: Panel
+    panel: Panel | None  # none where the targets are yet to be found in the RNA
     choices: Choices
 
 
@@ -56,7 +56,11 @@ def read_annotated(
             raise StudyError("The data has no cells.")
         columns, of_labels = _read_columns(rna, store[""], obs_path, data.label)
         genes = {name for matrix in rna.matrices.values() for name in matrix.var.index}
-        if asked.target == LABEL or not (asked.target or proteins_path or _has_antibodies(store, data)):
+        lacks_panel = not (asked.target or proteins_path or _has_antibodies(store, data))
+        if asked.target == PROGRAMMES or (lacks_panel and not asked.first_group):
+            of_target = {"Target": "the RNA's own gene programmes; no antibody is read"}
+            return Annotated(ids.to_numpy(str), columns, genes, None, of_target | of_labels)
+        if asked.target == LABEL or lacks_panel:
             panel, of_panel = _of_labels(columns, data, asked)
             return Annotated(ids.to_numpy(str), columns, genes, panel, of_panel | of_labels)
         wanted = asked.proteins
@@ -125,7 +129,7 @@ def _has_antibodies(store: Store, data: Data) -> bool:
     if sign := next(signs_of_antibodies(store, rna_name(store, data.rna_key)), None):
         raise StudyError(
             f"No antibodies found, though {sign}. Say where they are with data.proteins_key, or data.proteins_path "
-            'for a second file. If there are none, set target = "label".'
+            'for a second file. If there are none, set target = "rna" or target = "label".'
         )
     return False
 
@@ -145,7 +149,8 @@ def _of_labels(columns: Columns, data: Data, asked: AskedTargets) -> tuple[Panel
 
 
 def _of_annotations(columns: Columns, wanted: Sequence[str], data: Data) -> tuple[Panel, Choices]:
-    names = wanted or [name for name in columns if folded(name) not in (folded(data.label), folded(data.donor or ""))]
+    others = [folded(name or "") for name in (data.label, data.donor, data.batch, data.condition)]
+    names = wanted or [name for name in columns if folded(name) not in others]
     targets = numeric_columns(columns, [name for name in names if name in columns], are_named=bool(wanted))
     if not targets:
         raise StudyError(f"None of the columns {listed(names)} holds numbers, or yes and no. A target must.")

@@ -22,13 +22,21 @@ class Targets:
     counts: Array | None
     kind: TargetKind
     offsets: Array  # what was taken off each column of `values`, so that none is below 0
+    noise_variances: Array | None = None  # of each target, where no counts give them
 
     def __post_init__(self) -> None:
         require_rows(self.names, self.values.T, self.offsets)
         require_rows(self.values, self.counts)
 
     def noise(self, rows: Array) -> Array | None:
+        if self.noise_variances is not None:
+            return np.tile(self.noise_variances, (len(rows), 1))
         return None if self.counts is None else self.kind.noise(self.counts[rows])
+
+    @classmethod
+    def of(cls, names: list[str], values: Array, kind: TargetKind, noise: Array | None = None) -> "Targets":
+        """Of values that we made."""
+        return cls(names, values, None, kind, np.zeros(len(names), np.float32), noise)
 
 
 @dataclass(frozen=True)
@@ -98,8 +106,11 @@ class Rna:
         return np.ones(len(self.counts), bool) if self.is_empty or self.fault else self.counts.genes_a_cell > 0
 
     def logs(self, rows: Array) -> Any:
-        """Some cells' log counts per 10,000, as CSR. Values that are not counts stay as they are."""
-        return self.counts.rows(rows) if self.fault else log_normalised(self.counts.rows(rows))
+        return self.logged(self.counts.rows(rows))
+
+    def logged(self, counts: Any) -> Any:
+        """Log counts per 10,000, as CSR. Values that are not counts stay as they are."""
+        return counts if self.fault else log_normalised(counts)
 
 
 @dataclass(frozen=True)
@@ -138,12 +149,14 @@ NO_RNA = Rna(
 
 @dataclass(frozen=True)
 class Cells:
-    """All that is read of the data. `ids`, `labels` and `donors` are text; "" where a cell has none."""
+    """All that is read of the data. `ids` to `conditions` are text; "" where a cell has none."""
 
     ids: Array
     labels: Array
     donors: Array
-    columns: dict[str, str]  # the names of those in the data, by "label" and "donor"
+    batches: Array
+    conditions: Array
+    columns: dict[str, str]  # their names in the data, by "label", "donor", "batch" and "condition"
     targets: Targets
     splits: Splits
     gene_names: Array  # which tell a renamed antibody, CD4-1, from one like PD-1
@@ -152,7 +165,7 @@ class Cells:
     rna: Rna = NO_RNA
 
     def __post_init__(self) -> None:
-        require_rows(self.ids, self.labels, self.donors)
+        require_rows(self.ids, self.labels, self.donors, self.batches, self.conditions)
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..probes.arrays import Array
-from ..study.errors import StudyError, listed
+from ..study.errors import NoColumnError, StudyError, listed
 from .joins import as_text, rows_for
 
 DONOR_COLUMNS = ("donor|patient|individual|subject|participant", "sample|batch|orig.ident")
@@ -39,9 +39,10 @@ class Columns(Mapping[str, Array]):
         alike = [other for other in self if folded(other) == folded(name)]
         name = alike[0] if len(alike) == 1 else name
         if name not in self:
-            raise StudyError(
+            raise NoColumnError(
                 f"{key} names the column {name!r}, but the cells' columns are {listed(self)}. "
-                "Name one of them, or give a table of annotations by barcode as data.obs_path."
+                "Name one of them, or give a table of annotations by barcode as data.obs_path.",
+                key,
             )
         values, *others = (_text(*source) for source in self._sources[name])
         if any(((other != values) & (other != "")).any() for other in others):
@@ -51,16 +52,19 @@ class Columns(Mapping[str, Array]):
             )
         return values
 
+    def named_if_given(self, name: str | None, key: str) -> Array:
+        return self.named(name, key) if name else np.full(len(self._ids), "")
+
     def kinds(self, name: str) -> int:
         return len(set(self[name].tolist()) - {""})
 
-    def donor_column(self, label: str) -> str | None:
-        """The column that says who the donor is or, failing that, the batch; going by its name."""
+    def donor_column(self, *others: str) -> str | None:
+        """By its name, the column that says who the donor is or, failing that, the batch. It is none of `others`."""
         most = len(self._ids) / FEWEST_A_DONOR
         for pattern in DONOR_COLUMNS:
             for name in sorted(self, key=len):
                 is_like = re.fullmatch(rf"({pattern})s?[-_. ]?(id|name|number|no)?", name, re.IGNORECASE)
-                if is_like and folded(name) != folded(label) and 2 <= self.kinds(name) <= most:
+                if is_like and folded(name) not in map(folded, others) and 2 <= self.kinds(name) <= most:
                     return name
         return None
 

@@ -18,7 +18,7 @@ def site_column(columns: Columns, split: Split, data: Data) -> Array | None:
 
 def assign_roles(columns: Columns, order: Array, split: Split, data: Data, seed: int) -> Array:
     """Each cell's role in each fold, (folds, cells). `order` lists the cells that take part."""
-    labels, sites = columns.named(data.label, "data.label"), site_column(columns, split, data)
+    labels, sites = columns.named_if_given(data.label, "data.label"), site_column(columns, split, data)
     if sites is None:
         parts = _deal(order, labels, split.folds or 0, seed_for(seed, "folds"))
         tests = [parts == part for part in range(split.folds or 0)]

@@ -25,9 +25,15 @@ class TargetKind:
     may_come_from_rna: ClassVar[bool] = True
     may_be_a_score: ClassVar[bool] = True  # computed from this same RNA, and so no independent test of a model
     are_labels: ClassVar[bool] = False
+    are_programmes: ClassVar[bool] = False
     answers: ClassVar[str] = "proteins"  # what a head predicts, and a model must not have seen
     seen_by: ClassVar[str] = "the proteins (as totalVI is by default)"
     caution: ClassVar[str] = ""  # that goes with every result
+
+    @property
+    def is_measured(self) -> bool:
+        """Beside the RNA, so that a model's own head may predict it."""
+        return not (self.are_labels or self.are_programmes)
 
     def variation(self, cells: str, target: str) -> str:
         """In words, what a skill is a share of."""
@@ -78,6 +84,20 @@ class Labels(TargetKind):
 
     def unit(self, values: Array) -> float:
         return 1
+
+
+@dataclass(frozen=True)
+class Programmes(TargetKind):
+    """Sets of genes that vary together, found in the cells' own RNA."""
+
+    name: str = "programmes"
+    singular: ClassVar[str] = "gene programme"
+    plural: ClassVar[str] = "gene programmes"
+    may_be_a_score: ClassVar[bool] = False
+    are_programmes: ClassVar[bool] = True
+
+    def unit(self, values: Array) -> float:
+        return 1  # they come weighted
 
 
 @dataclass(frozen=True)

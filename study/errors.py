@@ -14,6 +14,14 @@ def listed(values: Iterable[object], most: int = 40) -> str:
     return ", ".join(shown[:most]) + more if shown else "none"
 
 
+class NoColumnError(StudyError):
+    """The study's `key` names a column that the cells do not have."""
+
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
+
+
 class ClaimError(StudyError):
     """A claim asks for something that the study does not have. It fails that claim alone."""
 

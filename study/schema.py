@@ -13,6 +13,8 @@ from .errors import StudyError, listed
 from .section import Section, Text, require
 
 LABEL = "label"  # the one "protein" of a study whose target is its groups
+ALL = "all"  # in place of a protein: all the targets together
+PROGRAMMES = "rna"  # as a target
 Names = Annotated[list[Text], Field(min_length=1)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Label = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)]
@@ -24,8 +26,10 @@ def _as_list(value: object) -> object:
 
 class Data(Section):
     path: Text
-    label: Text
+    label: str = ""
     donor: str | None = None
+    batch: str | None = None
+    condition: str | None = None
     proteins_key: str | None = None
     proteins_path: str | None = None
     proteins_layer: str | None = None
@@ -128,7 +132,7 @@ class Study(Section):
     format: Literal[1] = 1
     name: str
     proteins: list[Text] = []
-    target: Literal["proteins", "label"] | None = None
+    target: Literal["proteins", "label", "rna"] | None = None
     display_names: dict[Text, Text] = {}
     method: Literal["calibrated", "published"] = "calibrated"
     gate: Literal["changed", "worse"] = "changed"
@@ -161,6 +165,9 @@ class Study(Section):
         strangers = self.display_names.keys() - set(self.proteins)
         require(not strangers, f"[display_names] has {listed(sorted(strangers))}, which is not in proteins")
         require(self.target != LABEL or self.proteins in ([], [LABEL]), 'target = "label" takes the place of proteins')
+        require(self.target != PROGRAMMES or not self.proteins, 'target = "rna" takes the place of proteins')
+        require(self.data.label or not self.groups, "[groups] needs data.label, the column that has their labels")
+        require(self.data.label or self.target != LABEL, 'target = "label" needs data.label')
         if self.tokens:
             known = self.tokens.pair_set in (None, *self.pair_sets)
             require(known, f"tokens.pair_set must be one of {listed(self.pair_sets)}")
@@ -195,12 +202,20 @@ class Study(Section):
         proteins = self.proteins if keeps_proteins else []
         return self.model_copy(update={"groups": groups, "proteins": proteins, "pair_sets": {"all": PairSet()}})
 
+    @property
+    def is_of_an_atlas(self) -> bool:
+        """If so it has one score for all its targets, and no look-alike pairs."""
+        return not self.groups or self.target == PROGRAMMES
+
+    @property
+    def asked_about(self) -> list[str]:
+        return [ALL, *self.proteins] if self.is_of_an_atlas else self.proteins
+
     def require_question(self) -> None:
-        needed = ["groups"] if self.target == LABEL else ["proteins", "groups"]
-        if missing := [key for key in needed if not getattr(self, key)]:
-            raise StudyError(
-                f"The study has no {' and no '.join(missing)}. Give them, or let `cellclaims scan` find them."
-            )
+        if not (self.is_of_an_atlas or self.proteins):
+            raise StudyError("The study has groups and no proteins. Give them, or let `cellclaims scan` find them.")
+        if self.is_of_an_atlas and self.method == "published":
+            raise StudyError('method = "published" needs two groups and their proteins. Give them, or leave it out.')
 
     def question(self) -> dict[str, Any]:
         """What is asked, as opposed to the model that answers. Findings compare only under one question."""
@@ -214,6 +229,9 @@ class Study(Section):
             "method": self.method,
             "split": {key: sorted(to) if isinstance(to, list) else to for key, to in split.items() if to},
             "label": self.data.label,
+            "batch": self.data.batch,
+            "condition": self.data.condition,
+            "target": None if self.proteins or self.target == "proteins" else self.target,
             "protein_scale": self.data.protein_scale,
             "pairs": self.pairs.model_dump(),
             "thresholds": self.thresholds.model_dump(),

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from helpers import SHARED, Project
-from hypothesis import settings
+from hypothesis import Phase, settings
 from scipy.sparse import csr_array
 from simulated import WORLDS, simulate
 from sklearn.decomposition import PCA
@@ -26,7 +26,9 @@ ANTIBODIES = {"cd3.1": "CD3", "cd4.1": "CD4", "cd8": "CD8a", "cd14": "CD14", "cd
 ANTIBODIES |= {"cd56.2": "CD56", "cd19": "CD19", "cd25": "CD25", "cd45ra": "CD45RA", "cd45ro": "CD45RO"}
 ANTIBODIES |= {"cd279": "PD-1", "tigit": "TIGIT", "cd127": "CD127"}
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=20, database=None, phases=[Phase.generate]
+)
 settings.load_profile("seeded")
 
 

@@ -1,5 +1,6 @@
 """The manual's commands and code, run in order in one user's folder, on simulated cells."""
 
+import json
 import os
 import re
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from helpers import PAGES, ROOT, blocks
+from processes import forked
 
 from cellclaims.study import schema
 from cellclaims.study.loading import load_study
@@ -71,3 +73,26 @@ def test_the_worked_example_runs_and_quotes_its_own_answer(tmp_path, monkeypatch
     ours, theirs = (list(map(int, re.findall(figures, text))) for text in (said, quoted))
     assert ours == pytest.approx(theirs, abs=1)  # another CPU may round the other way
     assert found["comparison"].verdict == "better"
+
+
+def test_the_developers_page_is_a_program_that_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(ROOT / "study/shipped/example.h5ad", tmp_path)
+    exec("".join(code for name, code in blocks("for-developers", "python") if not name), found := {})
+    assert "Use encoder.layers." in capsys.readouterr().out
+    model, genes = found["model"].eval(), found["genes"]
+    states = model.encoder(
+        model.genes(genes) + model.values(found["values"][..., None]), src_key_padding_mask=genes == 0
+    )
+    assert found["choices"]["encoder.layers.1 cls"] == pytest.approx(states[:, 0].detach().numpy(), abs=1e-4)
+
+    for name, text in (*blocks("for-developers", "toml"), blocks("for-developers", "python")[-1]):
+        (tmp_path / name).write_text(text)
+    result = forked(*blocks("for-developers", "sh")[0][1].split())
+    assert result.ret == 0
+    verdicts = {
+        one["claim"]: one["verdict"]
+        for one in json.loads((tmp_path / "reports/mine/accepted.json").read_text())["claims"]
+    }
+    assert verdicts["beats_pca"] == "refuted"
+    assert "not_evaluable" not in (verdicts["no_label_is_worse"], verdicts["first_layer_is_better"])

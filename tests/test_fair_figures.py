@@ -32,7 +32,9 @@ def test_an_invertible_map_of_the_rna_loses_nothing_in_a_diagnosis_a_scan_or_a_r
     assert [budget.total("encoder").value, budget.share("encoder").value] == pytest.approx([0, 0], abs=0.005)
     readings = scan(cells, label="cell_type", embedding="X_z").table["reading"]
     assert (len(readings) > 10, "loses" in set(readings)) == (True, False)
-    assert rank(cells, label="cell_type", embeddings=["X_few", "X_z"]).table["model"][0] == "X_z"
+    assert (
+        rank(cells, label="cell_type", embeddings=["X_few", "X_z"]).table.set_index("model")["skill"].idxmax() == "X_z"
+    )
 
 
 def test_without_rna_an_invertible_map_of_the_first_depth_loses_nothing(pbmc):

@@ -36,11 +36,11 @@ def test_every_call_works_on_rna_and_labels_and_says_what_its_result_is_about(rn
     found = scan(rna, label="cell_type", embedding="X_4")
     assert found.table.iloc[0][["first", "second", "reading"]].tolist() == ["CD4+ T cells", "CD8+ T cells", "loses"]
     ranking, comparison = (
-        rank(rna, label="cell_type", embeddings=["X_4", "X_z"]),
+        rank(rna, label="cell_type", embeddings=["X_4", "X_z"], target="label"),
         compare(rna, old="X_z", new="X_4", **CD8),
     )
     assert (ranking.table["model"].tolist(), comparison.verdict) == (["X_z", "X_4"], "worse")
-    for table in (results.overall, results.budget, results.genes, found.table):
+    for table in (results.overall, results.budget, results.genes, found.table.query("first != second")):
         assert set(table["protein"]) == {"label"}
     for result in (results, found, ranking, comparison):
         assert "about the labels" in said(result)
@@ -100,7 +100,7 @@ def test_antibodies_that_we_fail_to_read_never_pass_for_none(rna, pbmc, form):
 def test_a_study_that_names_proteins_or_has_antibodies_is_not_about_labels(rna, pbmc):
     with pytest.raises(StudyError, match="No antibodies found"):
         diagnose(rna, **CD8, proteins=["CD8a"], embedding="X_z")
-    with pytest.raises(StudyError, match="has no proteins"):
+    with pytest.raises(StudyError, match="and no proteins"):
         diagnose(pbmc, **CD8, embedding="X_z")
     with pytest.raises(StudyError, match="takes the place of proteins"):
         diagnose(pbmc, **CD8, proteins=["CD8a"], target="label", embedding="X_z")
@@ -123,7 +123,9 @@ def test_cells_without_a_label_are_left_out_and_not_read_as_another(rna):
     is_lost = np.arange(len(rna)) % 3 == 0
     fewer = rna[~is_lost].copy()
     rna.obs["cell_type"] = rna.obs["cell_type"].where(~is_lost)
-    one, other = (rank(cells, label="cell_type", embeddings=["X_4", "X_z"]).table for cells in (rna, fewer))
+    one, other = (
+        rank(cells, label="cell_type", embeddings=["X_4", "X_z"], target="label").table for cells in (rna, fewer)
+    )
     pd.testing.assert_frame_equal(one, other)
 
 

@@ -42,9 +42,9 @@ def test_each_figure_is_the_same_in_every_call(pbmc_with_model, width, noise, ha
     evidence = Evidence(cells, embedding=model, **CD8)
 
     same = partial(pytest.approx, abs=1e-5)
-    assert [watched["kept/CD8a"], place.skill.value, compared["embedding"]] == same([kept] * 3)
+    assert [watched["kept/CD8a"], place.figures["embedding"].value, compared["embedding"]] == same([kept] * 3)
     assert [watched["encoder/CD8a"], place.budget.total("encoder").value] == same([encoder] * 2)
-    assert [watched["mixing"], place.mixing.value, compared["mixing"]] == same([mixing] * 3)
+    assert [watched["mixing"], place.figures["mixing"].value, compared["mixing"]] == same([mixing] * 3)
     assert [evidence.overall(part, "CD8a", "all").value for part in ("kept", "encoder")] == same([kept, encoder])
     for spot in scan(cells, embedding=model, **CD8).table.query("first != second").itertuples():
         assert spot.value == same(budget.share("encoder").value)

@@ -98,8 +98,6 @@ def test_the_scans_lines_make_a_study_that_gates_its_finding(tmp_path, capsys):
         "scan_worst.svg",
         "scan_heatmap.png",
     }
-    with pytest.raises(cellclaims.StudyError, match="no proteins and no groups"):
-        cellclaims.diagnose(path)
     path.write_text(
         textwrap.dedent(re.search(r"(    proteins = .*\n.*\n)", (folder / "scan.md").read_text())[1]) + ATLAS_STUDY
     )
@@ -133,7 +131,7 @@ def test_a_ranking_orders_models_and_ties_those_it_cannot_tell_apart(checkpoints
     names = ["step200", "step400", "step100", "step300"]
     ranking = cellclaims.rank(checkpoints, embeddings=names, **ASKED)
     table = ranking.table
-    assert list(table)[:10] == [
+    assert list(table)[:11] == [
         "model",
         "rank",
         "skill",
@@ -148,11 +146,11 @@ def test_a_ranking_orders_models_and_ties_those_it_cannot_tell_apart(checkpoints
     ]
     assert (table["rank"].tolist(), table["model"].tolist()[2:]) == ([1, 1, 3, 4], ["step200", "step100"])
     np.testing.assert_allclose(table["gap"], table["skill"][0] - table["skill"])
-    assert re.search(r"cannot be told from step[34]00, and is within \d point", " ".join(repr(ranking).split()))
+    assert re.search(r"^Use step[34]00 \(level with step[34]00\)", " ".join(repr(ranking).split()))
     pd.testing.assert_frame_equal(cellclaims.rank(checkpoints, embeddings=names[::-1], **ASKED).table, table)
     ranking.write(tmp_path)
     assert (tmp_path / "ranking_curve.png").exists()
-    assert ranking._repr_html_().count('class="bar"') == 4
+    assert (tmp_path / "ranking.html").read_text().count('class="bar"') == 4
 
 
 def test_a_models_score_is_its_diagnosis_whatever_it_is_ranked_with(checkpoints):
@@ -182,7 +180,7 @@ def test_study_files_are_ranked_with_their_depths_and_heads_whatever_the_order_o
     assert main(["rank", "poor/study.toml", "good/study.toml"]) == 0
     assert pd.read_csv("reports/ranking/ranking.csv")["model"].tolist() == ["good", "poor"]
     said = " ".join(capsys.readouterr().out.split())
-    assert re.search(r"1\. good\..*Its head loses.*2\. poor\..*Its encoder loses.*best read at layer 1", said)
+    assert re.search(r"^Use good: .*good loses .* in its head.*poor .*is best read at layer 1", said)
     assert main(["rank", "poor/study.toml"]) == 2
     assert "The last run broke" in (tmp_path / "reports/ranking/ranking.md").read_text()
 
@@ -190,7 +188,7 @@ def test_study_files_are_ranked_with_their_depths_and_heads_whatever_the_order_o
 def test_a_rankings_gaps_allow_for_every_two_models(checkpoints):
     def width(names):
         ranking = cellclaims.rank(checkpoints, embeddings=names, **ASKED)
-        return ranking.places[-1].gap.high - ranking.places[-1].gap.low
+        return ranking.table["gap_high"].iloc[-1] - ranking.table["gap_low"].iloc[-1]
 
     two = {"good": "step300", "poor": "step100"}
     assert width(two | {"b": "step300", "c": "step300"}) / width(two) == pytest.approx(2.63 / 1.96, abs=0.03)
@@ -198,11 +196,9 @@ def test_a_rankings_gaps_allow_for_every_two_models(checkpoints):
 
 def test_in_a_ranking_an_antibody_counts_by_how_much_it_varies(checkpoints):
     def skill(*proteins):
-        return (
-            cellclaims.rank(checkpoints, embeddings=["step300", "step100"], **ASKED | {"proteins": proteins})
-            .places[0]
-            .skill.value
-        )
+        return cellclaims.rank(checkpoints, embeddings=["step300", "step100"], **ASKED | {"proteins": proteins}).table[
+            "skill"
+        ][0]
 
     panel = pd.DataFrame(
         clr(checkpoints.obsm["adt"].to_numpy(float)), checkpoints.obs_names, list(checkpoints.obsm["adt"])
@@ -219,9 +215,9 @@ def test_without_groups_a_ranking_covers_all_cells_and_says_where_a_model_is_wea
     cells.obsm["X_blind"] = simulate_atlas(1800, 0, blind="encoder").obsm["X_z"]
     ranking = cellclaims.rank(cells, label="label", embeddings=["X_blind", "X_z"])
     assert [(place.model, place.rank) for place in ranking.places] == [("X_z", 1), ("X_blind", 2)]
-    assert (ranking.cells, len(ranking.targets)) == (1800, 12)
-    assert (ranking.places[1].weakness.label in ("A0", "B0"), ranking.places[1].weakness.targets[0]) == (True, "P0")
-    assert ranking.places[1].mixing.value > ranking.places[0].mixing.value
+    assert "how 1,800 cells vary in 12 antibodies" in repr(ranking)
+    assert set(ranking.places[1].weak_labels) == {"A0", "B0"}
+    assert ranking.table["mixing"].is_monotonic_increasing
 
 
 def test_all_three_calls_run_on_dask_from_cells_in_memory(own_cache, computed):

@@ -7,9 +7,9 @@ from ...engine.jobs import Job
 from ...engine.memo import remembered
 from ...engine.steps import results_of
 from ...measure.embedded import Embedded, has_head, other_embedding
+from ...measure.levels import components
 from ...measure.pipeline import Opened, embed
 from ...measure.question import Question, Selection
-from ...measure.reference import components
 from ...probes.arrays import Array, Fold
 from ...reading.cells import Cells, Predictions
 from ...study.errors import ClaimError, listed

@@ -12,7 +12,7 @@ from ...measure.budget import Budget
 from ...measure.figures import Score
 from ...probes.verdicts import Condition, Verdict
 from ...study.errors import StudyError
-from ...study.schema import Thresholds
+from ...study.schema import ALL, Thresholds
 from ...study.section import explain
 from ...study.text import read_text
 from ..setup import Setup
@@ -86,8 +86,8 @@ class Finding(BaseModel):
         return self.reason == SKIPPED
 
     def is_about(self, pair_set: str, protein: str) -> bool:
-        """No `protein` stands for any."""
-        return self.pair_set in (None, pair_set) and (not protein or self.protein in (None, protein))
+        """No `protein`, or all, stands for any."""
+        return self.pair_set in (None, pair_set) and (protein in ("", ALL) or self.protein in (None, protein))
 
     def __str__(self) -> str:
         grounds = [self.reason] if self.verdict == Verdict.NOT_EVALUABLE else map(str, self.conditions)

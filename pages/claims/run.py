@@ -100,7 +100,7 @@ def causes(changes: list[Change]) -> Iterator[str]:
     for change in changes:
         key, cause = change.key, change
         if key and change.kind in ("worse", "better"):
-            cause = key.claim, key.protein, change.kind
+            cause = key.claim, key.variant, key.protein, change.kind
         elif key and change.kind == "reversed":
             if key.protein in explained:
                 continue

@@ -88,4 +88,14 @@ class Curve:
     points: list[Interval]
 
 
-Chart = ByDepth | Scatter | Intervals | Heatmap | Curve
+@dataclass(frozen=True)
+class Plane:
+    """Each named point has an interval across, and one upwards."""
+
+    title: str
+    across: str
+    upwards: str
+    points: dict[str, tuple[Interval, Interval]]
+
+
+Chart = Plane | ByDepth | Scatter | Intervals | Heatmap | Curve

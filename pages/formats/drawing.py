@@ -43,17 +43,17 @@ def figure_of(chart: Chart) -> "Figure":
     return plot(chart)
 
 
-def write_pages(folder: Path, stem: str, page: Page, charts: dict[str, Chart], table: str) -> None:
+def write_pages(folder: Path, stem: str, page: Page, charts: dict[str, Chart], tables: dict[str, str]) -> None:
     """The names of the charts begin with the `stem`, and those of an earlier run are removed."""
     pictures, title = drawn(charts), next(block.text for block in page if isinstance(block, Heading))
-    files: dict[str, str | bytes] = {f"{stem}.csv": table}
+    files: dict[str, str | bytes] = {f"{name}.csv": table for name, table in tables.items()}
     for name, picture in pictures.items():
         files |= {f"{name}.svg": picture.svg, f"{name}.png": picture.png.tobytes()}
     files |= {f"{stem}.md": markdown(page), f"{stem}.html": html_page(title, page, _inline(pictures))}
     for name, content in files.items():
         write_file(folder / name, content)
     for name in {
-        f"{stem}_{kind}.{form}" for kind in ("heatmap", "worst", "curve") for form in ("svg", "png")
+        f"{stem}_{kind}.{form}" for kind in ("heatmap", "worst", "curve", "plane", "sets") for form in ("svg", "png")
     } - files.keys():
         (folder / name).unlink(missing_ok=True)
 

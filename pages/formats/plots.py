@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib import colormaps, rc_context, style
 from matplotlib.figure import Figure
 
-from .charts import ByDepth, Chart, Curve, Heatmap, Intervals, Point, Scatter
+from .charts import ByDepth, Chart, Curve, Heatmap, Intervals, Plane, Point, Scatter
 
 # Okabe and Ito's colours, and a marker or dash for each, so that no line is told by its hue alone.
 LINES: dict[str, dict[str, Any]] = {
@@ -30,6 +30,8 @@ LINES: dict[str, dict[str, Any]] = {
 }
 DOTS: list[dict[str, Any]] = [{"color": "#E69F00", "marker": "x", "ms": 3}, {"color": "#0072B2", "marker": "."}]
 SERIES: list[dict[str, Any]] = [{"color": "#0072B2", "marker": "o"}, {"color": "#D55E00", "marker": "s"}]
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000"]
+MARKERS = "osD^vPX*"
 WITH_BAND = ("linear", "mlp", "head", "from this depth")
 EDITABLE: Any = {"svg.fonttype": "none", "pdf.fonttype": 42, "ps.fonttype": 42, "text.parse_math": False}
 SETTINGS: Any = EDITABLE | {
@@ -74,6 +76,8 @@ def plot(chart: Chart) -> Figure:
                 _heatmap(figure, chart)
             case Curve():
                 _curve(figure, chart)
+            case Plane():
+                _plane(figure, chart)
             case ByDepth():
                 _by_depth(figure, chart)
         if chart.title:
@@ -177,6 +181,19 @@ def _curve(figure: Any, chart: Curve) -> None:
     axes.set_xticks(steps, list(map(_printable, chart.names)), rotation=30, ha="right", rotation_mode="anchor")
     axes.fill_between(steps, low, high, color=LINES["linear"]["color"], alpha=0.15, linewidth=0)
     axes.plot(steps, values, **LINES["linear"])
+
+
+def _plane(figure: Any, chart: Plane) -> None:
+    figure.set_size_inches(6.5, 3.8)
+    axes = figure.add_subplot(xlabel=chart.across, ylabel=chart.upwards)
+    for number, (name, (across, upwards)) in enumerate(chart.points.items()):
+        x_bar, y_bar = ([[one.value - one.low], [one.high - one.value]] for one in (across, upwards))
+        look = {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)], "markersize": 6}
+        axes.errorbar(
+            across.value, upwards.value, y_bar, x_bar, ls="", elinewidth=1, label=f" {_wrapped(name, 24)}", **look
+        )
+    axes.set_xlim(-3, 103)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), title="in order of rank")
 
 
 def _by_depth(figure: Any, chart: ByDepth) -> None:

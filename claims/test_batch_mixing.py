@@ -1,0 +1,14 @@
+import pytest
+
+from cellclaims.pages.atlas import WELL_MIXED
+
+
+def has_batches(evidence):
+    return evidence.study.data.batch or (evidence.is_of_an_atlas and evidence.opened.cells.columns["batch"])
+
+
+@pytest.mark.batch_mixing
+@pytest.mark.only_if(function=has_batches)
+def test_batch_mixing(claim, evidence):
+    """Among cells of one label and condition, batches mix at least 70% as well as by chance."""
+    claim(evidence.figure("batch_mixing").above(WELL_MIXED))

@@ -1,0 +1,8 @@
+import pytest
+
+
+@pytest.mark.shown
+@pytest.mark.only_if(function=lambda evidence: evidence.is_of_an_atlas)
+def test_shown(claim, evidence):
+    """A cell's neighbours show as much of it as they do in the RNA's principal components."""
+    claim(evidence.gain("shown", over="pca").above(-evidence.thresholds.skill_margin))

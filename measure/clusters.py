@@ -1,0 +1,24 @@
+"""Clusters of the RNA, which stand in for labels where a study has none."""
+
+import numpy as np
+
+from ..probes.arrays import Array
+from ..probes.feature_maps import RNA_COMPONENTS
+from ..probes.sample import centred
+
+CELLS_A_CLUSTER = 300
+MOST_CLUSTERS = 15
+
+
+def clusters_of(components: Array, rows: Array, settings: Array) -> Array:
+    """By row of the data, from 0 for the largest; -1 outside `rows`.
+
+    `settings` has each of those cells' donor, batch and condition as one code. No cluster should be one of those.
+    """
+    from sklearn.cluster import KMeans
+
+    count = int(np.clip(len(rows) // CELLS_A_CLUSTER, 2, MOST_CLUSTERS))
+    found = KMeans(count, random_state=0).fit_predict(centred(components[rows, :RNA_COMPONENTS], settings))
+    clusters = np.full(len(components), -1)
+    clusters[rows] = np.argsort(np.argsort(-np.bincount(found), kind="stable"))[found]
+    return clusters

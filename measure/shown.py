@@ -1,0 +1,115 @@
+"""Shown: how much of a cell's targets is told by the mean of its nearest neighbours in its own donor.
+
+It needs no fit. So the raw RNA cannot win it, as its distances are noise; nor can a column too faint to move a cell.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ..probes.arrays import Array, blocks, codes_of
+from .figures import Score
+from .neighbours import Neighbours
+from .question import Question
+
+CELLS_AT_ONCE = 512
+FEWEST_CELLS = 20
+
+
+@dataclass(frozen=True)
+class Variations:
+    """How some `rows` of the data vary in the targets at these `places`, each in its own unit.
+
+    The squares are (rows, targets): from the mean of the cell's donor, and from that of its label in its donor.
+    They are NaN where a cell lacks a target, or has no other to be held against.
+    """
+
+    rows: Array  # rising
+    places: Array
+    scales: Array
+    squares: Array
+    squares_in_label: Array
+
+    def of(self, rows: Array, is_in_label: bool = False) -> Array:
+        return (self.squares_in_label if is_in_label else self.squares)[np.searchsorted(self.rows, rows)]
+
+
+def variations_of(question: Question, places: Array, rows: Array, candidates: Array) -> Variations:
+    """The means are those of all the `candidates`."""
+    rows = np.sort(rows)
+    values = question.values(rows)[:, places]
+    scales = np.array([max(question.kind.unit(column), 1e-30) ** -0.5 for column in values.T], np.float32)
+
+    def squares_within(*columns: Array) -> Array:
+        strata = np.zeros(len(question.labels), int)
+        strata[candidates] = codes_of(*(column[candidates] for column in columns))
+        sums, sizes = np.zeros((2, strata.max() + 1, len(places)))
+        for some in blocks(candidates):
+            table = question.values(some)[:, places]
+            members = csr_array((np.ones(len(some)), (strata[some], np.arange(len(some)))), (len(sums), len(some)))
+            sums += members @ np.nan_to_num(table)
+            sizes += members @ np.isfinite(table)
+        sizes = np.where(sizes > 1, sizes, np.nan)[strata[rows]]
+        return (np.square((values - sums[strata[rows]] / sizes) * scales) * sizes / (sizes - 1)).astype(np.float32)
+
+    batches = question.layout.batches
+    squares = squares_within(batches)
+    # As targets, labels do not vary within a label.
+    in_label = squares if question.kind.are_labels else squares_within(batches, question.labels)
+    return Variations(rows, places, scales, squares, in_label)
+
+
+@dataclass(frozen=True)
+class Guesses:
+    """Each cell's squared error when its neighbours' mean is taken for it, and each neighbour's pull on that."""
+
+    neighbours: Neighbours
+    columns: Array  # among the variations' targets
+    errors: Array  # (cells, targets)
+    pulls: Array  # (cells, neighbours)
+
+
+def guesses_of(neighbours: Neighbours, question: Question, variations: Variations, place: int | None = None) -> Guesses:
+    """For all the targets, or the one at this `place` among the question's."""
+    columns = np.flatnonzero((variations.places == place) | (place is None))
+    stored, scales = question.columns[variations.places[columns]], variations.scales[columns]
+
+    def values_of(rows: Array) -> Array:
+        found = question.targets.values[rows[..., None], stored] * scales
+        found[rows < 0] = np.nan
+        return found
+
+    errors = np.zeros((len(neighbours.rows), len(columns)), np.float32)
+    pulls = np.zeros(neighbours.nearest.shape, np.float32)
+    for at in blocks(np.arange(len(errors)), CELLS_AT_ONCE):
+        theirs = values_of(neighbours.nearest[at])
+        counts = np.isfinite(theirs).sum(1, dtype=np.float32)
+        counts[counts == 0] = np.nan
+        errors[at] = values_of(neighbours.rows[at]) - np.nansum(theirs, 1) / counts
+        in_their_place = np.nan_to_num(values_of(neighbours.following[at]) - theirs)
+        pulls[at] = np.einsum("cnt,ct->cn", in_their_place, np.nan_to_num(2 * errors[at] / counts))
+    return Guesses(neighbours, columns, np.square(errors), pulls)
+
+
+def shown(guesses: Guesses, variations: Variations, buckets: Array, is_in_label: Array | None = None) -> Score | None:
+    """Of all the cells; or of those that are in one label, as a share of how that label varies within itself."""
+    at = slice(None) if is_in_label is None else is_in_label[guesses.neighbours.rows]
+    neighbours = guesses.neighbours.of(at)
+    squares = variations.of(neighbours.rows, is_in_label is not None)[:, guesses.columns]
+    if not (found := explained(guesses.errors[at], squares)):
+        return None
+    value, own, total = found
+    is_counted = own != 0
+    pulls = guesses.pulls[at] * is_counted[:, None] / -total
+    return Score.of_buckets("shown", value, neighbours.influence(own, pulls, buckets))
+
+
+def explained(errors: Array, squares: Array) -> tuple[float, Array, float] | None:
+    """From (cells, targets) of each: the share of the squares that is no error, each cell's influence, and the sum."""
+    is_known = np.isfinite(errors + squares)
+    errors, squares = (np.where(is_known, table, 0).sum(1, dtype=np.float64) for table in (errors, squares))
+    if (total := float(squares.sum())) < 1e-9 * len(squares) or is_known.any(1).sum() < FEWEST_CELLS:
+        return None
+    value = 1 - float(errors.sum()) / total
+    return value, ((1 - value) * squares - errors) / total, total

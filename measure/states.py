@@ -1,0 +1,103 @@
+"""States within one label that an embedding loses: the label's own gene programmes, and how well z gives them."""
+
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+
+from ..probes.arrays import Array, codes_of, thinned
+from ..probes.blends import fit_blend
+from ..probes.decoding import Decoder
+from ..probes.feature_maps import RNA_COMPONENTS, kernel_features, narrowed, standardised
+from ..probes.readers import fit_reader
+from ..probes.sample import SMALLEST_BATCH, Sample, batch_sizes
+from ..reading.cells import Rna
+from .cause import cause_between, shadow_for, with_buckets
+from .figures import BUCKETS
+from .halves import sequencing_depths, without_depth
+from .programmes import find_programmes
+from .question import Question
+from .skills import Skill, Variation
+
+FEWEST_CELLS = 100
+MOST_CELLS = 1000
+MOST_STATES = 5
+GENES = 1000
+KERNEL_STEPS = 100
+
+
+@dataclass(frozen=True)
+class State:
+    """`lost` is the share of its variation that is no counting noise, and that z does not give. So is `lost_in_pca`."""
+
+    label: str
+    name: str
+    genes: list[str]
+    cells: int
+    lost: float
+    error: float
+    lost_in_pca: float
+    cause: str
+
+
+def labels_with_states(question: Question) -> list[str]:
+    labels = question.labels[question.layout.tested]
+    sizes = np.bincount(labels[labels >= 0], minlength=len(question.label_names))
+    return list(compress(question.label_names, sizes >= FEWEST_CELLS))
+
+
+def states_of(
+    label: str, rna: Rna, question: Question, embedding: Array, components: Array, decoder: Decoder
+) -> list[State]:
+    layout = question.layout
+    rows = thinned(layout.tested[question.labels[layout.tested] == question.label_names.index(label)], MOST_CELLS)
+    rows = rows[batch_sizes(layout.donors[rows]) >= SMALLEST_BATCH]
+    if len(rows) < FEWEST_CELLS:
+        return []
+    sample = Sample.of_all(codes_of(layout.donors[rows]))
+    # Of logs alone, so that a state is linear in them, and a lossless embedding decodes it exactly.
+    found = find_programmes(rna, rows, sample.batches, MOST_STATES, GENES, normalisations=1)
+    if not found.genes:
+        return []
+    counts, genes = rna.counts.rows(rows), found.normalisations.genes
+    beyond_depth = without_depth(sequencing_depths(counts, rna.is_whole), sample.batches)
+    values = beyond_depth(found.normalisations.scores(counts, found.axes).astype(np.float64))
+
+    def skills_from(*tables: Array) -> list[Array]:
+        skills = _skills([beyond_depth(table) for table in tables], values, sample)
+        return [with_buckets(skill, layout.buckets[rows]) for skill in skills]
+
+    z = np.asarray(embedding[rows], np.float32)
+    decoded = decoder.of(rows).decode(rna.logs(decoder.training_rows)[:, genes] @ found.axes[0])
+    of_z = skills_from(narrowed(standardised(z)), kernel_features(z, 1, KERNEL_STEPS), decoded)
+    of_pca = skills_from(components[rows, :RNA_COMPONENTS])
+    lost = found.reliabilities - [skill[0] for skill in of_z]
+    of_shadow = None
+    if lost.max() > question.little_loss:
+        of_shadow = skills_from(shadow_for(rows, embedding, rna.logs, genes, layout)[rows])
+
+    states = []
+    for at, (name, repeat) in enumerate(zip(found.names, found.repeats.tolist(), strict=True)):
+        top = np.r_[found.reliabilities[at], np.zeros(BUCKETS)]
+        of_reliability = 2 * (1 - repeat) / (1 + repeat) / np.sqrt(len(rows))  # its standard error
+        state = State(
+            label=label,
+            name=name,
+            genes=found.genes[at],
+            cells=len(rows),
+            lost=float(lost[at]),
+            error=float(np.hypot(np.linalg.norm(of_z[at][1:]), of_reliability)),
+            lost_in_pca=float(top[0] - of_pca[at][0]),
+            cause=cause_between(top, of_shadow[at], of_z[at], question.little_loss) if of_shadow else "",
+        )
+        states.append(state)
+    return states
+
+
+def _skills(tables: list[Array], values: Array, sample: Sample) -> list[Skill]:
+    by_reader = [fit_reader(table, values, sample).predictors(values, sample) for table in tables]
+    is_counted = np.ones(len(values), bool)
+    return [
+        Variation.of(target, sample, is_counted).of_blend(fit_blend(predictors, target, sample))
+        for target, *predictors in zip(values.T, *by_reader, strict=True)
+    ]

@@ -1,0 +1,228 @@
+"""A whole atlas, without groups: what neighbours show, batches, conditions, and tricks that must not win."""
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+from real_cells import log_rna, noisy, rna_components
+from scipy.sparse import csr_matrix
+from simulated import write_study
+from sklearn.metrics import r2_score
+from sklearn.neighbors import NearestNeighbors
+
+import cellclaims
+from cellclaims import StudyError
+from cellclaims.probes.arrays import thinned_evenly
+from cellclaims.probes.targets import clr
+
+PANEL = "protein_expression"
+LABELLED = {"label": "cell_type"}
+STUDY = """
+name = "simulated"
+gate = "worse"
+data = { path = "cells.h5ad", label = "cell_type", batch = "site" }
+model = { kind = "precomputed", depths = { z = "X_z" } }
+"""
+
+
+@pytest.fixture
+def atlas(pbmc):
+    """Real cells, dealt at random to two sites."""
+    del pbmc.obsm["head"], pbmc.uns["keys"]
+    pbmc.obs["site"] = np.tile(["north", "south"], len(pbmc) // 2)
+    pbmc.obsm["X_z"] = pbmc.obsm["X_z"][:, :12].copy()
+    return pbmc
+
+
+@pytest.fixture
+def kang(shared):
+    return anndata.read_h5ad(shared / "data/kang_ifn.h5ad")
+
+
+def indicators(column):
+    return pd.get_dummies(column).to_numpy(float)
+
+
+def scrambled(cells, *labels):
+    z, rows = cells.obsm["X_z"].copy(), np.flatnonzero(cells.obs["cell_type"].isin(labels))
+    z[rows] = np.random.default_rng(0).permutation(z[rows])
+    return z
+
+
+def ranked(cells, embeddings, **keys):
+    return cellclaims.rank(cells, embeddings=embeddings, **LABELLED | keys).table.set_index("model")
+
+
+def test_shown_is_the_r_squared_of_the_neighbours_mean_within_donors(atlas):
+    values, guesses = clr(atlas.obsm[PANEL].to_numpy(float)), np.zeros(atlas.obsm[PANEL].shape)
+    for rows in atlas.obs.groupby("site").indices.values():
+        values[rows] -= values[rows].mean(0)
+        nearest = NearestNeighbors(n_neighbors=15).fit(atlas.obsm["X_z"][rows]).kneighbors()[1]
+        guesses[rows] = values[rows][nearest].mean(1)
+    found = cellclaims.diagnose(atlas, embedding="X_z", donor="site").depths["shown"].item()
+    assert found == pytest.approx(r2_score(values, guesses, multioutput="variance_weighted"), abs=0.002)
+
+
+@pytest.mark.parametrize("keys", [LABELLED, {}, LABELLED | {"target": "rna"}], ids=["labels", "clusters", "programmes"])
+def test_every_call_gives_the_same_figures(atlas, keys):
+    keys, z = keys | {"batch": "site"}, atlas.obsm["X_z"]
+    results = cellclaims.diagnose(atlas, embedding=z, **keys)
+    ranking = cellclaims.rank(atlas, embeddings={"z": z, "few": z[:, :2]}, **keys)
+    compared = cellclaims.compare(atlas, old=z, new=z[:, :2], **keys).table.query("label == ''").set_index("figure")
+    watched, first = cellclaims.Monitor(atlas, **keys)(z), ranking.table.iloc[0]
+    assert [results.overall["value"][0], first.skill, compared.old["embedding"]] == pytest.approx([watched["kept"]] * 3)
+    assert [results.depths["shown"][0], first.shown, compared.old["shown"]] == pytest.approx([watched["shown"]] * 3)
+    assert [first.batch_mixing, compared.old["batch_mixing"]] == pytest.approx([watched["batch_mixing"]] * 2)
+    assert np.isnan([watched["condition_kept"], first.condition_kept]).all()
+    columns = ["label", "cells", "skill", "shown"]
+    pd.testing.assert_frame_equal(results.by_label[columns], ranking.by_label.query("model == 'z'")[columns])
+
+
+def test_without_antibodies_the_target_is_programmes_that_are_named_by_their_genes(atlas):
+    del atlas.obsm[PANEL]
+    names = cellclaims.diagnose(atlas, embedding="X_z").overall["protein"].unique()
+    assert names[0] == "all"
+    assert all(gene in atlas.var_names for name in names[1:] for gene in name.split(" ")[0].split("/"))
+    assert any("LYZ" in name for name in names)
+
+
+def test_counting_noise_has_no_programmes(atlas):
+    real = atlas.X.toarray()
+    noise = np.random.default_rng(0).poisson(np.outer(real.sum(1), real.sum(0) / real.sum()))
+    atlas.X = csr_matrix(noise, dtype="f4")
+    with pytest.raises(StudyError, match="No gene programme repeats"):
+        cellclaims.diagnose(atlas, embedding=rna_components(atlas), target="rna")
+
+
+def test_neither_raw_rna_nor_labels_nor_a_faint_column_wins(atlas):
+    z, labels = atlas.obsm["X_z"], indicators(atlas.obs["cell_type"])
+    tricks = {"raw": log_rna(atlas), "labels": labels, "faint": np.c_[z[:, :2], z[:, 2:] / 1000], "two": z[:, :2]}
+    table = ranked(atlas, {"honest": z} | tricks, target="rna")
+    assert table.query("rank == 1").index.tolist() == ["honest"]
+    assert table.shown["faint"] == pytest.approx(table.shown["two"], abs=0.005)
+    assert table.skill["faint"] > table.skill["two"] + 0.1
+
+
+@pytest.mark.parametrize("weight", [0.001, 30])
+def test_appended_labels_are_named_and_gain_no_rank(atlas, weight):
+    poor = atlas.obsm["X_z"][:, :2]
+    models = {"with labels": np.c_[poor, weight * indicators(atlas.obs["cell_type"])], "poor": poor, "good": "X_z"}
+    ranking = cellclaims.rank(atlas, embeddings=models, **LABELLED)
+    assert ranking.table["model"].tolist() == ["good", "poor", "with labels"]
+    assert "with labels gives the labels far more exactly" in repr(ranking)
+    assert cellclaims.compare(atlas, old=poor, new=models["with labels"], **LABELLED).verdict != "better"
+
+
+def test_a_model_that_outdoes_our_readers_of_the_rna_keeps_its_rank(atlas):
+    atlas.X = csr_matrix(np.random.default_rng(0).binomial(atlas.X.toarray().astype(int), 0.03), dtype="f4")
+    ranking = cellclaims.rank(atlas, embeddings={"thin": rna_components(atlas, 12), "full": "X_z"}, **LABELLED)
+    assert ranking.table["model"][0] == "full"
+    assert "has seen them" not in " ".join(repr(ranking).split())
+
+
+def test_islands_and_negative_controls_come_last(atlas):
+    z, rng = atlas.obsm["X_z"], np.random.default_rng(0)
+    models = {"noise": rng.normal(size=z.shape), "islands": np.c_[z, 99 * indicators(atlas.obs["site"])], "mixed": z}
+    table = ranked(atlas, models | {"constant": 0 * z}, batch="site")
+    assert table.index[:2].tolist() == ["mixed", "islands"]
+    assert table.batch_mixing[["mixed", "islands"]].tolist() == pytest.approx([1, 0], abs=0.07)
+    assert table.shown["islands"] == pytest.approx(table.shown["mixed"], abs=1e-3)
+
+
+def test_batches_that_differ_in_their_cell_types_can_mix_fully(atlas):
+    is_lymphoid = atlas.obs["cell_type"].str.contains("T cells")
+    atlas.obs["site"] = np.where(np.random.default_rng(0).random(len(atlas)) < 0.15 + 0.7 * is_lymphoid, "a", "b")
+    assert cellclaims.Monitor(atlas, batch="site", **LABELLED)(atlas.obsm["X_z"])["batch_mixing"] > 0.9
+
+
+def test_noise_that_mixes_batches_is_not_better_and_a_cleaner_copy_is_not_worse(atlas):
+    apart = np.c_[atlas.obsm["X_z"], 4 * indicators(atlas.obs["site"])]
+    keys, blurred = LABELLED | {"batch": "site"}, noisy(apart, 1, 0)
+    assert cellclaims.compare(atlas, old=apart, new=blurred, **keys).verdict == "worse"
+    cleaned = cellclaims.compare(atlas, old=blurred, new=apart, **keys)
+    assert cleaned.table.query("figure == 'batch_mixing' and label == ''")["change"].item() < -0.05
+    assert cleaned.verdict == "better"
+
+
+def test_scrambled_labels_are_named(atlas):
+    models = {"sound": "X_z", "scrambled": scrambled(atlas, "B cells", "CD14+ monocytes")}
+    sound, broken = cellclaims.rank(atlas, embeddings=models, **LABELLED).places
+    assert (sound.weak_labels, set(broken.weak_labels)) == ([], {"B cells", "CD14+ monocytes"})
+
+
+def test_the_gate_of_an_atlas_passes_fresh_noise_and_fails_one_scrambled_label(atlas, project):
+    del atlas.obsm[PANEL]
+    clean = atlas.obsm["X_z"]
+
+    def run_with(embedding, *options):
+        atlas.obsm["X_z"] = embedding
+        write_study(atlas, project.path, STUDY)
+        return project.run(*options)
+
+    assert run_with(noisy(clean, 0.1, 0), "--claims-accept").ret == 0
+    claims = {finding["claim"] for finding in project.json("accepted.json")["claims"]}
+    assert {"shown", "shown_by_label", "batch_mixing"} <= claims
+    assert "mlp_beats_head" not in claims
+    assert run_with(noisy(clean, 0.1, 1), "--claims-check").ret == 0
+    result = run_with(scrambled(atlas, "NK cells"), "-m", "shown_by_label")
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(["*biology shown within NK cells is worse*"])
+
+
+@pytest.mark.parametrize("batch", ["donor", "sample"])
+def test_harmony_by_sample_erases_the_interferon_response_and_pca_does_not(kang, batch):
+    ranking = cellclaims.rank(kang, embeddings=["X_harmony", "X_pca"], batch=batch, condition="condition", **LABELLED)
+    harmony, pca = (ranking.conditions.query(f"model == 'X_{name}'") for name in ("harmony", "pca"))
+    assert harmony["reading"].tolist() == ["loses"] * 5
+    assert harmony["genes"].str.contains("ISG15").all()
+    assert "loses" not in set(pca["reading"])
+    assert repr(ranking).startswith("Use X_pca: it costs")
+
+
+def treated(cells, is_treated):
+    """With a simulated response: twenty genes are raised fourfold. Gives components with it, and those without."""
+    without, counts = cells.obsm["X_z"], cells.X.toarray()
+    genes = np.argsort(-counts.sum(0))[10:30]
+    counts[np.ix_(is_treated, genes)] *= 4
+    cells.X, cells.obs["drug"] = csr_matrix(counts), np.where(is_treated, "drug", "none")
+    return {"kept": rna_components(cells, 12), "erased": without}, set(cells.var_names[genes])
+
+
+@pytest.mark.parametrize("donors", [2, 4], ids=["within donors", "between donors"])
+def test_an_erased_response_is_found_with_its_genes(atlas, donors):
+    atlas.obs["donor"] = (np.arange(len(atlas)) % donors).astype(str)
+    models, genes = treated(atlas, np.arange(len(atlas)) % 4 < 2)
+    lines = cellclaims.rank(atlas, embeddings=models, condition="drug", **LABELLED).conditions
+    lines = lines.query("label in ['NK cells', 'CD4+ T cells']").set_index("model")
+    assert set(lines.reading["erased"]) == {"loses"}
+    assert "loses" not in set(lines.reading["kept"])
+    assert set(" ".join(lines.genes["erased"]).split()) <= genes
+
+
+def test_one_donor_for_each_condition_gets_no_verdict_and_an_idle_drug_no_response(atlas):
+    atlas.obs["idle"] = np.where(np.arange(len(atlas)) % 4 < 2, "drug", "none")
+    idle = cellclaims.diagnose(atlas, embedding="X_z", donor="site", condition="idle", **LABELLED)
+    assert set(idle.conditions.query("label == 'NK cells'")["reading"]) == {"no_response"}
+    treated(atlas, (atlas.obs["site"] == "north").to_numpy())
+    confounded = cellclaims.diagnose(atlas, embedding="X_z", donor="site", condition="drug", **LABELLED)
+    assert set(confounded.conditions["reading"]) == {"no_verdict"}
+    assert any("cannot be told from a batch" in caution for caution in confounded.cautions)
+
+
+def test_a_scan_finds_a_state_within_a_label_and_says_that_pca_keeps_it(atlas):
+    del atlas.obsm[PANEL]
+    models, genes = treated(atlas, (atlas.obs["cell_type"] == "NK cells").to_numpy() & (np.arange(len(atlas)) % 2 == 0))
+    states = {
+        name: cellclaims.scan(atlas, embedding=z, **LABELLED).table.query("first == second and reading == 'loses'")
+        for name, z in (("erased", models["erased"]), ("lossless", rna_components(atlas, 300)))
+    }
+    worst = states["erased"].iloc[0]
+    assert (worst["first"], worst["in_pca"]) == ("NK cells", "little")
+    assert set(worst["genes"].split()) <= genes
+    assert states["lossless"].empty
+
+
+def test_thinning_spares_the_rare_labels():
+    labels = np.repeat([0, 1, 2], [5000, 700, 30])
+    rows = thinned_evenly(np.arange(len(labels)), labels, 1030)
+    assert np.bincount(labels[rows]).tolist() == [500, 500, 30]
