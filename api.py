@@ -22,7 +22,7 @@ from .reading.read import read
 from .study.entrants import of_embeddings, of_files
 from .study.errors import StudyError
 from .study.keywords import study_of
-from .study.schema import Study
+from .study.schema import PROGRAMMES, Study
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -163,9 +163,11 @@ def scan(
     keys |= {"batch": batch, "condition": condition}
     asked = study_of(study, keys | {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale})
     with running(scheduler, progress):
+        if groups and asked.target == PROGRAMMES:
+            raise StudyError("A scan asks two groups about their labels. For their programmes, use diagnose.")
         cells = read(asked)  # the study's own proteins say in which table the targets are
         opened = open_study(
-            asked.for_a_scan(keeps_groups=groups is not None, keeps_proteins=proteins is not None), cells
+            asked.for_a_scan(keeps_groups=groups is not None, keeps_proteins=proteins is not None), cells, is_scan=True
         )
         return Scan.of(opened, scan_model(opened))
 

@@ -114,7 +114,7 @@ def _most_mixed(study: str, folder: Path) -> tuple[list[str], list[str]]:
     keys = tomllib.loads(study)
     keys["model"] = keys["model"] if keys["model"]["kind"] == "precomputed" else {"kind": "pca"}
     with suppress(StudyError):  # `inspect` will say what is wrong
-        opened = open_study(validated(keys, folder, "The starter study is"))
+        opened = open_study(validated(keys, folder, "The starter study is"), is_scan=True)
         cells, question = opened.cells, opened.question
         embedded = embed(opened)
         z = embedded.depths[embedded.z]

@@ -2,7 +2,7 @@
 
 python benchmarks/atlas.py --data FOLDER [--draws 200] [PART ...]
 
-All cells are real. `against_scib` needs SCIB_PYTHON, an interpreter that has scib-metrics.
+All cells are real. `against_scib` needs PEER_PYTHON, an interpreter that has scib-metrics.
 """
 
 import os
@@ -179,7 +179,7 @@ def against_scib(options: Options) -> None:
             ours = cellclaims.rank(cells, embeddings=embeddings, **keys).table.set_index("model")
             obs = cells.obs[[keys["label"], keys["batch"]]].set_axis(["label", "batch"], axis=1)
             AnnData(log_rna(cells), obs, obsm=embeddings).write_h5ad(folder / "cells.h5ad")
-            subprocess.run([os.environ["SCIB_PYTHON"], "-c", SCIB], cwd=folder, check=True)
+            subprocess.run([os.environ["PEER_PYTHON"], "-c", SCIB], cwd=folder, check=True)
             theirs = pd.read_csv(folder / "scib.csv", index_col=0)[["Bio conservation", "Batch correction", "Total"]]
         table = ours[["rank", "shown", "batch_mixing", "condition_kept"]].join(theirs).astype(float)
         print(table.round(2).to_string())

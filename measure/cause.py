@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..probes.arrays import Array
+from ..probes.arrays import Array, blocks, thinned
+from ..probes.components import most_variable
 from ..probes.decoding import training_rows_of
-from ..probes.shadow import MOST_DIRECTIONS, shadow_of
+from ..probes.shadow import fit_shadow
 from ..probes.significance import critical
 from .figures import BUCKETS, half_width_of_buckets
 from .fitting import LevelReading
@@ -17,14 +18,17 @@ from .targets import TOP, Scored, Z
 
 # A warp that loses nothing costs the shadow a little too, in proportion to what it costs z.
 BLUR_IN_THE_SHADOW = 0.25
+CELLS_FITTED = 5000
 
 
-def with_shadows(scored: list[list[Scored]], embedding: Array, reading: LevelReading) -> list[list[Scored]]:
+def with_shadows(
+    scored: list[list[Scored]], embedding: Array, reading: LevelReading, shadow: Array | None
+) -> list[list[Scored]]:
     """The shadow takes as long as the model itself, so it is read only if the encoder may be found to lose."""
     question, rows = reading.question, reading.sample.rows
     if not any(_may_lose(one, question.margin) for of_target in scored for one in of_target):
         return scored
-    shadow = shadow_for(rows, embedding, reading.logs, reading.reference.basis.genes, question.layout)
+    shadow = shadow_for(embedding, reading.logs, question.layout, rows) if shadow is None else shadow
     scored = [list(of_target) for of_target in scored]
     for place, by_subset in reading.of_layer(shadow).skills.items():
         for number, (skill, _) in enumerate(by_subset):
@@ -34,13 +38,16 @@ def with_shadows(scored: list[list[Scored]], embedding: Array, reading: LevelRea
     return scored
 
 
-def shadow_for(rows: Array, embedding: Array, logs: Logs, genes: Array, layout: Layout) -> Array:
+def shadow_for(embedding: Array, logs: Logs, layout: Layout, rows: Array) -> Array:
     """By row of the data. It is known for `rows`, and for the cells from which a decoder of it would learn."""
-    rows = np.union1d(rows, training_rows_of(layout.order, min(embedding.shape[1], MOST_DIRECTIONS)))
-    rows = layout.order[np.isin(layout.order, rows)]
-    found = shadow_of(embedding[rows], dense(logs, rows, genes))
-    shadow = np.zeros((len(embedding), found.shape[1]), np.float32)
-    shadow[rows] = found
+    fitted = thinned(layout.order, CELLS_FITTED)
+    genes, _ = most_variable(logs, fitted)
+    of_fitted, predict = fit_shadow(embedding[fitted], dense(logs, fitted, genes))
+    shadow = np.zeros((len(embedding), of_fitted.shape[1]), np.float32)
+    shadow[fitted] = of_fitted
+    wanted = np.union1d(rows, training_rows_of(layout.order, shadow.shape[1]))
+    for some in blocks(np.setdiff1d(wanted, fitted)):
+        shadow[some] = predict(dense(logs, some, genes))
     return shadow
 
 

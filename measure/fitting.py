@@ -14,7 +14,7 @@ from ..probes.readers import Predictor
 from ..probes.sample import Sample
 from .budget import TOKENS
 from .embedded import Embedded
-from .levels import Basis, Logs, embedding_level, expression_level
+from .levels import Basis, Level, Logs, embedding_level, expression_level, programme_level
 from .question import Question
 from .reference import Reference, fit_level
 from .targets import TOP, Both, Counted, Scored, Subset, Target, Z, alone, blend_levels, rescalings
@@ -46,7 +46,7 @@ class LevelReading:
     def of_layer(self, embedding: Array) -> LayerSkills:
         """What a depth's own readers get of each target."""
         decoder = decoder_of(embedding, self.question, self.reference.components)
-        level = embedding_level(embedding, decoder, self.logs, self.reference.basis)
+        level = self._level(embedding, decoder)
         skills = {}
         for block in self.reference.blocks:
             sample = self.sample.among(block.is_known)
@@ -63,7 +63,7 @@ class LevelReading:
         """By its place, each that some test cells have, with the blends of the top level, tokens, z and head."""
         rows, levels = self.sample.rows, {}
         if not is_z_the_top:
-            levels[Z] = embedding_level(embedded.depths[embedded.z], decoder, self.logs, self.reference.basis)
+            levels[Z] = self._level(embedded.depths[embedded.z], decoder)
         if embedded.tokens:
             levels[TOKENS] = expression_level(embedded.tokens.rows, rows, Basis.of(embedded.tokens.rows, rows))
         head = embedded.head.of(rows, self.question.columns) if embedded.head else None
@@ -85,6 +85,11 @@ class LevelReading:
             of_layers = {alone(name): layer.skills[place][number] for name, layer in layers.items()}
             found.append(target.scored(subset, of_layers, self.question.layout))
         return found
+
+    def _level(self, embedding: Array, decoder: Decoder) -> Level:
+        if self.reference.basis:
+            return embedding_level(embedding, decoder, self.logs, self.reference.basis)
+        return programme_level(embedding, decoder, self.question.values(decoder.training_rows))
 
     def _target(
         self,

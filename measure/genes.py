@@ -16,6 +16,7 @@ from .targets import Counted, FoundGenes, Misses, Scored, Subset
 
 RATE = 0.05  # of false discoveries
 MEASURED = 30  # the first genes, for which we say what they give back
+MOST_TESTED = 1500
 VALUES_AT_ONCE = 1 << 21
 
 
@@ -50,11 +51,13 @@ def find_genes(residuals: GeneResiduals, errors: Sequence[Array]) -> Iterator[tu
     """
     if not errors:
         return
-    table, genes = np.stack(errors, 1).astype(np.float32), residuals.expressed
-    for by_fold, of_target in zip(_sums_by_fold(residuals, table).swapaxes(0, 1), table.T, strict=True):
+    table = np.stack(errors, 1).astype(np.float32)
+    genes = residuals.likeliest(table, MOST_TESTED)
+    untested = np.zeros(len(residuals.expressed) - len(genes))  # which count as tests without any evidence
+    for by_fold, of_target in zip(_sums_by_fold(residuals, genes, table).swapaxes(0, 1), table.T, strict=True):
         cells = int(np.count_nonzero(of_target))
         evidence = _evidence(by_fold.sum(0), cells)
-        rates = false_discovery_rates(evidence, cells - 1)
+        rates = false_discovery_rates(np.r_[evidence, untested], cells - 1)
         order = np.argsort(-evidence, kind="stable")
         order = order[rates[order] <= RATE]
         without_fold = _evidence(by_fold.sum(0) - by_fold, cells * (1 - 1 / GENE_FOLDS))
@@ -62,7 +65,7 @@ def find_genes(residuals: GeneResiduals, errors: Sequence[Array]) -> Iterator[tu
         needed, columns = np.unique(genes[chosen], return_inverse=True)
         gains = np.zeros((len(of_target), 0))
         if len(needed):
-            gains = nested_gains(residuals.of(needed), columns.reshape(chosen.shape), of_target)
+            gains = nested_gains(np.ascontiguousarray(residuals.of(needed).T), columns.reshape(chosen.shape), of_target)
         yield FoundGenes(genes[order], evidence[order], rates[order]), gains
 
 
@@ -88,9 +91,9 @@ def _with_gains(
     return replace(genes, on_cells=on_cells, on_pairs=on_pairs)
 
 
-def _sums_by_fold(residuals: GeneResiduals, errors: Array) -> Array:
+def _sums_by_fold(residuals: GeneResiduals, genes: Array, errors: Array) -> Array:
     """Of each target's error times each gene's residual, and of its square: (folds, targets, genes, 2)."""
-    genes, squared = residuals.expressed, np.square(errors)
+    squared = np.square(errors)
     sums = np.zeros((GENE_FOLDS, errors.shape[1], len(genes), 2), np.float32)
     for places in blocks(np.arange(len(genes)), max(VALUES_AT_ONCE // len(errors), 64)):
         values = residuals.of(genes[places])

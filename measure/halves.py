@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..probes.arrays import Array, thinned, unit_rows
+from ..probes.components import column_sums
 from ..probes.feature_maps import standardised
 from ..probes.sample import Sample, centred, orthonormal
 from ..reading.cells import Rna
@@ -95,8 +96,9 @@ def repeats(rna: Rna, labels: Array, sample: Sample) -> Repeats:
 
 def _weights(logs: Any, labels: Array) -> Array:
     """(genes, labels), as in shrunken centroids: a gene counts by its evidence beyond what chance often gives."""
-    spreads = np.sqrt(np.maximum(logs.power(2).mean(0) - logs.mean(0) ** 2, 1e-12))[:, None]
+    means, squares = column_sums(logs) / logs.shape[0]
+    spreads = np.sqrt(np.maximum(squares - means**2, 1e-12))[:, None]
     evidence = (logs.T @ labels.astype(np.float32)) / spreads / np.maximum(np.linalg.norm(labels, axis=0), 1e-12)
     beyond = np.square(np.maximum(np.abs(evidence) - GENES_EVIDENCE, 0))
-    is_expressed = (logs != 0).sum(0)[:, None] >= FEWEST_EXPRESSING
+    is_expressed = np.bincount(logs.indices[logs.data != 0], minlength=logs.shape[1])[:, None] >= FEWEST_EXPRESSING
     return (np.sign(evidence) * beyond * is_expressed / spreads).astype(np.float32)

@@ -12,7 +12,15 @@ from ..engine.steps import cached
 from ..probes.arrays import Array, Features, blocks, thinned
 from ..probes.components import most_variable, principal_components
 from ..probes.decoding import Decoder
-from ..probes.feature_maps import RNA_COMPONENTS, feature_maps, leading_axes, rna_maps
+from ..probes.feature_maps import (
+    RNA_COMPONENTS,
+    feature_maps,
+    kernel_features,
+    leading_axes,
+    narrowed,
+    rna_maps,
+    standardised,
+)
 from ..reading.cells import Rna
 from .layout import Layout
 
@@ -80,6 +88,13 @@ def embedding_level(embedding: Array, decoder: Decoder, logs: Logs, basis: Basis
         return decoder.decode(dense(logs, decoder.training_rows, columns))
 
     return Level(tables, components, decoded if width > RNA_COMPONENTS else None)
+
+
+def programme_level(embedding: Array, decoder: Decoder, known: Array) -> Level:
+    """Programmes are all but linear in the RNA, so they are decoded themselves. `known` are the training cells'."""
+    own, decoded = np.asarray(embedding[decoder.rows], np.float32), decoder.decode(np.nan_to_num(known))
+    tables = [narrowed(standardised(own)), kernel_features(own, 1), standardised(decoded)]
+    return Level([table.astype(np.float32) for table in tables], decoded, None)
 
 
 def components_of(top: Top, layout: Layout) -> Array:

@@ -6,7 +6,6 @@ They are chosen in the RNA, and every level reads its own copy. So no level is f
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
 from scipy.sparse import csr_array
 
 from ..probes.arrays import Array
@@ -40,19 +39,20 @@ def marker_gains(genes: Array, columns: Array, batches: Array, components: Array
     """What the first markers add to each target's prediction: (targets, how many, cells)."""
     axes, genes = orthonormal(components, batches), centred(genes, batches)
     genes -= axes @ (axes.T @ genes)
+    genes = np.ascontiguousarray(genes.T)
     counts = sorted({min(count, columns.shape[2]) - 1 for count in MARKERS_READ})
     return np.array([nested_gains(genes, *target)[:, counts].T for target in zip(columns, errors.T, strict=True)])
 
 
-def nested_gains(values: Array, columns_by_fold: Array, errors: Array) -> Array:
-    """Least squares on the first column, the first two and so on, all from one Cholesky factor."""
-    gains, folds = np.zeros((len(errors), columns_by_fold.shape[1]), np.float32), np.arange(len(errors)) % GENE_FOLDS
-    for fold, columns in enumerate(columns_by_fold):
-        table, is_training = values[:, columns].astype(np.float64), (folds != fold) & (errors != 0)
-        products = table[is_training].T @ table[is_training]
+def nested_gains(genes: Array, chosen_by_fold: Array, errors: Array) -> Array:
+    """Least squares on the first of the `genes` (genes, cells), the first two and so on, from one Cholesky factor."""
+    gains, folds = np.zeros((len(errors), chosen_by_fold.shape[1]), np.float32), np.arange(len(errors)) % GENE_FOLDS
+    for fold, chosen in enumerate(chosen_by_fold):
+        table = np.asarray(genes[chosen], np.float64)
+        training = table * ((folds != fold) & (errors != 0))
         # As if each gene had one more usual cell, which steadies a gene that repeats another.
-        steadying = np.diag(np.square(table).mean(0) + 1e-12)
-        factor = cholesky(products + steadying, lower=True)
-        slopes = solve_triangular(factor, table[is_training].T @ errors[is_training], lower=True)
-        gains[folds == fold] = np.cumsum(solve_triangular(factor, table[folds == fold].T, lower=True).T * slopes, 1)
+        steadying = np.diag(np.einsum("ij,ij->i", table, table) / len(errors) + 1e-12)
+        inverse = np.linalg.inv(np.linalg.cholesky(training @ training.T + steadying))
+        slopes = inverse @ (training @ errors)
+        gains[fold::GENE_FOLDS] = np.cumsum((inverse @ table[:, fold::GENE_FOLDS]).T * slopes, 1)
     return gains

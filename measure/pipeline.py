@@ -31,14 +31,18 @@ class Opened:
 
 
 def open_study(
-    study: Study, cells: Cells | None = None, found: FoundModel | None = None, is_halved: bool = False
+    study: Study,
+    cells: Cells | None = None,
+    found: FoundModel | None = None,
+    is_halved: bool = False,
+    is_scan: bool = False,
 ) -> Opened:
     """Studies of the same data may share their `cells`."""
     cells = cells or read(study)
     study = with_target(study, cells)
     with of_the_model():
         model = load_model(study, cells, found)
-    question = ask(study, cells, model.has_genes, is_halved or learns_proteins(study))
+    question = ask(study, cells, model.has_genes, is_halved or learns_proteins(study), is_scan)
     with of_the_model():
         head = given_head(study, cells, question, model)
     return Opened(study, cells, model, question, head)

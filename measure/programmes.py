@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..probes.arrays import Array, blocks, thinned_evenly, unit_rows
-from ..probes.components import most_variable
+from ..probes.components import column_sums, most_variable
 from ..reading.cells import Rna, Targets
 from ..reading.target_kinds import Programmes
 from ..study.errors import StudyError
@@ -40,8 +40,8 @@ class Normalisations:
     def of(cls, rna: Rna, counts: Any, genes: int, count: int) -> Self:
         logs = rna.logged(counts)
         chosen, means = most_variable(lambda rows: logs[rows], np.arange(logs.shape[0]), genes)
-        variances = logs[:, chosen].power(2).mean(0, dtype=np.float64) - means[chosen] ** 2
-        shares = counts.sum(0)[chosen] / max(counts.sum(), 1)
+        variances = column_sums(logs)[1, chosen] / logs.shape[0] - means[chosen] ** 2
+        shares = column_sums(counts)[0, chosen] / max(counts.data.sum(), 1)
         facts = (values.astype(np.float32) for values in (means[chosen], np.sqrt(variances.clip(1e-6)), shares))
         return cls(rna, chosen, *facts, count=count if rna.is_whole else min(count, 2))
 
@@ -51,9 +51,12 @@ class Normalisations:
         if self.count > 1:
             yield np.minimum(logs / self.spreads, HIGHEST_SCALED)
         if self.count > 2:
-            expected = np.outer(counts.sum(1), self.shares) + np.float32(1e-9)
-            residuals = (counts[:, self.genes].toarray() - expected) / np.sqrt(expected + expected**2 / DISPERSION)
-            yield residuals.clip(-HIGHEST_RESIDUAL, HIGHEST_RESIDUAL)
+            expected = np.outer(counts.sum(1) + np.float32(1e-6), self.shares + np.float32(1e-12))
+            residuals = counts[:, self.genes].toarray()
+            residuals -= expected
+            expected *= 1 + expected / DISPERSION  # now their variance
+            residuals /= np.sqrt(expected, out=expected)
+            yield residuals.clip(-HIGHEST_RESIDUAL, HIGHEST_RESIDUAL, out=residuals)
 
     def scores(self, counts: Any, axes: list[Array]) -> Array:
         """`axes` has a (genes, programmes) array for each table."""
@@ -119,7 +122,7 @@ def programme_targets(rna: Rna, rows: Array, donors: Array, labels: Array) -> Ta
             'Give more cells, or antibodies, or set target = "label".'
         )
     scores, depths = [], []
-    for counts in map(rna.counts.rows, blocks(rows, 2048)):
+    for counts in map(rna.counts.rows, blocks(rows, 512)):
         scores.append(found.normalisations.scores(counts, found.axes))
         depths.append(sequencing_depths(counts, rna.is_whole))
     within = without_depth(np.concatenate(depths), donors[rows])(np.vstack(scores, dtype=np.float64))

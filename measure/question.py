@@ -144,8 +144,8 @@ def with_target(study: Study, cells: Cells) -> Study:
     return study.of_labels() if kind.are_labels else study.model_copy(update={"target": PROGRAMMES})
 
 
-def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False) -> Question:
-    """`is_usable` marks the cells that the model can read."""
+def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False, is_scan: bool = False) -> Question:
+    """`is_usable` marks the cells that the model can read. A scan finds each label's own programmes, later."""
     groups = _groups(study, cells.labels)
     is_copy = copies_among(cells, cells.splits.order[is_usable[cells.splits.order]])
     folds = cells.splits.folds(is_usable & ~is_copy)
@@ -168,7 +168,7 @@ def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False) -
         labels = cached("Clustering", clusters_of, components_of(cells.rna, layout), layout.order, settings)
         label_names = [f"cluster {number + 1}" for number in range(labels.max() + 1)]
     targets = cells.targets
-    if targets.kind.are_programmes:
+    if targets.kind.are_programmes and not is_scan:
         rows = layout.order[groups[layout.order] >= 0]
         targets = cached("Finding gene programmes", programme_targets, cells.rna, rows, layout.donors, labels)
 

@@ -48,7 +48,7 @@ class TargetBlock:
 
 @dataclass(frozen=True)
 class Reference:
-    basis: Basis
+    basis: Basis | None  # programmes need none
     blocks: list[TargetBlock]
     noise: Array | None  # (cells, targets): the variance that counting adds
     components: Array  # of every cell, whatever the question
@@ -57,8 +57,8 @@ class Reference:
 
 def prepare(question: Question, top: Top, components: Array) -> Reference:
     sample, logs = question.sample, logs_of(top)
-    basis = Basis.of(logs, sample.rows)
-    level = None if question.kind.are_programmes else expression_level(logs, sample.rows, basis)
+    basis = None if question.kind.are_programmes else Basis.of(logs, sample.rows)
+    level = basis and expression_level(logs, sample.rows, basis)
     if level and not isinstance(top, Rna):
         level = Level(feature_maps(top[sample.rows]) + level.tables, level.components, None)
     values = question.values(sample.rows)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.sparse import vstack
 
 from ..probes.arrays import Array, blocks
 from ..probes.decoding import Decoder
@@ -37,6 +38,16 @@ class GeneResiduals:
     known: list[Any]  # of the decoder's training cells
     decoder: Decoder
     smooth: Array  # orthonormal curves in z
+
+    def likeliest(self, errors: Array, count: int) -> Array:
+        """The expressed genes that go most with any of the `errors` (test cells, targets), before z is taken off."""
+        if len(self.expressed) <= count:
+            return self.expressed
+        logs = vstack(self.measured, "csc")[:, self.expressed]
+        means, squared = logs.mean(0), np.square(errors).T
+        spreads = squared @ logs.power(2) - 2 * means * (squared @ logs) + np.outer(squared.sum(1), means**2)
+        evidence = np.square(errors.T @ logs) / np.maximum(spreads, 1e-20)
+        return np.sort(self.expressed[np.argsort(-evidence.max(0), kind="stable")[:count]])
 
     def of(self, genes: Array) -> Array:
         """(test cells, genes). Zero for a gene that z holds."""

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from ..reading.cells import Cells
 from ..study.errors import StudyError
 from ..study.schema import Thresholds
 from .budget import NAMED_GENES, reading_of
-from .cause import cause_of
+from .cause import cause_of, shadow_for
 from .contrasts import Contrast, MixedLabels, contrast_of, mixed_labels
 from .embedded import Embedded, pairing_embedding, top_of
 from .fitting import decoder_of
@@ -25,6 +26,7 @@ from .pipeline import Opened, embed
 from .question import Question
 from .reference import prepare
 from .scores import Scores, measure
+from .screening import affordable_pairs, likeliest_first
 from .states import State, labels_with_states, states_of
 from .targets import HEAD, TOP, Z
 
@@ -85,31 +87,46 @@ class ScannedPair:
 class Scanned:
     pairs: list[ScannedPair]
     states: list[State]
+    unmeasured: list[MixedLabels]  # the likeliest to lose first
     is_too_wide: bool  # the embedding, for these cells to show that it lacks anything
 
 
 def scan_model(opened: Opened) -> Scanned:
     """The layers before z are left to a diagnosis."""
-    cells, question = opened.cells, opened.question
+    question = opened.question
     if not question.label_names:
         raise StudyError("A scan needs labels, or RNA to cluster, and the data has neither. Name them as data.label.")
-    cells = replace(cells, labels=question.label_of_row)
     if question.problem and not question.group_names:
         raise StudyError(f"There is nothing to scan: {question.problem}.")
+    cells = replace(opened.cells, labels=question.label_of_row)
     embedded = embed(opened)
     pairing = pairing_embedding(opened.model, cells, question, embedded)
     embedded = embedded.without_layers(cells.has_rna)
-    mixed = [None] if question.group_names else cached("Finding mixed labels", mixed_labels, question, pairing)
+
+    mixed = [] if question.group_names else cached("Finding mixed labels", mixed_labels, question, pairing)
+    most = affordable_pairs(cells)
+    if len(mixed) > most:
+        mixed = cached("Screening pairs of labels", likeliest_first, mixed, cells, question, embedded)
+
+    # All the questions share these.
     components = components_of(top_of(cells, embedded), question.layout)
-    z, rows = embedded.depths[embedded.z], question.layout.order
-    decoder = cached("Decoding the RNA", decoder_of, z, question, components, rows)
-    shared = cells, question, embedded, pairing, components, decoder
-    pairs = results_of([Job("Scanning", scan_pair, *shared, labels) for labels in mixed])
+    z = embedded.depths[embedded.z]
+    decoder = cached("Decoding the RNA", decoder_of, z, question, components, question.layout.order)
+    shadow = cached("Finding the shadow", _shadow, z, cells, question) if cells.has_rna else z
+
+    shared = cells, question, embedded, pairing, components, decoder, shadow
+    pairs = [
+        Job("Scanning", scan_pair, *shared, labels) for labels in ([None] if question.group_names else mixed[:most])
+    ]
     is_whole = cells.has_rna and not (question.group_names or question.are_named)
-    within = labels_with_states(question) if is_whole else []
-    shared = cells.rna, question, z, components, decoder
-    states = results_of([Job("Scanning within labels", states_of, label, *shared) for label in within])
-    return Scanned(pairs, [state for of_label in states for state in of_label], bool(decoder.cells_needed))
+    shared = cells.rna, question, z, components, decoder, shadow
+    states = [Job("Scanning", states_of, label, *shared) for label in labels_with_states(question) if is_whole]
+    found: list[Any] = results_of([*pairs, *states])
+    return Scanned(found[: len(pairs)], list(chain(*found[len(pairs) :])), mixed[most:], bool(decoder.cells_needed))
+
+
+def _shadow(z: Array, cells: Cells, question: Question) -> Array:
+    return shadow_for(z, cells.rna.logs, question.layout, question.layout.order)
 
 
 def scan_pair(
@@ -119,6 +136,7 @@ def scan_pair(
     pairing: Array,
     components: Array,
     decoder: Decoder,
+    shadow: Array,
     labels: MixedLabels | None,
 ) -> ScannedPair:
     contrast = contrast_of(cells, question, pairing, labels)
@@ -126,7 +144,9 @@ def scan_pair(
     trials = []
     if contrast.can_be_read:
         reference = prepare(question, top_of(cells, embedded), components)
-        scores = measure(cells, question, reference, embedded, lookalikes, explains=True, decoder=decoder)
+        scores = measure(
+            cells, question, reference, embedded, lookalikes, explains=True, decoder=decoder, shadow=shadow
+        )
         trials = list(_trials(contrast, scores, cells, embedded))
     first, second = question.group_names
     return ScannedPair(first, second, bool(lookalikes.doublet_problem), bool(question.problem), trials)
@@ -163,7 +183,9 @@ def blind_spots(scanned: Scanned, limits: Thresholds) -> list[BlindSpot]:
     trials += [(state.label, state.label, _trial_of(state)) for state in scanned.states]
     margins = [limits.little_loss if first == second else limits.skill_margin for first, second, _ in trials]
     values, errors, freedoms = np.array([(one.value, one.error, one.freedom) for *_, one in trials]).reshape(-1, 3).T
-    halves = np.maximum(discovery_criticals(values - margins, errors, freedoms) * errors, NARROWEST)
+    # The same cells chose which pairs to measure, so the others count as tests that found nothing.
+    unmeasured = len(scanned.unmeasured) * max([len(pair.trials) for pair in scanned.pairs] or [0])
+    halves = np.maximum(discovery_criticals(values - margins, errors, freedoms, unmeasured) * errors, NARROWEST)
     ranked = []
     for (first, second, trial), half, margin in zip(trials, halves.tolist(), margins, strict=True):
         low = min(trial.value - half, 0) if scanned.is_too_wide and trial.part == "encoder" else trial.value - half

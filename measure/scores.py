@@ -61,8 +61,9 @@ def measure(
     lookalikes: Lookalikes | None = None,
     explains: bool = False,
     decoder: Decoder | None = None,
+    shadow: Array | None = None,
 ) -> Scores:
-    """If it `explains`, a loss gets its cause and genes. A caller with many questions may give z's `decoder`."""
+    """If it `explains`, a loss gets its cause and genes. Many questions may share z's `decoder` and `shadow`."""
     sample = replace(question.sample, pairs=lookalikes.pairs if lookalikes else NO_PAIRS)
     subsets = _subsets(cells, question, lookalikes)
     reading = LevelReading(question, reference, logs_of(top_of(cells, embedded)), sample, subsets)
@@ -79,7 +80,7 @@ def measure(
         scored[place] = reading.scored(target, place, of_layers)
         misses[place] = target.misses(z)
     if explains and cells.has_rna and len(sample.test) and not decoder.cells_needed:  # else no loss can be told
-        scored = with_shadows(scored, embedded.depths[z], reading)
+        scored = with_shadows(scored, embedded.depths[z], reading, shadow)
         if question.are_named or lookalikes:
             residuals = gene_residuals(sample, embedded.depths[z], cells.rna.logs, decoder)
             scored = with_genes(scored, misses, subsets, residuals, question.layout)

@@ -12,7 +12,7 @@ from ..probes.feature_maps import RNA_COMPONENTS, kernel_features, narrowed, sta
 from ..probes.readers import fit_reader
 from ..probes.sample import SMALLEST_BATCH, Sample, batch_sizes
 from ..reading.cells import Rna
-from .cause import cause_between, shadow_for, with_buckets
+from .cause import cause_between, with_buckets
 from .figures import BUCKETS
 from .halves import sequencing_depths, without_depth
 from .programmes import find_programmes
@@ -47,7 +47,7 @@ def labels_with_states(question: Question) -> list[str]:
 
 
 def states_of(
-    label: str, rna: Rna, question: Question, embedding: Array, components: Array, decoder: Decoder
+    label: str, rna: Rna, question: Question, embedding: Array, components: Array, decoder: Decoder, shadow: Array
 ) -> list[State]:
     layout = question.layout
     rows = thinned(layout.tested[question.labels[layout.tested] == question.label_names.index(label)], MOST_CELLS)
@@ -72,9 +72,7 @@ def states_of(
     of_z = skills_from(narrowed(standardised(z)), kernel_features(z, 1, KERNEL_STEPS), decoded)
     of_pca = skills_from(components[rows, :RNA_COMPONENTS])
     lost = found.reliabilities - [skill[0] for skill in of_z]
-    of_shadow = None
-    if lost.max() > question.little_loss:
-        of_shadow = skills_from(shadow_for(rows, embedding, rna.logs, genes, layout)[rows])
+    of_shadow = skills_from(shadow[rows])
 
     states = []
     for at, (name, repeat) in enumerate(zip(found.names, found.repeats.tolist(), strict=True)):
@@ -88,7 +86,7 @@ def states_of(
             lost=float(lost[at]),
             error=float(np.hypot(np.linalg.norm(of_z[at][1:]), of_reliability)),
             lost_in_pca=float(top[0] - of_pca[at][0]),
-            cause=cause_between(top, of_shadow[at], of_z[at], question.little_loss) if of_shadow else "",
+            cause=cause_between(top, of_shadow[at], of_z[at], question.little_loss),
         )
         states.append(state)
     return states

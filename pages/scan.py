@@ -47,6 +47,7 @@ class Scan:
     kind: TargetKind
     of_doublets: list[tuple[str, str]]  # these pairs of labels and the next were set aside
     of_noise: list[tuple[str, str]]
+    unmeasured: list[tuple[str, str]]  # mixed pairs that were only screened, the likeliest to lose first
     display_names: dict[str, str]
     has_head: bool
     has_rna: bool
@@ -60,11 +61,12 @@ class Scan:
             name=study.name,
             spots=blind_spots(scanned, study.thresholds),
             labels=len(label_sizes(question)),
-            mixed_pairs=len(pairs),
+            mixed_pairs=len(pairs) + len(scanned.unmeasured),
             targets=len(question.names),
             kind=question.kind if question.kind.is_measured else Labels(),
             of_doublets=[(pair.first, pair.second) for pair in pairs if pair.is_of_doublets],
             of_noise=[(pair.first, pair.second) for pair in pairs if pair.is_noise],
+            unmeasured=[(pair.first, pair.second) for pair in scanned.unmeasured],
             display_names={LABEL: LABEL}
             | {one.name: one.name for one in scanned.states}
             | display_names(question.names, {}),
@@ -135,6 +137,10 @@ def findings(scan: Scan) -> Page:
     page = paragraph(_summary(scan)) + bullets(_sentence(spots, scan) for spots in _worst_by_pair(scan)[:TOLD])
     page += bullets(map(_state, [spot for spot in scan.spots if spot.is_a_state and spot.reading == "loses"][:TOLD]))
     page += paragraph(f"{terms(scan.has_head, scan.kind)} They allow for the whole scan.")
+    if scan.unmeasured:
+        pairs = "; ".join(" and ".join(pair) for pair in scan.unmeasured[:3])
+        measured = f"Only the {scan.mixed_pairs - len(scan.unmeasured)} pairs that look worst were measured"
+        page.append(Caution(f"{measured}. To measure another, name it as groups. Next are {pairs}."))
     if scan.of_doublets:
         pairs = "; ".join(" and ".join(pair) for pair in scan.of_doublets)
         page.append(Caution(f"These were set aside, as their look-alike cells seem to be doublets: {pairs}."))

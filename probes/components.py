@@ -14,18 +14,24 @@ COMPONENTS = 50
 
 def log_normalised(counts: Any) -> Any:
     """log(1 + counts per 10,000), for a CSR matrix."""
-    values = counts.astype(np.float32)
-    totals = np.maximum(values.sum(1, dtype=np.float64), 1e-30)
-    values.data = np.log1p(values.data * np.repeat(1e4 / totals, np.diff(values.indptr))).astype(np.float32)
-    return values
+    totals = np.maximum(counts @ np.ones(counts.shape[1], np.float32), 1e-30)
+    values = np.repeat((1e4 / totals).astype(np.float32), np.diff(counts.indptr))
+    values *= counts.data
+    values += 1  # log1p takes five times as long as log
+    return type(counts)((np.log(values, out=values), counts.indices.copy(), counts.indptr.copy()), counts.shape)
+
+
+def column_sums(values: Any) -> Array:
+    """Of a CSR matrix's values, and of their squares."""
+    numbers = values.data.astype(np.float64)
+    return np.stack([np.bincount(values.indices, one, values.shape[1]) for one in (numbers, numbers**2)])
 
 
 def most_variable(read: Callable[[Array], Any], cells: Array, count: int = GENES) -> tuple[Array, Array]:
     """The columns of the genes that vary most among `cells`, and every gene's mean there."""
     sums: Any = 0.0
     for rows in blocks(cells):
-        values = read(rows).astype(np.float64)
-        sums = sums + np.stack([values.sum(0), values.power(2).sum(0)])
+        sums = sums + column_sums(read(rows))
     mean, squares = sums / len(cells)
     return np.sort(np.argsort(mean**2 - squares, kind="stable")[:count]), mean
 

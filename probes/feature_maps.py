@@ -6,6 +6,8 @@ from scipy.linalg import eigh
 from .arrays import Array, Features, unit_rows
 
 KERNEL_STEPS = 300
+PIVOTS_AT_ONCE = 20
+ROUNDING = 1e-4
 RNA_COMPONENTS = 30
 FEW_COMPONENTS = 8
 
@@ -74,22 +76,25 @@ def narrowed(values: Array) -> Array:
 
 
 def kernel_features(values: Array, width: float, steps: int = KERNEL_STEPS) -> Array:
-    """Features whose inner products near exp(-d² / (`width` * the mean d²)), by pivoted Cholesky.
+    """Features whose inner products near exp(-d² / (`width` * the mean d²)), by pivoted Cholesky in blocks.
 
-    It starts from the most central cell, and draws each next one by how badly it is described so far. Always taking
-    the worst would spend the steps on outliers. The draws are the same every time.
+    Each block's cells are drawn by how badly they are described so far. Always taking the worst would spend the steps
+    on outliers. The draws are the same every time.
     """
-    values = (values - values.mean(0, dtype=np.float64)).astype(np.float32)
+    values = np.asarray(values - values.mean(0, dtype=np.float64).astype(values.dtype), np.float32)
     squares = np.einsum("ij,ij->i", values, values, dtype=np.float64)
     scale = max(width * 2 * squares.mean(), np.finfo(np.float32).tiny)
-    factors, left = np.zeros((min(steps, len(values)), len(values))), np.ones(len(values))
-    pivot, draws = int(squares.argmin()), np.random.default_rng(0).random(len(factors))
-    for step, factor in enumerate(factors):
-        distances = np.maximum(squares + squares[pivot] - 2 * (values @ values[pivot]), 0)
-        factor[:] = (np.exp(-distances / scale) - factors[:step, pivot] @ factors[:step]) / np.sqrt(left[pivot])
-        left -= factor**2
-        chances = np.cumsum(np.where(left > 1e-4, left, 0))  # less is rounding
-        if not chances[-1]:
-            return factors[: step + 1].T
-        pivot = int(np.searchsorted(chances, draws[step] * chances[-1], "right"))
-    return factors.T
+    factors, left, done = np.zeros((min(steps, len(values)), len(values))), np.ones(len(values)), 0
+    draws = np.random.default_rng(0).exponential(size=len(values))
+    while done < len(factors) and len(open_cells := np.flatnonzero(left > ROUNDING)):
+        by_chance = np.argsort(draws[open_cells] / left[open_cells], kind="stable")
+        pivots = open_cells[by_chance[: min(PIVOTS_AT_ONCE, len(factors) - done)]]
+        distances = np.maximum(squares + squares[pivots, None] - 2 * (values[pivots] @ values.T), 0)
+        rows = np.exp(-distances / scale) - factors[:done, pivots].T @ factors[:done]
+        spectrum, vectors = np.linalg.eigh(rows[:, pivots])
+        is_new = spectrum > ROUNDING / 2  # pivots may repeat each other
+        new = (vectors[:, is_new] / np.sqrt(spectrum[is_new])).T @ rows
+        factors[done : done + len(new)], done = new, done + len(new)
+        left -= np.einsum("ij,ij->j", new, new)
+        left[pivots] = 0
+    return factors[:done].T

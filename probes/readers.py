@@ -6,13 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from .arrays import Array, blocks
+from .arrays import Array, blocks, thinned
 from .sample import Holdout, Sample, batch_sizes, centred
 
 PENALTIES = 10.0 ** np.arange(1, -6.5, -0.5)  # as shares of the largest eigenvalue
 # With more features than cells, small penalties fit each cell all but exactly, and the closed forms divide by zero.
 HIGHEST_LEVERAGE = 0.99
 CELLS_AT_ONCE = 512
+CELLS_FOR_A_PENALTY = 2000
 
 
 @dataclass(frozen=True)
@@ -132,8 +133,7 @@ def ridge_errors(
     weights = (1 / np.square(1 - leverages[:, allowed])).astype(np.float32)
     errors = np.zeros((len(allowed), known.shape[1]))
     slopes = (shrinkages[:, allowed, None] * projected[:, None]).reshape(len(spectrum), errors.size).astype(np.float32)
-    for start in range(0, len(known), CELLS_AT_ONCE):
-        cells = slice(start, start + CELLS_AT_ONCE)
+    for cells in blocks(thinned(np.arange(len(known)), CELLS_FOR_A_PENALTY), CELLS_AT_ONCE):
         misses = (components[cells].astype(np.float32) @ slopes).reshape(-1, *errors.shape)
         misses -= known[cells, None].astype(np.float32)
         errors += np.einsum("cpt,cp->pt", np.square(misses, out=misses), weights[cells])

@@ -17,13 +17,14 @@ def half_width(error: float, freedom: float, family: int = 1) -> float:
     return max(critical(freedom, family) * error, NARROWEST)
 
 
-def discovery_criticals(excesses: Array, errors: Array, freedoms: Array) -> Array:
+def discovery_criticals(excesses: Array, errors: Array, freedoms: Array, others: int = 0) -> Array:
     """For each of many tests, the standard errors that its excess must pass, by Benjamini and Hochberg's rule.
 
     Intervals of that width are two-sided at 5% of the discoveries, so each side has half of the rate.
+    So many `others` count as tests that found nothing.
     """
     chances = np.sort(stdtr(freedoms, -excesses / np.maximum(errors, 1e-12)))
-    allowed = 0.025 * np.arange(1, len(chances) + 1) / max(len(chances), 1)
+    allowed = 0.025 * np.arange(1, len(chances) + 1) / max(len(chances) + others, 1)
     passing = np.flatnonzero(chances <= allowed)
     return -stdtrit(freedoms, allowed[passing[-1] if len(passing) else 0]) if len(chances) else chances
 

@@ -63,8 +63,9 @@ class Counts:
     @classmethod
     def of(cls, block: Any, stored: int) -> "Counts":
         """A piece of one, from a CSR block that follows so many `stored` entries."""
+        data = block.data.copy() if np.isfinite(block.data).all() else np.nan_to_num(block.data)
         ends = block.indptr[1:].astype(np.int64) + stored
-        return cls(np.nan_to_num(block.data), block.indices.astype(np.int32), ends, block.shape[1])
+        return cls(data, block.indices.astype(np.int32), ends, block.shape[1])
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -77,12 +78,11 @@ class Counts:
         """The CSR counts of some cells, without reading the rest."""
         from scipy.sparse import csr_array
 
-        starts = np.where(rows > 0, self.ends[rows - 1], 0)
-        lengths = self.ends[rows] - starts
-        pointers = np.r_[0, np.cumsum(lengths)]
-        places = np.arange(lengths.sum()) + np.repeat(starts - pointers[:-1], lengths)
-        stored = self.data[places], self.columns[places], pointers.astype(np.int32)
-        return csr_array(stored, shape=(len(rows), self.width))
+        starts, ends = np.where(rows > 0, self.ends[rows - 1], 0), self.ends[rows]
+        runs = [slice(0), *map(slice, starts.tolist(), ends.tolist())]
+        data, columns = (np.concatenate([stored[run] for run in runs]) for stored in (self.data, self.columns))
+        pointers = np.r_[0, np.cumsum(ends - starts)].astype(np.int32)
+        return csr_array((data, columns, pointers), shape=(len(rows), self.width))
 
 
 @dataclass(frozen=True)

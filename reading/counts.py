@@ -21,8 +21,8 @@ MODEL_OUTPUT = re.compile(
 
 def not_whole(block: Any) -> np.ndarray:
     """For each row of a CSR block, whether a value is no count. NaN is a missing count."""
-    values = np.nan_to_num(block.data, posinf=-1)
-    return _any_in_row(block, (values < 0) | (values != values.round()))
+    values = block.data
+    return _any_in_row(block, (values != np.abs(np.rint(values))) & ~np.isnan(values) | np.isinf(values))
 
 
 def not_proportional(block: Any) -> np.ndarray:

@@ -18,6 +18,7 @@ from ..engine.scratch import on_disk
 from ..study.errors import StudyError, listed
 from ..study.limits import check_size
 
+SPARSE_ROWS_AT_ONCE = 2048
 VALUES_AT_ONCE = 1 << 23
 
 
@@ -115,6 +116,7 @@ def _numbers(column: pd.Series, name: str, key: str) -> np.ndarray:
 
 def _runs_of_rows(values: Any) -> Iterator[Any]:
     """As CSR or as float32 arrays. Only what is stored by rows can be read a run at a time."""
+    is_sparse = is_group(values) or issparse(values)
     if is_group(values):
         values = sparse_dataset(values) if encoding(values) == "csr_matrix" else read(values).tocsr()
     elif issparse(values):
@@ -122,6 +124,8 @@ def _runs_of_rows(values: Any) -> Iterator[Any]:
     cells, width = values.shape[0], math.prod(values.shape[1:])
     check_size(cells * width, "values in one matrix", "A matrix")
     step = max(VALUES_AT_ONCE // max(width, 1), 1)
+    if is_sparse:
+        step = max(step, SPARSE_ROWS_AT_ONCE)
     for start in range(0, cells, step):
         rows: Any = values[start : start + step]
         if issparse(rows):

@@ -1,0 +1,103 @@
+"""Every call on a whole transcriptome, and the peers beside it. Each run is a new process with a cold cache.
+
+PEER_PYTHON=... python benchmarks/speed.py --data FOLDER [PART ...]
+
+FOLDER holds triana_bm.h5ad, and atlas.h5ad: any atlas with the columns cell_type and donor, and the embeddings X_a, X_b
+and X_d0 to X_d10. PEER_PYTHON is an interpreter that has scanpy and scib-metrics.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from common import Options, row, run, scratch
+from real_cells import noisy, rna_components
+
+START = "import sys\npath, keys = sys.argv[1], {'label': 'cell_type', 'donor': 'donor'}\n"
+STUDY = """name = "atlas"
+data = {{ path = "{path}", label = "cell_type" }}
+model = {{ kind = "precomputed", depths = {{ z = "X_a" }} }}
+"""
+RANK = "cellclaims.rank(path, embeddings=['X_a', 'X_b'], **keys)"
+CALLS = {
+    "rank of two": RANK,
+    "scan": "cellclaims.scan(path, embedding='X_a', **keys)",
+    "diagnose, 13 depths": """
+depths = [*(f'X_d{number}' for number in range(11)), 'X_b', 'X_a']
+cellclaims.diagnose(path, embedding=dict(zip(depths, depths)), **keys)""",
+    "a Monitor": """
+import h5py, time
+monitor, z = cellclaims.Monitor(path, **keys), h5py.File(path)['obsm/X_a'][:]
+start = time.process_time()
+monitor(z)
+print(f'of which a call takes {time.process_time() - start:.1f} s')""",
+    "cellclaims init": "import cellclaims.cli, os\nos.remove('study.toml')\ncellclaims.cli.main(['init', path])",
+    "pytest": "import pytest\nassert pytest.main(['--study=study.toml', '-q']) == 0",
+}
+PLAIN = """
+import scanpy
+from sklearn.neighbors import NearestNeighbors
+cells = scanpy.read_h5ad(path)
+scanpy.pp.normalize_total(cells, target_sum=1e4)
+scanpy.pp.log1p(cells)
+scanpy.pp.highly_variable_genes(cells, n_top_genes=2000)
+scanpy.pp.pca(cells)
+NearestNeighbors(n_neighbors=15).fit(cells.obsm['X_a']).kneighbors()
+"""
+SCIB = """
+import anndata
+from scib_metrics.benchmark import Benchmarker
+Benchmarker(anndata.read_h5ad(path), 'donor', 'cell_type_broad', ['X_a', 'X_b', 'X_c']).benchmark()
+"""
+
+
+def timed(name: str, script: str, path: Path, is_peer: bool = False) -> None:
+    """Memory is the most that the process holds beside the files that it maps."""
+    python, script = (os.environ["PEER_PYTHON"], script) if is_peer else (sys.executable, f"import cellclaims\n{script}")
+    with scratch() as folder:
+        (folder / "study.toml").write_text(STUDY.format(path=path.resolve()))
+        before, start, peak = os.times(), time.monotonic(), 0
+        with (folder / "said").open("w") as said:
+            process = subprocess.Popen([python, "-c", START + script, path.resolve()], cwd=folder, stdout=said, stderr=said)
+            while process.poll() is None:
+                with suppress(psutil.Error):
+                    memory = psutil.Process(process.pid).memory_info()
+                    peak = max(peak, memory.rss - memory.shared)
+                time.sleep(0.1)
+        after, text = os.times(), (folder / "said").read_text()
+    assert not process.returncode, text
+    seconds = after.children_user + after.children_system - before.children_user - before.children_system
+    notes = [line for line in text.splitlines() if line.startswith("of which")]
+    row(name, f"{seconds:.0f} s of CPU", f"{time.monotonic() - start:.0f} s", f"{peak / 1e9:.1f} GB", *notes)
+
+
+def calls(options: Options) -> None:
+    """On atlas.h5ad."""
+    for name, script in CALLS.items():
+        timed(name, script, options.data / "atlas.h5ad")
+    timed("scanpy's PCA and 15 neighbours", PLAIN, options.data / "atlas.h5ad", is_peer=True)
+
+
+def rank_alone(options: Options) -> None:
+    """For an atlas.h5ad that has only X_a and X_b."""
+    timed("rank of two", RANK, options.data / "atlas.h5ad")
+
+
+def against_scib(options: Options) -> None:
+    """Three embeddings of triana_bm, with all 97 antibodies."""
+    cells = options.cells("triana_bm")
+    z = rna_components(cells)
+    cells.obsm.update(X_a=z, X_b=z[:, :8].copy(), X_c=noisy(z, 1, 0))
+    with scratch() as folder:
+        cells.write_h5ad(path := folder / "cells.h5ad")
+        ours = "cellclaims.rank(path, embeddings=['X_a', 'X_b', 'X_c'], label='cell_type_broad', batch='donor')"
+        timed("rank", ours, path)
+        timed("scib-metrics", SCIB, path, is_peer=True)
+
+
+if __name__ == "__main__":
+    run(__doc__, (calls, rank_alone, against_scib))
