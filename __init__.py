@@ -1,4 +1,4 @@
-"""Where a single-cell model loses the difference between look-alike cells.
+"""What a single-cell model or integration keeps and loses, with intervals, as pytest tests.
 
 Importing this loads nothing heavy: each name is imported when it is first used.
 """
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from .encoders.live import capture, evaluating
     from .evidence.evidence import Evidence
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Evidence",
     "Monitor",

@@ -25,6 +25,7 @@ def parser() -> argparse.ArgumentParser:
     init.add_argument("--proteins-path", type=Path, metavar="FILE", help="the antibodies, if in a second file")
     init.add_argument("--obs-path", "--labels", type=Path, metavar="FILE", help="a table of labels by barcode")
     init.add_argument("--label", default="?", metavar="COLUMN", help="the column of cell labels")
+    init.add_argument("--atlas", action="store_true", help="judge all cells, and not two groups")
     init.add_argument("--proteins-key", metavar="KEY", help="the obsm table or modality of the antibodies")
     init.add_argument("--rna-key", metavar="KEY", help="the modality of the RNA")
     inspect = add("inspect", help="show every choice made about the data, and the size of the job")

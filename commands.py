@@ -37,12 +37,23 @@ def init(options: Namespace) -> None:
         if path and not path.exists():
             raise StudyError(f"There is no file {path}.")
     said = Data(path="?", label=options.label, proteins_key=options.proteins_key, rna_key=options.rna_key)
-    write_file(study, starter_study(options.data, options.proteins_path, options.obs_path, said, Path.cwd()))
+    write_file(
+        study, starter_study(options.data, options.proteins_path, options.obs_path, said, Path.cwd(), options.atlas)
+    )
     if conftest.exists():
         print(f"conftest.py is left as it is. For plain `pytest` to run this study, it needs the line: {line}")
     else:
         write_file(conftest, f"{line}  # the study that `pytest` runs in this folder\n")
+    _ignore_reports(Path(".gitignore"))
     print("Wrote study.toml. Check its guesses, then run:\n  cellclaims inspect study.toml\n  pytest -n auto")
+
+
+def _ignore_reports(path: Path) -> None:
+    """Reports hold cell ids, and only the accepted findings belong in version control. Other lines stay."""
+    before = path.read_bytes() if path.exists() else b""
+    if b"reports" not in before:
+        with path.open("ab") as file:
+            file.write(b"\n" * bool(before) + b"reports/*/*\n!reports/*/accepted.json\n__pycache__/\n.pytest_cache/\n")
 
 
 def inspect(options: Namespace) -> None:

@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,13 @@ import numpy as np
 from .engine.files import reading
 from .measure.contrasts import contrast_of, mixed_labels
 from .measure.pipeline import embed, open_study
-from .probes.arrays import thinned
+from .pages.setup import DERIVED
+from .probes.arrays import Array, thinned
 from .probes.targets import clr
 from .reading.annotations import read_annotated, read_columns
 from .reading.columns import Columns
 from .reading.counts import find_counts, measured, not_proportional
+from .reading.labels import without_placeholders
 from .reading.matrices import column_names, is_group
 from .reading.modalities import find_rna, rna_name
 from .reading.panel import Panel
@@ -37,73 +40,77 @@ NOT_EMBEDDINGS = re.compile(r"umap|tsne|spatial|draw_graph|prot(ein|(?![a-z]))|a
 KNOWN_MODELS = re.compile(
     r"scgpt|geneformer|uce|teddy|scfoundation|scimilarity|sca?n?vi|totalvi|emb|latent|^X_z$", re.I
 )
-DERIVED = re.compile(r"pca|harmony|diffmap|scanorama|lsi|ica|nmf|mde|phate|bbknn|mnn", re.IGNORECASE)
 MOST_TRIED = 5
-MOST_CELLS = 20_000  # of a group, for a guess
+MOST_CELLS = 10_000  # for a guess
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-def starter_study(path: Path, proteins_path: Path | None, obs_path: Path | None, settings: Data, folder: Path) -> str:
+def starter_study(
+    path: Path, proteins_path: Path | None, obs_path: Path | None, settings: Data, folder: Path, is_of_an_atlas: bool
+) -> str:
     """`settings` holds what the user has already said; its label may be "?"."""
     files = [file and DataFile(file) for file in (path, proteins_path, obs_path)]
     with reading(list(filter(None, files))):
-        return _study(files, settings, folder)
+        return _study(files, settings, folder, is_of_an_atlas)
 
 
-def _study(files: list[DataFile | None], settings: Data, folder: Path) -> str:
+def _study(files: list[DataFile | None], settings: Data, folder: Path, is_of_an_atlas: bool) -> str:
     source, panel_file, obs_file = (file and file.result for file in files)
     columns = read_columns(source, obs_file, settings)
-    label = settings.label if settings.label != "?" else _column(columns, LABEL_COLUMNS) or _only_column(columns)
-    cells = read_annotated(
-        source, panel_file, obs_file, settings.model_copy(update={"label": label}), AskedTargets(first_group=["?"])
-    )
+    label = settings.label
+    if label == "?":
+        label = _column(columns, LABEL_COLUMNS) or _only_column(columns, is_of_an_atlas)
+    panel = read_annotated(
+        source, panel_file, obs_file, settings.model_copy(update={"label": label}), AskedTargets()
+    ).panel
     donor = columns.donor_column(label)
-    panel = cells.panel
-    assert panel  # with a group, data without antibodies has its labels as one
-    labels = np.where(panel.measured_cells(), columns.named(label, "--label"), "")
-    sizes = Counter(labels.tolist())
-    names = [name for name, _ in sizes.most_common() if name]
-    if len(names) < 2:
-        raise StudyError(f"A study needs two labels, and {label!r} has {listed(names)}. Name another with --label.")
     paths = {key: file.path for key, file in zip(("path", "proteins_path", "obs_path"), files, strict=True) if file}
     data = {key: Path(os.path.relpath(at, folder)).as_posix() for key, at in paths.items()}
-    data |= {
-        "label": label,
-        "donor": donor,
-        "proteins_key": settings.proteins_key,
-        "rna_key": settings.rna_key,
-    }
+    data |= {"label": label, "donor": donor, "proteins_key": settings.proteins_key, "rna_key": settings.rna_key}
     name = re.sub(r"[^A-Za-z0-9_-]+", "-", paths["path"].name.split(".")[0]).strip("-")[:60] or "study"
-    rest = [
+    is_normalised = panel and panel.not_counts
+    sections = [
         "\n[data]",
         *(f"{key} = {as_toml(value)}" for key, value in data.items() if value),
-        *(['protein_scale = "as_is"  # the antibodies are not counts, so they get no CLR'] if panel.not_counts else []),
+        *(['protein_scale = "as_is"  # the antibodies are not counts, so they get no CLR'] if is_normalised else []),
+        '# batch = "site"  # the column whose values should mix, if that is not the donors',
+        '# condition = "treatment"  # the column whose values should not',
         "\n[split]",
         "folds = 4" + ('  # or leave_out = "donor", to test on donors that no fit has seen' if donor else ""),
         "\n[model]",
         *_model(source, settings),
     ]
-    why, groups, proteins = (
-        "the two labels that are most mixed",
-        *_most_mixed("\n".join(['name = "starter"', *rest]), folder),
-    )
+    if not is_of_an_atlas:
+        question = _two_groups(columns.named(label, "--label"), label, panel, sections, folder)
+    else:
+        question = ["# It has no [groups], so the whole atlas is judged. Without data.label, clusters stand in."]
+    start = "# `cellclaims inspect study.toml` shows how this is read, and `pytest -n auto` runs it."
+    return "\n".join([start, f"name = {as_toml(name)}", *question, *sections]) + "\n"
+
+
+def _two_groups(labels: Array, column: str, panel: Panel | None, sections: list[str], folder: Path) -> list[str]:
+    labels = np.where(panel.measured_cells(), labels, "") if panel else labels
+    sizes = Counter(without_placeholders(labels, []).tolist())
+    names = [name for name, _ in sizes.most_common() if name]
+    if len(names) < 2:
+        raise StudyError(f"Two groups need two labels, and {column!r} has {listed(names)}. Use --label, or --atlas.")
+    why = "the two labels that the embedding confuses most"
+    groups, proteins = _most_mixed("\n".join(['name = "starter"', *sections]), folder)
     if not groups:
-        why, groups = "the two largest labels, as no mixed pair was found to test", names[:2]
-        proteins = [] if panel.kind.are_labels else _most_different(panel, labels, groups)
-    lines = [
-        "# `cellclaims inspect study.toml` shows how this is read, and `pytest -n auto` runs it.",
-        f"name = {as_toml(name)}",
+        why, groups = "the two largest labels, as no confused pair was found to test", names[:2]
+        proteins = _most_different(panel, labels, groups) if panel else []
+    return [
         *_target(panel, proteins),
-        f"\n# A guess: {why}. `cellclaims scan study.toml` tries all. Each group may list several of:",
-        *(f"#   {as_toml(label)}: {sizes[label]:,} cells" for label in names[:60]),
+        f"\n# A guess: {why}. `cellclaims scan study.toml` tries all.",
+        "# To judge the whole atlas, delete the groups and the proteins or target. Each group may list several of:",
+        *(f"#   {as_toml(name)}: {sizes[name]:,} cells" for name in names[:60]),
         "[groups]",
-        *(f"{as_toml(label)} = {as_toml([label])}" for label in groups),
+        *(f"{as_toml(name)} = {as_toml([name])}" for name in groups),
     ]
-    return "\n".join(lines + rest) + "\n"
 
 
-def _target(panel: Panel, proteins: list[str]) -> list[str]:
-    if panel.kind.are_labels:
+def _target(panel: Panel | None, proteins: list[str]) -> list[str]:
+    if not panel:
         return ['target = "label"  # the data has no antibodies, so the groups themselves are the target']
     about = f"# A guess: the antibodies that tell the groups apart, of {_comment(panel.names, 20)}"
     return [about, f"proteins = {as_toml(proteins)}"]
@@ -115,7 +122,8 @@ def _most_mixed(study: str, folder: Path) -> tuple[list[str], list[str]]:
     keys["model"] = keys["model"] if keys["model"]["kind"] == "precomputed" else {"kind": "pca"}
     with suppress(StudyError):  # `inspect` will say what is wrong
         opened = open_study(validated(keys, folder, "The starter study is"), is_scan=True)
-        cells, question = opened.cells, opened.question
+        cells, layout = opened.cells, opened.question.layout
+        question = replace(opened.question, layout=layout.among(thinned(layout.order, MOST_CELLS)))
         embedded = embed(opened)
         z = embedded.depths[embedded.z]
         for labels in mixed_labels(question, z)[:MOST_TRIED]:
@@ -139,12 +147,15 @@ def _column(columns: Columns, patterns: tuple[str, ...]) -> str | None:
     return None
 
 
-def _only_column(columns: Columns) -> str:
-    if len(columns) == 1:
+def _only_column(columns: Columns, is_of_an_atlas: bool) -> str:
+    """An atlas needs no labels."""
+    if len(columns) == 1 and not columns.donor_column():
         return next(iter(columns))
+    if is_of_an_atlas:
+        return ""
     raise StudyError(
-        f"No cell labels found: the cells' columns are {listed(columns)}. "
-        "Name the column with --label, or give a table of labels by barcode with --obs-path."
+        f"No cell labels found: the cells' columns are {listed(columns)}. Name the column with --label, "
+        "or give a table of labels by barcode with --obs-path. To do without, pass --atlas."
     )
 
 
@@ -169,7 +180,11 @@ def _model(path: Source, settings: Data) -> list[str]:
     with open_store(path) as store:
         tables = store[""].obsm | store[rna_name(store, settings.rna_key)].obsm
         matrices = measured(find_rna(store, settings.rna_key).matrices, are_genes=True)
-        has_counts = any(find_counts({name: matrix}, not_proportional, "")[0] for name, matrix in matrices.items())
+        # Counts matter only if a PCA could be taken for the model, and finding them reads the whole matrix.
+        has_pca = any("pca" in key.lower() for key in tables)
+        has_counts = has_pca and any(
+            find_counts({name: one}, not_proportional, "")[0] for name, one in matrices.items()
+        )
         widths = {key: _width(node) for key, node in tables.items()}
     keys = [
         key for key in widths if widths[key] > 3 and not NOT_EMBEDDINGS.search(key) and key != settings.proteins_key

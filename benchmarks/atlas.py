@@ -7,13 +7,15 @@ All cells are real. `against_scib` needs PEER_PYTHON, an interpreter that has sc
 
 import os
 import subprocess
-from itertools import combinations
+from collections import Counter
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from common import CD4_AND_CD8, NK_AND_T, Options, count, drawn, each, row, run, scratch
 from real_cells import ANTIBODIES, log_rna, noisy, rna_components
+from scipy.sparse import csr_matrix
 from sklearn.decomposition import PCA
 
 import cellclaims
@@ -132,11 +134,26 @@ def arbitrary_conditions(options: Options) -> None:
         with scratch():
             found = cellclaims.diagnose(cells, embedding="X_harmony", condition="split", proteins=["CD3"], **MARROW)
         readings[chosen] = found.conditions.query("reading != 'no_verdict'")["reading"] != "no_response"
-        row(*chosen, count(readings[chosen]))
     for size in (2, 3):
         row(
             f"{size} against {6 - size}", count(pd.concat(of for chosen, of in readings.items() if len(chosen) == size))
         )
+
+
+def planted_conditions(options: Options) -> None:
+    """In one label of triana_integrated's three old donors, twelve genes are raised fourfold. Harmony lacks that."""
+    readings = []
+    for label, first in product(["Monocytes", "NK cells", "CD8+ T cells"], [0, 10, 30, 60]):
+        cells = options.cells("triana_integrated")
+        counts, is_ours = cells.X.toarray(), (cells.obs["cell_type_broad"] == label).to_numpy()
+        cells.obs["age"] = cells.obs["donor"].str.startswith("Aged").astype(str)
+        genes = np.argsort(-counts[is_ours].sum(0))[first : first + 12]
+        counts[np.ix_(is_ours & (cells.obs["age"] == "True"), genes)] *= 4
+        cells.X = csr_matrix(counts)
+        with scratch():
+            found = cellclaims.diagnose(cells, embedding="X_harmony", condition="age", proteins=["CD3"], **MARROW)
+        readings.append(found.conditions.set_index("label")["reading"][label])
+    row(dict(Counter(readings)))
 
 
 def causes(options: Options) -> None:
@@ -186,4 +203,4 @@ def against_scib(options: Options) -> None:
 
 
 if __name__ == "__main__":
-    run(__doc__, (agreement, coverage, gate, arbitrary_conditions, causes, against_scib))
+    run(__doc__, (agreement, coverage, gate, arbitrary_conditions, planted_conditions, causes, against_scib))

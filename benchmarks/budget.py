@@ -3,10 +3,7 @@
 python benchmarks/budget.py --data FOLDER [--draws 200] [PART ...]
 
 FOLDER holds pbmc10k.h5ad, triana_bm.h5ad and checkpoints.h5ad.
-For `ranking`, SCIB_PYTHON may name a Python that has scib-metrics.
 """
-
-import os
 
 import numpy as np
 import pandas as pd
@@ -45,11 +42,6 @@ SIMULATED = {
     "predictions": "head",
     "scale": "as_is",
 }
-SCIB = """
-import anndata
-from scib_metrics.benchmark import Benchmarker
-Benchmarker(anndata.read_h5ad(path), keys["donor"], keys["label"], keys["embeddings"]).benchmark()
-"""
 
 
 def lossless(options: Options) -> None:
@@ -263,18 +255,6 @@ def speed(options: Options) -> None:
     row("scan NK and T cells of pbmc10k, 300 antibodies", *cost(wide, keys, "cellclaims.scan(path, **keys)"))
 
 
-def ranking(options: Options) -> None:
-    """Three embeddings of triana_bm: 50 components, 8, and 50 with noise of each one's own size."""
-    cells = options.cells("triana_bm")
-    z = rna_components(cells, 50)
-    cells.obsm["X_50"], cells.obsm["X_8"], cells.obsm["X_noisy"] = z, z[:, :8].copy(), noisy(z, 1, 0)
-    keys = {"label": "cell_type", "donor": "donor", "embeddings": ["X_50", "X_8", "X_noisy"]}
-    row("tool", "CPU", "peak memory")
-    row("cellclaims.rank", *cost(cells, keys, "print(cellclaims.rank(path, **keys), file=sys.stderr)"))
-    if python := os.environ.get("SCIB_PYTHON"):
-        row("scib-metrics' Benchmarker", *cost(cells, keys, SCIB, python))
-
-
 def scaling(options: Options) -> None:
     """Simulated: 40 genes, 8 columns of z, one protein and a head."""
     row("cells", "CPU", "peak memory")
@@ -283,4 +263,4 @@ def scaling(options: Options) -> None:
 
 
 if __name__ == "__main__":
-    run(__doc__, (lossless, lossless_scans, planted, checkpoints, noise, donors, speed, ranking, scaling))
+    run(__doc__, (lossless, lossless_scans, planted, checkpoints, noise, donors, speed, scaling))

@@ -57,12 +57,16 @@ Benchmarker(anndata.read_h5ad(path), 'donor', 'cell_type_broad', ['X_a', 'X_b', 
 
 def timed(name: str, script: str, path: Path, is_peer: bool = False) -> None:
     """Memory is the most that the process holds beside the files that it maps."""
-    python, script = (os.environ["PEER_PYTHON"], script) if is_peer else (sys.executable, f"import cellclaims\n{script}")
+    python, script = (
+        (os.environ["PEER_PYTHON"], script) if is_peer else (sys.executable, f"import cellclaims\n{script}")
+    )
     with scratch() as folder:
         (folder / "study.toml").write_text(STUDY.format(path=path.resolve()))
         before, start, peak = os.times(), time.monotonic(), 0
         with (folder / "said").open("w") as said:
-            process = subprocess.Popen([python, "-c", START + script, path.resolve()], cwd=folder, stdout=said, stderr=said)
+            process = subprocess.Popen(
+                [python, "-c", START + script, path.resolve()], cwd=folder, stdout=said, stderr=said
+            )
             while process.poll() is None:
                 with suppress(psutil.Error):
                     memory = psutil.Process(process.pid).memory_info()

@@ -9,9 +9,10 @@ from ..encoders.loading import FoundModel
 from ..engine.memo import remembered
 from ..measure.budget import TOKENS, Budget
 from ..measure.diagnosis import diagnose_study
-from ..measure.embedded import Embedded, other_embedding
+from ..measure.embedded import Embedded
 from ..measure.figures import Score, ScoreKey
 from ..measure.lookalikes import LeftOut, Lookalikes
+from ..measure.model_checks import other_embedding
 from ..measure.neighbours import RNA
 from ..measure.pipeline import depths_of, lookalikes_of, open_study, score
 from ..pages.claims.measurements import COLUMNS, Identity, Measurement

@@ -82,7 +82,7 @@ def require_labels_to_compare(cells: Cells, layout: Layout, kind: TargetKind, fe
 
 def are_their_own(cells: Cells, rows: Array) -> bool:
     """Whether the labels say anything of their cells, or there are too few within donors to tell."""
-    rows = thinned(rows[cells.labels[rows] != ""], 4 * guards.MOST_CELLS)
+    rows = thinned(rows[cells.labels[rows] != ""], 2 * guards.MOST_CELLS)
     names, counts = np.unique(cells.labels[rows], return_counts=True)
     sample = replace(Sample.of_all(np.unique(cells.donors[rows], return_inverse=True)[1]), rows=rows)
     labels = (cells.labels[rows, None] == names[np.argsort(-counts)[:MOST_LABELS]]).astype(float)

@@ -187,7 +187,7 @@ def standings_of(old: Sequence[Score], new: Sequence[Score], limits: Thresholds,
 
 def _as_traded(standing: Standing, standings: list[Standing], limits: Thresholds) -> Standing:
     """A change in batch mixing that only more or less noise would make is neither worse nor better."""
-    if standing.figure != "batch_mixing" or standing.verdict == "not worse":
+    if standing.figure != "batch_mixing" or standing.verdict not in ("worse", "better"):
         return standing
     biology = [one.change for one in standings if one.figure in ("embedding", "shown") and not one.label]
     explained = -MIXING_FOR_BIOLOGY * max(biology, key=abs, default=0)
@@ -212,7 +212,10 @@ def _verdict(least_gain: float, most_gain: float, margin: float) -> str:
 
 def verdict_of(standings: list[Standing]) -> str:
     """Of several figures together. A single label can only make it worse, as some label is always too small to tell."""
-    verdicts = {"not worse", *(one.verdict for one in standings if one.verdict == "worse" or not one.label)}
+    standings = [one for one in standings if one.verdict == "worse" or not one.label]
+    if any(one.verdict == "better" for one in standings):  # biology comes first
+        standings = [one for one in standings if (one.figure, one.verdict) != ("batch_mixing", "undecided")]
+    verdicts = {"not worse", *(one.verdict for one in standings)}
     return next(verdict for verdict in ("worse", "undecided", "better", "not worse") if verdict in verdicts)
 
 

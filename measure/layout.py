@@ -18,7 +18,7 @@ MOST_HOLDOUTS = 10
 # More cells of an atlas than these would hardly narrow an interval. Its commonest labels are thinned first.
 CELLS_OF_AN_ATLAS = 40_000  # that can be neighbours
 ASKED_IN_AN_ATLAS = 10_000  # whose neighbours are found
-READ_IN_AN_ATLAS = 4_000  # that readers fit
+READ_IN_AN_ATLAS = 3_000  # that readers fit
 
 
 def holdouts_of(folds: Sequence[Fold], is_explicit: bool) -> list[Holdout]:

@@ -14,8 +14,9 @@ from ..reading.read import read
 from ..study.errors import StudyError
 from ..study.schema import ALL, Study
 from . import guards
-from .embedded import Embedded, check_head, head_scale, scaled_head
+from .embedded import Embedded
 from .figures import Score, bounds, find_score
+from .model_checks import check_head, head_scale, scaled_head
 from .pipeline import reference_for
 from .question import Question, ask, with_target
 from .reference import Reference

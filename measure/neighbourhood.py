@@ -77,7 +77,9 @@ def _asked_cells(pair_set: str, cells: Cells, question: Question, components: Ar
         rows = candidates[np.isin(candidates, rows)]
     places = np.array(question.answered(is_counted), int)
     variations = variations_of(question, places, rows, candidates)
-    return AskedCells(pair_set, rows, candidates, variations, rna_responses(components, question, candidates))
+    return AskedCells(
+        pair_set, rows, candidates, variations, rna_responses(cells.rna, components, question, candidates)
+    )
 
 
 def _of_pair_set(space: Array, cells: Cells, question: Question, asked: AskedCells, is_whole: bool) -> Neighbourhood:

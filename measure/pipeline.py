@@ -9,9 +9,10 @@ from ..reading.cells import Cells, Predictions
 from ..reading.read import read
 from ..study.errors import of_the_model
 from ..study.schema import Study
-from .embedded import Embedded, checked, given_head, other_embedding, pairing_embedding, top_of
+from .embedded import Embedded, top_of
 from .levels import components_of
 from .lookalikes import Lookalikes, find_lookalikes
+from .model_checks import checked, given_head, other_embedding, pairing_embedding
 from .neighbourhood import survey
 from .question import Question, ask, with_target
 from .reference import Reference, prepare

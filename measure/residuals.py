@@ -43,7 +43,7 @@ class GeneResiduals:
         """The expressed genes that go most with any of the `errors` (test cells, targets), before z is taken off."""
         if len(self.expressed) <= count:
             return self.expressed
-        logs = vstack(self.measured, "csc")[:, self.expressed]
+        logs: Any = vstack([block[:, self.expressed] for block in self.measured], "csc")
         means, squared = logs.mean(0), np.square(errors).T
         spreads = squared @ logs.power(2) - 2 * means * (squared @ logs) + np.outer(squared.sum(1), means**2)
         evidence = np.square(errors.T @ logs) / np.maximum(spreads, 1e-20)

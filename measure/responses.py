@@ -12,6 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..probes.arrays import Array, codes_of, thinned_evenly
+from ..probes.pseudobulk import differing_genes
 from ..probes.sample import batch_sizes, centred
 from ..probes.significance import critical
 from ..reading.cells import Rna
@@ -26,6 +27,7 @@ MOST_CELLS = 1500  # of a label
 WEAKEST = 0.1  # a smaller response gives no steady share
 MANY_DONORS = 8  # with fewer, every donor must show it
 ONE_SIDED = 1.645
+FEWEST_GENES, FALSE_GENES = 3, 0.2  # so many, at this false discovery rate
 NAMED_GENES = 5
 LITTLE = 0.25
 NO_RESPONSE, NO_VERDICT = "no_response", "no_verdict"
@@ -48,12 +50,8 @@ class RnaResponse:
     label: str
     rows: Array
     is_within_donors: bool
-    found: Agreement | None
-
-    @property
-    def is_there(self) -> bool:
-        found = self.found
-        return bool(found and found.value > WEAKEST and _holds_in_donors(found.by_donor, ONE_SIDED * found.errors))
+    found: Agreement | None = None
+    is_there: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ class Response:
     genes: str = ""
 
 
-def rna_responses(components: Array, question: Question, rows: Array) -> list[RnaResponse]:
+def rna_responses(rna: Rna, components: Array, question: Question, rows: Array) -> list[RnaResponse]:
     donors, conditions = question.layout.donors, question.conditions
     rows = rows[conditions[rows] >= 0]
     if not len(rows):
@@ -82,12 +80,9 @@ def rna_responses(components: Array, question: Question, rows: Array) -> list[Rn
         cells = thinned_evenly(cells, codes_of(donors[cells], conditions[cells]), MOST_CELLS)
         cells = cells[batch_sizes(codes_of(donors[cells], conditions[cells])) >= FEWEST_CELLS]
         cells = _in_donors_with_several(cells, question) if is_within_donors else _in_several_donors(cells, question)
-        response = RnaResponse(label, cells, is_within_donors, None)
-        if len(np.unique(conditions[cells])) > 1:
-            response = replace(
-                response, found=_agreement(_neighbours(components, question, response), question, response)
-            )
-        found.append(response)
+        response = RnaResponse(label, cells, is_within_donors)
+        can_be_compared = len(np.unique(conditions[cells])) > 1
+        found.append(_measured(response, rna, components, question) if can_be_compared else response)
     return found
 
 
@@ -109,7 +104,7 @@ def responses_of(
 
         half = half_width_of_buckets(buckets[-1], family)
         reading = reading_of(1 - kept - half, 1 - kept + half, question.little_loss, LITTLE)
-        if reading == "loses" and not _holds_in_donors(before.by_donor - after.by_donor, 0):
+        if reading == "loses" and np.median(before.by_donor - after.by_donor) <= 0:
             reading = "unsure"
         genes = in_one_field(_erased_genes(neighbours, question, response, rna)) if reading == "loses" else ""
         lines.append(Response(response.label, 1 - kept, 1 - kept - half, 1 - kept + half, reading, genes))
@@ -126,6 +121,16 @@ def response_of_seeds(lines: Sequence[Response]) -> Response:
     if any(line.reading != first.reading for line in lines):
         first = replace(first, reading="unsure", genes="")
     return replace(first, value=value, low=min(line.low for line in lines), high=max(line.high for line in lines))
+
+
+def _measured(response: RnaResponse, rna: Rna, components: Array, question: Question) -> RnaResponse:
+    found = _agreement(_neighbours(components, question, response), question, response)
+    is_there = _holds_in_donors(found.by_donor, ONE_SIDED * found.errors)
+    if not (is_there or response.is_within_donors or found.value <= WEAKEST):
+        # A batch effect can hide a real response in one donor's neighbours, though its genes show it.
+        donors, conditions = (codes_of(one[response.rows]) for one in (question.layout.donors, question.conditions))
+        is_there = differing_genes(rna.logs(response.rows), donors, conditions, FALSE_GENES) >= FEWEST_GENES
+    return replace(response, found=found, is_there=is_there and found.value > WEAKEST)
 
 
 def _in_donors_with_several(rows: Array, question: Question) -> Array:
@@ -168,7 +173,7 @@ def _agreement(neighbours: Neighbours, question: Question, response: RnaResponse
     return Agreement(float(weights @ by_cell), by_bucket, by_donor, errors)
 
 
-def _holds_in_donors(by_donor: Array, doubts: Array | float) -> bool:
+def _holds_in_donors(by_donor: Array, doubts: Array) -> bool:
     """Whether each is above 0 beyond its doubt or, of many donors, their mean is."""
     if len(by_donor) < MANY_DONORS:
         return bool((by_donor > doubts).all())

@@ -18,10 +18,11 @@ from ..study.schema import Thresholds
 from .budget import NAMED_GENES, reading_of
 from .cause import cause_of, shadow_for
 from .contrasts import Contrast, MixedLabels, contrast_of, mixed_labels
-from .embedded import Embedded, pairing_embedding, top_of
+from .embedded import Embedded, top_of
 from .fitting import decoder_of
 from .genes import from_one_field, in_one_field
 from .levels import components_of
+from .model_checks import pairing_embedding
 from .pipeline import Opened, embed
 from .question import Question
 from .reference import prepare
@@ -88,6 +89,7 @@ class Scanned:
     pairs: list[ScannedPair]
     states: list[State]
     unmeasured: list[MixedLabels]  # the likeliest to lose first
+    depths: list[str]
     is_too_wide: bool  # the embedding, for these cells to show that it lacks anything
 
 
@@ -122,7 +124,13 @@ def scan_model(opened: Opened) -> Scanned:
     shared = cells.rna, question, z, components, decoder, shadow
     states = [Job("Scanning", states_of, label, *shared) for label in labels_with_states(question) if is_whole]
     found: list[Any] = results_of([*pairs, *states])
-    return Scanned(found[: len(pairs)], list(chain(*found[len(pairs) :])), mixed[most:], bool(decoder.cells_needed))
+    return Scanned(
+        found[: len(pairs)],
+        list(chain(*found[len(pairs) :])),
+        mixed[most:],
+        list(embedded.depths),
+        bool(decoder.cells_needed),
+    )
 
 
 def _shadow(z: Array, cells: Cells, question: Question) -> Array:

@@ -1,22 +1,40 @@
 """What to do about a budget."""
 
+from typing import TYPE_CHECKING
+
 from ..measure.budget import TOKENS, Budget, Gene
 from ..measure.figures import Score
+from .label_tables import erased
 from .sentences import in_a_row, in_points, losing_look, percent, place_of, step_of, with_range
 from .setup import Setup
 
+if TYPE_CHECKING:
+    from .results import Results
+
 MOSTLY = 0.5
+KEEP_THE_RESPONSE = "Integrate over a column that does not go with the condition, or less strongly."
 
 
-def advice(budget: Budget, genes: list[Gene], mixing: dict[str, Score], setup: Setup) -> list[str]:
-    """`mixing` is by depth."""
-    named = genes[: len(budget.given_back.genes)] if budget.given_back else []
-    return [
-        *_for_the_head(budget),
-        *_best_depth(budget, mixing, setup),
-        *_for_the_genes(named),
-        *_for_the_encoder(budget, setup),
+def next_step(budgets: list[Budget], results: "Results") -> str:
+    """For the largest loss that is sure; or else what would decide."""
+    losses = [
+        (look[0].low, part, one) for one in budgets for part in ("head", "encoder") if (look := losing_look(one, part))
     ]
+    if losses:
+        _, part, budget = max(losses, key=lambda loss: loss[0])
+        return (_for_the_head(budget) if part == "head" else _for_the_encoder(budget, results))[0]
+    if erased(results.responses):
+        return KEEP_THE_RESPONSE
+    shares = [share for one in budgets for share in (*one.overall, *one.shares) if not share.step]
+    if needed := max((share.cells_to_settle or 0 for share in shares), default=0):
+        why = ", as the embedding has so many columns" if any(share.is_too_wide for share in shares) else ""
+        return f"To decide, ask again with about {needed:,} cells in the file{why}."
+    return "Run scan, to look for blind spots among the other cell types." if shares else ""
+
+
+def advice(budget: Budget, results: "Results") -> list[str]:
+    found = [*_for_the_head(budget), *_best_depth(budget, results.mixing_of(budget.pair_set), results.setup)]
+    return found + (_for_the_encoder(budget, results) if budget.reading("encoder") == "loses" else [])
 
 
 def _for_the_head(budget: Budget) -> list[str]:
@@ -35,7 +53,7 @@ def _for_the_head(budget: Budget) -> list[str]:
     return [
         *found,
         f"A head refitted on the same embedding has an R² of {budget.mending.r_squared:.2f}, against "
-        f"{budget.mending.r_squared_before:.2f} now; its predictions are in mended_head.csv.",
+        f"{budget.mending.r_squared_before:.2f} now; its predictions are in details/mended_head.csv.",
     ]
 
 
@@ -62,40 +80,51 @@ def _best_depth(budget: Budget, mixing: dict[str, Score], setup: Setup) -> list[
     ]
 
 
-def _for_the_genes(genes: list[Gene]) -> list[str]:
-    if not genes:
-        return []
-    fix = (
-        f"Append the log expression of {in_a_row([gene.gene for gene in genes])} to the embedding, scaled like its "
-        "own columns, and check the gain with compare."
-    )
-    tokenised = [gene for gene in genes if gene.in_vocabulary is not None]
-    unknown = [gene for gene in tokenised if not gene.in_vocabulary]
-    cut_off = [gene for gene in tokenised if gene.in_vocabulary and gene.share_among_tokens < MOSTLY]
-    drowned = [gene for gene in tokenised if gene.share_among_tokens >= MOSTLY]
-    found = []
-    if unknown:
-        names = in_a_row([gene.gene for gene in unknown])
-        found.append(f"No layer or pooling can give back what is not in the model's vocabulary: {names}.")
-    if cut_off:
-        found.append(f"{_reaching(cut_off)}: let it read more genes a cell.")
-    if drowned:
-        found.append(f"{_reaching(drowned)}, so the loss is inside it: try another pooling, or fine-tune.")
-    return [*found, fix]
-
-
 def _reaching(genes: list[Gene]) -> str:
     first, *rest = genes
     words = [f"{first.gene} reaches the model in {percent(first.share_among_tokens)} of the cells that express it"]
     return in_a_row(words + [f"{gene.gene} in {percent(gene.share_among_tokens)}" for gene in rest])
 
 
-def _for_the_encoder(budget: Budget, setup: Setup) -> list[str]:
-    if budget.reading("encoder") != "loses":
-        return []
-    if len(setup.depths) == 1:
-        return ["Give the model's earlier layers too, to find the one that loses it."]
+def _for_the_encoder(budget: Budget, results: "Results") -> list[str]:
+    """The likeliest cure first. It depends on what kind of model this is."""
+    setup, best = results.setup, budget.best_depth
+    genes = results.genes_of(budget.protein, budget.pair_set)[
+        : len(budget.given_back.genes) if budget.given_back else 0
+    ]
+    names = in_a_row([gene.gene for gene in genes]) if genes else "the groups' markers"
+    found = (
+        [f"Read {place_of(best.depth, setup)} instead, which holds {percent(best.skill)}."]
+        if best and best.beats_z
+        else []
+    )
+    found += _for_the_tokens(genes)
     if setup.has_tokens and (first := losing_look(budget, "encoder", TOKENS)):
-        step, among = first
-        return [f"No layer gives back the {percent(step.value)} that is lost{among} {step_of(step.depth, setup)}."]
-    return []
+        found.append(
+            f"No layer gives back the {percent(first[0].value)} that is lost{first[1]} {step_of(TOKENS, setup)}."
+        )
+    if setup.is_derived:
+        found.append(f"Keep more components, with {names} among the variable genes; or correct batches less strongly.")
+    elif not setup.has_tokens:
+        found.append(
+            f"Check that {names} reach the model. If so, try a wider embedding, or weigh them more in training."
+        )
+        found += ["If the model has layers, give them too, to find the one that loses it."] * (len(setup.depths) == 1)
+    return found or ["Try another pooling, or fine-tune on these cell types, and check the gain with compare."]
+
+
+def _for_the_tokens(genes: list[Gene]) -> list[str]:
+    tokenised = [gene for gene in genes if gene.in_vocabulary is not None]
+    unknown = [gene.gene for gene in tokenised if not gene.in_vocabulary]
+    cut_off = [gene for gene in tokenised if gene.in_vocabulary and gene.share_among_tokens < MOSTLY]
+    drowned = [gene.gene for gene in tokenised if gene.share_among_tokens >= MOSTLY]
+    found = []
+    if unknown:
+        found.append(f"No layer or pooling can give back what is not in the model's vocabulary: {in_a_row(unknown)}.")
+    if cut_off:
+        found.append(f"{_reaching(cut_off)}: let it read more genes a cell.")
+    if drowned:
+        found.append(
+            f"The model is given {in_a_row(drowned)}, so the loss is inside it: try another pooling, or fine-tune."
+        )
+    return found

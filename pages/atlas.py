@@ -8,6 +8,7 @@ from ..measure.figures import find_score
 from ..measure.neighbours import RNA
 from ..probes.verdicts import Estimate
 from ..study.schema import ALL
+from .advice import KEEP_THE_RESPONSE
 from .formats.blocks import PARTS, Bold, Page, paragraph, section, table
 from .label_tables import erased, labels_table, responses_table
 from .sentences import in_a_row, in_points, named, percent, place_of, some_of, with_range
@@ -47,7 +48,7 @@ def atlas_advice(results: "Results") -> str:
     if not budget.overall:
         return ""
     if erased(results.responses):
-        return f"Integrate over a column that does not go with {setup.columns['condition']!r}, or less strongly."
+        return KEEP_THE_RESPONSE
     if budget.best_depth and budget.best_depth.beats_z:
         return f"Read {place_of(budget.best_depth.depth, setup)} instead: it holds {percent(budget.best_depth.skill)}."
     if results.weak_labels or _gain_over_pca(results).high < 0:

@@ -35,9 +35,11 @@ BECOMES = {
 
 
 def cautions(found: Diagnosed, results: "Results") -> list[str]:
+    doublets = found.lookalikes and found.lookalikes.doublet_problem
     return [
         *_fragile(results),
         *_odd_cells(found, results),
+        *([f"Look-alike cells are not judged: {doublets}."] if doublets else []),
         *about_the_cells(found.opened.cells, found.opened.question),
         *response_cautions(results.responses),
         *_model_and_proteins(found, results),

@@ -24,7 +24,9 @@ from .formats.notices import notice, now
 from .formats.text import plain_text
 from .formats.writing import frame, write_file
 from .label_tables import response_cautions
+from .methods import methods_section
 from .sentences import beyond_rna, depth_in_words, percent, some_of, subject_of
+from .setup import Setup, setup_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -53,6 +55,7 @@ class Comparison:
     judged: dict[str, list[Standing]]  # with one error rate: under "" the whole, and then each of several data sets
     alone: dict[str, list[Standing]]  # by data set
     notes: list[str]
+    setups: list[Setup]  # of each data set
     parting: tuple[str, Standing] | None = None  # the first depth at which the two are shown to differ
 
     @property
@@ -77,7 +80,10 @@ class Comparison:
 
     def write(self, folder: str | os.PathLike[str]) -> None:
         """Writes comparison.md and comparison.json into `folder`."""
-        page = [Heading(f"{self.new} (NEW) against {self.old} (OLD)", 1), *_page(self), *paragraph(f"Run on {now()}.")]
+        page = [Heading(f"{self.new} (NEW) against {self.old} (OLD)", 1), *_page(self)]
+        for setup in self.setups:
+            page += methods_section(setup, f"{self.new} against {self.old}")
+        page += paragraph(f"Run on {now()}.")
         write_file(Path(folder).expanduser() / "comparison.md", markdown(page))
         write_file(Path(folder).expanduser() / "comparison.json", json.dumps(_record(self), indent=1) + "\n")
 
@@ -108,7 +114,9 @@ def comparison_of(judgements: Judgements, names: Sequence[str]) -> Comparison:
         notes.append(f"NEW {KNOWS_LABELS} So it is not called better.")
         standings = {name: list(map(_at_best_level, of_set)) for name, of_set in standings.items()}
     parting = _parting_depth(first_old, first_new) if sets == 1 else None
-    return Comparison(names[0], names[1], standings, alone, notes, parting)
+    olds = [models["old"][0] for models in judgements.values()]
+    setups = [setup_of(old.opened, list(old.embedded.depths)) for old in olds]
+    return Comparison(names[0], names[1], standings, alone, notes, setups, parting)
 
 
 def _mean_scores(by_set: list[list[Judged]]) -> list[Score]:

@@ -19,6 +19,7 @@ from ..measure.ranking import weak_labels
 from ..measure.scores import compared
 from ..probes.arrays import Array
 from .cautions import cautions
+from .cell_map import cell_map
 from .formats.writing import Columns
 from .results import Results
 from .setup import setup_of
@@ -43,6 +44,7 @@ def results_of_diagnosis(found: Diagnosed) -> Results:
         gene_lines=list(gene_lines(found, budgets)),
         donors=_donors(found, has_population=any(share.population for one in budgets for share in one.overall)),
         by_cell=_by_cell(found),
+        cell_map=cell_map(found),
         budget_pairs=_pairs(found, found.lookalikes) if found.lookalikes else {},
         mended_head=_mended_head(found, budgets),
     )
@@ -62,7 +64,7 @@ def _donors(found: Diagnosed, has_population: bool) -> str:
     text = f"{len(names)} donors have both groups" if len(names) > 1 else "One donor has both groups"
     counts = np.sort(np.unique(cells.donors[found.lookalikes.rows[:, 0]], return_counts=True)[1])
     if 0 < len(counts) < len(names):
-        text += f", and the mixed cells come from {len(counts)}"
+        text += f", and the look-alike cells come from {len(counts)}"
     if len(counts) > 3 and counts[-2:].sum() > MOST_OF_THE_PAIRS * counts.sum():
         text += f"; two donors give {counts[-2:].sum() / counts.sum():.0%} of the look-alike pairs"
     if has_population:

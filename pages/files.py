@@ -1,5 +1,6 @@
 """The report folder. Only files of our own names are ever removed."""
 
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,6 @@ from .claims.figures import charts
 from .claims.published import reference_page
 from .claims.tables import tables_page
 from .claims.verdicts import claims_page, robustness_page
-from .first_screen import answer_charts, panels_of
 from .formats.blocks import Page
 from .formats.charts import Chart
 from .formats.drawing import drawn
@@ -17,7 +17,8 @@ from .formats.html import html_page
 from .formats.markdown import markdown
 from .formats.writing import csv_text, write_file
 from .label_tables import LABEL_COLUMNS, RESPONSE_COLUMNS, response_rows
-from .main_page import PAGES, main_page
+from .main_page import FIGURES_FOLDER, PAGES, main_page
+from .pictures import answer_charts, panels_of
 
 if TYPE_CHECKING:
     from .results import Results
@@ -27,18 +28,24 @@ MIXING_COLUMNS = ("pair_set", "depth", "value", "low", "high")
 
 
 def write_report(results: "Results", folder: Path) -> None:
+    """The few files that people read are at the top, and the rest in two folders."""
     of_tables = charts(results) if results.pairs else {}
-    files: dict[str, str | bytes] = {"findings.json": results.record().text(), **_tables(results)}
-    files |= {name: markdown(page) for name, page in _pages(results, of_tables).items()}
+    by_name = {"findings.json": results.record().text(), **_tables(results)}
+    by_name |= {name: markdown(page, f"../{FIGURES_FOLDER}/") for name, page in _pages(results, of_tables).items()}
+    files: dict[str, str | bytes] = {place: by_name[Path(place).name] for place in PAGES if Path(place).name in by_name}
     for name, picture in drawn(answer_charts(results) | of_tables).items():
-        files |= {f"{name}.svg": picture.svg, f"{name}.png": picture.png.tobytes()}
+        files |= {f"{FIGURES_FOLDER}/{name}.svg": picture.svg, f"{FIGURES_FOLDER}/{name}.png": picture.png.tobytes()}
     main = main_page(results, list(files))
-    files |= {"report.md": markdown(main), "report.html": html_page(results.setup.name, main, html_pictures(results))}
-    for name, content in files.items():
-        write_file(folder / name, content)
-    for path in [*folder.glob("figure_*.svg"), *folder.glob("figure_*.png"), *map(folder.joinpath, PAGES)]:
-        if path.name not in files:
-            path.unlink(missing_ok=True)
+    files["report.md"] = markdown(main, f"{FIGURES_FOLDER}/")
+    files["report.html"] = html_page(results.setup.name, main, html_pictures(results))
+    for place, content in files.items():
+        write_file(folder / place, content)
+    # A file that an earlier run left would look current.
+    ours = ["figure_*.svg", "figure_*.png", *(Path(place).name for place in PAGES)]
+    for below, pattern in product(("", "details/", f"{FIGURES_FOLDER}/"), ours):
+        for path in folder.glob(below + pattern):
+            if path.relative_to(folder).as_posix() not in files:
+                path.unlink(missing_ok=True)
 
 
 def html_pictures(results: "Results") -> dict[str, str]:

@@ -7,6 +7,7 @@ from ..measure.figures import bounds, find_score
 from ..measure.neighbours import RNA
 from .formats.blocks import PARTS
 from .formats.charts import ByDepth, Interval, Intervals, Panel, Point
+from .sentences import whole_of
 
 if TYPE_CHECKING:
     from .results import Results
@@ -19,9 +20,15 @@ MOST_LABELS = 25
 def budget_chart(results: "Results", pair_set: str) -> Intervals | None:
     panels = {}
     for budget in _answered(results, pair_set):
-        looks = {"all cells": budget.overall, "cells that the model mixes": budget.shares}
+        looks = {whole_of(results.setup): budget.overall, "look-alike cells": budget.shares}
         series = {name: _totals(shares) for name, shares in looks.items() if shares}
-        panels[results.setup.display_names[budget.protein]] = Panel("% of the variation", series)
+        undecided = [
+            [name, PARTS[share.part].label]
+            for name, shares in looks.items()
+            for share in shares
+            if share.reading in ("little", "unsure") and not share.step
+        ]
+        panels[results.setup.display_names[budget.protein]] = Panel("% of the variation", series, undecided)
     return Intervals(f"Where the variation goes{of_set(results, pair_set)}", panels) if panels else None
 
 
@@ -47,14 +54,16 @@ def genes_chart(results: "Results", pair_set: str) -> Intervals | None:
         if budget.given_back:
             lines = enumerate(results.genes_of(budget.protein, pair_set)[:MOST_GENES])
             rows = {"+ " * bool(at) + one.gene: Interval.of(one.gives_back, one.low, one.high) for at, one in lines}
-            panels[results.setup.display_names[budget.protein]] = Panel("% given back", {"all cells": rows})
+            panels[results.setup.display_names[budget.protein]] = Panel("% given back", {"": rows})
     return Intervals(f"Genes that carry what is lost{of_set(results, pair_set)}", panels) if panels else None
 
 
 def of_set(results: "Results", pair_set: str) -> str:
     """The end of a title."""
     title = results.setup.pair_set_titles[pair_set]
-    return f": {title[:1].lower()}{title[1:]}" if len(results.setup.pair_sets) > 1 else ""
+    if len(results.setup.pair_sets) > 1:
+        return f": {title[:1].lower()}{title[1:]}"
+    return f" ({results.setup.cells:,} cells)"
 
 
 def _answered(results: "Results", pair_set: str) -> list[Budget]:

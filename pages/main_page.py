@@ -7,34 +7,38 @@ from ..probes.verdicts import Verdict
 from .atlas import atlas_details
 from .claims.published import reference_summary
 from .claims.run import ClaimsRun
-from .first_screen import first_screen, next_steps, pictures
+from .first_screen import first_screen
 from .formats.blocks import PARTS, Bold, Heading, Link, Page, bullets, paragraph, section, table
 from .formats.notices import now
-from .sentences import step_of, with_range
+from .in_full import in_full
+from .methods import methods_section
+from .pictures import pictures
+from .sentences import step_of, whole_of, with_range
 from .setup import Setup
 
 if TYPE_CHECKING:
     from .results import Results
 
 CONTROLS = {"beats_baseline": "the RNA's principal components", "beats_random_weights": "the untrained model"}
+FIGURES_FOLDER = "figures"
 PAGES = {
-    "overall.csv": "every share over all cells, with its interval",
-    "depths.csv": "what can be read from each layer alone",
-    "by_label.csv": "what is read and shown within each label",
+    "overall.csv": "every share, with its interval",
+    "depths.csv": "what can be read from each layer alone, and what its neighbours show",
+    "by_label.csv": "the same within each label",
     "conditions.csv": "the share of each label's response that is lost",
-    "mixing.csv": "the confusion of the groups at each layer and in the RNA",
-    "budget.csv": "every share among the cells that the model mixes",
     "genes.csv": "every gene that tells what the embedding does not",
-    "cells.csv": "each cell's mixing, and whether it looks like a doublet or mislabelled",
-    "budget_pairs.csv": "the pairs of cells behind those shares",
-    "mended_head.csv": "the mended head's predictions, each made without its cell",
-    "claims.md": "every verdict with its intervals",
-    "tables.md": "read-outs, controls, and every table and figure",
-    "robustness.md": "the answer without each label or donor, and by the published method",
-    "published.md": "our figures beside the published ones",
-    "measurements.csv": "every figure of the tables",
-    "pairs.csv": "the pairs of cells behind those figures",
+    "cells.csv": "what is lost around each cell, and whether it looks like a doublet or mislabelled",
     "findings.json": "the record that the gate compares",
+    "details/mixing.csv": "the confusion of the groups at each layer and in the RNA",
+    "details/budget.csv": "every share among look-alike cells",
+    "details/budget_pairs.csv": "the pairs of cells behind those shares",
+    "details/mended_head.csv": "the mended head's predictions, each made without its cell",
+    "details/claims.md": "every verdict with its intervals",
+    "details/tables.md": "read-outs, controls, and every table and figure",
+    "details/robustness.md": "the answer without each label or donor, and by the published method",
+    "details/published.md": "our figures beside the published ones",
+    "details/measurements.csv": "every figure of the tables",
+    "details/pairs.csv": "the pairs of cells behind those figures",
 }
 
 
@@ -44,21 +48,22 @@ def main_page(results: "Results", files: list[str]) -> Page:
     page += bullets([Bold("Error:"), f" {message}"] for message in (run.broke if run else ()))
     page += first_screen(results)
     page += _status(run) if run else paragraph(f"Written on {now()}.")
-    page += pictures(results) + next_steps(results)
+    page += pictures(results)
     page += _changes(run) if run else []
-    page += atlas_details(results) + _shares(results) + _depths(results)
+    page += atlas_details(results) + in_full(results) + _shares(results) + _depths(results)
     if run:
         page += section("Against the controls", bullets([line] for line in against_controls(setup, run)))
         page += _claims(setup, run)
     if results.reference:
         summary = reference_summary(results.reference, results.measurements)
-        page += paragraph(f"{summary}: see ", Link("published.md", "published.md"), ".")
+        page += paragraph(f"{summary}: see ", Link("published.md", "details/published.md"), ".")
+    page += methods_section(setup)
     page += section("More", bullets([Link(name, name), f": {about}"] for name, about in PAGES.items() if name in files))
     return page + section("Choices made", table(["", ""], setup.choices.items()))
 
 
 def _status(run: ClaimsRun) -> Page:
-    status = f"Run on {now()}. {run.status()}"
+    status = f"Run on {now()}. {run.tally()} {run.status()}"
     partial = [" ", Bold("Partial run"), f": only {len(run.findings):,} claims were evaluated."]
     return paragraph(status, *([] if run.is_full else partial)) + bullets([line] for line in run.failures)
 
@@ -70,11 +75,11 @@ def _shares(results: "Results") -> Page:
         of_set = f" ({setup.pair_set_titles[pair_set]})" if len(setup.pair_sets) > 1 else ""
         overall = {name: budget.overall for name, budget in budgets.items() if budget.overall}
         mixed = {name: budget.shares for name, budget in budgets.items() if budget.shares}
-        page += table([f"All cells{of_set}", *overall], _rows(list(overall.values()), setup))
+        page += table([f"{whole_of(setup).capitalize()}{of_set}", *overall], _rows(list(overall.values()), setup))
         pairs = [["pairs", *(f"{budgets[name].pairs:,}" for name in mixed)]] if mixed else []
-        page += table([f"Mixed cells{of_set}", *mixed], _rows(list(mixed.values()), setup) + pairs)
+        page += table([f"Look-alike cells{of_set}", *mixed], _rows(list(mixed.values()), setup) + pairs)
     note = (
-        "In percent of the variation over all cells, and of the squared difference between mixed cells, "
+        "In percent of the variation, and of the squared difference between look-alike cells, "
         "with 95% intervals that allow for all the proteins. "
         "A share is what our readers recover, so a loss may be larger than it shows, and the encoder's may be "
         "several points smaller. Chance can take one below 0."

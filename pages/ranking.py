@@ -12,8 +12,8 @@ from ..measure.figures import FIGURES, Score, bounds
 from ..measure.ranking import Place, in_order, merged, places_of
 from ..measure.several import Judged, Judgements
 from .atlas import KNOWS_LABELS
+from .bars import bar_of, legend_of
 from .cautions import about_the_cells
-from .first_screen import bar_of, legend_of
 from .formats.blocks import PARTS, Bold, Caution, Heading, Image, Page, bullets, paragraph, section, table
 from .formats.charts import Chart, Curve, Interval, Intervals, Panel, Plane
 from .formats.drawing import as_fragment, figure_of, write_pages
@@ -30,6 +30,7 @@ from .label_tables import (
     response_rows,
     responses_table,
 )
+from .methods import methods_section
 from .sentences import both_groups, depth_in_words, in_a_row, in_points, named, percent, points, with_range
 from .setup import Setup, setup_of
 
@@ -50,6 +51,7 @@ TITLES = {
 NAMED = 6
 MOST_FAULTS = 6
 SMALL_COST = 0.05
+ORDER = "Models were ordered by the response kept and the biology shown and, where level in those, by batch mixing."
 
 
 @dataclass(frozen=True)
@@ -221,10 +223,11 @@ def _choice(places: list[Place]) -> str:
             gap = best.figures[figure].minus(first.figures[figure], 1)
             if gap.low > 0 and (figure == "shown" or gap.value > SMALL_COST):
                 costs.append(f"{in_points(gap.value)} of {FIGURES[figure].title} against {best.model}")
-    why = f"it costs {in_a_row(costs)}" if costs else "no other is shown to do better in anything"
+    mixes = ", or mixes batches better" if "batch_mixing" in first.figures else ""
+    why = f"it costs {in_a_row(costs)}" if costs else f"no other shows more biology{mixes}"
     if not costs and others and (lead := others[0].gaps["shown"]).low > 0:
         why = f"it shows {in_points(lead.value)} ({points(lead.low)} to {points(lead.high)}) more biology than "
-        why += f"{others[0].model}, and costs nothing"
+        why += others[0].model
     level = [place.model for place in places[1:] if place.rank == 1]
     return f"Use {first.model}{f' (level with {in_a_row(level)})' if level else ''}: {why}."
 
@@ -259,6 +262,7 @@ def _details(ranking: Ranking) -> Page:
         page += labels_table(ranked.setup.label_sizes, {place.model: place.by_label for place in places})
         page += responses_table({place.model: place.responses for place in places})
         page += section("What a regression can read, and where the rest goes", bars and [*bars, legend_of(bars)])
+        page += methods_section(ranked.setup, in_a_row(ranking.models), ORDER)
     return page
 
 

@@ -15,13 +15,16 @@ from .claims.measurements import Measurement
 from .claims.published import Published
 from .claims.run import ClaimsRun
 from .files import DEPTH_COLUMNS, MIXING_COLUMNS, html_pictures, write_report
-from .first_screen import first_screen, next_steps, pictures
+from .first_screen import first_screen
+from .formats.charts import CellMap
 from .formats.drawing import figure_of
 from .formats.html import html_fragment
 from .formats.text import plain_text
 from .formats.writing import Columns, frame
 from .interval_charts import budget_chart, genes_chart, labels_chart
 from .label_tables import LABEL_COLUMNS, RESPONSE_COLUMNS, label_rows, response_rows
+from .methods import methods
+from .pictures import pictures
 from .sentences import sentence
 from .setup import Setup
 
@@ -52,6 +55,8 @@ class Results:
         By pair set and protein, the differences that the scatter shows.
     gene_lines, by_cell
         The lines of `genes`, and the columns of `cells`.
+    cell_map
+        The cells' places in a plane, and what is lost around each.
     budget_pairs, mended_head
         The columns of the CSV files of those names.
     claims, measurements, pairs, reference
@@ -69,6 +74,7 @@ class Results:
     gaps: dict[tuple[str, str], Gaps] = field(default_factory=dict)
     gene_lines: list[Gene] = field(default_factory=list)
     by_cell: Columns = field(default_factory=dict)
+    cell_map: CellMap | None = None
     budget_pairs: Columns = field(default_factory=dict)
     mended_head: Columns = field(default_factory=dict)
     claims: ClaimsRun | None = None
@@ -166,6 +172,11 @@ class Results:
         ]
 
     @property
+    def methods(self) -> str:
+        """A paragraph for a paper."""
+        return methods(self.setup)
+
+    @property
     def metrics(self) -> list[str]:
         return list(dict.fromkeys(line.metric for line in self.measurements))
 
@@ -190,7 +201,9 @@ class Results:
         """The shares, an atlas's labels, or what the `genes` give back; of the first pair set unless one is named."""
         pair_set = pair_set or self.setup.pair_sets[0]
         if pair_set not in self.setup.pair_sets:
-            raise StudyError(f"There is no pair set {pair_set!r}. The study has {listed(self.setup.pair_sets)}.")
+            raise StudyError(
+                f"There is no {pair_set!r} under [pair_sets]. The study has {listed(self.setup.pair_sets)}."
+            )
         main_chart = labels_chart if self.setup.is_of_an_atlas else budget_chart
         chart = (genes_chart if genes else main_chart)(self, pair_set)
         if not chart:
@@ -198,7 +211,7 @@ class Results:
         return figure_of(chart)
 
     def __repr__(self) -> str:
-        return plain_text(first_screen(self) + next_steps(self))
+        return plain_text(first_screen(self))
 
     def _repr_html_(self) -> str:
-        return html_fragment(first_screen(self) + pictures(self) + next_steps(self), html_pictures(self))
+        return html_fragment(first_screen(self) + pictures(self), html_pictures(self))

@@ -1,13 +1,13 @@
 """scan.md and scan.html: the worst blind spots as sentences, a heatmap, and the study that gates each."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from ..measure.embedded import has_head
 from ..measure.pipeline import Opened
 from ..measure.scan import BlindSpot, Scanned, blind_spots
 from ..reading.target_kinds import Labels, TargetKind
@@ -15,21 +15,22 @@ from ..study.errors import StudyError
 from ..study.schema import LABEL
 from ..study.text import as_toml
 from .cautions import about_the_cells
-from .first_screen import terms
-from .formats.blocks import Bold, Caution, Code, Heading, Image, Page, bullets, paragraph, section
+from .formats.blocks import Bold, Caution, Code, Heading, Image, Page, paragraph, section, table
 from .formats.charts import Chart, Heatmap, Interval, Intervals, Panel
 from .formats.drawing import as_fragment, figure_of, write_pages
 from .formats.notices import now
 from .formats.text import plain_text
 from .formats.writing import csv_text, frame
-from .sentences import counted, in_a_row, named, with_range
-from .setup import display_names, label_sizes
+from .methods import methods_section
+from .sentences import counted, named, with_range
+from .setup import Setup, display_names, label_sizes, setup_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-TOLD = 8
+TOLD, TOLD_STATES, MOST_LISTED = 5, 3, 100
+WHOLE_SCAN = "Confused pairs of labels, and each label's states, were tested at a false discovery rate of 5%."
 IN_PCA = {"loses": "PCA loses it too", "little": "PCA keeps it", "unsure": "PCA may lose it too"}
 MOST_ROWS, MOST_COLUMNS = 20, 20
 WORST, HEATMAP = "scan_worst", "scan_heatmap"
@@ -39,18 +40,15 @@ WORST, HEATMAP = "scan_worst", "scan_heatmap"
 class Scan:
     """What `cellclaims.scan` returns. `spots` has every share that was tested, the worst first."""
 
-    name: str
+    setup: Setup
     spots: list[BlindSpot]
     labels: int
     mixed_pairs: int
-    targets: int
     kind: TargetKind
     of_doublets: list[tuple[str, str]]  # these pairs of labels and the next were set aside
     of_noise: list[tuple[str, str]]
     unmeasured: list[tuple[str, str]]  # mixed pairs that were only screened, the likeliest to lose first
     display_names: dict[str, str]
-    has_head: bool
-    has_rna: bool
     cautions: list[str]
 
     @classmethod
@@ -58,11 +56,10 @@ class Scan:
         pairs = scanned.pairs
         study, cells, question = opened.study, opened.cells, opened.question
         return cls(
-            name=study.name,
+            setup=setup_of(opened, scanned.depths),
             spots=blind_spots(scanned, study.thresholds),
             labels=len(label_sizes(question)),
             mixed_pairs=len(pairs) + len(scanned.unmeasured),
-            targets=len(question.names),
             kind=question.kind if question.kind.is_measured else Labels(),
             of_doublets=[(pair.first, pair.second) for pair in pairs if pair.is_of_doublets],
             of_noise=[(pair.first, pair.second) for pair in pairs if pair.is_noise],
@@ -70,8 +67,6 @@ class Scan:
             display_names={LABEL: LABEL}
             | {one.name: one.name for one in scanned.states}
             | display_names(question.names, {}),
-            has_head=has_head(study, opened.model, question),
-            has_rna=cells.has_rna,
             cautions=about_the_cells(cells, question)
             + ([Labels.caution] if question.kind.are_programmes and pairs else []),
         )
@@ -84,9 +79,11 @@ class Scan:
     def write(self, folder: str | os.PathLike[str]) -> None:
         """Writes scan.csv, scan.md, scan.html and their figures into `folder`."""
         page = [
-            Heading(f"Blind spots: {self.name}", 1),
+            Heading(f"Blind spots: {self.setup.name}", 1),
             *_first_screen(self),
+            *_all_losses(self),
             *_gates(self),
+            *methods_section(self.setup, more=WHOLE_SCAN),
             *paragraph(f"Run on {now()}."),
         ]
         write_pages(
@@ -118,57 +115,64 @@ def _worst_by_pair(scan: Scan) -> list[list[BlindSpot]]:
     return list(by_pair.values())
 
 
-def _summary(scan: Scan) -> str:
-    tests = len(scan.spots)
-    mixed = f"{counted(scan.mixed_pairs, 'pair')} of the {scan.labels} labels"
-    targets = "them" if scan.kind.are_labels else scan.kind.counted(scan.targets)
-    size = f"The model mixes {mixed} enough to test {targets}."
-    if found := sum(spot.reading == "loses" for spot in scan.spots):
-        shown = f"Of {counted(tests, 'test')}, {found:,} showed a loss"
-        return f"{size} {shown}; 1 in 20 such findings may be false. The worst:"
-    if not tests:
-        return f"{size} There is nothing to test."
+def findings(scan: Scan) -> Page:
+    pairs = [spots[0] for spots in _worst_by_pair(scan)]
+    states = [spot for spot in scan.spots if spot.is_a_state and spot.reading == "loses"]
+    rows = [_row(spot, scan) for spot in (*pairs[:TOLD], *states[:TOLD_STATES])]
+    page = paragraph(Bold(_verdict(scan, pairs, states))) + table(["Cells", "Lost", "In", "Genes", ""], rows)
+    if rows:
+        found = sum(spot.reading == "loses" for spot in scan.spots)
+        page += paragraph(
+            f"{found:,} of {counted(len(scan.spots), 'test')} show a loss; 1 in 20 of those may be false."
+        )
+        step = "Diagnose the first pair as groups, to find its layer and gate it."
+        page += paragraph(
+            Bold("Next:"), f" {step if pairs else 'Check whether these genes mark a state that you need.'}"
+        )
+    return page + [Caution(text) for text in (*_set_aside(scan), *scan.cautions)]
+
+
+def _verdict(scan: Scan, pairs: list[BlindSpot], states: list[BlindSpot]) -> str:
+    if pairs:
+        return f"The model's worst blind spot is between {named(pairs[0].first)} and {named(pairs[0].second)}."
+    if states:
+        return f"The model's worst blind spot is a state within {named(states[0].first)}."
+    if not scan.spots:
+        return f"Nothing to test: the model confuses {counted(scan.mixed_pairs, 'pair')} of the {scan.labels} labels."
     unsure = sum(spot.reading == "unsure" for spot in scan.spots)
     doubt = f"; {unsure:,} had too few cells to rule one out" if unsure else ""
-    return f"{size} None of the {counted(tests, 'test')} shows a loss{doubt}."
+    return f"None of the {counted(len(scan.spots), 'test')} shows a loss{doubt}."
 
 
-def findings(scan: Scan) -> Page:
-    page = paragraph(_summary(scan)) + bullets(_sentence(spots, scan) for spots in _worst_by_pair(scan)[:TOLD])
-    page += bullets(map(_state, [spot for spot in scan.spots if spot.is_a_state and spot.reading == "loses"][:TOLD]))
-    page += paragraph(f"{terms(scan.has_head, scan.kind)} They allow for the whole scan.")
+def _row(spot: BlindSpot, scan: Scan) -> list[str]:
+    cells = f"within {named(spot.first)}" if spot.is_a_state else f"{named(spot.first)} and {named(spot.second)}"
+    of = "" if spot.is_a_state or scan.kind.are_labels else f" of {scan.display_names[spot.protein]}"
+    notes = ", ".join(filter(None, [spot.cause, IN_PCA.get(spot.in_pca)]))
+    return [cells, with_range(spot) + of, spot.part, ", ".join(spot.named_genes), notes]
+
+
+def _set_aside(scan: Scan) -> Iterator[str]:
+    def in_words(pairs: list[tuple[str, str]]) -> str:
+        return "; ".join(" and ".join(pair) for pair in pairs)
+
     if scan.unmeasured:
-        pairs = "; ".join(" and ".join(pair) for pair in scan.unmeasured[:3])
-        measured = f"Only the {scan.mixed_pairs - len(scan.unmeasured)} pairs that look worst were measured"
-        page.append(Caution(f"{measured}. To measure another, name it as groups. Next are {pairs}."))
+        measured = (
+            f"Of {scan.mixed_pairs} confused pairs, the {scan.mixed_pairs - len(scan.unmeasured)} that look worst"
+        )
+        yield f"{measured} were measured. Name another as groups to measure it. Next: {in_words(scan.unmeasured[:3])}."
     if scan.of_doublets:
-        pairs = "; ".join(" and ".join(pair) for pair in scan.of_doublets)
-        page.append(Caution(f"These were set aside, as their look-alike cells seem to be doublets: {pairs}."))
+        yield f"These were set aside, as their look-alike cells seem to be doublets: {in_words(scan.of_doublets)}."
     if scan.of_noise:
-        pairs = "; ".join(" and ".join(pair) for pair in scan.of_noise)
-        page.append(Caution(f"These get no answer, as their difference in the RNA is not shown to repeat: {pairs}."))
-    return page + [Caution(text) for text in scan.cautions]
+        yield f"These get no answer, as their difference in the RNA is not shown to repeat: {in_words(scan.of_noise)}."
 
 
-def _sentence(spots: list[BlindSpot], scan: Scan) -> list[str | Bold]:
-    worst, source = spots[0], "the RNA" if scan.has_rna else "the first layer"
-    difference = (
-        "what tells them apart" if scan.kind.are_labels else f"the difference in {scan.display_names[worst.protein]}"
+def _all_losses(scan: Scan) -> Page:
+    note = (
+        "Between two labels, a loss is a share of the difference between look-alike cells, which are neighbours in "
+        "the embedding although their labels differ. Within one, it is a share of a gene programme's variation."
     )
-    holder = "the embedding" if worst.part == "head" else source
-    text = f"the {worst.part} loses {with_range(worst)} of {difference}, though {holder} holds that part"
-    if genes := worst.named_genes:
-        text += f"; {in_a_row(genes)} {'carry' if len(genes) > 1 else 'carries'} it"
-    text += f" ({worst.cause})" if worst.cause else ""
-    others = list(dict.fromkeys(scan.display_names[spot.protein] for spot in spots if spot.protein != worst.protein))
-    more = f" and {len(others) - 4} more" if len(others) > 4 else ""
-    also = f" Also lost: {', '.join(others[:4])}{more}." if others else ""
-    return [Bold(f"{named(worst.first)} and {named(worst.second)}."), f" Between look-alike cells, {text}.{also}"]
-
-
-def _state(spot: BlindSpot) -> list[str | Bold]:
-    lost = f" The embedding loses {with_range(spot)} of a state marked by {in_a_row(spot.named_genes)}"
-    return [Bold(f"Within {named(spot.first)}."), f"{lost} ({spot.cause}); {IN_PCA[spot.in_pca]}."]
+    rows = [_row(spot, scan) for spot in scan.spots if spot.reading == "loses"][:MOST_LISTED]
+    return section("The losses, worst first", table(["Cells", "Lost", "In", "Genes", ""], rows), note)
 
 
 def _gates(scan: Scan) -> Page:
@@ -196,13 +200,15 @@ def _charts(scan: Scan) -> dict[str, Chart]:
 def _worst_chart(scan: Scan) -> Intervals:
     worst = {(spot.first, spot.second): spot for spot in reversed(scan.spots)}
     series: dict[str, dict[str, Interval]] = {}
+    hollow = []
     for spot in [spot for spot in scan.spots if spot is worst[spot.first, spot.second]][:MOST_ROWS]:
         row = f"{spot.first} / {spot.second}" + (
             "" if scan.kind.are_labels else f": {scan.display_names[spot.protein]}"
         )
         row = f"within {spot.first}: {spot.protein}" if spot.is_a_state else row
         series.setdefault(f"in the {spot.part}", {})[row] = Interval.of(spot.value, spot.low, spot.high)
-    return Intervals("The worst blind spots", {"": Panel("% lost between look-alikes", series)})
+        hollow += [[f"in the {spot.part}", row]] * (spot.reading != "loses")
+    return Intervals(f"The worst blind spots ({scan.setup.cells:,} cells)", {"": Panel("% lost", series, hollow)})
 
 
 def _heatmap(scan: Scan) -> Heatmap:
@@ -213,9 +219,9 @@ def _heatmap(scan: Scan) -> Heatmap:
     for spot in shown:
         if spot.protein in columns:
             row, column = rows.index((spot.first, spot.second)), columns.index(spot.protein)
-            lost[row, column] = np.nan_to_num(lost[row, column]) + 100 * max(spot.value, 0)
+            lost[row, column] = np.nan_to_num(lost[row, column]) + 100 * spot.value * (spot.reading == "loses")
             marks[row][column] += spot.part[0].upper() if spot.reading == "loses" else ""
     title = "Where the difference is lost"
-    note = "A loss is shown in the head (H) or encoder (E). Grey: the cells are not shown to differ."
+    note = "H, E: lost in the head or encoder. Pale: no loss is shown. Grey: the cells are not shown to differ."
     names = [scan.display_names[name] for name in columns]
     return Heatmap(title, note, [" / ".join(row) for row in rows], names, lost, marks)

@@ -11,7 +11,7 @@ from ..study.schema import ALL, LABEL
 from .setup import Setup
 
 COMPUTED_FROM_RNA = "then this shows how much of that computation the model keeps, and is no independent test of it."
-MIXED = "the cells that it mixes"
+MIXED = "look-alike cells"
 CAUSES = {
     "dropped": ": the model has dropped it",
     "blurred": ": it is blurred, by noise or by a code that our readers cannot undo",
@@ -103,16 +103,17 @@ def sentence(budget: Budget, setup: Setup) -> str:
     if budget.total("head"):
         parts.append(_head(budget))
     if budget.total("encoder"):
-        parts += [_encoder(budget, source, _main_step(budget, setup)), *_where_and_why(budget, setup), *_genes(budget)]
+        parts += [_encoder(budget, source, main_step(budget, setup)), *_where_and_why(budget, setup), *_genes(budget)]
     rest = f"{percent(unread.value)} cannot be read from {source.removeprefix('the ') if setup.has_rna else source}"
     parts.append(
         f"{rest}, and {percent(noise.value)} is counting noise." if noise and points(noise.value) else f"{rest}."
     )
-    if budget.is_from_rna:
-        parts.append(
-            f"The RNA gives it all but exactly, so it was probably computed from the same RNA: {COMPUTED_FROM_RNA}"
-        )
-    return " ".join([*parts, *beyond_rna(budget.beyond_rna, setup.kind)])
+    return " ".join([*parts, *doubts_of(budget, setup.kind)])
+
+
+def doubts_of(budget: Budget, kind: TargetKind) -> list[str]:
+    computed = f"The RNA gives it all but exactly, so it was probably computed from the same RNA: {COMPUTED_FROM_RNA}"
+    return [computed] * budget.is_from_rna + beyond_rna(budget.beyond_rna, kind)
 
 
 def _as_displayed(problem: str | None, protein: str, setup: Setup) -> str:
@@ -122,13 +123,14 @@ def _as_displayed(problem: str | None, protein: str, setup: Setup) -> str:
 def beyond_rna(leads: dict[str, float], kind: TargetKind) -> list[str]:
     """It cannot be proved that a model saw the answers, so this says what is seen and what it may mean."""
     doubts = {
-        "embedding": "its embedding holds {} points more than we can read from RNA: either it learnt from far more "
+        "embedding": "embedding holds {} points more than we can read from RNA: either it learnt from far more "
         f"cells, or it was given {kind.seen_by}",
-        "head": "its head predicts {} points more than we can read from RNA: either it learnt from far more cells, "
+        "head": "head predicts {} points more than we can read from RNA: either it learnt from far more cells, "
         f"or it was trained on these cells' {kind.answers}",
     }
     return [
-        f"But {doubts[name].format(points(lead))}, and then these figures do not hold." for name, lead in leads.items()
+        f"The model's {doubts[name].format(points(lead))}, and then these figures do not hold."
+        for name, lead in leads.items()
     ]
 
 
@@ -159,7 +161,7 @@ def _where_and_why(budget: Budget, setup: Setup) -> list[str]:
     if budget.reading("encoder") != "loses":
         return []
     found = [f"That much cannot be read from the embedding with these {budget.cells:,} cells{CAUSES[budget.cause]}."]
-    if budget.best_depth and not _main_step(budget, setup):
+    if budget.best_depth and not main_step(budget, setup):
         found.append("No layer is shown to lose it: no depth's pooled output has it.")
     return found
 
@@ -177,7 +179,7 @@ def _genes(budget: Budget) -> list[str]:
     if not found:
         return ["No gene stands out as carrying it."] if budget.reading("encoder") == "loses" else []
     carry = "carry what is lost: together they give" if len(found.genes) > 1 else "carries what is lost: it gives"
-    among = f", and {with_range(found.mixed)} among those cells" if found.mixed else ""
+    among = f", and {with_range(found.mixed)} among look-alikes" if found.mixed else ""
     return [f"{in_a_row(found.genes)} {carry} back {with_range(found.overall)}{among}."]
 
 
@@ -190,7 +192,7 @@ def _looks(budget: Budget, part: Part) -> tuple[Share, Share | None]:
 def _loses(budget: Budget, part: Part, verb: str, what: str) -> str:
     overall, mixed = _looks(budget, part)
     if mixed and overall.reading != "loses":
-        return f"Among {MIXED}, its {part} {verb} {with_range(mixed)}{what}; over all cells, up to {_bound(overall)}."
+        return f"Among {MIXED}, its {part} {verb} {with_range(mixed)}{what}; overall, up to {_bound(overall)}."
     among = (
         f", and {with_range(mixed) if mixed.reading == 'loses' else f'up to {_bound(mixed)}'} among {MIXED}"
         if mixed
@@ -210,7 +212,7 @@ def _unsure(budget: Budget, part: Part, what: str) -> str:
     looks = [share for share in (overall, mixed) if share]
     among = f", and up to {_bound(mixed)} among {MIXED}" if mixed else ""
     needed = f"about {max(share.cells_to_settle or 0 for share in looks):,} cells"
-    settling = f"{needed} would settle it"
+    settling = f"to decide would take {needed}"
     if any(share.is_too_wide for share in looks):
         settling = f"the embedding has too many columns for these cells to tell, which takes {needed}"
     return f"Its {part} may lose up to {_bound(overall)}{what}{among}; {settling}."
@@ -226,7 +228,7 @@ def losing_look(budget: Budget, part: Part, step: str = "") -> tuple[Share, str]
     return next(((share, words) for share, words in looks if share and share.reading == "loses"), None)
 
 
-def _main_step(budget: Budget, setup: Setup) -> str:
+def main_step(budget: Budget, setup: Setup) -> str:
     """Named only where that step is itself shown to lose, in the budget whose figure it follows."""
     shares = budget.overall if _looks(budget, "encoder")[0].reading == "loses" else budget.shares
     steps, encoder = [share for share in shares if share.depth], find_share(shares, "encoder")
@@ -249,7 +251,7 @@ def mixing_sentence(mixing: dict[str, Score], budgets: list[Budget], setup: Setu
     ]
     lacking = [budget for budget in budgets if budget.overall and budget.problem]
     if lacking and all(budget.lacks_pairs for budget in budgets) and mixing[setup.z].value < HARDLY_MIXED:
-        return f"{parts[0]} The model hardly mixes these groups, so it is judged over all cells alone."
+        return f"{parts[0]} The model hardly confuses these groups, so there are too few look-alike cells to judge."
     for problem in dict.fromkeys(_as_displayed(one.problem, one.protein, setup) for one in lacking):
         parts.append(f"Among {MIXED} there is no answer: {problem}.")
     return " ".join(parts)
@@ -274,3 +276,7 @@ def subject_of(key: ScoreKey, names: dict[str, str], names_set: bool) -> str:
         text += f" of {names.get(key.protein, key.protein)}"
     text += f" within {named(key.label)}" if key.label else ""
     return f"{text} ({key.pair_set})" if names_set else text
+
+
+def whole_of(setup: Setup) -> str:
+    return "both groups" if setup.groups else "all cells"

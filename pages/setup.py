@@ -10,8 +10,8 @@ import numpy as np
 
 from .. import __version__
 from ..engine.fingerprints import digest
-from ..measure.embedded import has_head, head_scale
 from ..measure.lookalikes import NEAREST_SHARE
+from ..measure.model_checks import has_head, head_scale
 from ..measure.pipeline import Opened
 from ..measure.question import Question
 from ..reading.cells import Cells, Rna
@@ -37,9 +37,12 @@ class Setup:
     pair_set_titles: dict[str, str]
     has_rna: bool
     depths: list[str]
+    is_derived: bool  # PCA, or an integration of it: it has no layers, and is not trained
     has_tokens: bool  # we tokenise the cells
+    donors: int
     kind: TargetKind
     method: str
+    seed: int
     question: dict[str, Any]
     provenance: dict[str, Any]
 
@@ -56,6 +59,7 @@ class Setup:
         return self.provenance["choices"]
 
 
+DERIVED = re.compile(r"pca|harmony|combat|diffmap|scanorama|lsi|(?<![a-z])ica|nmf|mde|phate|bbknn|mnn", re.IGNORECASE)
 LIBRARIES = ("numpy", "scikit-learn", "torch", "transformers")
 
 
@@ -85,9 +89,13 @@ def setup_of(opened: Opened, depths: list[str]) -> Setup:
         pair_set_titles={name: _title(pair_set.exclude) for name, pair_set in study.pair_sets.items()},
         has_rna=cells.has_rna,
         depths=depths,
+        is_derived=study.model.get("kind") == "pca"
+        or bool(model.is_stored and DERIVED.search(model.name_of(depths[-1]))),
+        donors=len(np.unique(question.layout.donors[question.layout.tested])),
         has_tokens=model.vocabulary is not None,
         kind=opened.question.kind,
         method=study.method,
+        seed=study.seed,
         question=study.question(),
         provenance=provenance,
     )
@@ -107,7 +115,7 @@ def choices(opened: Opened, depths: list[str]) -> dict[str, str]:
     neighbours += f", and {study.pairs.neighbours} for the claims"
     if study.pairs.given_neighbours:
         neighbours = f"the nearest {study.pairs.neighbours}"
-    head = f"not given; a claim that asks for one gets a stand-in, by the {study.head.recipe} recipe"
+    head = "not given; a claim that asks for one gets a small network that we train"
     if study.head.predictions:
         head = f"yours, from {study.head.predictions}, read as {head_scale(study, cells)}"
     elif has_head(study, model, question):
@@ -119,7 +127,7 @@ def choices(opened: Opened, depths: list[str]) -> dict[str, str]:
         **cells.choices,
         **({"Proteins": _proteins(opened)} if question.kind.is_measured and question.are_named else {}),
         "Groups": "; ".join(f"{name} is {', '.join(labels)}" for name, labels in study.groups.items()),
-        "Pair sets": "; ".join(pair_sets),
+        "Selections": "; ".join(pair_sets),
         "Split": _split(study.split, question),
         "Model": f"{model.section.title}; depths {', '.join(depths)}",
         **model.section.choices(model.paths),

@@ -23,10 +23,14 @@ def discovery_criticals(excesses: Array, errors: Array, freedoms: Array, others:
     Intervals of that width are two-sided at 5% of the discoveries, so each side has half of the rate.
     So many `others` count as tests that found nothing.
     """
-    chances = np.sort(stdtr(freedoms, -excesses / np.maximum(errors, 1e-12)))
-    allowed = 0.025 * np.arange(1, len(chances) + 1) / max(len(chances) + others, 1)
-    passing = np.flatnonzero(chances <= allowed)
-    return -stdtrit(freedoms, allowed[passing[-1] if len(passing) else 0]) if len(chances) else chances
+    chances = np.r_[stdtr(freedoms, -excesses / np.maximum(errors, 1e-12)), np.ones(others)]
+    return -stdtrit(freedoms, 0.025 * max(count_discoveries(chances, 0.025), 1) / max(len(chances), 1))
+
+
+def count_discoveries(chances: Array, rate: float) -> int:
+    """By Benjamini and Hochberg's rule."""
+    places = np.arange(1, len(chances) + 1)
+    return int(places[np.sort(chances) * len(chances) <= rate * places].max(initial=0))
 
 
 def false_discovery_rates(evidence: Array, freedom: float) -> Array:

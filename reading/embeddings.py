@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from .matrices import column_names, is_dense, read_table
 from .modalities import find_obsm
 from .stores import Source, open_store
 
+UMAP_KEYS = ("X_umap", "X_UMAP", "umap", "UMAP")
 SHORTEST_SERIES = 4  # of columns that differ only in their number
 
 
@@ -48,3 +50,12 @@ def in_blocks(values: Any, rows: Array, name: object) -> Iterator[Array]:
     for part in blocks(rows):
         taken = values[part] if isinstance(values, np.ndarray) else values[int(part[0]) : int(part[-1]) + 1]
         yield np.where(part[:, None] >= 0, np.asarray(taken, np.float32), np.float32(np.nan))
+
+
+def stored_umap(source: Source, rna_key: str | None, ids: Array) -> Array:
+    """(cells, 2); without rows if the data has none that can be read. Only a picture depends on it."""
+    for key in UMAP_KEYS:
+        with suppress(StudyError):
+            if (places := np.vstack(list(read_obsm(source, key, rna_key, ids)))).shape[1] > 1:
+                return places[:, :2]
+    return np.empty((0, 2), np.float32)

@@ -44,6 +44,12 @@ def obsm(source: Any, key: str, rna_key: str | None, ids: Array) -> Iterator[Arr
     return read_obsm(source, key, rna_key, ids)
 
 
+def umap(source: Any, rna_key: str | None, ids: Array) -> Array:
+    from .embeddings import stored_umap
+
+    return stored_umap(source, rna_key, ids)
+
+
 def predictions(source: Any, key: str, rna_key: str | None, ids: Array) -> Table:
     from .predictions import read_predictions
 

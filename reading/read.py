@@ -39,6 +39,10 @@ def read_embedding(study: Study, key: str, ids: Array, other_file: Path | None =
     return _step(study, "Reading embeddings", jobs.obsm, source_of(study), key, study.data.rna_key, ids)
 
 
+def read_umap(study: Study, ids: Array) -> Array:
+    return _step(study, "Reading embeddings", jobs.umap, source_of(study), study.data.rna_key, ids)
+
+
 def read_head(study: Study, key: str, ids: Array) -> Table:
     """A head's predictions as they were given."""
     if key in study.in_memory:

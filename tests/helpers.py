@@ -16,6 +16,8 @@ from cellclaims.evidence.readouts.measurements import pair_table
 from cellclaims.evidence.readouts.names import Readout
 from cellclaims.fixtures.claim import Claim
 from cellclaims.pages.claims.findings import Finding
+from cellclaims.pages.formats.text import plain_text
+from cellclaims.pages.main_page import main_page
 from cellclaims.pages.setup import choices
 from cellclaims.plugin.parameters import key_of, parameter_sets
 
@@ -132,3 +134,8 @@ def outputs_of(evidence):
     """What the model gave, before any check."""
     opened = evidence.opened
     return opened.model.run(opened.cells, opened.question.folds[0])
+
+
+def whole_report(results):
+    """Its words, without line ends."""
+    return " ".join(plain_text(main_page(results, [])).split())

@@ -1,9 +1,12 @@
 """A whole atlas, without groups: what neighbours show, batches, conditions, and tricks that must not win."""
 
+from itertools import product
+
 import anndata
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import asked
 from real_cells import log_rna, noisy, rna_components
 from scipy.sparse import csr_matrix
 from simulated import write_study
@@ -13,6 +16,7 @@ from sklearn.neighbors import NearestNeighbors
 import cellclaims
 from cellclaims import StudyError
 from cellclaims.probes.arrays import thinned_evenly
+from cellclaims.probes.pseudobulk import differing_genes
 from cellclaims.probes.targets import clr
 
 PANEL = "protein_expression"
@@ -83,7 +87,7 @@ def test_without_antibodies_the_target_is_programmes_that_are_named_by_their_gen
     names = cellclaims.diagnose(atlas, embedding="X_z").overall["protein"].unique()
     assert names[0] == "all"
     assert all(gene in atlas.var_names for name in names[1:] for gene in name.split(" ")[0].split("/"))
-    assert any("LYZ" in name for name in names)
+    assert any("S100A9" in name for name in names)
 
 
 def test_counting_noise_has_no_programmes(atlas):
@@ -166,7 +170,7 @@ def test_the_gate_of_an_atlas_passes_fresh_noise_and_fails_one_scrambled_label(a
     assert run_with(noisy(clean, 0.1, 1), "--claims-check").ret == 0
     result = run_with(scrambled(atlas, "NK cells"), "-m", "shown_by_label")
     assert result.ret == 1
-    result.stdout.fnmatch_lines(["*biology shown within NK cells is worse*"])
+    result.stdout.fnmatch_lines(["* within NK cells is worse*"])
 
 
 @pytest.mark.parametrize("batch", ["donor", "sample"])
@@ -180,10 +184,10 @@ def test_harmony_by_sample_erases_the_interferon_response_and_pca_does_not(kang,
 
 
 def treated(cells, is_treated):
-    """With a simulated response: twenty genes are raised fourfold. Gives components with it, and those without."""
+    """With a simulated response: twelve quiet genes are switched on. Gives components with it, and those without."""
     without, counts = cells.obsm["X_z"], cells.X.toarray()
-    genes = np.argsort(-counts.sum(0))[10:30]
-    counts[np.ix_(is_treated, genes)] *= 4
+    genes = np.argsort(-counts.sum(0))[200:212]
+    counts[np.ix_(is_treated, genes)] += np.random.default_rng(0).poisson(1, (is_treated.sum(), len(genes)))
     cells.X, cells.obs["drug"] = csr_matrix(counts), np.where(is_treated, "drug", "none")
     return {"kept": rna_components(cells, 12), "erased": without}, set(cells.var_names[genes])
 
@@ -211,13 +215,15 @@ def test_one_donor_for_each_condition_gets_no_verdict_and_an_idle_drug_no_respon
 
 def test_a_scan_finds_a_state_within_a_label_and_says_that_pca_keeps_it(atlas):
     del atlas.obsm[PANEL]
-    models, genes = treated(atlas, (atlas.obs["cell_type"] == "NK cells").to_numpy() & (np.arange(len(atlas)) % 2 == 0))
+    models, genes = treated(
+        atlas, (atlas.obs["cell_type"] == "CD4+ T cells").to_numpy() & (np.arange(len(atlas)) % 2 == 0)
+    )
     states = {
         name: cellclaims.scan(atlas, embedding=z, **LABELLED).table.query("first == second and reading == 'loses'")
         for name, z in (("erased", models["erased"]), ("lossless", rna_components(atlas, 300)))
     }
     worst = states["erased"].iloc[0]
-    assert (worst["first"], worst["in_pca"]) == ("NK cells", "little")
+    assert (worst["first"], worst["in_pca"]) == ("CD4+ T cells", "little")
     assert set(worst["genes"].split()) <= genes
     assert states["lossless"].empty
 
@@ -226,3 +232,27 @@ def test_thinning_spares_the_rare_labels():
     labels = np.repeat([0, 1, 2], [5000, 700, 30])
     rows = thinned_evenly(np.arange(len(labels)), labels, 1030)
     assert np.bincount(labels[rows]).tolist() == [500, 500, 30]
+
+
+def test_the_test_of_pseudobulks_holds_its_error_rate_and_finds_a_planted_response():
+    """Simulated: six donors, each with a batch effect in every gene."""
+    donors, found = np.arange(300) % 6, {0: [], 2: []}
+    for seed, effect in product(range(60), found):
+        rng = np.random.default_rng(seed)
+        logs = rng.normal(5, 1, (300, 100)) + rng.normal(0, 0.2, (6, 100))[donors]
+        logs[donors < 3, :5] += effect
+        found[effect].append(differing_genes(csr_matrix(logs), donors, (donors < 3).astype(int), 0.05))
+    assert np.mean(np.array(found[0]) > 0) < 0.1
+    assert np.median(found[2]) >= 4
+
+
+def test_each_claim_on_an_atlas_holds_for_a_sound_embedding_and_is_refuted_for_a_broken_one(atlas):
+    models, _ = treated(atlas, np.arange(len(atlas)) % 4 < 2)
+    broken = np.c_[models["erased"][:, :1], 99 * indicators(atlas.obs["site"])]
+    keys = LABELLED | {"batch": "site", "condition": "drug", "target": "rna"}
+    for embedding, verdict in ((rna_components(atlas, 50), "supported"), (broken, "refuted")):
+        evidence = cellclaims.Evidence(atlas, embedding=embedding, **keys)
+        found = [*asked(evidence, "shown"), *asked(evidence, "batch_mixing")]
+        for claim in ("shown_by_label", "condition_kept"):
+            found += asked(evidence, claim, label="CD14+ monocytes")
+        assert [finding.verdict for finding in found] == [verdict] * 4

@@ -91,10 +91,10 @@ def test_one_command_downloads_and_fills_every_published_table(served, pytester,
     key = ["metric", "pair_set", "depth", "readout", "versus", "protein"]
     ours, theirs = (
         set(pd.read_csv(path, dtype=str)[key].fillna("").itertuples(index=False))
-        for path in (reports / "measurements.csv", SHIPPED / "bone-marrow-published.csv")
+        for path in (reports / "details/measurements.csv", SHIPPED / "bone-marrow-published.csv")
     )
     assert theirs <= ours
-    page = (reports / "published.md").read_text()
+    page = (reports / "details/published.md").read_text()
     assert all(part in page for part in ("Where a rerun must differ", "| differs |", "| this run | published |"))
     claims = json.loads((reports / "findings.json").read_text())["claims"]
     assert sum(own["claim"] == "loss_in_head" for own in claims) == 112

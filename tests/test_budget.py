@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEYS, OWN_HEAD, asked, edited, opened
+from helpers import KEYS, OWN_HEAD, asked, edited, opened, whole_report
 from simulated import WORLDS, World, simulate
 from sklearn.metrics import r2_score
 
@@ -156,7 +156,7 @@ def test_six_donors_give_a_wider_interval_for_the_population():
     results = diagnose(data, **IN_FOLDS)
     head = results.budgets[0].total("head")
     assert head.population[1] - head.population[0] > 2 * (head.high - head.low)
-    assert "In donors like these" in repr(results)
+    assert "In donors like these" in whole_report(results)
 
 
 def test_an_unsure_share_gives_its_bound_and_the_cells_that_would_settle_it(data):
@@ -167,14 +167,15 @@ def test_an_unsure_share_gives_its_bound_and_the_cells_that_would_settle_it(data
     assert unsure.reading == "unsure"
     assert unsure.cells_to_settle == pytest.approx(600 * ((head.high - head.value) / 0.005) ** 2, rel=0.1)
     assert (
-        f"up to {head.high:.0%}; about {unsure.cells_to_settle:,} cells would settle it" in results.diagnoses[0].detail
+        f"up to {head.high:.0%}; to decide would take about {unsure.cells_to_settle:,} cells"
+        in results.diagnoses[0].detail
     )
     assert cells_for(0.2, 0.1, 1234) == 5000
 
 
 def test_the_mended_head_is_written_and_scores_what_the_report_says(data, tmp_path):
     (results := diagnose(data, **IN_FOLDS)).write(tmp_path)
-    mended = pd.read_csv(tmp_path / "mended_head.csv", index_col="cell")
+    mended = pd.read_csv(tmp_path / "details/mended_head.csv", index_col="cell")
     evidence, donors = Evidence(data, **IN_FOLDS), data.obs["donor"][mended.index]
     measured = pd.Series(evidence.opened.question.values(slice(None))[:, 0], data.obs_names)[mended.index]
     within = [values - values.groupby(donors, observed=True).transform("mean") for values in (measured, mended["P1"])]
@@ -238,4 +239,4 @@ def test_on_real_cells_a_planted_loss_is_named(planted, pbmc10k):
         pbmc10k.obsm["X_z"], keys = z - np.outer(z @ axis, axis) / (axis @ axis), {"embedding": "X_z"}
     results = diagnose(pbmc10k, **pbmc10k.uns["keys"], **keys, **({"scale": "clr"} if planted == "head" else {}))
     assert shares(results, "CD56").query("reading == 'loses'").index.tolist() == [planted]
-    assert not re.search(r"\w_\w", repr(results).replace("mended_head.csv", ""))
+    assert not re.search(r"\w_\w", repr(results).replace("details/mended_head.csv", ""))

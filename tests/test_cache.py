@@ -237,10 +237,10 @@ def test_a_regressors_key_follows_its_parameters():
 def test_results_do_not_depend_on_workers_and_each_shard_is_embedded_once(logged, monkeypatch, tmp_path_factory):
     assert logged.run("-n", "3", "-m", "primary").ret == 0
     assert len(calls(logged)) == len({total for _, total in calls(logged)}) == 5
-    parallel = logged.text("findings.json"), logged.text("measurements.csv")
+    parallel = logged.text("findings.json"), logged.text("details/measurements.csv")
     monkeypatch.setenv("CELLCLAIMS_CACHE", str(tmp_path_factory.mktemp("second")))
     assert logged.run("-m", "primary").ret == 0
-    assert (logged.text("findings.json"), logged.text("measurements.csv")) == parallel
+    assert (logged.text("findings.json"), logged.text("details/measurements.csv")) == parallel
 
 
 def test_kill_9_loses_only_the_shards_in_flight(logged, monkeypatch, tmp_path_factory):

@@ -219,7 +219,8 @@ CASES = {
 
 
 def test_every_claim_has_its_worlds():
-    assert set(CASES) == {path.stem.removeprefix("test_") for path in (ROOT / "claims").glob("test_*.py")}
+    of_an_atlas = {"shown", "shown_by_label", "batch_mixing", "condition_kept"}  # which test_atlas.py asks
+    assert set(CASES) | of_an_atlas == {path.stem.removeprefix("test_") for path in (ROOT / "claims").glob("test_*.py")}
 
 
 @pytest.mark.parametrize("verdict", ["supported", "refuted"])

@@ -103,9 +103,20 @@ def test_compare_exits_by_its_result(tmp_path, capsys):
     assert main(["compare", "new/study.toml", "old/study.toml"]) == 0
     assert main(["compare", "old/study.toml", "new/study.toml"]) == 1
     assert "NEW is worse than OLD" in capsys.readouterr().out
-    assert re.search(r"all . P1 . embedding .*worse", (tmp_path / "new/reports/simulated/comparison.md").read_text())
+    assert re.search(r"P1 in the embedding .*[|] worse", (tmp_path / "new/reports/simulated/comparison.md").read_text())
     record = json.loads((tmp_path / "new/reports/simulated/comparison.json").read_text())
     assert [(own["protein"], own["verdict"]) for own in record["proteins"]] == [("P1", "worse"), ("P2", "worse")]
     (tmp_path / "new/study.toml").write_text(edited(('["B1", "B2"]', '["B1"]')))
     assert main(["compare", "old/study.toml", "new/study.toml"]) == 2
     assert "Not comparable" in (tmp_path / "new/reports/simulated/comparison.md").read_text()
+
+
+def test_init_proposes_an_atlas_and_keeps_reports_out_of_version_control(pbmc, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    del pbmc.uns["keys"]
+    pbmc.write_h5ad("cells.h5ad")
+    (tmp_path / ".gitignore").write_text("mine")
+    assert main(["init", "cells.h5ad", "--atlas"]) == 0
+    assert (tmp_path / ".gitignore").read_text().split()[:3] == ["mine", "reports/*/*", "!reports/*/accepted.json"]
+    assert load_study("study.toml").is_of_an_atlas
+    assert main(["inspect", "study.toml"]) == 0

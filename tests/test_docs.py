@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from helpers import PAGES, ROOT, blocks
 from processes import forked
+from sklearn.cluster import KMeans
+from sklearn.metrics import adjusted_rand_score
 
 from cellclaims.study import schema
 from cellclaims.study.loading import load_study
@@ -29,7 +31,7 @@ def test_the_manual_from_a_file_to_a_gated_checkpoint(data, tmp_path):
 
     del data.obsm["X_1"], data.obsm["X_2"]
     data[:240].copy().write_h5ad(tmp_path / "cells.h5ad")
-    assert "of the neighbours of" in follow("your-data")
+    assert "Claims: " in follow("your-data")
     assert "forest_beats_head[z-" in follow("claims")
     assert re.search("(?s)encoder.*gap_ratio", shell("python notebook.py"))
     assert "Wrote embeddings.h5ad" in follow("models")
@@ -40,7 +42,7 @@ def test_the_manual_from_a_file_to_a_gated_checkpoint(data, tmp_path):
     assert "NEW is " in gated
     shell(re.search(r"run: (sed .*)", blocks("ci", "yaml")[0][1])[1])
     summary = (tmp_path / "summary.md").read_text()
-    assert "of the neighbours of" in summary
+    assert "Brackets hold 95% intervals" in summary
     assert "## Claims" not in summary
 
 
@@ -54,7 +56,7 @@ def test_the_study_page_has_a_valid_example_and_every_key(tmp_path):
 
 def test_every_claim_is_listed_and_every_link_leads_somewhere():
     for path in (ROOT / "claims").glob("test_*.py"):
-        assert f"`{path.stem.removeprefix('test_')}`" in PAGES["claims"]
+        assert f"`{path.stem.removeprefix('test_')}`" in PAGES["claims"] + PAGES["source-study"]
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             linked = page.parent / target if target else page
@@ -67,12 +69,26 @@ def test_the_worked_example_runs_and_quotes_its_own_answer(tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     shutil.copy(ROOT / "study/shipped/example.h5ad", tmp_path)
     exec("".join(code for _, code in blocks("worked-example", "python")), found := {})
-    said, quoted = found["results"].diagnoses[0].detail, re.search(r"> \*\*CD8\.\*\* (.*)", PAGES["worked-example"])[1]
+    said, quoted = (" ".join(text.split()) for text in (repr(found["results"]), blocks("worked-example", "text")[0][1]))
     figures = r"(?<![A-Z])\d+"
     assert re.sub(figures, "", said) == re.sub(figures, "", quoted)
     ours, theirs = (list(map(int, re.findall(figures, text))) for text in (said, quoted))
     assert ours == pytest.approx(theirs, abs=1)  # another CPU may round the other way
-    assert found["comparison"].verdict == "better"
+    assert (found["comparison"].verdict, found["elsewhere"].verdict != "worse") == ("better", True)
+    # The fix must not split another type by whether these genes happened to be counted.
+    is_nk = (found["cells"].obs["celltype"] == "NK").to_numpy()
+    clusters = KMeans(4, n_init=3, random_state=0).fit_predict(found["fixed"][is_nk])
+    assert adjusted_rand_score(clusters, found["signature"][is_nk] > 0) < 0.1
+
+
+def test_the_atlas_builders_page_is_a_program_that_runs(pbmc, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    pbmc.obs["donor"], pbmc.obs["treatment"] = ["a", "b"] * 400, ["drug", "drug", "none", "none"] * 200
+    for name, width in (("X_pca", 3), ("X_harmony", 20), ("X_scVI", 8)):
+        pbmc.obsm[name] = pbmc.obsm["X_z"][:, :width]
+    exec("".join(code for _, code in blocks("for-atlases", "python")), {"adata": pbmc})
+    assert "Use X_" in capsys.readouterr().out
+    assert (tmp_path / "ranking/ranking_plane.svg").exists()
 
 
 def test_the_developers_page_is_a_program_that_runs(tmp_path, monkeypatch, capsys):

@@ -4,6 +4,7 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import whole_report
 from scipy.sparse import csr_array
 from scipy.stats import ortho_group
 
@@ -88,7 +89,7 @@ def test_well_separated_groups_get_an_answer(pbmc):
     pbmc.obsm["X_z"] = np.c_[pbmc.obsm["X_z"], 100 * pd.get_dummies(pbmc.obs["cell_type"]).to_numpy()]
     results = diagnose(pbmc, label="cell_type", groups=groups, proteins=["CD19"], embedding="X_z")
     assert (results.diagnoses[0].diagnosis, len(results.budget)) == ("no_loss", 0)
-    assert "hardly mixes these groups" in " ".join(repr(results).split())
+    assert "hardly confuses these groups" in whole_report(results)
 
 
 @pytest.fixture

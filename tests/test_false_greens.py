@@ -102,8 +102,8 @@ def test_a_deleted_claim_fails_every_selection_that_would_have_had_it(project):
 def test_nothing_is_accepted_if_the_report_cannot_be_written(project):
     assert project.run("-m", "loss_in_head", "--protein", "P1", "--claims-accept").ret == 0
     before = project.text("accepted.json")
-    (project.reports / "claims.md").unlink()
-    (project.reports / "claims.md").mkdir()
+    (project.reports / "details/claims.md").unlink()
+    (project.reports / "details/claims.md").mkdir()
     assert project.run("-m", "loss_in_head", "--claims-accept").ret == 2
     assert project.text("accepted.json") == before
     assert "The last run broke" in project.text("report.md")
@@ -188,7 +188,7 @@ def test_very_many_pairs_are_thinned_or_refused(data, monkeypatch):
 def test_a_lone_carriage_return_stays_in_its_field(data, tmp_path):
     data.obs["donor"] = data.obs["donor"].astype(str) + "\r=1+1"
     diagnose(data, **KEYS).write(tmp_path)
-    with (tmp_path / "budget_pairs.csv").open(newline="") as file:
+    with (tmp_path / "details/budget_pairs.csv").open(newline="") as file:
         assert {row["donor"] for row in csv.DictReader(file)} == {f"d{n}\r=1+1" for n in (1, 2, 3)}
 
 

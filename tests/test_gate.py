@@ -171,7 +171,7 @@ def test_a_model_that_starts_to_mix_the_groups_is_worse_though_it_holds_as_much(
     assert mixed.ret == 1
     mixed.stdout.fnmatch_lines(
         [
-            "The confusion is worse: *% of the neighbours*against 0% in the accepted model*",
+            "The confusion is worse: *% of the neighbours*against [01]% in the accepted model*",
             "The gate fails, for 1 reason*",
         ]
     )

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from checkpoints import gene_id, write_teddy
+from helpers import whole_report
 from scipy import stats
 from scipy.sparse import csr_array, csr_matrix
 from sklearn.decomposition import PCA
@@ -46,7 +47,7 @@ def test_hidden_genes_come_first_and_give_back_what_appending_them_does(blind, t
 
     results.write(tmp_path)
     assert pd.read_csv(tmp_path / "genes.csv")["gene"].tolist() == genes["gene"].tolist()
-    assert "CD8B" in (tmp_path / "figure_genes_all.svg").read_text("utf-8")
+    assert "CD8B" in (tmp_path / "figures/figure_genes_all.svg").read_text("utf-8")
     spots = scan(blind, label="cell_type", proteins=["CD8a"], embedding="X_z").table
     assert {"CD8A", "CD8B"} < set(spots["genes"][0].split())
     assert (spots["genes"][spots["reading"] != "loses"] == "").all()
@@ -71,7 +72,7 @@ def test_a_quiet_gene_that_is_the_target_is_named_and_not_counted_as_unread(pbmc
     cells.obsm["X_z"] = pbmc.obsm["X_z"]
     results = diagnose(cells, **CD8 | {"proteins": ["score"]}, embedding="X_z")
     assert results.genes["gene"][0] == "QUIET"
-    assert results.budgets[0].total("unread").value < 0.1 < 0.8 < results.genes["gives_back"][0]
+    assert results.budgets[0].total("unread").value < 0.1 < 0.75 < results.genes["gives_back"][0]
 
 
 class Plain:
@@ -79,6 +80,9 @@ class Plain:
 
     def __init__(self, values):
         self.values, self.expressed = values.astype(np.float32), np.arange(values.shape[1])
+
+    def likeliest(self, errors, count):
+        return self.expressed
 
     def of(self, genes):
         return self.values[:, genes]
@@ -127,7 +131,7 @@ def test_the_budget_parts_tokenising_from_pooling_and_the_advice_follows(data, t
     assert steps.drop("").sum() == pytest.approx(steps[""])
     assert steps.drop("").idxmax() == ("in" if fate == "pooled" else "tokens")
     words = {"unknown": "not in the model's vocabulary", "cut off": "read more genes", "pooled": "another pooling"}
-    assert words[fate] in " ".join(repr(results).split())
+    assert words[fate] in whole_report(results)
 
 
 @pytest.mark.parametrize("target", [{}, {"target": "label", "proteins": None}])

@@ -81,7 +81,7 @@ def test_keywords_add_to_a_study_file_and_name_what_is_wrong(data, tmp_path):
     assert (study.split.folds, study.pairs.neighbours, study.model["depths"]) == (2, 5, {"z": "X_1"})
     assert study.groups == tomllib.loads(STUDY)["groups"]
     for call, message in (
-        (lambda: Evidence(data), r"needs data\.label"),
+        (lambda: Evidence(data, embedding="X_z", groups=KEYS["groups"]), r"needs data\.label"),
         (lambda: cellclaims.diagnose(data, lable="label"), "no argument 'lable'"),
         (lambda: cellclaims.diagnose(data.obs), "not a DataFrame"),
     ):

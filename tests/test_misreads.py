@@ -9,7 +9,7 @@ import mudata
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEYS, choices_of, opened, with_model
+from helpers import KEYS, choices_of, opened, whole_report, with_model
 from scipy.sparse import csr_array, csr_matrix
 from simulated import WORLDS, simulate
 
@@ -283,21 +283,22 @@ def test_a_model_that_we_feed_rna_alone_is_never_said_to_have_the_proteins(data,
     assert "given the proteins" not in said(diagnose(data, **plain, model={"kind": "pca"}))
 
 
-def test_the_first_screen_says_which_donors_the_answer_rests_on():
+def test_the_report_says_which_donors_the_answer_rests_on():
     data = simulate(WORLDS["loss_in_head"], 1200, 0)
     data.obs["donor"] = np.random.default_rng(1).choice(list("abcdef"), 1200, p=[0.42, 0.42, *[0.04] * 4])
     assert re.search(
         r"6 donors have both groups.*two donors give \d+% of the look-alike pairs\. The",
-        said(diagnose(data, **IN_FOLDS)),
+        whole_report(diagnose(data, **IN_FOLDS)),
     )
     data.obs.loc[(data.obs["donor"] == "f") & (data.obs["label"] == "A"), "donor"] = "a"
     assert re.search(
-        "5 donors have both groups.*no interval for other donors, as that takes 6", said(diagnose(data, **IN_FOLDS))
+        "5 donors have both groups.*no interval for other donors, as that takes 6",
+        whole_report(diagnose(data, **IN_FOLDS)),
     )
 
 
 def test_a_guard_in_a_ranking_names_the_model(data):
-    data.obsm["X_bad"] = np.random.default_rng(0).permutation(data.obsm["X_z"])
+    data.obsm["X_bad"] = data.obsm["X_z"] * np.where(np.arange(len(data)) < 5, np.nan, 1)[:, None]
     with pytest.raises(StudyError, match=r"model 'second'.*embedding 'X_bad'"):
         rank(data, label="label", embeddings={"first": "X_z", "second": "X_bad"})
 

@@ -34,7 +34,7 @@ def test_selection_is_exact_and_changes_no_finding(project, data):
     assert project.json()["claims"] == [own for own in whole if own["protein"] == "CD3" and own["depth"] in "1z"]
     assert "Partial run" in project.text("report.md")
     project.run("-m", "lookalike_specific and primary")
-    assert set(pd.read_csv(project.reports / "measurements.csv")["readout"]) == {"linear"}
+    assert set(pd.read_csv(project.reports / "details/measurements.csv")["readout"]) == {"linear"}
     project.run("-m", "primary")
     assert {own["depth"] for own in project.json()["claims"]} == {"z"}
     project.run("--protein", "CD33").stderr.fnmatch_lines(["*--protein names 'CD33'; the study has 'CD3', 'CD335'."])
@@ -117,7 +117,7 @@ def test_a_users_claims_and_regressor_get_parameters_intervals_and_the_report(pr
         ("ordered", "2", None, "refuted"),
     ]
     assert "A forest beats the head." in project.text("report.md")
-    assert "RandomForestRegressor(n_estimators=10)" in project.text("measurements.csv")
+    assert "RandomForestRegressor(n_estimators=10)" in project.text("details/measurements.csv")
 
 
 def test_run_works_from_any_folder_and_takes_the_studys_own_claims(project, monkeypatch, tmp_path_factory):

@@ -19,7 +19,7 @@ def assert_head_is_as_good_as_ridge(evidence):
 
 
 def test_on_the_example_the_head_is_fair_and_too_few_cells_are_left_for_token_probes(tmp_path):
-    (tmp_path / "study.toml").write_text((SHIPPED / "example.toml").read_text() + '[tokens]\nmarkers = ["NKG7"]')
+    (tmp_path / "study.toml").write_text((SHIPPED / "example-nk.toml").read_text() + '[tokens]\nmarkers = ["NKG7"]')
     evidence = Evidence(load_study(tmp_path / "study.toml", data=SHIPPED / "example.h5ad"))
     assert_head_is_as_good_as_ridge(evidence)
     gain = evidence.compare("linear_on_tokens", "linear_on_gene_mean", "6", "cd335", "all").is_better()

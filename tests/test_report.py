@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import paired_cosine_distances
 
-from cellclaims import diagnose
+from cellclaims import __version__, diagnose
 from cellclaims.evidence.evidence import Evidence
 from cellclaims.evidence.readouts.names import Readout
 
@@ -24,26 +24,29 @@ def test_a_full_run_answers_first_and_links_the_rest(project):
     report = project.text("report.md")
     screen = report[: report.index("![")]
     assert len(screen.splitlines()) < 20
-    assert all(part in screen for part in ("of how A and B cells vary in P1", "Its head loses"))
+    assert "head loses part of how A and B cells vary in P1 and P2" in screen
     assert not re.search(r"\w_\w", screen)
     page = project.text("report.html")
-    assert page.index("Its head loses") < page.index('class="bar"') < page.index("<img")
+    assert page.index("head loses part") < page.index("<table") < page.index("<img") < page.index('class="bar"')
     assert not re.search(r'src="(?!data:)|<script|<link', page)
-    assert {path.stem for path in project.reports.glob("*.png")} == {
-        path.stem for path in project.reports.glob("*.svg")
+    assert {path.stem for path in project.reports.glob("figures/*.png")} == {
+        path.stem for path in project.reports.glob("figures/*.svg")
     }
     assert "Partial" not in report
-    for name in ("report.md", "tables.md"):
-        assert all((project.reports / link).is_file() for link in re.findall(r"\]\(([^)]+)\)", project.text(name)))
-    assert len([ET.parse(path) for path in project.reports.glob("*.svg")]) == 10
+    for name in ("report.md", "details/tables.md"):
+        assert all(
+            ((project.reports / name).parent / link).is_file()
+            for link in re.findall(r"\]\(([^)]+)\)", project.text(name))
+        )
+    assert len([ET.parse(path) for path in project.reports.glob("figures/*.svg")]) == 11
     findings = json.loads(project.text("findings.json"), parse_constant=pytest.fail)
     assert [(own["protein"], own["diagnosis"]) for own in findings["diagnoses"]] == [("P1", "head"), ("P2", "head")]
-    written = pd.read_csv(project.reports / "measurements.csv", dtype={"depth": str}).fillna({"depth": ""})
+    written = pd.read_csv(project.reports / "details/measurements.csv", dtype={"depth": str}).fillna({"depth": ""})
     notebook = Evidence(project.path / "study.toml").measurements()
     np.testing.assert_allclose(written["value"][: len(notebook)], notebook["value"], rtol=1e-5)
     assert not written.duplicated(list(written.columns[:6])).any()
     project.run("-m", "no_loss")
-    assert not (project.reports / "robustness.md").exists()
+    assert not (project.reports / "details/robustness.md").exists()
     assert project.text("notes.md") == "mine"
 
 
@@ -82,7 +85,7 @@ def test_tables_equal_a_plain_computation(data, tmp_path):
 
 def test_a_notebook_shows_the_first_screen(data):
     shown = diagnose(data, **KEYS)._repr_html_()
-    assert all(part in shown for part in ("Its head loses", 'class="bar"', "<img", "What to do next"))
+    assert all(part in shown for part in ("head loses part of", "<table", "<img", "Next:"))
 
 
 def test_a_pair_set_without_pairs_is_not_evaluable(project, data):
@@ -106,11 +109,26 @@ def test_users_text_stays_text(project, data):
     project.write(data, edited(*changes))
     before = set(project.path.rglob("*"))
     assert project.run("-p", "no:cacheprovider").ret == 0
-    assert {path.parent for path in set(project.path.rglob("*.svg")) - before} == {project.reports}
+    assert {path.parent for path in set(project.path.rglob("*.svg")) - before} == {project.reports / "figures"}
     for path in project.reports.glob("*.md"):
         html = MarkdownIt("commonmark").enable("table").render(path.read_text())
         assert not re.search(r'<b>|<i>|<em>|href="c"', html)
         assert "&lt;b&gt;P|1$x_$" in html
     assert not re.search(r"<b>|<i>A|<em>", project.text("report.html"))
-    assert protein in "".join(ET.parse(project.reports / "figure_pearson.svg").getroot().itertext())
-    assert set(pd.read_csv(project.reports / "pairs.csv")["second_label"]) == {"B1", "'=1+1"}
+    assert protein in "".join(ET.parse(project.reports / "figures/figure_pearson.svg").getroot().itertext())
+    assert set(pd.read_csv(project.reports / "details/pairs.csv")["second_label"]) == {"B1", "'=1+1"}
+
+
+def test_the_first_screen_is_short_and_the_folder_opens_on_a_few_files(pbmc, tmp_path):
+    keys = {"label": "cell_type", "groups": {"CD4": ["CD4+ T cells"], "CD8": ["CD8+ T cells"]}}
+    pbmc.obsm["X_harmony"], pbmc.obsm["X_umap"] = pbmc.obsm["X_z"][:, :3], pbmc.obsm["X_z"][:, 3:5]
+    one, two = (diagnose(pbmc, embedding="X_harmony", proteins=names, **keys) for names in (["CD8a"], ["CD8a", "CD4"]))
+    assert repr(one).startswith("The model's encoder loses part of how CD4 and CD8 cells vary in CD8a.")
+    assert len(repr(one).split()) < 100
+    assert len(repr(two).split()) < len(repr(one).split()) + 20
+    assert "Next: Keep more components" in repr(one)
+    assert all(fact in one.methods for fact in ("353 CD4 and CD8 cells", f"cellclaims {__version__}", "seed 0"))
+    (tmp_path / "budget.csv").write_text("of an earlier run")
+    one.write(tmp_path)
+    assert len([path for path in tmp_path.iterdir() if path.is_file()]) <= 8
+    assert "UMAP 1" in (tmp_path / "figures/figure_map.svg").read_text()

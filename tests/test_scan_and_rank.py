@@ -87,7 +87,7 @@ def test_a_scan_sets_aside_labels_whose_lookalikes_are_doublets(shared):
 def test_the_scans_lines_make_a_study_that_gates_its_finding(tmp_path, capsys):
     path = write_study(simulate_atlas(1800, 0, blind="head"), tmp_path, ATLAS_STUDY)
     assert main(["scan", str(path)]) == 0
-    assert "A0 and B0. Between look-alike cells, the head loses" in capsys.readouterr().out
+    assert "worst blind spot is between A0 and B0" in capsys.readouterr().out
     folder = tmp_path / "reports/atlas"
     assert {file.name for file in folder.iterdir()} == {
         "scan.csv",
@@ -210,14 +210,23 @@ def test_in_a_ranking_an_antibody_counts_by_how_much_it_varies(checkpoints):
     )
 
 
-def test_without_groups_a_ranking_covers_all_cells_and_says_where_a_model_is_weakest():
+def test_without_groups_a_ranking_covers_all_cells_and_has_each_labels_skill():
     cells = simulate_atlas(1800, 0)
     cells.obsm["X_blind"] = simulate_atlas(1800, 0, blind="encoder").obsm["X_z"]
     ranking = cellclaims.rank(cells, label="label", embeddings=["X_blind", "X_z"])
-    assert [(place.model, place.rank) for place in ranking.places] == [("X_z", 1), ("X_blind", 2)]
     assert "how 1,800 cells vary in 12 antibodies" in repr(ranking)
-    assert set(ranking.places[1].weak_labels) == {"A0", "B0"}
-    assert ranking.table["mixing"].is_monotonic_increasing
+    skills = ranking.by_label.pivot(index="label", columns="model", values="skill")
+    assert skills.query("X_z - X_blind > 0.1").index.tolist() == ["A0", "B0"]
+
+
+def test_a_scan_of_too_many_pairs_measures_those_that_lose_and_counts_the_rest(monkeypatch, own_cache):
+    cells = simulate_atlas(1800, 0, blind="encoder")
+    whole = cellclaims.scan(cells, **ATLAS)
+    monkeypatch.setattr("cellclaims.measure.scan.affordable_pairs", lambda cells: 1)
+    screened = cellclaims.scan(cells, **ATLAS)
+    assert len(screened.unmeasured) == whole.mixed_pairs - 1 > 0
+    assert screened.spots[0][:6] == whole.spots[0][:6]
+    assert "the 1 that look worst were measured" in " ".join(repr(screened).split())
 
 
 def test_all_three_calls_run_on_dask_from_cells_in_memory(own_cache, computed):

@@ -108,7 +108,7 @@ def test_numeric_labels_with_a_gap_as_pandas_saves_them(tmp_path):
 
 
 def test_a_missing_study_lists_those_that_ship():
-    with pytest.raises(StudyError, match="'bone-marrow', 'example'"):
+    with pytest.raises(StudyError, match="'bone-marrow', 'example-nk', 'example'"):
         Evidence("nowhere.toml")
 
 

@@ -6,8 +6,9 @@ from ...encoders.sharded import ShardedModel
 from ...engine.jobs import Job
 from ...engine.memo import remembered
 from ...engine.steps import results_of
-from ...measure.embedded import Embedded, has_head, other_embedding
+from ...measure.embedded import Embedded
 from ...measure.levels import components
+from ...measure.model_checks import has_head, other_embedding
 from ...measure.pipeline import Opened, embed
 from ...measure.question import Question, Selection
 from ...probes.arrays import Array, Fold

@@ -87,7 +87,7 @@ def reference_page(reference: Published, measurements: list[Measurement]) -> Pag
         [metric, *(sum(row[-1] == outcome for row in rows) for outcome in OUTCOMES)]
         for metric, rows in by_metric.items()
     ]
-    header = ["pair set", "depth", "read-out", "minus", "protein", "this run", "published", ""]
+    header = ["selection", "depth", "read-out", "minus", "protein", "this run", "published", ""]
     return [
         Heading("Beside the published figures", 1),
         *paragraph(BACK, f". {reference_summary(reference, measurements)}. {RULE} Source: {reference.credit}"),

@@ -59,6 +59,12 @@ class ClaimsRun:
         found = Counter((finding.claim, finding.verdict) for finding in self.findings)
         return {claim: [found[claim, verdict] for verdict in Verdict] for claim, _ in found}
 
+    def tally(self) -> str:
+        found = Counter(finding.verdict for finding in self.findings)
+        decided = f"{found[Verdict.SUPPORTED]:,} supported, {found[Verdict.REFUTED]:,} refuted"
+        lacking = f" ({count:,} of those cannot be evaluated)" if (count := found[Verdict.NOT_EVALUABLE]) else ""
+        return f"Claims: {decided}, {found[Verdict.INCONCLUSIVE] + count:,} open{lacking}."
+
     @property
     def failures(self) -> list[str]:
         return list(causes([change for change in self.changes if change.fails]))
@@ -110,6 +116,6 @@ def causes(changes: list[Change]) -> Iterator[str]:
         by_cause.setdefault(cause, []).append(change)
     for first, *others in by_cause.values():
         claims = dict.fromkeys(other.key.claim for other in others if other.key)
-        among = "in other pair sets" if first.kind in ("worse", "better") else f"of {', '.join(claims)}"
+        among = "with other labels left out" if first.kind in ("worse", "better") else f"of {', '.join(claims)}"
         more = f" The same goes for {len(others):,} more, {among}." if others else ""
         yield f"{first}{more}"

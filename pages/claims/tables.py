@@ -10,7 +10,7 @@ from .measurements import Measurement
 if TYPE_CHECKING:
     from ..results import Results
 
-BACK = Link("Back to the diagnosis", "report.md")
+BACK = Link("Back to the diagnosis", "../report.md")
 SETTINGS = ("knn_k", "ridge_alpha", "classifier_c", "effective_cells")
 LAST_LAYER_TOLERANCE = {"pearson": 0.02, "gap_ratio": 0.1}
 AT_Z = {
@@ -28,7 +28,7 @@ TABLES = [
     (
         "Classifier",
         ["auc", "balanced_accuracy", "order_rate"],
-        "AUC and accuracy are over all test cells of the two groups, less the labels that the pair set excludes.",
+        "AUC and accuracy are over all test cells of the two groups, less the labels that are excluded.",
     ),
     ("Pearson", ["pearson"], "Over all test cells, on the scaled and clipped values."),
     (
@@ -52,9 +52,9 @@ TABLES = [
         "The mean and the range of single nets, not an interval.",
     ),
     (
-        "Specificity quotient",
+        "Gap ratio on look-alike pairs, over that on random pairs",
         ["specificity_quotient"],
-        "Gap ratio on look-alike pairs over that on random pairs.",
+        "Below 1, look-alike cells lose more of their gap than others do.",
     ),
     ("Ties at the clip", ["tied_at_clip"], "The share of pairs whose predictions are both 0 or both 1."),
     (

@@ -53,7 +53,7 @@ def robustness_page(results: "Results", run: ClaimsRun) -> Page:
             for other in asked
             if other.finding.verdict != verdicts[other.finding.key]
         ]
-        content = table([kind, "pair set", "protein", "diagnosis", "becomes"], diagnoses)
+        content = table([kind, "selection", "protein", "diagnosis", "becomes"], diagnoses)
         content += table([kind, "claim", "verdict", "becomes"], changed)
         if asked:
             page += section(title, content or paragraph("No verdict changes."))

@@ -1,6 +1,6 @@
 """Charts as plain descriptions, which `plots` turns into pictures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...probes.arrays import Array
@@ -61,6 +61,7 @@ class Panel:
 
     axis: str
     series: dict[str, dict[str, Interval]]
+    hollow: list[list[str]] = field(default_factory=list)  # each a series and a row, in which no loss is shown
 
 
 @dataclass(frozen=True)
@@ -98,4 +99,14 @@ class Plane:
     points: dict[str, tuple[Interval, Interval]]
 
 
-Chart = Plane | ByDepth | Scatter | Intervals | Heatmap | Curve
+@dataclass(frozen=True)
+class CellMap:
+    """`places` is (cells, 2), and `lost` is in percent of the variation."""
+
+    title: str
+    axes: str
+    places: Array
+    lost: Array
+
+
+Chart = CellMap | Plane | ByDepth | Scatter | Intervals | Heatmap | Curve

@@ -25,11 +25,11 @@ from .blocks import (
 MARKUP = re.compile(r"[\\`*\[\]<>|$&~#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
-def markdown(page: Page) -> str:
-    return "\n\n".join(filter(None, map(_block, page))) + "\n"
+def markdown(page: Page, images_in: str = "") -> str:
+    return "\n\n".join(filter(None, (_block(block, images_in) for block in page))) + "\n"
 
 
-def _block(block: Block) -> str:  # noqa: C901 (a case for each kind of block)
+def _block(block: Block, images_in: str) -> str:  # noqa: C901 (a case for each kind of block)
     match block:
         case Heading(text, level):
             return f"{'#' * level} {_text(text)}"
@@ -43,7 +43,7 @@ def _block(block: Block) -> str:  # noqa: C901 (a case for each kind of block)
             lines = ["| " + " | ".join(map(_cell, row)) + " |" for row in (header, *rows)]
             return "\n".join([lines[0], "|" + "---|" * len(header), *lines[1:]])
         case Image(title, name):
-            return f"![{_text(title)}]({name}.svg)"
+            return f"![{_text(title)}]({images_in}{name}.svg)"
         case Code(text):
             return textwrap.indent(text, "    ")  # unlike a fence, no text can end it
         case Bar() | Legend():

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, rc_context, style
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from .charts import ByDepth, Chart, Curve, Heatmap, Intervals, Plane, Point, Scatter
+from .charts import ByDepth, CellMap, Chart, Curve, Heatmap, Intervals, Plane, Point, Scatter
 
 # Okabe and Ito's colours, and a marker or dash for each, so that no line is told by its hue alone.
 LINES: dict[str, dict[str, Any]] = {
@@ -64,7 +65,7 @@ class EditableFigure(Figure):
         return png.getvalue()
 
 
-def plot(chart: Chart) -> Figure:
+def plot(chart: Chart) -> Figure:  # noqa: C901 (a case for each kind of chart)
     with _our_settings():
         figure = EditableFigure(layout="constrained", facecolor="white")
         match chart:
@@ -76,6 +77,8 @@ def plot(chart: Chart) -> Figure:
                 _heatmap(figure, chart)
             case Curve():
                 _curve(figure, chart)
+            case CellMap():
+                _cell_map(figure, chart)
             case Plane():
                 _plane(figure, chart)
             case ByDepth():
@@ -125,11 +128,14 @@ def _intervals(figure: Any, chart: Intervals) -> None:
             places = np.array(list(map(rows[at].index, series))) + 0.25 * (number - (len(panel.series) - 1) / 2)
             (values, low, high), look = np.array(list(series.values())).T, SERIES[names.index(name)]
             key[name] = axes.errorbar(values, places, xerr=np.abs([values - low, high - values]), ls="", **look)
+            if (is_hollow := np.array([[name, row] in panel.hollow for row in series])).any():
+                hollow = {"ls": "", "mfc": "white", "zorder": 3}
+                (key["no loss shown"],) = axes.plot(values[is_hollow], places[is_hollow], **look | hollow)
         axes.set_yticks(range(len(rows[at])), labels[at])
         axes.tick_params(labelleft=not (shares_rows and at % columns))
         axes.set_ylim(len(rows[at]) - 0.5, -0.5)
     if len(key) > 1:
-        figure.legend(key.values(), key, loc="outside lower center", ncols=len(key))
+        figure.legend(key.values(), key, loc="outside lower center", ncols=min(len(key), 3))
 
 
 def _scatter(figure: Any, chart: Scatter) -> None:
@@ -170,7 +176,7 @@ def _heatmap(figure: Any, chart: Heatmap) -> None:
     axes.set_xticks(
         range(len(chart.columns)), list(map(_printable, chart.columns)), rotation=60, ha="right", rotation_mode="anchor"
     )
-    figure.supxlabel(chart.note, fontsize=9)
+    figure.supxlabel(_wrapped(chart.note, int(14 * figure.get_figwidth())), fontsize=9)
     figure.colorbar(image, label="% lost", shrink=0.7)
 
 
@@ -181,6 +187,18 @@ def _curve(figure: Any, chart: Curve) -> None:
     axes.set_xticks(steps, list(map(_printable, chart.names)), rotation=30, ha="right", rotation_mode="anchor")
     axes.fill_between(steps, low, high, color=LINES["linear"]["color"], alpha=0.15, linewidth=0)
     axes.plot(steps, values, **LINES["linear"])
+
+
+def _cell_map(figure: Any, chart: CellMap) -> None:
+    """The scale is fixed, so that a model which loses nothing gets a grey map."""
+    figure.set_size_inches(5.5, 4.3)
+    axes = figure.add_subplot(xlabel=f"{chart.axes} 1", ylabel=f"{chart.axes} 2", xticks=[], yticks=[])
+    order, size = np.argsort(chart.lost), np.clip(8000 / len(chart.lost), 2, 12)
+    colours = LinearSegmentedColormap.from_list("lost", ["#cccccc", "#cccccc", "#E69F00", "#D55E00", "#7a1f00"])
+    dots = axes.scatter(
+        *chart.places[order].T, size, chart.lost[order], cmap=colours, vmin=0, vmax=60, lw=0, rasterized=True
+    )
+    figure.colorbar(dots, label="shown less than in PCA (% of the variation)", extend="max", shrink=0.8)
 
 
 def _plane(figure: Any, chart: Plane) -> None:

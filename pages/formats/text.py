@@ -8,8 +8,12 @@ from .blocks import Bold, Bullets, Caution, Heading, Line, Link, Page, Paragraph
 
 def plain_text(page: Page, width: int = 100) -> str:
     """Bars and pictures are left out. Control characters in users' text become spaces."""
-    lines = ["".join(letter if letter.isprintable() else " " for letter in line) for line in _lines(page)]
-    return "\n".join(textwrap.fill(line, width, subsequent_indent="  ") for line in lines)
+    lines = []
+    for block in page:
+        for line in _lines([block]):
+            line = "".join(letter if letter.isprintable() else " " for letter in line).rstrip()
+            lines.append(line if isinstance(block, Table) else textwrap.fill(line, width, subsequent_indent="  "))
+    return "\n".join(lines)
 
 
 def _lines(page: Page) -> Iterator[str]:

@@ -1,0 +1,72 @@
+"""A methods paragraph that can be pasted into a paper."""
+
+from collections.abc import Iterator
+
+from ..measure.neighbours import NEIGHBOURS
+from ..study.schema import ALL
+from .formats.blocks import Page, paragraph, section
+from .sentences import both_groups, counted, some_of
+from .setup import Setup
+
+PROGRAMMES_IN_WORDS = (
+    "the leading within-donor components of log-normalised, scaled and Pearson-residual expression that repeated "
+    "between two random halves of the counts"
+)
+
+
+def methods(setup: Setup, model: str = "") -> str:
+    """`model` says what was judged, if that is not the setup's own."""
+    versions, limits = setup.provenance["versions"], setup.question["thresholds"]
+    cells = f"{setup.cells:,} {both_groups(setup.groups)}"
+    cells += (
+        f" from {counted(setup.donors, 'donor')} (column {setup.columns['donor']})" if setup.columns["donor"] else ""
+    )
+    model = model or f"the model {setup.model!r}"
+    sentences = [
+        f"We evaluated {model} with cellclaims {versions['cellclaims']} (Python {versions['python']}, "
+        f"NumPy {versions['numpy']}, scikit-learn {versions['scikit-learn']}) on {cells}.",
+        f"The target was {_target(setup)}.",
+        "The share kept is the R² within donors of a blend of ridge and kernel regressions on the embedding, each cell "
+        "being predicted by fits that left it out.",
+        *_neighbours(setup),
+        f"Intervals are 95%, from each cell's influence on the estimate, and paired between models. A loss was called "
+        f"where its lower bound exceeded {100 * limits['skill_margin']:g} percentage points "
+        f"(method {setup.method}; split: {setup.choices['Split'].split(';')[0]}; seed {setup.seed}).",
+    ]
+    return " ".join(sentences)
+
+
+def methods_section(setup: Setup, model: str = "", more: str = "") -> Page:
+    return section("Methods", paragraph(f"{methods(setup, model)} {more}".strip()))
+
+
+def _target(setup: Setup) -> str:
+    kind = setup.kind
+    if kind.are_labels:
+        return f"the cells' labels (column {setup.columns['label']})"
+    if not setup.targets:  # a scan
+        return "the label, between two labels; and within one, its own gene programmes"
+    names = [setup.display_names[name] for name in setup.proteins if name != ALL]
+    targets = some_of(names, 8) if names else kind.counted(setup.targets)
+    return (
+        f"{targets}: {PROGRAMMES_IN_WORDS}"
+        if kind.are_programmes
+        else targets + ", as centred log ratios" * kind.are_counts
+    )
+
+
+def _neighbours(setup: Setup) -> Iterator[str]:
+    columns = setup.columns
+    yield f"Biology shown is the same R² for the mean of each cell's {NEIGHBOURS} nearest neighbours in its own donor."
+    if not columns["label"]:
+        yield f"{len(setup.label_sizes)} k-means clusters of the RNA stood in for labels."
+    if columns["batch"]:
+        yield (
+            f"Batch mixing is the share of a cell's neighbours of the same label and condition that had another "
+            f"{columns['batch']}, relative to chance."
+        )
+    if columns["condition"]:
+        yield (
+            f"The response to {columns['condition']} is how much more often than by chance neighbours of the same "
+            "label shared it, relative to the RNA's first 50 principal components."
+        )
