@@ -276,7 +276,7 @@ def doublets(cells: AnnData) -> Iterator[tuple[Case, str]]:
     """Real cells come with no truth about doublets, so every alarm is counted as false, and must be looked at."""
     for first, second in combinations(cells.obs["label"].value_counts().index[:3], 2):
         evidence = Evidence(cells, **keys_of(cells) | {"groups": {"first": [first], "second": [second]}})
-        if len(evidence.lookalikes().sample.result.pairs):
+        if len(evidence.lookalikes().pairs):
             said = evidence.doublet_problem("all")
             yield Case("doublets named", f"{first} against {second}", None), said or ""
 

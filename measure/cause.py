@@ -17,7 +17,7 @@ from .skills import Skill
 from .targets import TOP, Scored, Z
 
 # A warp that loses nothing costs the shadow a little too, in proportion to what it costs z.
-BLUR_IN_THE_SHADOW = 0.25
+BLUR_IN_THE_SHADOW = 1 / 3
 CELLS_FITTED = 5000
 
 

@@ -14,11 +14,12 @@ from ..reading.read import read
 from ..study.errors import StudyError
 from ..study.schema import ALL, Study
 from . import guards
+from .asking import ask, with_target
 from .embedded import Embedded
 from .figures import Score, bounds, find_score
 from .model_checks import check_head, head_scale, scaled_head
 from .pipeline import reference_for
-from .question import Question, ask, with_target
+from .question import Question
 from .reference import Reference
 from .scores import Scores, is_compared, measure
 from .targets import HEAD, TOP, Z

@@ -9,12 +9,13 @@ from ..reading.cells import Cells, Predictions
 from ..reading.read import read
 from ..study.errors import of_the_model
 from ..study.schema import Study
+from .asking import ask, with_target
 from .embedded import Embedded, top_of
 from .levels import components_of
 from .lookalikes import Lookalikes, find_lookalikes
 from .model_checks import checked, given_head, other_embedding, pairing_embedding
 from .neighbourhood import survey
-from .question import Question, ask, with_target
+from .question import Question
 from .reference import Reference, prepare
 from .scores import Scores, measure
 from .seen_labels import has_seen_labels

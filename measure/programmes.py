@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..engine.threads import in_threads
 from ..probes.arrays import Array, blocks, thinned_evenly, unit_rows
 from ..probes.components import column_sums, most_variable
 from ..reading.cells import Rna, Targets
@@ -121,10 +122,12 @@ def programme_targets(rna: Rna, rows: Array, donors: Array, labels: Array) -> Ta
             "No gene programme repeats between two halves of these cells' RNA, so it cannot be the target. "
             'Give more cells, or antibodies, or set target = "label".'
         )
-    scores, depths = [], []
-    for counts in map(rna.counts.rows, blocks(rows, 512)):
-        scores.append(found.normalisations.scores(counts, found.axes))
-        depths.append(sequencing_depths(counts, rna.is_whole))
+
+    def scored(some: Array) -> tuple[Array, Array]:
+        counts = rna.counts.rows(some)
+        return found.normalisations.scores(counts, found.axes), sequencing_depths(counts, rna.is_whole)
+
+    scores, depths = zip(*in_threads(scored, list(blocks(rows, 512))), strict=True)
     within = without_depth(np.concatenate(depths), donors[rows])(np.vstack(scores, dtype=np.float64))
     # Each counts by its standard deviation. By its variance, a few cell types would be all that is scored.
     within /= np.sqrt(within.std(0) * within.std(0).max())

@@ -65,23 +65,25 @@ def places_of(models: Mapping[str, list[Judged]]) -> dict[str, list[Place]]:
 
 
 def merged(places: Sequence[Place], are_seeds: bool) -> Place:
-    """One model's places in several data sets, or those of its seeds in one."""
-    if len(places) == 1:
-        return places[0]
+    """One model's places in several data sets, or those of its seeds in one. Only seeds have labels in common."""
     first = places[0]
+    if len(places) == 1:
+        return first
     names = dict.fromkeys(name for place in places for name in place.figures)
     figures = {name: [place.figures[name] for place in places if name in place.figures] for name in names}
-    by_seed = zip(*(place.responses for place in places), strict=True) if are_seeds else ()
-    return Place(
+    whole = Place(
         model=first.model,
         figures={name: Score.mean(scores, are_seeds) for name, scores in figures.items()},
-        by_label=means_by_key([place.by_label for place in places], are_seeds) if are_seeds else [],
-        responses=list(map(response_of_seeds, by_seed)),
-        weak_labels=[
-            label for label in first.weak_labels if are_seeds and all(label in one.weak_labels for one in places)
-        ],
         silence=first.silence if all(place.silence for place in places) else "",
         knows_labels=any(place.knows_labels for place in places),
+    )
+    if not are_seeds:
+        return whole
+    return replace(
+        whole,
+        by_label=means_by_key([place.by_label for place in places], are_seeds),
+        responses=[response_of_seeds(lines) for lines in zip(*(place.responses for place in places), strict=True)],
+        weak_labels=[label for label in first.weak_labels if all(label in place.weak_labels for place in places)],
     )
 
 

@@ -43,7 +43,8 @@ def judge_all(entrants: Entrants, refusal: str, is_ranking: bool = False) -> Jud
     """
     opened = {name: _open_set(name, models, len(entrants) > 1) for name, models in entrants.items()}
     _require_columns_somewhere(entrants, opened)
-    for name, (first, *_) in ((name, list(of_set.values())) for name, of_set in opened.items()):
+    for name, of_set in opened.items():
+        first = next(iter(of_set.values()))
         with _in_data_set(name):
             if not is_ranking:
                 first.study.require_question()

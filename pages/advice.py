@@ -89,28 +89,26 @@ def _reaching(genes: list[Gene]) -> str:
 def _for_the_encoder(budget: Budget, results: "Results") -> list[str]:
     """The likeliest cure first. It depends on what kind of model this is."""
     setup, best = results.setup, budget.best_depth
-    genes = results.genes_of(budget.protein, budget.pair_set)[
-        : len(budget.given_back.genes) if budget.given_back else 0
-    ]
-    names = in_a_row([gene.gene for gene in genes]) if genes else "the groups' markers"
-    found = (
-        [f"Read {place_of(best.depth, setup)} instead, which holds {percent(best.skill)}."]
-        if best and best.beats_z
-        else []
-    )
-    found += _for_the_tokens(genes)
-    if setup.has_tokens and (first := losing_look(budget, "encoder", TOKENS)):
-        found.append(
-            f"No layer gives back the {percent(first[0].value)} that is lost{first[1]} {step_of(TOKENS, setup)}."
-        )
-    if setup.is_derived:
-        found.append(f"Keep more components, with {names} among the variable genes; or correct batches less strongly.")
-    elif not setup.has_tokens:
-        found.append(
-            f"Check that {names} reach the model. If so, try a wider embedding, or weigh them more in training."
-        )
-        found += ["If the model has layers, give them too, to find the one that loses it."] * (len(setup.depths) == 1)
+    names = budget.given_back.genes if budget.given_back else []
+    found = []
+    if best and best.beats_z:
+        found.append(f"Read {place_of(best.depth, setup)} instead, which holds {percent(best.skill)}.")
+    if not setup.has_tokens:
+        return found + _for_a_model_from_elsewhere(in_a_row(names) if names else "the groups' markers", setup)
+    found += _for_the_tokens(results.genes_of(budget.protein, budget.pair_set)[: len(names)])
+    if in_tokens := losing_look(budget, "encoder", TOKENS):
+        share, among = in_tokens
+        found.append(f"No layer gives back the {percent(share.value)} that is lost{among} {step_of(TOKENS, setup)}.")
     return found or ["Try another pooling, or fine-tune on these cell types, and check the gain with compare."]
+
+
+def _for_a_model_from_elsewhere(genes: str, setup: Setup) -> list[str]:
+    if setup.is_derived:
+        return [f"Keep more components, with {genes} among the variable genes; or correct batches less strongly."]
+    found = [f"Check that the model is given {genes}. If so, try a wider embedding, or weigh them more in training."]
+    if len(setup.depths) == 1:
+        found.append("If the model has layers, give them too, to find the one that loses it.")
+    return found
 
 
 def _for_the_tokens(genes: list[Gene]) -> list[str]:

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..measure.asking import AS_COPIES
 from ..measure.cell_guards import apart_in_words, labels_apart
 from ..measure.diagnosis import Diagnosed
 from ..measure.pipeline import knows_labels
-from ..measure.question import AS_COPIES, Question
+from ..measure.question import Question
 from ..probes.sample import batch_sizes
 from ..reading.cells import Cells
 from .atlas import KNOWS_LABELS

@@ -104,12 +104,12 @@ def comparison_of(judgements: Judgements, names: Sequence[str]) -> Comparison:
         before, after = (_mean_scores([models[side]]) for side in ("old", "new"))
         alone[name] = standings_of(before, after, limits)
         standings[name] = standings_of(before, after, limits, sets)
+        if not standings[name]:
+            raise StudyError("The models cannot be compared: no target varies within a donor.")
         notes += [f"In {name}: {note}" if name else note for note in _notes(old, new)]
     if sets > 1:
         before, after = (_mean_scores([models[side] for models in judgements.values()]) for side in ("old", "new"))
         standings = {"": [one for one in standings_of(before, after, limits, sets) if not one.label], **standings}
-    if not all(standings.values()):
-        raise StudyError("The models cannot be compared: no target varies within a donor.")
     if any(_learnt_the_labels(models["old"][0], models["new"][0]) for models in judgements.values()):
         notes.append(f"NEW {KNOWS_LABELS} So it is not called better.")
         standings = {name: list(map(_at_best_level, of_set)) for name, of_set in standings.items()}
@@ -150,12 +150,13 @@ def _parting_depth(old: Judged, new: Judged) -> tuple[str, Standing] | None:
 
 
 def _doubts(side: str, judged: Judged) -> Iterator[str]:
-    question = judged.opened.question
+    question, scores = judged.opened.question, judged.scores
     rules = rules_for(*judged, family=len(question.names))
-    by_name = {name: scored for name, (scored, *_) in zip(question.names, judged.scores.scored, strict=True)}
-    for protein, scored in (
-        by_name if question.are_named else {ALL: next(iter(judged.scores.pooled.values()))}
-    ).items():
+    pair_set = next(iter(scores.pooled))
+    by_name = {ALL: scores.pooled[pair_set]}
+    if question.are_named:
+        by_name = {name: scores.of(place, pair_set) for place, name in enumerate(question.names)}
+    for protein, scored in by_name.items():
         leads = rules.lead_over_rna(scored.on_cells) if scored.on_cells else {}
         yield from (f"{side}, {protein}: {doubt}" for doubt in beyond_rna(leads, question.kind))
 

@@ -7,7 +7,7 @@ from ..measure.budget import Budget, Part
 from ..study.schema import ALL
 from .advice import next_step
 from .atlas import atlas_advice, atlas_screen, side_findings
-from .formats.blocks import PARTS, Bold, Caution, Page, bullets, paragraph, table
+from .formats.blocks import Bold, Caution, Page, bullets, paragraph, table
 from .sentences import (
     both_groups,
     doubts_of,
@@ -81,20 +81,25 @@ def _note(budgets: list[Budget], setup: Setup) -> str:
 
 
 def _table(budgets: list[Budget], setup: Setup) -> Page:
+    """A column that would be empty is left out. A protein without an answer gets a line below."""
     answered = [budget for budget in budgets if budget.overall]
-    parts: list[Part] = [part for part in ("encoder", "head") if any(budget.total(part) for budget in answered)]
-    has_genes = any(budget.given_back for budget in answered)
-    rows = []
-    for budget in answered:
-        name, kept = setup.display_names[budget.protein], budget.total("kept")
-        name += "" if budget.pair_set == setup.pair_sets[0] else f" ({setup.pair_set_titles[budget.pair_set]})"
-        genes = [", ".join(budget.given_back.genes) if budget.given_back else ""] if has_genes else []
-        rows.append([name, with_range(kept) if kept else "", *(_loss(budget, part) for part in parts), *genes])
-    header = ["", "Kept", *(PARTS[part].label.capitalize() for part in parts), *["Genes that carry it"] * has_genes]
-    lacking = [one for one in budgets if not one.overall] if answered else []
-    return table(header, rows) + bullets(
-        [Bold(setup.display_names[one.protein]), f" {sentence(one, setup)}"] for one in lacking
-    )
+    if not answered:
+        return []
+    columns = {
+        "": [_name(budget, setup) for budget in answered],
+        "Kept": [with_range(kept) for budget in answered if (kept := budget.total("kept"))],
+        "Lost in the encoder": [_loss(budget, "encoder") for budget in answered],
+        "Lost in the head": [_loss(budget, "head") for budget in answered],
+        "Genes that carry it": [", ".join(one.given_back.genes) if one.given_back else "" for one in answered],
+    }
+    columns = {title: cells for title, cells in columns.items() if any(cells)}
+    lacking = [[Bold(_name(one, setup)), f" {sentence(one, setup)}"] for one in budgets if not one.overall]
+    return table(list(columns), zip(*columns.values(), strict=True)) + bullets(lacking)
+
+
+def _name(budget: Budget, setup: Setup) -> str:
+    name = setup.display_names[budget.protein]
+    return name if budget.pair_set == setup.pair_sets[0] else f"{name} ({setup.pair_set_titles[budget.pair_set]})"
 
 
 def _loss(budget: Budget, part: Part) -> str:

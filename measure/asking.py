@@ -1,0 +1,170 @@
+"""From a study and its cells to the question. Every guard on cells and targets runs here, whatever the call."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..engine.steps import cached
+from ..probes.arrays import Array, Fold, codes_of, thinned_evenly
+from ..reading.cells import Cells
+from ..reading.labels import require_one_spelling, require_values
+from ..reading.names import match_antibody
+from ..study.errors import StudyError, listed
+from ..study.schema import PROGRAMMES, Study
+from .cell_guards import are_their_own, copies_among, require_cells_to_compare, require_labels_to_compare
+from .clusters import clusters_of
+from .halves import repeats
+from .layout import CELLS_OF_AN_ATLAS, Layout, choose_sample, holdouts_of
+from .levels import components_of
+from .programmes import programme_targets
+from .question import Question, Selection, with_repeats
+
+NOT_THEIR_LABELS = (
+    "the labels say nothing of their cells' RNA or antibodies. Unless they mark no real difference, they are in "
+    "another order than the cells, as after obs.sort_index(inplace=True): join them to the cells by id"
+)
+
+
+AS_COPIES = "as copies of others"
+
+
+def with_target(study: Study, cells: Cells) -> Study:
+    """Unless the study names it, the data decides what the target is."""
+    kind = cells.targets.kind
+    if study.data.condition and not cells.has_rna:
+        raise StudyError("A response to data.condition is measured in the cells' RNA, and the data has none.")
+    if kind.is_measured:
+        return study
+    if not cells.has_rna:
+        raise StudyError(f"With the {kind.plural} as the target, a study needs the cells' RNA, and the data has none.")
+    if kind.are_programmes and study.head.predictions:
+        raise StudyError('No head predicts gene programmes. Leave out head.predictions, or target = "rna".')
+    return study.of_labels() if kind.are_labels else study.model_copy(update={"target": PROGRAMMES})
+
+
+def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False, is_scan: bool = False) -> Question:
+    """`is_usable` marks the cells that the model can read. A scan finds each label's own programmes, later."""
+    groups = _groups(study, cells.labels)
+    is_copy = copies_among(cells, cells.splits.order[is_usable[cells.splits.order]])
+    folds = cells.splits.folds(is_usable & ~is_copy)
+    is_halved = is_halved and len(folds) > 1
+    if is_halved:
+        folds = [_every_other(folds)]
+    _require_groups_in_folds(groups, list(study.groups), folds)
+    holdouts = holdouts_of(folds, is_explicit=is_halved or not study.split.folds)
+    layout = Layout.of(cells.ids, cells.donors, cells.splits.order, holdouts)
+    left_out = _left_out(cells, is_usable, is_copy, layout)
+    require_cells_to_compare(cells, layout)
+
+    label_names, labels = _coded(cells.labels)
+    batches_to_mix, conditions = (_coded(column)[1] for column in (cells.batches, cells.conditions))
+    is_thinned = not study.groups and len(layout.order) > CELLS_OF_AN_ATLAS
+    if is_thinned:
+        layout = layout.among(thinned_evenly(layout.order, labels[layout.order], CELLS_OF_AN_ATLAS))
+    if not study.data.label and cells.has_rna:
+        settings = codes_of(*(column[layout.order] for column in (layout.donors, batches_to_mix, conditions)))
+        labels = cached("Clustering", clusters_of, components_of(cells.rna, layout), layout.order, settings)
+        label_names = [f"cluster {number + 1}" for number in range(labels.max() + 1)]
+    targets = cells.targets
+    if targets.kind.are_programmes and not is_scan:
+        rows = layout.order[groups[layout.order] >= 0]
+        targets = cached("Finding gene programmes", programme_targets, cells.rna, rows, layout.donors, labels)
+
+    question = Question(
+        group_names=list(study.groups),
+        groups=groups,
+        label_names=label_names,
+        labels=labels,
+        batches_to_mix=batches_to_mix,
+        conditions=conditions,
+        pair_sets={name: Selection(tuple(sorted(kept.exclude))) for name, kept in study.pair_sets.items()},
+        targets=targets,
+        columns=_columns(study.proteins, cells) if study.proteins else np.arange(len(targets.names)),
+        names=study.proteins or targets.names,
+        are_named=bool(study.proteins),
+        folds=folds,
+        is_halved=is_halved,
+        layout=layout,
+        is_thinned=is_thinned,
+        sample=choose_sample(layout, groups, None if study.groups else labels),
+        neighbours=study.pairs.given_neighbours,
+        fewest_cells=study.thresholds.min_cells,
+        margin=study.thresholds.skill_margin,
+        little_loss=study.thresholds.little_loss,
+        left_out=left_out,
+    )
+    return _with_labels_checked(question, cells)
+
+
+def _coded(column: Array) -> tuple[list[str], Array]:
+    """Its values, and each cell's place among them; -1 for none."""
+    names, codes = np.unique(column, return_inverse=True)
+    has_none = names[0] == ""
+    return names[int(has_none) :].tolist(), (codes - has_none).astype(np.int32)
+
+
+def _with_labels_checked(question: Question, cells: Cells) -> Question:
+    layout = question.layout
+    if not question.group_names:
+        require_labels_to_compare(cells, layout, question.kind, question.fewest_cells)
+    if not cached("Checking the labels", are_their_own, cells, layout.order):
+        return replace(question, problem=NOT_THEIR_LABELS)
+    if not question.kind.are_labels:
+        return question
+    values = question.values(question.sample.rows)
+    return with_repeats(question, cached("Splitting the counts", repeats, cells.rna, values, question.sample))
+
+
+def _groups(study: Study, labels: Array) -> Array:
+    grouped = [label for group in study.groups.values() for label in group]
+    excluded = [label for pair_set in study.pair_sets.values() for label in pair_set.exclude]
+    for name, group in study.groups.items():
+        require_values(group, labels, f"Group {name!r}")
+    require_values(excluded, labels, "[pair_sets]")
+    require_one_spelling(labels, "[groups]" if grouped else "data.label", grouped or None)
+    require_one_spelling(labels, "[pair_sets]", excluded)
+    if not study.groups:
+        return np.zeros(len(labels), np.int8)
+    return np.select([np.isin(labels, group) for group in study.groups.values()], [0, 1], -1).astype(np.int8)
+
+
+def _columns(names: list[str], cells: Cells) -> Array:
+    genes = set(cells.gene_names.tolist())
+    columns = [match_antibody(name, cells.targets.names, genes, "the antibodies") for name in names]
+    if len(set(columns)) < len(columns):
+        raise StudyError(f"Two of the proteins {listed(names)} are the same antibody. Remove one.")
+    return np.array(columns, int)
+
+
+def _every_other(folds: list[Fold]) -> Fold:
+    """One split, which tests on the test cells of every other fold."""
+    test, first = np.concatenate([fold.test for fold in folds[::2]]), folds[0]
+    return Fold(first.train[~np.isin(first.train, test)], first.validation[~np.isin(first.validation, test)], test)
+
+
+def _require_groups_in_folds(groups: Array, names: list[str], folds: list[Fold]) -> None:
+    parts = {"training": [fold.train for fold in folds], "validation": [fold.validation for fold in folds]}
+    for group, name in enumerate(names):
+        for part, least in (("training", 2), ("validation", 1)):
+            if (fewest := min((groups[rows] == group).sum() for rows in parts[part])) < least:
+                raise StudyError(
+                    f"Group {name!r} has {fewest} {part} cells in a fold. Give it more cells, or choose another split."
+                )
+        if not any((groups[fold.test] == group).any() for fold in folds):
+            raise StudyError(f"Group {name!r} has no test cells. Choose another split.")
+    if min(len(fold.test) for fold in folds) < 2:
+        raise StudyError("A fold has fewer than two test cells. Choose another split.")
+
+
+def _left_out(cells: Cells, is_usable: Array, is_copy: Array, layout: Layout) -> dict[str, int]:
+    measured, copies = cells.splits.order, int(is_copy.sum())
+    with_genes = int(is_usable[measured].sum())
+    kind = cells.targets.kind
+    lacking = "without a label" if kind.are_labels else "" if kind.are_programmes else "without antibodies"
+    reasons = {
+        " or ".join(filter(None, [lacking, "excluded" if cells.excluded else ""])): len(cells) - len(measured),
+        "without genes": len(measured) - with_genes,
+        AS_COPIES: copies,
+        "without a value to split by": with_genes - copies - len(layout.order),
+    }
+    return {reason: count for reason, count in reasons.items() if count}
