@@ -18,8 +18,8 @@ MOST_CELLS = 4000
 SIGNATURE_FOLDS = 5
 GENES_EVIDENCE = 2.0  # standard errors that a gene must pass to be in a signature
 SURE = 3.5  # standard errors of a correlation
-# Two halves go together through a real label about as much as each goes with it, and through noise not at all.
-LEAST_REPEAT = 0.5
+# A real label makes the halves agree as much as both go with it, and a cluster of noise about a third as much.
+LEAST_REPEAT = 0.7
 
 
 @dataclass(frozen=True)
