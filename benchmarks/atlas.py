@@ -174,7 +174,8 @@ def causes(options: Options) -> None:
         return [budget.cause for results in found for budget in results.budgets]
 
     table = np.array(each(told, range(options.draws)))
-    row("warps that lose", count(table[:, :3].ravel() != ""), "told dropped", count(table[:, :3].ravel() == "dropped"))
+    for protein, found in zip(("CD8a", "CD56", "CD3"), table.T, strict=False):
+        row(f"warps that lose {protein}", count(found != ""), "told dropped", count(found == "dropped"))
     row("without the CD8 genes, told dropped", count(table[:, 3] == "dropped"))
 
 

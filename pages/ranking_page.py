@@ -66,8 +66,9 @@ def _choice(places: list[Place]) -> str:
             gap = best.figures[figure].minus(first.figures[figure], 1)
             if gap.low > 0 and (figure == "shown" or gap.value > SMALL_COST):
                 costs.append(f"{in_points(gap.value)} of {FIGURES[figure].title} against {best.model}")
-    mixes = ", or mixes batches better" if "batch_mixing" in first.figures else ""
-    why = f"it costs {in_a_row(costs)}" if costs else f"no other shows more biology{mixes}"
+    rival = "other" if len(others) == len(places) - 1 else "model without a caution"
+    mixes = ", or mixes batches clearly better" if "batch_mixing" in first.figures else ""
+    why = f"it costs {in_a_row(costs)}" if costs else f"no {rival} shows more biology{mixes}"
     if not costs and others and (lead := others[0].gaps["shown"]).low > 0:
         why = f"it shows {in_points(lead.value)} ({points(lead.low)} to {points(lead.high)}) more biology than "
         why += others[0].model
