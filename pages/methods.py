@@ -26,8 +26,7 @@ def methods(setup: Setup, model: str = "") -> str:
         f"We evaluated {model} with cellclaims {versions['cellclaims']} (Python {versions['python']}, "
         f"NumPy {versions['numpy']}, scikit-learn {versions['scikit-learn']}) on {cells}.",
         f"The target was {_target(setup)}.",
-        "The share kept is the R² within donors of a blend of ridge and kernel regressions on the embedding, each cell "
-        "being predicted by fits that left it out.",
+        *_readers(setup),
         *_neighbours(setup),
         f"Intervals are 95%, from each cell's influence on the estimate, and paired between models. A loss was called "
         f"where its lower bound exceeded {100 * limits['skill_margin']:g} percentage points "
@@ -53,6 +52,17 @@ def _target(setup: Setup) -> str:
         if kind.are_programmes
         else targets + ", as centred log ratios" * kind.are_counts
     )
+
+
+def _readers(setup: Setup) -> Iterator[str]:
+    yield (
+        "What can be read from the embedding is the R² within donors of a blend of ridge and kernel regressions, each "
+        "cell being predicted by fits that left it out."
+    )
+    if setup.given_head:
+        yield "The share kept is the same R² for the model's own predictions."
+    if setup.cells_read < setup.cells:
+        yield f"The regressions were scored on a subsample of {setup.cells_read:,} cells."
 
 
 def _neighbours(setup: Setup) -> Iterator[str]:

@@ -19,13 +19,14 @@ from .sentences import depth_in_words, in_a_row, in_points, named, percent, poin
 if TYPE_CHECKING:
     from .ranking import Ranking
 
-MOST_FAULTS = 6
-
 
 SMALL_COST = 0.05
 
 
-ORDER = "Models were ordered by the response kept and the biology shown and, where level in those, by batch mixing."
+ORDER = (
+    "Models were ordered by the response kept, then by the biology shown overall and within each label and, where "
+    "level in those, by batch mixing."
+)
 
 
 def ranking_screen(ranking: "Ranking") -> Page:
@@ -41,7 +42,7 @@ def ranking_screen(ranking: "Ranking") -> Page:
     return [
         *paragraph(Bold(_choice(places))),
         *table(["", "Model", *map(TITLES.get, figures)], rows),
-        *bullets(faults[:MOST_FAULTS]),
+        *bullets(faults),
         *paragraph(f"Biology is {biology}.{alike} Brackets hold 95% intervals."),
         *cautions,
     ]

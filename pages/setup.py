@@ -30,6 +30,7 @@ class Setup:
     columns: dict[str, str]  # their names in the data, by "label", "donor", "batch" and "condition"
     label_sizes: dict[str, int]
     cells: int  # that are asked about
+    cells_read: int  # of those, by the readers
     targets: int
     groups: list[str]
     proteins: list[str]
@@ -82,6 +83,7 @@ def setup_of(opened: Opened, depths: list[str]) -> Setup:
         columns=cells.columns,
         label_sizes=label_sizes(question),
         cells=int((question.groups[question.layout.tested] >= 0).sum()),
+        cells_read=len(question.tested),
         targets=len(question.names),
         groups=list(study.groups),
         proteins=study.asked_about,

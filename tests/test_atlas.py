@@ -256,3 +256,12 @@ def test_each_claim_on_an_atlas_holds_for_a_sound_embedding_and_is_refuted_for_a
         for claim in ("shown_by_label", "condition_kept"):
             found += asked(evidence, claim, label="CD14+ monocytes")
         assert [finding.verdict for finding in found] == [verdict] * 4
+
+
+def test_a_ranking_tells_every_models_faults_and_its_methods_tell_a_subsample(atlas, tmp_path, monkeypatch):
+    monkeypatch.setattr("cellclaims.measure.layout.READ_IN_AN_ATLAS", 400)
+    broken = scrambled(atlas, "B cells", "CD14+ monocytes")
+    ranking = cellclaims.rank(atlas, embeddings=dict.fromkeys("abcdefg", broken), **LABELLED)
+    assert repr(ranking).count("loses detail within") == 7
+    ranking.write(tmp_path)
+    assert "scored on a subsample of 400 cells" in (tmp_path / "ranking.md").read_text()
