@@ -15,10 +15,14 @@ def clusters_of(components: Array, rows: Array, settings: Array) -> Array:
 
     `settings` has each of those cells' donor, batch and condition as one code. No cluster should be one of those.
     """
-    from sklearn.cluster import KMeans
-
     count = int(np.clip(len(rows) // CELLS_A_CLUSTER, 2, MOST_CLUSTERS))
-    found = KMeans(count, random_state=0).fit_predict(centred(components[rows, :RNA_COMPONENTS], settings))
+    found = k_means(centred(components[rows, :RNA_COMPONENTS], settings), count)
     clusters = np.full(len(components), -1)
     clusters[rows] = np.argsort(np.argsort(-np.bincount(found), kind="stable"))[found]
     return clusters
+
+
+def k_means(table: Array, count: int) -> Array:
+    from sklearn.cluster import KMeans
+
+    return KMeans(count, random_state=0).fit_predict(table)

@@ -56,19 +56,19 @@ def states_of(
         return []
     sample = Sample.of_all(codes_of(layout.donors[rows]))
     # Of logs alone, so that a state is linear in them, and a lossless embedding decodes it exactly.
-    found = find_programmes(rna, rows, sample.batches, MOST_STATES, GENES, normalisations=1)
+    found = find_programmes(rna, rows, sample.batches, MOST_STATES, GENES, is_linear_in_logs=True)
     if not found.genes:
         return []
-    counts, genes = rna.counts.rows(rows), found.normalisations.genes
+    counts, genes = rna.counts.rows(rows), found.normalisation.genes
     beyond_depth = without_depth(sequencing_depths(counts, rna.is_whole), sample.batches)
-    values = beyond_depth(found.normalisations.scores(counts, found.axes).astype(np.float64))
+    values = beyond_depth(found.scores(counts).astype(np.float64))
 
     def skills_from(*tables: Array) -> list[Array]:
         skills = _skills([beyond_depth(table) for table in tables], values, sample)
         return [with_buckets(skill, layout.buckets[rows]) for skill in skills]
 
     z = np.asarray(embedding[rows], np.float32)
-    decoded = decoder.of(rows).decode(rna.logs(decoder.training_rows)[:, genes] @ found.axes[0])
+    decoded = decoder.of(rows).decode(rna.logs(decoder.training_rows)[:, genes] @ found.axes)
     of_z = skills_from(narrowed(standardised(z)), kernel_features(z, 1, KERNEL_STEPS), decoded)
     of_pca = skills_from(components[rows, :RNA_COMPONENTS])
     lost = found.reliabilities - [skill[0] for skill in of_z]
