@@ -8,19 +8,24 @@ All cells are real. `against_scib` needs PEER_PYTHON, an interpreter that has sc
 import os
 import subprocess
 from collections import Counter
+from collections.abc import Iterator
 from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
+import scanpy
 from anndata import AnnData
 from common import CD4_AND_CD8, NK_AND_T, Options, count, drawn, each, row, run, scratch
 from real_cells import ANTIBODIES, log_rna, noisy, rna_components
 from scipy.sparse import csr_matrix
+from scipy.stats import spearmanr
 from sklearn.decomposition import PCA
+from sklearn.neighbors import NearestNeighbors
 
 import cellclaims
 from cellclaims.measure.figures import standings_of
 from cellclaims.probes.arrays import Array
+from cellclaims.probes.targets import clr
 from cellclaims.study.schema import Thresholds
 
 MARROW = {"label": "cell_type_broad", "batch": "donor"}
@@ -35,7 +40,9 @@ bench.get_results(min_max_scale=False).to_csv("scib.csv")
 
 
 def stored(cells: AnnData) -> dict[str, Array]:
-    return {key.removeprefix("X_"): cells.obsm[key] for key in cells.obsm if key.startswith("X_")}
+    """layers.h5ad has its first two depths twice."""
+    keys = [key for key in cells.obsm if key.startswith(("X_", "sound_", "masked_"))]
+    return {key.removeprefix("X_"): cells.obsm[key] for key in keys if key not in ("masked_in", "masked_1")}
 
 
 def plain_embeddings(cells: AnnData) -> dict[str, Array]:
@@ -53,19 +60,65 @@ def plain_embeddings(cells: AnnData) -> dict[str, Array]:
     }
 
 
+def sets_with_antibodies(options: Options) -> Iterator[tuple[str, AnnData, str | None]]:
+    """Each with its column of batches."""
+    for name in ("triana_integrated", "triana_bm"):
+        yield name, options.cells(name), "donor"
+    for name in ("pbmc10k", "pbmc10k_spider", "checkpoints", "layers"):
+        yield name, options.cells(name), None
+    marrow, panel = (options.cells(f"bmmc_starter/{name}") for name in ("rna", "adt"))
+    obsm = {ANTIBODIES: panel.to_df("counts")}
+    yield "bmmc_starter", AnnData(marrow.layers["counts"], marrow.obs, marrow.var, obsm=obsm), "batch"
+    both = scanpy.read_10x_h5(options.data / "formats/1K_pbmc_citeseq.h5", gex_only=False)
+    is_gene = both.var["feature_types"] == "Gene Expression"
+    blood = both[:, is_gene & (both.X.getnnz(0) >= 50)].copy()
+    blood.obsm[ANTIBODIES] = both[:, ~is_gene].to_df()
+    yield "1K_pbmc_citeseq", blood, None
+
+
+def scvi_embedding(cells: AnnData, batch: str | None) -> Array:
+    import scvi
+
+    cells = AnnData(cells.X.astype(np.float32), cells.obs)
+    scanpy.pp.filter_genes(cells, min_cells=5)
+    if cells.n_vars > 2000:
+        scanpy.pp.highly_variable_genes(cells, n_top_genes=2000, flavor="seurat_v3", subset=True)
+    scvi.settings.seed = 0
+    scvi.model.SCVI.setup_anndata(cells, batch_key=batch)
+    model = scvi.model.SCVI(cells)
+    model.train(max_epochs=100 if len(cells) > 2000 else 250, enable_progress_bar=False)
+    return model.get_latent_representation()
+
+
 def agreement(options: Options) -> None:
-    """Shown, on antibodies and on programmes, over each file's own embeddings and ten plain ones."""
-    for name, keys in {"triana_integrated": {"batch": "donor"}, "checkpoints": {}, "pbmc10k_spider": {}}.items():
-        cells = options.cells(name)[:4000].copy()
+    """Shown, on antibodies and on programmes, over each file's own embeddings, ten plain ones and a scVI."""
+    row("File", "Embeddings", "Correlation", "Without our scVI", "Between halves of the panel", "Pairs in order")
+    for name, cells, batch in sets_with_antibodies(options):
+        cells = drawn(cells, 4000, 0) if name == "triana_bm" else cells[:4000].copy()
         embeddings = stored(cells) | plain_embeddings(cells)
+        embeddings |= {} if "scVI" in embeddings else {"our scVI": scvi_embedding(cells, batch)}
         with scratch():
-            shown = {}
-            for target, named in {"antibodies": {"proteins_key": ANTIBODIES}, "programmes": {"target": "rna"}}.items():
-                monitor = cellclaims.Monitor(cells, **keys, **named)
-                shown[target] = {model: 100 * monitor(z)["shown"] for model, z in embeddings.items()}
-        table = pd.DataFrame(shown).sort_values("antibodies")
-        row(name, len(table), f"{table.corr('spearman').iloc[0, 1]:.2f}")
+            of_panel = cellclaims.Monitor(cells, batch=batch, proteins_key=ANTIBODIES)
+            of_programmes = cellclaims.Monitor(cells, batch=batch, target="rna")
+            shown = {model: (of_panel(z)["shown"], of_programmes(z)["shown"]) for model, z in embeddings.items()}
+        table = 100 * pd.DataFrame(shown, ["antibodies", "programmes"]).T.sort_values("antibodies")
+        correlations = [of.corr("spearman").iloc[0, 1] for of in (table, table.drop("our scVI", errors="ignore"))]
+        correlations.append(agreement_of_halves(cells, batch, embeddings))
+        by_panel, by_programmes = (column.to_numpy()[:, None] - column.to_numpy() for _, column in table.items())
+        row(name, len(table), *(f"{value:.2f}" for value in correlations), count(by_programmes[by_panel > 2] > 0))
         print(table.round(1).T.to_string())
+
+
+def agreement_of_halves(cells: AnnData, batch: str | None, embeddings: dict[str, Array]) -> float:
+    """The median rank correlation of shown between two random halves of the antibodies."""
+    values, rng = clr(cells.obsm[ANTIBODIES].to_numpy(float)), np.random.default_rng(0)
+    errors = np.zeros((len(embeddings), values.shape[1]))
+    for rows in cells.obs.groupby(batch, observed=True).indices.values() if batch else [slice(None)]:
+        for of_model, z in zip(errors, embeddings.values(), strict=True):
+            nearest = NearestNeighbors(n_neighbors=15).fit(z[rows]).kneighbors()[1]
+            of_model += np.square(values[rows] - values[rows][nearest].mean(1)).sum(0)
+    halves = [np.array_split(rng.permutation(values.shape[1]), 2) for _ in range(100)]
+    return np.median([spearmanr(errors[:, one].sum(1), errors[:, other].sum(1))[0] for one, other in halves])
 
 
 def coverage(options: Options) -> None:
@@ -180,7 +233,7 @@ def causes(options: Options) -> None:
 
 
 def against_scib(options: Options) -> None:
-    """Honest and gamed embeddings of triana_integrated, and Kang's two."""
+    """Honest and gamed embeddings of triana_integrated, and of Kang's cells."""
     marrow, kang = options.cells("triana_integrated"), options.cells("kang_ifn")
     harmony, rng = marrow.obsm["X_harmony"], np.random.default_rng(0)
     donors, labels = (pd.get_dummies(marrow.obs[name]).to_numpy(float) for name in ("donor", "cell_type_broad"))
@@ -188,9 +241,14 @@ def against_scib(options: Options) -> None:
         "islands": np.c_[harmony, 50 * donors],
         "labels with noise": labels + rng.normal(0, 0.05, labels.shape),
     }
+    patched = np.c_[kang.obsm["X_harmony"], 20 * pd.get_dummies(kang.obs["condition"]).to_numpy(float)]
     asked = [
         (marrow, stored(marrow) | gamed, MARROW),
-        (kang, stored(kang), {"label": "cell_type", "batch": "sample", "condition": "condition"}),
+        (
+            kang,
+            stored(kang) | {"patched": patched},
+            {"label": "cell_type", "batch": "sample", "condition": "condition"},
+        ),
     ]
     for cells, embeddings, keys in asked:
         with scratch() as folder:

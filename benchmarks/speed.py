@@ -100,7 +100,9 @@ def against_scib(options: Options) -> None:
         cells.write_h5ad(path := folder / "cells.h5ad")
         ours = "cellclaims.rank(path, embeddings=['X_a', 'X_b', 'X_c'], label='cell_type_broad', batch='donor')"
         timed("rank", ours, path)
+        os.environ["NUMBA_CACHE_DIR"] = str(folder / "numba")  # where scib-metrics keeps the code that it compiles
         timed("scib-metrics", SCIB, path, is_peer=True)
+        timed("scib-metrics again, with its cache warm", SCIB, path, is_peer=True)
 
 
 if __name__ == "__main__":

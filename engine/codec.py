@@ -21,7 +21,7 @@ def flatten(value: Any, arrays: Numbered) -> Tree:
         return {"array": arrays[id(value)][0]}
     if isinstance(value, np.generic):
         return {"plain": value.item()}
-    if isinstance(value, PLAIN) or (isinstance(value, list) and all(type(item) in PLAIN for item in value)):
+    if isinstance(value, PLAIN) or (isinstance(value, list) and set(map(type, value)) <= set(PLAIN)):
         return {"plain": value}
     if isinstance(value, list):
         return {"items": [flatten(item, arrays) for item in value]}

@@ -57,7 +57,8 @@ _recent = _RecentArrays()
 class Entry:
     """A `path` names a part of the result: fields of dataclasses, keys of dicts, or places in lists."""
 
-    def __init__(self, key: str) -> None:
+    def __init__(self, key: str, is_just_stored: bool = False) -> None:
+        """The arrays of one that `is_just_stored` by this process were hashed as they were written."""
         path = cache.root() / "entries" / key
         try:
             checksum, _, content = path.read_bytes().partition(b"\n")
@@ -72,7 +73,7 @@ class Entry:
                 cache.touch(used)
         except (FileNotFoundError, ValueError) as error:
             raise DamagedError(key) from error
-        self._checked: set[int] = set()
+        self._checked = set(range(len(self._manifest["arrays"]) if is_just_stored else 0))
 
     def read(self, path: Place = ()) -> Any:
         """Arrays are read-only, and memory-mapped when large. Each is checked when it is first read."""

@@ -98,6 +98,8 @@ class Job(Input[T]):
             if (is_free or patience) and not self.is_done():
                 result = self.call()
                 entries.store(self.key, result if isinstance(result, Iterator) else [result])
+                with suppress(entries.DamagedError):  # another process may have trimmed it already
+                    self._entry = entries.Entry(self.key, is_just_stored=True)
         return self.is_done()
 
     def call(self) -> Any:

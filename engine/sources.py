@@ -51,16 +51,27 @@ def imported_files(module: Path, root: Path, root_name: str = "") -> list[Path]:
     while waiting:
         if (path := waiting.pop()) not in found and path.is_file():
             found.add(path)
-            for dots, parts in _imports(path.read_bytes()):
-                if path.parent == PACKAGE / "engine":  # what it imports runs jobs, and is part of none
-                    break
-                if dots:
-                    waiting += _candidates(path.parents[dots - 1], parts)
-                elif not root_name:
-                    waiting += _candidates(root, parts)
-                elif parts[0] == root_name:
-                    waiting += _candidates(root, parts[1:])
+            waiting += _imported_by_ours(path) if root == PACKAGE else _imported_by(path, root, root_name)
     return sorted(found)
+
+
+@cache
+def _imported_by_ours(module: Path) -> set[Path]:
+    """What the engine imports runs jobs, and is part of none."""
+    return set() if module.parent == PACKAGE / "engine" else _imported_by(module, PACKAGE, "cellclaims")
+
+
+def _imported_by(module: Path, root: Path, root_name: str) -> set[Path]:
+    """The files that it may import itself."""
+    found = set()
+    for dots, parts in _imports(module.read_bytes()):
+        if dots:
+            found.update(_candidates(module.parents[dots - 1], parts))
+        elif not root_name:
+            found.update(_candidates(root, parts))
+        elif parts[0] == root_name:
+            found.update(_candidates(root, parts[1:]))
+    return found
 
 
 def _candidates(folder: Path, parts: tuple[str, ...]) -> Iterator[Path]:

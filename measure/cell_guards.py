@@ -11,10 +11,11 @@ from ..reading.cells import Cells
 from ..reading.target_kinds import TargetKind
 from ..study.errors import StudyError, listed
 from . import guards
-from .halves import repeats
+from .halves import SURE, repeats
 from .layout import Layout
 
 FEWEST_GENES = 20  # two cells with fewer may have the same counts by chance
+CELLS_AT_A_GLANCE = 500
 MOST_LABELS = 30  # the commonest, by which the labels are checked
 
 
@@ -93,4 +94,8 @@ def are_their_own(cells: Cells, rows: Array) -> bool:
         ours, theirs = (unit_rows(centred(table, sample.batches).T) for table in (labels, np.asarray(panel)))
         if np.abs(ours @ theirs.T).max() * np.sqrt(len(rows)) > critical(len(rows), 50 * len(ours) * len(theirs)):
             return True
-    return not cells.has_rna or bool(repeats(cells.rna, labels, sample).is_told.any())
+    if not cells.has_rna:
+        return True
+    # Most labels are plain in a few cells, and splitting the counts of all is slow. That first look asks far more.
+    glance = repeats(cells.rna, labels, sample, CELLS_AT_A_GLANCE)
+    return bool((glance.evidence > 2 * SURE).any() or repeats(cells.rna, labels, sample).is_told.any())

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..probes.arrays import Array
-from ..probes.blends import fit_blend
+from ..probes.arrays import Array, blocks
+from ..probes.blends import Blend, fit_blend
 from ..probes.decoding import Decoder, fit_decoder, training_rows_of
 from ..probes.feature_maps import RNA_COMPONENTS
 from ..probes.readers import Predictor
@@ -17,7 +17,22 @@ from .embedded import Embedded
 from .levels import Basis, Level, Logs, embedding_level, expression_level, programme_level
 from .question import Question
 from .reference import Reference, fit_level
-from .targets import TOP, Both, Counted, Scored, Subset, Target, Z, alone, blend_levels, rescalings
+from .targets import (
+    TOP,
+    Both,
+    Counted,
+    Scored,
+    Subset,
+    Target,
+    Z,
+    alone,
+    blend_levels,
+    rescalings,
+    scored_together,
+    skills_of_blends,
+)
+
+TARGETS_AT_ONCE = 25  # whose blends are held together
 
 
 class LayerSkills(NamedTuple):
@@ -51,21 +66,20 @@ class LevelReading:
         for block in self.reference.blocks:
             sample = self.sample.among(block.is_known)
             by_target = fit_level(level, block, sample).predictors(block.values, sample)
-            for place, values, predictors in zip(block.places.tolist(), block.values.T, by_target, strict=True):
-                blend = fit_blend(predictors, values, sample)
-                skills[place] = [
-                    (None, None) if subset.without else Counted.of(values, sample, subset).of_blend(blend)
-                    for subset in self.subsets
-                ]
+            for numbers in blocks(np.arange(len(block.places)), TARGETS_AT_ONCE):
+                values = {fit_blend(by_target[at], block.values[:, at], sample): block.values[:, at] for at in numbers}
+                by_subset = [_skills_in(subset, values, sample) for subset in self.subsets]
+                for at, place in enumerate(block.places[numbers].tolist()):
+                    skills[place] = [found[at] for found in by_subset]
         return LayerSkills(skills, decoder.cells_needed)
 
-    def targets(self, embedded: Embedded, decoder: Decoder, is_z_the_top: bool) -> Iterator[tuple[int, Target]]:
-        """By its place, each that some test cells have, with the blends of the top level, tokens, z and head."""
+    def targets(self, embedded: Embedded, decoder: Decoder, is_z_the_top: bool) -> Iterator[dict[int, Target]]:
+        """By place, a few at a time: those that some test cells have, with the blends of each level and the head."""
         rows, levels = self.sample.rows, {}
         if not is_z_the_top:
             levels[Z] = self._level(embedded.depths[embedded.z], decoder)
         if embedded.tokens:
-            levels[TOKENS] = expression_level(embedded.tokens.rows, rows, Basis.of(embedded.tokens.rows, rows))
+            levels[TOKENS] = expression_level(embedded.tokens.rows, rows, Basis.of(embedded.tokens.rows, self.question))
         head = embedded.head.of(rows, self.question.columns) if embedded.head else None
         for block in self.reference.blocks:
             sample = self.sample.among(block.is_known)
@@ -73,18 +87,21 @@ class LevelReading:
             by_level = {name: fit.predictors(block.values, sample) for name, fit in fits.items() if fit}
             by_level.setdefault(Z, by_level.get(TOP, []))
             by_level.setdefault(TOP, by_level[Z])
-            for number, place in enumerate(block.places.tolist()):
-                predictors = {name: by_target[number] for name, by_target in by_level.items()}
-                predicted = None if head is None else head[:, place]
-                yield place, self._target(place, block.values[:, number], sample, predictors, predicted, embedded)
+            for numbers in blocks(np.arange(len(block.places)), TARGETS_AT_ONCE):
+                found = {}
+                for number, place in zip(numbers, block.places[numbers].tolist(), strict=True):
+                    predictors = {name: by_target[number] for name, by_target in by_level.items()}
+                    predicted = None if head is None else head[:, place]
+                    found[place] = self._target(place, block.values[:, number], sample, predictors, predicted, embedded)
+                yield found
 
-    def scored(self, target: Target, place: int, layers: Mapping[str, LayerSkills]) -> list[Scored]:
-        """For each subset."""
-        found = []
+    def scored(self, targets: Mapping[int, Target], layers: Mapping[str, LayerSkills]) -> dict[int, list[Scored]]:
+        """By place, and then for each subset."""
+        by_subset = []
         for number, subset in enumerate(self.subsets):
-            of_layers = {alone(name): layer.skills[place][number] for name, layer in layers.items()}
-            found.append(target.scored(subset, of_layers, self.question.layout))
-        return found
+            of_layers = [{alone(name): one.skills[place][number] for name, one in layers.items()} for place in targets]
+            by_subset.append(scored_together(list(targets.values()), subset, of_layers, self.question.layout))
+        return {place: [found[at] for found in by_subset] for at, place in enumerate(targets)}
 
     def _level(self, embedding: Array, decoder: Decoder) -> Level:
         if self.reference.basis:
@@ -107,3 +124,11 @@ class LevelReading:
         is_scaled = embedded.head and embedded.head.is_scaled
         noise = None if self.reference.noise is None else self.reference.noise[:, place]
         return Target(values, sample, blends, head if is_scaled else None, noise, self.question.kind.are_programmes)
+
+
+def _skills_in(subset: Subset, values: Mapping[Blend, Array], sample: Sample) -> list[Both]:
+    """Of a layer, which is not asked about the subsets without a label or donor."""
+    if subset.without:
+        return [(None, None)] * len(values)
+    counted = {blend: Counted.of(target, sample, subset) for blend, target in values.items()}
+    return list(skills_of_blends(counted).values())

@@ -65,7 +65,8 @@ def find_genes(residuals: GeneResiduals, errors: Sequence[Array]) -> Iterator[tu
         needed, columns = np.unique(genes[chosen], return_inverse=True)
         gains = np.zeros((len(of_target), 0))
         if len(needed):
-            gains = nested_gains(np.ascontiguousarray(residuals.of(needed).T), columns.reshape(chosen.shape), of_target)
+            values, counts = np.ascontiguousarray(residuals.of(needed).T), range(1, chosen.shape[1] + 1)
+            gains = nested_gains(values, columns.reshape(chosen.shape), of_target, counts)
         yield FoundGenes(genes[order], evidence[order], rates[order]), gains
 
 

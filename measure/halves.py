@@ -31,8 +31,13 @@ class Repeats:
     cells: int
 
     @property
+    def evidence(self) -> Array:
+        """That the RNA tells it, in standard errors."""
+        return self.tells * np.sqrt(self.cells)
+
+    @property
     def is_told(self) -> Array:
-        return self.tells * np.sqrt(self.cells) > SURE
+        return self.evidence > SURE
 
     @property
     def does_repeat(self) -> Array:
@@ -72,9 +77,9 @@ def without_depth(depths: Array, batches: Array) -> Callable[[Array], Array]:
     return beyond_depth
 
 
-def repeats(rna: Rna, labels: Array, sample: Sample) -> Repeats:
+def repeats(rna: Rna, labels: Array, sample: Sample, most_cells: int = MOST_CELLS) -> Repeats:
     """`labels` is 1 or 0, with a row for each cell of the sample. A cell's signature is fitted on other cells."""
-    cells = thinned(np.flatnonzero(np.isfinite(labels).all(1)), MOST_CELLS)
+    cells = thinned(np.flatnonzero(np.isfinite(labels).all(1)), most_cells)
     rows, batches = sample.rows[cells], sample.batches[cells]
     if len(rows) < 2 * SIGNATURE_FOLDS:
         return Repeats(np.zeros(labels.shape[1]), np.zeros(labels.shape[1]), len(rows))

@@ -23,6 +23,7 @@ from ..probes.feature_maps import (
 )
 from ..reading.cells import Rna
 from .layout import Layout
+from .question import Question
 
 CELLS_FOR_COMPONENTS = 10_000
 Logs = Callable[[Array], Any]  # from rows of the data to their log expression, as CSR
@@ -36,13 +37,16 @@ class Basis:
     genes: Array
     spreads: Array
     axes: Array
+    has_all_kernels: bool  # over a whole atlas, the others would add under a point and take most of the time
 
     @classmethod
-    def of(cls, logs: Logs, rows: Array) -> "Basis":
+    def of(cls, logs: Logs, question: Question) -> "Basis":
+        rows = question.sample.rows
         genes, _ = most_variable(logs, rows)
         values = dense(logs, rows, genes)
         spreads = Features.standardised(values, np.arange(len(rows))).scale
-        return cls(genes, spreads, leading_axes(values, RNA_COMPONENTS).astype(np.float32))
+        axes = leading_axes(values, RNA_COMPONENTS).astype(np.float32)
+        return cls(genes, spreads, axes, has_all_kernels=bool(question.group_names))
 
 
 def dense(logs: Logs, rows: Array, genes: Array) -> Array:
@@ -72,7 +76,8 @@ def expression_level(logs: Logs, rows: Array, basis: Basis) -> Level:
     values = dense(logs, rows, basis.genes)
     values -= values.mean(0)
     components = values @ basis.axes
-    return Level(rna_maps(values / basis.spreads, components), components, partial(dense, logs, rows))
+    tables = rna_maps(values / basis.spreads, components, basis.has_all_kernels)
+    return Level(tables, components, partial(dense, logs, rows))
 
 
 def embedding_level(embedding: Array, decoder: Decoder, logs: Logs, basis: Basis) -> Level:
@@ -82,7 +87,8 @@ def embedding_level(embedding: Array, decoder: Decoder, logs: Logs, basis: Basis
     if width < len(basis.genes):  # what is decoded has no more dimensions than the embedding
         genes = genes @ np.linalg.qr(genes.T @ decoder.basis)[0]
     components = decoder.decode(known @ basis.axes)
-    tables = feature_maps(np.asarray(embedding[decoder.rows], np.float32)) + rna_maps(decoder.decode(genes), components)
+    tables = feature_maps(np.asarray(embedding[decoder.rows], np.float32), basis.has_all_kernels)
+    tables += rna_maps(decoder.decode(genes), components, basis.has_all_kernels)
 
     def decoded(columns: Array) -> Array:
         return decoder.decode(dense(logs, decoder.training_rows, columns))

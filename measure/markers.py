@@ -3,6 +3,7 @@
 They are chosen in the RNA, and every level reads its own copy. So no level is favoured, and no model has a say.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -40,19 +41,26 @@ def marker_gains(genes: Array, columns: Array, batches: Array, components: Array
     axes, genes = orthonormal(components, batches), centred(genes, batches)
     genes -= axes @ (axes.T @ genes)
     genes = np.ascontiguousarray(genes.T)
-    counts = sorted({min(count, columns.shape[2]) - 1 for count in MARKERS_READ})
-    return np.array([nested_gains(genes, *target)[:, counts].T for target in zip(columns, errors.T, strict=True)])
+    counts = sorted({min(count, columns.shape[2]) for count in MARKERS_READ})
+    return np.array([nested_gains(genes, *target, counts).T for target in zip(columns, errors.T, strict=True)])
 
 
-def nested_gains(genes: Array, chosen_by_fold: Array, errors: Array) -> Array:
-    """Least squares on the first of the `genes` (genes, cells), the first two and so on, from one Cholesky factor."""
-    gains, folds = np.zeros((len(errors), chosen_by_fold.shape[1]), np.float32), np.arange(len(errors)) % GENE_FOLDS
-    for fold, chosen in enumerate(chosen_by_fold):
-        table = np.asarray(genes[chosen], np.float64)
-        training = table * ((folds != fold) & (errors != 0))
-        # As if each gene had one more usual cell, which steadies a gene that repeats another.
-        steadying = np.diag(np.einsum("ij,ij->i", table, table) / len(errors) + 1e-12)
-        inverse = np.linalg.inv(np.linalg.cholesky(training @ training.T + steadying))
-        slopes = inverse @ (training @ errors)
-        gains[fold::GENE_FOLDS] = np.cumsum((inverse @ table[:, fold::GENE_FOLDS]).T * slopes, 1)
+def nested_gains(genes: Array, chosen_by_fold: Array, errors: Array, counts: Sequence[int]) -> Array:
+    """Least squares on the first so many of the chosen `genes` (genes, cells): (cells, counts).
+
+    Each fold has its own genes, and one Cholesky factor gives its fits for all the `counts`.
+    """
+    needed, chosen_by_fold = np.unique(chosen_by_fold, return_inverse=True)
+    table = np.vstack([genes[needed], errors], dtype=np.float64)
+    folds = [table[:, fold::GENE_FOLDS].copy() for fold in range(GENE_FOLDS)]
+    counted = [fold if fold[-1].all() else fold[:, fold[-1] != 0] for fold in folds]
+    products = np.array([fold @ fold.T for fold in counted])
+    # As if each gene had one more usual cell, which steadies a gene that repeats another.
+    steadying = np.diag(np.einsum("ij,ij->i", table, table) / len(errors) + 1e-12)
+    is_among_first = np.arange(chosen_by_fold.shape[1])[:, None] < counts
+    gains = np.zeros((len(errors), len(counts)), np.float32)
+    for fold, (chosen, training) in enumerate(zip(chosen_by_fold, products.sum(0) - products + steadying, strict=True)):
+        inverse = np.linalg.inv(np.linalg.cholesky(training[chosen][:, chosen]))
+        slopes = inverse.T @ (is_among_first * (inverse @ training[chosen, -1])[:, None])
+        gains[fold::GENE_FOLDS] = folds[fold][chosen].T @ slopes
     return gains

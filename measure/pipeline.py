@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 from ..encoders.loaded import LoadedModel
 from ..encoders.loading import FoundModel, learns_proteins, load_model
-from ..engine.steps import cached
+from ..engine.jobs import Job
+from ..engine.steps import cached, results_of
 from ..reading.cells import Cells, Predictions
 from ..reading.read import read
 from ..study.errors import of_the_model
@@ -18,7 +19,7 @@ from .neighbourhood import survey
 from .question import Question
 from .reference import Reference, prepare
 from .scores import Scores, measure
-from .seen_labels import has_seen_labels
+from .seen_columns import seen_column
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,16 @@ def reference_for(cells: Cells, question: Question, embedded: Embedded | None = 
 
 def score(opened: Opened, embedded: Embedded, lookalikes: Lookalikes | None = None, explains: bool = False) -> Scores:
     """With `lookalikes`, also the shares among them. If it `explains`, also a loss's cause and genes."""
-    cells, question = opened.cells, opened.question
-    reference = reference_for(cells, question, embedded)
-    return cached("Reading each level", measure, cells, question, reference, embedded, lookalikes, explains)
+    (scores,) = results_of([scoring(opened, embedded, lookalikes, explains)])
+    return scores
+
+
+def scoring(
+    opened: Opened, embedded: Embedded, lookalikes: Lookalikes | None = None, explains: bool = False
+) -> Job[Scores]:
+    """The same as a job, so that several models can share the cores."""
+    reference = reference_for(opened.cells, opened.question, embedded)
+    return Job("Reading each level", measure, opened.cells, opened.question, reference, embedded, lookalikes, explains)
 
 
 def lookalikes_of(opened: Opened, embedded: Embedded) -> Lookalikes:
@@ -85,10 +93,10 @@ def lookalikes_of(opened: Opened, embedded: Embedded) -> Lookalikes:
     return cached("Finding look-alike pairs", find_lookalikes, opened.cells, opened.question, pairing)
 
 
-def knows_labels(opened: Opened, embedded: Embedded) -> bool:
-    """We feed a model RNA alone, but one that was trained elsewhere may have been given these cells' labels."""
+def has_seen(opened: Opened, embedded: Embedded) -> str:
+    """We feed a model RNA alone, but one from elsewhere may have been given the cells' "labels" or "conditions"."""
     cells, question = opened.cells, opened.question
-    if not (cells.has_rna and cells.columns["label"] and (opened.model.is_stored or opened.model.files)):
-        return False
-    components = components_of(cells.rna, question.layout)
-    return cached("Checking embeddings", has_seen_labels, embedded.depths[embedded.z], components, question)
+    if not (cells.has_rna and (opened.model.is_stored or opened.model.files)):
+        return ""
+    z, components = embedded.depths[embedded.z], components_of(cells.rna, question.layout)
+    return cached("Checking embeddings", seen_column, z, components, question, bool(cells.columns["label"]))

@@ -14,7 +14,7 @@ from .diagnosis import pooled_budget
 from .figures import FIGURES, Score, Standing, find_score, means_by_key, standings_of
 from .neighbourhood import shown_among_own_label
 from .neighbours import RNA
-from .pipeline import knows_labels, reference_for
+from .pipeline import has_seen, reference_for
 from .responses import Response, response_of_seeds
 from .scores import Scores
 from .several import Judged
@@ -45,7 +45,7 @@ class Place:
     budget: Budget | None = None
     weak_labels: list[str] = field(default_factory=list)
     silence: str = ""  # why it is taken for a negative control
-    knows_labels: bool = False
+    has_seen: str = ""  # the "labels" or "conditions", if it gives them too exactly
     rank: int = 0
     gaps: dict[str, Estimate] = field(default_factory=dict)
 
@@ -53,7 +53,7 @@ class Place:
 def places_of(models: Mapping[str, list[Judged]]) -> dict[str, list[Place]]:
     """By model and seed, in one data set. They have no ranks yet."""
     places = {name: [_place(name, judged) for judged in seeds] for name, seeds in models.items()}
-    if not any(place.knows_labels for place in chain(*places.values())):
+    if not any(place.has_seen for place in chain(*places.values())):
         return places
     for place, (opened, embedded, _) in zip(chain(*places.values()), chain(*models.values()), strict=True):
         survey = reference_for(opened.cells, opened.question, embedded).survey
@@ -75,7 +75,7 @@ def merged(places: Sequence[Place], are_seeds: bool) -> Place:
         model=first.model,
         figures={name: Score.mean(scores, are_seeds) for name, scores in figures.items()},
         silence=first.silence if all(place.silence for place in places) else "",
-        knows_labels=any(place.knows_labels for place in places),
+        has_seen=max(place.has_seen for place in places),
     )
     if not are_seeds:
         return whole
@@ -102,8 +102,8 @@ def in_order(places: list[Place], limits: Thresholds, is_of_an_atlas: bool) -> l
             left = [place for place in left if place.model not in {one.model for one in level}]
         return ranks
 
-    ranks = ranks_of([place for place in places if not (place.silence or place.knows_labels)])
-    for level in ranks_of([place for place in places if place.knows_labels]):
+    ranks = ranks_of([place for place in places if not (place.silence or place.has_seen)])
+    for level in ranks_of([place for place in places if place.has_seen]):
         for place in level:
             ranks.insert(_ranks_ahead(place, ranks, family), [place])
     ranks += ranks_of([place for place in places if place.silence])
@@ -144,11 +144,11 @@ def _is_outdone(place: Place, other: Place, margin: float) -> bool:
 
 
 def _ranks_ahead(knowing: Place, ranks: list[list[Place]], family: int) -> int:
-    """A model that was given the labels passes another only by showing more within them."""
+    """A model that was given labels or conditions passes another only by showing more within the labels."""
 
     def is_passed(other: Place) -> bool:
         ours, theirs = (place.figures.get(AMONG_OWN_LABEL) for place in (knowing, other))
-        return bool(ours and theirs and not other.knows_labels and ours.minus(theirs, family).low > 0)
+        return bool(ours and theirs and not other.has_seen and ours.minus(theirs, family).low > 0)
 
     return max((number for number, level in enumerate(ranks, 1) if not all(map(is_passed, level))), default=0)
 
@@ -174,5 +174,5 @@ def _place(name: str, judged: Judged) -> Place:
         budget=pooled_budget(opened, embedded, scores, pair_set),
         weak_labels=[one.label for one in weak_labels(scores, embedded.z, opened.study.thresholds)[:NAMED_LABELS]],
         silence=embedded.silence,
-        knows_labels=not embedded.silence and knows_labels(opened, embedded),
+        has_seen="" if embedded.silence else has_seen(opened, embedded),
     )

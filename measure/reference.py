@@ -57,10 +57,10 @@ class Reference:
 
 def prepare(question: Question, top: Top, components: Array) -> Reference:
     sample, logs = question.sample, logs_of(top)
-    basis = None if question.kind.are_programmes else Basis.of(logs, sample.rows)
+    basis = None if question.kind.are_programmes else Basis.of(logs, question)
     level = basis and expression_level(logs, sample.rows, basis)
-    if level and not isinstance(top, Rna):
-        level = Level(feature_maps(top[sample.rows]) + level.tables, level.components, None)
+    if basis and level and not isinstance(top, Rna):
+        level = Level(feature_maps(top[sample.rows], basis.has_all_kernels) + level.tables, level.components, None)
     values = question.values(sample.rows)
     blocks = [_block(places, values[:, places], level, logs, sample) for places in _measured_alike(values)]
     noise = question.targets.noise(sample.rows)

@@ -27,7 +27,7 @@ from .residuals import gene_residuals
 from .responses import Response
 from .shown import explained
 from .skills import Skills
-from .targets import HEAD, TOP, Misses, Scored, Subset, own
+from .targets import HEAD, TOP, Misses, Scored, Subset, misses_of, own
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,10 @@ def measure(
     decoder = decoder.of(sample.rows) if decoder else decoder_of(embedded.depths[z], question, reference.components)
     scored, misses = [[Scored()] * len(subsets) for _ in question.names], {}
     is_z_the_top = not cells.has_rna and len(embedded.depths) == 1
-    for place, target in reading.targets(embedded, decoder, is_z_the_top):
-        scored[place] = reading.scored(target, place, of_layers)
-        misses[place] = target.misses(z)
+    for targets in reading.targets(embedded, decoder, is_z_the_top):
+        for place, by_subset in reading.scored(targets, of_layers).items():
+            scored[place] = by_subset
+        misses.update(zip(targets, misses_of(list(targets.values()), z), strict=True))
     if explains and cells.has_rna and len(sample.test) and not decoder.cells_needed:  # else no loss can be told
         scored = with_shadows(scored, embedded.depths[z], reading, shadow)
         if question.are_named or lookalikes:
@@ -133,7 +134,6 @@ def _with_figures(
     scores: Scores, misses: dict[int, Misses], survey: Survey, cells: Cells, question: Question, embedded: Embedded
 ) -> Scores:
     depths, figures, pooled = list(embedded.depths), [], {}
-    errors = np.square(_by_cell(misses, question, lambda missed: missed.of_own_readers))
     for asked in survey.asked:
         places = asked.variations.places.tolist()
         by_name = {question.names[place]: scores.of(place, asked.pair_set) for place in places}
@@ -143,7 +143,7 @@ def _with_figures(
         for protein, scored in ({ALL: together} | (by_name if question.are_named else {})).items():
             found = _read_figures(scored, depths, cells.has_rna)
             figures += [replace(score, pair_set=asked.pair_set, protein=protein) for score in found]
-        figures += [replace(score, depth=embedded.z) for score in _read_by_label(errors, question, asked)]
+        figures += [replace(score, depth=embedded.z) for score in _read_by_label(misses, question, asked)]
 
     def at(depth: str) -> Neighbourhood:
         return neighbourhood_of(embedded.depths[depth], depth, cells, question, survey.asked, depth == embedded.z)
@@ -177,16 +177,19 @@ def _read_figures(scored: Scored, depths: list[str], has_rna: bool) -> Iterator[
             yield replace(scored.on_cells.score(name, figure), depth=depth)
 
 
-def _read_by_label(errors: Array, question: Question, asked: AskedCells) -> Iterator[Score]:
-    """What z's readers get of how each label varies within itself. `errors` are squared, by cell of the sample."""
+def _read_by_label(misses: dict[int, Misses], question: Question, asked: AskedCells) -> Iterator[Score]:
+    """What z's readers get of how each label varies within itself."""
     variations, rows = asked.variations, question.sample.rows
-    errors = errors[:, variations.places] * np.square(variations.scales)
+    errors = _by_cell(misses, question, lambda missed: missed.of_own_readers)[:, variations.places] * variations.scales
+    by_training = _by_cell(misses, question, lambda missed: missed.by_training)[:, variations.places]
+    by_training = np.nansum(by_training * np.square(variations.scales), 1)
     is_asked = np.isin(rows, asked.rows)
     for code, label in enumerate(question.label_names):
         at = is_asked & (question.labels[rows] == code)
-        if found := explained(errors[at], variations.of(rows[at], is_in_label=True)):
-            value, by_cell, _ = found
-            by_bucket = np.bincount(question.layout.buckets[rows[at]], by_cell, BUCKETS)
+        if found := explained(np.square(errors[at]), variations.of(rows[at], is_in_label=True)):
+            value, by_cell, total = found
+            # A cell's training moves mostly the predictions for its like, so all of that is put down to its label.
+            by_bucket = np.bincount(question.layout.buckets[rows[at]], by_cell + by_training[at] / total, BUCKETS)
             score = Score.of_buckets("embedding", value, by_bucket)
             yield replace(score, pair_set=asked.pair_set, protein=ALL, label=label)
 

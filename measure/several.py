@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..encoders.loading import learns_proteins
+from ..engine.steps import results_of
 from ..reading.read import read
 from ..study.entrants import Entrants
 from ..study.errors import ModelError, NoColumnError, StudyError, listed
 from ..study.schema import Study, differences
 from .embedded import Embedded
-from .pipeline import Opened, embed, open_study, score
+from .pipeline import Opened, embed, open_study, scoring
 from .question import respelt
 from .scores import Scores
 
@@ -51,16 +52,15 @@ def judge_all(entrants: Entrants, refusal: str, is_ranking: bool = False) -> Jud
             first.question.require_answer(first.cells, refusal)
     embedded = {name: _embed_set(name, of_set, refusal, is_ranking) for name, of_set in opened.items()}
 
-    def judged(name: str, entrant: str) -> Judged:
-        one, outputs = opened[name][entrant], embedded[name][entrant]
-        return Judged(one, outputs, score(one, outputs))
+    return {name: _judge_set(models, opened[name], embedded[name]) for name, models in entrants.items()}
 
-    return {
-        name: {
-            model: [judged(name, entrant) for entrant in _seed_names(model, seeds)] for model, seeds in models.items()
-        }
-        for name, models in entrants.items()
-    }
+
+def _judge_set(
+    models: Mapping[str, list[Study]], opened: Mapping[str, Opened], embedded: Mapping[str, Embedded]
+) -> dict[str, list[Judged]]:
+    scores = results_of([scoring(opened[name], embedded[name]) for name in opened])
+    judged = {name: Judged(opened[name], embedded[name], found) for name, found in zip(opened, scores, strict=True)}
+    return {model: [judged[name] for name in _seed_names(model, seeds)] for model, seeds in models.items()}
 
 
 def _seed_names(model: str, seeds: list[Study]) -> list[str]:

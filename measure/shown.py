@@ -75,20 +75,23 @@ def guesses_of(neighbours: Neighbours, question: Question, variations: Variation
     columns = np.flatnonzero((variations.places == place) | (place is None))
     stored, scales = question.columns[variations.places[columns]], variations.scales[columns]
 
-    def values_of(rows: Array) -> Array:
-        found = question.targets.values[rows[..., None], stored] * scales
-        found[rows < 0] = np.nan
-        return found
+    # Only the cells that take part are read. The row -1, which stands for no neighbour, is NaN.
+    rows, at_rows = np.unique(np.c_[neighbours.rows, neighbours.following, neighbours.nearest], return_inverse=True)
+    values = (question.targets.values[rows[:, None], stored] * scales).astype(np.float32)
+    values[rows < 0] = np.nan
+    is_known, filled = np.isfinite(values).astype(np.float32), np.nan_to_num(values)
 
     errors = np.zeros((len(neighbours.rows), len(columns)), np.float32)
     pulls = np.zeros(neighbours.nearest.shape, np.float32)
     for at in blocks(np.arange(len(errors)), CELLS_AT_ONCE):
-        theirs = values_of(neighbours.nearest[at])
-        counts = np.isfinite(theirs).sum(1, dtype=np.float32)
+        cells, following, nearest = at_rows[at, 0], at_rows[at, 1], at_rows[at, 2:]
+        theirs, are_known = filled[nearest], is_known[nearest]
+        counts = are_known.sum(1)
         counts[counts == 0] = np.nan
-        errors[at] = values_of(neighbours.rows[at]) - np.nansum(theirs, 1) / counts
-        in_their_place = np.nan_to_num(values_of(neighbours.following[at]) - theirs)
-        pulls[at] = np.einsum("cnt,ct->cn", in_their_place, np.nan_to_num(2 * errors[at] / counts))
+        errors[at] = values[cells] - theirs.sum(1) / counts
+        # Each neighbour's pull is what would change if the following one took its place.
+        slopes = np.nan_to_num(2 * errors[at] / counts) * is_known[following]
+        pulls[at] = (are_known @ (slopes * filled[following])[..., None] - theirs @ slopes[..., None])[..., 0]
     return Guesses(neighbours, columns, np.square(errors), pulls)
 
 

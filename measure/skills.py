@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ..probes.arrays import Array
-from ..probes.blends import Blend
+from ..probes.blends import Blend, influences
 from ..probes.metrics import once, skill_of
 from ..probes.pairs import effective_cells
 from ..probes.sample import NO_PAIRS, Sample, batch_sizes, centred
@@ -30,11 +30,22 @@ def skill_of_errors(squared_errors: Array, measured: Array, sample: Sample, is_c
     return Skill(value, by_pair, sample.to_cells(by_pair))
 
 
-def skill_of_blend(blend: Blend, measured: Array, sample: Sample, is_counted: Array) -> Skill:
+class AsFitted(NamedTuple):
+    """A blend's skill as if its predictions were given, and how that changes with them."""
+
+    skill: Skill
+    gradient: Array
+
+
+def with_training(found: Mapping[Blend, AsFitted]) -> dict[Blend, Skill]:
+    trained = influences({blend: gradient for blend, (_, gradient) in found.items()})
+    return {blend: replace(skill, by_cell=skill.by_cell + trained[blend]) for blend, (skill, _) in found.items()}
+
+
+def skill_of_blend(blend: Blend, measured: Array, sample: Sample, is_counted: Array) -> AsFitted:
     errors = np.where(is_counted, measured - blend.gaps, 0)
-    as_fitted = skill_of_errors(errors**2, measured, sample, is_counted)
     gradient = sample.to_cells(2 * errors / (np.square(measured[is_counted]).sum() or np.nan), second_sign=-1)
-    return Skill(as_fitted.value, as_fitted.by_pair, as_fitted.by_cell + blend.influence(gradient))
+    return AsFitted(skill_of_errors(errors**2, measured, sample, is_counted), gradient)
 
 
 @dataclass(frozen=True)
@@ -70,11 +81,10 @@ class Variation:
     def of_noise(self, variances: Array) -> Skill:
         return self._skill(variances[self.cells] * (1 - 1 / batch_sizes(self.batches)))
 
-    def of_blend(self, blend: Blend) -> Skill:
+    def of_blend(self, blend: Blend) -> AsFitted:
         errors, gradient = self.within(blend.errors_in_batch), np.zeros(self.size)
         gradient[self.cells] = 2 * errors / self.squares.sum()
-        as_fitted = self._skill(errors**2)
-        return Skill(as_fitted.value, as_fitted.by_pair, as_fitted.by_cell + blend.influence(gradient))
+        return AsFitted(self._skill(errors**2), gradient)
 
     def _skill(self, squared_errors: Array) -> Skill:
         value, of_counted = _explained(squared_errors, self.squares)

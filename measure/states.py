@@ -17,7 +17,7 @@ from .figures import BUCKETS
 from .halves import sequencing_depths, without_depth
 from .programmes import find_programmes
 from .question import Question
-from .skills import Skill, Variation
+from .skills import Skill, Variation, with_training
 
 FEWEST_CELLS = 100
 MOST_CELLS = 1000
@@ -95,7 +95,8 @@ def states_of(
 def _skills(tables: list[Array], values: Array, sample: Sample) -> list[Skill]:
     by_reader = [fit_reader(table, values, sample).predictors(values, sample) for table in tables]
     is_counted = np.ones(len(values), bool)
-    return [
-        Variation.of(target, sample, is_counted).of_blend(fit_blend(predictors, target, sample))
-        for target, *predictors in zip(values.T, *by_reader, strict=True)
-    ]
+    as_fitted = {}
+    for target, *predictors in zip(values.T, *by_reader, strict=True):
+        blend = fit_blend(predictors, target, sample)
+        as_fitted[blend] = Variation.of(target, sample, is_counted).of_blend(blend)
+    return list(with_training(as_fitted).values())

@@ -1,6 +1,6 @@
 """How much of one target is read at each level."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -8,13 +8,13 @@ from typing import Self
 import numpy as np
 
 from ..probes.arrays import Array, thinned
-from ..probes.blends import Blend, fit_blend
+from ..probes.blends import Blend, fit_blend, influences
 from ..probes.feature_maps import curve_maps, is_rising
 from ..probes.readers import Predictor, fit_reader
 from ..probes.sample import Holdout, Sample
 from .budget import Gaps
 from .layout import Layout
-from .skills import Skill, Skills, Variation, mean_of, skill_of_blend, skill_of_errors
+from .skills import Skill, Skills, Variation, mean_of, skill_of_blend, skill_of_errors, with_training
 
 SHOWN_PAIRS = 600
 
@@ -82,11 +82,6 @@ class Counted:
         has_pair = np.asarray(subset.is_counted[sample.pairs].all(1))
         return cls(sample, sample.gaps(values), Variation.of(values, sample, subset.is_counted), has_pair)
 
-    def of_blend(self, blend: Blend) -> Both:
-        on_cells = self.variation.of_blend(blend) if self.variation.varies else None
-        on_pairs = skill_of_blend(blend, self.gaps, self.sample, self.has_pair) if self.has_pair.any() else None
-        return on_cells, on_pairs
-
     def of_errors(self, of_cells: Array, of_pairs: Array) -> Both:
         """`of_cells` are the test cells'."""
         on_cells = self.variation.of_errors(of_cells) if self.variation.varies else None
@@ -111,6 +106,17 @@ class Counted:
         return skill_of_errors(squared_errors, self.gaps, self.sample, self.has_pair) if self.has_pair.any() else None
 
 
+def skills_of_blends(counted: Mapping[Blend, Counted]) -> dict[Blend, Both]:
+    of_cells, of_pairs = {}, {}
+    for blend, one in counted.items():
+        if one.variation.varies:
+            of_cells[blend] = one.variation.of_blend(blend)
+        if one.has_pair.any():
+            of_pairs[blend] = skill_of_blend(blend, one.gaps, one.sample, one.has_pair)
+    on_cells, on_pairs = with_training(of_cells), with_training(of_pairs)
+    return {blend: (on_cells.get(blend), on_pairs.get(blend)) for blend in counted}
+
+
 @dataclass(frozen=True)
 class Misses:
     """What z's level leaves of one target, in the test cells and in the pairs."""
@@ -121,6 +127,7 @@ class Misses:
     of_pairs: Array
     predicted: Array  # for the test cells
     of_own_readers: Array  # without the head
+    by_training: Array  # what each test cell takes off the sum of the squares of those, by training the readers
 
 
 @dataclass(frozen=True)
@@ -134,12 +141,12 @@ class Target:
     noise: Array | None
     is_a_programme: bool = False
 
-    def scored(self, subset: Subset, of_layers: dict[str, Both], layout: Layout) -> Scored:
-        counted = Counted.of(self.values, self.sample, subset)
-        # Subsets without a label or donor are many, so they get only the levels that give a diagnosis.
-        names = [name for name in self.blends if name in (TOP, Z, HEAD) or not subset.without]
-        of_blends = {blend: counted.of_blend(blend) for blend in {self.blends[name] for name in names}}
-        found = {name: of_blends[self.blends[name]] for name in names} | of_layers
+    def blends_for(self, subset: Subset) -> dict[str, Blend]:
+        """Subsets without a label or donor are many, so they get only the levels that give a diagnosis."""
+        return {name: blend for name, blend in self.blends.items() if name in (TOP, Z, HEAD) or not subset.without}
+
+    def scored(self, subset: Subset, counted: Counted, of_levels: dict[str, Both], layout: Layout) -> Scored:
+        found = dict(of_levels)
         if self.head:
             errors = self.values - self.head.cells
             found[HEAD] = counted.of_errors(errors[self.sample.test], counted.gaps - self.head.gaps)
@@ -151,18 +158,46 @@ class Target:
             found[TOP] = found[TOP_ALONE] = found[CEILING] = of_cells, of_pairs
         return Scored(*counted.skills(found, layout), None if subset.without else self._shown(counted))
 
-    def misses(self, depth: str) -> Misses:
-        """`depth` is z's name."""
-        z = self.blends[Z]
-        of_pairs = self.sample.gaps(self.values) - z.gaps
-        return Misses(
-            self.values, self.sample, z.errors_in_batch, of_pairs, z.cells, self.blends[alone(depth)].errors_in_batch
-        )
-
     def _shown(self, counted: Counted) -> Gaps | None:
         pairs = thinned(np.flatnonzero(counted.has_pair), SHOWN_PAIRS)
         model = self.head or self.blends.get(RESCALED, self.blends[Z])
         return Gaps(counted.gaps[pairs], model.gaps[pairs], self.blends[TOP].gaps[pairs]) if len(pairs) else None
+
+
+def scored_together(
+    targets: Sequence[Target], subset: Subset, of_layers: Sequence[dict[str, Both]], layout: Layout
+) -> list[Scored]:
+    """`of_layers` has each target's skills at the earlier depths."""
+    counted = [Counted.of(target.values, target.sample, subset) for target in targets]
+    blends = [target.blends_for(subset) for target in targets]
+    skills = skills_of_blends({blend: counted[at] for at, named in enumerate(blends) for blend in named.values()})
+    found = []
+    for at, target in enumerate(targets):
+        of_levels = {name: skills[blend] for name, blend in blends[at].items()}
+        found.append(target.scored(subset, counted[at], of_levels | of_layers[at], layout))
+    return found
+
+
+def misses_of(targets: Sequence[Target], depth: str) -> list[Misses]:
+    """`depth` is z's name."""
+    gradients = {}
+    for target in targets:
+        own = target.blends[alone(depth)]
+        gradients[own] = np.bincount(own.test, 2 * own.errors_in_batch, len(target.values))
+    found = []
+    for target, (own, trained) in zip(targets, influences(gradients).items(), strict=True):
+        values, sample, z = target.values, target.sample, target.blends[Z]
+        missed = Misses(
+            values=values,
+            sample=sample,
+            of_cells=z.errors_in_batch,
+            of_pairs=sample.gaps(values) - z.gaps,
+            predicted=z.cells,
+            of_own_readers=own.errors_in_batch,
+            by_training=trained[sample.test],
+        )
+        found.append(missed)
+    return found
 
 
 def blend_levels(

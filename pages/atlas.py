@@ -18,10 +18,6 @@ if TYPE_CHECKING:
 
 WELL_MIXED = 0.7
 NAMED = 3
-KNOWS_LABELS = (
-    "gives the labels far more exactly than the RNA does, so it has seen them (as scANVI has). "
-    "What it shows between labels is no test of it."
-)
 
 
 def atlas_screen(results: "Results") -> Page:
@@ -115,3 +111,12 @@ def _worst_targets(results: "Results") -> Page:
     losses.sort(key=lambda loss: -loss[0].low)
     rows = ([setup.display_names[one.protein], with_range(share), one.cause] for share, one in losses[:10])
     return section(f"The {setup.kind.plural} that the encoder loses most", table(["", "lost", "cause"], rows))
+
+
+def seen_in_words(column: str) -> str:
+    """Of a model that has seen the "labels" or the "conditions"."""
+    example = " (as scANVI has)" if column == "labels" else ""
+    return (
+        f"gives the {column} far more exactly than the RNA does, so it has seen them{example}. "
+        f"What it shows between {column} is no test of it."
+    )

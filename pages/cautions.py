@@ -8,11 +8,11 @@ import numpy as np
 from ..measure.asking import AS_COPIES
 from ..measure.cell_guards import apart_in_words, labels_apart
 from ..measure.diagnosis import Diagnosed
-from ..measure.pipeline import knows_labels
+from ..measure.pipeline import has_seen
 from ..measure.question import Question
 from ..probes.sample import batch_sizes
 from ..reading.cells import Cells
-from .atlas import KNOWS_LABELS
+from .atlas import seen_in_words
 from .label_tables import response_cautions
 from .sentences import COMPUTED_FROM_RNA, percent, points
 from .setup import cells_in_use, missing_cells
@@ -112,8 +112,8 @@ def _lacking(cells: Cells, question: Question) -> list[str]:
 
 
 def _model_and_proteins(found: Diagnosed, results: "Results") -> Iterator[str]:
-    if results.setup.is_of_an_atlas and knows_labels(found.opened, found.embedded):
-        yield f"The embedding {KNOWS_LABELS}"
+    if results.setup.is_of_an_atlas and (column := has_seen(found.opened, found.embedded)):
+        yield f"The embedding {seen_in_words(column)}"
     if constant := found.embedded.constant_depths:
         yield f"Layer {', '.join(constant)} is the same for every cell, and is left out."
     counts = zip(found.opened.study.proteins, missing_cells(found.opened), strict=True)

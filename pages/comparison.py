@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..measure.figures import Score, Standing, first_to_part, means_by_key, standings_of, verdict_of
-from ..measure.pipeline import knows_labels
+from ..measure.pipeline import has_seen
 from ..measure.scores import by_depth, compared
 from ..measure.several import Judged, Judgements
 from ..measure.shares import rules_for
 from ..study.errors import StudyError
 from ..study.schema import ALL
-from .atlas import KNOWS_LABELS
+from .atlas import seen_in_words
 from .cautions import about_the_cells
 from .formats.blocks import Bold, Caution, Heading, Page, paragraph, table
 from .formats.html import html_fragment
@@ -110,8 +110,8 @@ def comparison_of(judgements: Judgements, names: Sequence[str]) -> Comparison:
     if sets > 1:
         before, after = (_mean_scores([models[side] for models in judgements.values()]) for side in ("old", "new"))
         standings = {"": [one for one in standings_of(before, after, limits, sets) if not one.label], **standings}
-    if any(_learnt_the_labels(models["old"][0], models["new"][0]) for models in judgements.values()):
-        notes.append(f"NEW {KNOWS_LABELS} So it is not called better.")
+    if column := max(_newly_seen(models["old"][0], models["new"][0]) for models in judgements.values()):
+        notes.append(f"NEW {seen_in_words(column)} So it is not called better.")
         standings = {name: list(map(_at_best_level, of_set)) for name, of_set in standings.items()}
     parting = _parting_depth(first_old, first_new) if sets == 1 else None
     olds = [models["old"][0] for models in judgements.values()]
@@ -134,9 +134,9 @@ def _notes(old: Judged, new: Judged) -> list[str]:
     return [*notes, *_doubts("OLD", old), *_doubts("NEW", new)]
 
 
-def _learnt_the_labels(old: Judged, new: Judged) -> bool:
-    is_new_knowing = old.opened.study.is_of_an_atlas and knows_labels(new.opened, new.embedded)
-    return is_new_knowing and not knows_labels(old.opened, old.embedded)
+def _newly_seen(old: Judged, new: Judged) -> str:
+    column = has_seen(new.opened, new.embedded) if old.opened.study.is_of_an_atlas else ""
+    return column if column and column != has_seen(old.opened, old.embedded) else ""
 
 
 def _at_best_level(standing: Standing) -> Standing:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ..measure.budget import Budget
 from ..measure.figures import FIGURES, bounds
 from ..measure.ranking import Place
-from .atlas import KNOWS_LABELS
+from .atlas import seen_in_words
 from .bars import bar_of, legend_of
 from .formats.blocks import PARTS, Bold, Caution, Heading, Image, Page, bullets, paragraph, section, table
 from .formats.charts import Chart, Curve, Interval, Intervals, Panel, Plane
@@ -50,8 +50,8 @@ def ranking_screen(ranking: "Ranking") -> Page:
 
 def _doubts(places: list[Place]) -> Iterator[str]:
     for place in places:
-        if place.knows_labels:
-            yield f"{place.model} {KNOWS_LABELS} So it is ranked by what it shows within labels."
+        if place.has_seen:
+            yield f"{place.model} {seen_in_words(place.has_seen)} So it is ranked by what it shows within labels."
         if place.silence:
             yield f"{place.model} is ranked last, as a negative control. {place.silence}"
 
@@ -59,7 +59,7 @@ def _doubts(places: list[Place]) -> Iterator[str]:
 def _choice(places: list[Place]) -> str:
     """The first, and in what it trails another; or else by how much it leads."""
     first, *others = places
-    others = [place for place in others if not (place.silence or place.knows_labels)]
+    others = [place for place in others if not (place.silence or place.has_seen)]
     costs = []
     for figure in ("shown", "condition_kept", "batch_mixing"):
         if figure in first.figures and (rivals := [place for place in others if figure in place.figures]):
@@ -86,7 +86,7 @@ def _faults(place: Place) -> list[str]:
     best = f"is best read at {depth_in_words(depth.depth)} ({percent(depth.skill)})" if depth and depth.beats_z else ""
     head = place.budget and place.budget.total("head")
     in_head = f"loses {with_range(head)} in its head" if head and head.reading == "loses" else ""
-    lead = place.budget.beyond_rna.get("embedding") if place.budget and not place.knows_labels else None
+    lead = place.budget.beyond_rna.get("embedding") if place.budget and not place.has_seen else None
     beyond = f"holds {in_points(lead)} more than we can read from RNA, so check that it saw no answers" if lead else ""
     return list(filter(None, [erased(place.responses), weak, best, in_head, beyond]))
 

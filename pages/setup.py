@@ -159,7 +159,9 @@ def cells_in_use(cells: Cells, question: Question) -> str:
 def _rna(rna: Rna) -> str:
     if rna.is_empty:
         return "none"
-    kind = "counts" if rna.is_whole else "counts times a factor a cell"
+    kind = "counts" if rna.is_whole else "counts that are not whole"
+    if rna.saved_as:
+        kind = f"counts, worked back from {rna.saved_as}"
     if rna.fault:
         kind = "not counts, so used as they are"
     return f"{rna.counts.width:,} genes from {rna.place}; {kind}"

@@ -1,14 +1,17 @@
 """A level's prediction for one target: a non-negative blend of readers, fitted to cells and never to pairs."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import nnls
 
 from .arrays import Array
-from .readers import Predictor, errors_without_pairs
+from .readers import Predictor, Reader, errors_without_pairs
 from .sample import Sample, batch_sizes, centred
+
+ALIKE = 1e-12  # of the squares; predictors that differ by less differ by rounding
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -26,31 +29,50 @@ class Blend:
     cells: Array
     gaps: Array
 
-    def influence(self, gradient: Array) -> Array:
-        """What each cell adds to a figure by training the blend and its readers."""
-        found, of_test = np.zeros(len(gradient)), gradient[self.test]
-        of_weights = of_test @ self.solver
-        absorbed = self.design @ of_weights
-        found[self.test] = absorbed * self.errors
-        for predictor, weight, pull in zip(self.predictors, self.weights, of_weights, strict=True):
-            if not predictor.influence:
-                continue
-            # When a reader changes, the blend is fitted again and takes up a part of the change.
-            of_reader = np.zeros(len(gradient))
-            of_reader[self.test] = weight * (of_test - absorbed) + pull * self.residuals
-            found += predictor.influence(of_reader)
+    def own_influence(self, gradient: Array) -> Array:
+        """What each cell adds to a figure by training the weights."""
+        found = np.zeros(len(gradient))
+        found[self.test] = self.design @ (gradient[self.test] @ self.solver) * self.errors
         return found
+
+    def passed_on(self, gradient: Array) -> Iterator[tuple[Predictor, Array]]:
+        """How the figure changes with each predictor's predictions."""
+        of_weights = gradient[self.test] @ self.solver
+        # When a reader changes, the blend is fitted again and takes up a part of the change.
+        left = gradient[self.test] - self.design @ of_weights
+        for predictor, weight, pull in zip(self.predictors, self.weights, of_weights, strict=True):
+            of_predictor = np.zeros(len(gradient), np.float32)
+            of_predictor[self.test] = weight * left + pull * self.residuals
+            yield predictor, of_predictor
+
+
+def influences(gradients: Mapping[Blend, Array]) -> dict[Blend, Array]:
+    """What each cell adds to a figure of each blend, by training it and its readers.
+
+    A figure changes by its gradient with the blend's predictions. Many at once share each pass over a reader's table.
+    """
+    found = {blend: blend.own_influence(gradient) for blend, gradient in gradients.items()}
+    by_reader: dict[Reader, list[tuple[Blend, int, Array]]] = defaultdict(list)
+    for blend, gradient in gradients.items():
+        for predictor, passed in blend.passed_on(gradient):
+            if predictor.reader:
+                by_reader[predictor.reader].append((blend, predictor.target, passed))
+    for reader, asked in by_reader.items():
+        blends, targets, passed = zip(*asked, strict=True)
+        for blend, influence in zip(blends, reader.influence(np.transpose(passed), list(targets)).T, strict=True):
+            found[blend] += influence
+    return found
 
 
 def fit_blend(predictors: Sequence[Predictor], values: Array, sample: Sample) -> Blend:
     test = sample.test
     batches = sample.batches[test]
-    table = centred(np.stack([values[test], *(one.cells[test] for one in predictors)], 1), batches)
-    known, offered = table[:, 0], table[:, 1:]
-    weights = _non_negative_weights(offered, known)
+    table = np.array([centred(cells[test], batches) for cells in (*(one.cells for one in predictors), values)])
+    products = table @ table.T
+    weights = _non_negative_weights(products)
     used = np.flatnonzero(weights).tolist()
-    weights, design = weights[used], offered[:, used]
-    solver = np.linalg.pinv(design).T
+    weights, design, known = weights[used], table[used].T, table[-1]
+    solver = (_inverse(products[np.ix_(used, used)]) @ design.T).T
     residuals = known - design @ weights
     of_batch = 1 / batch_sizes(batches)
     leverages = np.einsum("ij,ij->i", solver, design) + of_batch
@@ -77,10 +99,21 @@ def fit_blend(predictors: Sequence[Predictor], values: Array, sample: Sample) ->
     )
 
 
-def _non_negative_weights(offered: Array, known: Array) -> Array:
-    norms = np.linalg.norm(offered, axis=0)
-    varies = norms > 1e-9 * np.linalg.norm(known)
-    weights = np.zeros(len(norms))
-    if varies.any():
-        weights[varies] = nnls(offered[:, varies] / norms[varies], known, maxiter=50 * len(norms))[0] / norms[varies]
+def _non_negative_weights(products: Array) -> Array:
+    """From the products of the predictors and, last, the target. A square root of those stands for all the cells."""
+    norms = np.sqrt(products.diagonal())
+    weights = np.zeros(len(norms) - 1)
+    varying = np.flatnonzero(norms[:-1] > 1e-9 * norms[-1])
+    if len(varying) and norms[-1]:
+        kept = np.append(varying, -1)
+        spectrum, vectors = np.linalg.eigh(products[np.ix_(kept, kept)] / np.outer(norms[kept], norms[kept]))
+        root = (vectors * np.sqrt(np.maximum(spectrum, 0))).T
+        weights[varying] = nnls(root[:, :-1], root[:, -1], maxiter=50 * len(norms))[0] * norms[-1] / norms[varying]
     return weights
+
+
+def _inverse(products: Array) -> Array:
+    norms = np.sqrt(products.diagonal())
+    spectrum, vectors = np.linalg.eigh(products / np.outer(norms, norms))
+    axes = vectors[:, spectrum > ALIKE] / norms[:, None]
+    return axes / spectrum[spectrum > ALIKE] @ axes.T

@@ -10,20 +10,23 @@ PIVOTS_AT_ONCE = 20
 ROUNDING = 1e-4
 RNA_COMPONENTS = 30
 FEW_COMPONENTS = 8
+WIDE, NARROW = 1.0, 0.3  # kernels
 
 
-def feature_maps(values: Array) -> list[Array]:
+def feature_maps(values: Array, has_all_kernels: bool = True) -> list[Array]:
     """An embedding's own. Each is (cells, features)."""
-    return [_stored(narrowed(standardised(values))), *_kernels(values)]
+    kernels = [(values, WIDE)]
+    if has_all_kernels:
+        kernels += [(values, NARROW), (standardised(values), WIDE)]
+    return _maps(standardised(values), kernels)
 
 
-def rna_maps(genes: Array, components: Array) -> list[Array]:
+def rna_maps(genes: Array, components: Array, has_all_kernels: bool = True) -> list[Array]:
     """Distances over all `genes` are mostly noise, so the kernels read the leading `components`."""
-    return [
-        _stored(narrowed(genes)),
-        *_kernels(components),
-        _stored(kernel_features(components[:, :FEW_COMPONENTS], 1)),
-    ]
+    kernels = [(components, NARROW)]
+    if has_all_kernels:
+        kernels += [(components, WIDE), (standardised(components), WIDE), (components[:, :FEW_COMPONENTS], WIDE)]
+    return _maps(genes, kernels)
 
 
 def curve_maps(predicted: Array, measured: Array) -> list[Array]:
@@ -43,9 +46,8 @@ def matched(predicted: Array, measured: Array) -> Array:
     return np.sort(measured)[np.searchsorted(np.sort(predicted), predicted)]
 
 
-def _kernels(values: Array) -> list[Array]:
-    ways = (values, 1), (values, 0.3), (standardised(values), 1)
-    return [_stored(kernel_features(table, width)) for table, width in ways]
+def _maps(linear: Array, kernels: list[tuple[Array, float]]) -> list[Array]:
+    return [_stored(narrowed(linear)), *(_stored(kernel_features(table, width)) for table, width in kernels)]
 
 
 def _stored(table: Array) -> Array:

@@ -36,7 +36,8 @@ def nearest(
         if by_cosine:  # a row of zeros has no direction, and is as far from all as a right angle is
             offsets[~features[references[chunk]].any(1)] += np.float32(0.5 / spread**2)
         for part in blocks(np.arange(len(queries)), QUERIES_AT_ONCE):
-            found = centred(queries[part]) @ table.T - offsets
+            found = centred(queries[part]) @ table.T
+            found -= offsets
             if apart is not None:
                 found[apart[queries[part], None] == apart[references[chunk]]] = -np.inf
             where = _largest(found, min(k, len(chunk)))

@@ -1,8 +1,6 @@
 """Ridge regression within batches, whose prediction for a pair comes from a fit that saw neither of its cells."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -18,11 +16,12 @@ CELLS_FOR_A_PENALTY = 2000
 
 @dataclass(frozen=True)
 class Predictor:
-    """One target's out-of-sample predictions, and how the cells that trained them move a figure, if any did."""
+    """One target's out-of-sample predictions. If a `reader` made them, `target` is their place among its targets."""
 
     cells: Array
     gaps: Array
-    influence: Callable[[Array], Array] | None = None
+    reader: "Reader | None" = None
+    target: int = 0
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class _Fit:
     errors: Array  # (training cells, targets), each with that cell left out
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Reader:
     """`cells` (cells, targets) are out-of-sample predictions, up to a constant for each of the `batches`."""
 
@@ -46,11 +45,8 @@ class Reader:
 
     def predictors(self, targets: Array, sample: Sample) -> list[Predictor]:
         """One for each of the `targets` that it was fitted to, with gaps for the sample's pairs."""
-        gaps = self.gaps(targets, sample)
-        return [
-            Predictor(self.cells[:, target], gaps[:, target], partial(self.influence, target=target))
-            for target in range(targets.shape[1])
-        ]
+        cells, gaps = np.ascontiguousarray(self.cells.T), self.gaps(targets, sample).T
+        return [Predictor(cells[target], gaps[target], self, target) for target in range(targets.shape[1])]
 
     def gaps(self, targets: Array, sample: Sample) -> Array:
         """(pairs, targets), each from a fit that saw neither of its cells."""
@@ -69,15 +65,18 @@ class Reader:
         of_first, of_second = errors_without_pairs(residuals, leverages, shared + of_batch[first], first, second)
         return sample.gaps(targets) - (of_first - of_second)
 
-    def influence(self, gradient: Array, target: int) -> Array:
-        """What each training cell adds to a figure that changes by `gradient` with the cells' predictions."""
-        found = np.zeros(len(gradient))
+    def influence(self, gradients: Array, targets: list[int]) -> Array:
+        """What each training cell adds to some figures (cells, figures).
+
+        Each figure changes by its column of `gradients` with the cells' predictions of its one of the `targets`.
+        """
+        found = np.zeros(gradients.shape, np.float32)
         for fit in self.fits:
-            of_tested = np.zeros(len(gradient), np.float32)
-            of_tested[fit.holdout.test] = gradient[fit.holdout.test]
-            weights = fit.axes @ (fit.shrinkage[:, target] * ((of_tested @ self.features) @ fit.axes))
-            pull = (self.features @ weights.astype(np.float32))[fit.holdout.train]
-            found[fit.holdout.train] += centred(pull, self.batches[fit.holdout.train]) * fit.errors[:, target]
+            train, test = fit.holdout.train, fit.holdout.test
+            of_features = self.features[test].T @ gradients[test].astype(np.float32)
+            weights = fit.axes @ (fit.shrinkage[:, targets] * (fit.axes.T @ of_features))
+            pulls = (self.features @ weights.astype(np.float32))[train]
+            found[train] += centred(pulls, self.batches[train], np.float32) * fit.errors[:, targets]
         return found
 
 

@@ -95,6 +95,7 @@ class Rna:
     fault: str
     is_whole: bool
     signs: Array  # a number for each cell that only the same values give
+    saved_as: str = ""  # in words, if the counts had to be worked out
 
     @property
     def is_empty(self) -> bool:

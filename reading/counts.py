@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ..study.errors import StudyError, listed
-from .matrices import Matrix
+from .matrices import Matrix, without_log
 
 ABOVE_ANY_LOG = 21  # log2 of a million is 20
 CELLS_COMPARED = 200
+LOG_BASES = (np.e, 2)
+ROUNDING = 3e-6  # of a value that was stored as a log in float32
 COUNTS_LAYER = re.compile(r"layers/(raw_?)?(counts?|umis?|raw)")
 NO_COUNTS_LAYER = re.compile(r"bin(ned|s|ary|ari[sz]ed)?(?![a-z])|rank|token|unspliced|ambiguous|nascent|intron", re.I)
 MODEL_OUTPUT = re.compile(
@@ -22,22 +26,52 @@ MODEL_OUTPUT = re.compile(
 def not_whole(block: Any) -> np.ndarray:
     """For each row of a CSR block, whether a value is no count. NaN is a missing count."""
     values = block.data
-    return _any_in_row(block, (values != np.abs(np.rint(values))) & ~np.isnan(values) | np.isinf(values))
+    rounded = np.rint(values)
+    return _any_in_row(block, (values != np.abs(rounded, out=rounded)) & ~np.isnan(values) | np.isinf(values))
 
 
 def not_proportional(block: Any) -> np.ndarray:
     """For each row, whether it is not counts times some factor. Ranks survive a factor, but not a log."""
-    invalid = _any_in_row(block, ~(block.data > 0) | np.isinf(block.data))
-    wrong = not_whole(block) & ~invalid
+    is_wrong = not_whole(block) | _any_in_row(block, np.isnan(block.data))
+    return is_wrong & np.isnan(_factors(block)) if is_wrong.any() else is_wrong
+
+
+def as_counts(block: Any) -> Any:
+    """The whole counts of which each row is a multiple; None if some row is of none."""
+    factors = _factors(block)  # of whole rows too, as a cell of 2,500 counts is whole per 10,000
+    if (is_unknown := np.isnan(factors)).any() and not_whole(block)[is_unknown].any():
+        return None
+    values = block.data / np.repeat(np.where(is_unknown, 1, factors), np.diff(block.indptr))
+    return csr_array((np.rint(values, out=values), block.indices, block.indptr), block.shape)
+
+
+def _factors(block: Any) -> np.ndarray:
+    """For each row, the value that stands for one count; NaN if none does."""
+    is_open = (np.diff(block.indptr) > 0) & ~_any_in_row(block, ~((block.data > 0) & (block.data < np.inf)))
+    factors = np.full(block.shape[0], np.nan, np.float32)
     # The smallest value of a row stands for a count of 1, or rarely of a few.
     for smallest_count in range(1, 11):
-        if not wrong.any():
+        if not is_open.any():
             break
-        rows = block[np.flatnonzero(wrong)]
-        unit = np.minimum.reduceat(rows.data, rows.indptr[:-1]) / smallest_count
-        counts = rows.data / np.repeat(unit, np.diff(rows.indptr))
-        wrong[wrong] = _any_in_row(rows, np.abs(counts - counts.round()) > 1e-3 + 1e-6 * counts)
-    return wrong | invalid
+        rows = block if is_open.all() else block[np.flatnonzero(is_open)]
+        tried = np.minimum.reduceat(rows.data, rows.indptr[:-1]) / smallest_count
+        counts = rows.data / np.repeat(tried, np.diff(rows.indptr))
+        misses = np.rint(counts)
+        misses -= counts
+        counts *= ROUNDING
+        is_wrong = _any_in_row(rows, np.abs(misses, out=misses) - counts > 1e-3)
+        factors[is_open] = np.where(is_wrong, np.nan, tried)
+        is_open[is_open] = is_wrong
+    return factors
+
+
+def unlogged(matrix: Matrix) -> Matrix | None:
+    """With its logs undone, if that leaves every cell as counts times a factor."""
+    for base in LOG_BASES:
+        undone = replace(matrix, log_base=base)
+        if not _fault(undone, not_proportional):
+            return undone
+    return None
 
 
 def not_corrected(block: Any) -> np.ndarray:
@@ -49,8 +83,9 @@ def not_corrected(block: Any) -> np.ndarray:
 
 
 def _any_in_row(block: Any, flags: np.ndarray) -> np.ndarray:
-    found = np.zeros(block.shape[0], bool)
-    found[np.searchsorted(block.indptr, np.flatnonzero(flags), "right") - 1] = True
+    found, has_values = np.zeros(block.shape[0], bool), np.diff(block.indptr) > 0
+    if flags.any():
+        found[has_values] = np.logical_or.reduceat(flags, block.indptr[:-1][has_values])
     return found
 
 
@@ -87,9 +122,8 @@ def _contradicts_logs(layer: Matrix, logs: Matrix | None) -> bool:
     ours, theirs = ours[:CELLS_COMPARED], theirs[:CELLS_COMPARED]
     if not not_whole(theirs).any():
         return False
-    for base in (np.e, 2):
-        counts = theirs.copy()
-        counts.data = np.expm1(theirs.data.astype(np.float64) * np.log(base))
+    for base in LOG_BASES:
+        counts = without_log(theirs, base)
         if not not_proportional(counts).any():
             shares = [table / np.maximum(table.sum(1), 1e-30)[:, None] for table in (ours, counts)]
             return bool(abs(shares[0] - shares[1]).sum(1).mean() > 0.02)

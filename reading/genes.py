@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from .features import without_genome
@@ -20,7 +21,7 @@ class Genes:
     symbols: list[str]
     ids: list[str]
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """One that repeats gets a number, as anndata would give it."""
         seen, names = Counter[str](), []

@@ -29,6 +29,7 @@ class Matrix:
     node: Any
     var: pd.DataFrame
     columns: np.ndarray | None = None
+    log_base: float | None = None  # of a log(1 + x) that is undone as it is read
 
     def select(self, mask: np.ndarray) -> "Matrix":
         return Matrix(self.node, self.var.loc[mask], None if mask.all() else np.flatnonzero(mask))
@@ -41,7 +42,13 @@ class Matrix:
             block = block if self.columns is None else block[:, self.columns]
             block.sum_duplicates()
             block.eliminate_zeros()
-            yield block
+            yield without_log(block, self.log_base) if self.log_base else block
+
+
+def without_log(block: Any, base: float) -> Any:
+    with np.errstate(over="ignore"):  # which only values that are no logs do
+        values = np.expm1(block.data * np.float32(np.log(base)))
+    return csr_array((values, block.indices, block.indptr), block.shape)
 
 
 @dataclass(frozen=True)

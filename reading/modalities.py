@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -39,15 +40,20 @@ def _kinds_by_type(var: pd.DataFrame) -> tuple[np.ndarray, np.ndarray] | None:
     return (genes if genes.any() else np.array(types) == "", antibodies) if genes.any() or antibodies.any() else None
 
 
+@lru_cache(4)  # a file's genes are asked about many times
+def _kinds_by_name(names: tuple[str, ...]) -> list[np.ndarray]:
+    """Masks of the antibodies, and of the tags and guides."""
+    return [np.array([bool(pattern.search(name)) for name in names], bool) for pattern in (ANTIBODY, NO_GENE)]
+
+
 def _kinds(var: pd.DataFrame, known_antibodies: Any = ()) -> tuple[np.ndarray, np.ndarray]:
     """Masks of the genes and of the antibodies."""
     if by_type := _kinds_by_type(var):
         return by_type
-    antibodies = np.array([bool(ANTIBODY.search(name)) for name in var.index], bool)
+    antibodies, are_tags = _kinds_by_name(tuple(var.index.tolist()))
     # By its name alone, CD4 in .raw could be the gene. So it never passes as an antibody, and it stays a gene
     # unless the whole panel is there.
     has_panel = pd.Index(known_antibodies).isin(var.index).all()
-    are_tags = np.array([bool(NO_GENE.search(name)) for name in var.index], bool)
     return ~antibodies & ~are_tags & ~(var.index.isin(known_antibodies) & has_panel), antibodies
 
 

@@ -9,7 +9,16 @@ from scipy.sparse import csr_array
 from ..probes.arrays import Array
 from ..study.errors import StudyError, listed
 from .cells import Counts, Rna
-from .counts import find_counts, is_scaled, measured, not_proportional, not_whole, without_false_counts
+from .counts import (
+    as_counts,
+    find_counts,
+    is_scaled,
+    measured,
+    not_proportional,
+    not_whole,
+    unlogged,
+    without_false_counts,
+)
 from .genes import Genes, describe_genes
 from .modalities import find_rna, rna_name, typed_antibodies
 from .stores import Source, open_store
@@ -34,14 +43,18 @@ def read_rna(source: Source, rna_key: str | None, named: str | None) -> Iterator
             nothing = Counts(np.zeros(0, np.float32), np.zeros(0, np.int32), np.zeros(len(rna.obs), np.int64), 0)
             yield Rna(nothing, Genes([], []), None, fault, is_whole=False, signs=np.zeros(len(rna.obs), np.uint64))
             return
-        genes = describe_genes(rna.matrices[place].var, typed_antibodies(store[rna_name(store, rna_key)]))
+        matrix, saved_as = rna.matrices[place], ""
+        if fault and (undone := unlogged(matrix)):
+            matrix, fault, saved_as = undone, "", "logs"
+        genes = describe_genes(matrix.var, typed_antibodies(store[rna_name(store, rna_key)]))
+        weights = 2 * np.random.default_rng(0).integers(2**63, size=len(genes.symbols), dtype=np.uint64) + 1
         stored, is_whole = 0, not fault
-        weights = np.random.default_rng(0).integers(2**63, size=len(genes.symbols), dtype=np.uint64) * np.uint64(
-            2
-        ) + np.uint64(1)
-        for block in rna.matrices[place].blocks():
-            is_whole = is_whole and not not_whole(block).any()
-            yield Rna(Counts.of(block, stored), genes, place, fault, is_whole, _signs(block, weights))
+        for block in matrix.blocks():
+            if is_whole and not_whole(block).any():
+                counts = as_counts(block)
+                is_whole = counts is not None
+                block, saved_as = (counts, saved_as or "normalised values") if is_whole else (block, "")
+            yield Rna(Counts.of(block, stored), genes, place, fault, is_whole, _signs(block, weights), saved_as)
             stored += block.nnz
 
 

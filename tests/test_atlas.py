@@ -183,6 +183,31 @@ def test_harmony_by_sample_erases_the_interferon_response_and_pca_does_not(kang,
     assert repr(ranking).startswith("Use X_pca: it costs")
 
 
+def test_an_appended_condition_does_not_make_up_for_an_erased_response(kang):
+    patched = np.c_[kang.obsm["X_harmony"], 20 * indicators(kang.obs["condition"])]
+    keys = LABELLED | {"batch": "sample", "condition": "condition"}
+    ranking = cellclaims.rank(kang, embeddings={"patched": patched, "pca": "X_pca", "harmony": "X_harmony"}, **keys)
+    assert ranking.table["model"][0] == "pca"
+    said = " ".join(repr(ranking).split())
+    assert "patched gives the conditions far more exactly" in said
+    assert said.count("has seen them") == 1
+    assert cellclaims.compare(kang, old="X_harmony", new=patched, **keys).verdict != "better"
+
+
+def test_the_depth_of_sequencing_adds_nothing_to_what_is_shown_of_programmes(atlas):
+    """Monocytes have far more counts than lymphocytes, so one slope for all cells would reward it."""
+    z, depths = atlas.obsm["X_z"], np.log(atlas.X.sum(1).A1)
+    monitor = cellclaims.Monitor(atlas, target="rna")
+    assert monitor(np.c_[z, 1.5 * z[:, 0].std() * depths / depths.std()])["shown"] < monitor(z)["shown"] + 0.005
+
+
+def test_a_file_with_only_logs_gives_the_figures_of_its_counts(atlas):
+    keys, z = LABELLED | {"target": "rna", "batch": "site"}, atlas.obsm["X_z"]
+    of_counts = cellclaims.Monitor(atlas, **keys)(z)
+    atlas.X = csr_matrix(log_rna(atlas))
+    assert cellclaims.Monitor(atlas, **keys)(z) == pytest.approx(of_counts, nan_ok=True)
+
+
 def treated(cells, is_treated):
     """With a simulated response: twelve quiet genes are switched on. Gives components with it, and those without."""
     without, counts = cells.obsm["X_z"], cells.X.toarray()

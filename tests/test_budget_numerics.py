@@ -14,9 +14,9 @@ from cellclaims.measure.layout import Layout, affordable
 from cellclaims.measure.lookalikes import lookalike_pairs
 from cellclaims.measure.neighbours import find_neighbours, mean_share
 from cellclaims.measure.skills import Variation
-from cellclaims.measure.targets import TOP, TOP_ALONE, Subset, Target, Z, blend_levels
+from cellclaims.measure.targets import TOP, TOP_ALONE, Subset, Target, Z, blend_levels, scored_together
 from cellclaims.probes.arrays import thinned
-from cellclaims.probes.blends import fit_blend
+from cellclaims.probes.blends import fit_blend, influences
 from cellclaims.probes.ceiling import counting_variance
 from cellclaims.probes.decoding import FOLDS, fit_decoder
 from cellclaims.probes.feature_maps import KERNEL_STEPS, feature_maps, kernel_features, leading_axes, rna_maps
@@ -129,7 +129,8 @@ def test_a_readers_influence_is_what_a_refit_without_the_cell_changes(width, is_
         return gradient @ refit(model, features, target, sample.batches, without(train, left_out))
 
     expected = [figure([]) - figure(cell) for cell in sample.rows]
-    assert fit_reader(features, targets, sample).influence(gradient, 0) == pytest.approx(expected, abs=1e-4)
+    found = fit_reader(features, targets, sample).influence(np.c_[0 * gradient, gradient], [1, 0])
+    assert found == pytest.approx(np.c_[0 * gradient, expected], abs=1e-4)
 
 
 def test_a_blends_influence_is_near_what_refits_of_it_and_its_readers_change():
@@ -146,9 +147,9 @@ def test_a_blends_influence_is_near_what_refits_of_it_and_its_readers_change():
         return gradient @ refit(ridge(1e-9), offered, target, batches, without(sample.test, left_out))
 
     expected = figure([]) - np.array([figure(cell) for cell in sample.rows])
-    found = fit_blend(
-        [fit_reader(table, targets, sample).predictors(targets, sample)[0] for table in tables], target, sample
-    ).influence(gradient)
+    by_reader = [fit_reader(table, targets, sample).predictors(targets, sample) for table in tables]
+    blend, other = (fit_blend([one[at] for one in by_reader], targets[:, at], sample) for at in (0, 1))
+    found = influences({other: -gradient, blend: gradient})[blend]
     assert found[sample.test] == pytest.approx(expected[sample.test], abs=1e-4)
     assert np.linalg.norm((found - expected)[train]) < 0.1 * np.linalg.norm(expected[train])
 
@@ -241,7 +242,7 @@ def scored(sample, top, z, values):
     for column, target in enumerate(values.T):
         levels = {name: [by_target[column] for by_target in of_level] for name, of_level in predictors.items()}
         blends = blend_levels(target, sample, levels, "z", [])
-        found.append(Target(target, sample, blends, None, None).scored(every, {}, layout_of(sample.batches)))
+        found += scored_together([Target(target, sample, blends, None, None)], every, [{}], layout_of(sample.batches))
     return found
 
 

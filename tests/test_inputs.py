@@ -100,7 +100,7 @@ def test_two_layers_that_could_be_the_counts_are_ambiguous(data, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "spoil", [np.log1p, lambda x: (x - x.mean(0)) / x.std(0), lambda x: np.r_[x[:500], np.log1p(x[500:])]]
+    "spoil", [np.sqrt, lambda x: (x - x.mean(0)) / x.std(0), lambda x: np.r_[x[:500], np.log1p(x[500:])]]
 )
 def test_values_that_are_not_counts_are_never_ranked(spoil, data, tmp_path):
     data.X = spoil(data.X.toarray())
@@ -110,9 +110,17 @@ def test_values_that_are_not_counts_are_never_ranked(spoil, data, tmp_path):
     assert "not counts" in choices_of(opened(data, tmp_path))["RNA"]
 
 
-def test_counts_times_a_factor_a_cell_are_valid(data, tmp_path):
-    data.X = sparse.csr_matrix(data.X.multiply(1e4 / data.X.sum(1)), dtype=np.float32)
-    assert "counts times a factor" in choices_of(opened(data, tmp_path))["RNA"]
+@pytest.mark.parametrize("log", [np.log1p, lambda x: np.log1p(x) / np.log(2), None], ids=["log", "log2", "no log"])
+@pytest.mark.parametrize("total", [1, 10**4, 10**6])
+def test_normalised_and_logged_values_give_their_counts_back(log, total, data, tmp_path):
+    counts = data.X.toarray()
+    counts[0] = np.r_[1, 2499, np.zeros(data.n_vars - 2)]  # which is whole per 10,000 too
+    counts[1, :2] = [1, 40_000]
+    values = counts * (total / counts.sum(1, keepdims=True))
+    data.X = sparse.csr_matrix(log(values) if log else values, dtype=np.float32)
+    evidence = opened(data, tmp_path)
+    np.testing.assert_array_equal(evidence.opened.cells.rna.counts.rows(np.arange(len(data))).toarray(), counts)
+    assert f"worked back from {'logs' if log else 'normalised values'}" in choices_of(evidence)["RNA"]
 
 
 def test_antibodies_by_feature_type_never_become_genes(data, clean, tmp_path):

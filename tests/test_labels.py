@@ -48,11 +48,11 @@ def test_every_call_works_on_rna_and_labels_and_says_what_its_result_is_about(rn
 
 
 @pytest.mark.parametrize("first_component", [0, 1], ids=["along depth", "across it"])
-@pytest.mark.parametrize("is_logged", [False, True])
-def test_clusters_of_counting_noise_get_no_answer(rna, first_component, is_logged):
+@pytest.mark.parametrize("is_transformed", [False, True])
+def test_clusters_of_counting_noise_get_no_answer(rna, first_component, is_transformed):
     rng, real = np.random.default_rng(0), rna[rna.obs["cell_type"] == "CD4+ T cells"].X.toarray()
     counts = csr_array(rng.poisson(np.outer(real.sum(1), real.sum(0) / real.sum())), dtype=np.float32)
-    cells = anndata.AnnData(csr_matrix(log_normalised(counts) if is_logged else counts))
+    cells = anndata.AnnData(csr_matrix(log_normalised(counts).sqrt() if is_transformed else counts))
     z = PCA(30, svd_solver="full").fit_transform(log_normalised(counts).toarray())
     cells.obs["cluster"] = KMeans(2, n_init=1, random_state=0).fit_predict(z[:, first_component:]).astype(str)
     cells.obsm["X_z"] = z + rng.normal(0, z.std(0), z.shape)
@@ -66,8 +66,8 @@ def test_clusters_of_counting_noise_get_no_answer(rna, first_component, is_logge
         Monitor(cells, **asked)
 
 
-def test_real_groups_get_an_answer_from_logged_values_too(rna):
-    rna.X = csr_matrix(log_normalised(csr_array(rna.X)))
+def test_real_groups_get_an_answer_from_values_that_are_no_counts_too(rna):
+    rna.X = csr_matrix(log_normalised(csr_array(rna.X)).sqrt())
     assert diagnose(rna, **CD8, embedding="X_4").budgets[0].diagnosis == "representation"
 
 
