@@ -9,7 +9,10 @@ import os
 import subprocess
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from itertools import combinations, product
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -29,6 +32,7 @@ from cellclaims.probes.targets import clr
 from cellclaims.study.schema import Thresholds
 
 MARROW = {"label": "cell_type_broad", "batch": "donor"}
+SIX_ANTIBODIES = ["CD3", "CD19", "CD14", "CD34", "CD56", "CD8"]
 SCIB = """
 import sys, anndata
 from scib_metrics.benchmark import Benchmarker
@@ -122,30 +126,40 @@ def agreement_of_halves(cells: AnnData, batch: str | None, embeddings: dict[str,
 
 
 def coverage(options: Options) -> None:
-    """Draws from a file, for Harmony less PCA. They overlap, and so vary too little; this allows for that."""
-    asked = {"triana_integrated": (1200, MARROW), "kang_ifn": (600, {"label": "cell_type", "condition": "condition"})}
-    for name, (size, keys) in asked.items():
-        whole = options.cells(name)
-        few = {} if name == "kang_ifn" else {"proteins": ["CD3", "CD19", "CD14", "CD34", "CD56", "CD8"]}
+    """Two draws that share no cell are independent, so their figures should agree within their intervals."""
+    asked = {
+        "bone marrow, antibodies": ("triana_integrated", 1200, MARROW | {"proteins": SIX_ANTIBODIES}),
+        "bone marrow, programmes": ("triana_integrated", 1200, MARROW | {"target": "rna"}),
+        "Kang, programmes": ("kang_ifn", 750, {"label": "cell_type", "condition": "condition"}),
+    }
+    row("Cells", "Figure", "By label", "Harmony less PCA", "PCA itself")
+    for title, (name, size, keys) in asked.items():
+        table = pd.concat(each(partial(agreements, options.cells(name), size, keys), range(options.draws)))
+        for (figure, is_by_label), of in table.groupby([table["figure"], table["label"] != ""]):
+            row(title, figure, is_by_label, count(of["gap"]), count(of["own"]))
 
-        def gaps(seed: int, whole=whole, size=size, keys=keys | few) -> pd.DataFrame:  # noqa: ANN001
-            with scratch():
-                ranking = cellclaims.rank(drawn(whole, size, seed), embeddings=["X_harmony", "X_pca"], **keys)
-            ours, theirs = (
-                {one.key: one for one in (*place.figures.values(), *place.by_label)}
-                for place in sorted(ranking.places, key=lambda place: place.model)
-            )
-            found = {key: ours[key].minus(theirs[key], 1) for key in ours}
-            rows = [(key.figure, key.label, gap.value, gap.high - gap.value) for key, gap in found.items()]
-            return pd.DataFrame(rows, columns=["figure", "label", "value", "half"])
 
-        table = pd.concat(each(gaps, range(options.draws)))
-        strays = (table["value"] - table.groupby(["figure", "label"])["value"].transform("mean")).abs()
-        table["covers"] = strays / np.sqrt(1 - size / len(whole)) <= table["half"]
-        for (figure, is_by_label), of in table.groupby(["figure", table["label"] != ""]):
-            row(
-                name, figure, "by label" if is_by_label else "", count(of["covers"]), f"{100 * of['half'].median():.1f}"
-            )
+def agreements(whole: AnnData, size: int, keys: dict[str, Any], seed: int) -> pd.DataFrame:
+    both = drawn(whole, 2 * size, seed)
+    first, second = (figures_of(both[rows].copy(), keys) for rows in (slice(size), slice(size, None)))
+    apart = (first - second).dropna().abs()
+    allowed = np.hypot(first.loc[apart.index], second.loc[apart.index])
+    return pd.DataFrame({name: apart[name] <= allowed[f"{name} half"] for name in ("gap", "own")}).reset_index()
+
+
+def figures_of(cells: AnnData, keys: dict[str, Any]) -> pd.DataFrame:
+    with scratch():
+        ranking = cellclaims.rank(cells, embeddings=["X_harmony", "X_pca"], **keys)
+    harmony, pca = (
+        {(one.figure, one.label): one for one in (*place.figures.values(), *place.by_label)}
+        for place in sorted(ranking.places, key=lambda place: place.model)
+    )
+    rows = []
+    for key, own in pca.items():
+        gap = harmony[key].minus(own, 1)
+        rows.append((*key, gap.value, gap.value - gap.low, own.value, own.value - own.low))
+    columns = ["figure", "label", "gap", "gap half", "own", "own half"]
+    return pd.DataFrame(rows, columns=columns).set_index(["figure", "label"])
 
 
 def gate(options: Options) -> None:
@@ -232,6 +246,27 @@ def causes(options: Options) -> None:
     row("without the CD8 genes, told dropped", count(table[:, 3] == "dropped"))
 
 
+def screen(options: Options) -> None:
+    """triana_bm's 41 labels, scanned in full and then with only the ten pairs that a whole transcriptome allows."""
+    cells = options.cells("triana_bm")
+    z, is_marker = rna_components(cells), cells.var_names.str.fullmatch("CD8[AB]|CD4|TRDC|TRGC2|KLRB1|IGH[DM]|IGKC")
+    models = {
+        "4 components": z[:, :4],
+        "noisy components": noisy(z, 0.5, 0),
+        "without nine markers": rna_components(cells[:, ~is_marker], 16),
+    }
+
+    def losing_pairs(embedding: Array, target: dict[str, str], most: int) -> list[tuple[str, str]]:
+        with scratch(), patch("cellclaims.measure.scan.affordable_pairs", return_value=most):
+            spots = cellclaims.scan(cells, embedding=embedding, label="cell_type", donor="donor", **target).spots
+        return list(dict.fromkeys(spot[:2] for spot in spots if spot.reading == "loses" and not spot.is_a_state))
+
+    row("Embedding", "Target", "Pairs that lose", "Found among ten", "Of the worst three")
+    for (name, embedding), target in product(models.items(), [{}, {"target": "label"}]):
+        every, found = (losing_pairs(embedding, target, most) for most in (1000, 10))
+        row(name, target, len(every), len(found), count([pair in found for pair in every[:3]]))
+
+
 def against_scib(options: Options) -> None:
     """Honest and gamed embeddings of triana_integrated, and of Kang's cells."""
     marrow, kang = options.cells("triana_integrated"), options.cells("kang_ifn")
@@ -262,4 +297,4 @@ def against_scib(options: Options) -> None:
 
 
 if __name__ == "__main__":
-    run(__doc__, (agreement, coverage, gate, arbitrary_conditions, planted_conditions, causes, against_scib))
+    run(__doc__, (agreement, coverage, gate, arbitrary_conditions, planted_conditions, causes, screen, against_scib))

@@ -123,6 +123,11 @@ class Score:
         return replace(scores[0], buckets=np.round(by_bucket).tolist(), seed_error=seed_error, seeds=seeds, **bounded)
 
 
+def in_buckets(influences: Array) -> Array:
+    """Of things that are no cells, but are the same for every model. Each gets a bucket, and so they are paired too."""
+    return np.bincount(np.arange(len(influences)) % BUCKETS, influences, BUCKETS)
+
+
 def half_width_of_buckets(by_bucket: Array, family: int = 1) -> float:
     return half_width(*_error_of(by_bucket, by_bucket), family)
 

@@ -105,7 +105,9 @@ def find_programmes(
     first, second = (unit_rows((half @ axes).T) for half in halves)
     repeats = (first * second).sum(1)
     is_kept = repeats > max(LEAST_REPEAT, SURE / np.sqrt(len(rows)))
-    strongest = normalisation.genes[np.argsort(-axes[:, is_kept], 0)[:NAMING_GENES]]
+    # By correlation, as the weights favour genes that are high in every cell.
+    closeness = axes[:, is_kept] / np.maximum(np.linalg.norm(fitted, axis=0), 1e-6)[:, None]
+    strongest = normalisation.genes[np.argsort(-closeness, 0)[:NAMING_GENES]]
     naming = [[rna.genes.names[gene] for gene in of_programme] for of_programme in strongest.T]
     return FoundProgrammes(normalisation, axes[:, is_kept], repeats[is_kept], len(rows), naming)
 
@@ -130,7 +132,9 @@ def programme_targets(rna: Rna, rows: Array, donors: Array, labels: Array) -> Ta
     within /= np.sqrt(within.std(0) * within.std(0).max())
     values = np.full((len(donors), within.shape[1]), np.nan, np.float32)
     values[rows] = within
-    return Targets.of(found.names, values, Programmes(), (1 - found.reliabilities) * within.var(0))
+    noise = (1 - found.reliabilities) * within.var(0)
+    # One that hardly repeats might not be found in other cells, so the pooled figures must allow for its absence.
+    return Targets.of(found.names, values, Programmes(), noise, doubts=1 - found.repeats)
 
 
 def _beyond_depth_in_like_cells(scores: Array, depths: Array, donors: Array) -> Array:

@@ -25,7 +25,7 @@ from .question import Question
 from .reference import Reference
 from .residuals import gene_residuals
 from .responses import Response
-from .shown import explained
+from .shown import Variations, explained
 from .skills import Skills
 from .targets import HEAD, TOP, Misses, Scored, Subset, misses_of, own
 
@@ -137,7 +137,7 @@ def _with_figures(
     for asked in survey.asked:
         places = asked.variations.places.tolist()
         by_name = {question.names[place]: scores.of(place, asked.pair_set) for place in places}
-        if not (together := _pooled(list(by_name.values()), asked.variations.scales)):
+        if not (together := _pooled(list(by_name.values()), asked.variations)):
             continue
         pooled[asked.pair_set] = together
         for protein, scored in ({ALL: together} | (by_name if question.are_named else {})).items():
@@ -155,14 +155,14 @@ def _with_figures(
     return replace(scores, pooled=pooled, figures=figures, in_z=in_z, lost=lost)
 
 
-def _pooled(targets: list[Scored], scales: Array) -> Scored | None:
-    weights = np.array([one.on_cells.variance if one.on_cells else 0 for one in targets]) * np.square(scales)
-    targets, weights = list(compress(targets, weights)), weights[weights > 0]
+def _pooled(targets: list[Scored], variations: Variations) -> Scored | None:
+    weights = np.array([one.on_cells.variance if one.on_cells else 0 for one in targets]) * np.square(variations.scales)
+    targets, doubts, weights = list(compress(targets, weights)), variations.doubts[weights > 0], weights[weights > 0]
     if not targets:
         return None
     shadows = [one.shadow for one in targets if one.shadow is not None]
     return Scored(
-        on_cells=Skills.pooled([one.on_cells for one in targets if one.on_cells], weights),
+        on_cells=Skills.pooled([one.on_cells for one in targets if one.on_cells], weights, doubts),
         shadow=np.average(shadows, 0, weights) if len(shadows) == len(targets) else None,
     )
 
@@ -186,11 +186,11 @@ def _read_by_label(misses: dict[int, Misses], question: Question, asked: AskedCe
     is_asked = np.isin(rows, asked.rows)
     for code, label in enumerate(question.label_names):
         at = is_asked & (question.labels[rows] == code)
-        if found := explained(np.square(errors[at]), variations.of(rows[at], is_in_label=True)):
-            value, by_cell, total = found
+        if found := explained(np.square(errors[at]), variations.of(rows[at], is_in_label=True), variations.doubts):
             # A cell's training moves mostly the predictions for its like, so all of that is put down to its label.
-            by_bucket = np.bincount(question.layout.buckets[rows[at]], by_cell + by_training[at] / total, BUCKETS)
-            score = Score.of_buckets("embedding", value, by_bucket)
+            by_cell = found.by_cell + by_training[at] / found.total
+            by_bucket = np.bincount(question.layout.buckets[rows[at]], by_cell, BUCKETS) + found.of_weights
+            score = Score.of_buckets("embedding", found.value, by_bucket)
             yield replace(score, pair_set=asked.pair_set, protein=ALL, label=label)
 
 

@@ -4,12 +4,13 @@ It needs no fit. So the raw RNA cannot win it, as its distances are noise; nor c
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from ..probes.arrays import Array, blocks, codes_of
-from .figures import Score
+from .figures import Score, in_buckets
 from .neighbours import Neighbours
 from .question import Question
 
@@ -28,6 +29,7 @@ class Variations:
     rows: Array  # rising
     places: Array
     scales: Array
+    doubts: Array  # about each one's weight
     squares: Array
     squares_in_label: Array
 
@@ -57,7 +59,10 @@ def variations_of(question: Question, places: Array, rows: Array, candidates: Ar
     squares = squares_within(batches)
     # As targets, labels do not vary within a label.
     in_label = squares if question.kind.are_labels else squares_within(batches, question.labels)
-    return Variations(rows, places, scales, squares, in_label)
+    doubts = (
+        np.zeros(len(places)) if question.targets.doubts is None else question.targets.doubts[question.columns[places]]
+    )
+    return Variations(rows, places, scales, doubts, squares, in_label)
 
 
 @dataclass(frozen=True)
@@ -100,19 +105,33 @@ def shown(guesses: Guesses, variations: Variations, buckets: Array, is_in_label:
     at = slice(None) if is_in_label is None else is_in_label[guesses.neighbours.rows]
     neighbours = guesses.neighbours.of(at)
     squares = variations.of(neighbours.rows, is_in_label is not None)[:, guesses.columns]
-    if not (found := explained(guesses.errors[at], squares)):
+    if not (found := explained(guesses.errors[at], squares, variations.doubts[guesses.columns])):
         return None
-    value, own, total = found
-    is_counted = own != 0
-    pulls = guesses.pulls[at] * is_counted[:, None] / -total
-    return Score.of_buckets("shown", value, neighbours.influence(own, pulls, buckets))
+    is_counted = found.by_cell != 0
+    pulls = guesses.pulls[at] * is_counted[:, None] / -found.total
+    by_bucket = neighbours.influence(found.by_cell, pulls, buckets) + found.of_weights
+    return Score.of_buckets("shown", found.value, by_bucket)
 
 
-def explained(errors: Array, squares: Array) -> tuple[float, Array, float] | None:
-    """From (cells, targets) of each: the share of the squares that is no error, each cell's influence, and the sum."""
+class Explained(NamedTuple):
+    """The share of the `total` squares that is no error, with each cell's influence."""
+
+    value: float
+    total: float
+    by_cell: Array
+    of_weights: Array  # by bucket: the influence of the doubts about the targets' weights
+
+
+def explained(errors: Array, squares: Array, doubts: Array) -> Explained | None:
+    """`errors` are squared. They and the `squares` are (cells, targets)."""
     is_known = np.isfinite(errors + squares)
-    errors, squares = (np.where(is_known, table, 0).sum(1, dtype=np.float64) for table in (errors, squares))
-    if (total := float(squares.sum())) < 1e-9 * len(squares) or is_known.any(1).sum() < FEWEST_CELLS:
+    errors, squares = (np.where(is_known, table, 0) for table in (errors, squares))
+    total = float(squares.sum(dtype=np.float64))
+    if total < 1e-9 * len(squares) or is_known.any(1).sum() < FEWEST_CELLS:
         return None
-    value = 1 - float(errors.sum()) / total
-    return value, ((1 - value) * squares - errors) / total, total
+    value = 1 - float(errors.sum(dtype=np.float64)) / total
+    by_target, by_cell = (
+        ((1 - value) * squares.sum(axis, dtype=np.float64) - errors.sum(axis, dtype=np.float64)) / total
+        for axis in (0, 1)
+    )
+    return Explained(value, total, by_cell, in_buckets(doubts * by_target))

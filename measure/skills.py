@@ -12,7 +12,7 @@ from ..probes.metrics import once, skill_of
 from ..probes.pairs import effective_cells
 from ..probes.sample import NO_PAIRS, Sample, batch_sizes, centred
 from ..probes.significance import half_width
-from .figures import BUCKETS, Score
+from .figures import BUCKETS, Score, in_buckets
 
 
 @dataclass(frozen=True)
@@ -116,6 +116,7 @@ class Skills:
     by_bucket: Array | None = None  # (names, buckets): what each bucket of cells adds to each figure's error
     by_donor: Array | None = None  # (names, donors): by how much each figure would move without each donor
     variance: float = 0  # of the target, within batches
+    of_variance: Array | None = None  # what each bucket adds to its error, as a share of it
 
     @classmethod
     def of(cls, figures: Mapping[str, Skill], pairs: Array) -> "Skills":
@@ -129,35 +130,45 @@ class Skills:
         by_cell = [figure.by_cell for figure in figures.values()]
         weights = np.bincount(donors[variation.cells], variation.squares, donors.max() + 1) / variation.squares.sum()
         by_donor = np.array([np.bincount(donors, influence, len(weights)) for influence in by_cell])
+        of_variance = (variation.squares - variation.squares.mean()) / variation.squares.sum()
         return replace(
             cls.of(figures, NO_PAIRS),
             cells=variation.freedom + 1,
             by_bucket=np.array([np.bincount(buckets, influence, BUCKETS) for influence in by_cell]),
             by_donor=by_donor / np.maximum(1 - weights, 1e-3),
             variance=float(variation.squares.mean()),
+            of_variance=np.bincount(buckets[variation.cells], of_variance, BUCKETS),
         )
 
     @classmethod
-    def pooled(cls, parts: Sequence["Skills"], weights: Array) -> "Skills":
-        """The weighted mean over targets, of the figures that all have. Its errors come from the buckets."""
+    def pooled(cls, parts: Sequence["Skills"], weights: Array, doubts: Array) -> "Skills":
+        """The weighted mean over targets, of the figures that all have. Its errors come from the buckets.
+
+        The `weights` go with the targets' variances, and `doubts` are the shares by which they may be wrong besides.
+        """
         if len(parts) == 1:
             return parts[0]
         names = [name for name in parts[0].names if all(name in part.names for part in parts)]
 
-        def mean(what: str) -> Array:
-            rows = [getattr(part, what)[list(map(part.names.index, names))] for part in parts]
-            return np.average(rows, 0, weights)
+        def of_parts(what: str) -> Array:
+            return np.array([getattr(part, what)[list(map(part.names.index, names))] for part in parts])
 
-        by_bucket = mean("by_bucket")
+        values, by_bucket, by_donor = (
+            np.average(of_parts(what), 0, weights) for what in ("values", "by_bucket", "by_donor")
+        )
+        # The weights are of these cells too, which matters where the targets are read unequally well.
+        by_weight = (of_parts("values") - values).T * weights / weights.sum()
+        by_bucket += by_weight @ np.array([part.of_variance for part in parts])
+        by_bucket += [in_buckets(of_figure) for of_figure in by_weight * doubts]
         return cls(
             names=names,
-            values=mean("values"),
+            values=values,
             of_cells=by_bucket @ by_bucket.T,
             of_pairs=np.zeros((len(names), len(names))),
             pairs=0,
             cells=min(max(part.cells for part in parts), BUCKETS),
             by_bucket=by_bucket,
-            by_donor=mean("by_donor"),
+            by_donor=by_donor,
         )
 
     def score(self, name: str, figure: str) -> Score:

@@ -23,6 +23,7 @@ class Targets:
     kind: TargetKind
     offsets: Array  # what was taken off each column of `values`, so that none is below 0
     noise_variances: Array | None = None  # of each target, where no counts give them
+    doubts: Array | None = None  # of targets found in these cells: by what share each one's weight may differ in others
 
     def __post_init__(self) -> None:
         require_rows(self.names, self.values.T, self.offsets)
@@ -34,9 +35,11 @@ class Targets:
         return None if self.counts is None else self.kind.noise(self.counts[rows])
 
     @classmethod
-    def of(cls, names: list[str], values: Array, kind: TargetKind, noise: Array | None = None) -> "Targets":
+    def of(
+        cls, names: list[str], values: Array, kind: TargetKind, noise: Array | None = None, doubts: Array | None = None
+    ) -> "Targets":
         """Of values that we made."""
-        return cls(names, values, None, kind, np.zeros(len(names), np.float32), noise)
+        return cls(names, values, None, kind, np.zeros(len(names), np.float32), noise, doubts)
 
 
 @dataclass(frozen=True)

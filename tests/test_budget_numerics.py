@@ -1,5 +1,7 @@
 """The loss budget's closed forms, against real refits and other implementations. All arrays are simulated."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,8 +14,10 @@ from sklearn.neighbors import NearestNeighbors
 from cellclaims.measure import lookalikes as sampling
 from cellclaims.measure.layout import Layout, affordable
 from cellclaims.measure.lookalikes import lookalike_pairs
+from cellclaims.measure.markers import GENE_FOLDS, nested_gains
 from cellclaims.measure.neighbours import find_neighbours, mean_share
-from cellclaims.measure.skills import Variation
+from cellclaims.measure.shown import explained
+from cellclaims.measure.skills import Skills, Variation
 from cellclaims.measure.targets import TOP, TOP_ALONE, Subset, Target, Z, blend_levels, scored_together
 from cellclaims.probes.arrays import thinned
 from cellclaims.probes.blends import fit_blend, influences
@@ -349,3 +353,38 @@ def test_the_interval_of_confusion_is_as_wide_as_it_varies():
         found.append(confusion_of(embedding, groups, layout))
     spread = np.std([one.value for one in found])
     assert np.mean([one.high - one.low for one in found]) / (2 * 1.96) == pytest.approx(spread, rel=0.25)
+
+
+def test_a_pooled_skills_influences_are_what_other_weights_of_cells_and_targets_change():
+    rng, sample = np.random.default_rng(0), Sample.of_all(np.zeros(2000, int))
+    values, errors = (table - table.mean(0) for table in rng.normal(size=(2, 2000, 3)) * [[[3, 1, 2]], [[0.5, 1, 1]]])
+    buckets, doubts = np.arange(2000) % 200, np.array([0, 0.5, 0.2])
+
+    def skill(of_cells=1, of_targets=1):
+        return 1 - (errors**2 * of_cells * of_targets).sum() / (values**2 * of_cells * of_targets).sum()
+
+    expected = np.array([skill(of_cells=1 + 1e-6 * (buckets[:, None] == at)) - skill() for at in range(200)]) / 1e-6
+    of_doubts = np.array([skill(of_targets=1 + 1e-6 * row) - skill() for row in np.diag(doubts)]) / 1e-6
+    expected[:3] += of_doubts
+
+    parts = []
+    for target, missed in zip(values.T, errors.T, strict=True):
+        variation = Variation.of(target, sample, np.ones(2000, bool))
+        parts.append(Skills.over_cells({Z: variation.of_errors(missed)}, variation, buckets, sample.batches))
+    pooled = Skills.pooled(parts, values.var(0), doubts)
+    assert pooled.by_bucket[0] == pytest.approx(expected, abs=1e-6)
+    found = explained(errors**2, values**2, doubts)
+    assert np.bincount(buckets, found.by_cell) + found.of_weights == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_first_genes_gains_are_least_squares_on_the_other_folds():
+    rng = np.random.default_rng(0)
+    genes = rng.normal(size=(8, 1000))
+    errors = (genes[2] - genes[5] + rng.normal(size=1000)) * (rng.random(1000) < 0.8)  # 0 where a cell does not count
+    chosen = np.array([rng.permutation(8)[:4] for _ in range(GENE_FOLDS)])
+    gains = nested_gains(genes, chosen, errors, [1, 4])
+    for fold, (at, count) in product(range(GENE_FOLDS), enumerate([1, 4])):
+        table, is_left_out = genes[chosen[fold, :count]].T, np.arange(1000) % GENE_FOLDS == fold
+        is_training = ~is_left_out & (errors != 0)
+        fit = LinearRegression(fit_intercept=False).fit(table[is_training], errors[is_training])
+        assert gains[is_left_out, at] == pytest.approx(fit.predict(table[is_left_out]), rel=0.005, abs=1e-3)
