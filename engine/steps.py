@@ -35,6 +35,12 @@ def results_of(jobs: Sequence[Job[T]]) -> list[T]:
     return [job.result for job in jobs]
 
 
+def ahead(*jobs: Job[Any]) -> None:
+    """Computes now, side by side, what would else be asked for in turn. Without a cache, it would be lost."""
+    if settings.uses_cache:
+        gather(jobs)
+
+
 def _without_cache(job: Job[T]) -> T:
     with single_threaded(with_torch=job.uses_torch):
         result = job.call()

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..engine.steps import cached
+from ..engine.jobs import Job
+from ..engine.steps import ahead, cached, results_of
 from ..probes.arrays import Array, Fold, codes_of, thinned_evenly
 from ..reading.cells import Cells
 from ..reading.labels import require_one_spelling, require_values
@@ -15,7 +16,7 @@ from .cell_guards import are_their_own, copies_among, require_cells_to_compare, 
 from .clusters import clusters_of
 from .halves import repeats
 from .layout import CELLS_OF_AN_ATLAS, Layout, choose_sample, holdouts_of
-from .levels import components_of
+from .levels import components_of, finding_components
 from .programmes import programme_targets
 from .question import Question, Selection, with_repeats
 
@@ -68,7 +69,9 @@ def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False, i
     targets = cells.targets
     if targets.kind.are_programmes and not is_scan:
         rows = layout.order[groups[layout.order] >= 0]
-        targets = cached("Finding gene programmes", programme_targets, cells.rna, rows, layout.donors, labels)
+        finding = Job("Finding gene programmes", programme_targets, cells.rna, rows, layout.donors, labels)
+        ahead(finding, finding_components(cells.rna, layout))
+        (targets,) = results_of([finding])
 
     question = Question(
         group_names=list(study.groups),

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..engine.steps import cached
+from ..engine.jobs import Job
+from ..engine.steps import results_of
 from ..probes.arrays import Array, Features, blocks, thinned
 from ..probes.components import most_variable, principal_components
 from ..probes.decoding import Decoder
@@ -105,7 +106,12 @@ def programme_level(embedding: Array, decoder: Decoder, known: Array) -> Level:
 
 def components_of(top: Top, layout: Layout) -> Array:
     """The leading components of the cells of every label."""
-    return cached("Finding RNA components", components, top, thinned(layout.order, CELLS_FOR_COMPONENTS), layout.order)
+    (found,) = results_of([finding_components(top, layout)])
+    return found
+
+
+def finding_components(top: Top, layout: Layout) -> Job[Array]:
+    return Job("Finding RNA components", components, top, thinned(layout.order, CELLS_FOR_COMPONENTS), layout.order)
 
 
 def components(top: Top, train: Array, wanted: Array | None = None) -> Array:

@@ -37,7 +37,7 @@ class Matrix:
     def blocks(self) -> Iterator[Any]:
         """Runs of rows as canonical float32 CSR, however they are stored."""
         for rows in _runs_of_rows(self.node):
-            block: Any = csr_array(rows, dtype=np.float32, copy=True)
+            block: Any = csr_array(rows, dtype=np.float32, copy=not is_stored(self.node))
             block.check_format()
             block = block if self.columns is None else block[:, self.columns]
             block.sum_duplicates()
