@@ -84,9 +84,8 @@ class LevelReading:
         for block in self.reference.blocks:
             sample = self.sample.among(block.is_known)
             fits = {TOP: block.top} | {name: fit_level(level, block, sample) for name, level in levels.items()}
-            by_level = {name: fit.predictors(block.values, sample) for name, fit in fits.items() if fit}
-            by_level.setdefault(Z, by_level.get(TOP, []))
-            by_level.setdefault(TOP, by_level[Z])
+            by_level = {name: fit.predictors(block.values, sample) for name, fit in fits.items()}
+            by_level.setdefault(Z, by_level[TOP])
             for numbers in blocks(np.arange(len(block.places)), TARGETS_AT_ONCE):
                 found = {}
                 for number, place in zip(numbers, block.places[numbers].tolist(), strict=True):
@@ -106,7 +105,8 @@ class LevelReading:
     def _level(self, embedding: Array, decoder: Decoder) -> Level:
         if self.reference.basis:
             return embedding_level(embedding, decoder, self.logs, self.reference.basis)
-        return programme_level(embedding, decoder, self.question.values(decoder.training_rows))
+        rows = decoder.training_rows
+        return programme_level(embedding, decoder, self.reference.components[rows], self.question.values(rows))
 
     def _target(
         self,

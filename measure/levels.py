@@ -1,7 +1,7 @@
 """A level as its readers see it. An embedding is read as it is, and as the RNA that can be decoded from it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,9 +16,7 @@ from ..probes.decoding import Decoder
 from ..probes.feature_maps import (
     RNA_COMPONENTS,
     feature_maps,
-    kernel_features,
     leading_axes,
-    narrowed,
     rna_maps,
     standardised,
 )
@@ -97,11 +95,17 @@ def embedding_level(embedding: Array, decoder: Decoder, logs: Logs, basis: Basis
     return Level(tables, components, decoded if width > RNA_COMPONENTS else None)
 
 
-def programme_level(embedding: Array, decoder: Decoder, known: Array) -> Level:
-    """Programmes are all but linear in the RNA, so they are decoded themselves. `known` are the training cells'."""
-    own, decoded = np.asarray(embedding[decoder.rows], np.float32), decoder.decode(np.nan_to_num(known))
-    tables = [narrowed(standardised(own)), kernel_features(own, 1), standardised(decoded)]
-    return Level([table.astype(np.float32) for table in tables], decoded, None)
+def components_level(components: Array) -> Level:
+    """The RNA as it is read for programmes, which are its own leading ways of varying."""
+    return Level(rna_maps(components, components[:, :RNA_COMPONENTS], has_all_kernels=False), components, None)
+
+
+def programme_level(embedding: Array, decoder: Decoder, components: Array, programmes: Array) -> Level:
+    """The last two are the training cells'. Both are decoded, so a lossless embedding is read as the RNA is."""
+    decoded = components_level(decoder.decode(components))
+    tables = feature_maps(np.asarray(embedding[decoder.rows], np.float32), has_all_kernels=False)
+    tables.append(standardised(decoder.decode(np.nan_to_num(programmes))))
+    return replace(decoded, tables=tables + decoded.tables)
 
 
 def components_of(top: Top, layout: Layout) -> Array:

@@ -13,7 +13,7 @@ from ..probes.feature_maps import feature_maps
 from ..probes.readers import Predictor, Reader, fit_reader
 from ..probes.sample import NO_PAIRS, Sample
 from ..reading.cells import Rna
-from .levels import Basis, Level, Logs, Top, expression_level, logs_of
+from .levels import Basis, Level, Logs, Top, components_level, expression_level, logs_of
 from .markers import GENE_FOLDS, choose_markers, marker_gains
 from .neighbourhood import Survey
 from .question import Question
@@ -43,7 +43,7 @@ class TargetBlock:
     values: Array  # (cells, targets)
     is_known: Array
     markers: Array  # (targets, folds, markers): columns of the RNA
-    top: LevelFit | None  # programmes need none: the RNA has all of them but their noise
+    top: LevelFit
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ class Reference:
 def prepare(question: Question, top: Top, components: Array) -> Reference:
     sample, logs = question.sample, logs_of(top)
     basis = None if question.kind.are_programmes else Basis.of(logs, question)
-    level = basis and expression_level(logs, sample.rows, basis)
-    if basis and level and not isinstance(top, Rna):
+    level = expression_level(logs, sample.rows, basis) if basis else components_level(components[sample.rows])
+    if basis and not isinstance(top, Rna):
         level = Level(feature_maps(top[sample.rows], basis.has_all_kernels) + level.tables, level.components, None)
     values = question.values(sample.rows)
     blocks = [_block(places, values[:, places], level, logs, sample) for places in _measured_alike(values)]
@@ -74,15 +74,13 @@ def fit_level(level: Level, block: TargetBlock, sample: Sample) -> LevelFit:
     return _with_markers(_fit_readers(level, block.values, sample), level, block.markers, block.values, sample)
 
 
-def _block(places: Array, values: Array, level: Level | None, logs: Logs, sample: Sample) -> TargetBlock | None:
+def _block(places: Array, values: Array, level: Level, logs: Logs, sample: Sample) -> TargetBlock | None:
     is_known = np.isfinite(values[:, 0])
     sample = sample.among(is_known)
     if not len(sample.test):
         return None
     values = np.nan_to_num(values).astype(np.float64)
     markers = np.zeros((len(places), GENE_FOLDS, 0), int)
-    if not level:
-        return TargetBlock(places, values, is_known, markers, None)
     fit = _fit_readers(level, values, sample)
     if level.genes:
         test, errors = sample.test, _errors(fit, values, sample)

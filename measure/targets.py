@@ -1,6 +1,6 @@
 """How much of one target is read at each level."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -152,16 +152,22 @@ class Target:
             found[HEAD] = counted.of_errors(errors[self.sample.test], counted.gaps - self.head.gaps)
         if self.noise is not None:
             found[CEILING] = counted.of_noise(self.noise)
-        if self.is_a_programme:  # the RNA has all but its noise, and an embedding may keep some of that too
-            by_look = zip(found[CEILING], found[Z], strict=True)
-            of_cells, of_pairs = (max(both, key=lambda skill: skill.value if skill else 0) for both in by_look)
-            found[TOP] = found[TOP_ALONE] = found[CEILING] = of_cells, of_pairs
+        if self.is_a_programme:
+            # Its noise is in the RNA too. An embedding may keep some of that, but is never asked to.
+            found[TOP_ALONE] = found[CEILING] = _either(max, found[CEILING], found[Z])
+            found[TOP] = _either(min, found[TOP], found[CEILING])
         return Scored(*counted.skills(found, layout), None if subset.without else self._shown(counted))
 
     def _shown(self, counted: Counted) -> Gaps | None:
         pairs = thinned(np.flatnonzero(counted.has_pair), SHOWN_PAIRS)
         model = self.head or self.blends.get(RESCALED, self.blends[Z])
         return Gaps(counted.gaps[pairs], model.gaps[pairs], self.blends[TOP].gaps[pairs]) if len(pairs) else None
+
+
+def _either(choose: Callable[..., Skill | None], one: Both, other: Both) -> Both:
+    by_look = zip(one, other, strict=True)
+    on_cells, on_pairs = (choose(both, key=lambda skill: skill.value if skill else 0) for both in by_look)
+    return on_cells, on_pairs
 
 
 def scored_together(

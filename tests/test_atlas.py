@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import asked
-from real_cells import log_rna, noisy, rna_components
+from real_cells import LOSSLESS, log_rna, noisy, rna_components
 from scipy.sparse import csr_matrix
 from simulated import write_study
 from sklearn.metrics import r2_score
@@ -88,6 +88,17 @@ def test_without_antibodies_the_target_is_programmes_that_are_named_by_their_gen
     assert names[0] == "all"
     assert all(gene in atlas.var_names for name in names[1:] for gene in name.split(" ")[0].split("/"))
     assert any("S100A9" in name for name in names)
+
+
+def test_a_lossless_embedding_loses_no_programme_and_a_narrow_one_does(atlas):
+    def in_the_encoder(embedding):
+        overall = cellclaims.diagnose(atlas, embedding=embedding, target="rna").overall
+        return overall.query("part == 'encoder'").drop_duplicates("protein").set_index("protein")
+
+    lossless = in_the_encoder(LOSSLESS["skewed"](atlas, 0))
+    assert "loses" not in set(lossless["reading"])
+    assert lossless["value"]["all"] == pytest.approx(0, abs=0.005)
+    assert in_the_encoder(atlas.obsm["X_z"][:, :3])["reading"]["all"] == "loses"
 
 
 def test_counting_noise_has_no_programmes(atlas):
