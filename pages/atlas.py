@@ -24,8 +24,10 @@ def atlas_screen(results: "Results") -> Page:
     budget = results.budget_of(ALL, results.setup.pair_sets[0])
     if not budget.overall:
         return paragraph(Bold(f"No answer: {budget.overall_problem}."))
-    findings = [_against_pca(results), *side_findings(results)]
-    return paragraph(Bold(f"The embedding {in_a_row(findings)}.")) + _figures_table(results, budget)
+    verdict = f"The embedding {in_a_row([_against_pca(results), *side_findings(results)])}."
+    if (in_head := budget.total("head")) and in_head.reading == "loses":
+        verdict += f" Its head loses {in_points(in_head.value)}."
+    return paragraph(Bold(verdict)) + _figures_table(results, budget)
 
 
 def side_findings(results: "Results") -> list[str]:

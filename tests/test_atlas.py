@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import asked
-from real_cells import LOSSLESS, log_rna, noisy, rna_components
+from real_cells import LOSSLESS, log_rna, noisy, rna_components, shrunk
 from scipy.sparse import csr_matrix
 from simulated import write_study
 from sklearn.metrics import r2_score
@@ -99,6 +99,13 @@ def test_a_lossless_embedding_loses_no_programme_and_a_narrow_one_does(atlas):
     assert "loses" not in set(lossless["reading"])
     assert lossless["value"]["all"] == pytest.approx(0, abs=0.005)
     assert in_the_encoder(atlas.obsm["X_z"][:, :3])["reading"]["all"] == "loses"
+
+
+def test_the_first_sentence_of_an_atlas_tells_of_a_loss_in_the_head(pbmc):
+    pbmc.obsm["head"] = shrunk(pbmc.obsm["head"], 0.3)
+    results = cellclaims.diagnose(pbmc, embedding="X_z", predictions="head", scale="clr")
+    lost = results.overall.query("part == 'head'")["value"].iloc[0]
+    assert f"Its head loses {100 * lost:.0f} points." in " ".join(repr(results).split())
 
 
 def test_counting_noise_has_no_programmes(atlas):
