@@ -16,6 +16,7 @@ ABOVE_ANY_LOG = 21  # log2 of a million is 20
 CELLS_COMPARED = 200
 LOG_BASES = (np.e, 2)
 ROUNDING = 3e-6  # of a value that was stored as a log in float32
+HIGHEST_MEAN = 1e4  # of the counts of a cell; any values are multiples of a small enough one
 COUNTS_LAYER = re.compile(r"layers/(raw_?)?(counts?|umis?|raw)")
 NO_COUNTS_LAYER = re.compile(r"bin(ned|s|ary|ari[sz]ed)?(?![a-z])|rank|token|unspliced|ambiguous|nascent|intron", re.I)
 MODEL_OUTPUT = re.compile(
@@ -56,10 +57,11 @@ def _factors(block: Any) -> np.ndarray:
         rows = block if is_open.all() else block[np.flatnonzero(is_open)]
         tried = np.minimum.reduceat(rows.data, rows.indptr[:-1]) / smallest_count
         counts = rows.data / np.repeat(tried, np.diff(rows.indptr))
+        is_too_fine = np.add.reduceat(counts, rows.indptr[:-1]) > HIGHEST_MEAN * np.diff(rows.indptr)
         misses = np.rint(counts)
         misses -= counts
         counts *= ROUNDING
-        is_wrong = _any_in_row(rows, np.abs(misses, out=misses) - counts > 1e-3)
+        is_wrong = is_too_fine | _any_in_row(rows, np.abs(misses, out=misses) - counts > 1e-3)
         factors[is_open] = np.where(is_wrong, np.nan, tried)
         is_open[is_open] = is_wrong
     return factors

@@ -123,6 +123,15 @@ def test_normalised_and_logged_values_give_their_counts_back(log, total, data, t
     assert f"worked back from {'logs' if log else 'normalised values'}" in choices_of(evidence)["RNA"]
 
 
+def test_a_trace_that_a_correction_leaves_is_not_taken_for_one_count(data, tmp_path):
+    corrected = 5.3 * data.X.toarray()
+    corrected[:, 0] = 1e-9
+    data.X = sparse.csr_matrix(corrected, dtype=np.float32)
+    rna = opened(data, tmp_path).opened.cells.rna
+    assert not rna.is_whole
+    np.testing.assert_array_equal(rna.counts.data, data.X.data)
+
+
 def test_antibodies_by_feature_type_never_become_genes(data, clean, tmp_path):
     evidence = opened(joined(data), tmp_path)
     assert_same(evidence, clean)
