@@ -8,11 +8,6 @@ from .formats.blocks import Page, paragraph, section
 from .sentences import both_groups, counted, some_of
 from .setup import Setup
 
-PROGRAMMES_IN_WORDS = (
-    "the leading within-donor components of log-normalised, scaled and Pearson-residual expression that repeated "
-    "between two random halves of the counts"
-)
-
 
 def methods(setup: Setup, model: str = "") -> str:
     """`model` says what was judged, if that is not the setup's own."""
@@ -47,10 +42,12 @@ def _target(setup: Setup) -> str:
         return "the label, between two labels; and within one, its own gene programmes"
     names = [setup.display_names[name] for name in setup.proteins if name != ALL]
     targets = some_of(names, 8) if names else kind.counted(setup.targets)
+    if not kind.are_programmes:
+        return targets + ", as centred log ratios" * kind.are_counts
+    values, halves = ("Pearson residuals", "counts") if setup.has_counts else ("log expression", "genes")
     return (
-        f"{targets}: {PROGRAMMES_IN_WORDS}"
-        if kind.are_programmes
-        else targets + ", as centred log ratios" * kind.are_counts
+        f"{targets}: the leading within-donor components of the {values} that repeated between two halves of the "
+        f"{halves}, less the effect of sequencing depth among like cells"
     )
 
 

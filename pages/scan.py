@@ -30,7 +30,10 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 TOLD, TOLD_STATES, MOST_LISTED = 5, 3, 100
-WHOLE_SCAN = "Confused pairs of labels, and each label's states, were tested at a false discovery rate of 5%."
+WHOLE_SCAN = (
+    "Confused pairs of labels, and each label's states, were tested at a false discovery rate of 5%. "
+    "A state's loss had to exceed {:g} percentage points."
+)
 IN_PCA = {"loses": "PCA loses it too", "little": "PCA keeps it", "unsure": "PCA may lose it too"}
 MOST_ROWS, MOST_COLUMNS = 20, 20
 WORST, HEATMAP = "scan_worst", "scan_heatmap"
@@ -83,7 +86,9 @@ class Scan:
             *_first_screen(self),
             *_all_losses(self),
             *_gates(self),
-            *methods_section(self.setup, more=WHOLE_SCAN),
+            *methods_section(
+                self.setup, more=WHOLE_SCAN.format(100 * self.setup.question["thresholds"]["little_loss"])
+            ),
             *paragraph(f"Run on {now()}."),
         ]
         write_pages(

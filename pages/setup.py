@@ -37,6 +37,7 @@ class Setup:
     display_names: dict[str, str]
     pair_set_titles: dict[str, str]
     has_rna: bool
+    has_counts: bool  # whole ones, which can be split
     depths: list[str]
     is_derived: bool  # PCA, or an integration of it: it has no layers, and is not trained
     has_tokens: bool  # we tokenise the cells
@@ -90,6 +91,7 @@ def setup_of(opened: Opened, depths: list[str]) -> Setup:
         display_names={ALL: f"All {question.kind.plural}"} | display_names(question.names, given_names),
         pair_set_titles={name: _title(pair_set.exclude) for name, pair_set in study.pair_sets.items()},
         has_rna=cells.has_rna,
+        has_counts=cells.rna.is_whole,
         depths=depths,
         is_derived=study.model.get("kind") == "pca"
         or bool(model.is_stored and DERIVED.search(model.name_of(depths[-1]))),
