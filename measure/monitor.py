@@ -22,7 +22,7 @@ from .pipeline import reference_for
 from .question import Question
 from .reference import Reference
 from .scores import Scores, is_compared, measure
-from .targets import HEAD, TOP, Z
+from .shares import parts_of_a_model
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,7 @@ def _is_usable(watch: Watch, layer: Array) -> bool:
 
 def _shares(watch: Watch, scores: Scores | None, has_head: bool) -> dict[str, float]:
     question, pair_set = watch.question, next(iter(watch.question.pair_sets))
-    parts = {"kept": (HEAD, None), "head": (Z, HEAD)} if has_head else {"kept": (Z, None)}
-    parts = {**parts, "encoder": (TOP, Z)}
+    parts = parts_of_a_model(has_head, has_encoder=True)
     by_suffix = {"": scores and scores.pooled.get(pair_set)} if watch.study.is_of_an_atlas else {}
     for place, name in enumerate(question.names) if question.are_named else ():
         is_answered = scores and find_score(scores.figures, "embedding", name)

@@ -38,9 +38,7 @@ class ShareRules:
 
     @property
     def parts(self) -> dict[Part, Between]:
-        parts: dict[Part, Between] = {"kept": (HEAD, None), "head": (Z, HEAD)} if self.has_head else {"kept": (Z, None)}
-        if self.has_rna or len(self.depths) > 1:
-            parts["encoder"] = TOP, Z
+        parts = parts_of_a_model(self.has_head, has_encoder=self.has_rna or len(self.depths) > 1)
         parts["unread"] = CEILING if self.has_noise else None, TOP
         if self.has_noise:
             parts["noise"] = None, CEILING
@@ -225,3 +223,8 @@ def _best(skills: Skills, names: list[str]) -> str:
 def _difference(skills: Skills, between: Between) -> tuple[float, float]:
     value, error = skills.difference(*between)
     return value + (1 if between[0] is None else 0), error
+
+
+def parts_of_a_model(has_head: bool, has_encoder: bool) -> dict[Part, Between]:
+    parts: dict[Part, Between] = {"kept": (HEAD, None), "head": (Z, HEAD)} if has_head else {"kept": (Z, None)}
+    return {**parts, "encoder": (TOP, Z)} if has_encoder else parts

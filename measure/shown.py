@@ -59,9 +59,8 @@ def variations_of(question: Question, places: Array, rows: Array, candidates: Ar
     squares = squares_within(batches)
     # As targets, labels do not vary within a label.
     in_label = squares if question.kind.are_labels else squares_within(batches, question.labels)
-    doubts = (
-        np.zeros(len(places)) if question.targets.doubts is None else question.targets.doubts[question.columns[places]]
-    )
+    of_all = question.targets.doubts
+    doubts = np.zeros(len(places)) if of_all is None else of_all[question.columns[places]]
     return Variations(rows, places, scales, doubts, squares, in_label)
 
 
