@@ -6,7 +6,7 @@ import numpy as np
 
 from ..engine.jobs import Job
 from ..engine.steps import ahead, cached, results_of
-from ..probes.arrays import Array, Fold, codes_of, thinned_evenly
+from ..probes.arrays import Array, Fold, codes_of
 from ..reading.cells import Cells
 from ..reading.labels import require_one_spelling, require_values
 from ..reading.names import match_antibody
@@ -15,10 +15,11 @@ from ..study.schema import PROGRAMMES, Study
 from .cell_guards import are_their_own, copies_among, require_cells_to_compare, require_labels_to_compare
 from .clusters import clusters_of
 from .halves import repeats
-from .layout import CELLS_OF_AN_ATLAS, Layout, choose_sample, holdouts_of
+from .layout import Layout, choose_sample, holdouts_of
 from .levels import components_of, finding_components
 from .programmes import programme_targets
 from .question import Question, Selection, with_repeats
+from .thinning import CELLS_OF_AN_ATLAS, thinned_atlas
 
 NOT_THEIR_LABELS = (
     "the labels say nothing of their cells' RNA or antibodies. Unless they mark no real difference, they are in "
@@ -61,7 +62,7 @@ def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False, i
     batches_to_mix, conditions = (_coded(column)[1] for column in (cells.batches, cells.conditions))
     is_thinned = not study.groups and len(layout.order) > CELLS_OF_AN_ATLAS
     if is_thinned:
-        layout = layout.among(thinned_evenly(layout.order, labels[layout.order], CELLS_OF_AN_ATLAS))
+        layout = thinned_atlas(layout, labels, conditions, batches_to_mix)
     if not study.data.label and cells.has_rna:
         settings = codes_of(*(column[layout.order] for column in (layout.donors, batches_to_mix, conditions)))
         labels = cached("Clustering", clusters_of, components_of(cells.rna, layout), layout.order, settings)

@@ -16,7 +16,6 @@ CELLS_OF_A_RARE_GROUP = 2_500
 MOST_CANDIDATES = 10_000  # among which a cell's neighbours are sought
 MOST_HOLDOUTS = 10
 # More cells of an atlas than these would hardly narrow an interval. Its commonest labels are thinned first.
-CELLS_OF_AN_ATLAS = 40_000  # that can be neighbours
 ASKED_IN_AN_ATLAS = 10_000  # whose neighbours are found
 READ_IN_AN_ATLAS = 3_000  # that readers fit
 

@@ -16,6 +16,7 @@ def methods(setup: Setup, model: str = "") -> str:
     cells += (
         f" from {counted(setup.donors, 'donor')} (column {setup.columns['donor']})" if setup.columns["donor"] else ""
     )
+    cells += ", a subsample of the atlas that spares its rare labels" * setup.is_thinned
     model = model or f"the model {setup.model!r}"
     sentences = [
         f"We evaluated {model} with cellclaims {versions['cellclaims']} (Python {versions['python']}, "

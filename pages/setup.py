@@ -42,6 +42,7 @@ class Setup:
     is_derived: bool  # PCA, or an integration of it: it has no layers, and is not trained
     has_tokens: bool  # we tokenise the cells
     donors: int
+    is_thinned: bool
     kind: TargetKind
     method: str
     seed: int
@@ -96,6 +97,7 @@ def setup_of(opened: Opened, depths: list[str]) -> Setup:
         is_derived=study.model.get("kind") == "pca"
         or bool(model.is_stored and DERIVED.search(model.name_of(depths[-1]))),
         donors=len(np.unique(question.layout.donors[question.layout.tested])),
+        is_thinned=question.is_thinned,
         has_tokens=model.vocabulary is not None,
         kind=opened.question.kind,
         method=study.method,
@@ -154,7 +156,7 @@ def label_sizes(question: Question) -> dict[str, int]:
 
 def cells_in_use(cells: Cells, question: Question) -> str:
     notes = [f"{count:,} dropped {reason}" for reason, count in question.left_out.items()]
-    notes += ["the commonest labels are thinned"] if question.is_thinned else []
+    notes += ["the atlas is thinned, sparing its rare labels"] if question.is_thinned else []
     return "; ".join([f"{len(question.layout.order):,} of {len(cells):,}", *notes])
 
 

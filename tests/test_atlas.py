@@ -15,8 +15,11 @@ from sklearn.neighbors import NearestNeighbors
 
 import cellclaims
 from cellclaims import StudyError
+from cellclaims.measure.layout import Layout
+from cellclaims.measure.thinning import thinned_atlas
 from cellclaims.probes.arrays import thinned_evenly
 from cellclaims.probes.pseudobulk import differing_genes
+from cellclaims.probes.sample import Holdout
 from cellclaims.probes.targets import clr
 
 PANEL = "protein_expression"
@@ -275,6 +278,36 @@ def test_thinning_spares_the_rare_labels():
     labels = np.repeat([0, 1, 2], [5000, 700, 30])
     rows = thinned_evenly(np.arange(len(labels)), labels, 1030)
     assert np.bincount(labels[rows]).tolist() == [500, 500, 30]
+
+
+@pytest.mark.parametrize("rare", ["label", "condition", "batch", "test cells"])
+def test_an_atlas_of_many_donors_keeps_whole_donors_and_those_of_a_rare_kind(rare):
+    """Simulated: 500 donors of 400 cells, of which three have something that no other has."""
+    rows, donors = np.arange(200_000), np.arange(200_000) // 400
+    is_rare = np.isin(donors, [7, 250, 499])
+    columns = {"label": rows % 5, "condition": 0 * rows, "batch": donors}
+    holdout = Holdout(rows[~is_rare], rows[is_rare]) if rare == "test cells" else Holdout(rows, rows)
+    if rare in columns:
+        columns[rare] = np.where(is_rare, 5, rows % 5)
+    layout = Layout.of(rows.astype(str), donors, rows, [holdout])
+    sizes = np.bincount(donors[thinned_atlas(layout, *columns.values()).order], minlength=500)
+    assert sizes.sum() == 40_000
+    assert sizes[sizes > 0].min() > 300
+    assert sizes[[7, 250, 499]].all()
+
+
+def test_thinning_an_atlas_of_many_donors_hardly_moves_what_is_shown(atlas, monkeypatch):
+    atlas.obs["donor"] = (np.arange(len(atlas)) % 16).astype(str)
+    keys = LABELLED | {"embedding": "X_z", "donor": "donor"}
+    whole = cellclaims.diagnose(atlas, **keys)
+    for module in ("asking", "thinning"):
+        monkeypatch.setattr(f"cellclaims.measure.{module}.CELLS_OF_AN_ATLAS", len(atlas) // 4)
+    monkeypatch.setattr("cellclaims.measure.thinning.DONORS_OF_AN_ATLAS", 4)
+    monkeypatch.setattr("cellclaims.measure.thinning.DONORS_OF_A_KIND", 1)
+    thinned = cellclaims.diagnose(atlas, **keys)
+    assert thinned.depths["shown"].iloc[-1] == pytest.approx(whole.depths["shown"].iloc[-1], abs=0.04)
+    assert "a subsample of the atlas" in thinned.methods
+    assert "a subsample of the atlas" not in whole.methods
 
 
 def test_the_test_of_pseudobulks_holds_its_error_rate_and_finds_a_planted_response():
