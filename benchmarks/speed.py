@@ -18,13 +18,15 @@ from common import Options, row, run, scratch
 from real_cells import noisy, rna_components
 
 START = "import sys\npath, keys = sys.argv[1], {'label': 'cell_type', 'donor': 'donor'}\n"
-STUDY = """name = "atlas"
+STUDY = """name = "{name}"
 data = {{ path = "{path}", label = "cell_type" }}
-model = {{ kind = "precomputed", depths = {{ z = "X_a" }} }}
+model = {{ kind = "precomputed", depths = {{ z = "{key}" }} }}
 """
 RANK = "cellclaims.rank(path, embeddings=['X_a', 'X_b'], **keys)"
 CALLS = {
     "rank of two": RANK,
+    "cellclaims rank": "import cellclaims.cli\nassert not cellclaims.cli.main(['rank', 'study.toml', 'other.toml'])",
+    "compare": "cellclaims.compare(path, old='X_b', new='X_a', **keys)",
     "scan": "cellclaims.scan(path, embedding='X_a', **keys)",
     "diagnose, 13 depths": """
 depths = [*(f'X_d{number}' for number in range(11)), 'X_b', 'X_a']
@@ -61,7 +63,8 @@ def timed(name: str, script: str, path: Path, is_peer: bool = False) -> None:
         (os.environ["PEER_PYTHON"], script) if is_peer else (sys.executable, f"import cellclaims\n{script}")
     )
     with scratch() as folder:
-        (folder / "study.toml").write_text(STUDY.format(path=path.resolve()))
+        for study, key in (("study", "X_a"), ("other", "X_b")):
+            (folder / f"{study}.toml").write_text(STUDY.format(name=study, key=key, path=path.resolve()))
         before, start, peak = os.times(), time.monotonic(), 0
         with (folder / "said").open("w") as said:
             process = subprocess.Popen(
