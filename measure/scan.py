@@ -28,8 +28,8 @@ from .question import Question
 from .reference import prepare
 from .scores import Scores, measure
 from .screening import affordable_pairs, likeliest_first
+from .shares import parts_of_a_model
 from .states import State, labels_with_states, states_of
-from .targets import HEAD, TOP, Z
 
 LITTLE_OF_A_STATE = 0.25
 
@@ -162,7 +162,8 @@ def scan_pair(
 
 def _trials(contrast: Contrast, scores: Scores, cells: Cells, embedded: Embedded) -> Iterator[Trial]:
     gene_names = cells.rna.genes.names
-    parts = {"head": (Z, HEAD)} | ({"encoder": (TOP, Z)} if cells.has_rna or len(embedded.depths) > 1 else {})
+    parts = parts_of_a_model(bool(embedded.head), has_encoder=cells.has_rna or len(embedded.depths) > 1)
+    del parts["kept"]  # only losses are tested
     for protein, size, (scored, *_) in zip(contrast.question.names, contrast.sizes, scores.scored, strict=True):
         skills = scored.on_pairs
         genes = [gene_names[column] for column in scored.genes.columns[:NAMED_GENES]] if scored.genes else []
