@@ -14,6 +14,7 @@ from .engine.trimming import limit
 from .evidence.evidence import Evidence
 from .measure.several import NotComparableError
 from .pages.comparison import write_no_comparison
+from .pages.formats.folders import require_replaceable
 from .pages.formats.notices import folder_of_refused, replace_page
 from .pages.formats.writing import write_file
 from .pages.setup import choices
@@ -83,8 +84,8 @@ def inspect(options: Namespace) -> None:
 
 def embed(options: Namespace) -> None:
     out: Path | None = options.out
-    if out and (out.exists() or not out.parent.is_dir()):
-        raise StudyError(f"--out needs a new file in a folder that exists, and {out} is not one.")
+    if out:
+        _require_new_file(out)
     evidence = _open(options)
     cells, depths = evidence.opened.cells, evidence.material.embedded().depths
     precision = evidence.opened.model.precision(cells).format
@@ -96,17 +97,23 @@ def embed(options: Namespace) -> None:
         try:
             with tempfile.TemporaryDirectory(dir=out.parent) as aside:
                 write_embeddings(Path(aside) / out.name, cells.ids, columns, depths.items())
+                _require_new_file(out)  # again, as embedding may have taken hours
                 (Path(aside) / out.name).rename(out)
         except OSError as error:
             raise StudyError(f"Cannot write {out}: {error}.") from None
         print(f"Wrote {out}.")
 
 
+def _require_new_file(path: Path) -> None:
+    if os.path.lexists(path) or not path.parent.is_dir():
+        raise StudyError(f"--out needs a new file in a folder that exists, and {path} is not one.")
+
+
 def compare(options: Namespace) -> int:
     folder = folder_of_refused(options.new, Path.cwd())
+    if folder:
+        write_no_comparison(folder, None)
     try:
-        if folder:
-            write_no_comparison(folder, None)
         old, new = load_study(options.old), load_study(options.new)
         comparison = api.compare(old, new, scheduler=options.claims_scheduler)
     except Exception as error:
@@ -139,9 +146,10 @@ def rank(options: Namespace) -> None:
 @contextmanager
 def _noting_a_break(folder: Path | None, stem: str) -> Iterator[None]:
     """A run that is killed must not leave the last report looking current."""
+    if folder:
+        require_replaceable(folder, stem, [f"{stem}.md", f"{stem}.html", f"{stem}.csv"])
+        replace_page(folder, stem)
     try:
-        if folder:
-            replace_page(folder, stem)
         yield
     except Exception as error:
         if folder:

@@ -18,11 +18,12 @@ from ..study.schema import ALL
 from .atlas import seen_in_words
 from .cautions import about_the_cells
 from .formats.blocks import Bold, Caution, Heading, Page, paragraph, table
+from .formats.folders import write_report_files
 from .formats.html import html_fragment
 from .formats.markdown import markdown
 from .formats.notices import notice, now
 from .formats.text import plain_text
-from .formats.writing import frame, write_file
+from .formats.writing import frame
 from .label_tables import response_cautions
 from .methods import methods_section
 from .sentences import beyond_rna, depth_in_words, percent, some_of, subject_of
@@ -84,8 +85,7 @@ class Comparison:
         for setup in self.setups:
             page += methods_section(setup, f"{self.new} against {self.old}")
         page += paragraph(f"Run on {now()}.")
-        write_file(Path(folder).expanduser() / "comparison.md", markdown(page))
-        write_file(Path(folder).expanduser() / "comparison.json", json.dumps(_record(self), indent=1) + "\n")
+        _write(Path(folder).expanduser(), page, _record(self))
 
     def __repr__(self) -> str:
         return plain_text(_page(self), 120)
@@ -231,5 +231,9 @@ def write_no_comparison(folder: Path, error: str | None, is_not_comparable: bool
         [Heading("Not comparable", 1), *paragraph(f"Run on {now()}. {error}")] if is_not_comparable else notice(error)
     )
     record = {"format": 1, "not_comparable" if is_not_comparable else "broke": error or "it has not finished"}
-    write_file(folder / "comparison.md", markdown(page))
-    write_file(folder / "comparison.json", json.dumps(record) + "\n")
+    _write(folder, page, record)
+
+
+def _write(folder: Path, page: Page, record: dict[str, object]) -> None:
+    files = {"comparison.md": markdown(page), "comparison.json": json.dumps(record, indent=1) + "\n"}
+    write_report_files(folder, "comparison", files)

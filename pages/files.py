@@ -1,6 +1,5 @@
-"""The report folder. Only files of our own names are ever removed."""
+"""The files of a diagnosis's report."""
 
-from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +12,10 @@ from .claims.verdicts import claims_page, robustness_page
 from .formats.blocks import Page
 from .formats.charts import Chart
 from .formats.drawing import drawn
+from .formats.folders import write_report_files
 from .formats.html import html_page
 from .formats.markdown import markdown
-from .formats.writing import csv_text, write_file
+from .formats.writing import csv_text
 from .label_tables import LABEL_COLUMNS, RESPONSE_COLUMNS, response_rows
 from .main_page import FIGURES_FOLDER, PAGES, main_page
 from .pictures import answer_charts, panels_of
@@ -38,14 +38,7 @@ def write_report(results: "Results", folder: Path) -> None:
     main = main_page(results, list(files))
     files["report.md"] = markdown(main, f"{FIGURES_FOLDER}/")
     files["report.html"] = html_page(results.setup.name, main, html_pictures(results))
-    for place, content in files.items():
-        write_file(folder / place, content)
-    # A file that an earlier run left would look current.
-    ours = ["figure_*.svg", "figure_*.png", *(Path(place).name for place in PAGES)]
-    for below, pattern in product(("", "details/", f"{FIGURES_FOLDER}/"), ours):
-        for path in folder.glob(below + pattern):
-            if path.relative_to(folder).as_posix() not in files:
-                path.unlink(missing_ok=True)
+    write_report_files(folder, "report", files)
 
 
 def html_pictures(results: "Results") -> dict[str, str]:

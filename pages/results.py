@@ -194,7 +194,7 @@ class Results:
         )
 
     def write(self, folder: str | os.PathLike[str]) -> None:
-        """Writes the report into `folder`, which is made if need be. Files of other names are left alone."""
+        """Writes the report into `folder`, which is made if need be. It stops if it would replace a file of yours."""
         write_report(self, Path(folder).expanduser())
 
     def plot(self, pair_set: str | None = None, *, genes: bool = False) -> "Figure":

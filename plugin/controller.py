@@ -3,7 +3,7 @@
 import json
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -66,8 +66,7 @@ class Controller:
         """A run that is killed must not leave the last one's "passes" behind."""
         if not (self.has_started or self.run.is_dry):
             self.has_started = True
-            with suppress(StudyError):  # the real report will say so
-                replace_page(self.run.folder, "report")
+            replace_page(self.run.folder, "report")
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "call" or not report.passed:
@@ -130,8 +129,7 @@ class Controller:
             if claims.was_accepted:
                 accept(results, claims, self.run.evidence.opened, self.run.folder)
         if was_sound and claims.broke:
-            with suppress(StudyError, OSError):
-                replace_page(self.run.folder, "report", claims.broke[0])
+            replace_page(self.run.folder, "report", claims.broke[0])
 
     def _missing(self, claims: ClaimsRun) -> list[Key]:
         run, evaluated = self.run, {finding.key for finding in claims.findings}

@@ -3,7 +3,7 @@
 import importlib
 import json
 from collections.abc import Generator, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from ..fixtures import claim, session
 from ..pages.claims.findings import SKIPPED, Finding, Key
 from ..pages.claims.published import read_reference
 from ..pages.claims.run import Alternative
+from ..pages.formats.folders import require_replaceable
 from ..pages.formats.notices import folder_of_refused, replace_page
 from ..probes.verdicts import Condition, Verdict
 from ..study.errors import ClaimError, StudyError, listed
@@ -77,8 +78,7 @@ class Run:
             self._open()
         except Exception as error:
             if not self.is_dry and (folder := folder_of_refused(self.scope.study, Path(self.scope.home))):
-                with suppress(StudyError):
-                    replace_page(folder, "report", str(error))
+                replace_page(folder, "report", str(error))
             if isinstance(error, StudyError):
                 raise pytest.UsageError(str(error)) from None
             raise
@@ -91,6 +91,8 @@ class Run:
         home = Path(self.scope.home)
         study = load_study(find_study(self.scope.study, home), option.study_data, option.study_model)
         self.folder = report_folder(study, home)
+        if not (self.is_dry or sent):
+            require_replaceable(self.folder, "report", ["report.md", "report.html", "findings.json"])
         read_reference(study)  # a wrong table is told now, not after hours of work
         found = FoundModel(*self.scope.found_model) if self.scope.found_model else None
         self.evidence = self.config.stash[session.EVIDENCE] = Evidence(study, found_model=found)

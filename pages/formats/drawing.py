@@ -10,9 +10,9 @@ from ...engine.jobs import Job, gather
 from ...probes.arrays import Array
 from .blocks import Heading, Page
 from .charts import Chart
+from .folders import write_report_files
 from .html import html_fragment, html_page
 from .markdown import markdown
-from .writing import write_file
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,18 +44,13 @@ def figure_of(chart: Chart) -> "Figure":
 
 
 def write_pages(folder: Path, stem: str, page: Page, charts: dict[str, Chart], tables: dict[str, str]) -> None:
-    """The names of the charts begin with the `stem`, and those of an earlier run are removed."""
+    """Writes a page as `<stem>.md` and `<stem>.html`, with its charts and tables beside it."""
     pictures, title = drawn(charts), next(block.text for block in page if isinstance(block, Heading))
     files: dict[str, str | bytes] = {f"{name}.csv": table for name, table in tables.items()}
     for name, picture in pictures.items():
         files |= {f"{name}.svg": picture.svg, f"{name}.png": picture.png.tobytes()}
     files |= {f"{stem}.md": markdown(page), f"{stem}.html": html_page(title, page, _inline(pictures))}
-    for name, content in files.items():
-        write_file(folder / name, content)
-    for name in {
-        f"{stem}_{kind}.{form}" for kind in ("heatmap", "worst", "curve", "plane", "sets") for form in ("svg", "png")
-    } - files.keys():
-        (folder / name).unlink(missing_ok=True)
+    write_report_files(folder, stem, files)
 
 
 def as_fragment(page: Page, charts: dict[str, Chart]) -> str:

@@ -8,9 +8,9 @@ from pathlib import Path
 from ...study.errors import StudyError
 from ...study.loading import find_study, report_folder_of
 from .blocks import Heading, Page, paragraph
+from .folders import write_report_files
 from .html import html_page
 from .markdown import markdown
-from .writing import write_file
 
 
 def now() -> str:
@@ -25,11 +25,13 @@ def notice(error: str | None) -> Page:
 
 
 def replace_page(folder: Path, stem: str, error: str | None = None) -> None:
-    """Only pages that are there already. Without an `error`, it says that a run is under way."""
+    """Puts a notice in place of the pages that are there already. Without an `error`, it says that a run began."""
     page = notice(error)
-    for suffix, content in ((".md", markdown(page)), (".html", html_page(folder.name, page, {}))):
-        if (path := folder / f"{stem}{suffix}").is_file():
-            write_file(path, content)
+    pages = {f"{stem}.md": markdown(page), f"{stem}.html": html_page(folder.name, page, {})}
+    present = {name: content for name, content in pages.items() if (folder / name).is_file()}
+    if present:
+        with suppress(StudyError):  # the user's own pages stay, and the error that led here is the one to tell
+            write_report_files(folder, stem, present, is_whole=False)
 
 
 def folder_of_refused(study: str, home: Path) -> Path | None:
