@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import tomllib
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,23 +39,27 @@ def init(options: Namespace) -> None:
         if path and not path.exists():
             raise StudyError(f"There is no file {path}.")
     said = Data(path="?", label=options.label, proteins_key=options.proteins_key, rna_key=options.rna_key)
-    write_file(
-        study, starter_study(options.data, options.proteins_path, options.obs_path, said, Path.cwd(), options.atlas)
-    )
+    text = starter_study(options.data, options.proteins_path, options.obs_path, said, Path.cwd(), options.atlas)
+    write_file(study, text)
     if conftest.exists():
         print(f"conftest.py is left as it is. For plain `pytest` to run this study, it needs the line: {line}")
     else:
         write_file(conftest, f"{line}  # the study that `pytest` runs in this folder\n")
-    _ignore_reports(Path(".gitignore"))
+    _ignore_reports(Path(".gitignore"), tomllib.loads(text)["name"])
     print("Wrote study.toml. Check its guesses, then run:\n  cellclaims inspect study.toml\n  pytest -n auto")
 
 
-def _ignore_reports(path: Path) -> None:
+def _ignore_reports(path: Path, study_name: str) -> None:
     """Reports hold cell ids, and only the accepted findings belong in version control. Other lines stay."""
+    rules = [f"/reports/{study_name}/*", f"!/reports/{study_name}/accepted.json", "/reports/ranking/"]
     before = path.read_bytes() if path.exists() else b""
-    if b"reports" not in before:
-        with path.open("ab") as file:
-            file.write(b"\n" * bool(before) + b"reports/*/*\n!reports/*/accepted.json\n__pycache__/\n.pytest_cache/\n")
+    if {rule.encode() for rule in rules} <= set(before.splitlines()):
+        return
+    lines = ["# The reports of cellclaims, which hold cell ids. If you rename the study, rename it here too.", *rules]
+    with path.open("ab") as file:
+        if before:
+            file.write(b"\n")
+        file.writelines(f"{line}\n".encode() for line in lines)
 
 
 def inspect(options: Namespace) -> None:

@@ -111,12 +111,10 @@ def test_compare_exits_by_its_result(tmp_path, capsys):
     assert "Not comparable" in (tmp_path / "new/reports/simulated/comparison.md").read_text()
 
 
-def test_init_proposes_an_atlas_and_keeps_reports_out_of_version_control(pbmc, tmp_path, monkeypatch):
+def test_init_proposes_an_atlas(pbmc, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     del pbmc.uns["keys"]
     pbmc.write_h5ad("cells.h5ad")
-    (tmp_path / ".gitignore").write_text("mine")
     assert main(["init", "cells.h5ad", "--atlas"]) == 0
-    assert (tmp_path / ".gitignore").read_text().split()[:3] == ["mine", "reports/*/*", "!reports/*/accepted.json"]
     assert load_study("study.toml").is_of_an_atlas
     assert main(["inspect", "study.toml"]) == 0

@@ -1,6 +1,7 @@
 """No call or command deletes, overwrites or changes what is the user's. The cells are simulated."""
 
 import os
+import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -14,6 +15,7 @@ from simulated import WORLDS, simulate
 
 import cellclaims
 from cellclaims import StudyError
+from cellclaims.cli import main
 
 ATLAS = {"label": "label", "condition": "site"}
 KINDS = ["report", "ranking", "scan", "comparison"]
@@ -133,3 +135,16 @@ def test_no_call_changes_the_users_cells_or_arrays(data):
     cellclaims.scan(data, embedding=z, label="label", counts="layers/logs")
     cellclaims.Monitor(data, label="label")(z)
     assert state() == before
+
+
+@pytest.mark.parametrize("before", ["", "# Unit test / coverage reports\r\n.coverage"], ids=["none", "GitHub's"])
+def test_init_ignores_our_outputs_but_accepted_json_and_nothing_else(before, data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    subprocess.run(["git", "init", "-q"], check=True)
+    data.write_h5ad("cells.h5ad")
+    put(tmp_path / ".gitignore", before.encode())
+    assert main(["init", "cells.h5ad", "--atlas"]) == 0
+    ours = ["reports/cells/cells.csv", "reports/cells/details/pairs.csv", "reports/ranking/ranking.csv"]
+    others = ["reports/cells/accepted.json", "reports/figures/mine.png", "docs/reports/cells/plan.md"]
+    assert subprocess.check_output(["git", "check-ignore", *ours, *others], text=True).split() == ours
+    assert (tmp_path / ".gitignore").read_bytes().startswith(before.encode())
