@@ -34,8 +34,21 @@ from .study.text import as_toml
 LABEL_COLUMNS = (
     r"cell[-_. ]?types?",
     r"cell[-_. ]?type|annotation|label",
-    r"cluster|leiden|louvain|ident|type|class",
+    r"cluster|leiden|louvain",
+    r"ident|type|class",
 )
+# These describe a cell's sample and not the cell, as Seurat's orig.ident or a sample_type does.
+SAMPLE_COLUMNS = re.compile(
+    r"orig.ident|donor|patient|subject|sample|batch|library|tissue|assay|suspension|disease|genotype|hash|hto",
+    re.IGNORECASE,
+)
+# Any other word beside PCA names what was done to it, as in X_pca_harmony or Seurat's integrated.rpca.
+PLAIN_PCA = re.compile(
+    r"(x|pca|\d+|rna|sct|raw|orig|hvgs?|scaled|un(integrated|corrected)|[-_. ])*pca"
+    r"(\d+|rna|sct|raw|orig|hvgs?|scaled|un(integrated|corrected)|[-_. ])*",
+    re.IGNORECASE,
+)
+INTEGRATIONS = re.compile(r"(?<!un)(integrated|corrected)|harmony|combat|scanorama|mnn|rpca|cca|liger", re.IGNORECASE)
 NOT_EMBEDDINGS = re.compile(r"umap|tsne|spatial|draw_graph|prot(ein|(?![a-z]))|adt|head|pred", re.IGNORECASE)
 KNOWN_MODELS = re.compile(
     r"scgpt|geneformer|uce|teddy|scfoundation|scimilarity|sca?n?vi|totalvi|emb|latent|^X_z$", re.I
@@ -142,14 +155,14 @@ def _column(columns: Columns, patterns: tuple[str, ...]) -> str | None:
     for pattern in patterns:
         named = sorted((name for name in columns if re.search(pattern, name, re.IGNORECASE)), key=len)
         for name in named:
-            if 2 <= columns.kinds(name) <= 300:
+            if not SAMPLE_COLUMNS.search(name) and 2 <= columns.kinds(name) <= 300:
                 return name
     return None
 
 
 def _only_column(columns: Columns, is_of_an_atlas: bool) -> str:
     """An atlas needs no labels."""
-    if len(columns) == 1 and not columns.donor_column():
+    if len(columns) == 1 and not (columns.donor_column() or any(map(SAMPLE_COLUMNS.search, columns))):
         return next(iter(columns))
     if is_of_an_atlas:
         return ""
@@ -171,9 +184,9 @@ def _width(node: Any) -> int:
     return len(column_names(node)) or (0 if is_group(node) or node.ndim != 2 else node.shape[1])
 
 
-def _likeness(key: str, width: int) -> tuple[bool, bool, int]:
-    """A known model's embedding comes first, one that was computed from another last, and else the widest."""
-    return not KNOWN_MODELS.search(key), bool(DERIVED.search(key)), -width
+def _likeness(key: str, width: int) -> tuple[bool, bool, bool, int]:
+    """A known model's embedding comes first, then an integration, and one that was computed from another last."""
+    return not KNOWN_MODELS.search(key), not INTEGRATIONS.search(key), bool(DERIVED.search(key)), -width
 
 
 def _model(path: Source, settings: Data) -> list[str]:
@@ -181,7 +194,7 @@ def _model(path: Source, settings: Data) -> list[str]:
         tables = store[""].obsm | store[rna_name(store, settings.rna_key)].obsm
         matrices = measured(find_rna(store, settings.rna_key).matrices, are_genes=True)
         # Counts matter only if a PCA could be taken for the model, and finding them reads the whole matrix.
-        has_pca = any("pca" in key.lower() for key in tables)
+        has_pca = any(map(PLAIN_PCA.fullmatch, tables))
         has_counts = has_pca and any(
             find_counts({name: one}, not_proportional, "")[0] for name, one in matrices.items()
         )
@@ -196,7 +209,8 @@ def _model(path: Source, settings: Data) -> list[str]:
             layers[{"in": -1, "z": 10**6}.get(end) or int(end)] = (end, key)
     sentence = ['kind = "sentence"', f"path = {as_toml(TEXT_MODEL)}"]
     models = sorted(
-        (key for key in keys if "pca" not in key.lower() or not has_counts), key=lambda key: _likeness(key, widths[key])
+        (key for key in keys if not (has_counts and PLAIN_PCA.fullmatch(key))),
+        key=lambda key: _likeness(key, widths[key]),
     )
     if not models:
         note = f"; only {_comment(keys, 8)}" if keys else ""

@@ -118,3 +118,25 @@ def test_init_proposes_an_atlas(pbmc, tmp_path, monkeypatch):
     assert main(["init", "cells.h5ad", "--atlas"]) == 0
     assert load_study("study.toml").is_of_an_atlas
     assert main(["inspect", "study.toml"]) == 0
+
+
+def proposed(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data.write_h5ad("cells.h5ad")
+    assert main(["init", "cells.h5ad", "--atlas"]) == 0
+    return load_study("study.toml")
+
+
+@pytest.mark.parametrize("key", ["X_pca_harmony", "X_integrated.rpca", "X_pca_combat", "X_mnn"])
+def test_init_proposes_an_integration_before_the_pca_that_it_came_from(key, data, tmp_path, monkeypatch):
+    data.obsm = dict.fromkeys(["X_pca", "X_pca_unintegrated", "X_diffmap", key], data.obsm["X_z"])
+    assert proposed(data, tmp_path, monkeypatch).model["depths"] == {"z": key}
+
+
+@pytest.mark.parametrize(
+    ("columns", "label"),
+    [(["orig.ident", "seurat_clusters"], "seurat_clusters"), (["sample_type", "ident"], "ident"), (["orig.ident"], "")],
+)
+def test_init_takes_no_sample_for_the_label(columns, label, data, tmp_path, monkeypatch):
+    data.obs = data.obs[["donor", "label"][: len(columns)]].set_axis(columns, axis=1)
+    assert proposed(data, tmp_path, monkeypatch).data.label == label
