@@ -2,13 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 STUDIES := $(if $(findstring --study,$(ARGS)),,--study example-nk --study example)
 
-.PHONY: claims test lint
+.PHONY: claims test test-latest lint
 
 claims: .venv/installed
 	$(BIN)/pytest -n auto $(STUDIES) $(ARGS)
 
 test: .venv/installed
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest tests -n auto --dist worksteal $(ARGS)
+
+# The tests on the newest libraries, without constraints.txt. NEWEST is the newest Python on the PATH, unless you name one.
+NEWEST ?= $(firstword $(foreach minor,16 15 14 13 12,$(shell python3.$(minor) -c 'import sys; print(sys.executable)' 2>/dev/null)) $(PYTHON))
+test-latest:
+	$(NEWEST) -m venv .venv-latest
+	.venv-latest/bin/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= .venv-latest/bin/pytest tests -n auto --dist worksteal $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

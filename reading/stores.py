@@ -116,7 +116,8 @@ def _parts(cells: Any) -> Store:
 def _in_memory(cells: Any) -> Modality:
     matrices = {}
     if not hasattr(cells, "mod"):
-        layers = {f"layers/{name}": cells.layers[name] for name in sorted(cells.layers)}
+        names = sorted(name for name in cells.layers if name is not None)  # from anndata 0.14, X is the layer None
+        layers = {f"layers/{name}": cells.layers[name] for name in names}
         matrices = {
             place: Matrix(x, _by_text(cells.var)) for place, x in {"X": cells.X, **layers}.items() if x is not None
         }
