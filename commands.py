@@ -20,7 +20,7 @@ from .pages.formats.notices import folder_of_refused, replace_page
 from .pages.formats.writing import write_file
 from .pages.setup import choices
 from .study.errors import StudyError
-from .study.loading import load_study, report_folder
+from .study.loading import load_study, relative_path, report_folder
 from .study.schema import Data
 
 
@@ -127,7 +127,7 @@ def compare(options: Namespace) -> int:
         raise
     folder = report_folder(new, Path.cwd())
     comparison.write(folder)
-    print(f"{comparison!r}\nReport: {os.path.relpath(folder / 'comparison.md')}")
+    print(f"{comparison!r}\nReport: {relative_path(folder / 'comparison.md')}")
     return 1 if comparison.verdict == "worse" else 0
 
 
@@ -138,14 +138,14 @@ def scan(options: Namespace) -> None:
         found = api.scan(study, scheduler=options.claims_scheduler)
     folder = report_folder(study, Path.cwd())
     found.write(folder)
-    print(f"{found!r}\nReport: {os.path.relpath(folder / 'scan.html')}")
+    print(f"{found!r}\nReport: {relative_path(folder / 'scan.html')}")
 
 
 def rank(options: Namespace) -> None:
     with _noting_a_break(options.out, "ranking"):
         found = api.rank(options.studies, scheduler=options.claims_scheduler)
     found.write(options.out)
-    print(f"{found!r}\nReport: {os.path.relpath(options.out / 'ranking.html')}")
+    print(f"{found!r}\nReport: {relative_path(options.out / 'ranking.html')}")
 
 
 @contextmanager

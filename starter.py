@@ -1,6 +1,5 @@
 """A first study file for a data set, with every guess marked as one."""
 
-import os
 import re
 import tomllib
 from collections import Counter
@@ -27,7 +26,7 @@ from .reading.panel import Panel
 from .reading.stores import Source, open_store
 from .reading.unpacking import DataFile
 from .study.errors import StudyError, listed
-from .study.loading import validated
+from .study.loading import relative_path, validated
 from .study.schema import AskedTargets, Data
 from .study.text import as_toml
 
@@ -78,7 +77,7 @@ def _study(files: list[DataFile | None], settings: Data, folder: Path, is_of_an_
     ).panel
     donor = columns.donor_column(label)
     paths = {key: file.path for key, file in zip(("path", "proteins_path", "obs_path"), files, strict=True) if file}
-    data = {key: Path(os.path.relpath(at, folder)).as_posix() for key, at in paths.items()}
+    data = {key: relative_path(at, folder) for key, at in paths.items()}
     data |= {"label": label, "donor": donor, "proteins_key": settings.proteins_key, "rna_key": settings.rna_key}
     name = re.sub(r"[^A-Za-z0-9_-]+", "-", paths["path"].name.split(".")[0]).strip("-")[:60] or "study"
     is_normalised = panel and panel.not_counts

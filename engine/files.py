@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from ..study.errors import StudyError
 from . import cache
 from .fingerprints import digest
 from .inputs import Input
+from .machine import settings
 
 SETTLED_NS = 3 * 10**9
 
@@ -21,11 +23,13 @@ class File(Input[Path]):
     def __init__(self, path: Path, top_level_only: bool = False) -> None:
         self.path, self._levels = path, 1 if top_level_only else None
         self._stamps = self._stamp()
-        self._content = self._read_content()
+        if settings.uses_cache:  # else no key may ever be needed, and no digest may be written
+            _ = self.key
 
     @cached_property
     def key(self) -> str:
-        return self._content
+        # On Windows, st_ctime is the time of creation. No time there shows every edit, so the file is always read.
+        return self._read_content() if sys.platform == "win32" else self._remembered_content()
 
     @property
     def result(self) -> Path:
@@ -49,7 +53,7 @@ class File(Input[Path]):
         found = {str(file.relative_to(self.path)): file.stat() for file in files}
         return {name: [s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino] for name, s in found.items()}
 
-    def _read_content(self) -> str:
+    def _remembered_content(self) -> str:
         """Remembered for as long as the change time stands, which no copy or `touch` can set back."""
         memo = cache.folder("digests") / digest([str(self.path.resolve()), self._stamps])
         with suppress(OSError):
@@ -57,6 +61,13 @@ class File(Input[Path]):
                 cache.touch(memo)
                 return known
         is_settled = all(time.time_ns() - stamp[2] > SETTLED_NS for stamp in self._stamps.values())
+        content = self._read_content()
+        if is_settled:
+            with suppress(OSError):
+                memo.write_text(content)
+        return content
+
+    def _read_content(self) -> str:
         contents = {}
         for name in self._stamps:
             try:
@@ -64,9 +75,6 @@ class File(Input[Path]):
                     contents[name] = hashlib.file_digest(file, "sha256").hexdigest()
             except OSError as error:
                 raise StudyError(f"Cannot read {self.path / name}: {error.strerror}.") from None
-        if is_settled:
-            with suppress(OSError):
-                memo.write_text(digest(contents))
         return digest(contents)
 
 

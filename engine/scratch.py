@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 
 from . import cache
+from .machine import settings
 
 HELD_IN_MEMORY = 8 << 20  # bytes
 
@@ -14,7 +15,7 @@ HELD_IN_MEMORY = 8 << 20  # bytes
 def on_disk(blocks: Iterable[np.ndarray], width: int) -> np.ndarray:
     """Runs of rows as one float32 array. A large one is mapped from a file that has no name, so it leaves no litter."""
     blocks, held, size = iter(blocks), [np.empty((0, width), np.float32)], 0
-    while size <= HELD_IN_MEMORY:
+    while size <= HELD_IN_MEMORY or not settings.uses_cache:  # a Monitor writes nothing
         block = next(blocks, None)
         if block is None:
             return np.vstack(held)

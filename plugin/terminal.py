@@ -1,6 +1,5 @@
 """Verdicts and intervals in the terminal."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from ..pages.formats.text import plain_text
 from ..pages.main_page import against_controls
 from ..pages.results import Results
 from ..probes.verdicts import Verdict
+from ..study.loading import relative_path
 
 LETTERS = dict(zip(Verdict, "+-?n", strict=True))
 
@@ -32,7 +32,7 @@ def summarise(terminal: pytest.TerminalReporter, results: Results, run: ClaimsRu
     if run.has_stand_in:
         write("Claims that name the head speak of a stand-in head that cellclaims trained, not of the model's own.")
     _conclude(terminal, run)
-    write(f"Report: {os.path.relpath(folder / 'report.html')}")
+    write(f"Report: {relative_path(folder / 'report.html')}")
 
 
 def _list_claims(terminal: pytest.TerminalReporter, results: Results, run: ClaimsRun) -> None:

@@ -1,5 +1,6 @@
 """From a path, or the name of a study that we ship, to a validated study."""
 
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -59,3 +60,11 @@ def report_folder(study: Study, home: Path) -> Path:
 def report_folder_of(study_folder: Path, name: str, home: Path) -> Path:
     """Beside the study file; under `home` for a study that we ship."""
     return (home if study_folder.resolve() == SHIPPED else study_folder) / "reports" / name
+
+
+def relative_path(path: Path, start: Path = Path()) -> str:
+    """Gives the way from `start` to `path`. On Windows two drives have none between them, so it is then absolute."""
+    try:
+        return Path(os.path.relpath(path, start)).as_posix()
+    except ValueError:
+        return path.absolute().as_posix()

@@ -6,6 +6,7 @@ import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,9 +14,9 @@ import torch
 from helpers import KEYS, wait_for
 from threadpoolctl import threadpool_info
 
-from cellclaims import StudyError, commands, diagnose
+from cellclaims import Monitor, StudyError, commands, diagnose
 from cellclaims.cli import main
-from cellclaims.engine import cache, trimming
+from cellclaims.engine import cache, files, scratch, trimming
 from cellclaims.engine.jobs import Job, gather
 from cellclaims.engine.threads import in_threads, single_threaded
 
@@ -121,3 +122,39 @@ def test_ctrl_c_in_a_command_gives_no_traceback(monkeypatch, capsys):
     monkeypatch.setattr(commands, "scan", lambda _: signal.raise_signal(signal.SIGINT))
     assert main(["scan", "example"]) == 130
     assert capsys.readouterr().err == "Interrupted. Finished work is kept.\n"
+
+
+@pytest.mark.parametrize("is_file", [False, True])
+def test_a_monitor_of_a_large_panel_needs_no_writable_cache(data, is_file, tmp_path, monkeypatch):
+    monkeypatch.setattr(scratch, "HELD_IN_MEMORY", 100)
+    data.write_h5ad(tmp_path / "cells.h5ad")
+    monkeypatch.setenv("CELLCLAIMS_CACHE", str(tmp_path / "cells.h5ad"))  # no folder can be made there, even by root
+    monitor = Monitor(tmp_path / "cells.h5ad" if is_file else data, label="label", scale="clr")
+    assert monitor(data.obsm["X_z"], data.obsm["head"])["kept"] > 0
+
+
+def test_on_windows_an_edit_that_keeps_size_and_times_is_noticed(own_cache, tmp_path, monkeypatch):
+    """Windows is only pretended: st_ctime stands still, as a time of creation does."""
+    monkeypatch.setattr(files, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(files.File, "_stamp", lambda file: {".": [3, 0, 0, 1]})
+    keys = []
+    for text in ("one", "two"):
+        (tmp_path / "weights").write_text(text)
+        keys.append(files.File(tmp_path / "weights").key)
+    assert keys[0] != keys[1]
+
+
+def test_on_windows_the_data_may_be_on_another_drive(data, tmp_path, monkeypatch, capsys):
+    """Windows is only pretended: relpath refuses, as it does between two drives."""
+
+    def refuse(*paths):
+        raise ValueError("path is on mount 'D:', start on mount 'C:'")
+
+    monkeypatch.chdir(tmp_path)
+    data.write_h5ad("cells.h5ad")
+    with monkeypatch.context() as patch:
+        patch.setattr(os.path, "relpath", refuse)
+        codes = main(["init", "cells.h5ad", "--atlas"]), main(["scan", "study.toml"])
+    assert codes == (0, 0)
+    assert f'path = "{tmp_path}/cells.h5ad"' in (tmp_path / "study.toml").read_text()
+    assert f"Report: {tmp_path}/reports/cells/scan.html" in capsys.readouterr().out
