@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api import Monitor, Results, StudyError, compare, diagnose, rank, scan
-    from .encoders.live import capture, evaluating
+    from .encoders.live.capture import capture
+    from .encoders.live.modules import evaluating
     from .evidence.evidence import Evidence
 
 __version__ = "0.4.0"
@@ -25,7 +26,11 @@ __all__ = [
     "rank",
     "scan",
 ]
-_NOT_IN_API = {"Evidence": "evidence.evidence", "capture": "encoders.live", "evaluating": "encoders.live"}
+_NOT_IN_API = {
+    "Evidence": "evidence.evidence",
+    "capture": "encoders.live.capture",
+    "evaluating": "encoders.live.modules",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,9 +7,10 @@ import pytest
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
-from transformers import BertConfig, BertModel
+from transformers import BatchEncoding, BertConfig, BertModel
 
 from cellclaims import StudyError, capture
+from cellclaims.encoders.live.masks import Masks
 
 
 def tokens(cells=20, length=8):
@@ -113,3 +114,163 @@ def test_the_module_and_the_generators_stay_as_they_were(breaks):
 def test_a_mistake_is_named_with_its_fix(keys, message):
     with pytest.raises(StudyError, match=message):
         capture(Encoder(), **{"batches": tokens().split(6), "layers": "norm"} | keys)
+
+
+def small_bert():
+    torch.manual_seed(0)
+    return BertModel(BertConfig(vocab_size=50, hidden_size=8, num_hidden_layers=2, num_attention_heads=2)).eval()
+
+
+def additive(genes):
+    return torch.zeros(genes.shape).masked_fill(genes == 0, -torch.inf)
+
+
+class GivenPadding(Encoder):
+    def forward(self, genes, padding_mask):
+        return self.norm(self.encoder(self.genes(genes if self.batch_first else genes.T), None, padding_mask))
+
+
+@pytest.mark.parametrize("size", [8, 6])
+@pytest.mark.parametrize("batch_first", [True, False])
+@pytest.mark.parametrize("padding", [lambda genes: genes == 0, additive], ids=["true at the padding", "additive"])
+@pytest.mark.parametrize("as_batch", [lambda **batch: batch, lambda **batch: (*batch.values(),)], ids=["dict", "tuple"])
+def test_the_padding_is_that_which_the_layers_were_given(as_batch, padding, batch_first, size):
+    model, genes = GivenPadding(batch_first), tokens()
+    batches = [as_batch(genes=some, padding_mask=padding(some)) for some in genes.split(size)]
+    layers = ["genes", "encoder.layers.*", "norm"]
+    masks = iter((genes > 0).split(size))
+    expected = capture(model, batches, layers=layers, mask=lambda _: next(masks))
+    np.testing.assert_allclose(expected["genes"], mean(model.genes(genes), genes), atol=1e-5)
+    np.testing.assert_allclose([*capture(model, batches, layers=layers).values()], [*expected.values()], atol=1e-5)
+
+
+def test_a_berts_mask_in_a_tuple_and_an_additive_mask_of_ones_own():
+    bert, genes = small_bert(), tokens()
+    expected = mean(bert(genes, genes > 0).last_hidden_state, genes)
+    batches = [(some, (some > 0).long()) for some in genes.split(6)]
+    for mask in (None, lambda batch: additive(batch[0])):
+        found = capture(bert, batches, layers="encoder.layer.1", mask=mask)
+        np.testing.assert_allclose(found["encoder.layer.1"], expected, atol=1e-5)
+
+
+class OwnAttention(nn.Module):
+    def __init__(self, padding_idx=None):
+        super().__init__()
+        self.genes = nn.Embedding(50, 8, padding_idx)
+
+    def forward(self, genes, padding_mask=None):
+        return self.genes(genes)
+
+
+def test_padding_whose_mask_could_be_read_either_way_stops_unless_the_pooling_needs_none():
+    genes = tokens()
+    for module, batches in ((OwnAttention(), [(genes, genes == 0)]), (OwnAttention(0), [genes])):
+        with pytest.raises(StudyError, match="Give mask="):
+            capture(module, batches, layers="genes")
+        assert capture(module, batches, layers="genes", pooling="cls")["genes"].shape == (20, 8)
+    whole = genes[:, :2]
+    found = capture(module := OwnAttention(0), [(whole, whole == 0)], layers="genes")
+    np.testing.assert_allclose(found["genes"], mean(module.genes(whole), whole), atol=1e-6)
+
+
+def test_a_mask_is_moved_to_the_device_of_nested_tokens():
+    """The meta device stands in for a GPU."""
+    masks, states = Masks(), torch.zeros(2, 3, 4, device="meta")
+    masks.begin(None, torch.ones(2, 5, dtype=torch.bool))
+    assert masks.counted_tokens("", nn.Identity(), states, torch.ones(2, 3, dtype=torch.bool, device="meta")).is_meta
+
+
+@pytest.mark.parametrize(
+    ("forward", "message"),
+    [
+        (lambda model, batch: [model(part) for part in batch.split(2)], "runs several times for one batch"),
+        (lambda model, batch: model(batch[:3]), "gives 3 rows for a batch of the shape"),
+    ],
+)
+def test_a_forward_that_does_not_run_each_cell_once_stops(forward, message):
+    with pytest.raises(StudyError, match=message):
+        capture(Encoder(), tokens().split(6), layers="encoder.layers.*", pooling="cls", forward=forward)
+
+
+def compiled_and_run(module):
+    compiled = torch.compile(module, backend="eager")
+    with torch.no_grad():
+        compiled(tokens())
+    return compiled
+
+
+def with_lora(module):
+    peft = pytest.importorskip("peft")
+    return peft.get_peft_model(module, peft.LoraConfig(target_modules=["1"]))
+
+
+@pytest.mark.parametrize(
+    "wrap", [compiled_and_run, nn.DataParallel, with_lora, lambda one: nn.DataParallel(compiled_and_run(one))]
+)
+def test_a_wrapped_module_has_the_plain_ones_names_and_rows(wrap):
+    plain = nn.Sequential(nn.Embedding(50, 8), nn.Linear(8, 4)).eval()
+    expected = capture(plain, [tokens()], layers="*")
+    found = capture(wrapped := wrap(plain), [tokens()], layers="*")
+    assert list(found) == ["0", "1"]
+    np.testing.assert_allclose(found["1"], expected["1"], atol=1e-6)
+    prefixed = next(name for name, _ in wrapped.named_modules() if name.endswith(".1"))
+    np.testing.assert_allclose(capture(wrapped, [tokens()], layers=prefixed)[prefixed], expected["1"], atol=1e-6)
+
+
+def test_a_batch_that_the_module_does_not_take_points_to_forward_and_keeps_its_type():
+    genes = tokens()
+    for batch in ((genes, torch.zeros(20)), {"X": genes}):
+        with pytest.raises(StudyError, match="forward=lambda batch"):
+            capture(Encoder(), [batch], layers="norm")
+    bert, batch = small_bert(), BatchEncoding({"input_ids": genes, "attention_mask": genes > 0})
+    found = capture(bert, [batch], layers="encoder", forward=lambda given: bert(given.input_ids, given.attention_mask))
+    np.testing.assert_allclose(found["encoder"], mean(bert(**batch).last_hidden_state, genes), atol=1e-5)
+
+
+def by_length(rows):
+    return torch.stack(sorted(rows, key=lambda row: int(row.count_nonzero())))
+
+
+@pytest.mark.parametrize(
+    "loading",
+    [
+        {"sampler": tokens().count_nonzero(1).argsort().tolist(), "batch_size": 6},
+        {"batch_sampler": [[*range(10, 20)], [*range(10)]]},
+        {"collate_fn": by_length, "batch_size": 10},
+    ],
+    ids=["sampler", "batch sampler", "collate function"],
+)
+def test_a_loader_that_reorders_stops_unless_the_cells_have_ids(loading):
+    model, genes = Encoder(), tokens()
+    with pytest.raises(StudyError, match="ids="):
+        capture(model, DataLoader(genes, **loading), layers="norm")
+    found = capture(model, DataLoader(genes, **loading), layers="norm", ids=lambda batch: batch.tolist())["norm"]
+    in_order = found.loc[list(map(str, genes.tolist()))]
+    np.testing.assert_allclose(in_order, capture(model, [genes], layers="norm")["norm"], atol=1e-5)
+
+
+class Merging(nn.Linear):
+    """As loralib's layers do, it adds its update to the weights in eval mode, and then trains no more."""
+
+    def __init__(self):
+        super().__init__(8, 8)
+        self.update, self.is_merged = nn.Parameter(torch.rand(8, 8)), False
+
+    def train(self, mode=True):
+        if self.is_merged == mode:
+            self.weight.data += -self.update.data if mode else self.update.data
+            self.is_merged = not mode
+        return super().train(mode)
+
+    def forward(self, values):
+        return super().forward(values) + (0 if self.is_merged else values @ self.update.T)
+
+
+def test_lora_layers_go_on_learning_and_their_weights_are_exactly_as_they_were():
+    model = nn.Sequential(Merging(), Merging()).bfloat16()
+    model[1].eval()
+    before = {name: weight.clone() for name, weight in model.state_dict().items()}
+    capture(model, [values := torch.rand(5, 8).bfloat16()], layers="*")
+    model(values).sum().backward()
+    assert [layer.update.grad is not None for layer in model] == [True, False]
+    assert [name for name, weight in model.state_dict().items() if not torch.equal(weight, before[name])] == []

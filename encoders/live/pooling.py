@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..probes.arrays import Array
-from ..study.errors import StudyError, listed
+from ...probes.arrays import Array
+from ...study.errors import StudyError, listed
 
 Pooling = str | Callable[..., torch.Tensor]
-BY_NAME: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
+FindCounted = Callable[[str, torch.nn.Module, torch.Tensor, torch.Tensor | None], torch.Tensor]  # see Masks
+BY_NAME: dict[str, Callable[..., torch.Tensor]] = {
     "mean": lambda tokens, mask: (
         tokens.masked_fill(~mask[..., None], 0).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
     ),
-    "cls": lambda tokens, _: tokens[:, 0],
+    "cls": lambda tokens: tokens[:, 0],
 }
 # These put their cells where their attention does. Any other layer may turn its tokens round.
 TORCH_LAYERS = (
@@ -48,8 +49,13 @@ class PooledLayers:
     """
 
     def __init__(
-        self, layers: Mapping[str, torch.nn.Module], pooling: Pooling | Sequence[Pooling], is_tokens_first: bool
+        self,
+        layers: Mapping[str, torch.nn.Module],
+        pooling: Pooling | Sequence[Pooling],
+        is_tokens_first: bool,
+        find_counted: FindCounted,
     ) -> None:
+        self.layers, self.find_counted = layers, find_counted
         poolings = [pooling] if isinstance(pooling, str) or callable(pooling) else pooling
         if unknown := [one for one in poolings if isinstance(one, str) and one not in BY_NAME]:
             raise StudyError(f"There is no pooling {listed(unknown)}. Use {listed(BY_NAME)}, or a function.")
@@ -64,14 +70,24 @@ class PooledLayers:
         }
         self.rows: dict[str, list[dict[int, list[Array]]]] = {}  # by layer, batch, axis of the cells, and pooling
 
-    def add(self, outputs: Mapping[str, torch.Tensor], mask: torch.Tensor | None, cells: int | None) -> None:
-        """`cells` is the first size of the batch, which is wrong if the module is fed its tokens first."""
-        known = (
-            one.size(self.cell_axes[name]) for name, one in outputs.items() if name in self.cell_axes and one.dim() == 3
-        )
-        cells = next(known, cells)
+    def add(self, outputs: Mapping[str, torch.Tensor], batch_shapes: Sequence[torch.Size]) -> None:
+        """Pools one batch, whose tensors have these shapes."""
+        cells = self._count_cells(outputs, batch_shapes)
         for name, output in outputs.items():
-            self.rows.setdefault(name, []).append(self._pooled(name, output, mask, cells))
+            self.rows.setdefault(name, []).append(self._pooled(name, output, cells))
+
+    def _count_cells(self, outputs: Mapping[str, torch.Tensor], batch_shapes: Sequence[torch.Size]) -> int | None:
+        """A batch may have its tokens first, so a layer whose layout is known has the last word."""
+        for name, output in outputs.items():
+            if name in self.cell_axes and output.dim() == 3:
+                cells = output.size(self.cell_axes[name])
+                if batch_shapes and not any(cells in shape[:2] for shape in batch_shapes):
+                    raise StudyError(
+                        f"The layer {name!r} gives {cells} rows for a batch of the shape {tuple(batch_shapes[0])}. "
+                        "Let the forward run each cell of the batch once."
+                    )
+                return cells
+        return batch_shapes[0][0] if batch_shapes else None
 
     def arrays(self) -> dict[str, Array]:
         if not self.rows:
@@ -87,12 +103,9 @@ class PooledLayers:
                 found[layer if is_alone else f"{layer} {name}"] = np.concatenate(parts)
         return found
 
-    def _pooled(
-        self, name: str, output: torch.Tensor, mask: torch.Tensor | None, cells: int | None
-    ) -> dict[int, list[Array]]:
+    def _pooled(self, name: str, output: torch.Tensor, cells: int | None) -> dict[int, list[Array]]:
         if output.is_nested:
-            tokens, is_there = _padded(output)
-            return {0: self._rows(name, tokens, is_there if mask is None else is_there & mask[:, : tokens.size(1)])}
+            return {0: self._rows(name, *_padded(output))}
         if output.dim() == 2 and cells in (None, len(output)):
             return {0: [output.float().cpu().numpy()]}
         axes = [axis for axis in (0, 1) if output.dim() == 3 and output.size(axis) == (cells or len(output))]
@@ -104,20 +117,13 @@ class PooledLayers:
         if len(axes) == 1:
             self.cell_axes[name] = axes[0]
         axes = [self.cell_axes[name]] if name in self.cell_axes else axes
-        return {axis: self._rows(name, output.transpose(0, axis), mask) for axis in axes}
+        return {axis: self._rows(name, output.transpose(0, axis)) for axis in axes}
 
-    def _rows(self, name: str, tokens: torch.Tensor, mask: torch.Tensor | None) -> list[Array]:
-        """`tokens` has the cells first. They are summed in float32, as half precision would round or overflow."""
-        shape = tokens.shape[:2]
-        mask = torch.ones(shape, dtype=torch.bool) if mask is None else mask
-        if mask.shape != shape and mask.shape[::-1] == shape:
-            mask = mask.T
-        if mask.shape != shape:
-            raise StudyError(
-                f"The layer {name!r} has {shape[0]} cells of {shape[1]} tokens, and the mask has the shape "
-                f"{tuple(mask.shape)}. Give a mask= for all the tokens that the layer sees."
-            )
-        arguments = tokens.float(), mask.to(tokens.device)
+    def _rows(self, name: str, tokens: torch.Tensor, is_there: torch.Tensor | None = None) -> list[Array]:
+        """`tokens` has the cells first. If it was nested, `is_there` marks the tokens that each cell had."""
+        arguments = [tokens.float()]  # half precision would round or overflow in a sum
+        if any(map(takes_two, self.poolings)):
+            arguments.append(self.find_counted(name, self.layers[name], tokens, is_there))
         rows = [pool(*arguments[: 1 + takes_two(pool)]) for pool in self.poolings]
         if any(one.dim() != 2 or len(one) != len(tokens) for one in rows):
             raise StudyError("A pooling must give one row for each cell, from tokens of (cells, tokens, width).")
