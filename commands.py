@@ -94,7 +94,8 @@ def embed(options: Namespace) -> None:
     evidence = _open(options)
     cells, depths = evidence.opened.cells, evidence.material.embedded().depths
     precision = evidence.opened.model.precision(cells).format
-    print(f"{len(cells):,} cells at depths {', '.join(depths)} are cached ({precision}).")
+    state = "cached" if evidence.opened.model.section.is_reusable else "embedded, and not kept without model.reads"
+    print(f"{len(cells):,} cells at depths {', '.join(depths)} are {state} ({precision}).")
     if out:
         from .reading.export import write_embeddings
 

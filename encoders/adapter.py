@@ -26,6 +26,11 @@ class Model(Section):
     def files(self, home: Path) -> Files:
         """Every file that decides what the model computes. Relative paths start at `home`."""
 
+    @property
+    def is_reusable(self) -> bool:
+        """Whether `files` is known to be complete, so that a later run may take this one's output from the cache."""
+        return True
+
     def essentials(self) -> Self:
         return self.model_copy(update=dict.fromkeys(self.incidental_keys, ""))
 
@@ -50,7 +55,7 @@ class EncodingModel(Model):
     """A model that cellclaims runs on the RNA counts."""
 
     may_have_tokens: ClassVar[bool] = True
-    may_read_anything: ClassVar[bool] = False  # so that `files` cannot list all that decides its result
+    is_users_code: ClassVar[bool] = False
 
     @abstractmethod
     def load(self, files: Files, genes: Genes, variant: Variant) -> Encoder:

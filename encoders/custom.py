@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import ClassVar, cast
 
-from ..engine.sources import imported_beside
+from ..engine.sources import imported_beside, is_installed
 from ..engine.threads import users_code
 from ..reading.genes import Genes
 from ..study.errors import StudyError
@@ -23,13 +23,24 @@ OFFERED = ("embed", "known_genes", "summarise_tokens", "predict")  # see protoco
 class Custom(EncodingModel):
     path: str
     weights: str | None = None
+    reads: list[str] | None = None  # every other file or folder that the code reads, if the user vouches for that
     incidental_keys: ClassVar[tuple[str, ...]] = ("path", "weights")
-    may_read_anything: ClassVar[bool] = True
+    is_users_code: ClassVar[bool] = True
+
+    @property
+    def is_reusable(self) -> bool:
+        return self.reads is not None
 
     def files(self, home: Path) -> Files:
         files = named_files(home, weights=self.weights, path=self.path)
+        files |= named_files(home, **{f"reads {number}": path for number, path in enumerate(self.reads or ())})
         script = files["path"]
         return files | {f"source {path.relative_to(script.parent)}": path for path in imported_beside(script)}
+
+    def choices(self, files: Files) -> dict[str, str]:
+        if self.is_reusable:
+            return {}
+        return {"Cache": "the model runs afresh each time, until model.reads lists the other files that it reads"}
 
     def load(self, files: Files, genes: Genes, variant: Variant) -> Encoder:
         script = files["path"]
@@ -104,5 +115,4 @@ def _file_of(module: object) -> Path:
 def _is_the_users(name: str, module: object) -> bool:
     """Installed libraries stay, as many cannot be imported twice."""
     file = _file_of(module)
-    is_installed = file.is_relative_to(sys.base_prefix) or {"site-packages", "dist-packages"} & set(file.parts)
-    return file.is_absolute() and not is_installed and not name.startswith(("cellclaims.", "__"))
+    return file.is_absolute() and not is_installed(file) and not name.startswith(("cellclaims.", "__"))

@@ -31,7 +31,7 @@ class LoadedModel(ABC):
     depths: list[str] | None = None  # unknown of one that is so quick that it is simply run
     has_head: bool = False
     vocabulary: Array | None = None  # for each gene, if we tokenise the cells
-    behaviour: str | None = None  # a digest of what it does, where its files do not decide that
+    behaviour: str | None = None  # joins the cache's keys where its files may not decide what it does
 
     is_stored: ClassVar[bool] = False  # its embeddings were made elsewhere, from who knows what
 

@@ -1,5 +1,6 @@
 """The second step of the pipeline: a study's model, found and made ready to run."""
 
+import uuid
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -64,10 +65,13 @@ def learns_proteins(study: Study) -> bool:
 def _sharded(
     study: Study, section: EncodingModel, files: dict[str, File], cells: Cells, behaviour: str | None
 ) -> ShardedModel:
-    if section.may_read_anything and not behaviour:
+    if section.is_users_code and not behaviour:
         with single_threaded():
             encoder = section.load({role: file.path for role, file in files.items()}, cells.rna.genes, Variant())
-            behaviour = digest(jobs.behaviour(encoder, cells.rna.counts))
+            probe_outputs = jobs.behaviour(encoder, cells.rna.counts)
+        # Code can read files, variables and the network in ways that nothing can trace, and a few cells do not show
+        # every change. So unless the study lists what it reads, its key is that of no other run.
+        behaviour = digest(probe_outputs) if section.is_reusable else uuid.uuid4().hex
     exact = resident(section, files, cells, Variant(), behaviour)
     description = cached("Loading the model", jobs.describe, exact.later, cells.rna.counts)
     *earlier, z = description.depths

@@ -3,9 +3,8 @@
 import hashlib
 import inspect
 import json
-import sys
-import time
 import weakref
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from .sources import imported_beside, source_digest
+from .sources import is_installed, source_digest
 
 _known_shas: dict[int, str] = {}  # by the id of a living array
 
@@ -57,30 +56,32 @@ def _code(value: Any) -> list[str]:
     return [value.__qualname__, source_digest(Path(inspect.getfile(value)))]
 
 
-def estimator_digest(value: Any) -> str:
-    """Of a scikit-learn estimator's parameters, and the source of every class and function among them."""
+def estimator_digest(value: Any, run: str = "") -> str:
+    """Of a scikit-learn estimator's parameters, and the source of every class and function among them.
+
+    The user's own code may read anything, so it is known by the name of this `run`, and no other run reuses its fits.
+    """
     import joblib
 
     if isinstance(value, list | tuple):
-        return digest([estimator_digest(item) for item in value])
+        return digest([estimator_digest(item, run) for item in value])
     if isinstance(value, partial):
-        return estimator_digest([value.func, value.args, sorted(value.keywords.items())])
+        return estimator_digest([value.func, value.args, sorted(value.keywords.items())], run)
     if inspect.isclass(value) or inspect.isfunction(value):
         captured = [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]
         line = getattr(getattr(value, "__code__", None), "co_firstlineno", 0)
-        sources = [_source_of(base) for base in getattr(value, "__mro__", [value])]
-        return digest([value.__qualname__, line, sources, estimator_digest(captured)])
+        sources = [_library_source(base) or run for base in getattr(value, "__mro__", [value])]
+        return digest([value.__qualname__, line, sources, estimator_digest(captured, run)])
     if hasattr(value, "get_params"):
-        return estimator_digest([type(value), sorted(value.get_params(deep=False).items())])
-    return str(joblib.hash(value))
+        return estimator_digest([type(value), sorted(value.get_params(deep=False).items())], run)
+    return digest([joblib.hash(value), _library_source(type(value)) or run])
 
 
-def _source_of(value: Any) -> list[str]:
+def _library_source(value: Any) -> str | None:
+    """Digests the file that defines a class or function, unless that is the user's own."""
     if value.__module__ == "builtins":
-        return []
-    try:
-        path = Path(inspect.getfile(value))
-        beside = [] if path.is_relative_to(sys.base_prefix) or "site-packages" in path.parts else imported_beside(path)
-        return [hashlib.sha256(file.read_bytes()).hexdigest() for file in (path, *beside)]
-    except (OSError, TypeError):
-        return [str(time.time_ns())]  # defined at a prompt, so never reused
+        return "builtins"
+    with suppress(OSError, TypeError):
+        if is_installed(path := Path(inspect.getfile(value))):
+            return hashlib.sha256(path.read_bytes()).hexdigest()
+    return None

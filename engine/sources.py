@@ -37,6 +37,11 @@ def libraries_of(module: Path) -> frozenset[str]:
     return frozenset(names - {"cellclaims", *sys.stdlib_module_names})
 
 
+def is_installed(file: Path) -> bool:
+    """Whether it is part of Python or of a library, and not the user's own."""
+    return file.is_relative_to(sys.base_prefix) or bool({"site-packages", "dist-packages"} & set(file.parts))
+
+
 def imported_beside(script: Path) -> list[Path]:
     """The files under a user's script's folder that it imports, since an edit there changes it too."""
     return [path for path in imported_files(script, script.parent) if path != script]

@@ -9,10 +9,13 @@ import sys
 import time
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
-from helpers import OWN_HEAD, ROOT, edited, opened, wait_for, with_model
+from helpers import KEYS, OWN_HEAD, ROOT, edited, opened, wait_for, with_model
 from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from cellclaims.engine import cache, entries, files, fingerprints, jobs, machine
 from cellclaims.engine.fingerprints import digest
@@ -47,7 +50,7 @@ def calls(project):
 @pytest.fixture
 def logged(project, data, own_cache):
     """A project whose model notes each shard that it embeds. There are five."""
-    project.write(data, with_model('kind = "python"\npath = "model.py"'))
+    project.write(data, with_model('kind = "python"\npath = "model.py"\nreads = []'))
     (project.path / "model.py").write_text(LOGGING_MODEL)
     return project
 
@@ -150,7 +153,7 @@ def test_other_groups_refit_no_readout_and_search_no_neighbours_again(own_cache,
 
 def test_a_new_key_in_the_study_embeds_nothing_again(logged, data):
     Evidence(logged.path / "study.toml").embedding("z")
-    study = with_model('kind = "python"\npath = "model.py"')
+    study = with_model('kind = "python"\npath = "model.py"\nreads = []')
     logged.write(data, f"seed = 3\n{study}[pairs]\nneighbours = 5")
     Evidence(logged.path / "study.toml").embedding("z")
     assert len(calls(logged)) == 5
@@ -220,13 +223,48 @@ def test_a_folder_is_known_by_what_its_links_lead_to(tmp_path):
     assert keys[0] != keys[1]
 
 
-def test_a_regressors_key_follows_the_modules_that_it_imports(tmp_path, monkeypatch):
-    (tmp_path / "own_features.py").write_text("POWER = 1")
-    (tmp_path / "own_ridge.py").write_text("import own_features, sklearn.linear_model as m\nclass Own(m.Ridge): pass")
-    monkeypatch.syspath_prepend(tmp_path)
-    before = fingerprints.estimator_digest(estimator := __import__("own_ridge").Own())
-    (tmp_path / "own_features.py").write_text("POWER = 2")
-    assert fingerprints.estimator_digest(estimator) != before
+ONE_CELL_FROM_A_FILE = """
+import pathlib, h5py
+class load:
+    def __init__(*given): pass
+    def embed(self, counts):
+        with h5py.File(pathlib.Path(__file__).with_name("factor.h5")) as file:  # which Python's open() never sees
+            is_first = counts.sum(1) == {total}
+            return {{"z": counts.toarray() * (1 + is_first[:, None] * file["factor"][()])}}
+"""
+
+
+@pytest.mark.parametrize("reads", ["", 'reads = ["factor.h5"]'], ids=["unlisted", "listed"])
+def test_a_change_in_one_cell_by_a_file_that_the_model_reads_is_never_hidden_by_the_cache(reads, data, tmp_path):
+    totals = np.ravel(data.X.sum(1))
+    (tmp_path / "model.py").write_text(ONE_CELL_FROM_A_FILE.format(total=totals.max()))
+    for factor in (0, 1):
+        with h5py.File(tmp_path / "factor.h5", "w") as file:
+            file["factor"] = factor
+        z = opened(data, tmp_path, with_model(f'kind = "python"\npath = "model.py"\n{reads}')).embedding("z")
+        assert z[totals.argmax()].sum() == (1 + factor) * totals.max()
+
+
+def test_a_model_that_is_not_reused_still_runs_once_for_all_workers(logged, data):
+    logged.write(data, with_model('kind = "python"\npath = "model.py"'))
+    assert logged.run("-n", "2", "-m", "no_loss").ret == 0
+    assert len(calls(logged)) == 5
+
+
+FACTOR = {"now": 1}
+
+
+def scaled(features):
+    return FACTOR["now"] * features
+
+
+def test_a_regressor_with_the_users_own_code_is_fitted_afresh_in_each_run(data, monkeypatch):
+    regressor, skills = make_pipeline(FunctionTransformer(scaled), Ridge()), []
+    for factor in (1, 0):
+        monkeypatch.setitem(FACTOR, "now", factor)
+        skills.append(Evidence(data, **KEYS).skill(regressor, "z", "P1", "all").value)
+    assert skills[0] > 0.5
+    assert skills[1] == pytest.approx(0, abs=1e-6)
 
 
 def test_a_regressors_key_follows_its_parameters():

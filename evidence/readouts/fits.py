@@ -1,5 +1,6 @@
 """The jobs that fit a study's read-outs."""
 
+import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -25,6 +26,7 @@ WITHOUT_FEATURES = ("group_mean", "shuffled")
 
 class Fitting:
     def __init__(self, material: Material, fold_pairs: FoldPairs, method: Method) -> None:
+        self.run = uuid.uuid4().hex  # so that no fit of a user's own regressor outlives this
         self.material, self.study, self.extends_grids = material, material.study, method.extends_grids
         values = material.question.targets.values[:, material.question.columns]
         self.tasks: list[Job[Task]] = [Job("Scaling", fitting.task, values, fold) for fold in material.folds]
@@ -58,7 +60,7 @@ class Fitting:
 
     def resolve(self, named: Any, depth: str) -> tuple[Readout, list[str]]:
         """The read-out at `depth`, and the depths over which it moves. `mlp@in` stays at `in`."""
-        readout = Readout.parse(named)
+        readout = Readout.parse(named, self.run)
         if not (depths := self.depths_of(readout)):
             return replace(readout, depth=None), []
         (at,) = self.material.require_depths([readout.depth or depth], readout.name)

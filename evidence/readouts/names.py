@@ -43,11 +43,11 @@ class Readout:
     regressor: Regressor | None = None
 
     @classmethod
-    def parse(cls, named: Any) -> Self:
+    def parse(cls, named: Any, run: str = "") -> Self:
         """From a scikit-learn regressor, or a name such as `linear`, `mlp_on_pca` or `mlp@in`."""
         if not isinstance(named, str):
             name = re.sub(r" at 0x\w+", "", " ".join(repr(named).split()))
-            return cls(name, regressor=Regressor(estimator_digest(named), named))
+            return cls(name, regressor=Regressor(estimator_digest(named, run), named))
         name, _, depth = named.partition("@")
         probe, _, features = name.partition("_on_")
         return cls(probe, features, depth or None)
