@@ -223,27 +223,27 @@ def planted_conditions(options: Options) -> None:
     row(dict(Counter(readings)))
 
 
-def causes(options: Options) -> None:
+def warps(options: Options) -> None:
     """Draws of 2,000 cells of pbmc10k: 32 components through an invertible warp, and 8 without the CD8 genes."""
-    warps = [np.tanh, lambda z: np.where(z > 0, z, z / 10), np.sinh]
+    curves = [np.tanh, lambda z: np.where(z > 0, z, z / 10), np.sinh]
 
     def told(seed: int) -> list[str]:
         cells, rng = drawn(options.cells("pbmc10k"), 2000, seed), np.random.default_rng(seed)
         z = warped = rna_components(cells)
         for _ in range(2):
-            warped = warps[seed % 3](
+            warped = curves[seed % 3](
                 (warped / warped.std(0)).clip(-1e3, 1e3) @ np.linalg.qr(rng.normal(size=(32, 32)))[0] / 1.5
             )
         lacking = rna_components(cells[:, ~cells.var_names.isin(["CD8A", "CD8B"])], z.shape[1])
         asked = [(warped, CD4_AND_CD8, ["CD8a"]), (warped, NK_AND_T, ["CD56", "CD3"]), (lacking, CD4_AND_CD8, ["CD8a"])]
         with scratch():
             found = [cellclaims.diagnose(cells, embedding=one, proteins=names, **keys) for one, keys, names in asked]
-        return [budget.cause for results in found for budget in results.budgets]
+        return [budget.reading("encoder") for results in found for budget in results.budgets]
 
     table = np.array(each(told, range(options.draws)))
     for protein, found in zip(("CD8a", "CD56", "CD3"), table.T, strict=False):
-        row(f"warps that lose {protein}", count(found != ""), "told dropped", count(found == "dropped"))
-    row("without the CD8 genes, told dropped", count(table[:, 3] == "dropped"))
+        row(f"warps that lose {protein}", count(found == "loses"))
+    row("components without the CD8 genes that lose CD8a", count(table[:, 3] == "loses"))
 
 
 def screen(options: Options) -> None:
@@ -297,4 +297,4 @@ def against_scib(options: Options) -> None:
 
 
 if __name__ == "__main__":
-    run(__doc__, (agreement, coverage, gate, arbitrary_conditions, planted_conditions, causes, screen, against_scib))
+    run(__doc__, (agreement, coverage, gate, arbitrary_conditions, planted_conditions, warps, screen, against_scib))

@@ -13,7 +13,7 @@ Part = Literal["kept", "head", "encoder", "unread", "noise"]
 Aspect = Literal["scale", "information", ""]
 Reading = Literal["loses", "little", "unsure", ""]
 COLUMNS = ("pair_set", "protein", "part", "depth", "value", "low", "high", "reading")
-OVERALL_COLUMNS = ("pair_set", "protein", "part", "step", "value", "low", "high", "reading", "cause")
+OVERALL_COLUMNS = ("pair_set", "protein", "part", "step", "value", "low", "high", "reading")
 TOKENS = "tokens"  # the step of the encoder in which we turn a cell into the model's input
 NAMED_GENES = 3
 LOSING = {"head": {"head"}, "representation": {"encoder"}, "both": {"head", "encoder"}}
@@ -86,7 +86,6 @@ class Budget(BaseModel):
     mending: Mending | None = None
     given_back: GivenBack | None = None  # where the encoder loses
     beyond_rna: dict[str, float] = {}  # by how much the embedding or the head outdoes our readers of the RNA
-    cause: str = ""  # where the encoder loses: "dropped" or "blurred"
     cells: int = 0  # that were tested
     is_from_rna: bool = False  # a target that is no antibody, and that the RNA gives all but exactly
     rests_on: dict[str, str] = {}
@@ -135,12 +134,10 @@ class Budget(BaseModel):
     @property
     def overall_rows(self) -> list[tuple[object, ...]]:
         """As in overall.csv."""
-        rows = []
-        for share in self.overall:
-            cause = self.cause if (share.part, share.step) == ("encoder", "") else ""
-            figures = share.value, share.low, share.high
-            rows.append((self.pair_set, self.protein, share.part, share.step, *figures, share.reading, cause))
-        return rows
+        return [
+            (self.pair_set, self.protein, share.part, share.step, share.value, share.low, share.high, share.reading)
+            for share in self.overall
+        ]
 
 
 class Gene(NamedTuple):

@@ -10,7 +10,6 @@ from ..engine.steps import cached
 from ..reading.cells import Cells
 from ..study.schema import ALL
 from .budget import NAMED_GENES, Budget, Gene, GivenBack, Mending
-from .cause import cause_of
 from .embedded import Embedded
 from .genes import gene_facts
 from .lookalikes import WIDEST_SHARE, Lookalikes
@@ -73,7 +72,6 @@ def _add_overall(budget: Budget, scored: Scored, rules: ShareRules, opened: Open
     if rules.has_head:
         after, before = (skills.difference(level)[0] for level in (Z, HEAD))
         budget.mending = Mending(r_squared=after, r_squared_before=before)
-    budget.cause = cause_of(scored, question.margin) if budget.reading("encoder") == "loses" else ""
     budget.cells = int(question.pair_sets[budget.pair_set].mask(cells)[question.tested].sum())
 
 

@@ -75,7 +75,7 @@ def reference_for(cells: Cells, question: Question, embedded: Embedded | None = 
 
 
 def score(opened: Opened, embedded: Embedded, lookalikes: Lookalikes | None = None, explains: bool = False) -> Scores:
-    """With `lookalikes`, also the shares among them. If it `explains`, also a loss's cause and genes."""
+    """With `lookalikes`, also the shares among them. If it `explains`, also a loss's genes."""
     (scores,) = results_of([scoring(opened, embedded, lookalikes, explains)])
     return scores
 

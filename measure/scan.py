@@ -16,7 +16,6 @@ from ..reading.cells import Cells
 from ..study.errors import StudyError
 from ..study.schema import Thresholds
 from .budget import NAMED_GENES, reading_of
-from .cause import cause_of, shadow_for
 from .contrasts import Contrast, MixedLabels, contrast_of, mixed_labels
 from .embedded import Embedded, top_of
 from .fitting import decoder_of
@@ -47,7 +46,6 @@ class BlindSpot(NamedTuple):
     high: float
     reading: str
     genes: str
-    cause: str
     in_pca: str = ""  # of a state within one label: whether the RNA's own components lose it too
 
     @property
@@ -71,7 +69,6 @@ class Trial:
     freedom: float
     size: float  # of the squared gap
     genes: str
-    cause: str
     in_pca: float | None = None
 
 
@@ -114,14 +111,13 @@ def scan_model(opened: Opened) -> Scanned:
     components = components_of(top_of(cells, embedded), question.layout)
     z = embedded.depths[embedded.z]
     decoder = cached("Decoding the RNA", decoder_of, z, question, components, question.layout.order)
-    shadow = cached("Finding the shadow", _shadow, z, cells, question) if cells.has_rna else z
 
-    shared = cells, question, embedded, pairing, components, decoder, shadow
+    shared = cells, question, embedded, pairing, components, decoder
     pairs = [
         Job("Scanning", scan_pair, *shared, labels) for labels in ([None] if question.group_names else mixed[:most])
     ]
     is_whole = cells.has_rna and not (question.group_names or question.are_named)
-    shared = cells.rna, question, z, components, decoder, shadow
+    shared = cells.rna, question, z, components, decoder
     states = [Job("Scanning", states_of, label, *shared) for label in labels_with_states(question) if is_whole]
     found: list[Any] = results_of([*pairs, *states])
     return Scanned(
@@ -133,10 +129,6 @@ def scan_model(opened: Opened) -> Scanned:
     )
 
 
-def _shadow(z: Array, cells: Cells, question: Question) -> Array:
-    return shadow_for(z, cells.rna.logs, question.layout, question.layout.order)
-
-
 def scan_pair(
     cells: Cells,
     question: Question,
@@ -144,7 +136,6 @@ def scan_pair(
     pairing: Array,
     components: Array,
     decoder: Decoder,
-    shadow: Array,
     labels: MixedLabels | None,
 ) -> ScannedPair:
     contrast = contrast_of(cells, question, pairing, labels)
@@ -152,9 +143,7 @@ def scan_pair(
     trials = []
     if contrast.can_be_read:
         reference = prepare(question, top_of(cells, embedded), components)
-        scores = measure(
-            cells, question, reference, embedded, lookalikes, explains=True, decoder=decoder, shadow=shadow
-        )
+        scores = measure(cells, question, reference, embedded, lookalikes, explains=True, decoder=decoder)
         trials = list(_trials(contrast, scores, cells, embedded))
     first, second = question.group_names
     return ScannedPair(first, second, bool(lookalikes.doublet_problem), bool(question.problem), trials)
@@ -179,7 +168,6 @@ def _trials(contrast: Contrast, scores: Scores, cells: Cells, embedded: Embedded
                     freedom=skills.cells - 1,
                     size=float(size),
                     genes=in_one_field(genes) if part == "encoder" else "",
-                    cause=cause_of(scored, contrast.question.margin) if part == "encoder" else "",
                 )
 
 
@@ -212,7 +200,6 @@ def blind_spots(scanned: Scanned, limits: Thresholds) -> list[BlindSpot]:
             high=trial.value + half,
             reading=reading,
             genes=trial.genes if reading == "loses" else "",
-            cause=trial.cause if reading == "loses" else "",
             in_pca=in_pca,
         )
         surely_lost = low * trial.size if low > 0 else low
@@ -230,6 +217,5 @@ def _trial_of(state: State) -> Trial:
         freedom=state.cells - 1,
         size=1,
         genes=in_one_field(state.genes),
-        cause=state.cause,
         in_pca=state.lost_in_pca,
     )

@@ -12,7 +12,6 @@ from ..probes.decoding import Decoder
 from ..probes.sample import NO_PAIRS
 from ..reading.cells import Cells
 from ..study.schema import ALL, Study
-from .cause import with_shadows
 from .embedded import Embedded, top_of
 from .figures import BUCKETS, Score
 from .fitting import LevelReading, decoder_of
@@ -61,9 +60,8 @@ def measure(
     lookalikes: Lookalikes | None = None,
     explains: bool = False,
     decoder: Decoder | None = None,
-    shadow: Array | None = None,
 ) -> Scores:
-    """If it `explains`, a loss gets its cause and genes. Many questions may share z's `decoder` and `shadow`."""
+    """If it `explains`, a loss gets its genes. Many questions may share z's `decoder`."""
     sample = replace(question.sample, pairs=lookalikes.pairs if lookalikes else NO_PAIRS)
     subsets = _subsets(cells, question, lookalikes)
     reading = LevelReading(question, reference, logs_of(top_of(cells, embedded)), sample, subsets)
@@ -80,11 +78,10 @@ def measure(
         for place, by_subset in reading.scored(targets, of_layers).items():
             scored[place] = by_subset
         misses.update(zip(targets, misses_of(list(targets.values()), z), strict=True))
-    if explains and cells.has_rna and len(sample.test) and not decoder.cells_needed:  # else no loss can be told
-        scored = with_shadows(scored, embedded.depths[z], reading, shadow)
-        if question.are_named or lookalikes:
-            residuals = gene_residuals(sample, embedded.depths[z], cells.rna.logs, decoder)
-            scored = with_genes(scored, misses, subsets, residuals, question.layout)
+    can_tell_a_loss = cells.has_rna and len(sample.test) and not decoder.cells_needed
+    if explains and can_tell_a_loss and (question.are_named or lookalikes):
+        residuals = gene_residuals(sample, embedded.depths[z], cells.rna.logs, decoder)
+        scored = with_genes(scored, misses, subsets, residuals, question.layout)
 
     needed = {name: layer.cells_needed for name, layer in of_layers.items()} | {z: decoder.cells_needed}
     scores = Scores(
@@ -160,11 +157,7 @@ def _pooled(targets: list[Scored], variations: Variations) -> Scored | None:
     targets, doubts, weights = list(compress(targets, weights)), variations.doubts[weights > 0], weights[weights > 0]
     if not targets:
         return None
-    shadows = [one.shadow for one in targets if one.shadow is not None]
-    return Scored(
-        on_cells=Skills.pooled([one.on_cells for one in targets if one.on_cells], weights, doubts),
-        shadow=np.average(shadows, 0, weights) if len(shadows) == len(targets) else None,
-    )
+    return Scored(on_cells=Skills.pooled([one.on_cells for one in targets if one.on_cells], weights, doubts))
 
 
 def _read_figures(scored: Scored, depths: list[str], has_rna: bool) -> Iterator[Score]:

@@ -12,8 +12,6 @@ from ..probes.feature_maps import RNA_COMPONENTS, kernel_features, narrowed, sta
 from ..probes.readers import fit_reader
 from ..probes.sample import SMALLEST_BATCH, Sample, batch_sizes
 from ..reading.cells import Rna
-from .cause import cause_between, with_buckets
-from .figures import BUCKETS
 from .halves import sequencing_depths, without_depth
 from .programmes import find_programmes
 from .question import Question
@@ -37,7 +35,6 @@ class State:
     lost: float
     error: float
     lost_in_pca: float
-    cause: str
 
 
 def labels_with_states(question: Question) -> list[str]:
@@ -47,7 +44,7 @@ def labels_with_states(question: Question) -> list[str]:
 
 
 def states_of(
-    label: str, rna: Rna, question: Question, embedding: Array, components: Array, decoder: Decoder, shadow: Array
+    label: str, rna: Rna, question: Question, embedding: Array, components: Array, decoder: Decoder
 ) -> list[State]:
     layout = question.layout
     rows = thinned(layout.tested[question.labels[layout.tested] == question.label_names.index(label)], MOST_CELLS)
@@ -63,20 +60,18 @@ def states_of(
     beyond_depth = without_depth(sequencing_depths(counts, rna.is_whole), sample.batches)
     values = beyond_depth(found.scores(counts).astype(np.float64))
 
-    def skills_from(*tables: Array) -> list[Array]:
-        skills = _skills([beyond_depth(table) for table in tables], values, sample)
-        return [with_buckets(skill, layout.buckets[rows]) for skill in skills]
+    def skills_from(*tables: Array) -> list[Skill]:
+        return _skills([beyond_depth(table) for table in tables], values, sample)
 
     z = np.asarray(embedding[rows], np.float32)
     decoded = decoder.of(rows).decode(rna.logs(decoder.training_rows)[:, genes] @ found.axes)
     of_z = skills_from(narrowed(standardised(z)), kernel_features(z, 1, KERNEL_STEPS), decoded)
     of_pca = skills_from(components[rows, :RNA_COMPONENTS])
-    lost = found.reliabilities - [skill[0] for skill in of_z]
-    of_shadow = skills_from(shadow[rows])
+    lost = found.reliabilities - [skill.value for skill in of_z]
 
     states = []
     for at, (name, repeat) in enumerate(zip(found.names, found.repeats.tolist(), strict=True)):
-        top = np.r_[found.reliabilities[at], np.zeros(BUCKETS)]
+        by_bucket = np.bincount(layout.buckets[rows], of_z[at].by_cell)
         of_reliability = 2 * (1 - repeat) / (1 + repeat) / np.sqrt(len(rows))  # its standard error
         state = State(
             label=label,
@@ -84,9 +79,8 @@ def states_of(
             genes=found.genes[at],
             cells=len(rows),
             lost=float(lost[at]),
-            error=float(np.hypot(np.linalg.norm(of_z[at][1:]), of_reliability)),
-            lost_in_pca=float(top[0] - of_pca[at][0]),
-            cause=cause_between(top, of_shadow[at], of_z[at], question.little_loss),
+            error=float(np.hypot(np.linalg.norm(by_bucket), of_reliability)),
+            lost_in_pca=float(found.reliabilities[at] - of_pca[at].value),
         )
         states.append(state)
     return states

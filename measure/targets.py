@@ -62,7 +62,6 @@ class Scored:
     on_pairs: Skills | None = None
     gaps: Gaps | None = None
     genes: FoundGenes | None = None
-    shadow: Array | None = None  # the skill of z's shadow and then each bucket's influence, if the encoder may lose
 
 
 Both = tuple[Skill | None, Skill | None]  # over all cells, and on the pairs

@@ -99,9 +99,8 @@ def _figures_table(results: "Results", budget: Budget) -> Page:
         rows += [[title, with_range(ours), percent(theirs.value) if theirs else ""]] if ours else []
     for part in ("kept", "encoder", "head"):
         if (share := budget.total(part)) and (part == "kept" or share.reading == "loses"):
-            cause = f", {budget.cause}" if part == "encoder" and budget.cause else ""
             title = "Readable by regression" if part == "kept" else PARTS[part].label.capitalize()
-            rows.append([title, with_range(share) + cause, ""])
+            rows.append([title, with_range(share), ""])
     note = f"Biology is {setup.kind.counted(setup.targets)}, in {setup.cells:,} cells."
     return table(["", "This embedding", "PCA"], rows) + paragraph(f"{note} Brackets hold 95% intervals.")
 
@@ -111,8 +110,8 @@ def _worst_targets(results: "Results") -> Page:
     budgets = [one for one in results.budgets if one.pair_set == setup.pair_sets[0] and one.protein != ALL]
     losses = [(share, one) for one in budgets if (share := one.total("encoder")) and share.reading == "loses"]
     losses.sort(key=lambda loss: -loss[0].low)
-    rows = ([setup.display_names[one.protein], with_range(share), one.cause] for share, one in losses[:10])
-    return section(f"The {setup.kind.plural} that the encoder loses most", table(["", "lost", "cause"], rows))
+    rows = ([setup.display_names[one.protein], with_range(share)] for share, one in losses[:10])
+    return section(f"The {setup.kind.plural} that the encoder loses most", table(["", "lost"], rows))
 
 
 def seen_in_words(column: str) -> str:

@@ -105,7 +105,7 @@ def _name(budget: Budget, setup: Setup) -> str:
 def _loss(budget: Budget, part: Part) -> str:
     if found := losing_look(budget, part):
         share, among = found
-        return with_range(share) + among + (f", {budget.cause}" if part == "encoder" and budget.cause else "")
+        return with_range(share) + among
     if not (highs := [share.high for share in (budget.total(part), budget.share(part)) if share]):
         return ""
     return f"{'at most' if budget.reading(part) == 'little' else 'unsure, up to'} {percent(max(*highs, 0.01))}"

@@ -152,8 +152,7 @@ def _verdict(scan: Scan, pairs: list[BlindSpot], states: list[BlindSpot]) -> str
 def _row(spot: BlindSpot, scan: Scan) -> list[str]:
     cells = f"within {named(spot.first)}" if spot.is_a_state else f"{named(spot.first)} and {named(spot.second)}"
     of = "" if spot.is_a_state or scan.kind.are_labels else f" of {scan.display_names[spot.protein]}"
-    notes = ", ".join(filter(None, [spot.cause, IN_PCA.get(spot.in_pca)]))
-    return [cells, with_range(spot) + of, spot.part, ", ".join(spot.named_genes), notes]
+    return [cells, with_range(spot) + of, spot.part, ", ".join(spot.named_genes), IN_PCA.get(spot.in_pca, "")]
 
 
 def _set_aside(scan: Scan) -> Iterator[str]:

@@ -12,11 +12,6 @@ from .setup import Setup
 
 COMPUTED_FROM_RNA = "then this shows how much of that computation the model keeps, and is no independent test of it."
 MIXED = "look-alike cells"
-CAUSES = {
-    "dropped": ": the model has dropped it",
-    "blurred": ": it is blurred, by noise or by a code that our readers cannot undo",
-    "": "",
-}
 HARDLY_MIXED = 0.05
 
 
@@ -103,7 +98,7 @@ def sentence(budget: Budget, setup: Setup) -> str:
     if budget.total("head"):
         parts.append(_head(budget))
     if budget.total("encoder"):
-        parts += [_encoder(budget, source, main_step(budget, setup)), *_where_and_why(budget, setup), *_genes(budget)]
+        parts += [_encoder(budget, source, main_step(budget, setup)), *_where(budget, setup), *_genes(budget)]
     rest = f"{percent(unread.value)} cannot be read from {source.removeprefix('the ') if setup.has_rna else source}"
     parts.append(
         f"{rest}, and {percent(noise.value)} is counting noise." if noise and points(noise.value) else f"{rest}."
@@ -157,10 +152,10 @@ def _encoder(budget: Budget, source: str, where: str) -> str:
     return _unsure(budget, "encoder", f" that {source} holds")
 
 
-def _where_and_why(budget: Budget, setup: Setup) -> list[str]:
+def _where(budget: Budget, setup: Setup) -> list[str]:
     if budget.reading("encoder") != "loses":
         return []
-    found = [f"That much cannot be read from the embedding with these {budget.cells:,} cells{CAUSES[budget.cause]}."]
+    found = [f"That much cannot be read from the embedding by regression, with these {budget.cells:,} cells."]
     if budget.best_depth and not main_step(budget, setup):
         found.append("No layer is shown to lose it: no depth's pooled output has it.")
     return found

@@ -34,7 +34,7 @@ def test_the_shares_add_up_and_the_encoders_is_found_at_its_layer(split):
     results = diagnose(simulate(WORLDS["loss_at_layer_2"], 1500, 0), **KEYS | {"split": split})
     assert list(results.budget) == ["pair_set", "protein", "part", "depth", "value", "low", "high", "reading"]
     assert list(shares(results).index) == ["kept", "head", "encoder", "unread", "noise"]
-    assert list(results.overall) == ["pair_set", "protein", "part", "step", "value", "low", "high", "reading", "cause"]
+    assert list(results.overall) == ["pair_set", "protein", "part", "step", "value", "low", "high", "reading"]
     assert [table(results)["value"].sum() for table in (shares, totals)] == pytest.approx([1, 1])
     by_step = results.overall.query("protein == 'P1' and step != ''").groupby("part")["value"].sum()
     assert by_step.to_dict() == pytest.approx(totals(results)["value"][["encoder", "head"]].to_dict())

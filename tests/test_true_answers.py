@@ -1,4 +1,4 @@
-"""Where a loss is, what its cause is, and comparisons that a worse model cannot win. The cells are real."""
+"""Where a loss is, and comparisons that a worse model cannot win. The cells are real."""
 
 import anndata
 import numpy as np
@@ -55,20 +55,11 @@ def test_a_layer_is_named_only_if_it_falls_below_an_earlier_one(pbmc):
     assert "No layer is shown to lose it" in flat.diagnoses[0].detail
 
 
-def test_missing_genes_are_dropped_and_noise_or_a_warp_is_not(pbmc10k):
-    z = pbmc10k.obsm["X_z"]
-    turned = (z / z.std(0)) @ np.linalg.qr(np.random.default_rng(0).normal(size=(32, 32)))[0]
-    found = {
-        name: encoder(cellclaims.diagnose(pbmc10k, embedding=embedding, **KEYS))
-        for name, embedding in {
-            "lacking": without_cd8(pbmc10k),
-            "warp": np.tanh(turned),
-            "noise": noisy(z, 1, 0),
-        }.items()
-    }
-    assert (found["lacking"].reading, found["lacking"].cause) == ("loses", "dropped")
-    assert (found["noise"].reading, found["noise"].cause) == ("loses", "blurred")
-    assert found["warp"].cause != "dropped"
+def test_a_loss_is_told_as_what_regression_cannot_read_and_by_its_genes(pbmc10k):
+    results = cellclaims.diagnose(pbmc10k, embedding=without_cd8(pbmc10k), **KEYS)
+    assert encoder(results).reading == "loses"
+    assert "cannot be read from the embedding by regression" in results.diagnoses[0].detail
+    assert set(results.genes["gene"][:2]) == {"CD8A", "CD8B"}
 
 
 @pytest.mark.parametrize("noise", [0.5, 1, 3])
