@@ -7,7 +7,7 @@ from ..measure.figures import Score, bounds, find_score
 from ..measure.genes import from_one_field
 from ..measure.responses import NO_RESPONSE, NO_VERDICT, Response
 from .formats.blocks import Page, section, table
-from .sentences import named, signed_range, with_range
+from .sentences import named, with_range
 
 LABEL_COLUMNS = ("model", "label", "cells", "skill", "skill_low", "skill_high", "shown", "shown_low", "shown_high")
 RESPONSE_COLUMNS = ("model", "label", "value", "low", "high", "reading", "genes")
@@ -58,7 +58,7 @@ def labels_table(sizes: dict[str, int], by_model: dict[str, list[Score]]) -> Pag
     for label, cells in sizes.items():
         scores = [find_score(of_model, "shown", label=label) for of_model in by_model.values()]
         if any(scores):
-            rows.append([named(label), f"{cells:,}", *(signed_range(score) if score else "" for score in scores)])
+            rows.append([named(label), f"{cells:,}", *(with_range(score) if score else "" for score in scores)])
     note = (
         "How much of the variation within each label a cell's neighbours show. "
         "It is below 0 where they mislead, as when they are of other labels."

@@ -57,7 +57,7 @@ def places_by_set(ranking: "Ranking") -> dict[str, dict[str, Place]]:
 
 
 def _said(score: Score | None) -> str:
-    value, low, high = (max(100 * bound, 0) for bound in bounds(score))
+    value, low, high = (100 * bound for bound in bounds(score))
     return f"{value:.1f} ({low:.1f} to {high:.1f})" if score else ""
 
 

@@ -16,20 +16,15 @@ HARDLY_MIXED = 0.05
 
 
 def percent(fraction: float) -> str:
-    """A share can come out a little below nothing, and is then told as nothing."""
     return f"{points(fraction)}%"
 
 
 def points(fraction: float) -> int:
-    return max(round(100 * fraction), 0)
+    return round(100 * fraction)
 
 
 def in_points(fraction: float) -> str:
     return f"{points(fraction)} points" if points(fraction) > 1 else "1 point"
-
-
-def signed_range(score: Score) -> str:
-    return f"{round(100 * score.value)}% ({round(100 * score.low)} to {round(100 * score.high)})"
 
 
 def with_range(share: Share | BlindSpot | Score | Response) -> str:
@@ -99,9 +94,9 @@ def sentence(budget: Budget, setup: Setup) -> str:
         parts.append(_head(budget))
     if budget.total("encoder"):
         parts += [_encoder(budget, source, main_step(budget, setup)), *_where(budget, setup), *_genes(budget)]
-    rest = f"{percent(unread.value)} cannot be read from {source.removeprefix('the ') if setup.has_rna else source}"
+    rest = f"{percent(max(unread.value, 0))} cannot be read from {'RNA' if setup.has_rna else source}"
     parts.append(
-        f"{rest}, and {percent(noise.value)} is counting noise." if noise and points(noise.value) else f"{rest}."
+        f"{rest}, and {percent(noise.value)} is counting noise." if noise and points(noise.value) > 0 else f"{rest}."
     )
     return " ".join([*parts, *doubts_of(budget, setup.kind)])
 

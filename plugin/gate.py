@@ -8,7 +8,7 @@ from functools import cached_property
 from ..measure.figures import FIGURES, Score, ScoreKey, Standing, standings_of
 from ..pages.claims.findings import Finding, Findings, Key, RecordedEstimate
 from ..pages.claims.run import Change, Kind
-from ..pages.sentences import named, points
+from ..pages.sentences import named, percent, points
 from ..pages.setup import display_names
 from ..probes.verdicts import OPPOSITE, Verdict
 from ..study.schema import ALL, Study, differences
@@ -136,7 +136,7 @@ class Gate:
         return f"The {title}" if key.protein in ("", ALL) else f"{name}: the {title}"
 
     def _of_standing(self, of: Standing) -> Change:
-        old, new = (f"{round(100 * value)}%" for value in (of.old, of.new))
+        old, new = percent(of.old), percent(of.new)
         now = f"{FIGURES[of.figure].words.format(new)}, against {old} in the accepted model"
         key = Key(of.figure, of.label or None, None, of.protein or None, of.pair_set)
         if of.verdict == "undecided":

@@ -8,6 +8,7 @@ from helpers import KEYS, edited
 from real_cells import rna_components
 
 import cellclaims
+from cellclaims import rank
 from cellclaims.cli import main
 from cellclaims.measure.genes import from_one_field, in_one_field
 
@@ -67,3 +68,13 @@ def test_only_checkpoints_get_a_curve(pbmc, tmp_path, names, has_curve):
 @pytest.mark.parametrize("genes", [["CD8A", "CD8B"], ["HLA DRA"], ["HLA DRA", "CD74"]])
 def test_a_genes_name_may_have_spaces(genes):
     assert from_one_field(in_one_field(genes)) == genes
+
+
+def test_a_score_below_zero_is_printed_as_it_is(data):
+    data.obs["pool"] = np.arange(len(data)) // 12  # so each cell has one neighbour, which misleads
+    data.obsm["X_noise"] = np.random.default_rng(0).normal(size=(len(data), 5))
+    ranking = rank(data, embeddings=["X_z", "X_noise"], label="label", donor="pool")
+    shown = 100 * ranking.table.set_index("model")["shown"]["X_noise"]
+    assert shown < -40
+    assert f"{shown:.0f}% (-" in repr(ranking)
+    assert f"{shown:.1f} (-" in ranking.for_a_paper.to_string()
