@@ -33,14 +33,17 @@ class Figure(NamedTuple):
     margin: str
     words: str
     version: int = 1
+    version_in_label: int = 1
 
 
 # A new figure is a line here, and a `Score` that `measure` gives.
 FIGURES = {
-    "embedding": Figure("embedding", True, "skill_margin", "it holds {} of the variation"),
+    "embedding": Figure("embedding", True, "skill_margin", "it holds {} of the variation", version_in_label=2),
     "head": Figure("head", True, "skill_margin", "it keeps {} of the variation"),
     "mixing": Figure("confusion", False, "mixing_margin", "{} of the neighbours are of another type", version=2),
-    "shown": Figure("biology shown", True, "skill_margin", "a cell's neighbours show {} of the variation"),
+    "shown": Figure(
+        "biology shown", True, "skill_margin", "a cell's neighbours show {} of the variation", version_in_label=2
+    ),
     "batch_mixing": Figure("batch mixing", True, "mixing_margin", "batches mix {} as well as by chance"),
     "condition_kept": Figure("response kept", True, "little_loss", "it keeps {} of the response"),
 }
@@ -95,6 +98,16 @@ class Score:
     @property
     def key(self) -> ScoreKey:
         return ScoreKey(self.pair_set, self.protein, self.figure, self.label)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether it was measured by today's definition, which an accepted one may not have been."""
+        figure = FIGURES[self.figure]
+        return self.version == (figure.version_in_label if self.label else figure.version)
+
+    def within(self, label: str) -> Self:
+        """Marks this as the figure of one label's cells."""
+        return replace(self, label=label, version=FIGURES[self.figure].version_in_label)
 
     def margin(self, limits: Thresholds) -> float:
         """A label has fewer cells than the whole, and two seeds of one model differ more in it."""

@@ -86,14 +86,14 @@ def _of_pair_set(space: Array, cells: Cells, question: Question, asked: AskedCel
     variations, buckets = asked.variations, question.layout.buckets
     neighbours = find_neighbours(space, question.layout.batches, asked.rows, asked.candidates)
     guesses = guesses_of(neighbours, question, variations)
-    by_key = {(ALL, ""): shown(guesses, variations, buckets)}
+    by_protein = {ALL: shown(guesses, variations, buckets)}
     for place in variations.places.tolist() if question.are_named else ():
         of_one = guesses_of(neighbours, question, variations, place) if len(variations.places) > 1 else guesses
-        by_key[question.names[place], ""] = shown(of_one, variations, buckets)
+        by_protein[question.names[place]] = shown(of_one, variations, buckets)
+    scores = [replace(score, protein=protein) for protein, score in by_protein.items() if score]
     for code, label in enumerate(question.label_names) if is_whole else ():
-        by_key[ALL, label] = shown(guesses, variations, buckets, question.labels == code)
-    scores = [replace(score, protein=protein, label=label) for (protein, label), score in by_key.items() if score]
-
+        if score := shown(guesses, variations, buckets, question.labels == code):
+            scores.append(replace(score.within(label), protein=ALL))
     if cells.columns["label"] and (confused := confusion(neighbours, question)):
         scores.append(confused)
     responses = []

@@ -62,7 +62,7 @@ def prepare(question: Question, top: Top, components: Array) -> Reference:
     if basis and not isinstance(top, Rna):
         level = Level(feature_maps(top[sample.rows], basis.has_all_kernels) + level.tables, level.components, None)
     values = question.values(sample.rows)
-    blocks = [_block(places, values[:, places], level, logs, sample) for places in _measured_alike(values)]
+    blocks = [_block(places, values[:, places], level, logs, sample) for places in measured_alike(values)]
     noise = question.targets.noise(sample.rows)
     return Reference(
         basis, list(filter(None, blocks)), None if noise is None else noise[:, question.columns], components
@@ -117,7 +117,8 @@ def _errors(fit: LevelFit, values: Array, sample: Sample) -> Array:
     return np.stack([fit_blend(predictors, target, sample).errors_in_batch for predictors, target in by_target], 1)
 
 
-def _measured_alike(values: Array) -> Iterator[Array]:
+def measured_alike(values: Array) -> Iterator[Array]:
+    """Groups the columns of (cells, targets) that are measured in the same cells."""
     patterns = np.unique(np.packbits(np.isfinite(values), axis=0), axis=1, return_inverse=True)[1].ravel()
     for pattern in np.unique(patterns):
         yield from blocks(np.flatnonzero(patterns == pattern), TARGETS_TOGETHER)

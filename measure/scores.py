@@ -1,6 +1,6 @@
 """The measuring step: every figure of one model, with what a paired interval needs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import compress
 
@@ -13,20 +13,21 @@ from ..probes.sample import NO_PAIRS
 from ..reading.cells import Cells
 from ..study.schema import ALL, Study
 from .embedded import Embedded, top_of
-from .figures import BUCKETS, Score
+from .figures import Score
 from .fitting import LevelReading, decoder_of
 from .genes import with_genes
 from .levels import logs_of
 from .lookalikes import Lookalikes
-from .neighbourhood import AskedCells, Neighbourhood, Survey, neighbourhood_of
+from .neighbourhood import Neighbourhood, Survey, neighbourhood_of
 from .neighbours import RNA
 from .question import Question
 from .reference import Reference
 from .residuals import gene_residuals
 from .responses import Response
-from .shown import Variations, explained
+from .shown import Variations
 from .skills import Skills
-from .targets import HEAD, TOP, Misses, Scored, Subset, misses_of, own
+from .targets import HEAD, TOP, Misses, Scored, Subset, own
+from .within_labels import read_within_labels
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def measure(
     for targets in reading.targets(embedded, decoder, is_z_the_top):
         for place, by_subset in reading.scored(targets, of_layers).items():
             scored[place] = by_subset
-        misses.update(zip(targets, misses_of(list(targets.values()), z), strict=True))
+        misses |= {place: target.misses() for place, target in targets.items()}
     can_tell_a_loss = cells.has_rna and len(sample.test) and not decoder.cells_needed
     if explains and can_tell_a_loss and (question.are_named or lookalikes):
         residuals = gene_residuals(sample, embedded.depths[z], cells.rna.logs, decoder)
@@ -89,12 +90,12 @@ def measure(
         scored=scored,
         pooled={},
         figures=[],
-        mended=_by_cell(misses, question, lambda missed: missed.predicted),
+        mended=_predictions(misses, question),
         cells_needed={depth: count for depth, count in needed.items() if count},
         in_z=None,
         lost=np.empty(0),
     )
-    return _with_figures(scores, misses, reference.survey, cells, question, embedded) if reference.survey else scores
+    return _with_figures(scores, reference.survey, cells, question, embedded) if reference.survey else scores
 
 
 def compared(scores: Scores, z: str, study: Study) -> list[Score]:
@@ -127,9 +128,7 @@ def _subsets(cells: Cells, question: Question, lookalikes: Lookalikes | None) ->
     return subsets
 
 
-def _with_figures(
-    scores: Scores, misses: dict[int, Misses], survey: Survey, cells: Cells, question: Question, embedded: Embedded
-) -> Scores:
+def _with_figures(scores: Scores, survey: Survey, cells: Cells, question: Question, embedded: Embedded) -> Scores:
     depths, figures, pooled = list(embedded.depths), [], {}
     for asked in survey.asked:
         places = asked.variations.places.tolist()
@@ -140,7 +139,8 @@ def _with_figures(
         for protein, scored in ({ALL: together} | (by_name if question.are_named else {})).items():
             found = _read_figures(scored, depths, cells.has_rna)
             figures += [replace(score, pair_set=asked.pair_set, protein=protein) for score in found]
-        figures += [replace(score, depth=embedded.z) for score in _read_by_label(misses, question, asked)]
+        within_labels = read_within_labels(embedded.depths[embedded.z], question, asked)
+        figures += [replace(score, pair_set=asked.pair_set, protein=ALL, depth=embedded.z) for score in within_labels]
 
     def at(depth: str) -> Neighbourhood:
         return neighbourhood_of(embedded.depths[depth], depth, cells, question, survey.asked, depth == embedded.z)
@@ -170,26 +170,9 @@ def _read_figures(scored: Scored, depths: list[str], has_rna: bool) -> Iterator[
             yield replace(scored.on_cells.score(name, figure), depth=depth)
 
 
-def _read_by_label(misses: dict[int, Misses], question: Question, asked: AskedCells) -> Iterator[Score]:
-    """What z's readers get of how each label varies within itself."""
-    variations, rows = asked.variations, question.sample.rows
-    errors = _by_cell(misses, question, lambda missed: missed.of_own_readers)[:, variations.places] * variations.scales
-    by_training = _by_cell(misses, question, lambda missed: missed.by_training)[:, variations.places]
-    by_training = np.nansum(by_training * np.square(variations.scales), 1)
-    is_asked = np.isin(rows, asked.rows)
-    for code, label in enumerate(question.label_names):
-        at = is_asked & (question.labels[rows] == code)
-        if found := explained(np.square(errors[at]), variations.of(rows[at], is_in_label=True), variations.doubts):
-            # A cell's training moves mostly the predictions for its like, so all of that is put down to its label.
-            by_cell = found.by_cell + by_training[at] / found.total
-            by_bucket = np.bincount(question.layout.buckets[rows[at]], by_cell, BUCKETS) + found.of_weights
-            score = Score.of_buckets("embedding", found.value, by_bucket)
-            yield replace(score, pair_set=asked.pair_set, protein=ALL, label=label)
-
-
-def _by_cell(misses: dict[int, Misses], question: Question, values_of: Callable[[Misses], Array]) -> Array:
+def _predictions(misses: dict[int, Misses], question: Question) -> Array:
     """(cells of the sample, targets); NaN where there is none."""
     table = np.full((len(question.sample.rows), len(question.names)), np.nan, np.float32)
     for place, missed in misses.items():
-        table[missed.sample.test, place] = values_of(missed)
+        table[missed.sample.test, place] = missed.predicted
     return table

@@ -109,6 +109,11 @@ def shown(guesses: Guesses, variations: Variations, buckets: Array, is_in_label:
     is_counted = found.by_cell != 0
     pulls = guesses.pulls[at] * is_counted[:, None] / -found.total
     by_bucket = neighbours.influence(found.by_cell, pulls, buckets) + found.of_weights
+    if is_in_label is not None and found.value < 0:
+        # Neighbours of other labels can err by many times a label's own variation, so R² has no floor there, and a
+        # slight change in the model moves it by tens of points. Below 0 the share is therefore one of the error.
+        error_ratio = 1 - found.value
+        return Score.of_buckets("shown", found.value / error_ratio, by_bucket / error_ratio**2)
     return Score.of_buckets("shown", found.value, by_bucket)
 
 

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from ..probes.arrays import Array, thinned
-from ..probes.blends import Blend, fit_blend, influences
+from ..probes.blends import Blend, fit_blend
 from ..probes.feature_maps import curve_maps, is_rising
 from ..probes.readers import Predictor, fit_reader
 from ..probes.sample import Holdout, Sample
@@ -125,8 +125,6 @@ class Misses:
     of_cells: Array
     of_pairs: Array
     predicted: Array  # for the test cells
-    of_own_readers: Array  # without the head
-    by_training: Array  # what each test cell takes off the sum of the squares of those, by training the readers
 
 
 @dataclass(frozen=True)
@@ -157,6 +155,10 @@ class Target:
             found[TOP] = _either(min, found[TOP], found[CEILING])
         return Scored(*counted.skills(found, layout), None if subset.without else self._shown(counted))
 
+    def misses(self) -> Misses:
+        z = self.blends[Z]
+        return Misses(self.values, self.sample, z.errors_in_batch, self.sample.gaps(self.values) - z.gaps, z.cells)
+
     def _shown(self, counted: Counted) -> Gaps | None:
         pairs = thinned(np.flatnonzero(counted.has_pair), SHOWN_PAIRS)
         model = self.head or self.blends.get(RESCALED, self.blends[Z])
@@ -180,28 +182,6 @@ def scored_together(
     for at, target in enumerate(targets):
         of_levels = {name: skills[blend] for name, blend in blends[at].items()}
         found.append(target.scored(subset, counted[at], of_levels | of_layers[at], layout))
-    return found
-
-
-def misses_of(targets: Sequence[Target], depth: str) -> list[Misses]:
-    """`depth` is z's name."""
-    gradients = {}
-    for target in targets:
-        own = target.blends[alone(depth)]
-        gradients[own] = np.bincount(own.test, 2 * own.errors_in_batch, len(target.values))
-    found = []
-    for target, (own, trained) in zip(targets, influences(gradients).items(), strict=True):
-        values, sample, z = target.values, target.sample, target.blends[Z]
-        missed = Misses(
-            values=values,
-            sample=sample,
-            of_cells=z.errors_in_batch,
-            of_pairs=sample.gaps(values) - z.gaps,
-            predicted=z.cells,
-            of_own_readers=own.errors_in_batch,
-            by_training=trained[sample.test],
-        )
-        found.append(missed)
     return found
 
 

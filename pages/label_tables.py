@@ -61,6 +61,7 @@ def labels_table(sizes: dict[str, int], by_model: dict[str, list[Score]]) -> Pag
             rows.append([named(label), f"{cells:,}", *(with_range(score) if score else "" for score in scores)])
     note = (
         "How much of the variation within each label a cell's neighbours show. "
-        "It is below 0 where they mislead, as when they are of other labels."
+        "It is below 0 where they mislead, as when they are of other labels. "
+        "At -50% their error is twice that variation."
     )
     return section("Biology shown, by label", table(["", "cells", *by_model], rows), note)

@@ -98,7 +98,7 @@ class Gate:
         ]
         told = [one for one in standings if one.verdict == "worse" or (one.verdict != "not worse" and not one.label)]
         changes = list(map(self._of_standing, told))
-        if lost := [key for key in asked if key not in after]:
+        if lost := [key for key in asked if key not in after and before[key].is_current]:
             changes.append(
                 Change(self._subject(lost[0]), "was accepted with a figure, and now has none", True, kind="run")
             )
@@ -107,9 +107,7 @@ class Gate:
             changes.append(
                 Change(self._subject(new[0]), what, self.study.gate == "worse" and not standings, kind="run")
             )
-        if redefined := [
-            key for key in asked if key in before and key in after and before[key].version != after[key].version
-        ]:
+        if redefined := [key for key in asked if key in before and not before[key].is_current]:
             what = "was accepted by an earlier definition, so it is not compared. Run with --claims-accept"
             changes.append(Change(self._subject(redefined[0]), what, self.strict, kind="run"))
         return changes

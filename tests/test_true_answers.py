@@ -8,6 +8,8 @@ from real_cells import log_rna, noisy, rna_components
 from scipy.sparse import csr_matrix
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
+from sklearn.linear_model import RidgeCV
+from sklearn.preprocessing import StandardScaler
 
 import cellclaims
 from cellclaims import StudyError
@@ -112,3 +114,24 @@ def test_evaluating_gives_each_submodule_its_own_mode_back():
     with cellclaims.evaluating(model):
         assert not any(module.training for module in model.modules())
     assert [module.training for module in model.modules()] == [True, True, False]
+
+
+def test_what_is_read_within_a_label_is_what_a_ridge_fitted_within_it_gets(pbmc10k):
+    z = noisy(pbmc10k.obsm["X_z"], 0.5, 0)
+    found = cellclaims.diagnose(pbmc10k, embedding=z, label="cell_type").by_label.set_index("label")
+    for label in ("CD8+ T cells", "NK cells"):
+        is_ours = (pbmc10k.obs["cell_type"] == label).to_numpy()
+        targets = clr(pbmc10k.obsm["protein_expression"].to_numpy(float))[is_ours]
+        ridge = RidgeCV(np.logspace(-2, 5, 15), alpha_per_target=True, store_cv_results=True)
+        errors = ridge.fit(StandardScaler().fit_transform(z[is_ours]), targets).cv_results_.sum(0).min(1)
+        expected = 1 - errors.sum() / (len(targets) * targets.var(0).sum())
+        assert found["skill"][label] == pytest.approx(expected, abs=0.02)
+
+
+def test_a_label_that_is_laid_on_another_has_figures_on_the_same_scale_as_any(pbmc):
+    z, is_nk = pbmc.obsm["X_z"].copy(), (pbmc.obs["cell_type"] == "NK cells").to_numpy()
+    z[is_nk] += z[pbmc.obs["cell_type"] == "CD4+ T cells"].mean(0) - z[is_nk].mean(0)
+    ranking = cellclaims.rank(pbmc, embeddings={"sound": "X_z", "fused": z}, label="cell_type")
+    within = ranking.by_label.query("label == 'NK cells'").set_index("model")
+    assert within["skill"]["fused"] == pytest.approx(within["skill"]["sound"], abs=1e-3)
+    assert -1 < within["shown"]["fused"] < min(within["shown"]["sound"], 0) - 0.1
