@@ -1,6 +1,6 @@
 """Fitting a model's levels to a question's targets."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from ..probes.readers import Predictor
 from ..probes.sample import Sample
 from .budget import TOKENS
 from .embedded import Embedded
+from .layers import LayerPredictions, find_layer_above_the_top
 from .levels import Basis, Level, Logs, embedding_level, expression_level, programme_level
 from .question import Question
 from .reference import Reference, fit_level
@@ -37,6 +38,7 @@ TARGETS_AT_ONCE = 25  # whose blends are held together
 
 class LayerSkills(NamedTuple):
     skills: dict[int, list[Both]]  # by the target's place, then by subset
+    predictions: dict[int, LayerPredictions]  # by the target's place
     cells_needed: int | None
 
 
@@ -62,18 +64,21 @@ class LevelReading:
         """What a depth's own readers get of each target."""
         decoder = decoder_of(embedding, self.question, self.reference.components)
         level = self._level(embedding, decoder)
-        skills = {}
+        skills, predictions = {}, {}
         for block in self.reference.blocks:
             sample = self.sample.among(block.is_known)
             by_target = fit_level(level, block, sample).predictors(block.values, sample)
             for numbers in blocks(np.arange(len(block.places)), TARGETS_AT_ONCE):
                 values = {fit_blend(by_target[at], block.values[:, at], sample): block.values[:, at] for at in numbers}
                 by_subset = [_skills_in(subset, values, sample) for subset in self.subsets]
-                for at, place in enumerate(block.places[numbers].tolist()):
+                for at, (place, blend) in enumerate(zip(block.places[numbers].tolist(), values, strict=True)):
                     skills[place] = [found[at] for found in by_subset]
-        return LayerSkills(skills, decoder.cells_needed)
+                    predictions[place] = LayerPredictions.from_blend(blend, sample)
+        return LayerSkills(skills, predictions, decoder.cells_needed)
 
-    def targets(self, embedded: Embedded, decoder: Decoder, is_z_the_top: bool) -> Iterator[dict[int, Target]]:
+    def targets(
+        self, embedded: Embedded, decoder: Decoder, layers: Sequence[LayerSkills], is_z_the_top: bool
+    ) -> Iterator[dict[int, Target]]:
         """By place, a few at a time: those that some test cells have, with the blends of each level and the head."""
         rows, levels = self.sample.rows, {}
         if not is_z_the_top:
@@ -91,7 +96,14 @@ class LevelReading:
                 for number, place in zip(numbers, block.places[numbers].tolist(), strict=True):
                     predictors = {name: by_target[number] for name, by_target in by_level.items()}
                     predicted = None if head is None else head[:, place]
-                    found[place] = self._target(place, block.values[:, number], sample, predictors, predicted, embedded)
+                    values = block.values[:, number]
+                    target = self._target(place, values, sample, predictors, predicted, embedded)
+                    of_layers = [layer.predictions[place] for layer in layers]
+                    if better := find_layer_above_the_top(target, of_layers, self.question.margin):
+                        for name in predictors.keys() - {Z}:
+                            predictors[name] = [*predictors[name], better]
+                        target = self._target(place, values, sample, predictors, predicted, embedded)
+                    found[place] = target
                 yield found
 
     def scored(self, targets: Mapping[int, Target], layers: Mapping[str, LayerSkills]) -> dict[int, list[Scored]]:

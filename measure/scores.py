@@ -75,7 +75,7 @@ def measure(
     decoder = decoder.of(sample.rows) if decoder else decoder_of(embedded.depths[z], question, reference.components)
     scored, misses = [[Scored()] * len(subsets) for _ in question.names], {}
     is_z_the_top = not cells.has_rna and len(embedded.depths) == 1
-    for targets in reading.targets(embedded, decoder, is_z_the_top):
+    for targets in reading.targets(embedded, decoder, list(of_layers.values()), is_z_the_top):
         for place, by_subset in reading.scored(targets, of_layers).items():
             scored[place] = by_subset
         misses |= {place: target.misses() for place, target in targets.items()}

@@ -135,3 +135,23 @@ def test_a_label_that_is_laid_on_another_has_figures_on_the_same_scale_as_any(pb
     within = ranking.by_label.query("label == 'NK cells'").set_index("model")
     assert within["skill"]["fused"] == pytest.approx(within["skill"]["sound"], abs=1e-3)
     assert -1 < within["shown"]["fused"] < min(within["shown"]["sound"], 0) - 0.1
+
+
+@pytest.mark.parametrize("has_rna", [True, False])
+def test_a_layer_that_loses_is_the_encoders_loss_though_the_file_lacks_the_genes(pbmc, has_rna):
+    """The model saw all genes. The file has only those that say least about the protein."""
+    protein = clr(pbmc.obsm["protein_expression"].to_numpy(float))[:, 6]
+    is_in_groups = pbmc.obs["cell_type"].str.contains("NK|T cells").to_numpy()
+    common = pbmc[:, pbmc.X[is_in_groups].getnnz(0) > 100]
+    closeness = np.corrcoef(protein[is_in_groups], common.X[is_in_groups].toarray().T)[0, 1:]
+    cells = common[:, np.argsort(np.abs(closeness))[:40]].copy()
+    good, poor = cells.obsm["X_z"], rna_components(cells, 10)
+    if not has_rna:
+        cells = anndata.AnnData(obs=cells.obs, obsm={"protein_expression": cells.obsm["protein_expression"]})
+        poor = noisy(good, 2, 0)
+    keys = pbmc.uns["keys"] | {"proteins": ["CD56"], "embedding": {"in": poor, 1: good, 2: poor, "z": poor}}
+    results = cellclaims.diagnose(cells, **keys)
+    own = results.depths.set_index("depth")["value"]
+    assert encoder(results).value == pytest.approx(own["1"] - own["z"], abs=0.03)
+    assert "between layer 1 and layer 2" in " ".join(repr(results).split())
+    assert cellclaims.Evidence(cells, **keys).loses("encoder", "CD56", "all", by="2").verdict == "supported"
