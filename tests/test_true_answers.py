@@ -142,7 +142,7 @@ def test_a_layer_that_loses_is_the_encoders_loss_though_the_file_lacks_the_genes
     """The model saw all genes. The file has only those that say least about the protein."""
     protein = clr(pbmc.obsm["protein_expression"].to_numpy(float))[:, 6]
     is_in_groups = pbmc.obs["cell_type"].str.contains("NK|T cells").to_numpy()
-    common = pbmc[:, pbmc.X[is_in_groups].getnnz(0) > 100]
+    common = pbmc[:, pbmc.X[is_in_groups].getnnz(0) > 40]
     closeness = np.corrcoef(protein[is_in_groups], common.X[is_in_groups].toarray().T)[0, 1:]
     cells = common[:, np.argsort(np.abs(closeness))[:40]].copy()
     good, poor = cells.obsm["X_z"], rna_components(cells, 10)
