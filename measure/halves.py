@@ -45,20 +45,22 @@ class Repeats:
         return self.is_told & is_shown & (self.agree > LEAST_REPEAT * self.tells**2)
 
 
-def halves_of(counts: Any, is_whole: bool) -> list[Any]:
+def halves_of(counts: Any, has_umis: bool) -> list[Any]:
     """Two tables with the same biology and independent noise: each molecule goes to one at random.
 
-    Values that are not whole counts cannot be split, so each half gets every other gene.
+    Other values cannot be split, so each half gets every other gene. Reads are among those: both halves would have
+    reads of the same molecule, and the noise of its amplification would repeat as biology does.
     """
-    if not is_whole:
+    if not has_umis:
         return [csr_array(counts * (np.arange(counts.shape[1]) % 2 == half)) for half in (0, 1)]
-    first = counts.copy()
-    first.data = np.random.default_rng(0).binomial(counts.data.astype(np.int64), 0.5).astype(np.float32)
-    return [first, counts - first]
+    whole = counts.rint()  # a correction for ambient RNA leaves fractions
+    first = whole.copy()
+    first.data = np.random.default_rng(0).binomial(whole.data.astype(np.int64), 0.5).astype(np.float32)
+    return [first, whole - first]
 
 
-def sequencing_depths(counts: Any, is_whole: bool) -> Array:
-    return np.log1p(counts.sum(1) if is_whole else (counts > 0).sum(1))
+def sequencing_depths(counts: Any, has_umis: bool) -> Array:
+    return np.log1p(counts.sum(1) if has_umis else (counts > 0).sum(1))
 
 
 def without_depth(depths: Array, batches: Array) -> Callable[[Array], Array]:
@@ -84,9 +86,9 @@ def repeats(rna: Rna, labels: Array, sample: Sample, most_cells: int = MOST_CELL
     if len(rows) < 2 * SIGNATURE_FOLDS:
         return Repeats(np.zeros(labels.shape[1]), np.zeros(labels.shape[1]), len(rows))
     counts = rna.counts.rows(rows)
-    beyond_depth = without_depth(sequencing_depths(counts, rna.is_whole), batches)
+    beyond_depth = without_depth(sequencing_depths(counts, rna.has_umis), batches)
     labels, logs = beyond_depth(labels[cells].astype(float)), rna.logged(counts)
-    halves = [rna.logged(half) for half in halves_of(counts, rna.is_whole)]
+    halves = [rna.logged(half) for half in halves_of(counts, rna.has_umis)]
     signatures = [np.zeros_like(labels), np.zeros_like(labels)]
     for fold in range(SIGNATURE_FOLDS):
         is_left_out = np.arange(len(rows)) % SIGNATURE_FOLDS == fold

@@ -41,7 +41,7 @@ class Normalisation:
         """Logs are the last resort. They flatter the PCA of the logs, which has seen the same noise."""
         logs = rna.logged(counts)
         chosen, _ = most_variable(lambda rows: logs[rows], np.arange(logs.shape[0]), genes)
-        if is_linear_in_logs or not rna.is_whole:
+        if is_linear_in_logs or not rna.has_umis:
             return cls(rna, chosen, None)
         shares = column_sums(counts)[0, chosen] / max(counts.data.sum(), 1)
         return cls(rna, chosen, shares.astype(np.float32))
@@ -94,11 +94,11 @@ def find_programmes(
 
     counts = rna.counts.rows(rows)
     normalisation = Normalisation.of(rna, counts, genes, is_linear_in_logs)
-    beyond_depth = without_depth(sequencing_depths(counts, rna.is_whole), batches)
-    halves = [beyond_depth(normalisation.table(half)) for half in halves_of(counts, rna.is_whole)]
+    beyond_depth = without_depth(sequencing_depths(counts, rna.has_umis), batches)
+    halves = [beyond_depth(normalisation.table(half)) for half in halves_of(counts, rna.has_umis)]
 
     # Axes that had seen both halves would find a repeat in their noise.
-    fitted = halves[0] if rna.is_whole else beyond_depth(normalisation.table(counts))
+    fitted = halves[0] if rna.has_umis else beyond_depth(normalisation.table(counts))
     axes = randomized_svd(fitted, min(most, *fitted.shape), n_iter=4, random_state=0)[2].T  # pyright: ignore
     axes *= np.sign(np.power(axes, 3).sum(0))  # a programme's strongest genes go up with it
 
@@ -124,7 +124,7 @@ def programme_targets(rna: Rna, rows: Array, donors: Array, labels: Array) -> Ta
 
     def scored(some: Array) -> tuple[Array, Array]:
         counts = rna.counts.rows(some)
-        return found.scores(counts), sequencing_depths(counts, rna.is_whole)
+        return found.scores(counts), sequencing_depths(counts, rna.has_umis)
 
     scores, depths = zip(*in_threads(scored, list(blocks(rows, 512))), strict=True)
     within = _beyond_depth_in_like_cells(np.vstack(scores), np.concatenate(depths), donors[rows])

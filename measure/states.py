@@ -57,7 +57,7 @@ def states_of(
     if not found.genes:
         return []
     counts, genes = rna.counts.rows(rows), found.normalisation.genes
-    beyond_depth = without_depth(sequencing_depths(counts, rna.is_whole), sample.batches)
+    beyond_depth = without_depth(sequencing_depths(counts, rna.has_umis), sample.batches)
     values = beyond_depth(found.scores(counts).astype(np.float64))
 
     def skills_from(*tables: Array) -> list[Skill]:

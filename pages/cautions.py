@@ -12,6 +12,7 @@ from ..measure.pipeline import has_seen
 from ..measure.question import Question
 from ..probes.sample import batch_sizes
 from ..reading.cells import Cells
+from ..study.errors import listed
 from .atlas import seen_in_words
 from .label_tables import response_cautions
 from .sentences import COMPUTED_FROM_RNA, percent, points
@@ -97,7 +98,30 @@ def about_the_cells(cells: Cells, question: Question) -> list[str]:
         )
     if not question.group_names and (apart := labels_apart(cells, layout, question.fewest_cells)):
         found.append(f"{apart_in_words(apart, cells)}. What tells those from the rest is not judged.")
-    return found + _lacking(cells, question)
+    return found + _about_the_rna(cells) + _lacking(cells, question)
+
+
+def _about_the_rna(cells: Cells) -> list[str]:
+    """Says what was read where that is not counts of molecules, and which donors have no RNA at all."""
+    rna, found = cells.rna, []
+    if not cells.has_rna:
+        return []
+    coarser = "Gene programmes found in it are fewer and coarser, and flatter PCA."
+    if rna.fault:
+        found.append(
+            f"The RNA in {rna.place} is not counts, and none can be worked back, so it is used as it is. {coarser} "
+            "If it was corrected for batches, what that removed cannot be missed: store the counts."
+        )
+    elif not rna.has_umis:
+        found.append(f"The RNA in {rna.place} counts no single molecules, as with reads without UMIs or TPM. {coarser}")
+    if not rna.has_genes.all():
+        measured = cells.splits.order
+        without_rna = set(cells.donors[measured].tolist()) - set(cells.donors[rna.has_genes].tolist()) - {""}
+        if without_rna:
+            found.append(
+                f"All cells of {listed(sorted(without_rna), 8)} are left out, as {rna.place} is empty for them."
+            )
+    return found
 
 
 def _lacking(cells: Cells, question: Question) -> list[str]:

@@ -92,7 +92,7 @@ def setup_of(opened: Opened, depths: list[str]) -> Setup:
         display_names={ALL: f"All {question.kind.plural}"} | display_names(question.names, given_names),
         pair_set_titles={name: _title(pair_set.exclude) for name, pair_set in study.pair_sets.items()},
         has_rna=cells.has_rna,
-        has_counts=cells.rna.is_whole,
+        has_counts=cells.rna.has_umis,
         depths=depths,
         is_derived=study.model.get("kind") == "pca"
         or bool(model.is_stored and DERIVED.search(model.name_of(depths[-1]))),
@@ -163,12 +163,7 @@ def cells_in_use(cells: Cells, question: Question) -> str:
 def _rna(rna: Rna) -> str:
     if rna.is_empty:
         return "none"
-    kind = "counts" if rna.is_whole else "counts that are not whole"
-    if rna.saved_as:
-        kind = f"counts, worked back from {rna.saved_as}"
-    if rna.fault:
-        kind = "not counts, so used as they are"
-    return f"{rna.counts.width:,} genes from {rna.place}; {kind}"
+    return f"{rna.counts.width:,} genes from {rna.place}; {rna.saved_as}"
 
 
 def _proteins(opened: Opened) -> str:

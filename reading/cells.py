@@ -96,9 +96,9 @@ class Rna:
     genes: Genes
     place: str | None
     fault: str
-    is_whole: bool
+    has_umis: bool  # so each count is one molecule, and they can be split into independent halves
     signs: Array  # a number for each cell that only the same values give
-    saved_as: str = ""  # in words, if the counts had to be worked out
+    saved_as: str = ""  # in words
 
     @property
     def is_empty(self) -> bool:

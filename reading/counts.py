@@ -2,25 +2,25 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from ..study.errors import StudyError, listed
-from .matrices import Matrix, without_log
+from .matrices import Matrix
 
 ABOVE_ANY_LOG = 21  # log2 of a million is 20
 CELLS_COMPARED = 200
-LOG_BASES = (np.e, 2)
+LOG_BASES = (np.e, 2, 10)
 ROUNDING = 3e-6  # of a value that was stored as a log in float32
 HIGHEST_MEAN = 1e4  # of the counts of a cell; any values are multiples of a small enough one
 COUNTS_LAYER = re.compile(r"layers/(raw_?)?(counts?|umis?|raw)")
 NO_COUNTS_LAYER = re.compile(r"bin(ned|s|ary|ari[sz]ed)?(?![a-z])|rank|token|unspliced|ambiguous|nascent|intron", re.I)
 MODEL_OUTPUT = re.compile(
-    r"layers/.*(scvi|scanvi|totalvi|denois|imput|magic|alra|saver|dca|foregr|pred|recon|expect|smooth)", re.I
+    r"layers/.*(scvi|scanvi|totalvi|denois|imput|magic|alra|saver|dca|foregr|pred|recon|expect|smooth"
+    r"|(?<!un)integrated|combat|mnn|scanorama|batch.?correct)",
+    re.IGNORECASE,
 )
 
 
@@ -34,19 +34,11 @@ def not_whole(block: Any) -> np.ndarray:
 def not_proportional(block: Any) -> np.ndarray:
     """For each row, whether it is not counts times some factor. Ranks survive a factor, but not a log."""
     is_wrong = not_whole(block) | _any_in_row(block, np.isnan(block.data))
-    return is_wrong & np.isnan(_factors(block)) if is_wrong.any() else is_wrong
+    return is_wrong & np.isnan(find_units(block)) if is_wrong.any() else is_wrong
 
 
-def as_counts(block: Any) -> Any:
-    """The whole counts of which each row is a multiple; None if some row is of none."""
-    factors = _factors(block)  # of whole rows too, as a cell of 2,500 counts is whole per 10,000
-    if (is_unknown := np.isnan(factors)).any() and not_whole(block)[is_unknown].any():
-        return None
-    values = block.data / np.repeat(np.where(is_unknown, 1, factors), np.diff(block.indptr))
-    return csr_array((np.rint(values, out=values), block.indices, block.indptr), block.shape)
-
-
-def _factors(block: Any) -> np.ndarray:
+@np.errstate(over="ignore", invalid="ignore")  # values that were no logs become huge, and then have no unit
+def find_units(block: Any) -> np.ndarray:
     """For each row, the value that stands for one count; NaN if none does."""
     is_open = (np.diff(block.indptr) > 0) & ~_any_in_row(block, ~((block.data > 0) & (block.data < np.inf)))
     factors = np.full(block.shape[0], np.nan, np.float32)
@@ -67,13 +59,14 @@ def _factors(block: Any) -> np.ndarray:
     return factors
 
 
-def unlogged(matrix: Matrix) -> Matrix | None:
-    """With its logs undone, if that leaves every cell as counts times a factor."""
-    for base in LOG_BASES:
-        undone = replace(matrix, log_base=base)
-        if not _fault(undone, not_proportional):
-            return undone
-    return None
+def without_log(block: Any, base: float) -> Any:
+    return csr_array((undo_log(block.data, base), block.indices, block.indptr), block.shape)
+
+
+def undo_log(values: np.ndarray, base: float) -> np.ndarray:
+    """Undoes log(1 + x). A base of 0 stands for values that are no logs."""
+    with np.errstate(over="ignore"):  # which only values that are no logs do
+        return np.expm1(values * values.dtype.type(np.log(base))) if base else values
 
 
 def not_corrected(block: Any) -> np.ndarray:
@@ -132,20 +125,21 @@ def _contradicts_logs(layer: Matrix, logs: Matrix | None) -> bool:
     return False
 
 
-def is_scaled(matrix: Matrix) -> bool:
-    return any((block.data < 0).any() for block in islice(matrix.blocks(), 1))
-
-
 def _is_smooth(matrix: Matrix) -> bool:
     block = next(matrix.blocks(), None)
     return block is not None and bool((block.data > 0).sum() == np.prod(block.shape) and not_whole(block).any())
 
 
+def likely_places(matrices: dict[str, Matrix]) -> list[str]:
+    """Where counts usually are, the likeliest first."""
+    named = [name for name in matrices if COUNTS_LAYER.fullmatch(name.lower())]
+    return [name for name in (*named, "X", "raw") if name in matrices]
+
+
 def _first_without_fault(
     matrices: dict[str, Matrix], wrong: Callable[[Any], np.ndarray], fix: str
 ) -> tuple[str | None, str]:
-    named = [name for name in matrices if COUNTS_LAYER.fullmatch(name.lower())]
-    likely = [name for name in (*named, "X", "raw") if name in matrices]
+    likely = likely_places(matrices)
     faults = []
     for names in (*([name] for name in likely), [name for name in matrices if name not in likely]):
         found = {name: _fault(matrices[name], wrong) for name in names}

@@ -32,10 +32,10 @@ def annotations(
     return dict(read_annotated(source, proteins_path, obs_path, data, asked).columns)
 
 
-def rna(source: Any, rna_key: str | None, matrix: str | None) -> Iterator[Rna]:
+def rna(source: Any, rna_key: str | None, matrix: str | None, batches: Array) -> Iterator[Rna]:
     from .rna import read_rna
 
-    return read_rna(source, rna_key, matrix)
+    return read_rna(source, rna_key, matrix, batches)
 
 
 def obsm(source: Any, key: str, rna_key: str | None, ids: Array) -> Iterator[Array]:

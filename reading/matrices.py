@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import h5py
@@ -29,26 +29,32 @@ class Matrix:
     node: Any
     var: pd.DataFrame
     columns: np.ndarray | None = None
-    log_base: float | None = None  # of a log(1 + x) that is undone as it is read
+    is_wanted: np.ndarray | None = None  # for each cell; the others are read as empty
 
     def select(self, mask: np.ndarray) -> "Matrix":
         return Matrix(self.node, self.var.loc[mask], None if mask.all() else np.flatnonzero(mask))
 
-    def blocks(self) -> Iterator[Any]:
-        """Runs of rows as canonical float32 CSR, however they are stored."""
-        for rows in _runs_of_rows(self.node):
+    def of_cells(self, is_wanted: np.ndarray) -> "Matrix":
+        return replace(self, is_wanted=is_wanted)
+
+    @property
+    def rows_at_once(self) -> int:
+        return _rows_at_once(self.node)
+
+    def blocks(self, step: int | None = None) -> Iterator[Any]:
+        """Runs of so many rows as canonical float32 CSR, however they are stored."""
+        start = 0
+        for rows in _runs_of_rows(self.node, step):
             block: Any = csr_array(rows, dtype=np.float32, copy=not is_stored(self.node))
             block.check_format()
+            if self.is_wanted is not None:
+                is_wanted = self.is_wanted[start : start + block.shape[0]]
+                block.data[np.repeat(~is_wanted, np.diff(block.indptr))] = 0
             block = block if self.columns is None else block[:, self.columns]
             block.sum_duplicates()
             block.eliminate_zeros()
-            yield without_log(block, self.log_base) if self.log_base else block
-
-
-def without_log(block: Any, base: float) -> Any:
-    with np.errstate(over="ignore"):  # which only values that are no logs do
-        values = np.expm1(block.data * np.float32(np.log(base)))
-    return csr_array((values, block.indices, block.indptr), block.shape)
+            start += block.shape[0]
+            yield block
 
 
 @dataclass(frozen=True)
@@ -121,18 +127,21 @@ def _numbers(column: pd.Series, name: str, key: str) -> np.ndarray:
     return column.to_numpy(np.float32, na_value=np.nan)
 
 
-def _runs_of_rows(values: Any) -> Iterator[Any]:
+def _rows_at_once(values: Any) -> int:
+    shape = values.attrs["shape"] if is_group(values) else values.shape
+    rows = max(VALUES_AT_ONCE // max(int(math.prod(shape[1:])), 1), 1)
+    return max(rows, SPARSE_ROWS_AT_ONCE) if is_group(values) or issparse(values) else rows
+
+
+def _runs_of_rows(values: Any, step: int | None = None) -> Iterator[Any]:
     """As CSR or as float32 arrays. Only what is stored by rows can be read a run at a time."""
-    is_sparse = is_group(values) or issparse(values)
+    step = step or _rows_at_once(values)
     if is_group(values):
         values = sparse_dataset(values) if encoding(values) == "csr_matrix" else read(values).tocsr()
     elif issparse(values):
         values = values.tocsr()  # pyright: ignore[reportAttributeAccessIssue]
     cells, width = values.shape[0], math.prod(values.shape[1:])
     check_size(cells * width, "values in one matrix", "A matrix")
-    step = max(VALUES_AT_ONCE // max(width, 1), 1)
-    if is_sparse:
-        step = max(step, SPARSE_ROWS_AT_ONCE)
     for start in range(0, cells, step):
         rows: Any = values[start : start + step]
         if issparse(rows):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.steps import cached, uncached
-from ..probes.arrays import Array
+from ..probes.arrays import Array, codes_of
 from ..study.schema import Study
 from . import jobs
 from .cells import Cells, Table
@@ -17,7 +17,8 @@ from .unpacking import DataFile
 def read(study: Study) -> Cells:
     keys, source = study.data, source_of(study)
     cells = _step(study, "Reading the cells", jobs.cells, *_tables(study), study.split, study.seed, study.method)
-    rna = _step(study, "Reading the RNA", jobs.rna, source, keys.rna_key, keys.counts)
+    batches = codes_of(cells.donors, cells.batches)
+    rna = _step(study, "Reading the RNA", jobs.rna, source, keys.rna_key, keys.counts, batches)
     return replace(cells, rna=rna)
 
 

@@ -1,64 +1,197 @@
-"""The RNA matrix, a block of cells at a time."""
+"""The RNA: which matrix holds the measurement, and its counts, a block of cells at a time."""
 
 from collections.abc import Iterator
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
-from ..probes.arrays import Array
+from ..probes.arrays import Array, thinned
 from ..study.errors import StudyError, listed
 from .cells import Counts, Rna
-from .counts import (
-    as_counts,
-    find_counts,
-    is_scaled,
-    measured,
-    not_proportional,
-    not_whole,
-    unlogged,
-    without_false_counts,
-)
+from .counts import likely_places, measured, without_false_counts
 from .genes import Genes, describe_genes
+from .matrices import Matrix
 from .modalities import find_rna, rna_name, typed_antibodies
+from .rna_checks import CELLS_CHECKED, are_reads, require_one_scale, require_uncorrected
+from .rna_scales import SMALLEST_BATCH, Form, Scales, find_scales
 from .stores import Source, open_store
 
+CELLS_AT_A_GLANCE = 200
+IN_WORDS = {
+    Form.COUNTS: "counts",
+    Form.NORMALISED: "counts, worked back from normalised values",
+    Form.NEAR_COUNTS: "counts that are not whole",
+    Form.LOGGED: "counts, worked back from logs",
+    Form.ROUGHLY_LOGGED: "counts, worked back approximately from logs",
+    Form.FRACTIONS: "fractions that count no molecules",
+}
 
-def read_rna(source: Source, rna_key: str | None, named: str | None) -> Iterator[Rna]:
+
+class Scaled(NamedTuple):
+    """A matrix with its cells' scales. A cell that it is not asked for is empty."""
+
+    place: str
+    matrix: Matrix
+    scales: Scales
+
+    @property
+    def has_counts(self) -> bool:
+        return self.scales.forms.max() < Form.UNKNOWN
+
+    def counts(self, step: int) -> Iterator[Any]:
+        for number, block in enumerate(_known_values(self.matrix, step)):
+            yield self.scales.to_counts(block, slice(number * step, (number + 1) * step))
+
+
+def read_rna(source: Source, rna_key: str | None, named: str | None, batches: Array | None = None) -> Iterator[Rna]:
+    """`batches` has a code for each cell, if they are known. Only the last piece knows all that is said of the whole."""
     with open_store(source) as store:
         rna = find_rna(store, rna_key)
-        if named and named not in rna.matrices:
-            raise StudyError(f"data.counts is {named!r}, but the RNA matrices are {listed(rna.matrices)}.")
-        candidates = {named: rna.matrices[named]} if named else measured(rna.matrices, are_genes=True)
-        if rna.matrices and not candidates:
-            raise StudyError(
-                f"The RNA in {listed(rna.matrices)} has no zeros or is named as a model's output, so it is no "
-                'measurement. Store the counts in layers["counts"] or, if this is measured, name it in data.counts.'
-            )
-        candidates = candidates if named else without_false_counts(candidates)
-        place, fault = find_counts(candidates, not_proportional, 'Choose with data.counts = "{}".')
-        # Values that are not counts are read as they are. Logs are better than scaled values, which have fewer genes.
-        place = place or min(candidates, key=lambda name: is_scaled(candidates[name]), default=None)
-        if not place:
-            nothing = Counts(np.zeros(0, np.float32), np.zeros(0, np.int32), np.zeros(len(rna.obs), np.int64), 0)
-            yield Rna(nothing, Genes([], []), None, fault, is_whole=False, signs=np.zeros(len(rna.obs), np.uint64))
+        matrices = rna.matrices
+        batches = np.zeros(len(rna.obs), int) if batches is None else batches
+        if not matrices and not named:
+            yield _no_rna(len(batches))
             return
-        matrix, saved_as = rna.matrices[place], ""
-        if fault and (undone := unlogged(matrix)):
-            matrix, fault, saved_as = undone, "", "logs"
-        genes = describe_genes(matrix.var, typed_antibodies(store[rna_name(store, rna_key)]))
-        weights = 2 * np.random.default_rng(0).integers(2**63, size=len(genes.symbols), dtype=np.uint64) + 1
-        stored, is_whole = 0, not fault
-        for block in matrix.blocks():
-            if is_whole and not_whole(block).any():
-                counts = as_counts(block)
-                is_whole = counts is not None
-                block, saved_as = (counts, saved_as or "normalised values") if is_whole else (block, "")
-            yield Rna(Counts.of(block, stored), genes, place, fault, is_whole, _signs(block, weights), saved_as)
-            stored += block.nnz
+        candidates = _find_candidates(matrices, named)
+        chosen = _choose(candidates, batches)
+        genes = describe_genes(chosen.matrix.var, typed_antibodies(store[rna_name(store, rna_key)]))
+
+        if not (chosen.has_counts or named):
+            require_one_scale(chosen.place, chosen.scales.forms)
+            require_uncorrected(chosen.place, _sample(chosen.matrix, len(batches)), thinned(batches, CELLS_CHECKED))
+        others = {place: matrix for place, matrix in candidates.items() if place != chosen.place}
+        stand_in = _find_stand_in(chosen, others, batches) if chosen.has_counts else None
+        yield from _pieces(chosen, stand_in, genes)
+
+
+def _find_candidates(matrices: dict[str, Matrix], named: str | None) -> dict[str, Matrix]:
+    if named and named not in matrices:
+        raise StudyError(f"data.counts is {named!r}, but the RNA matrices are {listed(matrices)}.")
+    if named:
+        return {named: matrices[named]}
+    if not (candidates := measured(matrices, are_genes=True)):
+        raise StudyError(
+            f"The RNA in {listed(matrices)} has no zeros or is named as a model's output, so it is no "
+            'measurement. Store the counts in layers["counts"] or, if this is measured, name it in data.counts.'
+        )
+    return without_false_counts(candidates)
+
+
+def _choose(candidates: dict[str, Matrix], batches: Array) -> Scaled:
+    """Takes the matrix that is nearest to counts. Their first cells say which to try first."""
+    likely = likely_places(candidates)
+    places = [*likely, *(place for place in candidates if place not in likely)]
+    forms = {place: _glance(candidates[place]) for place in places} if len(places) > 1 else {places[0]: Form.COUNTS}
+    places.sort(key=forms.__getitem__)
+
+    rivals = [place for place in places if forms[place] == forms[places[0]] <= Form.NEAR_COUNTS]
+    if len(rivals) > 1 and places[0] not in likely:
+        raise StudyError(f'Counts could be in {listed(rivals)}. Choose with data.counts = "{rivals[0]}".')
+
+    tried = []
+    for place in places:
+        tried.append(Scaled(place, candidates[place], find_scales(_known_values(candidates[place]), batches)))
+        if tried[-1].has_counts:
+            return tried[-1]
+    # Values that give no counts are read as they are. Logs are better than scaled values, which have fewer genes.
+    return min(tried, key=lambda scaled: scaled.scales.forms.max())
+
+
+def _glance(matrix: Matrix) -> int:
+    """Gives the worst form among the first cells. Normalised values are as good as counts, which they give exactly."""
+    (block,) = islice(_known_values(matrix, CELLS_AT_A_GLANCE), 1)
+    worst = find_scales(iter([block]), np.zeros(block.shape[0], int)).forms.max()
+    return max(int(worst), Form.NORMALISED)
+
+
+def _find_stand_in(chosen: Scaled, others: dict[str, Matrix], batches: Array) -> Scaled | None:
+    """Finds a matrix with the cells that the chosen one lacks, as a layer does after an outer join of studies."""
+    is_empty = chosen.scales.forms == Form.EMPTY
+    if not is_empty.any():
+        return None
+    unusable = []
+    for place, matrix in others.items():
+        of_empty_cells = matrix.of_cells(is_empty)
+        other = Scaled(place, of_empty_cells, find_scales(_known_values(of_empty_cells), batches))
+        is_there = other.scales.forms != Form.EMPTY
+        if is_there.any() and other.has_counts and matrix.var.index.equals(chosen.matrix.var.index):
+            return other
+        # Scaling gives values to a cell that has no genes at all, so a few such cells prove nothing.
+        if is_there.sum() >= SMALLEST_BATCH:
+            unusable.append(place)
+    if unusable:
+        raise StudyError(
+            f"{chosen.place} is empty for {is_empty.sum():,} cells that have values in {listed(unusable)}, as after an "
+            f"outer join of studies. Store every cell's counts in {chosen.place}, or choose the matrix that has all "
+            f'cells with data.counts = "{unusable[0]}".'
+        )
+    return None
+
+
+def _pieces(chosen: Scaled, stand_in: Scaled | None, genes: Genes) -> Iterator[Rna]:
+    sources = [chosen, stand_in] if stand_in else [chosen]
+    step = min(source.matrix.rows_at_once for source in sources)
+    blocks = chosen.counts(step) if chosen.has_counts else _known_values(chosen.matrix, step)
+    if stand_in:
+        blocks = (ours + theirs for ours, theirs in zip(blocks, stand_in.counts(step), strict=True))
+
+    forms = np.max([source.scales.forms for source in sources], 0)
+    fault = "" if chosen.has_counts else f"{chosen.place} is logged, scaled or otherwise not counts"
+    saved_as = _describe(sources) if chosen.has_counts else "not counts, so used as they are"
+    weights = 2 * np.random.default_rng(0).integers(2**63, size=len(genes.symbols), dtype=np.uint64) + 1
+    is_checked = _mark_sample(len(forms))
+
+    sample, start, stored = [], 0, 0
+    for block in blocks:
+        sample.append(block[is_checked[start : start + block.shape[0]]])
+        start += block.shape[0]
+        has_umis = start == len(forms) and forms.max() < Form.FRACTIONS and not are_reads(vstack(sample, "csr"))
+        yield Rna(
+            Counts.of(block, stored), genes, chosen.place, fault, bool(has_umis), _signs(block, weights), saved_as
+        )
+        stored += block.nnz
+
+
+def _describe(sources: list[Scaled]) -> str:
+    """Says in words what was read, and for how many cells if they differ."""
+    sizes = {}
+    for source in sources:
+        origin = "" if source is sources[0] else f" in {source.place}"
+        for form, size in zip(*np.unique(source.scales.forms, return_counts=True), strict=True):
+            if form != Form.EMPTY:
+                sizes[IN_WORDS[form] + origin] = size
+    if len(sizes) == 1:
+        return next(iter(sizes))
+    return "; ".join(f"{words} ({size:,} cells)" for words, size in sizes.items())
+
+
+def _known_values(matrix: Matrix, step: int | None = None) -> Iterator[Any]:
+    """Gives the blocks with 0 for NaN, which an outer join leaves where a study lacks a gene or a layer."""
+    for block in matrix.blocks(step):
+        if (is_missing := np.isnan(block.data)).any():
+            block.data[is_missing] = 0
+            block.eliminate_zeros()
+        yield block
+
+
+def _mark_sample(cells: int) -> Array:
+    return np.isin(np.arange(cells), thinned(np.arange(cells), CELLS_CHECKED))
+
+
+def _sample(matrix: Matrix, cells: int) -> Any:
+    is_wanted = _mark_sample(cells)
+    blocks = [block.copy() for block in _known_values(matrix.of_cells(is_wanted))]  # a copy frees the other cells
+    return vstack(blocks, "csr")[is_wanted]
 
 
 def _signs(block: Any, weights: Array) -> Array:
     """A weighted sum of each row's bits, which may overflow."""
     bits = csr_array((block.data.view(np.uint32).astype(np.uint64), block.indices, block.indptr), block.shape)
     return bits @ weights
+
+
+def _no_rna(cells: int) -> Rna:
+    nothing = Counts(np.zeros(0, np.float32), np.zeros(0, np.int32), np.zeros(cells, np.int64), 0)
+    return Rna(nothing, Genes([], []), None, "there is no matrix", has_umis=False, signs=np.zeros(cells, np.uint64))

@@ -171,15 +171,13 @@ def test_genes_lose_their_genome_and_are_found_in_a_column():
     assert describe_genes(pd.DataFrame({"_index": ["CD3E", "CD4"]}, ["0", "1"]), set()).symbols == ["CD3E", "CD4"]
 
 
-def test_corrected_counts_are_counts_and_logs_are_not(data, clean, tmp_path):
+def test_corrected_counts_are_counts(data, clean, tmp_path):
     rng = np.random.default_rng(0)
     data.obsm["adt"] = (data.obsm["adt"] - rng.uniform(0, 0.4, data.obsm["adt"].shape)).clip(lower=0)
     data.X = sparse.csr_matrix((5 * data.X.toarray() - rng.uniform(0, 0.4, data.shape)).clip(0))
     evidence = opened(data, tmp_path, HEADLESS)
     np.testing.assert_array_equal(evidence.opened.question.values(slice(None)), clean[0])
     assert not evidence.opened.cells.rna.fault
-    data.X = data.X.log1p()
-    assert opened(data, tmp_path, HEADLESS).opened.cells.rna.fault
 
 
 def null_x(file):

@@ -96,12 +96,10 @@ def test_two_layers_that_could_be_the_counts_are_ambiguous(data, tmp_path):
     data.layers["spliced"], data.layers["total"], data.X = data.X.copy(), data.X.copy(), data.X.log1p()
     with pytest.raises(StudyError, match=r"layers/spliced.*layers/total.*data\.counts"):
         opened(data, tmp_path)
-    assert opened(data, tmp_path, with_data_keys('counts = "layers/spliced"')).opened.cells.rna.is_whole
+    assert opened(data, tmp_path, with_data_keys('counts = "layers/spliced"')).opened.cells.rna.has_umis
 
 
-@pytest.mark.parametrize(
-    "spoil", [np.sqrt, lambda x: (x - x.mean(0)) / x.std(0), lambda x: np.r_[x[:500], np.log1p(x[500:])]]
-)
+@pytest.mark.parametrize("spoil", [np.sqrt, lambda x: (x - x.mean(0)) / x.std(0)])
 def test_values_that_are_not_counts_are_never_ranked(spoil, data, tmp_path):
     data.X = spoil(data.X.toarray())
     (tmp_path / "model.py").write_text("raise AssertionError('the model must not be loaded')")
@@ -128,8 +126,7 @@ def test_a_trace_that_a_correction_leaves_is_not_taken_for_one_count(data, tmp_p
     corrected[:, 0] = 1e-9
     data.X = sparse.csr_matrix(corrected, dtype=np.float32)
     rna = opened(data, tmp_path).opened.cells.rna
-    assert not rna.is_whole
-    np.testing.assert_array_equal(rna.counts.data, data.X.data)
+    np.testing.assert_array_equal(rna.counts.rows(np.arange(len(data))).toarray(), (corrected / 5.3).round())
 
 
 def test_antibodies_by_feature_type_never_become_genes(data, clean, tmp_path):

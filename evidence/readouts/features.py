@@ -43,7 +43,7 @@ def feature_sets(material: Material, heads: Heads, tokens: Tokens | None) -> dic
         "library_size": FeatureSet(
             lambda _: in_every_fold(Job("Fitting controls", controls.library_size, cells.rna.counts).later),
             [],
-            lambda: None if cells.has_rna and cells.rna.is_whole else "the data has no raw RNA counts",
+            lambda: None if cells.has_rna and not cells.rna.fault else "the data has no raw RNA counts",
         ),
         "measured": FeatureSet(lambda _: panels([[material.question.targets.values]] * len(folds)), []),
         "head_outputs": FeatureSet(lambda _: panels(heads.outputs("head")), []),
