@@ -49,7 +49,7 @@ def diagnose(
     predictions: str | Table | None = None,
     scale: Scale | None = None,
     donor: str | None = None,
-    batch: str | None = None,
+    batch: str | Sequence[str] | None = None,
     condition: str | None = None,
     scheduler: str | None = None,
     progress: bool | None = None,
@@ -79,7 +79,8 @@ def diagnose(
     donor
         The column of donors. Cells are compared only within one.
     batch
-        The column whose values should mix; by default the donors. Given alone, it stands for them too.
+        The column whose values should mix, or a list of such columns; by default the donors. If no column looks like
+        that of the donors, it stands for them too.
     condition
         The column whose values should not mix, such as a treatment.
     scheduler
@@ -130,7 +131,7 @@ def scan(
     predictions: str | Table | None = None,
     scale: Scale | None = None,
     donor: str | None = None,
-    batch: str | None = None,
+    batch: str | Sequence[str] | None = None,
     condition: str | None = None,
     scheduler: str | None = None,
     progress: bool | None = None,
@@ -183,7 +184,7 @@ def rank(
     predictions: Mapping[str, str | Table] | None = None,
     scale: Scale | None = None,
     donor: str | None = None,
-    batch: str | None = None,
+    batch: str | Sequence[str] | None = None,
     condition: str | None = None,
     scheduler: str | None = None,
     progress: bool | None = None,
@@ -244,7 +245,7 @@ def compare(
     predictions: Mapping[str, str | Table] | None = None,
     scale: Scale | None = None,
     donor: str | None = None,
-    batch: str | None = None,
+    batch: str | Sequence[str] | None = None,
     condition: str | None = None,
     scheduler: str | None = None,
     progress: bool | None = None,
@@ -327,7 +328,7 @@ class Monitor:
         proteins: Sequence[str] | None = None,
         scale: Scale | None = None,
         donor: str | None = None,
-        batch: str | None = None,
+        batch: str | Sequence[str] | None = None,
         condition: str | None = None,
         **keys: Any,
     ) -> None:
@@ -339,7 +340,7 @@ class Monitor:
         keys |= {"batch": batch, "condition": condition}
         with running(progress=False, uses_cache=False):
             self._watch = start_watch(study_of(cells, keys))
-        for caution in about_the_cells(self._watch.cells, self._watch.question):
+        for caution in about_the_cells(self._watch.cells, self._watch.question, self._watch.unjudged):
             warnings.warn(caution, stacklevel=2)
 
     def __call__(self, embedding: Any, predictions: Any = None) -> dict[str, float]:

@@ -8,12 +8,13 @@ from ..engine.jobs import Job
 from ..engine.steps import ahead, cached, results_of
 from ..probes.arrays import Array, Fold, codes_of
 from ..reading.cells import Cells
-from ..reading.labels import require_one_spelling, require_values
+from ..reading.labels import UNKNOWN, require_one_spelling, require_values
 from ..reading.names import match_antibody
 from ..study.errors import StudyError, listed
 from ..study.schema import PROGRAMMES, Study
 from .cell_guards import are_their_own, copies_among, require_cells_to_compare, require_labels_to_compare
 from .clusters import clusters_of
+from .condition_guards import require_clear_conditions
 from .halves import repeats
 from .layout import Layout, choose_sample, holdouts_of
 from .levels import components_of, finding_components
@@ -54,12 +55,15 @@ def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False, i
         folds = [_every_other(folds)]
     _require_groups_in_folds(groups, list(study.groups), folds)
     holdouts = holdouts_of(folds, is_explicit=is_halved or not study.split.folds)
-    layout = Layout.of(cells.ids, cells.donors, cells.splits.order, holdouts)
+    # One donor may be in several batches. What differs between those is no biology that an integration should keep.
+    strata = None if study.groups else codes_of(cells.donors, cells.batches)
+    layout = Layout.of(cells.ids, cells.donors, cells.splits.order, holdouts, strata)
     left_out = _left_out(cells, is_usable, is_copy, layout)
     require_cells_to_compare(cells, layout)
 
     label_names, labels = _coded(cells.labels)
-    batches_to_mix, conditions = (_coded(column)[1] for column in (cells.batches, cells.conditions))
+    batches_to_mix = codes_of(cells.batches)  # cells without one are a batch of their own, as a reference's often are
+    _, conditions = _coded(np.where(cells.conditions == UNKNOWN, "", cells.conditions))
     is_thinned = not study.groups and len(layout.order) > CELLS_OF_AN_ATLAS
     if is_thinned:
         layout = thinned_atlas(layout, labels, conditions, batches_to_mix)
@@ -70,7 +74,7 @@ def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False, i
     targets = cells.targets
     if targets.kind.are_programmes and not is_scan:
         rows = layout.order[groups[layout.order] >= 0]
-        finding = Job("Finding gene programmes", programme_targets, cells.rna, rows, layout.donors, labels)
+        finding = Job("Finding gene programmes", programme_targets, cells.rna, rows, layout.strata, labels)
         ahead(finding, finding_components(cells.rna, layout))
         (targets,) = results_of([finding])
 
@@ -97,6 +101,8 @@ def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False, i
         little_loss=study.thresholds.little_loss,
         left_out=left_out,
     )
+    if study.data.condition and not is_scan:
+        require_clear_conditions(cells, question)
     return _with_labels_checked(question, cells)
 
 

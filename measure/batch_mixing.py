@@ -20,7 +20,7 @@ FEWEST_EXPECTED = 5.0  # cells' worth of neighbours that chance would take from 
 def batch_mixing(embedding: Array, question: Question, rows: Array) -> list[Score]:
     """Among `rows`: of all, and then of each label. None where there is one batch."""
     batches = question.batches_to_mix
-    rows = rows[(batches[rows] >= 0) & ((question.labels[rows] >= 0) | (not question.label_names))]
+    rows = rows[(question.labels[rows] >= 0) | (not question.label_names)]
     if len(np.unique(batches[rows])) < 2:
         return []
     strata, sizes, of_own_batch = np.zeros((3, len(batches)), int)

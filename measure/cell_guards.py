@@ -38,9 +38,10 @@ def copies_among(cells: Cells, rows: Array) -> Array:
 
 def require_cells_to_compare(cells: Cells, layout: Layout) -> None:
     sizes = batch_sizes(layout.batches[layout.tested])
-    if cells.columns["donor"] and np.mean(sizes < SMALLEST_BATCH) > 0.5:
+    names = " + ".join(dict.fromkeys(filter(None, [cells.columns["donor"], cells.columns["batch"]])))
+    if names and np.mean(sizes < SMALLEST_BATCH) > 0.5:
         raise StudyError(
-            f"Cells are compared within a donor or batch, and most values of the column {cells.columns['donor']!r} "
+            f"Cells are compared within a donor or batch, and most values of the column {names!r} "
             f'have under {SMALLEST_BATCH} cells. Name a column of donors as data.donor, or "" for none.'
         )
 

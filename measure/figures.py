@@ -26,6 +26,7 @@ class Figure(NamedTuple):
     """`margin` names the threshold beyond which a change counts, and `words` has a place for a percentage.
 
     A figure whose definition changes gets a new `version`, so that the gate compares no unlike ones.
+    `judges` is the column of the study that it answers for. One that no figure answers for is reported as not judged.
     """
 
     title: str
@@ -34,18 +35,23 @@ class Figure(NamedTuple):
     words: str
     version: int = 1
     version_in_label: int = 1
+    judges: str = ""
 
 
 # A new figure is a line here, and a `Score` that `measure` gives.
 FIGURES = {
     "embedding": Figure("embedding", True, "skill_margin", "it holds {} of the variation", version_in_label=2),
     "head": Figure("head", True, "skill_margin", "it keeps {} of the variation"),
-    "mixing": Figure("confusion", False, "mixing_margin", "{} of the neighbours are of another type", version=2),
+    "mixing": Figure(
+        "confusion", False, "mixing_margin", "{} of the neighbours are of another type", version=2, judges="label"
+    ),
     "shown": Figure(
         "biology shown", True, "skill_margin", "a cell's neighbours show {} of the variation", version_in_label=2
     ),
-    "batch_mixing": Figure("batch mixing", True, "mixing_margin", "batches mix {} as well as by chance"),
-    "condition_kept": Figure("response kept", True, "little_loss", "it keeps {} of the response"),
+    "batch_mixing": Figure(
+        "batch mixing", True, "mixing_margin", "batches mix {} as well as by chance", judges="batch"
+    ),
+    "condition_kept": Figure("response kept", True, "little_loss", "it keeps {} of the response", judges="condition"),
 }
 
 

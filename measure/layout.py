@@ -34,25 +34,32 @@ def holdouts_of(folds: Sequence[Fold], is_explicit: bool) -> list[Holdout]:
 
 @dataclass(frozen=True)
 class Layout:
-    """A study's cells: their rows in the `order` of their ids, and by row, each one's batch, donor and bucket."""
+    """A study's cells: their rows in the `order` of their ids, and by row, each one's batch, donor and bucket.
+
+    Cells are compared within their `strata`: a donor or, in an atlas, a donor's cells of one technical batch.
+    """
 
     order: Array
     holdouts: list[Holdout]
     batches: Array
     donors: Array
+    strata: Array
     buckets: Array
 
     @classmethod
-    def of(cls, ids: Array, donors: Array, order: Array, holdouts: list[Holdout]) -> "Layout":
-        """A batch is the cells of one donor that one fit predicts."""
+    def of(
+        cls, ids: Array, donors: Array, order: Array, holdouts: list[Holdout], strata: Array | None = None
+    ) -> "Layout":
+        """A batch is the cells of one stratum that one fit predicts."""
         holdout_of = np.zeros(len(ids), int)
         for number, holdout in enumerate(holdouts, 1):
             holdout_of[holdout.test] = number
         donors = np.unique(donors, return_inverse=True)[1]
-        batches = donors * (len(holdouts) + 1) + holdout_of
+        strata = donors if strata is None else strata
+        batches = strata * (len(holdouts) + 1) + holdout_of
         buckets = np.array([zlib.crc32(cell.encode()) % BUCKETS for cell in ids.tolist()], np.int16)
         used = order[np.isin(order, np.r_[holdouts[0].train, holdouts[0].test])]
-        return cls(used, holdouts, batches, donors, buckets)
+        return cls(used, holdouts, batches, donors, strata, buckets)
 
     def among(self, rows: Array) -> "Layout":
         return replace(self, order=self.order[np.isin(self.order, rows)])

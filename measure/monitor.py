@@ -23,6 +23,7 @@ from .question import Question
 from .reference import Reference
 from .scores import Scores, is_compared, measure
 from .shares import parts_of_a_model
+from .unjudged import Unjudged, find_unjudged
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,12 @@ class Watch:
     question: Question
     reference: Reference
     seen: guards.Measurements
+
+    @property
+    def unjudged(self) -> list[Unjudged]:
+        survey = self.reference.survey
+        assert survey and survey.of_rna
+        return find_unjudged(self.cells, self.question, survey.asked[0], survey.of_rna.scores)
 
 
 def start_watch(study: Study) -> Watch:

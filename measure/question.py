@@ -51,8 +51,8 @@ class Question:
     groups: Array  # by row of the data: 0, 1, or -1 for a cell that is in neither
     label_names: list[str]  # or those of clusters, where the study has no labels
     labels: Array  # by row of the data: a place among those, or -1
-    batches_to_mix: Array  # codes by row of the data, as are the next; -1 for none
-    conditions: Array
+    batches_to_mix: Array  # codes by row of the data
+    conditions: Array  # the same; -1 for none
     pair_sets: dict[str, Selection]
     targets: Targets
     columns: Array  # of the targets that are asked about

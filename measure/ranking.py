@@ -18,6 +18,7 @@ from .pipeline import has_seen, reference_for
 from .responses import Response, response_of_seeds
 from .scores import Scores
 from .several import Judged
+from .unjudged import Unjudged
 
 # In turn, each leaves the models that are not behind the best in it: by its margin, or else by any gap that is shown.
 BY_LABEL = "shown by label"
@@ -112,6 +113,19 @@ def in_order(places: list[Place], limits: Thresholds, is_of_an_atlas: bool) -> l
     for level in ranks:
         ordered += [replace(place, rank=len(ordered) + 1, gaps=_gaps(first, place, family)) for place in level]
     return ordered
+
+
+def find_obstacle(places: list[Place], unjudged: list[Unjudged], limits: Thresholds) -> Unjudged | None:
+    """Finds a column that was not judged, if several models are still level where its figure would have decided."""
+    level = [place for place in places if not (place.silence or place.has_seen)]
+    family = math.comb(len(places), 2)
+    for figure, by_margin in TIERS:
+        key = "label" if figure == BY_LABEL else FIGURES[figure].judges
+        for column in unjudged:
+            if column.key == key and column.could_decide and len(level) > 1:
+                return column
+        level = _not_behind(level, figure, limits if by_margin else None, family) if level else []
+    return None
 
 
 def weak_labels(scores: Scores, z: str, limits: Thresholds) -> list[Standing]:

@@ -77,7 +77,9 @@ def rna_responses(rna: Rna, components: Array, question: Question, rows: Array) 
         cells = rows[question.labels[rows] == code]
         if not len(cells):
             continue
-        cells = thinned_evenly(cells, codes_of(donors[cells], conditions[cells]), MOST_CELLS)
+        samples = codes_of(donors[cells], conditions[cells])
+        # Hundreds of samples get more cells, or thinning would leave each with too few to be compared.
+        cells = thinned_evenly(cells, samples, max(MOST_CELLS, 2 * FEWEST_CELLS * (samples.max() + 1)))
         cells = cells[batch_sizes(codes_of(donors[cells], conditions[cells])) >= FEWEST_CELLS]
         cells = _in_donors_with_several(cells, question) if is_within_donors else _in_several_donors(cells, question)
         response = RnaResponse(label, cells, is_within_donors)
@@ -134,15 +136,15 @@ def _measured(response: RnaResponse, rna: Rna, components: Array, question: Ques
 
 
 def _in_donors_with_several(rows: Array, question: Question) -> Array:
-    return rows[_kinds_beside(question.layout.donors[rows], question.conditions[rows]) > 1]
+    return rows[count_kinds_beside(question.layout.donors[rows], question.conditions[rows]) > 1]
 
 
 def _in_several_donors(rows: Array, question: Question) -> Array:
     """A condition that one donor alone has cannot be told from a batch."""
-    return rows[_kinds_beside(question.conditions[rows], question.layout.donors[rows]) > 1]
+    return rows[count_kinds_beside(question.conditions[rows], question.layout.donors[rows]) > 1]
 
 
-def _kinds_beside(ours: Array, theirs: Array) -> Array:
+def count_kinds_beside(ours: Array, theirs: Array) -> Array:
     """For each cell, how many values of `theirs` go with its value of `ours`."""
     return np.bincount(np.unique(np.c_[ours, theirs], axis=0)[:, 0])[ours]
 

@@ -1,7 +1,7 @@
 """The measuring step: every figure of one model, with what a paired interval needs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 
 import numpy as np
@@ -27,6 +27,7 @@ from .responses import Response
 from .shown import Variations
 from .skills import Skills
 from .targets import HEAD, TOP, Misses, Scored, Subset, own
+from .unjudged import Unjudged, find_unjudged
 from .within_labels import read_within_labels
 
 
@@ -40,6 +41,7 @@ class Scores:
     cells_needed: dict[str, int]  # by a depth that is too wide for these cells to show that it lacks anything
     in_z: Neighbourhood | None  # a scan has none
     lost: Array  # by row of the data: its neighbours' error in z, less that in the RNA's components
+    unjudged: list[Unjudged] = field(default_factory=list)
 
     def of(self, place: int, pair_set: str, without: str = "") -> Scored:
         names = [(subset.pair_set, subset.without) for subset in self.subsets]
@@ -149,7 +151,8 @@ def _with_figures(scores: Scores, survey: Survey, cells: Cells, question: Questi
     figures += [score for found in [survey.of_rna, *neighbourhoods] if found for score in found.scores]
     in_z = neighbourhoods[-1]
     lost = in_z.errors - (survey.of_rna.errors if survey.of_rna else 0)
-    return replace(scores, pooled=pooled, figures=figures, in_z=in_z, lost=lost)
+    unjudged = find_unjudged(cells, question, survey.asked[0], in_z.scores)
+    return replace(scores, pooled=pooled, figures=figures, in_z=in_z, lost=lost, unjudged=unjudged)
 
 
 def _pooled(targets: list[Scored], variations: Variations) -> Scored | None:

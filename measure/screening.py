@@ -33,7 +33,7 @@ def likeliest_first(
     """
     rows = question.layout.tested[question.labels[question.layout.tested] >= 0]
     rows = thinned_evenly(rows, question.labels[rows], CELLS)
-    labels, donors = question.labels[rows], question.layout.donors[rows]
+    labels, donors = question.labels[rows], question.layout.strata[rows]
     members = (labels == np.arange(len(question.label_names))[:, None]).astype(np.float32)
 
     def means_of(table: Array) -> Array:

@@ -10,7 +10,7 @@ from ..encoders.loading import learns_proteins
 from ..engine.steps import results_of
 from ..reading.read import read
 from ..study.entrants import Entrants
-from ..study.errors import ModelError, NoColumnError, StudyError, listed
+from ..study.errors import ModelError, NoColumnError, StudyError
 from ..study.schema import Study, differences
 from .embedded import Embedded
 from .pipeline import Opened, embed, open_study, scoring
@@ -34,7 +34,6 @@ class Judged(NamedTuple):
 
 
 Judgements = dict[str, dict[str, list[Judged]]]  # by data set, then by model, then by seed
-MAY_LACK = ("label", "donor", "batch", "condition")
 
 
 def judge_all(entrants: Entrants, refusal: str, is_ranking: bool = False) -> Judgements:
@@ -43,7 +42,6 @@ def judge_all(entrants: Entrants, refusal: str, is_ranking: bool = False) -> Jud
     A ranking may have negative controls, and needs no proteins to be named.
     """
     opened = {name: _open_set(name, models, len(entrants) > 1) for name, models in entrants.items()}
-    _require_columns_somewhere(entrants, opened)
     for name, of_set in opened.items():
         first = next(iter(of_set.values()))
         with _in_data_set(name):
@@ -68,30 +66,22 @@ def _seed_names(model: str, seeds: list[Study]) -> list[str]:
 
 
 def _open_set(name: str, models: Mapping[str, list[Study]], is_one_of_several: bool) -> dict[str, Opened]:
-    """One of several may lack a column that another has, and is then judged without it."""
     studies = {
         entrant: study
         for model, seeds in models.items()
         for entrant, study in zip(_seed_names(model, seeds), seeds, strict=True)
     }
-    while True:
-        with _in_data_set(name):
-            try:
-                return open_all(studies)
-            except NoColumnError as error:
-                key, first = error.key.removeprefix("data."), next(iter(studies.values()))
-                if not is_one_of_several or key not in MAY_LACK or (key == "label" and first.groups):
-                    raise
-        data = first.data.model_copy(update={key: "" if key == "label" else None})
-        studies = {entrant: study.model_copy(update={"data": data}) for entrant, study in studies.items()}
-
-
-def _require_columns_somewhere(entrants: Entrants, opened: Mapping[str, Mapping[str, Opened]]) -> None:
-    for key in MAY_LACK:
-        asked = {getattr(next(iter(models.values()))[0].data, key) for models in entrants.values()}
-        found = {getattr(next(iter(of_set.values())).study.data, key) for of_set in opened.values()}
-        if absent := set(filter(None, asked - found)):
-            raise StudyError(f"data.{key} names the column {listed(absent)}, which no data set has.")
+    with _in_data_set(name):
+        try:
+            return open_all(studies)
+        except NoColumnError as error:
+            if not (is_one_of_several and error.key.startswith("data.")):
+                raise
+            argument = error.key.removeprefix("data.")
+            raise StudyError(
+                f"{error} If the data sets call it differently, give it by data set, as in "
+                f'{argument}={{"{name}": ...}}. A data set that this leaves out is judged without it.'
+            ) from None
 
 
 def _embed_set(name: str, opened: Mapping[str, Opened], refusal: str, is_ranking: bool) -> dict[str, Embedded]:

@@ -48,10 +48,10 @@ def states_of(
 ) -> list[State]:
     layout = question.layout
     rows = thinned(layout.tested[question.labels[layout.tested] == question.label_names.index(label)], MOST_CELLS)
-    rows = rows[batch_sizes(layout.donors[rows]) >= SMALLEST_BATCH]
+    rows = rows[batch_sizes(layout.strata[rows]) >= SMALLEST_BATCH]
     if len(rows) < FEWEST_CELLS:
         return []
-    sample = Sample.of_all(codes_of(layout.donors[rows]))
+    sample = Sample.of_all(codes_of(layout.strata[rows]))
     # Of logs alone, so that a state is linear in them, and a lossless embedding decodes it exactly.
     found = find_programmes(rna, rows, sample.batches, MOST_STATES, GENES, is_linear_in_logs=True)
     if not found.genes:

@@ -10,11 +10,11 @@ from ..measure.cell_guards import apart_in_words, labels_apart
 from ..measure.diagnosis import Diagnosed
 from ..measure.pipeline import has_seen
 from ..measure.question import Question
+from ..measure.unjudged import Unjudged
 from ..probes.sample import batch_sizes
 from ..reading.cells import Cells
 from ..study.errors import listed
 from .atlas import seen_in_words
-from .label_tables import response_cautions
 from .sentences import COMPUTED_FROM_RNA, percent, points
 from .setup import cells_in_use, missing_cells
 
@@ -42,8 +42,7 @@ def cautions(found: Diagnosed, results: "Results") -> list[str]:
         *_fragile(results),
         *_odd_cells(found, results),
         *([f"Look-alike cells are not judged: {doublets}."] if doublets else []),
-        *about_the_cells(found.opened.cells, found.opened.question),
-        *response_cautions(results.responses),
+        *about_the_cells(found.opened.cells, found.opened.question, found.scores.unjudged),
         *_model_and_proteins(found, results),
     ]
 
@@ -83,9 +82,10 @@ def _fragile(results: "Results") -> Iterator[str]:
         yield f"Without the cells of {left_out}, {'; '.join(changes[left_out][:4])}."
 
 
-def about_the_cells(cells: Cells, question: Question) -> list[str]:
+def about_the_cells(cells: Cells, question: Question, unjudged: list[Unjudged]) -> list[str]:
     """What every call says of the data, whatever the model."""
-    layout, kind, found = question.layout, question.kind, []
+    layout, kind = question.layout, question.kind
+    found = [one.sentence for one in unjudged]
     if kind.caution:
         found.append(kind.caution)
     if copies := question.left_out.get(AS_COPIES, 0):

@@ -24,7 +24,6 @@ from .formats.markdown import markdown
 from .formats.notices import notice, now
 from .formats.text import plain_text
 from .formats.writing import frame
-from .label_tables import response_cautions
 from .methods import methods_section
 from .sentences import beyond_rna, depth_in_words, percent, some_of, subject_of
 from .setup import Setup, setup_of
@@ -58,6 +57,7 @@ class Comparison:
     notes: list[str]
     setups: list[Setup]  # of each data set
     parting: tuple[str, Standing] | None = None  # the first depth at which the two are shown to differ
+    is_incomplete: bool = False  # a column was not judged, in which NEW could be worse
 
     @property
     def standings(self) -> list[Standing]:
@@ -66,7 +66,9 @@ class Comparison:
     @property
     def verdict(self) -> str:
         """A model that is worse in any one data set is worse."""
-        return "worse" if "worse" in map(verdict_of, self.judged.values()) else verdict_of(self.standings)
+        if "worse" in map(verdict_of, self.judged.values()):
+            return "worse"
+        return "undecided" if self.is_incomplete else verdict_of(self.standings)
 
     @property
     def by_dataset(self) -> "DataFrame":
@@ -116,7 +118,8 @@ def comparison_of(judgements: Judgements, names: Sequence[str]) -> Comparison:
     parting = _parting_depth(first_old, first_new) if sets == 1 else None
     olds = [models["old"][0] for models in judgements.values()]
     setups = [setup_of(old.opened, list(old.embedded.depths)) for old in olds]
-    return Comparison(names[0], names[1], standings, alone, notes, setups, parting)
+    is_incomplete = any(column.could_decide for old in olds for column in old.scores.unjudged)
+    return Comparison(names[0], names[1], standings, alone, notes, setups, parting, is_incomplete)
 
 
 def _mean_scores(by_set: list[list[Judged]]) -> list[Score]:
@@ -130,7 +133,7 @@ def _mean_scores(by_set: list[list[Judged]]) -> list[Score]:
 
 def _notes(old: Judged, new: Judged) -> list[str]:
     notes = [ONE_HEAD] if (old.embedded.head is None) != (new.embedded.head is None) else []
-    notes += about_the_cells(old.opened.cells, old.opened.question) + response_cautions(old.scores.responses)
+    notes += about_the_cells(old.opened.cells, old.opened.question, old.scores.unjudged)
     return [*notes, *_doubts("OLD", old), *_doubts("NEW", new)]
 
 

@@ -40,6 +40,7 @@ def results_of_diagnosis(found: Diagnosed) -> Results:
         figures=found.scores.figures,
         scores=compared(found.scores, z, study),
         responses=found.scores.responses,
+        unjudged=found.scores.unjudged,
         weak_labels=[one.label for one in weak_labels(found.scores, z, study.thresholds)],
         gene_lines=list(gene_lines(found, budgets)),
         donors=_donors(found, has_population=any(share.population for one in budgets for share in one.overall)),

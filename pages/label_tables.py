@@ -11,11 +11,7 @@ from .sentences import named, with_range
 
 LABEL_COLUMNS = ("model", "label", "cells", "skill", "skill_low", "skill_high", "shown", "shown_low", "shown_high")
 RESPONSE_COLUMNS = ("model", "label", "value", "low", "high", "reading", "genes")
-NO_READINGS = {NO_RESPONSE: "the RNA shows no response", NO_VERDICT: "too few donors or cells"}
-ONE_DONOR_EACH = (
-    "The conditions get no verdict. That takes donors with several conditions, or two donors for each condition: "
-    "with one, a response cannot be told from a batch."
-)
+NO_READINGS = {NO_RESPONSE: "the RNA shows no response", NO_VERDICT: "too few donors or cells have two conditions"}
 
 
 def label_rows(model: str, sizes: dict[str, int], scores: list[Score]) -> list[tuple[object, ...]]:
@@ -39,10 +35,6 @@ def erased(responses: list[Response]) -> str:
     genes = Counter(gene for response in losing for gene in from_one_field(response.genes))
     where = named(losing[0].label) if len(losing) == 1 else f"{len(losing)} of {responding} labels"
     return f"erases the response in {where} ({', '.join(gene for gene, _ in genes.most_common(3))})"
-
-
-def response_cautions(responses: list[Response]) -> list[str]:
-    return [ONE_DONOR_EACH] if responses and all(one.reading == NO_VERDICT for one in responses) else []
 
 
 def responses_table(by_model: dict[str, list[Response]]) -> Page:

@@ -5,17 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from ..measure.ranking import Place, in_order, merged, places_of
+from ..measure.ranking import Place, find_obstacle, in_order, merged, places_of
 from ..measure.several import Judged, Judgements
+from ..measure.unjudged import Unjudged
 from .cautions import about_the_cells
 from .formats.blocks import Heading, paragraph
 from .formats.drawing import as_fragment, figure_of, write_pages
 from .formats.notices import now
 from .formats.text import plain_text
 from .formats.writing import csv_text, frame
-from .label_tables import (
-    response_cautions,
-)
 from .ranking_page import ranking_charts, ranking_details, ranking_screen, with_pictures
 from .ranking_tables import ranking_tables
 from .sentences import both_groups
@@ -36,6 +34,7 @@ class RankedSet:
     setup: Setup
     biology: str  # what a score is a share of, in words
     cautions: list[str]
+    unjudged: list[Unjudged]
 
 
 @dataclass(repr=False)
@@ -45,6 +44,7 @@ class Ranking:
     places: list[Place]
     models: list[str]
     sets: dict[str, RankedSet]
+    obstacle: Unjudged | None  # a column that was not judged, and could have put another model first
 
     @classmethod
     def of(cls, judgements: Judgements) -> Self:
@@ -59,7 +59,9 @@ class Ranking:
             by_seed = zip(*(places[model] for places in found.values()), strict=True)
             pooled.append(merged([merged(in_sets, are_seeds=False) for in_sets in by_seed], are_seeds=True))
         study = next(iter(judgements.values()))[models[0]][0].opened.study
-        return cls(in_order(pooled, study.thresholds, study.is_of_an_atlas), models, sets)
+        unjudged = [one for ranked in sets.values() for one in ranked.unjudged]
+        obstacle = find_obstacle(pooled, unjudged, study.thresholds)
+        return cls(in_order(pooled, study.thresholds, study.is_of_an_atlas), models, sets, obstacle)
 
     @property
     def table(self) -> "DataFrame":
@@ -106,11 +108,13 @@ class Ranking:
 def _ranked_set(models: dict[str, list[Place]], first: Judged) -> RankedSet:
     opened, embedded, scores = first
     study, question, setup = opened.study, opened.question, setup_of(opened, list(embedded.depths))
-    cautions = about_the_cells(opened.cells, question) + response_cautions(scores.responses)
+    cautions = about_the_cells(opened.cells, question, scores.unjudged)
     if question.is_halved:
         cautions.append("One model learnt from the proteins of half the cells, so all are scored on the other half.")
     names = [setup.display_names[name] for name in question.names]
     targets = ", ".join(names) if len(names) <= NAMED and setup.kind.is_measured else setup.kind.counted(len(names))
     biology = setup.kind.variation(f"{setup.cells:,} {both_groups(setup.groups)}", targets)
     places = [merged(seeds, are_seeds=True) for seeds in models.values()]
-    return RankedSet(in_order(places, study.thresholds, study.is_of_an_atlas), setup, biology, cautions)
+    return RankedSet(
+        in_order(places, study.thresholds, study.is_of_an_atlas), setup, biology, cautions, scores.unjudged
+    )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ..measure.budget import Budget
 from ..measure.figures import FIGURES, bounds
 from ..measure.ranking import Place
+from ..measure.unjudged import Unjudged
 from .atlas import seen_in_words
 from .bars import bar_of, legend_of
 from .formats.blocks import PARTS, Bold, Caution, Heading, Image, Page, bullets, paragraph, section, table
@@ -40,7 +41,7 @@ def ranking_screen(ranking: "Ranking") -> Page:
     biology = "; ".join(ranked.biology for ranked in ranking.sets.values())
     alike = " Each data set counts alike." if len(ranking.sets) > 1 else ""
     return [
-        *paragraph(Bold(_choice(places))),
+        *paragraph(Bold(_no_choice(ranking.obstacle) if ranking.obstacle else _choice(places))),
         *table(["", "Model", *map(TITLES.get, figures)], rows),
         *bullets(faults),
         *paragraph(f"Biology is {biology}.{alike} Brackets hold 95% intervals."),
@@ -54,6 +55,13 @@ def _doubts(places: list[Place]) -> Iterator[str]:
             yield f"{place.model} {seen_in_words(place.has_seen)} So it is ranked by what it shows within labels."
         if place.silence:
             yield f"{place.model} is ranked last, as a negative control. {place.silence}"
+
+
+def _no_choice(obstacle: Unjudged) -> str:
+    return (
+        f"No model is recommended: the {obstacle.key} {obstacle.column!r} could not be judged in full, and it could "
+        "change the order. The table is ordered by what could be measured."
+    )
 
 
 def _choice(places: list[Place]) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ..measure.budget import COLUMNS, OVERALL_COLUMNS, Budget, Gaps, Gene
 from ..measure.figures import Score, bounds, find_score
 from ..measure.responses import Response
+from ..measure.unjudged import Unjudged
 from ..study.errors import StudyError, listed
 from .claims.findings import Diagnosis, Findings
 from .claims.measurements import Measurement
@@ -49,6 +50,8 @@ class Results:
         The figures by which this model is compared with another.
     responses, weak_labels
         The lines of `conditions`; and the labels in which the embedding shows less than the RNA's own components.
+    unjudged
+        The columns that the study names and that were not judged in full, with the reasons.
     donors, cautions
         Whom the answer rests on, and what else a reader must know to trust it.
     gaps
@@ -69,6 +72,7 @@ class Results:
     scores: list[Score] = field(default_factory=list)
     responses: list[Response] = field(default_factory=list)
     weak_labels: list[str] = field(default_factory=list)
+    unjudged: list[Unjudged] = field(default_factory=list)
     donors: str = ""
     cautions: list[str] = field(default_factory=list)
     gaps: dict[tuple[str, str], Gaps] = field(default_factory=dict)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..measure.pipeline import Opened
 from ..measure.scan import BlindSpot, Scanned, blind_spots
+from ..measure.unjudged import unjudged_in_a_scan
 from ..reading.target_kinds import Labels, TargetKind
 from ..study.errors import StudyError
 from ..study.schema import LABEL
@@ -70,7 +71,7 @@ class Scan:
             display_names={LABEL: LABEL}
             | {one.name: one.name for one in scanned.states}
             | display_names(question.names, {}),
-            cautions=about_the_cells(cells, question)
+            cautions=about_the_cells(cells, question, unjudged_in_a_scan(cells))
             + ([Labels.caution] if question.kind.are_programmes and pairs else []),
         )
 

@@ -12,7 +12,7 @@ from ..study.schema import AskedTargets, Data, Split
 from .annotations import read_annotated
 from .cells import Cells, Splits, Targets
 from .columns import Columns
-from .labels import require_one_spelling, require_values, without_placeholders
+from .labels import UNKNOWN, mark_unknown_conditions, require_one_spelling, require_values, without_placeholders
 from .panel import Panel
 from .splits import assign_roles, site_column
 from .stores import Source
@@ -35,35 +35,35 @@ def read_cells(
     found = read_annotated(source, proteins_path, obs_path, data, asked)
     columns, panel = found.columns, found.panel
     is_calibrated = method == "calibrated"  # the published method takes the data just as it is given
-    guess = None
-    if data.donor is None:
-        may_guess = is_calibrated and not data.batch
-        guess = columns.donor_column(data.label, data.condition or "") if may_guess else None
-        data = data.model_copy(update={"donor": data.batch or guess})
-    names = {"label": data.label, "donor": data.donor, "condition": data.condition}
-    names["batch"] = data.donor if data.batch is None else data.batch
+    # Batches stand in for the donors only where no column looks like theirs. A data set is no donor.
+    guess = columns.donor_column(data.label, data.condition or "") if data.donor is None and is_calibrated else None
+    donor = guess or data.donor
+    donor_columns = data.batch_columns if donor is None else list(filter(None, [donor]))
+    donors = _combine(columns, donor_columns, "data.batch" if donor is None else "data.donor")
+    batches = donors if data.batch is None else _combine(columns, data.batch_columns, "data.batch")
     labels = without_placeholders(columns.named_if_given(data.label, "data.label"), asked.labels)
-    batches = columns.named_if_given(names["batch"], "data.batch" if data.batch else "data.donor")
-    donors = batches if names["batch"] == data.donor else columns.named_if_given(data.donor, "data.donor")
-    require_one_spelling(donors, "data.donor")
-    require_one_spelling(batches, "data.batch")
+    _require_a_value(labels, data.label, "data.label")
 
+    names = {"label": data.label, "donor": " + ".join(donor_columns), "condition": data.condition or ""}
+    names["batch"] = names["donor"] if data.batch is None else data.batch_name
+    named_keys = [key for key in ("label", "batch", "condition") if getattr(data, key)]
+    sites = site_column(columns, split, donors if donor_columns else None)
     is_excluded = _excluded(columns, data.exclude, len(labels))
     is_used = ~is_excluded & (panel.measured_cells() if panel else True)
     order = np.lexsort((donors, found.ids))
     order = order[is_used[order]]
     targets = Targets.of([], np.empty((len(labels), 0), np.float32), Programmes())
     if panel:
-        sites = [donors, site_column(columns, split, data), *map(columns.get, filter(BATCH_COLUMN.fullmatch, columns))]
-        targets = _targets(panel, [column for column in sites if column is not None], is_calibrated)
+        stained_together = [donors, batches, sites, *map(columns.get, filter(BATCH_COLUMN.fullmatch, columns))]
+        targets = _targets(panel, [column for column in stained_together if column is not None], is_calibrated)
 
     choices = found.choices | {
         "Labels": f"{data.label}; {(labels == '').sum():,} cells have none" if data.label else "not given",
-        "Donors": f"{data.donor}: {len(set(donors.tolist()) - {''})}" if data.donor else "not given",
+        "Donors": f"{names['donor']}: {len(set(donors.tolist()) - {''})}" if donor_columns else "not given",
     }
     if guess:
         choices["Donors"] += ", going by the column's name; data.donor overrules this"
-    choices |= {key.title(): name for key, name in (("batch", data.batch), ("condition", data.condition)) if name}
+    choices |= {key.title(): names[key] for key in ("batch", "condition") if key in named_keys}
     if data.exclude:
         choices["Excluded"] = f"{is_excluded.sum():,} cells, by {', '.join(data.exclude)}"
     return Cells(
@@ -72,20 +72,39 @@ def read_cells(
         donors=donors,
         batches=batches,
         conditions=_conditions(columns, data.condition),
-        columns={key: name or "" for key, name in names.items()},
+        columns=names,
+        named_keys=named_keys,
         targets=targets,
-        splits=Splits(order, assign_roles(columns, order, split, data, seed)),
+        splits=Splits(order, assign_roles(columns, order, sites, split, data, seed)),
         gene_names=np.array(sorted(found.genes), str),
         excluded=int(is_excluded.sum()),
         choices=choices,
     )
 
 
+def _combine(columns: Columns, names: list[str], key: str) -> Array:
+    """Gives each cell's values in these columns as one text."""
+    combined = columns.named_if_given(None, key)
+    for number, name in enumerate(names):
+        values = columns.named(name, key)
+        _require_a_value(values, name, key)
+        require_one_spelling(values, key)
+        combined = np.char.add(np.char.add(combined, " / "), values) if number else values
+    return combined
+
+
+def _require_a_value(values: Array, name: str, key: str) -> None:
+    if name and (values == "").all():
+        raise StudyError(
+            f"No cell has a value in the column {name!r}, which {key} names. If it was joined from another table, "
+            "check that both have the same cell ids. Otherwise name another column, or none."
+        )
+
+
 def _conditions(columns: Columns, name: str | None) -> Array:
-    # As a treatment, "none" is the control.
-    conditions = without_placeholders(columns.named_if_given(name, "data.condition"), ["none", "None", "NONE"])
+    conditions = mark_unknown_conditions(columns.named_if_given(name, "data.condition"))
     require_one_spelling(conditions, "data.condition")
-    if name and len(values := sorted(set(conditions.tolist()) - {""})) < 2:
+    if name and len(values := sorted(set(conditions.tolist()) - {"", UNKNOWN})) < 2:
         raise StudyError(
             f"data.condition needs two values or more, and the column {name!r} has {listed(values)}. "
             "Give the control cells a value of their own."

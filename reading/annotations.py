@@ -149,7 +149,7 @@ def _of_labels(columns: Columns, data: Data, asked: AskedTargets) -> tuple[Panel
 
 
 def _of_annotations(columns: Columns, wanted: Sequence[str], data: Data) -> tuple[Panel, Choices]:
-    others = [folded(name or "") for name in (data.label, data.donor, data.batch, data.condition)]
+    others = [folded(name or "") for name in (data.label, data.donor, *data.batch_columns, data.condition)]
     names = wanted or [name for name in columns if folded(name) not in others]
     targets = numeric_columns(columns, [name for name in names if name in columns], are_named=bool(wanted))
     if not targets:

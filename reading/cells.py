@@ -161,6 +161,7 @@ class Cells:
     batches: Array
     conditions: Array
     columns: dict[str, str]  # their names in the data, by "label", "donor", "batch" and "condition"
+    named_keys: list[str]  # those of them that the user named to have them judged
     targets: Targets
     splits: Splits
     gene_names: Array  # which tell a renamed antibody, CD4-1, from one like PD-1

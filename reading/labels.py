@@ -15,6 +15,20 @@ PLACEHOLDER = re.compile(
     re.IGNORECASE,
 )
 
+UNKNOWN = "unknown"  # the condition of a cell that is said to have none that is known
+BLANK = re.compile(r"\s*(nan|<?na>?|n/a)?\s*", re.IGNORECASE)
+
+
+def mark_unknown_conditions(column: Array) -> Array:
+    """Gives "" where the condition is blank, and UNKNOWN where a word says that it is not known.
+
+    A blank may stand for the controls. As a treatment or a genotype, "none", "null" and "-/-" are real values.
+    """
+    present = _present(column)
+    blank = [value for value in present if BLANK.fullmatch(value)]
+    unknown = [value for value in present if _is_placeholder(value) and re.search("un|missing", value, re.IGNORECASE)]
+    return np.where(np.isin(column, blank), "", np.where(np.isin(column, unknown), UNKNOWN, column))
+
 
 def without_placeholders(column: Array, named: list[str]) -> Array:
     """A value that stands for no label becomes none, unless the study has `named` it."""

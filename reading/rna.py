@@ -46,7 +46,7 @@ class Scaled(NamedTuple):
 
 
 def read_rna(source: Source, rna_key: str | None, named: str | None, batches: Array | None = None) -> Iterator[Rna]:
-    """`batches` has a code for each cell, if they are known. Only the last piece knows all that is said of the whole."""
+    """`batches` has a code for each cell, if they are known. Only the last piece tells whether it has UMIs."""
     with open_store(source) as store:
         rna = find_rna(store, rna_key)
         matrices = rna.matrices

@@ -10,15 +10,17 @@ from .columns import Columns
 from .labels import require_one_spelling, require_values
 
 
-def site_column(columns: Columns, split: Split, data: Data) -> Array | None:
+def site_column(columns: Columns, split: Split, donors: Array | None) -> Array | None:
     """The column by whose values cells are held out, if there is one."""
-    name = data.donor if split.leave_out == "donor" and data.donor else split.column or split.leave_out
+    if split.leave_out == "donor" and donors is not None:
+        return donors
+    name = split.column or split.leave_out
     return columns.named(name, "[split]") if name else None
 
 
-def assign_roles(columns: Columns, order: Array, split: Split, data: Data, seed: int) -> Array:
+def assign_roles(columns: Columns, order: Array, sites: Array | None, split: Split, data: Data, seed: int) -> Array:
     """Each cell's role in each fold, (folds, cells). `order` lists the cells that take part."""
-    labels, sites = columns.named_if_given(data.label, "data.label"), site_column(columns, split, data)
+    labels = columns.named_if_given(data.label, "data.label")
     if sites is None:
         parts = _deal(order, labels, split.folds or 0, seed_for(seed, "folds"))
         tests = [parts == part for part in range(split.folds or 0)]

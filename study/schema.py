@@ -28,7 +28,7 @@ class Data(Section):
     path: Text
     label: str = ""
     donor: str | None = None
-    batch: str | None = None
+    batch: str | list[Text] | None = None
     condition: str | None = None
     proteins_key: str | None = None
     proteins_path: str | None = None
@@ -41,6 +41,15 @@ class Data(Section):
     keep_features: list[str] = []
     drop_features: list[str] = []
     exclude: dict[Text, Annotated[list[Label], BeforeValidator(_as_list)]] = {}
+
+    @property
+    def batch_columns(self) -> list[str]:
+        """A batch is each combination of their values."""
+        return [self.batch] if self.batch and isinstance(self.batch, str) else sorted(set(self.batch or ()))
+
+    @property
+    def batch_name(self) -> str:
+        return " + ".join(self.batch_columns)
 
 
 class PairSet(Section):
@@ -229,7 +238,7 @@ class Study(Section):
             "method": self.method,
             "split": {key: sorted(to) if isinstance(to, list) else to for key, to in split.items() if to},
             "label": self.data.label,
-            "batch": self.data.batch,
+            "batch": self.data.batch and self.data.batch_name,
             "condition": self.data.condition,
             "target": None if self.proteins or self.target == "proteins" else self.target,
             "protein_scale": self.data.protein_scale,

@@ -8,7 +8,8 @@ from real_cells import noisy
 import cellclaims
 from cellclaims import StudyError
 
-KEYS = {"embeddings": ["X_few", "X_z"], "label": "cell_type"}
+LABELS = {"large": "cell_type"}
+KEYS = {"embeddings": ["X_few", "X_z"], "label": LABELS}
 
 
 @pytest.fixture
@@ -22,7 +23,7 @@ def sets(pbmc):
 
 def test_each_set_has_its_own_figures_and_counts_alike(sets, tmp_path):
     ranking = cellclaims.rank(sets, **KEYS)
-    for name, keys in (("large", KEYS), ("small", KEYS | {"label": None})):
+    for name, keys in (("large", KEYS | {"label": "cell_type"}), ("small", KEYS | {"label": None})):
         found = ranking.by_dataset.query("dataset == @name").drop(columns="dataset").reset_index(drop=True)
         pd.testing.assert_frame_equal(found, cellclaims.rank(sets[name], **keys).table)
     means = ranking.by_dataset.groupby("model")["shown"].mean()
@@ -32,9 +33,9 @@ def test_each_set_has_its_own_figures_and_counts_alike(sets, tmp_path):
     assert "small (250 cells)" in (tmp_path / "ranking_sets.svg").read_text()
 
 
-def test_a_column_that_no_set_has_and_a_fault_in_one_are_named(sets):
-    with pytest.raises(StudyError, match="'celltype', which no data set has"):
-        cellclaims.rank(sets, **KEYS | {"label": "celltype"})
+def test_a_column_that_one_set_lacks_and_a_fault_in_one_are_named(sets):
+    with pytest.raises(StudyError, match=r"In the data set 'small': .*'cell_type'.*give it by data set"):
+        cellclaims.rank(sets, **KEYS | {"label": "cell_type"})
     del sets["small"].obsm["X_few"]
     with pytest.raises(StudyError, match="In the data set 'small': With the model 'X_few'"):
         cellclaims.rank(sets, **KEYS)
@@ -42,8 +43,8 @@ def test_a_column_that_no_set_has_and_a_fault_in_one_are_named(sets):
 
 def test_a_model_that_is_worse_in_one_set_is_worse(sets):
     old = {name: cells.obsm["X_z"] for name, cells in sets.items()}
-    assert cellclaims.compare(sets, old=old, new="X_z", label="cell_type").verdict == "not worse"
-    comparison = cellclaims.compare(sets, old="X_z", new=old | {"small": "X_few"}, label="cell_type")
+    assert cellclaims.compare(sets, old=old, new="X_z", label=LABELS).verdict == "not worse"
+    comparison = cellclaims.compare(sets, old="X_z", new=old | {"small": "X_few"}, label=LABELS)
     assert comparison.verdict == "worse"
     assert set(comparison.by_dataset.query("verdict == 'worse'")["dataset"]) == {"small"}
 
