@@ -189,6 +189,7 @@ class Results:
         return Findings(
             study=self.setup.name,
             question=self.setup.question,
+            cells=self.setup.cell_digests,
             partial=not (self.claims and self.claims.is_full),
             diagnoses=self.diagnoses,
             budgets=self.asked_budgets,

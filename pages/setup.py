@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import __version__
 from ..engine.fingerprints import digest
+from ..measure.identity import identify_cells
 from ..measure.lookalikes import NEAREST_SHARE
 from ..measure.model_checks import has_head, head_scale
 from ..measure.pipeline import Opened
@@ -47,6 +48,7 @@ class Setup:
     method: str
     seed: int
     question: dict[str, Any]
+    cell_digests: dict[str, str]
     provenance: dict[str, Any]
 
     @property
@@ -103,6 +105,7 @@ def setup_of(opened: Opened, depths: list[str]) -> Setup:
         method=study.method,
         seed=study.seed,
         question=study.question(),
+        cell_digests=identify_cells(cells, question),
         provenance=provenance,
     )
 

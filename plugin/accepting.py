@@ -19,6 +19,8 @@ from .gate import Gate
 def require_acceptable(run: ClaimsRun, gate: Gate, skipped_files: list[str]) -> None:
     if skipped := [*skipped_files, *(finding.key for finding in run.findings if finding.was_skipped)]:
         raise StudyError(f"{skipped[0]} was skipped, and a skipped claim cannot be accepted. Deselect it.")
+    if not run.findings:
+        raise StudyError("No claim was selected, so there is nothing to accept.")
     if gate.other_question and not run.is_full:
         raise StudyError("The question changed, so a part of the findings cannot join the rest. Accept a full run.")
 
@@ -28,7 +30,7 @@ def accept(results: Results, run: ClaimsRun, opened: Opened, folder: Path) -> No
     path, now = folder / "accepted.json", results.record()
     with FileLock(folder / ".accepted.lock", 600):
         before = None if run.is_full else read_accepted(folder, opened)
-        gate = Gate(before, opened.study)
+        gate = Gate(before, opened.study, cells=now.cells)
         require_acceptable(run, gate, [])
         claims = gate.old | now.by_key()
         diagnoses = {(one.pair_set, one.protein): one for one in (before or now).diagnoses}
@@ -45,6 +47,7 @@ def accept(results: Results, run: ClaimsRun, opened: Opened, folder: Path) -> No
         accepted = Findings(
             study=now.study,
             question=now.question,
+            cells=before.cells if before else now.cells,  # of findings that are kept, they may not be known
             diagnoses=list(diagnoses.values()),
             scores=sorted(scores, key=lambda score: score.key),
             claims=in_study_order(claims.values(), results.setup),

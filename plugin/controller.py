@@ -119,7 +119,7 @@ class Controller:
             require_acceptable(claims, run.gate, self.skipped_files)
             claims.was_accepted = True
         else:
-            claims.changes[:0] = run.gate.of_model(results.scores, claims.findings, claims.is_full)
+            claims.changes[:0] = run.gate.of_model(results.scores, claims.findings, claims.is_full, results.unjudged)
 
     def _write(self, results: Results, claims: ClaimsRun) -> None:
         """accepted.json comes last, so that it changes only if all else went well."""

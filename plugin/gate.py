@@ -2,19 +2,21 @@
 
 import json
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from ..measure.figures import FIGURES, Score, ScoreKey, Standing, standings_of
+from ..measure.unjudged import Unjudged
 from ..pages.claims.findings import Finding, Findings, Key, RecordedEstimate
 from ..pages.claims.run import Change, Kind
-from ..pages.sentences import named, percent, points
+from ..pages.sentences import in_a_row, named, percent, points
 from ..pages.setup import display_names
 from ..probes.verdicts import OPPOSITE, Verdict
 from ..study.schema import ALL, Study, differences
 from .rules import was_retired
 
 TOLERANCE = 0.01  # between two intervals; another CPU moves a figure by less
+ACCEPT = "Run with --claims-accept"
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Gate:
     check: bool = False
     strict: bool = False
     studies: int = 1  # that are gated together
+    cells: dict[str, str] = field(default_factory=dict)  # the digests of this run's
 
     @cached_property
     def old(self) -> dict[Key, Finding]:
@@ -33,7 +36,7 @@ class Gate:
     def other_question(self) -> list[Change]:
         now = self.study.question()
         before = self.accepted.question if self.accepted else now
-        return [
+        changes = [
             Change(
                 "The question",
                 f"changed: other {name}",
@@ -44,6 +47,20 @@ class Gate:
             )
             for name in differences(before, now)
         ]
+        return changes or self._other_cells()
+
+    def _other_cells(self) -> list[Change]:
+        """Figures move as cells are added or relabelled, so on other cells they say nothing of the model."""
+        before = self.accepted.cells if self.accepted else {}
+        differing = [name for name in self.cells if name in before and before[name] != self.cells[name]]
+        if not differing:
+            return []
+        if "cells" in differing:
+            what = f"other cells ({self.cells['count']} now, and {before.get('count')} when accepted)"
+        else:
+            what = f"the same cells have other {in_a_row(differing)}"
+        fix = "Run on the accepted cells, or accept a full run of the accepted model on these"
+        return [Change("The question", f"changed: {what}, so the model was not compared. {fix}", True, kind="run")]
 
     @property
     def is_demanding(self) -> bool:
@@ -85,37 +102,42 @@ class Gate:
             return [Change("No claim", "was evaluated", True)]
         return self.other_question or gone
 
-    def of_model(self, scores: list[Score], findings: list[Finding], is_full: bool) -> list[Change]:
+    def of_model(
+        self, scores: list[Score], findings: list[Finding], is_full: bool, unjudged: Collection[Unjudged] = ()
+    ) -> list[Change]:
         """Whether the model is worse than the accepted one, in the figures that this run asks about."""
         if not self.accepted or self.other_question:
             return []
-        before, after = ({score.key: score for score in of} for of in (self.accepted.scores, scores))
+        before = {score.key: score for score in self.accepted.scores}
+        after = {score.key: score for score in scores}
         asked = [key for key in before | after if self.asks_about(key.pair_set, key.protein, findings, is_full)]
-        standings = [
-            one
-            for one in standings_of(self.accepted.scores, scores, self.study.thresholds, self.studies)
-            if one.key in asked
-        ]
+        standings = standings_of(self.accepted.scores, scores, self.study.thresholds, self.studies)
+        standings = [one for one in standings if one.key in asked]
         told = [one for one in standings if one.verdict == "worse" or (one.verdict != "not worse" and not one.label)]
         changes = list(map(self._of_standing, told))
-        if lost := [key for key in asked if key not in after and before[key].is_current]:
-            changes.append(
-                Change(self._subject(lost[0]), "was accepted with a figure, and now has none", True, kind="run")
-            )
-        if new := [key for key in asked if key not in before]:
-            what = "has no accepted figure, so the gate cannot tell if it is worse. Run with --claims-accept"
-            changes.append(
-                Change(self._subject(new[0]), what, self.study.gate == "worse" and not standings, kind="run")
-            )
-        if redefined := [key for key in asked if key in before and not before[key].is_current]:
-            what = "was accepted by an earlier definition, so it is not compared. Run with --claims-accept"
-            changes.append(Change(self._subject(redefined[0]), what, self.strict, kind="run"))
+
+        def note(keys: list[ScoreKey], what: str, fails: bool, kind: Kind = "unchecked") -> None:
+            if keys:
+                changes.append(Change(self._subject(keys[0]), what, fails, kind=kind))
+
+        lost = [key for key in asked if key not in after and before[key].is_current]
+        new = [key for key in asked if key not in before]
+        redefined = [key for key in asked if key in before and not before[key].is_current]
+        has_nothing_to_compare = self.study.gate == "worse" and not standings
+        note(lost, "was accepted with a figure, and now has none", True, "run")
+        note(new, f"has no accepted figure, so the gate cannot tell if it is worse. {ACCEPT}", has_nothing_to_compare)
+        note(redefined, f"was accepted by an earlier definition, so it is not compared. {ACCEPT}", self.strict)
+        note([key for key in before if key not in asked], "is not compared, as no selected claim is about it", False)
+        if before and not self.accepted.cells:
+            what = f"is from a release that did not record the cells, so these may be others. {ACCEPT}"
+            changes.append(Change("accepted.json", what, False, kind="unchecked"))
+        for column in unjudged:
+            if column.could_decide:
+                changes.append(Change(f"The {column.key} {column.column!r}", "is not judged", False, kind="unchecked"))
         return changes
 
     def asks_about(self, pair_set: str, protein: str, findings: list[Finding], is_full: bool) -> bool:
-        """Under "worse" nothing else could fail a run, so there any claim asks for the model's figures."""
-        reading = (one for one in findings if one.reads_budget or self.study.gate == "worse")
-        return is_full or any(finding.is_about(pair_set, protein) for finding in reading)
+        return is_full or any(finding.is_about(pair_set, protein) for finding in findings)
 
     def _gone(self, key: Key) -> Change:
         old = self.old[key]

@@ -15,6 +15,7 @@ from ..engine.machine import settings
 from ..evidence.evidence import Evidence
 from ..evidence.readouts.measurements import compute_all
 from ..fixtures import claim, session
+from ..measure.identity import identify_cells
 from ..pages.claims.findings import SKIPPED, Finding, Key
 from ..pages.claims.published import read_reference
 from ..pages.claims.run import Alternative
@@ -97,7 +98,9 @@ class Run:
         found = FoundModel(*self.scope.found_model) if self.scope.found_model else None
         self.evidence = self.config.stash[session.EVIDENCE] = Evidence(study, found_model=found)
         accepted = read_accepted(self.folder, self.evidence.opened)
-        self.gate = Gate(accepted, self.evidence.study, option.claims_check, option.claims_strict, self.scope.studies)
+        cells = identify_cells(self.evidence.opened.cells, self.evidence.opened.question) if accepted else {}
+        demands = option.claims_check, option.claims_strict
+        self.gate = Gate(accepted, self.evidence.study, *demands, self.scope.studies, cells)
         self.evidence.accepted = accepted.scores if accepted and not self.gate.other_question else []
         self.robustness = Robustness(self.evidence)
         self.scope.found_model = FoundModel.of(self.evidence.opened.model)

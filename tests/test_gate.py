@@ -252,13 +252,16 @@ def test_what_a_release_accepted_opens_whole(path):
     released, opened = json.loads(path.read_text()), read_findings(path)
     later_keys = {"basis": {}, "reads_budget": False}
     assert [later_keys | claim for claim in released["claims"]] == opened.model_dump(mode="json")["claims"]
-    scores = [(score["figure"], score["value"], score["lots"]) for score in released.get("scores", ())]
+    scores = [
+        (score["figure"], score["value"], score.get("lots") or score["buckets"]) for score in released.get("scores", ())
+    ]
     assert scores == [(score.figure, score.value, score.buckets) for score in opened.scores]
+    assert [score.get("label", "") for score in released.get("scores", ())] == [score.label for score in opened.scores]
     assert released["diagnoses"] == opened.model_dump(mode="json")["diagnoses"]
     assert not Gate(opened, load_study(path.with_suffix(".toml"))).other_question
 
 
-@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0", "0.4.0"])
 def test_under_published_no_verdict_or_figure_has_moved(release, project):
     released = json.loads(with_released(project, f"published-{release}").read_text())["claims"]
     assert project.run("--claims-check", "--claims-strict").ret == 0

@@ -109,9 +109,10 @@ LINE: TypeAdapter[Score | Finding] = TypeAdapter(Score | Finding)
 
 
 class Findings(BaseModel):
-    format: Literal[4] = 4
+    format: Literal[5] = 5
     study: str
     question: dict[str, Any]
+    cells: dict[str, str] = {}  # see measure/identity.py
     partial: bool = False
     diagnoses: list[Diagnosis]
     budgets: list[Budget] = []
@@ -122,16 +123,16 @@ class Findings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_earlier_formats(cls, record: Any) -> Any:
-        """Thresholds that came later get their defaults. Formats 1 and 2 have no scores, and 1 no `basis`."""
-        is_earlier = isinstance(record, dict) and record.get("format") in (1, 2, 3)
+        """Thresholds that came later get their defaults. Formats 1 to 4 have no `cells`, 1 and 2 no scores."""
+        is_earlier = isinstance(record, dict) and record.get("format") in (1, 2, 3, 4)
         if not (is_earlier and isinstance(question := record.get("question"), dict)):
             return record
         if isinstance(thresholds := question.get("thresholds"), dict):
             question = question | {"thresholds": Thresholds().model_dump() | thresholds}
         scores = record.get("scores", [])
-        if isinstance(scores, list):  # format 3 calls the buckets lots
+        if record["format"] == 3 and isinstance(scores, list):  # format 3 calls the buckets lots
             scores = [one | {"buckets": one.get("lots")} if isinstance(one, dict) else one for one in scores]
-        return record | {"format": 4, "question": question, "scores": scores}
+        return record | {"format": 5, "question": question, "scores": scores}
 
     def with_proteins_named(self, names: Mapping[str, str]) -> Self:
         """Respelling a protein changes no finding."""

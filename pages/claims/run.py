@@ -20,7 +20,7 @@ class Alternative(BaseModel):
     finding: Finding
 
 
-Kind = Literal["run", "worse", "better", "undecided", "reversed", "rule", "other"]
+Kind = Literal["run", "worse", "better", "undecided", "unchecked", "reversed", "rule", "other"]
 
 
 class Change(NamedTuple):
@@ -87,12 +87,15 @@ class ClaimsRun:
         if not self.was_compared:
             return "Nothing was compared: no findings are accepted yet (--claims-accept)."
         count, kinds = len(self.failures), Counter(change.kind for change in self.changes)
-        status = (
-            f"The gate fails, for {count} {'reason' if count == 1 else 'reasons'}." if count else "The gate passes."
-        )
+        if count:
+            status = f"The gate fails, for {count} {'reason' if count == 1 else 'reasons'}."
+        elif kinds["unchecked"]:
+            status = "The gate finds no fault in what it compared, but it could not check all of the model."
+        else:
+            status = "The gate passes."
         if kinds["undecided"] and not kinds["worse"]:
             status += " These cells cannot tell whether the model is worse than the accepted one."
-        elif kinds["better"] and not kinds["worse"]:
+        elif kinds["better"] and not (kinds["worse"] or kinds["unchecked"]):
             status += " The model is better than the accepted one, and worth accepting (--claims-accept)."
         if kinds["rule"]:
             status += f" The rule or pairs of {kinds['rule']:,} findings changed, so these say nothing of the model."

@@ -1,0 +1,71 @@
+"""The gate says "passes" only of a model that it measured, on the accepted cells. The cells are simulated."""
+
+import shutil
+
+import numpy as np
+import pytest
+from helpers import OWN_HEAD, ROOT, edited
+from simulated import WORLDS, simulate
+
+ONE_CLAIM = ("-m", "loss_in_representation")
+
+
+def fewer(data):
+    return data[:450].copy()
+
+
+def relabelled(data):
+    data.obs.loc[data.obs_names[:30], "label"] = "A"
+    return data
+
+
+def remeasured(data):
+    data.obsm["adt"] = data.obsm["adt"] + 1
+    return data
+
+
+def saved_otherwise(data):
+    data.obs["donor"] = data.obs["donor"].astype(str).replace({"d1": "zz"})
+    data.obsm["adt"] = data.obsm["adt"].iloc[:, ::-1]
+    return data[np.random.default_rng(0).permutation(len(data))].copy()
+
+
+def test_other_cells_are_another_question_and_the_same_ones_in_another_order_are_not(project, data):
+    assert project.run(*ONE_CLAIM, "--claims-accept").ret == 0
+    assert "cell0" not in project.text("accepted.json")
+    for change, words in (
+        (fewer, "other cells (450 now, and 600 when accepted)"),
+        (relabelled, "the same cells have other labels"),
+        (remeasured, "the same cells have other measurements"),
+    ):
+        project.write(change(data.copy()))
+        result = project.run(*ONE_CLAIM)
+        assert (result.ret, words in result.stdout.str(), "is worse" in result.stdout.str()) == (1, True, False)
+    assert project.run(*ONE_CLAIM, "--claims-accept").ret == 2  # a part of the findings cannot join the rest
+    project.write(saved_otherwise(data))
+    project.run(*ONE_CLAIM).stdout.fnmatch_lines(["The gate passes."])
+
+
+def test_any_claim_has_the_model_compared_and_a_part_of_it_is_not_said_to_pass(project):
+    study, claim = edited((OWN_HEAD, "")), ("-m", "lookalike_specific and primary")
+    project.write(simulate(WORLDS["no_loss"], 1500, 0), study)
+    assert project.run(*claim, "--claims-accept").ret == 0
+    part = project.run(*claim, "--protein", "P1")
+    part.stdout.fnmatch_lines(["P2: the embedding is not compared*", "The gate finds no fault in what it compared*"])
+    assert part.ret == 0
+    project.write(simulate(WORLDS["no_loss"], 1500, 0, blur=1.5), study)
+    project.run(*claim).stdout.fnmatch_lines(["P1: the embedding is worse*"])
+
+
+@pytest.mark.parametrize("name", ["calibrated", "atlas"])
+def test_what_0_4_0_accepted_still_gates_and_asks_to_be_accepted_again(name, project):
+    shutil.copyfile(ROOT / f"tests/released/{name}-0.4.0.toml", project.path / "study.toml")
+    project.reports.mkdir(parents=True)
+    shutil.copyfile(ROOT / f"tests/released/{name}-0.4.0.json", project.reports / "accepted.json")
+    result = project.run("-m", "no_loss", "--claims-check")
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(["accepted.json is from a release that did not record the cells*"])
+    worse = simulate(WORLDS["loss_in_head"], 600, 0, blur=3)
+    worse.obsm["X_z"] = worse.obsm["X_z"][:, [0, 1, 6, 7]]
+    worse.write_h5ad(project.path / "cells.h5ad")
+    project.run("-m", "no_loss").stdout.fnmatch_lines(["*is worse*", "The gate fails*"])
