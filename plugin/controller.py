@@ -34,7 +34,7 @@ class Controller:
         self.reported: set[str] = set()
         self.messages: dict[str, Message] = {}  # by test
         self.broke: list[str] = []
-        self.has_started = False
+        self.has_started = False  # some claim
         self.results: Results | None = None
 
     @pytest.hookimpl(optionalhook=True)
@@ -44,6 +44,10 @@ class Controller:
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
         self.selected = ids
+        # Without a study the claims have no parameters, so they are known by their names.
+        names = {nodeid.partition("[")[0].rpartition("::")[2].removeprefix("test_") for nodeid in ids}
+        if self.run.failure and (not ids or names & set(self.run.scope.names)):
+            self.run.refuse()
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.pytest_xdist_node_collection_finished([item.nodeid for item in session.items])
@@ -62,13 +66,10 @@ class Controller:
         if report.failed:
             self.broke.append(f"{report.nodeid} could not be collected")
 
-    def pytest_runtest_logstart(self) -> None:
-        """A run that is killed must not leave the last one's "passes" behind."""
-        if not (self.has_started or self.run.is_dry):
-            self.has_started = True
-            replace_page(self.run.folder, "report")
-
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if Message.is_on(report) and not (self.has_started or self.run.is_dry):
+            self.has_started = True
+            replace_page(self.run.folder, "report")  # a run that is killed must not leave the last "passes" behind
         if report.when == "call" or not report.passed:
             self.reported.add(report.nodeid)
         message = Message.on(report)
@@ -81,12 +82,15 @@ class Controller:
         finding = Message.on(report).finding
         return terminal.status(finding.verdict) if finding and report.passed else None
 
-    def pytest_report_header(self) -> str:
-        return f"cellclaims: {self.run.evidence.study.name} (+ supported, - refuted, ? inconclusive, n not evaluable)"
+    @property
+    def is_of_other_tests(self) -> bool:
+        """Whether the run had tests, and no claim among them. We then write, compare and say nothing."""
+        may_have_lost_claims = (self.broke or self.skipped_files) and not self.run.is_narrowed
+        return bool(self.selected) and not (self.has_started or self.run.asks_for_the_gate or may_have_lost_claims)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self.run.is_dry:
+        if self.run.is_dry or self.run.failure or self.is_of_other_tests:
             return
         if session.exitstatus == pytest.ExitCode.USAGE_ERROR:
             replace_page(self.run.folder, "report", "pytest refused its options.")

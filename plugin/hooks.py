@@ -56,3 +56,10 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
     from ..engine.machine import worker_count
 
     return worker_count()
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """A test that makes no claim would pass whatever the model, though its mark says that it demands something."""
+    makes_no_claim = item.get_closest_marker("must_hold") and "claim" not in getattr(item, "fixturenames", ())
+    if makes_no_claim and (_scope(item.config) or find_targets(item.config)):
+        pytest.fail("This test is marked must_hold, but makes no claim. Take the fixture `claim`, and call it.", False)

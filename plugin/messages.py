@@ -21,6 +21,10 @@ class Message(BaseModel):
     def attach_to(self, report: pytest.TestReport) -> None:
         vars(report)["cellclaims"] = self.model_dump_json()
 
+    @staticmethod
+    def is_on(report: pytest.TestReport) -> bool:
+        return hasattr(report, "cellclaims")
+
     @classmethod
     def on(cls, report: pytest.TestReport) -> "Message":
         return cls.model_validate_json(getattr(report, "cellclaims", "{}"))

@@ -26,7 +26,7 @@ from ..study.errors import ClaimError, StudyError, listed
 from ..study.loading import find_study, load_study, report_folder
 from .accepting import read_accepted
 from .controller import Controller
-from .discovery import INSTALLED, Scope
+from .discovery import GATE_OPTIONS, INSTALLED, Scope
 from .gate import Gate
 from .messages import Message
 from .parameters import AXES, key_of, label, parameter_sets
@@ -71,6 +71,9 @@ class Run:
         self.collected: set[Key] = set()  # before any is deselected
         self.is_dry: bool = config.option.collectonly or config.option.setuponly
         self.accepting: bool = config.option.claims_accept
+        self.asks_for_the_gate = any(map(config.getoption, GATE_OPTIONS))
+        self.is_narrowed = bool(config.option.keyword or config.option.markexpr or config.option.deselect)
+        self.failure: Exception | None = None  # why the study could not be opened
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -78,11 +81,19 @@ class Run:
         try:
             self._open()
         except Exception as error:
-            if not self.is_dry and (folder := folder_of_refused(self.scope.study, Path(self.scope.home))):
-                replace_page(folder, "report", str(error))
-            if isinstance(error, StudyError):
-                raise pytest.UsageError(str(error)) from None
-            raise
+            self.failure = error
+            # A selection may turn out to have no claim, and then the study does not matter.
+            if self.asks_for_the_gate or not self.is_narrowed:
+                self.refuse()
+
+    def refuse(self) -> None:
+        """Ends a run that needs a study which could not be opened."""
+        assert self.failure
+        if not self.is_dry and (folder := folder_of_refused(self.scope.study, Path(self.scope.home))):
+            replace_page(folder, "report", str(self.failure))
+        if isinstance(self.failure, StudyError):
+            raise pytest.UsageError(str(self.failure)) from None
+        raise self.failure
 
     def _open(self) -> None:
         option, sent = self.config.option, getattr(self.config, "workerinput", None)
@@ -127,7 +138,7 @@ class Run:
 
     @pytest.hookimpl(trylast=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        if not {"claim", "evidence"} & set(metafunc.fixturenames):
+        if self.failure or not {"claim", "evidence"} & set(metafunc.fixturenames):
             return
         only_if = metafunc.definition.get_closest_marker("only_if")
         if only_if and not only_if.kwargs["function"](self.evidence):
@@ -168,11 +179,13 @@ class Run:
                 self.collected.add(key)
                 if key.claim in self.scope.names:
                     item.add_marker(key.claim)
-                if key.depth in (None, self.evidence.z):
+                if self.failure or key.depth in (None, self.evidence.z):
                     item.add_marker("primary")
             chosen = {axis: self.config.getoption(axis) for axis in AXES[1:]}
             is_wanted = all(not values or getattr(key, axis) in values for axis, values in chosen.items())
-            (kept if is_wanted or (KEY in item.stash and self._lacks(item)) else unwanted).append(item)
+            (kept if is_wanted or (KEY in item.stash and (self.failure or self._lacks(item))) else unwanted).append(
+                item
+            )
         items[:] = kept
         getattr(self.config, "workeroutput", {})["cellclaims_collected"] = json.dumps(list(self.collected))
         if unwanted:
@@ -204,6 +217,8 @@ class Run:
         report = yield
         if KEY in item.stash and (call.when == "call" or not report.passed):
             self._judge(item, call, report).attach_to(report)
+        elif KEY in item.stash and call.when == "setup":
+            Message().attach_to(report)  # which tells the controller that a claim has begun
         return report
 
     def _judge(self, item: Any, call: pytest.CallInfo[None], report: pytest.TestReport) -> Message:

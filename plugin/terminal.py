@@ -14,6 +14,7 @@ from ..probes.verdicts import Verdict
 from ..study.loading import relative_path
 
 LETTERS = dict(zip(Verdict, "+-?n", strict=True))
+LEGEND = "(+ supported, - refuted, ? inconclusive, n not evaluable)"
 
 
 def status(verdict: str) -> tuple[str, str, tuple[str, dict[str, bool]]]:
@@ -28,7 +29,7 @@ def summarise(terminal: pytest.TerminalReporter, results: Results, run: ClaimsRu
     write("")
     if terminal.verbosity > 0:
         _list_claims(terminal, results, run)
-    write(run.tally() + ("" if terminal.verbosity > 0 else " -v lists them."))
+    write(run.tally() + ("" if terminal.verbosity > 0 else f" -v lists them. {LEGEND}"))
     if run.has_stand_in:
         write("Claims that name the head speak of a stand-in head that cellclaims trained, not of the model's own.")
     _conclude(terminal, run)

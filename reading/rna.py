@@ -183,7 +183,7 @@ def _mark_sample(cells: int) -> Array:
 def _sample(matrix: Matrix, cells: int) -> Any:
     is_wanted = _mark_sample(cells)
     blocks = [block.copy() for block in _known_values(matrix.of_cells(is_wanted))]  # a copy frees the other cells
-    return vstack(blocks, "csr")[is_wanted]
+    return csr_array(vstack(blocks))[is_wanted]
 
 
 def _signs(block: Any, weights: Array) -> Array:

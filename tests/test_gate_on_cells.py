@@ -1,5 +1,6 @@
 """The gate says "passes" only of a model that it measured, on the accepted cells. The cells are simulated."""
 
+import re
 import shutil
 
 import numpy as np
@@ -69,3 +70,40 @@ def test_what_0_4_0_accepted_still_gates_and_asks_to_be_accepted_again(name, pro
     worse.obsm["X_z"] = worse.obsm["X_z"][:, [0, 1, 6, 7]]
     worse.write_h5ad(project.path / "cells.h5ad")
     project.run("-m", "no_loss").stdout.fnmatch_lines(["*is worse*", "The gate fails*"])
+
+
+UNIT_TESTS = "def test_tokeniser():\n    assert 'a'.upper() == 'A'\n"
+
+
+def test_a_run_without_claims_does_nothing_of_ours(project, data, workers):
+    def run_unit_tests():
+        result = project.run("-k", "tokeniser", *workers)
+        assert (result.ret, project.text("report.md")) == (0, report)
+        assert not re.search("gate|Claims:|Report:|cellclaims:", result.stdout.str().split("plugins:")[-1])
+
+    project.pytester.makepyfile(test_unit=UNIT_TESTS)
+    assert project.run(*ONE_CLAIM, "--claims-accept").ret == 0
+    report = project.text("report.md")
+    project.write(simulate(WORLDS["no_signal"], 600, 0))
+    run_unit_tests()
+    (project.path / "cells.h5ad").unlink()
+    run_unit_tests()
+    for selection in (["-k", "tokeniser or no_loss"], ["-k", "P1"], ["-k", "tokeniser", "--claims-check"]):
+        result = project.run(*selection, *workers)
+        assert (result.ret, result.stderr.str().count("There is no file")) == (4, 1)
+    assert "The last run broke" in project.text("report.md")
+
+
+def test_a_run_without_claims_can_be_neither_checked_nor_accepted(project):
+    project.pytester.makepyfile(test_unit=UNIT_TESTS)
+    assert project.run("-k", "tokeniser", "--claims-accept").ret == 2
+    assert not (project.reports / "accepted.json").exists()
+    assert project.run("-k", "tokeniser", "--claims-check").ret == 1
+
+
+@pytest.mark.parametrize("fixtures", ["", "evidence"])
+def test_must_hold_on_a_test_that_makes_no_claim_is_an_error(project, fixtures):
+    project.pytester.makepyfile(test_mine=f"import pytest\n@pytest.mark.must_hold\ndef test_mine({fixtures}): pass")
+    result = project.run("test_mine.py")
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(["*marked must_hold, but makes no claim*"])

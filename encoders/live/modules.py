@@ -78,8 +78,9 @@ def find_layers(module: torch.nn.Module, pattern: str) -> Layers:
 
 def list_layers(module: torch.nn.Module) -> str:
     """Lists the layers' names for a message, the outermost first."""
-    names = filter(None, _name_plainly(module))
-    return listed(sorted(names, key=lambda name: name.count(".")), 80)
+    names = [name for name in _name_plainly(module) if name]
+    names.sort(key=lambda name: name.count("."))
+    return listed(names, 80)
 
 
 def _name_plainly(module: torch.nn.Module, name: str = "") -> Layers:
