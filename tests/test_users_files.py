@@ -82,6 +82,13 @@ def test_a_report_replaces_its_own_last_run_beside_the_users_files(results, tmp_
     assert not {"conditions.csv", "figures/figure_labels_all.png"} & found.keys()
 
 
+def test_a_file_where_a_subfolder_belongs_stops_the_report_before_any_of_it_is_written(results, tmp_path):
+    put(tmp_path / "figures")
+    with pytest.raises(StudyError, match="would replace 'figures'"):
+        results["report"].write(tmp_path)
+    assert contents(tmp_path) == {"figures": b"mine"}
+
+
 def test_a_diagnosis_does_not_replace_a_rankings_tables(results, tmp_path):
     results["ranking"].write(tmp_path)
     before = contents(tmp_path)

@@ -58,6 +58,8 @@ def require_replaceable(folder: Path, report: str, pages: list[str]) -> None:
 def _refuse_others(folder: Path, names: list[str], replaceable: Checksums) -> None:
     replaceable_names = {name for name, _ in replaceable}
     others = [name for name in names if name not in replaceable_names and os.path.lexists(folder / name)]
+    subfolders = {Path(name).parent for name in names} - {Path()}
+    others += [subfolder.as_posix() for subfolder in subfolders if (folder / subfolder).is_file()]
     if others:
         raise StudyError(
             f"Nothing was written to {folder}, because the report would replace {listed(others, 8)}. Those files are "
