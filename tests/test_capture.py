@@ -173,6 +173,13 @@ def test_padding_whose_mask_could_be_read_either_way_stops_unless_the_pooling_ne
     np.testing.assert_allclose(found["genes"], mean(module.genes(whole), whole), atol=1e-6)
 
 
+def test_an_attention_mask_that_is_true_at_the_padding_stops():
+    module, genes = OwnAttention(), tokens()[:, :7]
+    with pytest.raises(StudyError, match="Give mask="):
+        batches = [{"genes": genes, "attention_mask": genes == 0}]
+        capture(module, batches, layers="genes", forward=lambda batch: module(batch["genes"]))
+
+
 def test_a_mask_is_moved_to_the_device_of_nested_tokens():
     """The meta device stands in for a GPU."""
     masks, states = Masks(), torch.zeros(2, 3, 4, device="meta")

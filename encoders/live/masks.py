@@ -93,7 +93,11 @@ class Masks:
 
         if surest and surest.convention != Convention.UNKNOWN:
             is_counted = surest.counted_tokens()
-            return is_counted if is_counted.shape == (cells, tokens) else is_counted.T
+            is_counted = is_counted if is_counted.shape == (cells, tokens) else is_counted.T
+            # Some models call torch's kind of mask attention_mask. Read as Hugging Face's, it would keep the padding.
+            if surest.convention == Convention.ATTENTION and not (is_counted[:, 0].any() or is_counted.any(1).all()):
+                raise _unclear(surest)
+            return is_counted
         for mask in self.seen:
             if mask.convention != Convention.UNKNOWN:
                 raise StudyError(
@@ -102,10 +106,7 @@ class Masks:
                 )
         for mask in fitting:
             if mask.values.any() and not mask.values.all():
-                raise StudyError(
-                    f"The module is given {mask.name}, so some tokens seem to be padding, and we cannot tell which. "
-                    "Give mask=, a function from a batch to true for each token that counts."
-                )
+                raise _unclear(mask)
         return torch.ones((cells, tokens), dtype=torch.bool)
 
     def _note_call(self, names: list[str], receiver: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
@@ -124,6 +125,13 @@ class Masks:
                 mask = Mask(repr(name), values, _tell_convention(name, values), receiver)
                 if mask.convention == Convention.KEY_PADDING or not _is_causal(mask):
                     self.seen.append(mask)
+
+
+def _unclear(mask: Mask) -> StudyError:
+    return StudyError(
+        f"The module is given {mask.name}, so some tokens seem to be padding, and we cannot tell which. "
+        "Give mask=, a function from a batch to true for each token that counts."
+    )
 
 
 def _tell_convention(name: str, values: torch.Tensor) -> Convention:
