@@ -1,10 +1,15 @@
 """A study's data file, from disk or from a URL."""
 
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import Request, urlopen
 
 from ..engine import cache
+from ..engine.fingerprints import digest
 from ..study.errors import StudyError
 from ..study.schema import Study
+
+PATIENCE = 10  # seconds
 
 
 def is_url(path: str) -> bool:
@@ -12,7 +17,7 @@ def is_url(path: str) -> bool:
 
 
 def local_file(study: Study, path: str, sha256: str | None = None) -> Path:
-    """A URL is fetched once into the cache."""
+    """A URL is fetched into the cache, and again if its file has changed."""
     if not is_url(path):
         if not study.locate(path).exists():
             raise StudyError(f"There is no file {study.locate(path)}. Paths are relative to the study file.")
@@ -20,7 +25,20 @@ def local_file(study: Study, path: str, sha256: str | None = None) -> Path:
     import pooch
 
     try:
-        return Path(pooch.retrieve(path, sha256, path=cache.folder("downloads"), progressbar=True))
+        name = None if sha256 else _name_of_current_version(path)
+        return Path(pooch.retrieve(path, sha256, name, cache.folder("downloads"), progressbar=True))
     except (OSError, ValueError) as error:
         fix = "Try again, or fetch it yourself and pass --study-data FILE."
         raise StudyError(f"The download of {path} failed: {error}\n{fix}") from None
+
+
+def _name_of_current_version(url: str) -> str:
+    """Without a checksum, only the server can say whether a copy is current. If it is silent, the last will do."""
+    prefix, base_name = f"{digest(url)}-", Path(urlsplit(url).path).name
+    try:
+        with urlopen(Request(url, method="HEAD"), timeout=PATIENCE) as response:
+            version = [response.headers.get(header) for header in ("ETag", "Last-Modified", "Content-Length")]
+    except OSError:
+        copies = sorted(cache.folder("downloads").glob(f"{prefix}*"), key=lambda copy: copy.stat().st_mtime)
+        return copies[-1].name if copies else f"{prefix}{base_name}"
+    return f"{prefix}{digest(version)}-{base_name}"

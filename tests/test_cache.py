@@ -6,7 +6,10 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import h5py
@@ -351,3 +354,18 @@ def test_workers_respect_cpu_affinity(project):
     core = str(min(os.sched_getaffinity(0)))
     result = project.pytester.run("taskset", "-c", core, sys.executable, "-m", "pytest", "-n", "auto", "-m", "no_loss")
     result.stdout.fnmatch_lines(["created: 1/1 worker"])
+
+
+def test_a_file_that_changed_on_its_server_is_fetched_again_and_the_last_copy_serves_offline(data, tmp_path):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+
+    def cells_read():
+        return len(Evidence(f"http://127.0.0.1:{server.server_port}/cells.h5ad", **KEYS).embedding("z"))
+
+    for size in (600, 500):
+        data[:size].copy().write_h5ad(tmp_path / "cells.h5ad")
+        assert cells_read() == size
+    server.shutdown()
+    server.server_close()
+    assert cells_read() == 500
