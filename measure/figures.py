@@ -46,7 +46,12 @@ FIGURES = {
         "confusion", False, "mixing_margin", "{} of the neighbours are of another type", version=2, judges="label"
     ),
     "shown": Figure(
-        "biology shown", True, "skill_margin", "a cell's neighbours show {} of the variation", version_in_label=2
+        "biology shown",
+        True,
+        "skill_margin",
+        "a cell's neighbours show {} of the variation",
+        version_in_label=2,
+        judges="protein",
     ),
     "batch_mixing": Figure(
         "batch mixing", True, "mixing_margin", "batches mix {} as well as by chance", judges="batch"

@@ -25,7 +25,7 @@ MOST = 0.5
 
 @dataclass(frozen=True)
 class Unjudged:
-    """`key` is "label", "batch" or "condition". If it `could_decide`, no model may be recommended without it."""
+    """`key` is "label", "batch", "condition" or "protein". If it `could_decide`, no model is recommended."""
 
     key: str
     column: str
@@ -49,6 +49,24 @@ def find_unjudged(cells: Cells, question: Question, asked: AskedCells, figures: 
         if key not in judged and not gaps:
             gaps = [_Gap("is not judged, as too few cells can be compared.")]
         found += [_tell(cells, key, gap) for gap in gaps]
+
+    # Unless a batch is named, an atlas's donors are its batches.
+    if cells.columns["batch"] and "batch" not in cells.named_keys and not question.group_names:
+        gaps = _check_batches(cells, question, asked, figures)
+        found += [_tell(cells, "batch", gap) for gap in gaps if gap.could_decide]
+    return found + _check_proteins(cells, question, asked, figures)
+
+
+def _check_proteins(cells: Cells, question: Question, asked: AskedCells, figures: list[Score]) -> list[Unjudged]:
+    if not question.are_named:
+        return []
+    judged = {score.protein for score in figures}
+    is_counted = question.pair_sets[asked.pair_set].mask(cells)
+    found = []
+    for place, name in enumerate(question.names):
+        if name not in judged:
+            reason = question.obstacle(place, is_counted) or "it does not vary within a donor"
+            found.append(Unjudged("protein", name, f"The protein {name!r} is not judged: {reason}.", True))
     return found
 
 

@@ -38,11 +38,13 @@ BECOMES = {
 
 def cautions(found: Diagnosed, results: "Results") -> list[str]:
     doublets = found.lookalikes and found.lookalikes.doublet_problem
+    # A diagnosis gives each protein a line of its own.
+    unjudged = [one for one in found.scores.unjudged if one.key != "protein"]
     return [
         *_fragile(results),
         *_odd_cells(found, results),
         *([f"Look-alike cells are not judged: {doublets}."] if doublets else []),
-        *about_the_cells(found.opened.cells, found.opened.question, found.scores.unjudged),
+        *about_the_cells(found.opened.cells, found.opened.question, unjudged),
         *_model_and_proteins(found, results),
     ]
 

@@ -182,3 +182,18 @@ def test_a_column_is_reported_even_if_no_check_knows_why_it_has_no_figure(kang, 
 def test_a_scan_says_that_it_judges_no_condition(kang):
     found = cellclaims.scan(kang, embedding="X_harmony", label="cell_type", condition="condition")
     assert "'condition' is not judged by a scan" in said(found)
+
+
+def test_donors_that_name_their_labels_differently_are_not_taken_to_be_mixed(marrow):
+    marrow.obs["cell_type"] = marrow.obs["cell_type"].astype(str) + " of " + marrow.obs["donor"].astype(str)
+    words = said(cellclaims.rank(marrow, **KEYS))
+    assert words.startswith("No model is recommended: the batch 'donor'")
+    assert "no other batch has those cells' labels" in words
+
+
+def test_a_named_protein_that_cannot_be_judged_is_not_passed_over(pbmc):
+    pbmc.obsm["protein_expression"]["CD3_TotalSeqB"] = np.nan
+    models = {"all": "X_z", "few": pbmc.obsm["X_z"][:, :2]}
+    words = said(cellclaims.rank(pbmc, embeddings=models, **pbmc.uns["keys"]))
+    assert words.startswith("No model is recommended: the protein 'CD3'")
+    assert "CD3 is not measured in these cells" in words
