@@ -21,11 +21,6 @@ class Embedded:
     def z(self) -> str:
         return list(self.depths)[-1]
 
-    def without_layers(self, has_rna: bool) -> "Embedded":
-        """Only what the encoder's and the head's shares rest on."""
-        kept = [self.z] if has_rna else [next(iter(self.depths)), self.z]
-        return Embedded({depth: self.depths[depth] for depth in kept}, self.head)
-
 
 def top_of(cells: Cells, embedded: Embedded | None) -> Top:
     return cells.rna if cells.has_rna or not embedded else next(iter(embedded.depths.values()))

@@ -11,10 +11,16 @@ import numpy as np
 
 from ..probes.arrays import Array
 from ..probes.blends import Blend
-from ..probes.readers import Predictor
+from ..probes.feature_maps import narrowed, standardised
+from ..probes.readers import Predictor, fit_reader
 from ..probes.sample import Sample, centred
 from ..probes.significance import critical
+from .embedded import Embedded
+from .question import Question
+from .reference import Reference, blend_residuals
 from .targets import TOP, Target, Z
+
+LEVELS_TESTED = 10  # about as many shares as a diagnosis allows for in its intervals
 
 
 class LayerPredictions(NamedTuple):
@@ -33,16 +39,41 @@ class LayerPredictions(NamedTuple):
 
 
 def find_layer_above_the_top(target: Target, layers: Sequence[LayerPredictions], margin: float) -> Predictor | None:
-    """Finds the best layer, if it outdoes the top level and its lead over z is shown to be above the margin."""
+    """Finds the best layer, if it shows a loss in z that the top level does not show in full.
+
+    Its lead over z must be shown to be above the margin. If the top level's is too, the layer must be shown to lead it.
+    """
     best = min(layers, key=lambda layer: layer.squared_errors.sum(), default=None)
-    if not best or best.squared_errors.sum() >= np.square(target.blends[TOP].errors_in_batch).sum():
+    of_top, of_z = (np.square(target.blends[level].errors_in_batch) for level in (TOP, Z))
+    if not best or best.squared_errors.sum() >= of_top.sum():
         return None
-
-    # A paired t-test of the squared errors, which allows for the choice among all layers.
-    gains = np.square(target.blends[Z].errors_in_batch) - best.squared_errors
-    standard_error = gains.std() / np.sqrt(len(gains))
-    least_gain = gains.mean() - critical(len(gains) - 1, len(layers)) * standard_error
-
     test = target.sample.test
     variance = centred(target.values[test], target.sample.batches[test]).var()
-    return best.predictor if least_gain > margin * variance else None
+
+    def least_lead(errors: Array, other_errors: Array, family: int) -> float:
+        """The lower bound of a paired t-interval, as a share of the variance."""
+        gains = other_errors - errors
+        return (gains.mean() - critical(len(gains) - 1, family) * gains.std() / np.sqrt(len(gains))) / variance
+
+    shows_a_loss = least_lead(best.squared_errors, of_z, len(layers)) > margin
+    top_shows_it = least_lead(of_top, of_z, LEVELS_TESTED * len(layers)) > margin
+    leads_the_top = least_lead(best.squared_errors, of_top, len(layers)) > 0
+    return best.predictor if shows_a_loss and (leads_the_top or not top_shows_it) else None
+
+
+def keep_promising_layers(embedded: Embedded, question: Question, reference: Reference, has_rna: bool) -> Embedded:
+    """Leaves out the layers from which a plain ridge reads no target better than the top level's readers do.
+
+    A scan asks hundreds of questions, and reading every layer in full for each would take many times as long.
+    """
+    names = list(embedded.depths)
+    kept = {embedded.z} if has_rna else {names[0], embedded.z}
+    for block in reference.blocks if len(names) > len(kept) else ():
+        sample = question.sample.among(block.is_known)
+        of_top = np.square(blend_residuals(block.top, block.values, sample)).sum(0)
+        for name in set(names) - kept:
+            reader = fit_reader(narrowed(standardised(embedded.depths[name][sample.rows])), block.values, sample)
+            residuals = centred((block.values - reader.cells)[sample.test], sample.batches[sample.test])
+            if (np.square(residuals).sum(0) < of_top).any():
+                kept.add(name)
+    return Embedded({name: embedded.depths[name] for name in names if name in kept}, embedded.head)

@@ -83,7 +83,7 @@ def _block(places: Array, values: Array, level: Level, logs: Logs, sample: Sampl
     markers = np.zeros((len(places), GENE_FOLDS, 0), int)
     fit = _fit_readers(level, values, sample)
     if level.genes:
-        test, errors = sample.test, _errors(fit, values, sample)
+        test, errors = sample.test, blend_residuals(fit, values, sample)
         markers = choose_markers(logs(sample.rows[test]), sample.batches[test], level.components[test], errors)
     return TargetBlock(places, values, is_known, markers, _with_markers(fit, level, markers, values, sample))
 
@@ -103,14 +103,14 @@ def _with_markers(fit: LevelFit, level: Level, markers: Array, values: Array, sa
         columns=columns.reshape(markers.shape),
         batches=sample.batches[test],
         components=level.components[test],
-        errors=_errors(fit, values, sample),
+        errors=blend_residuals(fit, values, sample),
     )
     gains = np.zeros((*found.shape[:2], len(values)), np.float32)
     gains[..., test] = found
     return LevelFit(fit.readers, gains)
 
 
-def _errors(fit: LevelFit, values: Array, sample: Sample) -> Array:
+def blend_residuals(fit: LevelFit, values: Array, sample: Sample) -> Array:
     """(test cells, targets), of the level's readers together."""
     sample = replace(sample, pairs=NO_PAIRS)
     by_target = zip(fit.predictors(values, sample), values.T, strict=True)

@@ -20,6 +20,7 @@ from .contrasts import Contrast, MixedLabels, contrast_of, mixed_labels
 from .embedded import Embedded, top_of
 from .fitting import decoder_of
 from .genes import from_one_field, in_one_field
+from .layers import keep_promising_layers
 from .levels import components_of
 from .model_checks import pairing_embedding
 from .pipeline import Opened, embed
@@ -91,7 +92,7 @@ class Scanned:
 
 
 def scan_model(opened: Opened) -> Scanned:
-    """The layers before z are left to a diagnosis."""
+    """Which layer loses is left to a diagnosis."""
     question = opened.question
     if not question.label_names:
         raise StudyError("A scan needs labels, or RNA to cluster, and the data has neither. Name them as data.label.")
@@ -100,7 +101,6 @@ def scan_model(opened: Opened) -> Scanned:
     cells = replace(opened.cells, labels=question.label_of_row)
     embedded = embed(opened)
     pairing = pairing_embedding(opened.model, cells, question, embedded)
-    embedded = embedded.without_layers(cells.has_rna)
 
     mixed = [] if question.group_names else cached("Finding mixed labels", mixed_labels, question, pairing)
     most = affordable_pairs(cells)
@@ -143,6 +143,7 @@ def scan_pair(
     trials = []
     if contrast.can_be_read:
         reference = prepare(question, top_of(cells, embedded), components)
+        embedded = keep_promising_layers(embedded, question, reference, cells.has_rna)
         scores = measure(cells, question, reference, embedded, lookalikes, explains=True, decoder=decoder)
         trials = list(_trials(contrast, scores, cells, embedded))
     first, second = question.group_names
