@@ -30,7 +30,7 @@ class Neighbours:
 
     def are_other(self, kinds: Array) -> Array:
         """Which neighbours are of another kind than their cell. A kind of -1 is none."""
-        theirs = np.append(kinds, -1)[self.nearest]
+        theirs = np.where(self.nearest >= 0, kinds[self.nearest], -1)
         return (theirs >= 0) & (theirs != kinds[self.rows, None])
 
     def mixing(self, kinds: Array) -> Array:

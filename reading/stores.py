@@ -24,6 +24,7 @@ from .matrices import Matrix, Modality, declared_bytes, encoding, is_group, read
 from .other_files import FORMATS, other_hdf5, other_kind, why_unreadable
 
 MATRIX_ENCODINGS = ("array", "csr_matrix", "csc_matrix")
+KNOWN_VERSIONS = {"dataframe": ("0.1.0", "0.2.0"), "dict": ("0.1.0",)}
 Source = Any  # a Path, an AnnData or a MuData
 Store = dict[str, Modality]
 
@@ -74,12 +75,12 @@ def _open_zarr(path: Path) -> Any:
 
 
 def _read_whole(path: Path, has_modalities: bool) -> Any:
-    import mudata
+    if has_modalities:
+        import mudata
 
-    if path.is_dir():
-        reader = mudata.read_zarr if has_modalities else anndata.read_zarr
+        reader = mudata.read_zarr if path.is_dir() else mudata.read_h5mu
     else:
-        reader = mudata.read_h5mu if has_modalities else anndata.read_h5ad
+        reader = anndata.read_zarr if path.is_dir() else anndata.read_h5ad
     try:
         return reader(path)
     except AttributeError as error:  # a part is not of the type that its place calls for
@@ -135,6 +136,8 @@ def _matrix_nodes(group: Any) -> dict[str, Any]:
 def _is_current(group: Any) -> bool:
     if not all(is_group(group[name]) for name in ("layers", "obsm") if name in group):
         return False
+    if not all(_has_known_layout(group[name]) for name in ("obs", "var", "layers", "obsm", "raw") if name in group):
+        return False
     matrices, tables = _matrix_nodes(group), [group["obsm"][name] for name in group.get("obsm", ())]
     frames = ["obs", "var", *(["raw/var"] if "raw" in matrices else [])]
     return (
@@ -143,6 +146,16 @@ def _is_current(group: Any) -> bool:
         and all(encoding(node) or not is_group(node) for node in tables)
         and "raw.X" not in group
     )
+
+
+def _has_known_layout(node: Any) -> bool:
+    """Whether its members are stored under their names. Later encodings number them, so that any name is allowed."""
+    if not is_group(node):
+        return True
+    known = KNOWN_VERSIONS.get(encoding(node))
+    if known and node.attrs.get("encoding-version") not in known:
+        return False
+    return encoding(node) == "dataframe" or all(_has_known_layout(node[name]) for name in node)
 
 
 def _listed(group: Any) -> Modality:

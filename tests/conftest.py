@@ -1,5 +1,6 @@
 import os
 import signal
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import anndata
@@ -25,6 +26,7 @@ LABELS = {"NK": "NK cells", "CD4 T": "CD4+ T cells", "CD8 T": "CD8+ T cells", "M
 ANTIBODIES = {"cd3.1": "CD3", "cd4.1": "CD4", "cd8": "CD8a", "cd14": "CD14", "cd15": "CD15", "cd16": "CD16"}
 ANTIBODIES |= {"cd56.2": "CD56", "cd19": "CD19", "cd25": "CD25", "cd45ra": "CD45RA", "cd45ro": "CD45RO"}
 ANTIBODIES |= {"cd279": "PD-1", "tigit": "TIGIT", "cd127": "CD127"}
+OTHER_PLUGINS = [one.name for one in entry_points(group="pytest11") if not one.name.startswith(("cellclaims", "xdist"))]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=20, database=None, phases=[Phase.generate]
@@ -48,8 +50,7 @@ def quick_start(request, monkeypatch):
     """Other packages' plugins, and the rewriting of their asserts, take most of a nested pytest's start."""
     if "pytester" in request.fixturenames:
         request.getfixturevalue("pytester")  # which clears the variable
-    unused = " ".join(f"-p no:{plugin}" for plugin in ("anyio", "hypothesispytest", "zarr"))
-    monkeypatch.setenv("PYTEST_ADDOPTS", f"{unused} --assert=plain")
+    monkeypatch.setenv("PYTEST_ADDOPTS", " ".join(f"-p no:{name}" for name in OTHER_PLUGINS) + " --assert=plain")
 
 
 @pytest.fixture(scope="session", autouse=True)

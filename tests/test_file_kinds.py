@@ -1,6 +1,7 @@
 """Simulated cells as vendors and other tools write them. Each gives its clean twin's result, or names the cause."""
 
 import gzip
+import inspect
 import shutil
 import subprocess
 import sys
@@ -190,7 +191,7 @@ def seurat_disk(file):
     file.attrs.clear()
     obs = file["obs"]
     obs.attrs["encoding-version"] = "0.1.0"
-    for name in [name for name in obs if isinstance(obs[name], h5py.Group)]:
+    for name in [name for name in obs if obs[name].attrs.get("encoding-type") == "categorical"]:
         obs.move(f"{name}/categories", f"__categories/{name}")
         codes = obs.pop(name)["codes"][:]
         obs[name] = codes
@@ -211,7 +212,7 @@ def null_layers(file):
 
 def h5sparse(file):
     """Matrices as anndata 0.6 marked them, beside today's tables."""
-    anndata.io.write_elem(file, "obsm/X_z", sparse.csr_matrix(file["obsm"].pop("X_z")[:]))
+    anndata.io.write_elem(file["obsm"], "X_z", sparse.csr_matrix(file["obsm"].pop("X_z")[:]))
     for attributes in (file["X"].attrs, file["obsm/X_z"].attrs):
         shape = attributes["shape"]
         attributes.clear()
@@ -234,6 +235,15 @@ def test_what_anndata_opens(change, data, clean, tmp_path):
     study = write_study(data, tmp_path, HEADLESS)
     with h5py.File(tmp_path / "cells.h5ad", "a") as file:
         change(file)
+    assert_reads_as(clean, Evidence(study))
+
+
+@pytest.mark.skipif(
+    "compat" not in inspect.signature(anndata.AnnData.write_h5ad).parameters, reason="it needs anndata 0.14"
+)
+def test_a_file_in_the_encodings_of_anndata_0_14(data, clean, tmp_path):
+    study = write_study(data, tmp_path, HEADLESS)
+    data.write_h5ad(tmp_path / "cells.h5ad", compat="0.14")
     assert_reads_as(clean, Evidence(study))
 
 
@@ -446,6 +456,7 @@ def test_a_sound_file_that_cannot_be_read_is_not_called_damaged(data, tmp_path):
         zstd = {"compression": 32015, "allow_unknown_filter": True, "chunks": data.shape}
         file.create_dataset("X", data.shape, "f4", **zstd).id.write_direct_chunk((0, 0), b"packed")
     assert "compressed with a plug-in" in complaint()
+    data.write_h5ad(path)
     with h5py.File(path, "a") as file:
         file["obs"].attrs["encoding-version"] = "9.0.0"
     assert "Upgrade anndata" in complaint()

@@ -11,6 +11,7 @@ import mudata
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from helpers import assert_same, choices_of, edited, opened, with_data_keys, with_model
 from scipy import sparse
 from simulated import STUDY, WORLDS, simulate
@@ -169,10 +170,14 @@ def test_mudata_with_modalities_in_another_order_and_with_other_cells(name, data
     assert "50 dropped without antibodies" in choices_of(evidence)["Cells"]
 
 
+def write_zarr(data, path, version):
+    data.strings_to_categoricals()
+    anndata.io.write_elem(zarr.open_group(path, mode="w", zarr_format=version), "/", data)
+
+
 @pytest.mark.parametrize("version", [2, 3])
 def test_zarr(version, data, clean, tmp_path):
-    with anndata.settings.override(zarr_write_format=version):
-        data.write_zarr(tmp_path / "cells.zarr")
+    write_zarr(data, tmp_path / "cells.zarr", version)
     assert_same(run_from(tmp_path, edited(("cells.h5ad", "cells.zarr"))), clean)
 
 
@@ -181,8 +186,7 @@ def test_no_file_can_run_code(data, tmp_path):
         def __reduce__(self):
             return open, (str(tmp_path / "ran"), "w")
 
-    with anndata.settings.override(zarr_write_format=2):
-        data.write_zarr(tmp_path / "cells.zarr")
+    write_zarr(data, tmp_path / "cells.zarr", 2)
     array = tmp_path / "cells.zarr/X/data"
     (array / ".zarray").write_text(
         json.dumps(json.loads((array / ".zarray").read_text()) | {"compressor": {"id": "pickle"}})

@@ -93,8 +93,8 @@ def test_the_library_needs_no_pytest_and_loads_nothing_until_it_is_used(data, tm
     script = """
 import sys, cellclaims
 assert not {"numpy", "pydantic"} & set(sys.modules)
+sys.modules["pytest"] = None  # as if it were not installed
 cellclaims.diagnose("study.toml").write("report")
-assert "pytest" not in sys.modules
 """
     write_study(data, tmp_path)
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

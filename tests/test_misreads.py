@@ -250,9 +250,11 @@ def test_an_anndata_that_cannot_be_read_as_it_is_gets_a_message(data):
     lazy.X = pytest.importorskip("dask.array").from_array(csr_matrix(data.X).toarray())
     with pytest.raises(StudyError, match="to_memory"):
         diagnose(lazy, **IN_FOLDS)
-    data.obs.index = "x_" + data.obs.index
-    with pytest.raises(StudyError, match="obs_names"):
-        diagnose(data, **IN_FOLDS)
+    clean, data.obs.index = diagnose(data, **IN_FOLDS), "x_" + data.obs.index
+    try:
+        assert_alike(diagnose(data, **IN_FOLDS), clean)
+    except StudyError as error:  # before 0.14, anndata gives no access to such a table
+        assert "obs_names" in str(error)
 
 
 BARCODES = ["".join(letters) for letters in np.random.default_rng(0).choice(list("ACGT"), (40, 16))]

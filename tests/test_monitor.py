@@ -34,7 +34,7 @@ def test_its_figures_are_those_of_a_diagnosis_of_real_cells(pbmc):
     for predictions in (
         head[::-1],
         head.to_numpy(),
-        torch.tensor(head[["CD56_TotalSeqB", "CD3_TotalSeqB"]].to_numpy()),
+        torch.tensor(head[["CD56_TotalSeqB", "CD3_TotalSeqB"]].to_numpy().copy()),
     ):
         assert monitor(pbmc.obsm["X_z"], predictions) == pytest.approx(expected, abs=1e-4)
 

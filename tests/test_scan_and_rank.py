@@ -89,7 +89,7 @@ def test_the_scans_lines_make_a_study_that_gates_its_finding(tmp_path, capsys):
     assert main(["scan", str(path)]) == 0
     assert "worst blind spot is between A0 and B0" in capsys.readouterr().out
     folder = tmp_path / "reports/atlas"
-    assert {file.name for file in folder.iterdir()} == {
+    assert {file.name for file in folder.glob("[!.]*")} == {
         "scan.csv",
         "scan.md",
         "scan.html",

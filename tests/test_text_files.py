@@ -101,9 +101,9 @@ def test_a_wrong_study_names_the_cause(old, new, message, data, tmp_path):
 
 def test_numeric_labels_with_a_gap_as_pandas_saves_them(tmp_path):
     (tmp_path / "labels.csv").write_text(",cluster,sub\na,7.0,7.0\nb,,7.1\n")
-    assert read_labels(tmp_path / "labels.csv", {"a", "b"}, "cluster").to_numpy().tolist() == [
+    assert read_labels(tmp_path / "labels.csv", {"a", "b"}, "cluster").fillna("").to_numpy().tolist() == [
         ["7", "7.0"],
-        [None, "7.1"],
+        ["", "7.1"],
     ]
 
 
