@@ -24,13 +24,13 @@ from safetensors.torch import save_file
 from scipy import sparse
 from simulated import STUDY, WORLDS, simulate, write_study
 
+from cellclaims import Evidence
 from cellclaims.encoders.adapter import Variant
 from cellclaims.encoders.precision import TOLERANCE, relative_error
 from cellclaims.encoders.stack import DTYPES
 from cellclaims.encoders.teddy import Teddy
 from cellclaims.engine.machine import settings
 from cellclaims.engine.threads import single_threaded
-from cellclaims.evidence.evidence import Evidence
 from cellclaims.probes.hardware import device, half_precisions, linear
 from cellclaims.reading.genes import Genes
 from cellclaims.study.loading import SHIPPED, load_study

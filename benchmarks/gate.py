@@ -17,8 +17,7 @@ from anndata import AnnData
 from common import MARROW, NK_AND_T, PBMC, Options, cost, count, diagnosed, drawn, each, row, run, scratch
 from real_cells import noisy, rna_components
 
-from cellclaims import Monitor
-from cellclaims.evidence.evidence import Evidence
+from cellclaims import Evidence, Monitor
 from cellclaims.measure.figures import standings_of, verdict_of
 from cellclaims.pages.claims.findings import read_findings
 from cellclaims.plugin.gate import Gate

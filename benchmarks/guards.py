@@ -27,8 +27,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold, LeaveOneGroupOut, cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
 
-from cellclaims import StudyError
-from cellclaims.evidence.evidence import Evidence
+from cellclaims import Evidence, StudyError
 from cellclaims.probes.arrays import Array
 from cellclaims.probes.components import log_normalised
 from cellclaims.probes.targets import clr

@@ -10,16 +10,14 @@ import pytest
 import torch
 from helpers import SHARED, Project
 from hypothesis import Phase, settings
-from scipy.sparse import csr_array
 from simulated import WORLDS, simulate
 from sklearn.decomposition import PCA
 from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
+from textbook import clr, log_normalised
 
 from cellclaims.engine.jobs import Job
 from cellclaims.probes import hardware
-from cellclaims.probes.components import log_normalised
-from cellclaims.probes.targets import clr
 from cellclaims.study.loading import SHIPPED
 
 LABELS = {"NK": "NK cells", "CD4 T": "CD4+ T cells", "CD8 T": "CD8+ T cells", "Mono": "CD14+ monocytes", "B": "B cells"}
@@ -107,7 +105,7 @@ def shared():
 
 def with_model(cells):
     """With 32 RNA components as `X_z`, and in `head` an out-of-fold kNN's CLR values."""
-    cells.obsm["X_z"] = PCA(32, svd_solver="full").fit_transform(log_normalised(csr_array(cells.X)).toarray())
+    cells.obsm["X_z"] = PCA(32, svd_solver="full").fit_transform(log_normalised(cells.X).toarray())
     panel = cells.obsm["protein_expression"]
     predicted = cross_val_predict(KNeighborsRegressor(15), cells.obsm["X_z"], clr(panel.to_numpy(float)))
     cells.obsm["head"] = pd.DataFrame(predicted, panel.index, panel.columns)

@@ -11,7 +11,7 @@ import numpy as np
 from processes import forked
 from simulated import STUDY, write_study
 
-from cellclaims.evidence.evidence import Evidence
+from cellclaims import Evidence
 from cellclaims.evidence.readouts.measurements import pair_table
 from cellclaims.evidence.readouts.names import Readout
 from cellclaims.fixtures.claim import Claim
@@ -139,3 +139,28 @@ def outputs_of(evidence):
 def whole_report(results):
     """Its words, without line ends."""
     return " ".join(plain_text(main_page(results, [])).split())
+
+
+def total(results, part, step=""):
+    """The first protein's row of `results.overall`."""
+    return next(results.overall.query("part == @part and step == @step").itertuples(), None)
+
+
+def among_lookalikes(results, part):
+    """The first protein's row of `results.budget`."""
+    return next(results.budget.query("part == @part and depth == ''").itertuples(), None)
+
+
+def confusion(results):
+    """The row of `results.mixing` for the final embedding."""
+    return next(results.mixing.query("depth == 'z'").itertuples())
+
+
+def diagnosis(results):
+    """The first protein's."""
+    return results.diagnoses[0].diagnosis
+
+
+def said(result):
+    """A result's first screen, without line ends."""
+    return " ".join(repr(result).split())

@@ -1,5 +1,6 @@
 """A whole atlas, without groups: what neighbours show, batches, conditions, and tricks that must not win."""
 
+import re
 from itertools import product
 
 import anndata
@@ -12,6 +13,7 @@ from scipy.sparse import csr_matrix
 from simulated import write_study
 from sklearn.metrics import r2_score
 from sklearn.neighbors import NearestNeighbors
+from textbook import clr
 
 import cellclaims
 from cellclaims import StudyError
@@ -20,7 +22,6 @@ from cellclaims.measure.thinning import thinned_atlas
 from cellclaims.probes.arrays import thinned_evenly
 from cellclaims.probes.pseudobulk import differing_genes
 from cellclaims.probes.sample import Holdout
-from cellclaims.probes.targets import clr
 
 PANEL = "protein_expression"
 LABELLED = {"label": "cell_type"}
@@ -171,8 +172,10 @@ def test_noise_that_mixes_batches_is_not_better_and_a_cleaner_copy_is_not_worse(
 
 def test_scrambled_labels_are_named(atlas):
     models = {"sound": "X_z", "scrambled": scrambled(atlas, "B cells", "CD14+ monocytes")}
-    sound, broken = cellclaims.rank(atlas, embeddings=models, **LABELLED).places
-    assert (sound.weak_labels, set(broken.weak_labels)) == ([], {"B cells", "CD14+ monocytes"})
+    ((model, labels),) = re.findall(
+        r"(\w+) loses detail within (.*)\.", repr(cellclaims.rank(atlas, embeddings=models, **LABELLED))
+    )
+    assert (model, set(labels.split(" and "))) == ("scrambled", {"B cells", "CD14+ monocytes"})
 
 
 def test_the_gate_of_an_atlas_passes_fresh_noise_and_fails_one_scrambled_label(atlas, project):

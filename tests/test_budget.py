@@ -1,17 +1,18 @@
 """The loss budget through the whole pipeline, on simulated cells and on real ones."""
 
+import json
 import re
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEYS, OWN_HEAD, asked, edited, opened, whole_report
+from helpers import KEYS, OWN_HEAD, asked, edited, opened, total, whole_report
 from simulated import WORLDS, World, simulate
 from sklearn.metrics import r2_score
+from textbook import clr
 
-from cellclaims import diagnose
-from cellclaims.evidence.evidence import Evidence
-from cellclaims.measure.budget import Budget, Share, cells_for
+from cellclaims import Evidence, diagnose
+from cellclaims.measure.budget import Budget, Share
 from cellclaims.pages.setup import display_names
 
 IN_FOLDS = KEYS | {"split": {"folds": 4}}
@@ -23,6 +24,15 @@ def shares(results, protein="P1"):
 
 def totals(results, protein="P1"):
     return results.overall.query("protein == @protein and step == ''").set_index("part")
+
+
+def recorded(results):
+    """The first protein's budget, as findings.json has it."""
+    return json.loads(results.record().text())["budgets"][0]
+
+
+def recorded_share(results, part):
+    return next(share for share in recorded(results)["overall"] if share["part"] == part)
 
 
 def steps(results):
@@ -41,8 +51,8 @@ def test_the_shares_add_up_and_the_encoders_is_found_at_its_layer(split):
     assert results.mixing["depth"].tolist() == ["RNA", "in", "1", "2", "z"]
     assert steps(results)["value"].sum() == pytest.approx(shares(results)["value"]["encoder"])
     assert steps(results).query("reading == 'loses'").index.tolist() == ["2"]
-    best = results.budgets[0].best_depth
-    assert (best.depth in ("in", "1"), best.earliest, best.beats_z) == (True, "in", True)
+    best = recorded(results)["best_depth"]
+    assert (best["depth"] in ("in", "1"), best["earliest"], best["beats_z"]) == (True, "in", True)
     assert "mostly between layer 1 and layer 2" in results.diagnoses[0].detail
 
 
@@ -120,7 +130,7 @@ def test_groups_that_do_not_differ_in_a_protein_get_no_shares_on_lookalikes(data
     keys = {name: value for name, value in IN_FOLDS.items() if name not in ("predictions", "scale")}
     results = diagnose(data, **keys | {"proteins": ["P1", "other1"]}, protein_scale="as_is")
     assert set(results.budget["protein"]) == {"P1"}
-    assert "not shown to differ in measured other1" in results.budgets[1].problem
+    assert "not shown to differ in measured other1" in whole_report(results)
 
 
 @pytest.mark.parametrize(
@@ -151,61 +161,59 @@ def test_a_sample_column_that_repeats_the_label_is_named_as_the_cause(data):
 
 def test_six_donors_give_a_wider_interval_for_the_population():
     data = simulate(WORLDS["one_donor"], 1500, 0)
-    assert diagnose(data, **IN_FOLDS).budgets[0].total("head").population is None
+    assert recorded_share(diagnose(data, **IN_FOLDS), "head")["population"] is None
     data.obs["donor"] = data.obs["donor"].astype(str) + np.resize(["a", "b"], len(data))
     results = diagnose(data, **IN_FOLDS)
-    head = results.budgets[0].total("head")
-    assert head.population[1] - head.population[0] > 2 * (head.high - head.low)
+    head = recorded_share(results, "head")
+    assert np.ptp(head["population"]) > 2 * (head["high"] - head["low"])
     assert "In donors like these" in whole_report(results)
 
 
 def test_an_unsure_share_gives_its_bound_and_the_cells_that_would_settle_it(data):
     keys = IN_FOLDS | {"min_cells": 150}  # too many for the look-alikes, so that one budget decides
-    head = diagnose(data, **keys).budgets[0].total("head")
+    head = total(diagnose(data, **keys), "head")
     results = diagnose(data, **keys, skill_margin=head.value - 0.005, little_loss=head.value + 0.005)
-    unsure = results.budgets[0].total("head")
-    assert unsure.reading == "unsure"
-    assert unsure.cells_to_settle == pytest.approx(600 * ((head.high - head.value) / 0.005) ** 2, rel=0.1)
-    assert (
-        f"up to {head.high:.0%}; to decide would take about {unsure.cells_to_settle:,} cells"
-        in results.diagnoses[0].detail
-    )
-    assert cells_for(0.2, 0.1, 1234) == 5000
+    cells_to_settle = recorded_share(results, "head")["cells_to_settle"]
+    assert total(results, "head").reading == "unsure"
+    assert cells_to_settle == pytest.approx(600 * ((head.high - head.value) / 0.005) ** 2, rel=0.1)
+    assert f"up to {head.high:.0%}; to decide would take about {cells_to_settle:,} cells" in results.diagnoses[0].detail
+    assert len(str(cells_to_settle).rstrip("0")) <= 2
 
 
 def test_the_mended_head_is_written_and_scores_what_the_report_says(data, tmp_path):
     (results := diagnose(data, **IN_FOLDS)).write(tmp_path)
     mended = pd.read_csv(tmp_path / "details/mended_head.csv", index_col="cell")
-    evidence, donors = Evidence(data, **IN_FOLDS), data.obs["donor"][mended.index]
-    measured = pd.Series(evidence.opened.question.values(slice(None))[:, 0], data.obs_names)[mended.index]
+    donors = data.obs["donor"][mended.index]
+    measured = pd.Series(clr(data.obsm["adt"].to_numpy(float))[:, 0], data.obs_names)[mended.index]
     within = [values - values.groupby(donors, observed=True).transform("mean") for values in (measured, mended["P1"])]
-    mending = results.budgets[0].mending
+    mending = recorded(results)["mending"]
     assert set(data.obs["label"][mended.index]) == {"A", "B1", "B2"}
-    assert mending.r_squared == pytest.approx(r2_score(*within), abs=2e-3)
-    assert mending.r_squared > 0.9 > 0.4 > mending.r_squared_before
-    assert f"R² of {mending.r_squared:.2f}" in (tmp_path / "report.md").read_text()
+    assert mending["r_squared"] == pytest.approx(r2_score(*within), abs=2e-3)
+    assert mending["r_squared"] > 0.9 > 0.4 > mending["r_squared_before"]
+    assert f"R² of {mending['r_squared']:.2f}" in (tmp_path / "report.md").read_text()
 
 
 @pytest.mark.parametrize("name", ["loss_in_head", "loss_at_layer_2", "no_loss", "hubs"])
 def test_a_claim_never_contradicts_the_headline(name, tmp_path):
     evidence = opened(simulate(WORLDS[name], 600, 0), tmp_path)
-    verdicts = {"loses": "supported", "little": "refuted", "unsure": "inconclusive"}
+    results = diagnose(evidence.study)
+    diagnoses = {one.protein: one.diagnosis for one in results.diagnoses}
+    shares = pd.concat([results.overall.query("step == ''"), results.budget.query("depth == ''")])
     for claim, part in (("loss_in_head", "head"), ("loss_in_representation", "encoder")):
         for finding in asked(evidence, claim):
-            budget = evidence.answer().budget_of(finding.protein, "all")
-            expected = verdicts[budget.reading(part)] if budget.overall else "not_evaluable"
+            readings = set(shares.loc[(shares["protein"] == finding.protein) & (shares["part"] == part), "reading"])
+            expected = "supported" if "loses" in readings else "refuted" if readings == {"little"} else "inconclusive"
+            expected = expected if readings else "not_evaluable"
             assert finding.verdict == expected or (finding.depth != "z" and finding.verdict != "supported")
     for finding in asked(evidence, "no_loss"):
-        diagnosis = evidence.answer().budget_of(finding.protein, "all").diagnosis
+        diagnosis = diagnoses[finding.protein]
         assert finding.verdict == {"no_loss": "supported", "undecided": "inconclusive"}.get(diagnosis, "refuted")
 
 
 def test_a_readout_blames_no_part_that_the_headline_clears(data):
     evidence = Evidence(data, **KEYS)
     assert {finding.verdict for finding in asked(evidence, "mlp_beats_head", depth="z")} == {"supported"}
-    for budget in evidence.answer().budgets:
-        for share in filter(None, [budget.total("head"), budget.share("head")]):
-            share.reading = "little"
+    evidence.loses = lambda *about: ~Evidence.loses(evidence, *about)  # as if the diagnosis cleared the head
     assert {finding.verdict for finding in asked(evidence, "mlp_beats_head", depth="z")} == {"refuted"}
 
 
@@ -216,7 +224,7 @@ def test_a_claim_of_ones_own_can_ask_for_a_share(data, tmp_path):
     assert (kept.value, kept.low) == tuple(shares(results).loc["kept", ["value", "low"]])
     assert (step.value, step.high) == tuple(steps(results).loc["1", ["value", "high"]])
     scale, mixing = evidence.overall("head", "P1", "all", "scale"), evidence.mixing("all")
-    assert scale.value == results.budgets[0].total("head", "scale").value
+    assert scale.value == total(results, "head", "scale").value
     assert (mixing.value, mixing.high) == tuple(results.mixing.set_index("depth").loc["z", ["value", "high"]])
     assert kept.below(0.5).verdict == "supported"
     headless = opened(data, tmp_path, edited((OWN_HEAD, "")))

@@ -20,12 +20,11 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
+from cellclaims import Evidence, StudyError
 from cellclaims.engine import cache, entries, files, fingerprints, jobs, machine
 from cellclaims.engine.fingerprints import digest
 from cellclaims.engine.jobs import Job, gather
 from cellclaims.engine.sources import imported_files, source_digest
-from cellclaims.evidence.evidence import Evidence
-from cellclaims.study.errors import StudyError
 
 LOGGING_MODEL = """
 import os, time

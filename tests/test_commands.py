@@ -7,9 +7,8 @@ import pytest
 from helpers import assert_same, edited, with_model
 from simulated import WORLDS, simulate, write_study
 
+from cellclaims import Evidence
 from cellclaims.cli import main
-from cellclaims.evidence.evidence import Evidence
-from cellclaims.study.loading import load_study
 
 LACKING = {
     "10x_1.2.0_filtered_gene_bc_matrices_h5.h5": "No cell labels found",
@@ -73,7 +72,7 @@ def test_init_finds_layers_and_overwrites_nothing(data, tmp_path, capsys):
     data.write_h5ad("my cells.h5ad")
     (tmp_path / "conftest.py").write_text("# mine")
     assert main(["init", "my cells.h5ad"]) == 0
-    study = load_study("study.toml")
+    study = Evidence("study.toml").study
     assert (study.data.label, study.data.donor, list(study.model["depths"])) == (
         "label",
         "donor",
@@ -116,7 +115,7 @@ def test_init_proposes_an_atlas(pbmc, tmp_path, monkeypatch):
     del pbmc.uns["keys"]
     pbmc.write_h5ad("cells.h5ad")
     assert main(["init", "cells.h5ad", "--atlas"]) == 0
-    assert load_study("study.toml").is_of_an_atlas
+    assert Evidence("study.toml").proteins == ["all"]
     assert main(["inspect", "study.toml"]) == 0
 
 
@@ -124,7 +123,7 @@ def proposed(data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data.write_h5ad("cells.h5ad")
     assert main(["init", "cells.h5ad", "--atlas"]) == 0
-    return load_study("study.toml")
+    return Evidence("study.toml").study
 
 
 @pytest.mark.parametrize("key", ["X_pca_harmony", "X_integrated.rpca", "X_pca_combat", "X_mnn"])

@@ -14,6 +14,7 @@ from helpers import choices_of, opened, with_model
 from safetensors.torch import load_file, save_file
 from scipy.sparse import csr_array, vstack
 
+from cellclaims import StudyError
 from cellclaims.encoders import kinds, pooling
 from cellclaims.encoders.adapter import Variant
 from cellclaims.encoders.dictionaries import read_dictionary
@@ -22,7 +23,6 @@ from cellclaims.probes import hardware
 from cellclaims.reading.genes import Genes, describe_genes
 from cellclaims.reading.modalities import find_rna
 from cellclaims.reading.stores import open_store
-from cellclaims.study.errors import StudyError
 from cellclaims.study.loading import load_study
 
 IDS = [gene_id(number) for number in range(40)]

@@ -4,23 +4,22 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import whole_report
-from scipy.sparse import csr_array
+from helpers import among_lookalikes, diagnosis, total, whole_report
 from scipy.stats import ortho_group
+from textbook import log_normalised
 
 from cellclaims import diagnose, rank, scan
-from cellclaims.probes.components import log_normalised
 
 NK_AND_T = {"label": "cell_type", "groups": {"NK": ["NK cells"], "T": ["CD4+ T cells", "CD8+ T cells"]}}
 
 
-def budget_of(cells, protein="CD56", **keys):
-    return diagnose(cells, **NK_AND_T | {"proteins": [protein], "embedding": "X_z"} | keys).budgets[0]
+def diagnosed(cells, protein="CD56", **keys):
+    return diagnose(cells, **NK_AND_T | {"proteins": [protein], "embedding": "X_z"} | keys)
 
 
 def skewed(cells):
     """The log RNA, times an invertible matrix whose singular values are 1, 1/2, 1/3 and so on."""
-    logs = log_normalised(csr_array(cells.X)).toarray()
+    logs = log_normalised(cells.X).toarray()
     left, right = ortho_group.rvs(logs.shape[1], 2, random_state=0)
     return (logs @ (left / np.arange(1, len(left) + 1)) @ right).astype(np.float32)
 
@@ -28,9 +27,11 @@ def skewed(cells):
 def test_an_invertible_map_of_the_rna_loses_nothing_in_a_diagnosis_a_scan_or_a_ranking(pbmc):
     cells = pbmc[:1100].copy()
     cells.obsm["X_few"], cells.obsm["X_z"] = cells.obsm["X_z"][:, :8], skewed(cells)
-    budget = budget_of(cells, "CD3")
-    assert budget.diagnosis == "no_loss"
-    assert [budget.total("encoder").value, budget.share("encoder").value] == pytest.approx([0, 0], abs=0.005)
+    results = diagnosed(cells, "CD3")
+    assert diagnosis(results) == "no_loss"
+    assert [total(results, "encoder").value, among_lookalikes(results, "encoder").value] == pytest.approx(
+        [0, 0], abs=0.005
+    )
     readings = scan(cells, label="cell_type", embedding="X_z").table["reading"]
     assert (len(readings) > 10, "loses" in set(readings)) == (True, False)
     assert (
@@ -40,15 +41,15 @@ def test_an_invertible_map_of_the_rna_loses_nothing_in_a_diagnosis_a_scan_or_a_r
 
 def test_without_rna_an_invertible_map_of_the_first_depth_loses_nothing(pbmc):
     cells = pbmc[:1100].copy()
-    cells.obsm["X_in"], cells.obsm["X_z"], cells.X = log_normalised(csr_array(cells.X)).toarray(), skewed(cells), None
-    assert budget_of(cells, "CD3", embedding={"in": "X_in", "z": "X_z"}).diagnosis == "no_loss"
+    cells.obsm["X_in"], cells.obsm["X_z"], cells.X = log_normalised(cells.X).toarray(), skewed(cells), None
+    assert diagnosis(diagnosed(cells, "CD3", embedding={"in": "X_in", "z": "X_z"})) == "no_loss"
 
 
 def test_an_embedding_that_is_too_wide_for_its_cells_gets_a_bound_and_the_reason(pbmc):
     cells = pbmc[:800].copy()
     cells.obsm["X_z"] = np.c_[cells.obsm["X_z"][:, :2], np.random.default_rng(0).normal(size=(800, 690))]
     results = diagnose(cells, **NK_AND_T, proteins=["CD3"], embedding="X_z")
-    share = results.budgets[0].total("encoder")
+    share = total(results, "encoder")
     assert (2 * share.value - share.high > 0.02, share.low, share.reading) == (True, 0, "unsure")
     assert "too many columns for these cells to tell, which takes about 1,000 cells" in results.diagnoses[0].detail
     assert "loses" not in set(scan(cells, label="cell_type", embedding="X_z").table["reading"])
@@ -65,7 +66,7 @@ def test_training_helps_and_each_defect_shows(shared):
 
 
 def test_a_fix_that_only_readers_can_see_shows_in_the_mixing(pbmc):
-    genes = log_normalised(csr_array(pbmc.X)).toarray()[:, pbmc.var_names.isin(["CD8A", "CD8B"])]
+    genes = log_normalised(pbmc.X).toarray()[:, pbmc.var_names.isin(["CD8A", "CD8B"])]
     for name, factor in (("real", 1), ("fake", 1e-4)):
         pbmc.obsm[name] = np.c_[pbmc.obsm["X_z"][:, :2], factor * genes]
     groups = {"CD4": ["CD4+ T cells"], "CD8": ["CD8+ T cells"]}
@@ -78,10 +79,10 @@ def test_a_fix_that_only_readers_can_see_shows_in_the_mixing(pbmc):
 @pytest.mark.parametrize("donors", [66, 200])
 def test_many_small_donors_hide_no_loss(donors, pbmc10k):
     pbmc10k.obsm["X_z"], pbmc10k.obs["sample"] = pbmc10k.obsm["X_z"][:, :2], np.arange(len(pbmc10k)) % donors
-    whole, parted = budget_of(pbmc10k, donor=""), budget_of(pbmc10k, donor="sample")
-    assert parted.diagnosis == whole.diagnosis == "representation"
-    assert parted.total("encoder").value == pytest.approx(whole.total("encoder").value, abs=0.02)
-    assert donors == 66 or "each donor has too few cells" in parted.problem
+    whole, parted = diagnosed(pbmc10k, donor=""), diagnosed(pbmc10k, donor="sample")
+    assert diagnosis(parted) == diagnosis(whole) == "representation"
+    assert total(parted, "encoder").value == pytest.approx(total(whole, "encoder").value, abs=0.02)
+    assert donors == 66 or "each donor has too few cells" in whole_report(parted)
 
 
 def test_well_separated_groups_get_an_answer(pbmc):
@@ -120,9 +121,9 @@ def test_a_stretched_head_loses_by_its_scale_and_not_by_information(with_best_he
 )
 def test_on_an_unknown_scale_a_head_is_judged_on_information_alone(convert, with_best_head):
     with_best_head.obsm["head"] = convert(with_best_head.obsm["head"])
-    budget = budget_of(with_best_head, predictions="head", scale="unknown")
-    assert (budget.total("head", "scale"), budget.reading("head") != "loses") == (None, True)
-    assert budget.total("head").value == budget.total("head", "information").value == pytest.approx(0, abs=0.01)
+    results = diagnosed(with_best_head, predictions="head", scale="unknown")
+    assert (total(results, "head", "scale"), diagnosis(results) not in ("head", "both")) == (None, True)
+    assert total(results, "head").value == total(results, "head", "information").value == pytest.approx(0, abs=0.01)
 
 
 def test_a_head_that_lacks_information_is_told_to_retrain(pbmc):
@@ -135,6 +136,6 @@ def test_a_head_that_lacks_information_is_told_to_retrain(pbmc):
 
 def test_a_published_models_head_gets_an_answer(shared):
     keys = {"embedding": "X_spider", "predictions": "spider", "scale": "unknown"}
-    budget = budget_of(anndata.read_h5ad(shared / "data/pbmc10k_spider.h5ad")[::4].copy(), **keys)
-    assert budget.total("kept").low > 0.5
-    assert budget.total("head").high < 0.2
+    results = diagnosed(anndata.read_h5ad(shared / "data/pbmc10k_spider.h5ad")[::4].copy(), **keys)
+    assert total(results, "kept").low > 0.5
+    assert total(results, "head").high < 0.2

@@ -13,10 +13,9 @@ import torch
 from helpers import KEYS, edited, opened, with_model
 from simulated import WORLDS, simulate, write_study
 
-from cellclaims import StudyError, diagnose
+from cellclaims import Evidence, StudyError, diagnose
 from cellclaims.engine import jobs, sources
 from cellclaims.engine.jobs import Job, gather
-from cellclaims.evidence.evidence import Evidence
 from cellclaims.evidence.readouts import methods, pairs
 from cellclaims.evidence.readouts.jobs import fitting, nets
 from cellclaims.measure.question import Selection

@@ -18,8 +18,8 @@ from scipy import io, sparse
 from simulated import STUDY, write_study
 
 import cellclaims
+from cellclaims import Evidence, StudyError
 from cellclaims.cli import main
-from cellclaims.evidence.evidence import Evidence
 from cellclaims.pages.claims.published import read_reference
 from cellclaims.reading.features import ANTIBODY, why_no_antibody
 from cellclaims.reading.genes import describe_genes
@@ -30,7 +30,6 @@ from cellclaims.reading.rna import read_rna
 from cellclaims.reading.stores import open_store
 from cellclaims.reading.tables import read_labels, read_numbers
 from cellclaims.reading.target_kinds import AntibodyCounts
-from cellclaims.study.errors import StudyError
 from cellclaims.study.loading import load_study
 from cellclaims.study.schema import Data
 from cellclaims.study.text import as_numbers

@@ -1,6 +1,7 @@
 """PCA, scVI and totalVI on real cells, trained for a few epochs; and a model of one's own with its head."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,10 +13,10 @@ from simulated import write_study
 from sklearn.decomposition import PCA
 
 import cellclaims
+from cellclaims import Evidence
 from cellclaims.encoders.fitted import run_fitted
 from cellclaims.encoders.pca import Pca
 from cellclaims.engine.jobs import Job
-from cellclaims.evidence.evidence import Evidence
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 PANEL = "protein_expression"
@@ -52,8 +53,8 @@ def test_pca_does_not_need_torch():
 def test_no_test_cells_protein_reaches_a_totalvi_that_we_train(cells, scvi, computed):
     model = {"kind": "totalvi", "epochs": 6}
     results = cellclaims.diagnose(cells, **cells.uns["keys"], model=model, column="part", test=["test"])
-    assert results.setup.depths == ["1", "2", "z"]
-    assert all(budget.total("kept").value + budget.total("head").value > 0.3 for budget in results.budgets)  # z's
+    assert results.depths["depth"].unique().tolist() == ["1", "2", "z"]
+    assert results.depths.query("depth == 'z'")["value"].min() > 0.3
     panel = cells.obsm[PANEL]
     panel.iloc[1::2] = np.random.default_rng(0).permutation(panel.iloc[1::2])
     computed.clear()
@@ -64,7 +65,7 @@ def test_no_test_cells_protein_reaches_a_totalvi_that_we_train(cells, scvi, comp
     assert "Training the model" in computed
 
 
-def test_with_folds_totalvi_has_one_split_and_so_have_its_rivals(cells, scvi):
+def test_with_folds_totalvi_has_one_split_and_so_have_its_rivals(cells, scvi, tmp_path):
     models = {
         "totalVI": {"kind": "totalvi", "epochs": 2},
         "scVI": {"kind": "scvi", "epochs": 2},
@@ -72,12 +73,8 @@ def test_with_folds_totalvi_has_one_split_and_so_have_its_rivals(cells, scvi):
     }
     question = opened(cells, models["totalVI"], split={"folds": 4}).opened.question
     assert (len(question.folds), len(question.layout.tested)) == (1, 400)
-    ranking = cellclaims.rank(cells, **cells.uns["keys"], embeddings=models)
-    assert {place.model: bool(place.budget.total("head")) for place in ranking.places} == {
-        "totalVI": True,
-        "scVI": False,
-        "PCA": False,
-    }
+    cellclaims.rank(cells, **cells.uns["keys"], embeddings=models).write(tmp_path)
+    assert re.findall(r"\*\*(\w+)\*\* kept .*lost in the head", (tmp_path / "ranking.md").read_text()) == ["totalVI"]
 
 
 def test_a_totalvi_that_we_train_decodes_an_antibody_only_as_the_donors_that_measured_it(cells, scvi, monkeypatch):
@@ -95,7 +92,7 @@ def test_a_totalvi_that_we_train_decodes_an_antibody_only_as_the_donors_that_mea
 CALLER = """
 import logging, os, pickle, random, signal, sys
 import numpy as np, threadpoolctl, torch
-from cellclaims.evidence.evidence import Evidence
+from cellclaims import Evidence
 
 def state():
     return {

@@ -5,22 +5,22 @@ import numpy as np
 import pandas as pd
 import pytest
 from checkpoints import gene_id, write_teddy
-from helpers import whole_report
+from helpers import diagnosis, total, whole_report
 from scipy import stats
 from scipy.sparse import csr_array, csr_matrix
 from sklearn.decomposition import PCA
+from textbook import log_normalised
 
 from cellclaims import StudyError, diagnose, scan
 from cellclaims.encoders.ranking import Ranker
 from cellclaims.measure.genes import find_genes
-from cellclaims.probes.components import log_normalised
 from cellclaims.probes.significance import false_discovery_rates
 
 CD8 = {"label": "cell_type", "groups": {"CD4": ["CD4+ T cells"], "CD8": ["CD8+ T cells"]}, "proteins": ["CD8a"]}
 
 
 def logs_of(cells):
-    return log_normalised(csr_array(cells.X)).toarray()
+    return log_normalised(cells.X).toarray()
 
 
 @pytest.fixture
@@ -33,16 +33,17 @@ def blind(pbmc):
 
 def test_hidden_genes_come_first_and_give_back_what_appending_them_does(blind, tmp_path):
     results = diagnose(blind, **CD8, embedding="X_z")
-    genes, budget = results.genes, results.budgets[0]
+    genes = results.genes
     assert set(genes["gene"][:2]) == {"CD8A", "CD8B"}
     assert set(genes["higher_in"][:2]) == {"CD8"}
     assert genes["evidence"].is_monotonic_decreasing
     assert genes["false_discovery_rate"].max() <= 0.05
     assert ", ".join(genes["gene"][:2]) + " and" in results.diagnoses[0].detail
-    assert budget.given_back.overall.value == genes["gives_back"][2] < budget.total("encoder").value
+    assert f"give back {genes['gives_back'][2]:.0%}" in results.diagnoses[0].detail
+    assert genes["gives_back"][2] < total(results, "encoder").value
 
     blind.obsm["X_fixed"] = np.c_[blind.obsm["X_z"], logs_of(blind)[:, blind.var_names.get_indexer(genes["gene"][:3])]]
-    gain = diagnose(blind, **CD8, embedding="X_fixed").budgets[0].total("kept").value - budget.total("kept").value
+    gain = total(diagnose(blind, **CD8, embedding="X_fixed"), "kept").value - total(results, "kept").value
     assert genes["low"][2] < gain < genes["high"][2] + 0.03
 
     results.write(tmp_path)
@@ -72,7 +73,7 @@ def test_a_quiet_gene_that_is_the_target_is_named_and_not_counted_as_unread(pbmc
     cells.obsm["X_z"] = pbmc.obsm["X_z"]
     results = diagnose(cells, **CD8 | {"proteins": ["score"]}, embedding="X_z")
     assert results.genes["gene"][0] == "QUIET"
-    assert results.budgets[0].total("unread").value < 0.1 < 0.75 < results.genes["gives_back"][0]
+    assert total(results, "unread").value < 0.1 < 0.75 < results.genes["gives_back"][0]
 
 
 class Plain:
@@ -124,7 +125,7 @@ def test_the_budget_parts_tokenising_from_pooling_and_the_advice_follows(data, t
     cells = anndata.AnnData(csr_matrix(counts, dtype=np.float32), data.obs, pd.DataFrame(index=genes))
     model = {"kind": "teddy", "path": str(tmp_path), "precision": "fp32"}
     results = diagnose(cells, label="label", groups={"A": ["A"], "B": ["B1", "B2"]}, model=model)
-    assert results.budgets[0].diagnosis == "representation", results
+    assert diagnosis(results) == "representation", results
     gene, steps = results.genes.iloc[0], results.overall.query("part == 'encoder'").set_index("step")["value"]
     assert gene["gene"] == genes[0]
     assert (gene["in_vocabulary"], round(gene["share_among_tokens"])) == (fate != "unknown", fate == "pooled")

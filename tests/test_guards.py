@@ -10,12 +10,11 @@ import pytest
 from helpers import KEYS, opened, with_model
 from simulated import STUDY, WORLDS, simulate, write_study
 from sklearn.ensemble import ExtraTreesRegressor
+from textbook import clr
 
-from cellclaims import StudyError, diagnose
+from cellclaims import Evidence, StudyError, diagnose
 from cellclaims.cli import main
 from cellclaims.encoders.geneformer import Geneformer
-from cellclaims.evidence.evidence import Evidence
-from cellclaims.probes.targets import clr
 
 IN_FOLDS = KEYS | {"split": {"folds": 4}, "embedding": "X_z"}
 RNG = np.random.default_rng

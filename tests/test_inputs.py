@@ -15,18 +15,17 @@ import zarr
 from helpers import assert_same, choices_of, edited, opened, with_data_keys, with_model
 from scipy import sparse
 from simulated import STUDY, WORLDS, simulate
+from textbook import clr
 
-from cellclaims.evidence.evidence import Evidence
+from cellclaims import Evidence, StudyError
 from cellclaims.probes.arrays import Fold
 from cellclaims.probes.head import fit_head
 from cellclaims.probes.recipes import HeadRecipe, Schedule
-from cellclaims.probes.targets import clr
 from cellclaims.reading import matrices as elements
 from cellclaims.reading import predictions
 from cellclaims.reading.annotated_cells import read_cells
 from cellclaims.reading.genes import describe_genes
 from cellclaims.reading.names import match_antibody
-from cellclaims.study.errors import StudyError
 from cellclaims.study.schema import AskedTargets, Data, Split
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
@@ -475,9 +474,9 @@ def test_reading_never_holds_the_whole_panel(tmp_path, monkeypatch):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < counts.to_numpy().nbytes
-    np.testing.assert_array_equal(head.panel, clr(counts.to_numpy()))
+    np.testing.assert_allclose(head.panel, clr(counts.to_numpy()), atol=1e-5)
     counts.iloc[::2, 7] = np.nan
-    np.testing.assert_array_equal(found.targets.values, clr(counts.to_numpy()))
+    np.testing.assert_allclose(found.targets.values, clr(counts.to_numpy()), atol=1e-5)
 
 
 def test_the_stand_in_head_never_holds_the_whole_panel():

@@ -5,18 +5,15 @@ import mudata
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import diagnosis, said, total
 from scipy.sparse import csr_array, csr_matrix
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
+from textbook import log_normalised
 
 from cellclaims import Monitor, StudyError, compare, diagnose, rank, scan
-from cellclaims.probes.components import log_normalised
 
 CD8 = {"label": "cell_type", "groups": {"CD4": ["CD4+ T cells"], "CD8": ["CD8+ T cells"]}}
-
-
-def said(result):
-    return " ".join(repr(result).split())
 
 
 @pytest.fixture
@@ -28,8 +25,8 @@ def test_every_call_works_on_rna_and_labels_and_says_what_its_result_is_about(rn
     results = diagnose(rna, **CD8, embedding="X_4")
     pbmc.obsm["X_4"] = rna.obsm["X_4"]
     pd.testing.assert_frame_equal(results.overall, diagnose(pbmc, **CD8, embedding="X_4", target="label").overall)
-    lost = results.budgets[0].total("encoder").value
-    by_antibody = diagnose(pbmc, **CD8, proteins=["CD8a"], embedding="X_4").budgets[0].total("encoder").value
+    lost = total(results, "encoder").value
+    by_antibody = total(diagnose(pbmc, **CD8, proteins=["CD8a"], embedding="X_4"), "encoder").value
     assert abs(lost - by_antibody) < 0.1 < lost
     assert Monitor(rna, **CD8)(rna.obsm["X_4"])["encoder/label"] == pytest.approx(lost, abs=1e-4)
 
@@ -67,8 +64,8 @@ def test_clusters_of_counting_noise_get_no_answer(rna, first_component, is_trans
 
 
 def test_real_groups_get_an_answer_from_values_that_are_no_counts_too(rna):
-    rna.X = csr_matrix(log_normalised(csr_array(rna.X)).sqrt())
-    assert diagnose(rna, **CD8, embedding="X_4").budgets[0].diagnosis == "representation"
+    rna.X = csr_matrix(log_normalised(rna.X).sqrt())
+    assert diagnosis(diagnose(rna, **CD8, embedding="X_4")) == "representation"
 
 
 def with_antibodies_among_genes(rna, panel):
@@ -94,7 +91,7 @@ def test_antibodies_that_we_fail_to_read_never_pass_for_none(rna, pbmc, form):
     cells = UNREAD[form](rna, pbmc.obsm["protein_expression"])
     with pytest.raises(StudyError, match=r'No antibodies found, though.*target = "label"'):
         scan(cells, label="cell_type", embedding="X_z")
-    assert diagnose(cells, **CD8, embedding="X_z", target="label").setup.kind.are_labels
+    assert set(diagnose(cells, **CD8, embedding="X_z", target="label").overall["protein"]) == {"label"}
 
 
 def test_a_study_that_names_proteins_or_has_antibodies_is_not_about_labels(rna, pbmc):
@@ -130,7 +127,7 @@ def test_cells_without_a_label_are_left_out_and_not_read_as_another(rna):
 
 
 def test_beside_scaled_genes_the_logs_of_all_are_read_and_init_takes_the_components(rna, project):
-    rna.X = csr_matrix(log_normalised(csr_array(rna.X)))
+    rna.X = csr_matrix(log_normalised(rna.X))
     expected, rna.raw = diagnose(rna, **CD8, embedding="X_4").genes, rna.copy()
     scaled = rna[:, ~rna.var_names.str.startswith("CD8")].copy()
     scaled.X = scaled.X.toarray() - scaled.X.toarray().mean(0)
@@ -155,6 +152,6 @@ def test_a_classifier_is_judged_as_the_head_and_never_ignored(rna):
     is_cd4 = rna[:, "CD8B"].X.toarray()[:, 0] == 0
     rna.obsm["classifier"] = pd.DataFrame({"label": 0.1 + 0.8 * is_cd4}, rna.obs_names)
     keys = {"embedding": "X_z", "predictions": "classifier", "target": "label"}
-    assert diagnose(rna, **CD8, **keys).budgets[0].total("head", "information").value > 0.05
+    assert total(diagnose(rna, **CD8, **keys), "head", "information").value > 0.05
     with pytest.raises(StudyError, match="is named like one of the labels"):
         scan(rna, label="cell_type", **keys)

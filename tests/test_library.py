@@ -15,15 +15,13 @@ from scipy import sparse
 from simulated import STUDY, write_study
 
 import cellclaims
-from cellclaims import api
+from cellclaims import Evidence, api
 from cellclaims.encoders.adapter import EncodingModel
 from cellclaims.encoders.kinds import KINDS
-from cellclaims.evidence.evidence import Evidence
 from cellclaims.evidence.readouts.jobs.values import Fit
 from cellclaims.evidence.readouts.names import PROBES, Probe
 from cellclaims.probes.metrics import METRICS
 from cellclaims.probes.resamples import weighted_mean
-from cellclaims.study.keywords import study_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
 
@@ -64,7 +62,8 @@ def test_cells_in_memory_give_their_files_answer_and_stay_as_they_are(form, data
     results = cellclaims.diagnose(cells, **KEYS)
     assert [case.diagnosis for case in results.diagnoses] == ["head", "head"]
     assert results.diagnoses == from_file.diagnoses
-    assert results.budgets == from_file.budgets
+    assert results.overall.equals(from_file.overall)
+    assert results.budget.equals(from_file.budget)
     assert results.budget_pairs == from_file.budget_pairs
     assert (content_of(cells), cells.is_view) == (before, was_view)
 
@@ -149,7 +148,7 @@ def test_the_public_calls_examples_run():
 def test_a_key_given_alone_joins_its_section(order, data, tmp_path):
     keys = dict([("min_cells", 500), ("thresholds", {"little_loss": 0.2})][::order])
     path = write_study(data, tmp_path, f"{STUDY}[thresholds]\nskill_margin = 0.03")
-    limits = study_of(path, keys).thresholds
+    limits = Evidence(path, **keys).thresholds
     assert (limits.min_cells, limits.little_loss, limits.skill_margin) == (500, 0.2, 0.03)
 
 

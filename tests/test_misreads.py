@@ -9,16 +9,14 @@ import mudata
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEYS, choices_of, opened, whole_report, with_model
-from scipy.sparse import csr_array, csr_matrix
+from helpers import KEYS, choices_of, opened, said, whole_report, with_model
+from scipy.sparse import csr_matrix
 from simulated import WORLDS, simulate
+from textbook import clr, log_normalised
 
-from cellclaims import StudyError, diagnose, rank, scan
+from cellclaims import Evidence, StudyError, diagnose, rank, scan
 from cellclaims.cli import main
-from cellclaims.evidence.evidence import Evidence
 from cellclaims.pages.setup import display_names
-from cellclaims.probes.components import log_normalised
-from cellclaims.probes.targets import clr
 from cellclaims.reading.joins import rows_for
 from cellclaims.study.text import as_toml
 
@@ -33,10 +31,6 @@ def asked(pbmc):
     return pbmc.uns.pop("keys") | {"embedding": "X_z"}
 
 
-def said(result):
-    return " ".join(repr(result).split())
-
-
 def assert_alike(one, other):
     np.testing.assert_allclose(one.overall["value"], other.overall["value"], atol=1e-4)
 
@@ -49,7 +43,7 @@ def as_mudata(cells):
 @pytest.mark.parametrize("place", ["scvi_normalized", "decoded", "X"])
 def test_a_models_output_is_never_the_rna(pbmc, asked, place):
     smooth = np.exp(pbmc.obsm["X_z"][:, :3] @ np.random.default_rng(0).normal(0, 0.2, (3, pbmc.n_vars))).astype("f4")
-    pbmc.X, pbmc.obsm["X_z"] = csr_matrix(log_normalised(csr_array(pbmc.X))), pbmc.obsm["X_z"][:, :3]
+    pbmc.X, pbmc.obsm["X_z"] = csr_matrix(log_normalised(pbmc.X)), pbmc.obsm["X_z"][:, :3]
     clean = diagnose(pbmc, **asked)
     if place == "X":
         pbmc.raw, pbmc.X = pbmc.copy(), smooth
@@ -214,10 +208,9 @@ def test_an_honest_head_is_answered_and_loses_no_information(pbmc, asked, kind):
     plain, found = (
         diagnose(pbmc, **asked, predictions=key, scale=of) for key, of in (("head", "clr"), ("given", scale))
     )
-    for one, other in zip(plain.budgets, found.budgets, strict=True):
-        assert other.total("head", "information").value == pytest.approx(
-            one.total("head", "information").value, abs=0.02
-        )
+    one, other = (results.overall.query("step == 'information'")["value"].tolist() for results in (plain, found))
+    assert one
+    assert other == pytest.approx(one, abs=0.02)
 
 
 @pytest.mark.parametrize("columns", [slice(None), ["CD56_TotalSeqB", "CD3_TotalSeqB"]], ids=["whole", "narrow"])

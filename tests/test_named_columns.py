@@ -6,6 +6,7 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import said
 
 import cellclaims
 from cellclaims import StudyError
@@ -29,10 +30,6 @@ def marrow(shared):
     cells.obs["cell_type"] = cells.obs.pop("cell_type_broad")
     del cells.obsm["protein_expression"]
     return cells
-
-
-def said(result):
-    return " ".join(repr(result).split())
 
 
 def by_donor(cells, letters):

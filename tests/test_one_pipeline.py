@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from helpers import among_lookalikes, confusion, total
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import csr_matrix
+from textbook import clr
 
 from cellclaims import Evidence, Monitor, StudyError, compare, diagnose, rank, scan
-from cellclaims.probes.targets import clr
 
 CD8 = {"label": "cell_type", "groups": {"CD4": ["CD4+ T cells"], "CD8": ["CD8+ T cells"]}, "proteins": ["CD8a"]}
 CALLS = {
@@ -34,20 +35,19 @@ def test_each_figure_is_the_same_in_every_call(pbmc_with_model, width, noise, ha
     model = {"in": clean, "z": z} if has_layers else z
 
     results = diagnose(cells, embedding=model, **CD8)
-    budget, mixing = results.budgets[0], results.mixing_of("all")["z"].value
-    kept, encoder = budget.total("kept").value, budget.total("encoder").value
+    kept, encoder, mixing = total(results, "kept").value, total(results, "encoder").value, confusion(results).value
     watched = Monitor(cells, **CD8)(z)
-    (place,) = (one for one in rank(cells, embeddings={"a": z, "b": clean}, **CD8).places if one.model == "a")
+    ranked = rank(cells, embeddings={"a": z, "b": clean}, **CD8).table.set_index("model").loc["a"]
     compared = compare(cells, old=clean, new=model, **CD8).table.set_index("figure")["new"]
     evidence = Evidence(cells, embedding=model, **CD8)
 
     same = partial(pytest.approx, abs=1e-5)
-    assert [watched["kept/CD8a"], place.figures["embedding"].value, compared["embedding"]] == same([kept] * 3)
-    assert [watched["encoder/CD8a"], place.budget.total("encoder").value] == same([encoder] * 2)
-    assert [watched["mixing"], place.figures["mixing"].value, compared["mixing"]] == same([mixing] * 3)
+    assert [watched["kept/CD8a"], ranked["skill"], compared["embedding"]] == same([kept] * 3)
+    assert watched["encoder/CD8a"] == same(encoder)
+    assert [watched["mixing"], ranked["mixing"], compared["mixing"]] == same([mixing] * 3)
     assert [evidence.overall(part, "CD8a", "all").value for part in ("kept", "encoder")] == same([kept, encoder])
     for spot in scan(cells, embedding=model, **CD8).table.query("first != second").itertuples():
-        assert spot.value == same(budget.share("encoder").value)
+        assert spot.value == same(among_lookalikes(results, "encoder").value)
 
 
 def test_a_scan_of_all_labels_gives_a_pair_its_diagnosis(pbmc):
@@ -56,7 +56,7 @@ def test_a_scan_of_all_labels_gives_a_pair_its_diagnosis(pbmc):
     (found,) = table.query("first == 'CD4+ T cells' and second == 'CD8+ T cells' and protein == 'CD8a_TotalSeqB'")[
         "value"
     ]
-    assert found == pytest.approx(diagnose(pbmc, embedding=z, **CD8).budgets[0].share("encoder").value, abs=1e-4)
+    assert found == pytest.approx(among_lookalikes(diagnose(pbmc, embedding=z, **CD8), "encoder").value, abs=1e-4)
 
 
 @pytest.mark.parametrize(

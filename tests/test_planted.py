@@ -10,9 +10,7 @@ from simulated import STUDY, WORLDS, simulate, write_study
 from sklearn.base import BaseEstimator
 from sklearn.linear_model import Ridge
 
-from cellclaims import StudyError, compare, diagnose
-from cellclaims.measure.several import NotComparableError
-from cellclaims.study.loading import load_study
+from cellclaims import Evidence, StudyError, compare, diagnose
 
 
 def diagnosed(evidence):
@@ -62,7 +60,7 @@ def test_a_wide_but_wrong_readout_wins_only_under_published(readout, data, tmp_p
     evidence = opened(data, tmp_path)
     verdicts = [
         own.compare(readout, "head", "z", "P1", "all").is_better().verdict
-        for own in (evidence, evidence.view("published"))
+        for own in (evidence, Evidence(evidence.study, method="published"))
     ]
     assert verdicts == ["refuted", "supported"]
 
@@ -70,7 +68,6 @@ def test_a_wide_but_wrong_readout_wins_only_under_published(readout, data, tmp_p
 def test_an_effect_in_one_donor_is_traced_to_that_donor(tmp_path):
     evidence = opened(simulate(WORLDS["one_donor"], 1500, 0), tmp_path)
     results = diagnose(evidence.study)
-    assert [budget.rests_on["donor d1"] for budget in results.budgets] == ["no_loss"] * 2
     assert "Without the cells of donor d1, for P1 little is lost; for P2 little is lost." in results.cautions
     table = (
         evidence.measurements().query("metric == 'gap_ratio_in_donor' and readout == 'head'").groupby("versus")["value"]
@@ -117,7 +114,7 @@ def test_controls_and_pairs_from_another_embedding(data, tmp_path):
 
 
 def model(folder, number, blur=0.2, seed=0, study=STUDY, order=slice(None)):
-    return load_study(write_study(simulate(WORLDS["no_loss"], 1500, seed, number, blur)[order].copy(), folder, study))
+    return write_study(simulate(WORLDS["no_loss"], 1500, seed, number, blur)[order].copy(), folder, study)
 
 
 @pytest.mark.parametrize(
@@ -130,12 +127,12 @@ def test_comparing_models(old_blur, new_blur, verdicts, tmp_path):
         model(tmp_path / "a", 0, old_blur),
         model(tmp_path / "b", 1, new_blur, study=reseeded, order=slice(None, None, -1)),
     )
-    assert {own.verdict for own in compare(*studies).standings if own.figure == "embedding"} == verdicts
+    assert set(compare(*studies).table.query("figure == 'embedding'")["verdict"]) == verdicts
 
 
 def test_a_model_is_not_worse_than_itself(tmp_path):
-    standings = compare(model(tmp_path, 0), model(tmp_path, 0)).standings
-    assert [(own.verdict, own.change) for own in standings] == [("not worse", 0)] * 5
+    table = compare(model(tmp_path, 0), model(tmp_path, 0)).table
+    assert [(own.verdict, own.change) for own in table.itertuples()] == [("not worse", 0)] * 5
 
 
 @pytest.mark.parametrize("what", ["cells", "measurements", "split", "splits"])
@@ -145,8 +142,8 @@ def test_other_cells_measurements_or_splits_are_not_comparable(what, data, tmp_p
     if what == "splits":
         other.obs["site"] = other.obs["site"].to_numpy()[::-1]
     study = edited(('["test"]', '["train"]')) if what == "split" else STUDY
-    studies = load_study(write_study(data, tmp_path / "a")), load_study(write_study(other, tmp_path / "b", study))
-    with pytest.raises(NotComparableError, match=f"their {what}\\."):
+    studies = write_study(data, tmp_path / "a"), write_study(other, tmp_path / "b", study)
+    with pytest.raises(StudyError, match=f"not comparable: they differ in their {what}\\."):
         compare(*studies)
 
 

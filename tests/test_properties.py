@@ -27,7 +27,7 @@ def test_swapping_two_readouts_negates_the_difference(data, tmp_path, one, other
 def test_cell_order_is_irrelevant(tmp_path, seed):
     data, study = simulate(WORLDS["no_loss"], 300, 1), edited(FOLDS, (OWN_HEAD, ""))
     shuffled = data[np.random.default_rng(seed).permutation(300)].copy()
-    tables = [opened(own, tmp_path / name, study).view() for name, own in (("a", data), ("b", shuffled))]
+    tables = [opened(own, tmp_path / name, study) for name, own in (("a", data), ("b", shuffled))]
     for ask in (
         lambda evidence: evidence.compare("mlp", "head", "z", "P1", "all").skill,
         lambda evidence: evidence.compare("knn_std", "linear_on_pca", "z", "P2", "all").gap_ratio,

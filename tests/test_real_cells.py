@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from helpers import ROOT
 
-from cellclaims.evidence.evidence import Evidence
+from cellclaims import Evidence
 from cellclaims.evidence.readouts.names import Readout
 from cellclaims.study.loading import SHIPPED, load_study
 

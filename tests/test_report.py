@@ -12,8 +12,7 @@ from markdown_it import MarkdownIt
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import paired_cosine_distances
 
-from cellclaims import __version__, diagnose
-from cellclaims.evidence.evidence import Evidence
+from cellclaims import Evidence, __version__, diagnose
 from cellclaims.evidence.readouts.names import Readout
 
 

@@ -3,6 +3,7 @@
 import anndata
 import numpy as np
 import pytest
+from helpers import said
 from real_cells import rna_components
 from scipy.sparse import csr_array, csr_matrix
 
@@ -47,10 +48,6 @@ def rna_of(cells, **keys):
 
 def counts_of(cells, **keys):
     return rna_of(cells, **keys).counts.rows(np.arange(len(cells))).toarray()
-
-
-def said(result):
-    return " ".join(repr(result).split())
 
 
 FORMS = {

@@ -10,10 +10,9 @@ import pytest
 import torch
 from helpers import outputs_of
 from scipy.sparse import csr_matrix
+from textbook import clr
 
-from cellclaims import StudyError
-from cellclaims.evidence.evidence import Evidence
-from cellclaims.probes.targets import clr
+from cellclaims import Evidence, StudyError
 
 scvi = pytest.importorskip("scvi")
 pytestmark = pytest.mark.filterwarnings("ignore")

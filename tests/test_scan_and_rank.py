@@ -7,17 +7,16 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEYS, with_model
+from helpers import KEYS, confusion, said, total, with_model
 from scipy import stats
 from simulated import WORLDS, simulate, simulate_atlas, write_study
+from textbook import clr
 
 import cellclaims
+from cellclaims import Evidence
 from cellclaims.cli import main
 from cellclaims.engine.machine import settings
-from cellclaims.evidence.evidence import Evidence
 from cellclaims.probes.significance import discovery_criticals
-from cellclaims.probes.targets import clr
-from cellclaims.study.loading import load_study
 
 ATLAS = {"label": "label", "embedding": "X_z", "predictions": "head", "scale": "clr"}
 ASKED = {name: KEYS[name] for name in ("label", "donor", "groups", "proteins")}
@@ -81,7 +80,8 @@ def test_a_scan_sets_aside_labels_whose_lookalikes_are_doublets(shared):
     cells = anndata.read_h5ad(shared / "data/pbmc10k.h5ad")
     groups = {"T": ["CD4+ T cells"], "monocyte": ["CD14+ monocytes"]}
     found = cellclaims.scan(cells, label="cell_type", groups=groups, model={"kind": "pca", "components": 32})
-    assert (found.of_doublets, found.spots) == ([("T", "monocyte")], [])
+    assert "seem to be doublets: T and monocyte." in said(found)
+    assert found.table.empty
 
 
 def test_the_scans_lines_make_a_study_that_gates_its_finding(tmp_path, capsys):
@@ -111,11 +111,14 @@ def test_init_proposes_the_most_mixed_labels_and_inspect_counts_their_pairs(tmp_
     cells = cells[(np.arange(1800) % 3 > 0) | ~cells.obs["label"].isin(["A0", "B0"])]  # which are then the smallest
     cells.copy().write_h5ad("cells.h5ad")
     assert main(["init", "cells.h5ad"]) == 0
-    study = load_study("study.toml")
+    study = Evidence("study.toml").study
     first, second = study.groups
     assert (first[1], study.proteins[0]) == (second[1], f"P{second[1]}")
     assert main(["inspect", "study.toml"]) == 0
-    assert f"Look-alike pairs: {cellclaims.diagnose('study.toml').budgets[0].pairs:,} in all" in capsys.readouterr().out
+    assert (
+        f"Look-alike pairs: {len(cellclaims.diagnose('study.toml').budget_pairs['first']):,} in all"
+        in capsys.readouterr().out
+    )
 
 
 @pytest.fixture
@@ -156,7 +159,7 @@ def test_a_ranking_orders_models_and_ties_those_it_cannot_tell_apart(checkpoints
 def test_a_models_score_is_its_diagnosis_whatever_it_is_ranked_with(checkpoints):
     one = ASKED | {"proteins": ["P1"]}
     results = cellclaims.diagnose(checkpoints, embedding="step200", **one)
-    kept, mixing = results.budgets[0].total("kept"), results.mixing_of("all")["z"]
+    kept, mixing = total(results, "kept"), confusion(results)
     for others in (["step100"], ["step300", "step400"]):
         row = (
             cellclaims.rank(checkpoints, embeddings=[*others, "step200"], **one).table.set_index("model").loc["step200"]
@@ -224,9 +227,8 @@ def test_a_scan_of_too_many_pairs_measures_those_that_lose_and_counts_the_rest(m
     whole = cellclaims.scan(cells, **ATLAS)
     monkeypatch.setattr("cellclaims.measure.scan.affordable_pairs", lambda cells: 1)
     screened = cellclaims.scan(cells, **ATLAS)
-    assert len(screened.unmeasured) == whole.mixed_pairs - 1 > 0
-    assert screened.spots[0][:6] == whole.spots[0][:6]
-    assert "the 1 that look worst were measured" in " ".join(repr(screened).split())
+    assert screened.table.iloc[0, :6].tolist() == whole.table.iloc[0, :6].tolist()
+    assert re.search(r"Of [2-9] confused pairs, the 1 that look worst were measured", said(screened))
 
 
 def test_all_three_calls_run_on_dask_from_cells_in_memory(own_cache, computed):
@@ -237,10 +239,8 @@ def test_all_three_calls_run_on_dask_from_cells_in_memory(own_cache, computed):
     ) as cluster:
         on = {"scheduler": cluster.scheduler_address}
         assert cellclaims.diagnose(cells, **ATLAS, **asked, **on).diagnoses[0].diagnosis == "head"
-        assert cellclaims.scan(cells, **ATLAS, **on).spots[0].protein == "P0"
-        assert (
-            len(cellclaims.rank(cells, label="label", embeddings={"a": "X_z", "b": "X_z"}, **asked, **on).places) == 2
-        )
+        assert cellclaims.scan(cells, **ATLAS, **on).table["protein"][0] == "P0"
+        assert len(cellclaims.rank(cells, label="label", embeddings={"a": "X_z", "b": "X_z"}, **asked, **on).table) == 2
     assert not {"Reading each level", "Decoding the RNA"} & set(computed)
     assert settings.scheduler is None
 
@@ -277,7 +277,7 @@ def test_targets_need_not_be_proteins(place, data):
     del data.obsm["head"]
     results = cellclaims.diagnose(data, **ASKED | {"proteins": list(table)}, embedding="X_z")
     assert results.setup.choices["Cells"] == "600 of 600"
-    assert [budget.share("kept").low > 0.3 for budget in results.budgets] == [True] * 3
+    assert (results.budget.query("part == 'kept'")["low"] > 0.3).tolist() == [True] * 3
     assert ["computed from the same RNA" in case.detail for case in results.diagnoses] == [True, False, False]
 
 

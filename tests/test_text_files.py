@@ -4,9 +4,8 @@ import pytest
 from helpers import assert_same, edited, opened, with_data_keys
 from simulated import STUDY
 
-from cellclaims.evidence.evidence import Evidence
+from cellclaims import Evidence, StudyError
 from cellclaims.reading.tables import read_labels
-from cellclaims.study.errors import StudyError
 from cellclaims.study.loading import load_study
 
 SAVED = {
