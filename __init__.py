@@ -7,10 +7,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .api import Monitor, Results, StudyError, compare, diagnose, rank, scan
+    from .api import Monitor, compare, diagnose, rank, scan
     from .encoders.live.capture import capture
     from .encoders.live.modules import evaluating
     from .evidence.evidence import Evidence
+    from .pages.results import Results
+    from .study.errors import StudyError
 
 __version__ = "0.4.0"
 __all__ = [

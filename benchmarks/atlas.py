@@ -26,7 +26,7 @@ from sklearn.decomposition import PCA
 from sklearn.neighbors import NearestNeighbors
 
 import cellclaims
-from cellclaims.measure.figures import standings_of
+from cellclaims.judge.comparison import standings_of
 from cellclaims.probes.arrays import Array
 from cellclaims.probes.targets import clr
 from cellclaims.study.schema import Thresholds

@@ -18,7 +18,7 @@ from common import MARROW, NK_AND_T, PBMC, Options, cost, count, diagnosed, draw
 from real_cells import noisy, rna_components
 
 from cellclaims import Evidence, Monitor
-from cellclaims.measure.figures import standings_of, verdict_of
+from cellclaims.judge.comparison import standings_of, verdict_of
 from cellclaims.pages.claims.findings import read_findings
 from cellclaims.plugin.gate import Gate
 from cellclaims.study.loading import load_study

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from ..measure.figures import Score, ScoreKey, bounds, find_score, standings_of, verdict_of
+from ..judge.comparison import standings_of, verdict_of
+from ..measure.figures import Score, ScoreKey, bounds, find_score
 from ..measure.responses import Response
 from ..pages.label_tables import NO_READINGS
 from ..probes.verdicts import Condition, Estimate, Verdict

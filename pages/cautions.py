@@ -8,7 +8,6 @@ import numpy as np
 from ..measure.asking import AS_COPIES
 from ..measure.cell_guards import apart_in_words, labels_apart
 from ..measure.diagnosis import Diagnosed
-from ..measure.pipeline import has_seen
 from ..measure.question import Question
 from ..measure.unjudged import Unjudged
 from ..probes.sample import batch_sizes
@@ -138,7 +137,7 @@ def _lacking(cells: Cells, question: Question) -> list[str]:
 
 
 def _model_and_proteins(found: Diagnosed, results: "Results") -> Iterator[str]:
-    if results.setup.is_of_an_atlas and (column := has_seen(found.opened, found.embedded)):
+    if column := results.has_seen:
         yield f"The embedding {seen_in_words(column)}"
     if constant := found.embedded.constant_depths:
         yield f"Layer {', '.join(constant)} is the same for every cell, and is left out."

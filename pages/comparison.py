@@ -8,7 +8,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..measure.figures import Score, Standing, first_to_part, means_by_key, standings_of, verdict_of
+from ..judge.comparison import Standing, first_to_part, standings_of, verdict_of
+from ..measure.figures import Score, means_by_key
 from ..measure.pipeline import has_seen
 from ..measure.scores import by_depth, compared
 from ..measure.several import Judged, Judgements
@@ -101,20 +102,23 @@ def comparison_of(judgements: Judgements, names: Sequence[str]) -> Comparison:
     first_old, first_new = (seeds[0] for seeds in next(iter(judgements.values())).values())
     limits, sets = first_old.opened.study.thresholds, len(judgements)
     alone, standings, notes = {}, {}, []
+    column = max(_newly_seen(models["old"][0], models["new"][0]) for models in judgements.values())
     for name, models in judgements.items():
         old, new = models["old"][0], models["new"][0]
         before, after = (_mean_scores([models[side]]) for side in ("old", "new"))
         alone[name] = standings_of(before, after, limits)
-        standings[name] = standings_of(before, after, limits, sets)
+        standings[name] = standings_of(before, after, limits, sets, bool(column))
         if not standings[name]:
             raise StudyError("The models cannot be compared: no target varies within a donor.")
         notes += [f"In {name}: {note}" if name else note for note in _notes(old, new)]
     if sets > 1:
         before, after = (_mean_scores([models[side] for models in judgements.values()]) for side in ("old", "new"))
-        standings = {"": [one for one in standings_of(before, after, limits, sets) if not one.label], **standings}
-    if column := max(_newly_seen(models["old"][0], models["new"][0]) for models in judgements.values()):
+        standings = {
+            "": [one for one in standings_of(before, after, limits, sets, bool(column)) if not one.label],
+            **standings,
+        }
+    if column:
         notes.append(f"NEW {seen_in_words(column)} So it is not called better.")
-        standings = {name: list(map(_at_best_level, of_set)) for name, of_set in standings.items()}
     parting = _parting_depth(first_old, first_new) if sets == 1 else None
     olds = [models["old"][0] for models in judgements.values()]
     setups = [setup_of(old.opened, list(old.embedded.depths)) for old in olds]
@@ -140,10 +144,6 @@ def _notes(old: Judged, new: Judged) -> list[str]:
 def _newly_seen(old: Judged, new: Judged) -> str:
     column = has_seen(new.opened, new.embedded) if old.opened.study.is_of_an_atlas else ""
     return column if column and column != has_seen(old.opened, old.embedded) else ""
-
-
-def _at_best_level(standing: Standing) -> Standing:
-    return standing._replace(verdict="not worse") if standing.verdict == "better" else standing
 
 
 def _parting_depth(old: Judged, new: Judged) -> tuple[str, Standing] | None:

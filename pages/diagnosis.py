@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..engine.steps import cached
+from ..judge.ranking import weak_labels
 from ..measure.budget import Budget
 from ..measure.diagnosis import (
     POPULATION_DONORS,
@@ -15,7 +16,7 @@ from ..measure.diagnosis import (
 from ..measure.levels import components_of
 from ..measure.lookalikes import Lookalikes
 from ..measure.odd_cells import look_mislabelled
-from ..measure.ranking import weak_labels
+from ..measure.pipeline import has_seen
 from ..measure.scores import compared
 from ..probes.arrays import Array
 from .cautions import cautions
@@ -41,6 +42,7 @@ def results_of_diagnosis(found: Diagnosed) -> Results:
         scores=compared(found.scores, z, study),
         responses=found.scores.responses,
         unjudged=found.scores.unjudged,
+        has_seen=has_seen(found.opened, found.embedded) if study.is_of_an_atlas else "",
         weak_labels=[one.label for one in weak_labels(found.scores, z, study.thresholds)],
         gene_lines=list(gene_lines(found, budgets)),
         donors=_donors(found, has_population=any(share.population for one in budgets for share in one.overall)),

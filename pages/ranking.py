@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from ..measure.ranking import Place, find_obstacle, in_order, merged, places_of
+from ..judge.ranking import Place, find_obstacle, in_order, merged, places_of
 from ..measure.several import Judged, Judgements
 from ..measure.unjudged import Unjudged
 from .cautions import about_the_cells

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from ..judge.ranking import Place
 from ..measure.budget import Budget
 from ..measure.figures import FIGURES, bounds
-from ..measure.ranking import Place
 from ..measure.unjudged import Unjudged
 from .atlas import seen_in_words
 from .bars import bar_of, legend_of

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from ..judge.ranking import Place
 from ..measure.figures import Score, bounds
-from ..measure.ranking import Place
 from .label_tables import LABEL_COLUMNS, RESPONSE_COLUMNS, label_rows, response_rows
 
 if TYPE_CHECKING:

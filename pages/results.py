@@ -73,6 +73,7 @@ class Results:
     responses: list[Response] = field(default_factory=list)
     weak_labels: list[str] = field(default_factory=list)
     unjudged: list[Unjudged] = field(default_factory=list)
+    has_seen: str = ""
     donors: str = ""
     cautions: list[str] = field(default_factory=list)
     gaps: dict[tuple[str, str], Gaps] = field(default_factory=dict)
@@ -190,6 +191,7 @@ class Results:
             study=self.setup.name,
             question=self.setup.question,
             cells=self.setup.cell_digests,
+            has_seen=self.has_seen,
             partial=not (self.claims and self.claims.is_full),
             diagnoses=self.diagnoses,
             budgets=self.asked_budgets,

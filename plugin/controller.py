@@ -123,7 +123,9 @@ class Controller:
             require_acceptable(claims, run.gate, self.skipped_files)
             claims.was_accepted = True
         else:
-            claims.changes[:0] = run.gate.of_model(results.scores, claims.findings, claims.is_full, results.unjudged)
+            claims.changes[:0] = run.gate.of_model(
+                results.scores, claims.findings, claims.is_full, results.unjudged, results.has_seen
+            )
 
     def _write(self, results: Results, claims: ClaimsRun) -> None:
         """accepted.json comes last, so that it changes only if all else went well."""

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ..measure.figures import FIGURES, Score, ScoreKey, Standing, standings_of
+from ..judge.comparison import Standing, standings_of
+from ..measure.figures import FIGURES, Score, ScoreKey
 from ..measure.unjudged import Unjudged
 from ..pages.claims.findings import Finding, Findings, Key, RecordedEstimate
 from ..pages.claims.run import Change, Kind
@@ -103,7 +104,12 @@ class Gate:
         return self.other_question or gone
 
     def of_model(
-        self, scores: list[Score], findings: list[Finding], is_full: bool, unjudged: Collection[Unjudged] = ()
+        self,
+        scores: list[Score],
+        findings: list[Finding],
+        is_full: bool,
+        unjudged: Collection[Unjudged] = (),
+        has_seen: str = "",
     ) -> list[Change]:
         """Whether the model is worse than the accepted one, in the figures that this run asks about."""
         if not self.accepted or self.other_question:
@@ -111,7 +117,8 @@ class Gate:
         before = {score.key: score for score in self.accepted.scores}
         after = {score.key: score for score in scores}
         asked = [key for key in before | after if self.asks_about(key.pair_set, key.protein, findings, is_full)]
-        standings = standings_of(self.accepted.scores, scores, self.study.thresholds, self.studies)
+        has_newly_seen = has_seen not in ("", self.accepted.has_seen)
+        standings = standings_of(self.accepted.scores, scores, self.study.thresholds, self.studies, has_newly_seen)
         standings = [one for one in standings if one.key in asked]
         told = [one for one in standings if one.verdict == "worse" or (one.verdict != "not worse" and not one.label)]
         changes = list(map(self._of_standing, told))

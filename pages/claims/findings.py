@@ -113,6 +113,7 @@ class Findings(BaseModel):
     study: str
     question: dict[str, Any]
     cells: dict[str, str] = {}  # see measure/identity.py
+    has_seen: str = ""  # the "labels" or "conditions", if the embedding gives them too exactly
     partial: bool = False
     diagnoses: list[Diagnosis]
     budgets: list[Budget] = []

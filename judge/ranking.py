@@ -6,19 +6,20 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from ..engine.steps import cached
+from ..measure.budget import Budget
+from ..measure.diagnosis import pooled_budget
+from ..measure.figures import FIGURES, Score, find_score, means_by_key
+from ..measure.neighbourhood import shown_among_own_label
+from ..measure.neighbours import RNA
+from ..measure.pipeline import has_seen, reference_for
+from ..measure.responses import Response, response_of_seeds
+from ..measure.scores import Scores
+from ..measure.several import Judged
+from ..measure.unjudged import Unjudged
 from ..probes.verdicts import Estimate
 from ..study.errors import StudyError
 from ..study.schema import Thresholds
-from .budget import Budget
-from .diagnosis import pooled_budget
-from .figures import FIGURES, Score, Standing, find_score, means_by_key, standings_of
-from .neighbourhood import shown_among_own_label
-from .neighbours import RNA
-from .pipeline import has_seen, reference_for
-from .responses import Response, response_of_seeds
-from .scores import Scores
-from .several import Judged
-from .unjudged import Unjudged
+from .comparison import Standing, standings_of
 
 # In turn, each leaves the models that are not behind the best in it: by its margin, or else by any gap that is shown.
 BY_LABEL = "shown by label"
