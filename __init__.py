@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from .encoders.live.capture import capture
     from .encoders.live.modules import evaluating
     from .evidence.evidence import Evidence
-    from .pages.results import Results
+    from .pages.diagnosis.results import Results
     from .study.errors import StudyError
 
 __version__ = "0.4.0"

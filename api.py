@@ -7,22 +7,19 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from .engine.running import running
 from .engine.threads import single_threaded
-from .measure.diagnosis import diagnose_study
+from .measure.cautions import about_the_cells
 from .measure.monitor import start_watch, watched
 from .measure.pipeline import open_study
-from .measure.scan import scan_model
-from .measure.several import judge_all
-from .pages.cautions import about_the_cells
-from .pages.comparison import Comparison, comparison_of
-from .pages.diagnosis import results_of_diagnosis
+from .pages.comparison import Comparison
+from .pages.diagnosis.results import Results
 from .pages.ranking import Ranking
-from .pages.results import Results
 from .pages.scan import Scan
 from .reading.read import read
 from .study.entrants import of_embeddings, of_files
 from .study.errors import StudyError
 from .study.keywords import study_of
 from .study.schema import PROGRAMMES, Study
+from .workflows import compare_entrants, diagnose_study, rank_entrants, scan_study
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -116,7 +113,7 @@ def diagnose(
     with running(scheduler, progress):
         opened = open_study(asked)
         opened.study.require_question()
-        return results_of_diagnosis(diagnose_study(opened))
+        return diagnose_study(opened)
 
 
 def scan(
@@ -170,7 +167,7 @@ def scan(
         opened = open_study(
             asked.for_a_scan(keeps_groups=groups is not None, keeps_proteins=proteins is not None), cells, is_scan=True
         )
-        return Scan.of(opened, scan_model(opened))
+        return scan_study(opened)
 
 
 def rank(
@@ -229,7 +226,7 @@ def rank(
     if len(next(iter(entrants.values()))) < 2:
         raise StudyError("A ranking needs two models or more: several study files, or several embeddings.")
     with running(scheduler, progress):
-        return Ranking.of(judge_all(entrants, "The models cannot be ranked", is_ranking=True))
+        return rank_entrants(entrants)
 
 
 def compare(
@@ -290,7 +287,7 @@ def compare(
     else:
         raise StudyError("Give two study files, or cells with two embeddings: compare(adata, old=..., new=..., ...).")
     with running(scheduler, progress):
-        return comparison_of(judge_all(entrants, "The models cannot be compared"), names)
+        return compare_entrants(entrants, names)
 
 
 class Monitor:

@@ -13,12 +13,12 @@ from .engine import cache as store
 from .engine.machine import settings
 from .engine.trimming import limit
 from .evidence.evidence import Evidence
+from .measure.setup import choices
 from .measure.several import NotComparableError
 from .pages.comparison import write_no_comparison
 from .pages.formats.folders import require_replaceable
 from .pages.formats.notices import folder_of_refused, replace_page
 from .pages.formats.writing import write_file
-from .pages.setup import choices
 from .study.errors import StudyError
 from .study.loading import load_study, relative_path, report_folder
 from .study.schema import Data

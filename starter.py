@@ -13,7 +13,7 @@ import numpy as np
 from .engine.files import reading
 from .measure.contrasts import contrast_of, mixed_labels
 from .measure.pipeline import embed, open_study
-from .pages.setup import DERIVED
+from .measure.setup import DERIVED
 from .probes.arrays import Array, thinned
 from .probes.targets import clr
 from .reading.annotations import read_annotated, read_columns

@@ -10,7 +10,7 @@ import subprocess
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from itertools import combinations, product
+from itertools import combinations, permutations, product
 from typing import Any
 from unittest.mock import patch
 
@@ -26,10 +26,8 @@ from sklearn.decomposition import PCA
 from sklearn.neighbors import NearestNeighbors
 
 import cellclaims
-from cellclaims.judge.comparison import standings_of
 from cellclaims.probes.arrays import Array
 from cellclaims.probes.targets import clr
-from cellclaims.study.schema import Thresholds
 
 MARROW = {"label": "cell_type_broad", "batch": "donor"}
 SIX_ANTIBODIES = ["CD3", "CD19", "CD14", "CD34", "CD56", "CD8"]
@@ -151,8 +149,7 @@ def figures_of(cells: AnnData, keys: dict[str, Any]) -> pd.DataFrame:
     with scratch():
         ranking = cellclaims.rank(cells, embeddings=["X_harmony", "X_pca"], **keys)
     harmony, pca = (
-        {(one.figure, one.label): one for one in (*place.figures.values(), *place.by_label)}
-        for place in sorted(ranking.places, key=lambda place: place.model)
+        {(row.name, row.label): row for row in ranking.order.figures[model]} for model in ("X_harmony", "X_pca")
     )
     rows = []
     for key, own in pca.items():
@@ -183,12 +180,9 @@ def gate(options: Options) -> None:
         for label, size in labels.value_counts().items():
             row(f"{label} scrambled", size, is_worse(z, scrambled(label)))
         checkpoints = options.cells("checkpoints")
-        both = [
-            cellclaims.diagnose(checkpoints, embedding=key, label="cell_type").scores
-            for key in ("X_step600", "X_step600_seed1")
-        ]
-        for old, new in (both, both[::-1]):
-            row("a transformer's other seed", {one.verdict for one in standings_of(old, new, Thresholds())})
+        for old, new in permutations(["X_step600", "X_step600_seed1"]):
+            comparison = cellclaims.compare(checkpoints, old=old, new=new, label="cell_type")
+            row("a transformer's other seed", comparison.verdict)
 
 
 def arbitrary_conditions(options: Options) -> None:
@@ -258,8 +252,9 @@ def screen(options: Options) -> None:
 
     def losing_pairs(embedding: Array, target: dict[str, str], most: int) -> list[tuple[str, str]]:
         with scratch(), patch("cellclaims.measure.scan.affordable_pairs", return_value=most):
-            spots = cellclaims.scan(cells, embedding=embedding, label="cell_type", donor="donor", **target).spots
-        return list(dict.fromkeys(spot[:2] for spot in spots if spot.reading == "loses" and not spot.is_a_state))
+            spots = cellclaims.scan(cells, embedding=embedding, label="cell_type", donor="donor", **target).table
+        losses = spots.query("reading == 'loses' and first != second")
+        return list(dict.fromkeys(zip(losses["first"], losses["second"], strict=True)))
 
     row("Embedding", "Target", "Pairs that lose", "Found among ten", "Of the worst three")
     for (name, embedding), target in product(models.items(), [{}, {"target": "label"}]):

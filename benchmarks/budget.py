@@ -30,6 +30,7 @@ from scipy.optimize import brentq
 from scipy.sparse import csr_matrix
 
 from cellclaims import scan
+from cellclaims.measure.figures import bounds
 
 PLANTED = 0.25
 KEYS = {"head": PBMC | WITH_HEAD, "encoder": PBMC}  # by the part in which a loss is planted
@@ -132,7 +133,8 @@ def planted(options: Options) -> None:
             for part in ("head", "encoder")
         }
         figures |= {
-            f"mixing in {depth}": [one.mixing_of("all")[depth] for one in (whole, *found)] for depth in ("z", "RNA")
+            f"mixing in {depth}": [one.confusion_by_depth("all")[depth] for one in (whole, *found)]
+            for depth in ("z", "RNA")
         }
         for figure, (truth, *shares) in figures.items():
             if not truth:
@@ -168,7 +170,15 @@ def checkpoints(options: Options) -> None:
         shares = nk.budgets[0].total("kept"), nk.budgets[0].total("encoder"), nk.budgets[0].share("encoder")
         row(
             name,
-            *map(points, (*shares, nk.mixing_of("all")["z"], cd8.budgets[0].total("kept"), cd8.mixing_of("all")["z"])),
+            *map(
+                points,
+                (
+                    *shares,
+                    nk.confusion_by_depth("all")["z"],
+                    cd8.budgets[0].total("kept"),
+                    cd8.confusion_by_depth("all")["z"],
+                ),
+            ),
         )
 
 
@@ -180,7 +190,7 @@ def noise(options: Options) -> None:
     for size in (0, 0.25, 0.5, 1, 2, 4):
         cells.obsm["X_z"] = noisy(z, size, 0)
         found = diagnosed(cells, PBMC)
-        row(size, points(found.budgets[0].total("kept")), points(found.mixing_of("all")["z"]))
+        row(size, points(found.budgets[0].total("kept")), points(found.confusion_by_depth("all")["z"]))
 
 
 def simulated(
@@ -224,7 +234,7 @@ def donors(options: Options) -> None:
         shares = [budget.total(part) for budget in found]
         truth, (low, high) = (
             np.mean([share.value for share in shares]),
-            np.array([share.population for share in shares]).T,
+            np.array([bounds(budget.population.first(part=part))[1:] for budget in found]).T,
         )
         of_cells = count([share.low <= truth <= share.high for share in shares])
         row(

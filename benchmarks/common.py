@@ -18,7 +18,7 @@ from anndata import AnnData, read_h5ad
 from joblib import Parallel, delayed
 
 from cellclaims import Results, diagnose
-from cellclaims.measure.budget import Share
+from cellclaims.measure.figures import Figure
 
 NK_AND_T = {"label": "cell_type", "groups": {"NK": ["NK cells"], "T": ["CD4+ T cells", "CD8+ T cells"]}}
 CD4_AND_CD8 = {"label": "cell_type", "groups": {"CD4": ["CD4+ T cells"], "CD8": ["CD8+ T cells"]}}
@@ -87,7 +87,7 @@ def cost(
     return f"{float(seconds):.1f} s", f"{int(kibibytes) * 1024 / 1e9:.2f} GB"
 
 
-def points(share: Share | None) -> str:
+def points(share: Figure | None) -> str:
     return f"{100 * share.value:.1f} ± {100 * (share.high - share.value):.1f}" if share else ""
 
 

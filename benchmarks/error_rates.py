@@ -11,6 +11,7 @@ from joblib import Parallel, delayed
 from parts import run_parts
 
 from cellclaims.evidence.readouts.methods import METHODS, Comparison
+from cellclaims.judge.conditions import Estimate, Verdict
 from cellclaims.probes import metrics
 from cellclaims.probes.arrays import Array
 from cellclaims.probes.ceiling import noise_ceiling
@@ -18,7 +19,6 @@ from cellclaims.probes.intervals import Statistic, calibrated_interval, critical
 from cellclaims.probes.pairs import effective_cells, gaps
 from cellclaims.probes.resamples import resample_weights
 from cellclaims.probes.targets import clr, scaled, upper_bounds
-from cellclaims.probes.verdicts import Estimate, Verdict
 from cellclaims.study.schema import Thresholds
 
 SIZES = (100, 300, 1000, 2000)

@@ -14,15 +14,13 @@ from pathlib import Path
 import numpy as np
 import psutil
 from anndata import AnnData
-from common import MARROW, NK_AND_T, PBMC, Options, cost, count, diagnosed, drawn, each, row, run, scratch
+from common import MARROW, NK_AND_T, PBMC, Options, cost, count, drawn, each, row, run, scratch
 from real_cells import noisy, rna_components
 
-from cellclaims import Evidence, Monitor
-from cellclaims.judge.comparison import standings_of, verdict_of
-from cellclaims.pages.claims.findings import read_findings
+from cellclaims import Evidence, Monitor, compare
+from cellclaims.judge.findings import read_findings
 from cellclaims.plugin.gate import Gate
 from cellclaims.study.loading import load_study
-from cellclaims.study.schema import Thresholds
 
 THREE = PBMC | {"proteins": ["CD56", "CD16", "CD3"]}
 
@@ -49,12 +47,12 @@ def paired_test(options: Options) -> None:
     whole.obsm["X_clean"], sizes = rna_components(whole), (0.4, 0.4, 0.605)
 
     def against_old(seed: int) -> list[tuple[str, float]]:
-        cells, scores = drawn(whole, 3000, seed), []
-        for number, size in enumerate(sizes):
-            cells.obsm["X_z"] = noisy(cells.obsm["X_clean"], size, 3 * seed + number)
-            scores.append(diagnosed(cells, THREE).scores)
-        found = (standings_of(scores[old], scores[new], Thresholds()) for old, new in ((0, 1), (0, 2), (2, 0)))
-        return [(verdict_of(one), np.mean([of.change for of in one if of.protein])) for one in found]
+        cells = drawn(whole, 3000, seed)
+        models = [noisy(cells.obsm["X_clean"], size, 3 * seed + number) for number, size in enumerate(sizes)]
+        asked = {key: value for key, value in THREE.items() if key != "embedding"}
+        with scratch():
+            found = [compare(cells, old=models[old], new=models[new], **asked) for old, new in ((0, 1), (0, 2), (2, 0))]
+        return [(one.verdict, one.table.query("protein != ''")["change"].mean()) for one in found]
 
     row("NEW has", "mean change in points", "worse")
     for name, found in zip(
@@ -99,7 +97,8 @@ def whole_gate(options: Options) -> None:
     def is_red(old: str, new: str, mode: str) -> bool:
         now, study = found[new]
         gate = Gate(found[old][0], study.model_copy(update={"gate": mode}))
-        changes = [*gate.of_model(now.scores, now.claims, True), *filter(None, map(gate.of_claim, now.claims))]
+        _, changes = gate.of_model(now.to_figures().assign(is_final=True, is_compared=True), now.claims, True)
+        changes += filter(None, map(gate.of_claim, now.claims))
         print(
             *(f"{old} to {new}: {change}\n" for change in changes if change.fails and mode == "changed"),
             end="",

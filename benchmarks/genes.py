@@ -38,7 +38,7 @@ def hidden(options: Options) -> None:
         groups = {first: [first], second: [second]}
         found = diagnosed(cells, {"label": label, "groups": groups, "proteins": [protein], "embedding": "X_z"})
         budget, named = found.budgets[0], " ".join(found.genes["gene"][:3])
-        back = points(budget.given_back and budget.given_back.overall)
+        back = points(budget.given_back[0] if budget.genes else None)
         row(name, f"{first} / {second}", protein, genes, named, points(budget.total("encoder")), back)
     keys = CD4_AND_CD8 | {"proteins": ["CD8a"], "embedding": "X_without_cd8"}
     row(diagnosed(options.cells("checkpoints"), keys).diagnoses[0].detail)
@@ -59,7 +59,7 @@ def decoys(options: Options) -> None:
     def names_a_gene(seed: int) -> bool:
         cells = drawn(options.cells("pbmc10k"), 2000, seed)
         cells.obsm["X_z"] = list(LOSSLESS.values())[seed % 3](cells, seed)
-        return bool(diagnosed(cells, PBMC).budgets[0].given_back)
+        return bool(diagnosed(cells, PBMC).budgets[0].genes)
 
     false, found = np.sum(each(with_decoys, range(options.draws)), 0)
     row("decoys among the discoveries", f"{false} of {found}")
@@ -118,7 +118,7 @@ def noise_clusters(options: Options) -> None:
     for name, label, first, second in dict.fromkeys(case[:4] for case in MARKED):
         cells = options.cells(name)
         keys = {"label": label, "groups": {"a": [first], "b": [second]}, "target": "label", "model": {"kind": "pca"}}
-        row(name, first, second, diagnosed(cells, keys).budgets[0].overall_problem or "answered")
+        row(name, first, second, diagnosed(cells, keys).budgets[0].cells.problem or "answered")
 
 
 if __name__ == "__main__":

@@ -3,21 +3,24 @@
 python benchmarks/scan.py [--worlds 50] [lossless] [planted]
 """
 
+from typing import Any
+
 from common import scratch
 from parts import run_parts
 from simulated import simulate_atlas
 
 from cellclaims import scan
-from cellclaims.measure.scan import BlindSpot
 
 CELLS = 1800
 
 
-def scanned(seed: int, blind: str | None) -> list[BlindSpot]:
+def scanned(seed: int, blind: str | None) -> list[Any]:
+    """The rows of scan.csv."""
     with scratch():
-        return scan(
+        found = scan(
             simulate_atlas(CELLS, seed, blind), label="label", embedding="X_z", predictions="head", scale="clr"
-        ).spots
+        )
+    return list(found.table.itertuples())
 
 
 def lossless(worlds: int) -> None:

@@ -1,8 +1,8 @@
 """Conditions that several claims share, and that a claim of your own can use."""
 
 from ..evidence.evidence import Evidence
-from ..evidence.shares import LACKING
-from ..probes.verdicts import Condition
+from ..judge.claims import NO_HEAD
+from ..judge.conditions import Condition
 
 
 def nonlinear_depths(evidence: Evidence) -> list[str]:
@@ -28,7 +28,7 @@ def at_z_if_published(evidence: Evidence) -> list[str]:
 
 def lacks_head(evidence: Evidence) -> str | None:
     """A stand-in that the study asks for will do."""
-    return None if evidence.fitting.has_head else LACKING["head"]
+    return None if evidence.fitting.has_head else NO_HEAD
 
 
 def as_the_headline_allows(found: Condition, evidence: Evidence, part: str, protein: str, pair_set: str) -> Condition:

@@ -1,6 +1,6 @@
 import pytest
 
-from cellclaims.pages.atlas import WELL_MIXED
+from cellclaims.judge.diagnosis import WELL_MIXED
 
 
 def has_batches(evidence):

@@ -1,6 +1,6 @@
 import pytest
 
-from cellclaims.evidence.shares import LACKING
+from cellclaims.judge.claims import NO_HEAD
 
 
 def calibrated(evidence, depth, protein, pair_set):
@@ -17,7 +17,7 @@ RULES = {"calibrated": calibrated, "published": published}
 
 
 def lacks(evidence):
-    return None if evidence.material.has_head or evidence.method.name == "published" else LACKING["head"]
+    return None if evidence.material.has_head or evidence.method.name == "published" else NO_HEAD
 
 
 @pytest.mark.loss_in_head

@@ -1,6 +1,6 @@
 import pytest
 
-from cellclaims.evidence.shares import LACKING
+from cellclaims.judge.claims import LACKING_PARTS
 
 
 def calibrated(evidence, depth, protein, pair_set):
@@ -21,7 +21,7 @@ def depths(evidence):
 
 def lacks(evidence):
     has_encoder = evidence.opened.cells.has_rna or len(evidence.depths) > 1
-    return None if has_encoder or evidence.method.name == "published" else LACKING["encoder"]
+    return None if has_encoder or evidence.method.name == "published" else LACKING_PARTS["encoder"]
 
 
 @pytest.mark.loss_in_representation

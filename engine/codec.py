@@ -21,15 +21,17 @@ def flatten(value: Any, arrays: Numbered) -> Tree:
         return {"array": arrays[id(value)][0]}
     if isinstance(value, np.generic):
         return {"plain": value.item()}
-    if isinstance(value, PLAIN) or (isinstance(value, list) and set(map(type, value)) <= set(PLAIN)):
+    if isinstance(value, PLAIN) or (type(value) is list and set(map(type, value)) <= set(PLAIN)):
         return {"plain": value}
     if isinstance(value, list):
-        return {"items": [flatten(item, arrays) for item in value]}
+        items = {"items": [flatten(item, arrays) for item in value]}
+        return items if type(value) is list else items | {"class": _name_class(value)}
     if isinstance(value, dict):
         return {"parts": {name: flatten(item, arrays) for name, item in value.items()}}
     if is_dataclass(value):
-        parts = {field.name: flatten(getattr(value, field.name), arrays) for field in fields(value)}
-        return {"class": [type(value).__module__, type(value).__name__], "parts": parts}
+        # A field that has its default is left out, which keeps a table of many rows small.
+        given = [field.name for field in fields(value) if getattr(value, field.name) is not field.default]
+        return {"class": _name_class(value), "parts": {name: flatten(getattr(value, name), arrays) for name in given}}
     raise TypeError(f"A job cannot give a {type(value).__name__}.")
 
 
@@ -40,15 +42,20 @@ def rebuild(tree: Tree, array: Callable[[int], Any]) -> Any:
     if "plain" in tree:
         return tree["plain"]
     if "items" in tree:
-        return [rebuild(item, array) for item in tree["items"]]
+        items = [rebuild(item, array) for item in tree["items"]]
+        return _find_class(*tree["class"])(items) if "class" in tree else items
     parts = {name: rebuild(part, array) for name, part in tree["parts"].items()}
-    return _dataclass(*tree["class"])(**parts) if "class" in tree else parts
+    return _find_class(*tree["class"])(**parts) if "class" in tree else parts
 
 
-def _dataclass(module: str, name: str) -> type:
+def _name_class(value: object) -> list[str]:
+    return [type(value).__module__, type(value).__name__]
+
+
+def _find_class(module: str, name: str) -> type:
     found = getattr(importlib.import_module(module) if module.startswith("cellclaims.") else sys.modules[module], name)
-    if not (isinstance(found, type) and is_dataclass(found)):
-        raise TypeError(f"{module}.{name} is no dataclass.")
+    if not (isinstance(found, type) and (is_dataclass(found) or issubclass(found, list))):
+        raise TypeError(f"{module}.{name} is no dataclass or list.")
     return found
 
 

@@ -7,26 +7,37 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ..encoders.loading import FoundModel
 from ..engine.memo import remembered
-from ..measure.budget import TOKENS, Budget
-from ..measure.diagnosis import diagnose_study
+from ..engine.steps import results_of
+from ..judge.claims import (
+    estimate_figure,
+    estimate_gain,
+    estimate_share,
+    judge_loss,
+    judge_no_loss,
+    judge_nowhere_worse,
+    judge_response_kept,
+    make_estimate,
+)
+from ..judge.comparison import compare_models
+from ..judge.conditions import Condition, Estimate
+from ..judge.shares import Budget
+from ..measure.catalogue import neighbour_figures
 from ..measure.embedded import Embedded
-from ..measure.figures import Score, ScoreKey
+from ..measure.figures import CELLS, PAIRS, RNA, FigureKey, Figures
 from ..measure.lookalikes import LeftOut, Lookalikes
+from ..measure.measurements import MEASUREMENT_COLUMNS, Identity, Measurement
 from ..measure.model_checks import other_embedding
-from ..measure.neighbours import RNA
-from ..measure.pipeline import depths_of, lookalikes_of, open_study, score
-from ..pages.claims.measurements import COLUMNS, Identity, Measurement
-from ..pages.diagnosis import results_of_diagnosis
-from ..pages.results import Results
-from ..pages.setup import label_sizes
+from ..measure.pipeline import depths_of, lookalikes_of, measuring, open_study
+from ..measure.setup import label_sizes
+from ..measure.targets import TOKENS
+from ..pages.diagnosis.results import Results
 from ..probes.arrays import Array
 from ..probes.metrics import METRICS
-from ..probes.verdicts import Condition, Estimate
 from ..study.errors import ClaimError, StudyError, listed
 from ..study.keywords import study_of
 from ..study.schema import ALL
-from . import paired, shares
-from .readouts.figures import QUOTIENTS, Figure, Figures
+from ..workflows import diagnose_study
+from .readouts.figures import QUOTIENTS, ReadoutFigure, Resampling
 from .readouts.fits import Fitting
 from .readouts.material import Material
 from .readouts.measurements import all_measurements, pair_table
@@ -62,7 +73,7 @@ class Evidence:
         self.proteins = self.study.asked_about
         self.is_of_an_atlas = self.study.is_of_an_atlas
         self.labels = list(label_sizes(self.opened.question))
-        self.accepted: list[Score] = []  # the accepted model's figures, in a pytest run
+        self.accepted = Figures()  # the accepted model's figures, in a pytest run
         self.selections = self.opened.question.pair_sets
         self.pair_sets = list(self.selections)
         self.depths = depths_of(self.opened)
@@ -72,7 +83,7 @@ class Evidence:
         self.material = Material(self.opened, self.depths)
         self.fold_pairs = FoldPairs(self.material, self.method)
         self.fitting = Fitting(self.material, self.fold_pairs, self.method)
-        self.figures = Figures(self.fitting, self.fold_pairs)
+        self.figures = Resampling(self.fitting, self.fold_pairs)
         self.readouts = Readouts(self.figures, self.method)
         self.nonlinear_depths = self.fitting.nonlinear_depths
         self.ablations = list(self.fitting.heads.ablations)
@@ -86,7 +97,7 @@ class Evidence:
     @remembered
     def answer(self) -> Results:
         """The diagnosis."""
-        return results_of_diagnosis(diagnose_study(self.opened))
+        return diagnose_study(self.opened)
 
     @remembered
     def lookalikes(self) -> Lookalikes:
@@ -99,17 +110,17 @@ class Evidence:
         `part` is "kept", "head", "encoder", "unread" or "noise". A `step` is one of that column's values.
         """
         step = step if step in ("scale", "information", TOKENS) else self._depth(step)
-        return shares.estimate_of(self._budget(protein, pair_set), part, step, is_overall=True)
+        return estimate_share(self._budget(protein, pair_set), part, step, CELLS)
 
     def share(self, part: str, protein: str, pair_set: str, depth: str | None = None) -> Estimate:
         """A line of budget.csv: the same among look-alikes. A `depth` gives the encoder's step that ends there."""
         step = depth if depth == TOKENS else self._depth(depth)
-        return shares.estimate_of(self._budget(protein, pair_set), part, step, is_overall=False)
+        return estimate_share(self._budget(protein, pair_set), part, step, PAIRS)
 
     def figure(self, name: str, *, label: str = "", depth: str | None = None, protein: str = ALL) -> Estimate:
         """The model's "kept", "shown", "batch_mixing" or "condition_kept": of all cells, or within one `label`."""
         scores = self._whole.answer().at(self._depth(depth) or self.z)
-        return paired.estimate(scores, self._wanted(name, label, protein))
+        return estimate_figure(scores, self._wanted(name, label, protein))
 
     def gain(self, name: str, *, over: str, label: str = "", depth: str | None = None, protein: str = ALL) -> Estimate:
         """That figure less another embedding's on the same cells, with a paired interval.
@@ -118,35 +129,35 @@ class Evidence:
         """
         wanted, ours = self._wanted(name, label, protein), self._whole.answer().at(self._depth(depth) or self.z)
         theirs = self._whole._figures_of(str(over), name == "kept")
-        return paired.gain(ours, theirs, wanted, str(over), family=len(self.labels) if label else 1)
+        return estimate_gain(ours, theirs, wanted, str(over), family=len(self.labels) if label else 1)
 
     def is_nowhere_worse_than(self, other: str) -> Condition:
         """As `compare` has it, overall and in every label. `other` is as in `gain`."""
-        theirs = self._whole._figures_of(str(other), True)
-        return paired.nowhere_worse(theirs, self._whole.answer().scores, self.thresholds)
+        theirs, answer = self._whole._figures_of(str(other), True), self._whole.answer()
+        outcome = compare_models(theirs, answer.figures.where(is_final=True), self.thresholds, answer.unjudged)
+        return judge_nowhere_worse(outcome)
 
     def keeps_response(self, label: str) -> Condition:
         """Supported where conditions.csv reads "little", and refuted where it reads "loses"."""
-        return paired.keeps_response(self._whole.answer().responses, self._wanted("condition_kept", label, ALL).label)
+        return judge_response_kept(
+            self._whole.answer().assessment.responses, self._wanted("condition_kept", label, ALL).label
+        )
 
     def mixing(self, pair_set: str, depth: str | None = None) -> Estimate:
         """A line of mixing.csv: at z, at another depth, or in the "RNA"."""
         self._require_known(None, pair_set)
         depth = depth if depth == "RNA" else self._depth(depth) or self.z
-        if found := self._whole.answer().mixing_of(pair_set).get(depth):
-            return Estimate(f"mixing({depth})", found.value, found.low, found.high, is_of_budget=True)
-        return Estimate(
-            f"mixing({depth})", problem="the groups share no donor, or the data has no RNA", is_of_budget=True
-        )
+        figure = self._whole.answer().confusion_by_depth(pair_set).get(depth)
+        return make_estimate(f"mixing({depth})", figure, "the groups share no donor, or the data has no RNA")
 
     def loses(self, part: str, protein: str, pair_set: str, by: str | None = None) -> Condition:
         """Supported where the part "loses", and refuted where it loses "little". `by` a depth, the encoder so far."""
         depth = self._depth(by)
-        return shares.loses(self._budget(protein, pair_set), part, None if depth == self.z else depth)
+        return judge_loss(self._budget(protein, pair_set), part, None if depth == self.z else depth)
 
     def no_loss(self, protein: str, pair_set: str) -> Condition:
         """Supported where that is the diagnosis, and refuted where a part loses."""
-        return shares.no_loss(self._budget(protein, pair_set))
+        return judge_no_loss(self._budget(protein, pair_set))
 
     def compare(
         self, one: Any, other: Any, depth: str, protein: str, pair_set: str, among: Comparisons = ()
@@ -194,7 +205,9 @@ class Evidence:
         """Every figure of the study, as in measurements.csv."""
         import pandas as pd
 
-        return pd.DataFrame([line.row for line in all_measurements(self.readouts)], columns=pd.Index(COLUMNS))
+        return pd.DataFrame(
+            [line.row for line in all_measurements(self.readouts)], columns=pd.Index(MEASUREMENT_COLUMNS)
+        )
 
     def pairs(self) -> "DataFrame":
         """The look-alike pairs, as in pairs.csv."""
@@ -219,32 +232,34 @@ class Evidence:
     def doublet_problem(self, pair_set: str) -> str | None:
         return self.lookalikes().among(self.material.mask(self.selections[pair_set])).doublet_problem
 
-    def _wanted(self, name: str, label: str, protein: str) -> ScoreKey:
-        for value, known in ((name, paired.NAMES), (label, ["", *self.labels]), (protein, [ALL, *self.proteins])):
+    def _wanted(self, name: str, label: str, protein: str) -> FigureKey:
+        names = {"kept": "embedding"} | {name: name for name in neighbour_figures() if name != "mixing"}
+        for value, known in ((name, names), (label, ["", *self.labels]), (protein, [ALL, *self.proteins])):
             if value not in known:
                 raise ClaimError(
                     f"A claim asks for {value!r}. Use one of {listed(dict.fromkeys(filter(None, known)))}."
                 )
-        return ScoreKey(self.pair_sets[0], protein, paired.NAMES[name], label)
+        return FigureKey(self.pair_sets[0], protein, names[name], label)
 
     @remembered
-    def _figures_of(self, other: str, is_read: bool) -> list[Score]:
+    def _figures_of(self, other: str, is_read: bool) -> Figures:
         """What neighbours show in the RNA's components is known already. What readers get of them is not."""
         if other == "accepted":
             return self.accepted
         if other in self.depths or (other == "pca" and not is_read):
-            return self.answer().at(RNA if other == "pca" else other)
+            return self.answer().figures.where(depth=RNA if other == "pca" else other)
         opened = self.opened
         try:
             values = other_embedding(other, opened.model, opened.cells, opened.question)
         except StudyError as error:
             fix = f'Name "pca", "accepted", an obsm key, or one of the depths {listed(self.depths)}.'
             raise ClaimError(f"A claim is held against {other!r}. {error} {fix}") from None
-        return score(opened, Embedded({"z": values})).at("z")
+        (measured,) = results_of([measuring(opened, Embedded({"z": values}))])
+        return measured.figures.where(is_final=True)
 
     def _budget(self, protein: str, pair_set: str) -> Budget:
         self._require_known(protein, pair_set)
-        budget = self._whole.answer().budget_of(protein, pair_set)
+        budget = self._whole.answer().assessment.find_budget(protein, pair_set)
         return budget.without[self._left_out] if self._left_out else budget
 
     def _depth(self, depth: str | None) -> str | None:
@@ -269,7 +284,7 @@ class Evidence:
         if self.is_of_an_atlas:
             raise ClaimError("Read-outs on look-alike pairs need two groups. For an atlas, use figure() and gain().")
         selection, depth = self.selections[pair_set], str(depth or self.z)
-        figure = Figure(metric, *(self.fitting.resolve(readout, depth)[0] for readout in named))
+        figure = ReadoutFigure(metric, *(self.fitting.resolve(readout, depth)[0] for readout in named))
         if lacking := self.figures.lacks(figure):
             return Estimate(str(figure), problem=lacking)
         doublets = self.method.heeds_doublets and self._whole.doublet_problem(pair_set)
@@ -280,12 +295,12 @@ class Evidence:
             estimate = self.readouts.estimate(figure, protein, replace(selection, is_at_random=True), family)
             return replace(estimate, name=f"{figure} on random pairs", is_on_random_pairs=True)
         estimate = self.readouts.estimate(figure, protein, selection, family)
-        for shown in dict.fromkeys([figure, *(Figure(metric, readout) for readout in figure.readouts)]):
+        for shown in dict.fromkeys([figure, *(ReadoutFigure(metric, readout) for readout in figure.readouts)]):
             measurement = self.readouts.measurement(shown, protein, pair_set, selection)
             self.consulted[measurement.identity] = measurement
         return estimate
 
-    def _family(self, metric: str, variants: list[tuple[Any, ...]], depth: str) -> frozenset[Figure]:
+    def _family(self, metric: str, variants: list[tuple[Any, ...]], depth: str) -> frozenset[ReadoutFigure]:
         """At z a family is the claim's variants; at any other depth, those at all depths."""
         members = set()
         for variant in variants:
@@ -293,5 +308,5 @@ class Evidence:
             shared = [at for at in self.depths if all(at in moves for _, moves in resolved if moves)]
             for at in [depth] if depth == self.z else [depth, *shared]:
                 readouts = (replace(readout, depth=at) if moves else readout for readout, moves in resolved)
-                members.add(Figure(metric, *readouts))
+                members.add(ReadoutFigure(metric, *readouts))
         return frozenset(members)

@@ -1,8 +1,7 @@
 """What a run of claims adds to the diagnosis for its report."""
 
 from ..pages.claims.published import read_reference
-from ..pages.results import Results
-from ..study.errors import listed
+from ..pages.diagnosis.results import Results
 from .evidence import Evidence
 from .readouts.measurements import all_measurements, pair_table
 from .readouts.names import HEAD_READOUT, Readout
@@ -19,6 +18,5 @@ def add_tables(answer: Results, evidence: Evidence, is_full: bool) -> None:
     if lines:
         answer.pairs = pair_table(evidence.figures, [one for one in shown if (one.name, one.depth or "") in scored])
         answer.reference = read_reference(evidence.study)
-    tokens = evidence.fitting.tokens
-    if tokens and tokens.absent:
-        answer.cautions = [*answer.cautions, f"The data lacks the marker genes {listed(tokens.absent)}."]
+    if evidence.fitting.tokens:
+        answer.absent_markers = evidence.fitting.tokens.absent

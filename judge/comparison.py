@@ -1,88 +1,136 @@
-"""Whether a new model is worse than an old one. `compare`, the gate and the claims all ask here."""
+"""Whether a new model is worse than an old one. `compare`, the gate, the claims and `rank` all ask here."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from itertools import chain
 
-from ..measure.figures import FIGURES, MIXING_FOR_BIOLOGY, Score, ScoreKey, bounds
+from ..measure.catalogue import FIGURES
+from ..measure.figures import RNA, Figure, Figures
+from ..measure.unjudged import Unjudged
 from ..study.schema import Thresholds
+from .pooling import WHOLE, select_whole
+
+# Noise mixes batches. So for each point of biology that a model gains, it may lose this many of batch mixing.
+MIXING_FOR_BIOLOGY = 10
 
 
-class Standing(NamedTuple):
-    """One figure of two models. `change` is NEW less OLD."""
+@dataclass(frozen=True)
+class Outcome:
+    """The paired differences of two models, new less old. Each reads "worse", "not worse", "better", and so on."""
 
-    pair_set: str
-    protein: str
-    figure: str
-    old: float
-    new: float
-    change: float
-    low: float
-    high: float
-    verdict: str
-    label: str
+    changes: Figures  # with one error rate for all data sets, the whole first
+    newly_seen: str  # the "labels" or "conditions", if the new model has seen them and the old one has not
+    is_incomplete: bool  # a column was not judged, in which the new model could be worse
 
     @property
-    def key(self) -> ScoreKey:
-        return ScoreKey(self.pair_set, self.protein, self.figure, self.label)
+    def verdict(self) -> str:
+        """A model that is worse in any one data set is worse."""
+        if self.changes.first(reading="worse"):
+            return "worse"
+        if self.is_incomplete:
+            return "undecided"
+        return join_changes(select_whole(self.changes))
 
 
-def standings_of(
-    old: Sequence[Score], new: Sequence[Score], limits: Thresholds, sets: int = 1, has_newly_seen: bool = False
-) -> list[Standing]:
-    """For every figure that both have by one definition.
+def compare_models(
+    old: Figures, new: Figures, limits: Thresholds, unjudged: Sequence[Unjudged] = (), studies: int = 1
+) -> Outcome:
+    """Compares two models in every figure that both have. Each is given at one depth, with its seeds pooled.
 
-    They are one family, with those of the other data `sets`, since any that is worse fails a build.
+    Any figure that is worse fails a build. So they are all one family, with those of the other data sets and `studies`.
     """
-    before = {score.key: score for score in old}
-    shared = [(before[score.key], score) for score in new if score.key in before]
-    shared = [(one, other) for one, other in shared if one.version == other.version]
-    standings = [_standing(one, other, sets * len(shared), limits) for one, other in shared]
-    standings = [_as_traded(standing, standings, limits) for standing in standings]
-    return list(map(_at_best_level, standings)) if has_newly_seen else standings
+    new_by_dataset = new.group_by("dataset")
+    datasets = max(len(new_by_dataset) - 1, 1)  # the whole is none of them
+    changes, newly_seen = Figures(), ""
+    for dataset, after in new_by_dataset.items():
+        before = old.where(dataset=dataset)
+        in_dataset = read_changes(before, after.where(is_compared=True), limits, datasets * studies)
+        if dataset == WHOLE and datasets > 1:
+            in_dataset = in_dataset.where(label="")  # each data set has its own labels
+        changes += [_excuse_trade(change, in_dataset, limits) for change in in_dataset]
+        newly_seen = max(newly_seen, _find_newly_seen(before, after))
+
+    if newly_seen:
+        # It would win by repeating what it was given.
+        changes = Figures(replace(row, reading="not worse") if row.reading == "better" else row for row in changes)
+    return Outcome(changes, newly_seen, is_incomplete=any(column.could_decide for column in unjudged))
 
 
-def _at_best_level(standing: Standing) -> Standing:
-    return standing._replace(verdict="not worse") if standing.verdict == "better" else standing
+def read_changes(old: Figures, new: Figures, limits: Thresholds, other_families: int = 1) -> Figures:
+    """Subtracts each figure from its match in `new`, and reads the difference. All the intervals hold at once."""
+    before = {row.key: row for row in old if row.buckets}
+    shared = [row for row in new if row.key in before]
+    family = other_families * len(shared)
+    return Figures(_read_change(row.minus(before[row.key], family), limits) for row in shared)
 
 
-def _as_traded(standing: Standing, standings: list[Standing], limits: Thresholds) -> Standing:
-    """A change in batch mixing that only more or less noise would make is neither worse nor better."""
-    if standing.figure != "batch_mixing" or standing.verdict not in ("worse", "better"):
-        return standing
-    biology = [one.change for one in standings if one.figure in ("embedding", "shown") and not one.label]
-    explained = -MIXING_FOR_BIOLOGY * max(biology, key=abs, default=0)
-    is_traded = standing.change * explained > 0 and abs(standing.change) < abs(explained) + limits.mixing_margin
-    return standing._replace(verdict="traded") if is_traded else standing
+def find_margin(figure: Figure, limits: Thresholds) -> float:
+    """Finds the change that counts. A label has fewer cells than the whole, and two seeds differ more in it."""
+    margin = getattr(limits, FIGURES[figure.name].margin)
+    return max(margin, limits.mixing_margin) if figure.label else margin
 
 
-def _standing(old: Score, new: Score, family: int, limits: Thresholds) -> Standing:
-    figure, change = FIGURES[new.figure], new.minus(old, family)
-    least_gain, most_gain = (change.low, change.high) if figure.is_higher_better else (-change.high, -change.low)
-    verdict = _verdict(least_gain, most_gain, new.margin(limits))
-    return Standing(*new.key[:3], old.value, new.value, *bounds(change), verdict, new.label)
+def _read_change(change: Figure, limits: Thresholds) -> Figure:
+    least_gain, most_gain = change.low, change.high
+    if not FIGURES[change.name].is_higher_better:
+        least_gain, most_gain = -change.high, -change.low
 
-
-def _verdict(least_gain: float, most_gain: float, margin: float) -> str:
+    margin = find_margin(change, limits)
     if most_gain < -margin:
+        reading = "worse"
+    elif least_gain > margin:
+        reading = "better"
+    elif least_gain > -margin:
+        reading = "not worse"
+    else:
+        reading = "undecided"
+    return replace(change, reading=reading)
+
+
+def _excuse_trade(change: Figure, changes: Figures, limits: Thresholds) -> Figure:
+    """A change in batch mixing that only more or less noise would make is neither worse nor better."""
+    if change.name != "batch_mixing" or change.reading not in ("worse", "better"):
+        return change
+    biology = [row.value for row in changes if row.name in ("embedding", "shown") and not row.label]
+    explained = -MIXING_FOR_BIOLOGY * max(biology, key=abs, default=0)
+    is_traded = change.value * explained > 0 and abs(change.value) < abs(explained) + limits.mixing_margin
+    return replace(change, reading="traded") if is_traded else change
+
+
+def _find_newly_seen(old: Figures, new: Figures) -> str:
+    seen = new.first(name="has_seen")
+    if not seen or old.first(name="has_seen", note=seen.note):
+        return ""
+    return seen.note
+
+
+def join_changes(changes: Figures) -> str:
+    """Joins several figures' readings. A label can only make it worse, as some label is always too small to tell."""
+    if changes.first(reading="worse"):
         return "worse"
-    if least_gain > margin:
-        return "better"
-    return "not worse" if least_gain > -margin else "undecided"
+    overall = changes.where(label="")
+    is_better = bool(overall.first(reading="better"))
+    for change in overall.where(reading="undecided"):
+        # Biology comes first, so a gain in it need not wait for batch mixing to be decided.
+        if not (is_better and change.name == "batch_mixing"):
+            return "undecided"
+    return "better" if is_better else "not worse"
 
 
-def verdict_of(standings: list[Standing]) -> str:
-    """Of several figures together. A single label can only make it worse, as some label is always too small to tell."""
-    standings = [one for one in standings if one.verdict == "worse" or not one.label]
-    if any(one.verdict == "better" for one in standings):  # biology comes first
-        standings = [one for one in standings if (one.figure, one.verdict) != ("batch_mixing", "undecided")]
-    verdicts = {"not worse", *(one.verdict for one in standings)}
-    return next(verdict for verdict in ("worse", "undecided", "better", "not worse") if verdict in verdicts)
+def find_first_difference(old: Figures, new: Figures, limits: Thresholds) -> Figure | None:
+    """Finds the shallowest depth at which two models are shown to differ in what can be read of a compared target.
 
-
-def first_to_part(old: Sequence[Score], new: Sequence[Score], limits: Thresholds) -> tuple[str, Standing] | None:
-    """Given the own scores of two models' depths, shallow to deep: the first at which they are shown to differ."""
-    before = {(score.depth, score.key): score for score in old}
-    if before.keys() != {(score.depth, score.key) for score in new}:
+    Each is given with all its rows, of one seed and data set. Models with other depths cannot be compared so.
+    """
+    compared = {row.key for row in new.where(name="embedding", label="", is_compared=True)}
+    before, after = ([row for row in rows if row.key in compared and row.depth != RNA] for rows in (old, new))
+    by_depth = Figures(after).group_by("depth")
+    matches = {(row.depth, row.key): row for row in before}
+    if len(by_depth) < 2 or matches.keys() != {(row.depth, row.key) for row in after}:
         return None
-    standings = [(score.depth, _standing(before[score.depth, score.key], score, len(new), limits)) for score in new]
-    return next((found for found in standings if found[1].verdict in ("worse", "better")), None)
+
+    for row in chain.from_iterable(by_depth.values()):
+        change = _read_change(row.minus(matches[row.depth, row.key], family=len(after)), limits)
+        if change.reading in ("worse", "better"):
+            return change
+    return None

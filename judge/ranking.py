@@ -1,25 +1,17 @@
 """Models in order: by biology first, and among those that are level in it, by batch mixing. Nothing is weighted."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import chain
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
 
-from ..engine.steps import cached
-from ..measure.budget import Budget
-from ..measure.diagnosis import pooled_budget
-from ..measure.figures import FIGURES, Score, find_score, means_by_key
-from ..measure.neighbourhood import shown_among_own_label
-from ..measure.neighbours import RNA
-from ..measure.pipeline import has_seen, reference_for
-from ..measure.responses import Response, response_of_seeds
-from ..measure.scores import Scores
-from ..measure.several import Judged
+from ..engine.memo import remembered
+from ..measure.catalogue import FIGURES
+from ..measure.figures import Figure, Figures, bounds
 from ..measure.unjudged import Unjudged
-from ..probes.verdicts import Estimate
-from ..study.errors import StudyError
 from ..study.schema import Thresholds
-from .comparison import Standing, standings_of
+from .comparison import compare_models, find_margin, read_changes
+from .pooling import pool_figures, select_whole
 
 # In turn, each leaves the models that are not behind the best in it: by its margin, or else by any gap that is shown.
 BY_LABEL = "shown by label"
@@ -32,162 +24,158 @@ TIERS = [
     (BY_LABEL, False),
     ("embedding", False),
 ]
-AMONG_OWN_LABEL = "shown among own label"
-NAMED_LABELS = 3
+SMALL_COST = 0.05
 
 
-@dataclass(frozen=True, kw_only=True)
-class Place:
-    """One model. Its `gaps` are the first model's skill and shown less its own."""
+@dataclass(frozen=True)
+class Order:
+    """The verdict of a ranking, in one data set or over several."""
 
-    model: str
-    figures: dict[str, Score]
-    by_label: list[Score] = field(default_factory=list)
-    responses: list[Response] = field(default_factory=list)
-    budget: Budget | None = None
-    weak_labels: list[str] = field(default_factory=list)
-    silence: str = ""  # why it is taken for a negative control
-    has_seen: str = ""  # the "labels" or "conditions", if it gives them too exactly
-    rank: int = 0
-    gaps: dict[str, Estimate] = field(default_factory=dict)
+    ranks: dict[str, int]  # by model, the best first; models that are level share a rank
+    figures: dict[str, Figures]  # by model: those of z in the first pair set, pooled, and the facts about it
+    rivals: list[str]  # the models after the first that have no caution
+    gaps: Figures  # the first model's "embedding" and "shown", less those of the model that each is `versus`
+    costs: Figures  # the clear leads that another model without a caution has over the first
+    lead: Figure | None  # the first's gap in "shown" to the next without a caution, if that is shown
+    obstacle: Unjudged | None  # a column that was not judged, and could have put another model first
 
 
-def places_of(models: Mapping[str, list[Judged]]) -> dict[str, list[Place]]:
-    """By model and seed, in one data set. They have no ranks yet."""
-    places = {name: [_place(name, judged) for judged in seeds] for name, seeds in models.items()}
-    if not any(place.has_seen for place in chain(*places.values())):
-        return places
-    for place, (opened, embedded, _) in zip(chain(*places.values()), chain(*models.values()), strict=True):
-        survey = reference_for(opened.cells, opened.question, embedded).survey
-        if survey and not opened.question.kind.are_labels:
-            z = embedded.depths[embedded.z]
-            found = cached("Finding neighbours", shown_among_own_label, z, opened.question, survey.asked[0])
-            place.figures.update({AMONG_OWN_LABEL: found} if found else {})
-    return places
+def rank_models(figures: Figures, limits: Thresholds, unjudged: Sequence[Unjudged]) -> Order:
+    """Orders the models of a table. Those that have seen the labels count for less, and negative controls come last."""
+    contest = _Contest(figures.where(is_final=True), limits)
+    controls = [model for model, rows in contest.figures.items() if rows.first(name="negative_control")]
+    knowing = [model for model, rows in contest.figures.items() if rows.first(name="has_seen")]
+    honest = [model for model in contest.figures if model not in (*controls, *knowing)]
 
+    levels = contest.sort_into_levels(honest)
+    for level in contest.sort_into_levels(knowing):
+        for model in level:
+            levels.insert(contest.count_levels_ahead(model, levels), [model])
+    levels += contest.sort_into_levels(controls)
 
-def merged(places: Sequence[Place], are_seeds: bool) -> Place:
-    """One model's places in several data sets, or those of its seeds in one. Only seeds have labels in common."""
-    first = places[0]
-    if len(places) == 1:
-        return first
-    names = dict.fromkeys(name for place in places for name in place.figures)
-    figures = {name: [place.figures[name] for place in places if name in place.figures] for name in names}
-    whole = Place(
-        model=first.model,
-        figures={name: Score.mean(scores, are_seeds) for name, scores in figures.items()},
-        silence=first.silence if all(place.silence for place in places) else "",
-        has_seen=max(place.has_seen for place in places),
-    )
-    if not are_seeds:
-        return whole
-    return replace(
-        whole,
-        by_label=means_by_key([place.by_label for place in places], are_seeds),
-        responses=[response_of_seeds(lines) for lines in zip(*(place.responses for place in places), strict=True)],
-        weak_labels=[label for label in first.weak_labels if all(label in place.weak_labels for place in places)],
+    ranks: dict[str, int] = {}
+    for level in levels:
+        ranks |= dict.fromkeys(level, len(ranks) + 1)
+    first, *others = ranks
+    rivals = [model for model in others if model in honest]
+
+    gaps = contest.measure_gaps(first)
+    lead = gaps.first(name="shown", versus=rivals[0]) if rivals else None
+    return Order(
+        ranks=ranks,
+        figures=contest.figures,
+        rivals=rivals,
+        gaps=gaps,
+        costs=contest.find_costs(first, rivals),
+        lead=lead if lead and lead.low > 0 else None,
+        obstacle=contest.find_obstacle(honest, unjudged),
     )
 
 
-def in_order(places: list[Place], limits: Thresholds, is_of_an_atlas: bool) -> list[Place]:
-    """Models that are level in everything share a rank. Negative controls come last."""
-    family = math.comb(len(places), 2)
-    tiers = TIERS[:-1] if is_of_an_atlas else TIERS  # readers cannot see what a faint column hides from a map
+class _Contest:
+    """Every model's figures at z, and the tests that tell two models apart."""
 
-    def ranks_of(left: list[Place]) -> list[list[Place]]:
-        ranks = []
-        while left:
-            level = left
-            for figure, by_margin in tiers:
-                level = _not_behind(level, figure, limits if by_margin else None, family)
-            ranks.append(sorted(level, key=lambda place: -place.figures["shown"].value))
-            left = [place for place in left if place.model not in {one.model for one in level}]
-        return ranks
+    def __init__(self, figures: Figures, limits: Thresholds) -> None:
+        self.limits = limits
+        self.pooled = pool_figures(figures).group_by("model")
 
-    ranks = ranks_of([place for place in places if not (place.silence or place.has_seen)])
-    for level in ranks_of([place for place in places if place.has_seen]):
-        for place in level:
-            ranks.insert(_ranks_ahead(place, ranks, family), [place])
-    ranks += ranks_of([place for place in places if place.silence])
+        # The tiers read each data set's first pair set, whatever that is called.
+        in_first_sets = Figures()
+        for rows in figures.group_by("dataset").values():
+            first_set = rows[0].pair_set
+            in_first_sets += [row for row in rows if row.pair_set in (first_set, "")]
+        self.figures = select_whole(pool_figures(in_first_sets.assign(pair_set=""))).group_by("model")
+        self.family = math.comb(len(self.figures), 2)
 
-    ordered, first = [], ranks[0][0]
-    for level in ranks:
-        ordered += [replace(place, rank=len(ordered) + 1, gaps=_gaps(first, place, family)) for place in level]
-    return ordered
+        # Readers cannot see what a faint column hides from a map. So where `shown` is compared, it has the last word.
+        self.tiers = TIERS[:-1] if figures.first(name="shown", is_compared=True) else TIERS
 
+    def sort_into_levels(self, models: list[str]) -> list[list[str]]:
+        levels = []
+        while models:
+            level = [model for model in models if not any(self._is_beaten(model, other) for other in models)] or models
+            for name, by_margin in self.tiers:
+                level = self._drop_those_behind(level, name, by_margin)
+            levels.append(sorted(level, key=lambda model: -bounds(self.figures[model].find("shown"))[0]))
+            models = [model for model in models if model not in level]
+        return levels
 
-def find_obstacle(places: list[Place], unjudged: list[Unjudged], limits: Thresholds) -> Unjudged | None:
-    """Finds a column that was not judged, if several models are still level where its figure would have decided."""
-    level = [place for place in places if not (place.silence or place.has_seen)]
-    family = math.comb(len(places), 2)
-    for figure, by_margin in TIERS:
-        key = "label" if figure == BY_LABEL else FIGURES[figure].judges
-        for column in unjudged:
-            if column.key == key and column.could_decide and len(level) > 1:
-                return column
-        level = _not_behind(level, figure, limits if by_margin else None, family) if level else []
-    return None
+    def count_levels_ahead(self, knowing: str, levels: list[list[str]]) -> int:
+        """A model that was given labels or conditions passes another only by showing more within the labels."""
+        for count in range(len(levels), 0, -1):
+            if not all(self._passes(knowing, other) for other in levels[count - 1]):
+                return count
+        return 0
 
+    def find_obstacle(self, models: list[str], unjudged: Sequence[Unjudged]) -> Unjudged | None:
+        """Finds a column that was not judged, if several models are still level where its figure would have decided."""
+        for name, by_margin in TIERS:
+            if len(models) < 2:
+                break
+            key = "label" if name == BY_LABEL else FIGURES[name].judges
+            for column in unjudged:
+                if column.key == key and column.could_decide:
+                    return column
+            models = self._drop_those_behind(models, name, by_margin)
+        return None
 
-def weak_labels(scores: Scores, z: str, limits: Thresholds) -> list[Standing]:
-    """Where z shows clearly less of how a label varies than the RNA's own components do; the worst first."""
-    in_rna, in_z = ([one for one in scores.at(at) if one.figure == "shown" and one.label] for at in (RNA, z))
-    worse = [one for one in standings_of(in_rna, in_z, limits) if one.verdict == "worse"]
-    return sorted((one for one in worse if one.pair_set == in_z[0].pair_set), key=lambda one: one.high)
+    def measure_gaps(self, first: str) -> Figures:
+        gaps = Figures()
+        for model, name in product(self.figures, ("embedding", "shown")):
+            if model == first:
+                gaps.append(Figure(name=name, model=first, versus=first, value=0.0, low=0.0, high=0.0))
+            elif gap := self._subtract(first, model, name, self.family):
+                gaps.append(gap)
+        return gaps
 
+    def find_costs(self, first: str, rivals: list[str]) -> Figures:
+        costs = Figures()
+        for name in ("shown", "condition_kept", "batch_mixing"):
+            gaps = filter(None, (self._subtract(rival, first, name, family=1) for rival in rivals))
+            largest = max(gaps, key=lambda gap: gap.value, default=None)
+            if largest and largest.low > 0 and (name == "shown" or largest.value > SMALL_COST):
+                costs.append(largest)
+        return costs
 
-def _not_behind(places: list[Place], figure: str, limits: Thresholds | None, family: int) -> list[Place]:
-    if figure == BY_LABEL:
-        margin = limits.little_loss if limits else 0
-        return [place for place in places if not any(_is_outdone(place, other, margin) for other in places)] or places
-    scores = [place.figures[figure] for place in places if figure in place.figures]
-    if len(scores) < len(places):
-        return places
-    best = max(scores, key=lambda score: score.value)
-    margin = best.margin(limits) if limits else 0
-    gaps = [best.minus(score, family) for score in scores]
-    return [place for place, gap in zip(places, gaps, strict=True) if gap.low <= 0 or gap.value <= margin]
+    @remembered
+    def _compare(self, old: str, new: str) -> str:
+        return compare_models(self.pooled[old], self.pooled[new], self.limits).verdict
 
+    def _is_beaten(self, model: str, other: str) -> bool:
+        """Says whether `compare` finds the model worse than the other, and the other no worse than it.
 
-def _is_outdone(place: Place, other: Place, margin: float) -> bool:
-    """Whether it shows less than the other within some label, and more within none. A rare label counts in full."""
-    ours, theirs = ([score for score in one.by_label if score.figure == "shown"] for one in (place, other))
-    gains = [
-        score.minus(rival, len(ours)) for score, rival in zip(ours, theirs, strict=False) if score.key == rival.key
-    ]
-    return any(gain.high < -margin for gain in gains) and not any(gain.low > margin for gain in gains)
+        Such a model is never put ahead. Where each may be worse in something, the tiers say what matters more.
+        """
+        if model == other or self._compare(other, model) != "worse":
+            return False
+        return self._compare(model, other) in ("better", "not worse")
 
+    def _passes(self, knowing: str, other: str) -> bool:
+        if self.figures[other].first(name="has_seen") or self._is_beaten(knowing, other):
+            return False
+        gain = self._subtract(knowing, other, "shown_among_own_label", self.family)
+        return bool(gain and gain.low > 0)
 
-def _ranks_ahead(knowing: Place, ranks: list[list[Place]], family: int) -> int:
-    """A model that was given labels or conditions passes another only by showing more within the labels."""
+    def _subtract(self, model: str, other: str, name: str, family: int) -> Figure | None:
+        ours, theirs = self.figures[model].find(name), self.figures[other].find(name)
+        return ours.minus(theirs, family) if ours and theirs else None
 
-    def is_passed(other: Place) -> bool:
-        ours, theirs = (place.figures.get(AMONG_OWN_LABEL) for place in (knowing, other))
-        return bool(ours and theirs and not other.has_seen and ours.minus(theirs, family).low > 0)
+    def _drop_those_behind(self, models: list[str], name: str, by_margin: bool) -> list[str]:
+        if name == BY_LABEL:
+            margin = self.limits.little_loss if by_margin else 0
+            left = [model for model in models if not any(self._is_outdone(model, other, margin) for other in models)]
+            return left or models
 
-    return max((number for number, level in enumerate(ranks, 1) if not all(map(is_passed, level))), default=0)
+        rows = [row for model in models if (row := self.figures[model].find(name))]
+        if len(rows) < len(models):
+            return models
+        best = max(rows, key=lambda row: row.value)
+        margin = find_margin(best, self.limits) if by_margin else 0
+        gaps = [best.minus(row, self.family) for row in rows]
+        return [gap.versus for gap in gaps if gap.low <= 0 or gap.value <= margin]
 
-
-def _gaps(first: Place, place: Place, family: int) -> dict[str, Estimate]:
-    if place is first:
-        return dict.fromkeys(("embedding", "shown"), Estimate("gap", 0, 0, 0))
-    return {name: first.figures[name].minus(place.figures[name], family) for name in ("embedding", "shown")}
-
-
-def _place(name: str, judged: Judged) -> Place:
-    opened, embedded, scores = judged
-    pair_set = next(iter(opened.question.pair_sets))
-    at_z = [score for score in scores.at(embedded.z) if score.pair_set == pair_set]
-    figures = {figure: score for figure in FIGURES if (score := find_score(at_z, figure))}
-    if not {"embedding", "shown"} <= figures.keys():
-        raise StudyError("The models cannot be ranked: no target varies within a donor.")
-    return Place(
-        model=name,
-        figures=figures,
-        by_label=[score for score in at_z if score.label],
-        responses=scores.responses,
-        budget=pooled_budget(opened, embedded, scores, pair_set),
-        weak_labels=[one.label for one in weak_labels(scores, embedded.z, opened.study.thresholds)[:NAMED_LABELS]],
-        silence=embedded.silence,
-        has_seen="" if embedded.silence else has_seen(opened, embedded),
-    )
+    def _is_outdone(self, model: str, other: str, margin: float) -> bool:
+        """Says whether it shows less than the other within some label, however rare, and more within none."""
+        ours = Figures(row for row in self.figures[model].where(name="shown") if row.label)
+        gains = read_changes(self.figures[other], ours, self.limits)
+        return any(gain.high < -margin for gain in gains) and not any(gain.low > margin for gain in gains)

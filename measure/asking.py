@@ -78,6 +78,7 @@ def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False, i
         ahead(finding, finding_components(cells.rna, layout))
         (targets,) = results_of([finding])
 
+    sample = choose_sample(layout, groups, None if study.groups else labels)
     question = Question(
         group_names=list(study.groups),
         groups=groups,
@@ -90,12 +91,15 @@ def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False, i
         columns=_columns(study.proteins, cells) if study.proteins else np.arange(len(targets.names)),
         names=study.proteins or targets.names,
         are_named=bool(study.proteins),
+        reported=study.asked_about,
+        uncompared=_list_uncompared(study),
         folds=folds,
         is_halved=is_halved,
         layout=layout,
         is_thinned=is_thinned,
-        sample=choose_sample(layout, groups, None if study.groups else labels),
+        sample=sample,
         neighbours=study.pairs.given_neighbours,
+        donors_with_each_group=_find_shared_donors(cells.donors, groups, sample.rows[sample.test]),
         fewest_cells=study.thresholds.min_cells,
         margin=study.thresholds.skill_margin,
         little_loss=study.thresholds.little_loss,
@@ -104,6 +108,19 @@ def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False, i
     if study.data.condition and not is_scan:
         require_clear_conditions(cells, question)
     return _with_labels_checked(question, cells)
+
+
+def _list_uncompared(study: Study) -> list[str]:
+    if study.is_of_an_atlas:
+        return ["mixing"]  # which a copy of the labels would win
+    # Two groups are held to their proteins and their confusion, and to batches only if the study names them.
+    return ["shown"] if study.data.batch else ["shown", "batch_mixing"]
+
+
+def _find_shared_donors(donors: Array, groups: Array, rows: Array) -> list[str]:
+    """Finds the donors that have cells of every group among `rows`."""
+    by_group = [set(donors[rows[groups[rows] == group]].tolist()) for group in range(groups.max() + 1)]
+    return sorted(set.intersection(*by_group) - {""})
 
 
 def _coded(column: Array) -> tuple[list[str], Array]:

@@ -4,20 +4,18 @@ Neighbours are sought among the cells of the same label and condition. So batche
 model gains nothing by pulling unlike cells together.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from ..probes.arrays import Array, codes_of
 from ..probes.sample import batch_sizes
-from .figures import Score
+from .figures import Figure
 from .neighbours import find_neighbours
 from .question import Question
 
 FEWEST_EXPECTED = 5.0  # cells' worth of neighbours that chance would take from another batch, and islands would not
 
 
-def batch_mixing(embedding: Array, question: Question, rows: Array) -> list[Score]:
+def batch_mixing(embedding: Array, question: Question, rows: Array) -> list[Figure]:
     """Among `rows`: of all, and then of each label. None where there is one batch."""
     batches = question.batches_to_mix
     rows = rows[(question.labels[rows] >= 0) | (not question.label_names)]
@@ -36,12 +34,12 @@ def batch_mixing(embedding: Array, question: Question, rows: Array) -> list[Scor
     observed, expected = neighbours.mixing(batches) - least, chance - least
     pulls = neighbours.pulls_on_mixing(batches)
 
-    scores = []
+    figures = []
     members = {name: question.labels[cells] == code for code, name in enumerate(question.label_names)}
     for label, at in ({"": np.ones(len(cells), bool)} | members).items():
         if (total := expected[at].sum()) >= FEWEST_EXPECTED:
             value = observed[at].sum() / total
             own = (observed[at] - value * expected[at]) / total
             by_bucket = neighbours.of(at).influence(own, pulls[at] / total, question.layout.buckets)
-            scores.append(replace(Score.of_buckets("batch_mixing", value, by_bucket), label=label))
-    return scores
+            figures.append(Figure.from_influences("batch_mixing", value, by_bucket, label))
+    return figures

@@ -1,188 +1,172 @@
-"""The figures by which models are compared, and the one paired test that `rank`, `compare` and the gate share."""
+"""The table of figures. Every number that is measured of a model is one of its rows.
+
+Each measuring step adds rows, `judge` reads them, and the tables of a result are views of them.
+"""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
-from typing import Annotated, NamedTuple, Self
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field, PlainSerializer
 
 from ..probes.arrays import Array
-from ..probes.significance import half_width
-from ..probes.verdicts import Estimate
-from ..study.errors import listed
-from ..study.schema import ALL, Thresholds
-from ..study.section import require
+from ..probes.significance import half_width, welch_satterthwaite
+from ..study.schema import ALL
 
 BUCKETS = 200  # cells are dealt into these by their ids, so that two models' figures can be paired without the cells
-UNIT = 1e-6
-# Noise mixes batches. So for each point of biology that a model gains, it may lose this many of batch mixing.
-MIXING_FOR_BIOLOGY = 10
+BUCKET_UNIT = 1e-6
+RNA = "RNA"  # in place of a depth: the RNA's own components
+
+# What a figure is computed among.
+CELLS, PAIRS, DONORS = "cells", "pairs", "donors"
 
 
-class Figure(NamedTuple):
-    """`margin` names the threshold beyond which a change counts, and `words` has a place for a percentage.
+class FigureKey(NamedTuple):
+    """What two models' figures must have in common to be compared."""
 
-    A figure whose definition changes gets a new `version`, so that the gate compares no unlike ones.
-    `judges` is the column of the study that it answers for. One that no figure answers for is reported as not judged.
-    """
-
-    title: str
-    is_higher_better: bool
-    margin: str
-    words: str
-    version: int = 1
-    version_in_label: int = 1
-    judges: str = ""
-
-
-# A new figure is a line here, and a `Score` that `measure` gives.
-FIGURES = {
-    "embedding": Figure("embedding", True, "skill_margin", "it holds {} of the variation", version_in_label=2),
-    "head": Figure("head", True, "skill_margin", "it keeps {} of the variation"),
-    "mixing": Figure(
-        "confusion", False, "mixing_margin", "{} of the neighbours are of another type", version=2, judges="label"
-    ),
-    "shown": Figure(
-        "biology shown",
-        True,
-        "skill_margin",
-        "a cell's neighbours show {} of the variation",
-        version_in_label=2,
-        judges="protein",
-    ),
-    "batch_mixing": Figure(
-        "batch mixing", True, "mixing_margin", "batches mix {} as well as by chance", judges="batch"
-    ),
-    "condition_kept": Figure("response kept", True, "little_loss", "it keeps {} of the response", judges="condition"),
-}
-
-
-class ScoreKey(NamedTuple):
     pair_set: str
-    protein: str
-    figure: str
+    target: str
+    name: str
     label: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Score:
-    """A figure of one model as a fraction, and what each bucket of cells adds to its error, in millionths."""
+class Figure:
+    """One row of the table: a fraction with its 95% interval, and what is needed to pair it with another model's.
 
+    A row without a value says in its `note` why it has none, or states a fact about the model.
+    """
+
+    # What it is a figure of.
+    name: str
+    dataset: str = ""
+    model: str = ""
+    seed: int = 0
     pair_set: str = ""
-    protein: str = ""  # none for a figure that reads no target
-    figure: str
-    label: str = ""  # if it is of the cells of one label
-    version: int = 1
-    value: Annotated[float, PlainSerializer(lambda value: round(value, 6))]
-    buckets: list[int]
-    seed_error: Annotated[float, Field(exclude=True)] = 0  # if it is the mean of several seeds
-    seeds: Annotated[int, Field(exclude=True)] = 1
-    depth: Annotated[str, Field(exclude=True)] = ""
-    low: Annotated[float, Field(exclude=True)] = math.nan
-    high: Annotated[float, Field(exclude=True)] = math.nan
+    target: str = ""  # a protein, or ALL; empty for a figure that reads no target
+    label: str = ""  # if it is of one label's cells
+    depth: str = ""
+    among: str = CELLS
+    part: str = ""  # of a share: "kept", "head", "encoder", "unread" or "noise"
+    step: str = ""  # if a share is one step of its part
+    without: str = ""  # a label or donor that was left out
+    versus: str = ""  # the model or depth that was subtracted or, in a scan, the second label
+    is_final: bool = False  # it is of the final embedding, z
+    is_compared: bool = False  # `compare` and the gate hold one model against another in it
 
-    def __post_init__(self) -> None:
-        require(self.figure in FIGURES, f"the figure must be one of {listed(FIGURES)}")
-        require(len(self.buckets) > 1 and BUCKETS % len(self.buckets) == 0, f"there must be {BUCKETS} buckets")
+    # Its value, and how sure that is.
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    error: float = math.nan  # the standard error
+    freedom: float = math.nan  # the degrees of freedom of that error
+    count: int = 0  # of the cells or pairs behind it
+    buckets: list[int] = field(default_factory=list)  # each bucket's influence on the value, in BUCKET_UNITs
+    by_seed: list[float] = field(default_factory=list)  # if it is the mean of several seeds
+    baseline: float = math.nan  # if it is a difference, the value that was subtracted
+    note: str = ""
+
+    # What is made of it.
+    reading: str = ""
+    cells_needed: int = 0  # about how many cells would settle a reading that is unsure
 
     @classmethod
-    def of(cls, figure: str, value: float, low: float, high: float, by_bucket: Array) -> Self:
-        buckets = np.round(by_bucket / UNIT).astype(int).tolist()
-        return cls(
-            figure=figure,
-            version=FIGURES[figure].version,
-            value=float(value),
-            buckets=buckets,
-            low=float(low),
-            high=float(high),
-        )
-
-    @classmethod
-    def of_buckets(cls, figure: str, value: float, by_bucket: Array) -> Self:
-        """Of a share that cannot pass 1."""
-        half = half_width_of_buckets(by_bucket)
-        return cls.of(figure, min(value, 1), min(value, 1) - half, min(value + half, 1), by_bucket)
+    def from_influences(cls, name: str, value: float, influences: Array, label: str = "") -> Self:
+        """Makes the row of a share that cannot pass 1, from each bucket's influence on it."""
+        error, freedom = bucket_error(influences, sizes=influences)
+        buckets = round_buckets(influences)
+        row = cls(name=name, label=label, value=min(float(value), 1.0), error=error, freedom=freedom, buckets=buckets)
+        return row.with_interval(most=1.0)
 
     @property
-    def key(self) -> ScoreKey:
-        return ScoreKey(self.pair_set, self.protein, self.figure, self.label)
+    def key(self) -> FigureKey:
+        return FigureKey(self.pair_set, self.target, self.name, self.label)
 
-    @property
-    def is_current(self) -> bool:
-        """Whether it was measured by today's definition, which an accepted one may not have been."""
-        figure = FIGURES[self.figure]
-        return self.version == (figure.version_in_label if self.label else figure.version)
+    def with_interval(self, family: int = 1, most: float = math.inf) -> Self:
+        """Sets the t-interval that holds for a whole `family` of figures at once, and ends at `most` or below."""
+        half = half_width(self.error, self.freedom, family)
+        return replace(self, low=self.value - half, high=min(self.value + half, most))
 
-    def within(self, label: str) -> Self:
-        """Marks this as the figure of one label's cells."""
-        return replace(self, label=label, version=FIGURES[self.figure].version_in_label)
-
-    def margin(self, limits: Thresholds) -> float:
-        """A label has fewer cells than the whole, and two seeds of one model differ more in it."""
-        of_whole = getattr(limits, FIGURES[self.figure].margin)
-        return max(of_whole, limits.mixing_margin) if self.label else of_whole
-
-    def minus(self, other: "Score", family: int) -> Estimate:
-        """A cell is in the same bucket for both, so what is hard for both cancels."""
+    def minus(self, other: "Figure", family: int = 1) -> "Figure":
+        """Gives the paired difference. A cell is in the same bucket for both, so what is hard for both cancels."""
+        # An accepted figure of format 3 has fewer buckets, each of which joins several of today's.
         count = min(len(self.buckets), len(other.buckets))
-        ours, theirs = (np.reshape(score.buckets, (-1, count)).sum(0) * UNIT for score in (self, other))
-        errors = [_error_of(ours - theirs, np.abs(ours) + np.abs(theirs))]
-        errors += [(score.seed_error, score.seeds - 1) for score in (self, other)]
-        value, half = self.value - other.value, _joint_half_width(errors, family)
-        return Estimate(self.figure, value, value - half, value + half)
+        ours = np.reshape(self.buckets, (-1, count)).sum(0) * BUCKET_UNIT
+        theirs = np.reshape(other.buckets, (-1, count)).sum(0) * BUCKET_UNIT
 
-    @classmethod
-    def mean(cls, scores: Sequence["Score"], are_seeds: bool) -> "Score":
-        """Of one figure in several data sets, which count alike whatever their size; or of several seeds of a model."""
-        if len(scores) == 1:
-            return scores[0]
-        values, by_bucket = [score.value for score in scores], np.mean([score.buckets for score in scores], 0)
-        seed_error, seeds = (float(np.std(values, ddof=1) / np.sqrt(len(values))), len(values)) if are_seeds else (0, 1)
-        value = float(np.mean(values))
-        half = _joint_half_width([_error_of(by_bucket * UNIT, by_bucket), (seed_error, seeds - 1)], 1)
-        bounded = {"value": value, "low": value - half, "high": min(value + half, 1)}
-        return replace(scores[0], buckets=np.round(by_bucket).tolist(), seed_error=seed_error, seeds=seeds, **bounded)
+        of_cells = bucket_error(ours - theirs, sizes=np.abs(ours) + np.abs(theirs))
+        error, freedom = welch_satterthwaite([of_cells, seed_error(self.by_seed), seed_error(other.by_seed)])
+        difference = replace(
+            self,
+            versus=other.model,
+            value=self.value - other.value,
+            baseline=other.value,
+            error=error,
+            freedom=freedom,
+            buckets=[],
+            by_seed=[],
+        )
+        return difference.with_interval(family)
+
+
+class Figures(list[Figure]):
+    """Some rows of the table. It is a plain list, so that a warm run need not load pandas."""
+
+    def where(self, **values: Any) -> "Figures":
+        """Selects the rows that have all these values."""
+        read = attrgetter(*values)
+        wanted = tuple(values.values()) if len(values) > 1 else next(iter(values.values()))
+        return Figures(row for row in self if read(row) == wanted)
+
+    def first(self, **values: Any) -> Figure | None:
+        """Finds the first row that has all these values."""
+        return next(iter(self.where(**values)), None)
+
+    def find(self, name: str, target: str = ALL, label: str = "") -> Figure | None:
+        """Finds a figure among those of one embedding. One that reads no target fits any."""
+        fitting = (row for row in self if row.name == name and row.label == label and row.target in (target, ""))
+        return next(fitting, None)
+
+    def group_by(self, *columns: str) -> dict[Any, "Figures"]:
+        """Splits the rows by their values in these columns, in the order in which those first appear."""
+        read = attrgetter(*columns)
+        groups: dict[Any, Figures] = {}
+        for row in self:
+            groups.setdefault(read(row), Figures()).append(row)
+        return groups
+
+    def assign(self, **values: Any) -> "Figures":
+        """Copies the rows, with these values in every one."""
+        return Figures(replace(row, **values) for row in self)
+
+
+def bounds(figure: Figure | None) -> tuple[float, float, float]:
+    """Gives the value and the ends of its interval, or NaN where there is no figure."""
+    if not figure:
+        return math.nan, math.nan, math.nan
+    return figure.value, figure.low, figure.high
+
+
+def round_buckets(influences: Array) -> list[int]:
+    """Rounds them as accepted.json holds them, so that the gate and `compare` pair the very same numbers."""
+    return np.round(influences / BUCKET_UNIT).astype(int).tolist()
 
 
 def in_buckets(influences: Array) -> Array:
-    """Of things that are no cells, but are the same for every model. Each gets a bucket, and so they are paired too."""
+    """Deals things that are no cells, but are the same for every model, into the buckets. So they are paired too."""
     return np.bincount(np.arange(len(influences)) % BUCKETS, influences, BUCKETS)
 
 
-def half_width_of_buckets(by_bucket: Array, family: int = 1) -> float:
-    return half_width(*_error_of(by_bucket, by_bucket), family)
-
-
-def _error_of(by_bucket: Array, sizes: Array) -> tuple[float, int]:
-    """A standard error and its degrees of freedom. Only buckets with cells count, and `sizes` tell which those are."""
+def bucket_error(influences: Array, sizes: Array) -> tuple[float, int]:
+    """Gives the cluster-robust standard error and its degrees of freedom. Buckets whose size is 0 have no cells."""
     used = max(int(np.count_nonzero(sizes)), 2)
-    return float(np.linalg.norm(by_bucket) * np.sqrt(used / (used - 1))), used - 1
+    error = np.linalg.norm(influences) * np.sqrt(used / (used - 1))
+    return float(error), used - 1
 
 
-def _joint_half_width(errors: list[tuple[float, int]], family: int) -> float:
-    """Of independent errors, each with its degrees of freedom, by Welch and Satterthwaite."""
-    variance = sum(error**2 for error, _ in errors)
-    doubt = sum(error**4 / freedom for error, freedom in errors if error)
-    return half_width(math.sqrt(variance), variance**2 / doubt if doubt else 1, family)
-
-
-def means_by_key(several: Sequence[Sequence[Score]], are_seeds: bool) -> list[Score]:
-    """Each figure's mean over those that have it."""
-    by_key: dict[ScoreKey, list[Score]] = {}
-    for score in chain(*several):
-        by_key.setdefault(score.key, []).append(score)
-    return [Score.mean(scores, are_seeds) for scores in by_key.values()]
-
-
-def find_score(scores: Iterable[Score], figure: str, protein: str = ALL, label: str = "") -> Score | None:
-    """The first that fits. A figure that reads no target fits any protein."""
-    fitting = (one for one in scores if (one.figure, one.label) == (figure, label) and one.protein in (protein, ""))
-    return next(fitting, None)
-
-
-def bounds(figure: Score | Estimate | None) -> tuple[float, float, float]:
-    """The value and its interval; NaN where there is none."""
-    return (figure.value, figure.low, figure.high) if figure else (math.nan, math.nan, math.nan)
+def seed_error(values: list[float]) -> tuple[float, int]:
+    """Gives the standard error of the seeds' mean, and its degrees of freedom. One seed shows no spread."""
+    if len(values) < 2:
+        return 0.0, 0
+    return float(np.std(values, ddof=1) / np.sqrt(len(values))), len(values) - 1

@@ -1,49 +1,78 @@
 """Which genes tell something of a target that the embedding does not: the generalised covariance measure."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ..probes.arrays import Array, blocks
 from ..probes.significance import false_discovery_rates
-from ..reading.cells import Counts, Rna
+from ..reading.cells import Cells, Counts, Rna
+from .embedded import Embedded
+from .figures import Figures
 from .layout import Layout
 from .levels import group_means
 from .markers import GENE_FOLDS, nested_gains
-from .residuals import GeneResiduals
-from .targets import Counted, FoundGenes, Misses, Scored, Subset
+from .regression import Regression
+from .residuals import GeneResiduals, gene_residuals
+from .targets import Counted, Residuals
 
+NAMED_GENES = 3
 RATE = 0.05  # of false discoveries
 MEASURED = 30  # the first genes, for which we say what they give back
 MOST_TESTED = 1500
 VALUES_AT_ONCE = 1 << 21
 
 
-def with_genes(
-    scored: list[list[Scored]],
-    misses: Mapping[int, Misses],
-    subsets: list[Subset],
-    residuals: GeneResiduals,
-    layout: Layout,
-) -> list[list[Scored]]:
-    """Adds each target's genes in each pair set."""
-    asked = [
-        (place, number, missed, Counted.of(missed.values, missed.sample, subset))
-        for place, missed in misses.items()
-        for number, subset in enumerate(subsets)
-        if not subset.without
-    ]
-    errors = [_left_by_z(missed, counted)[residuals.cells] for _, _, missed, counted in asked]
-    scored = [list(of_target) for of_target in scored]
-    for (place, number, missed, counted), (genes, gains) in zip(asked, find_genes(residuals, errors), strict=True):
-        if gains.size:
-            genes = _with_gains(genes, gains, residuals.cells, missed, counted, layout)
-        scored[place][number] = replace(scored[place][number], genes=genes)
-    return scored
+class Discoveries(NamedTuple):
+    """The `columns` of the RNA that tell something of a target, the strongest first."""
+
+    columns: Array
+    evidence: Array  # in standard errors
+    rates: Array  # of false discoveries
 
 
-def find_genes(residuals: GeneResiduals, errors: Sequence[Array]) -> Iterator[tuple[FoundGenes, Array]]:
+@dataclass(frozen=True)
+class FoundGenes:
+    """The discoveries for one target in one pair set, and what the first one, two and so on give back."""
+
+    pair_set: str
+    target: str
+    names: list[str]
+    columns: Array
+    evidence: Array
+    rates: Array
+    given_back: Figures
+
+
+def find_lost_genes(regression: Regression, cells: Cells, embedded: Embedded) -> list[FoundGenes]:
+    """Finds each target's genes in each pair set. An embedding that is too wide for its cells gets none."""
+    sample, question = regression.sample, regression.question
+    if not (cells.has_rna and len(sample.test)) or regression.decoder.cells_needed:
+        return []
+    genes = gene_residuals(sample, embedded.depths[embedded.z], cells.rna.logs, regression.decoder)
+
+    asked = []
+    for place, residuals in regression.residuals.items():
+        for subset in regression.subsets:
+            if not subset.without:
+                counted = Counted.of(residuals.values, residuals.sample, subset)
+                asked.append((subset.pair_set, question.names[place], residuals, counted))
+    errors = [_left_by_z(residuals, counted)[genes.cells] for *_, residuals, counted in asked]
+
+    found, gene_names = [], cells.rna.genes.names
+    for (pair_set, target, residuals, counted), (discoveries, gains) in zip(
+        asked, find_genes(genes, errors), strict=True
+    ):
+        names = [gene_names[column] for column in discoveries.columns]
+        given_back = _tabulate_gains(names[: gains.shape[1]], gains, genes.cells, residuals, counted, question.layout)
+        given_back = given_back.assign(pair_set=pair_set, target=target)
+        found.append(FoundGenes(pair_set, target, names, *discoveries, given_back))
+    return found
+
+
+def find_genes(residuals: GeneResiduals, errors: Sequence[Array]) -> Iterator[tuple[Discoveries, Array]]:
     """For each of `errors`, which is what z leaves of a target in the test cells, and 0 in those that do not count.
 
     With the discoveries come their gains (test cells, genes): what the first, the first two and so on add to z's
@@ -67,29 +96,37 @@ def find_genes(residuals: GeneResiduals, errors: Sequence[Array]) -> Iterator[tu
         if len(needed):
             values, counts = np.ascontiguousarray(residuals.of(needed).T), range(1, chosen.shape[1] + 1)
             gains = nested_gains(values, columns.reshape(chosen.shape), of_target, counts)
-        yield FoundGenes(genes[order], evidence[order], rates[order]), gains
+        yield Discoveries(genes[order], evidence[order], rates[order]), gains
 
 
-def _left_by_z(missed: Misses, counted: Counted) -> Array:
+def _left_by_z(residuals: Residuals, counted: Counted) -> Array:
     """By cell of the sample; 0 in those that do not count."""
-    errors, variation = np.zeros(len(missed.values)), counted.variation
+    errors, variation = np.zeros(len(residuals.values)), counted.variation
     if variation.varies:
-        errors[variation.cells] = variation.within(missed.of_cells)
+        errors[variation.cells] = variation.within(residuals.of_cells)
     return errors
 
 
-def _with_gains(
-    genes: FoundGenes, gains: Array, cells: Array, missed: Misses, counted: Counted, layout: Layout
-) -> FoundGenes:
-    sample = missed.sample
-    added = np.zeros((len(missed.values), 1 + gains.shape[1]))
+def _tabulate_gains(
+    names: list[str], gains: Array, cells: Array, residuals: Residuals, counted: Counted, layout: Layout
+) -> Figures:
+    """Gives a row for each gene: what it adds to z's skill, together with the genes before it."""
+    if not names:
+        return Figures()
+    sample = residuals.sample
+    added = np.zeros((len(residuals.values), 1 + len(names)))
     added[cells, 1:] = gains
-    found = {
-        str(count): counted.of_errors(missed.of_cells - gain[sample.test], missed.of_pairs - sample.gaps(gain))
-        for count, gain in enumerate(added.T)
-    }
-    on_cells, on_pairs = counted.skills(found, layout)
-    return replace(genes, on_cells=on_cells, on_pairs=on_pairs)
+    by_count = {}
+    for count, gain in enumerate(added.T):
+        errors = residuals.of_cells - gain[sample.test], residuals.of_pairs - sample.gaps(gain)
+        by_count[str(count)] = counted.of_errors(*errors)
+
+    figures = Figures()
+    for among, skills in counted.skills(by_count, layout).items():
+        for count, name in enumerate(names, 1):
+            gain = skills.contrast("given_back", str(count), "0")
+            figures.append(replace(gain, among=among, note=name))
+    return figures
 
 
 def _sums_by_fold(residuals: GeneResiduals, genes: Array, errors: Array) -> Array:

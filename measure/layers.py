@@ -17,8 +17,8 @@ from ..probes.sample import Sample, centred
 from ..probes.significance import critical
 from .embedded import Embedded
 from .question import Question
-from .reference import Reference, blend_residuals
 from .targets import TOP, Target, Z
+from .top_level import TopLevel, blend_residuals
 
 LEVELS_TESTED = 10  # about as many shares as a diagnosis allows for in its intervals
 
@@ -61,14 +61,14 @@ def find_layer_above_the_top(target: Target, layers: Sequence[LayerPredictions],
     return best.predictor if shows_a_loss and (leads_the_top or not top_shows_it) else None
 
 
-def keep_promising_layers(embedded: Embedded, question: Question, reference: Reference, has_rna: bool) -> Embedded:
+def keep_promising_layers(embedded: Embedded, question: Question, top: TopLevel, has_rna: bool) -> Embedded:
     """Leaves out the layers from which a plain ridge reads no target better than the top level's readers do.
 
     A scan asks hundreds of questions, and reading every layer in full for each would take many times as long.
     """
     names = list(embedded.depths)
     kept = {embedded.z} if has_rna else {names[0], embedded.z}
-    for block in reference.blocks if len(names) > len(kept) else ():
+    for block in top.blocks if len(names) > len(kept) else ():
         sample = question.sample.among(block.is_known)
         of_top = np.square(blend_residuals(block.top, block.values, sample)).sum(0)
         for name in set(names) - kept:

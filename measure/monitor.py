@@ -15,14 +15,13 @@ from ..study.errors import StudyError
 from ..study.schema import ALL, Study
 from . import guards
 from .asking import ask, with_target
+from .catalogue import FIGURES, neighbour_figures
 from .embedded import Embedded
-from .figures import Score, bounds, find_score
+from .figures import CELLS, Figure, Figures
+from .measuring import Reference, measure
 from .model_checks import check_head, head_scale, scaled_head
 from .pipeline import reference_for
 from .question import Question
-from .reference import Reference
-from .scores import Scores, is_compared, measure
-from .shares import parts_of_a_model
 from .unjudged import Unjudged, find_unjudged
 
 
@@ -36,9 +35,8 @@ class Watch:
 
     @property
     def unjudged(self) -> list[Unjudged]:
-        survey = self.reference.survey
-        assert survey and survey.of_rna
-        return find_unjudged(self.cells, self.question, survey.asked[0], survey.of_rna.scores)
+        asked = self.reference.asked[0]
+        return find_unjudged(self.cells, self.question, asked, self.reference.figures.where(pair_set=asked.pair_set))
 
 
 def start_watch(study: Study) -> Watch:
@@ -66,22 +64,59 @@ def watched(watch: Watch, embedding: Any, predictions: Any) -> dict[str, float]:
         table = read_given(predictions, cells.ids, "The predictions")
         # Its scale is not checked, as a head early in its training is far from any.
         head = scaled_head(table, "the predictions", head_scale(watch.study, cells), False, watch.study, question)
-    scores = None
+    figures = Figures()
     if _can_be_scored(watch, depths[z], head):
         usable = {name: depths[name] for name in layers if _is_usable(watch, depths[name])} | {z: depths[z]}
-        scores = measure(cells, question, watch.reference, Embedded(usable, head))
-    figures = _shares(watch, scores, has_head=head is not None) | _of_neighbours(watch, scores.at(z) if scores else [])
-    for depth in depths if given is embedding else ():
-        figures |= _at_depth(watch, scores.at(depth) if scores else [], depth)
-    return figures
+        figures = measure(cells, question, watch.reference, Embedded(usable, head)).figures
+
+    values = _name_shares(figures, question, has_head=head is not None)
+    values |= _name_neighbour_figures(figures.where(is_final=True), watch)
+    if given is embedding:
+        for depth in depths:
+            values |= _name_depth_figures(figures.where(depth=depth), depth, question)
+    return values
 
 
-def _at_depth(watch: Watch, scores: list[Score], depth: str) -> dict[str, float]:
-    found = {}
-    for protein, (name, figure) in product(watch.study.asked_about, {"kept": "embedding", "shown": "shown"}.items()):
-        suffix = "" if protein == ALL else f"/{protein}"
-        found[f"{name}{suffix}@{depth}"] = bounds(find_score(scores, figure, protein))[0]
-    return found
+def _name_figure(name: str, detail: str) -> str:
+    """Names a figure of one protein or label, as in "kept/CD56"."""
+    return name if detail in ("", ALL) else f"{name}/{detail}"
+
+
+def _read_value(figure: Figure | None) -> float:
+    return figure.value if figure else math.nan
+
+
+def _name_shares(figures: Figures, question: Question, has_head: bool) -> dict[str, float]:
+    shares = figures.where(name="share", among=CELLS, step="")
+    parts = ["kept", "head", "encoder"] if has_head else ["kept", "encoder"]
+    values = {}
+    for target, part in product(question.reported, parts):
+        values[_name_figure(part, target)] = _read_value(shares.first(target=target, part=part))
+    return values
+
+
+def _name_neighbour_figures(figures: Figures, watch: Watch) -> dict[str, float]:
+    """The RNA has every figure that an embedding can have, so each call gives the same names."""
+    question, values = watch.question, {}
+    for name in neighbour_figures():
+        # An atlas has every name, and two groups only those that apply to them.
+        is_named = ALL in question.reported or name == "mixing"
+        if is_named and name not in question.uncompared:
+            values[name] = math.nan
+    by_key = {row.key: row for row in figures}
+    for row in watch.reference.figures:
+        if row.name in FIGURES and row.target in ("", ALL) and question.compares(row.key):
+            name = f"{row.name}/{row.label}" if row.label else row.name
+            values[name] = _read_value(by_key.get(row.key))
+    return values
+
+
+def _name_depth_figures(figures: Figures, depth: str, question: Question) -> dict[str, float]:
+    values = {}
+    for target in question.reported:
+        values[f"{_name_figure('kept', target)}@{depth}"] = _read_value(figures.find("embedding", target))
+        values[f"{_name_figure('shown', target)}@{depth}"] = _read_value(figures.find("shown", target))
+    return values
 
 
 def _is_usable(watch: Watch, layer: Array) -> bool:
@@ -90,33 +125,6 @@ def _is_usable(watch: Watch, layer: Array) -> bool:
         guards.check_embedding("", layer, watch.question.layout.order, watch.cells.ids)
         return True
     return False
-
-
-def _shares(watch: Watch, scores: Scores | None, has_head: bool) -> dict[str, float]:
-    question, pair_set = watch.question, next(iter(watch.question.pair_sets))
-    parts = parts_of_a_model(has_head, has_encoder=True)
-    by_suffix = {"": scores and scores.pooled.get(pair_set)} if watch.study.is_of_an_atlas else {}
-    for place, name in enumerate(question.names) if question.are_named else ():
-        is_answered = scores and find_score(scores.figures, "embedding", name)
-        by_suffix[f"/{name}"] = scores.of(place, pair_set) if scores and is_answered else None
-    found = {}
-    for (suffix, scored), (part, between) in product(by_suffix.items(), parts.items()):
-        skills = scored and scored.on_cells
-        is_known = skills and set(between) <= {*skills.names, None}
-        found[f"{part}{suffix}"] = skills.difference(*between)[0] if skills and is_known else math.nan
-    return found
-
-
-def _of_neighbours(watch: Watch, scores: list[Score]) -> dict[str, float]:
-    """The RNA has every figure that an embedding can have, so each call gives the same names."""
-    survey, study = watch.reference.survey, watch.study
-    assert survey and survey.of_rna
-    values = {score.key: score.value for score in scores}
-    found = dict.fromkeys(["shown", "batch_mixing", "condition_kept"] if study.is_of_an_atlas else ["mixing"], math.nan)
-    for score in survey.of_rna.scores:
-        if is_compared(score, study) and score.protein in (ALL, ""):
-            found["/".join(filter(None, [score.figure, score.label]))] = values.get(score.key, math.nan)
-    return found
 
 
 def _can_be_scored(watch: Watch, z: Array, head: Predictions | None) -> bool:

@@ -8,11 +8,10 @@ from ..probes.arrays import Array, Features, thinned
 from ..probes.neighbours import nearest
 from ..probes.sample import batch_sizes, centred
 from ..probes.significance import critical, wilson
-from .figures import BUCKETS, Score
+from .figures import BUCKETS, Figure, round_buckets
 from .layout import MOST_CANDIDATES, by_batch
 from .question import Question
 
-RNA = "RNA"  # in place of a depth
 NEIGHBOURS = 15
 CELLS_A_NEIGHBOUR = 10  # a small donor's cells get fewer, or they would be most of it
 
@@ -79,7 +78,7 @@ def find_neighbours(
     return Neighbours(np.concatenate(cells), table[:, 1:], table[:, :1])
 
 
-def confusion(neighbours: Neighbours, question: Question) -> Score | None:
+def confusion(neighbours: Neighbours, question: Question) -> Figure | None:
     """The share of a cell's neighbours that are of the other group or, without groups, have another label.
 
     Neighbours are of the two groups alone, and both groups count alike. So chance gives a half, and a model gains
@@ -95,7 +94,7 @@ def confusion(neighbours: Neighbours, question: Question) -> Score | None:
     return mean_share(neighbours, question.groups, question.groups[neighbours.rows], question.layout.buckets)
 
 
-def mean_share(neighbours: Neighbours, kinds: Array, strata: Array, buckets: Array) -> Score | None:
+def mean_share(neighbours: Neighbours, kinds: Array, strata: Array, buckets: Array) -> Figure | None:
     """The mean over the `strata` of the cells' mean share of neighbours of another kind."""
     if len(neighbours.rows) < 2:
         return None
@@ -107,4 +106,6 @@ def mean_share(neighbours: Neighbours, kinds: Array, strata: Array, buckets: Arr
     # Wilson's interval, as a share near 0 rests on a few cells, and its error grows with it.
     variance, binomial = float(by_cell @ by_cell), value * (1 - value)
     pull = critical(len(shares) - 1) ** 2 * (variance / binomial if variance * binomial > 0 else weights @ weights)
-    return Score.of("mixing", value, *wilson(value, float(pull)), np.bincount(buckets, by_cell, BUCKETS))
+    low, high = wilson(value, float(pull))
+    by_bucket = np.bincount(buckets, by_cell, BUCKETS)
+    return Figure(name="mixing", value=value, low=low, high=high, buckets=round_buckets(by_bucket))

@@ -1,25 +1,25 @@
 """The one way from a study to its figures. Every call, and every claim that reads the budget, comes through here."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ..encoders.loaded import LoadedModel
 from ..encoders.loading import FoundModel, learns_proteins, load_model
 from ..engine.jobs import Job
-from ..engine.steps import cached, results_of
+from ..engine.steps import cached
 from ..reading.cells import Cells, Predictions
 from ..reading.read import read
 from ..study.errors import of_the_model
 from ..study.schema import Study
 from .asking import ask, with_target
 from .embedded import Embedded, top_of
+from .figures import Figure, Figures
 from .levels import components_of
 from .lookalikes import Lookalikes, find_lookalikes
+from .measuring import Measured, Reference, measure, measure_reference
 from .model_checks import checked, given_head, other_embedding, pairing_embedding
-from .neighbourhood import survey
 from .question import Question
-from .reference import Reference, prepare
-from .scores import Scores, measure
 from .seen_columns import seen_column
+from .top_level import fit_top_level
 
 
 @dataclass(frozen=True)
@@ -67,25 +67,17 @@ def depths_of(opened: Opened) -> list[str]:
 
 
 def reference_for(cells: Cells, question: Question, embedded: Embedded | None = None) -> Reference:
-    """All that no model changes. Without RNA, a model is held against its own first depth."""
+    """Measures all that no model changes. Without RNA, a model is held against its own first depth."""
     top = top_of(cells, embedded)
     components = components_of(top, question.layout)
-    reference = cached("Reading the RNA's level", prepare, question, top, components)
-    return replace(reference, survey=cached("Finding neighbours in the RNA", survey, cells, question, components))
+    top_level = cached("Reading the RNA's level", fit_top_level, question, top, components)
+    return cached("Finding neighbours in the RNA", measure_reference, cells, question, top_level)
 
 
-def score(opened: Opened, embedded: Embedded, lookalikes: Lookalikes | None = None, explains: bool = False) -> Scores:
-    """With `lookalikes`, also the shares among them. If it `explains`, also a loss's genes."""
-    (scores,) = results_of([scoring(opened, embedded, lookalikes, explains)])
-    return scores
-
-
-def scoring(
-    opened: Opened, embedded: Embedded, lookalikes: Lookalikes | None = None, explains: bool = False
-) -> Job[Scores]:
-    """The same as a job, so that several models can share the cores."""
+def measuring(opened: Opened, embedded: Embedded) -> Job[Measured]:
+    """Names the measuring step without running it, so that several models can share the cores."""
     reference = reference_for(opened.cells, opened.question, embedded)
-    return Job("Reading each level", measure, opened.cells, opened.question, reference, embedded, lookalikes, explains)
+    return Job("Reading each level", measure, opened.cells, opened.question, reference, embedded)
 
 
 def lookalikes_of(opened: Opened, embedded: Embedded) -> Lookalikes:
@@ -93,10 +85,18 @@ def lookalikes_of(opened: Opened, embedded: Embedded) -> Lookalikes:
     return cached("Finding look-alike pairs", find_lookalikes, opened.cells, opened.question, pairing)
 
 
-def has_seen(opened: Opened, embedded: Embedded) -> str:
-    """We feed a model RNA alone, but one from elsewhere may have been given the cells' "labels" or "conditions"."""
-    cells, question = opened.cells, opened.question
-    if not (cells.has_rna and (opened.model.is_stored or opened.model.files)):
-        return ""
-    z, components = embedded.depths[embedded.z], components_of(cells.rna, question.layout)
-    return cached("Checking embeddings", seen_column, z, components, question, bool(cells.columns["label"]))
+def tabulate_facts(opened: Opened, embedded: Embedded) -> Figures:
+    """Gives a row for each thing that is known of a model beside its figures, and that bears on a verdict."""
+    cells, question, model = opened.cells, opened.question, opened.model
+    facts = Figures([Figure(name="cells", count=len(question.layout.order))])
+
+    # We feed a model RNA alone, but one that was made elsewhere may have been given more.
+    if model.is_stored or (question.kind.are_labels and model.files):
+        facts.append(Figure(name="may_know_answers"))
+    if embedded.silence:
+        facts.append(Figure(name="negative_control", note=embedded.silence))
+    elif cells.has_rna and (model.is_stored or model.files):
+        z, components = embedded.depths[embedded.z], components_of(cells.rna, question.layout)
+        if column := cached("Checking embeddings", seen_column, z, components, question, bool(cells.columns["label"])):
+            facts.append(Figure(name="has_seen", note=column))
+    return facts.assign(is_final=True)

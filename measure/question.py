@@ -13,6 +13,7 @@ from ..reading.names import matches
 from ..reading.target_kinds import Labels, TargetKind
 from ..study.errors import StudyError
 from ..study.schema import LABEL
+from .figures import FigureKey
 from .halves import Repeats, repeats
 from .layout import Layout, choose_sample
 
@@ -58,12 +59,15 @@ class Question:
     columns: Array  # of the targets that are asked about
     names: list[str]  # of those, as the study calls them
     are_named: bool  # by the study. If not, only the score of all together is compared
+    reported: list[str]  # the targets that get an answer of their own; ALL is all of them together
+    uncompared: list[str]  # the figures in which one model is not held against another
     folds: list[Fold]
     is_halved: bool  # a model learns from the proteins of half the cells, so only the rest are tested
     layout: Layout
     is_thinned: bool
     sample: Sample  # the groups' cells, thinned if they are many
     neighbours: int | None  # that make a look-alike, if the study says
+    donors_with_each_group: list[str]
     fewest_cells: float
     margin: float  # above which a share is a loss
     little_loss: float
@@ -87,6 +91,11 @@ class Question:
     def values(self, rows: Array) -> Array:
         """(cells, the targets that are asked about); NaN where one was not measured."""
         return self.targets.values[rows][:, self.columns]
+
+    def compares(self, figure: FigureKey) -> bool:
+        """Says whether one model is held against another in this figure."""
+        is_of_reported_target = figure.target in ("", *self.reported)
+        return bool(self.reported) and is_of_reported_target and figure.name not in self.uncompared
 
     def obstacle(self, place: int, is_counted: Array) -> str | None:
         """Why there is no answer for the target at this `place`, among the cells that count."""

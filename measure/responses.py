@@ -5,7 +5,6 @@ conditions, neighbours are of the cell's own donor. Where a condition belongs to
 and they are of other donors. Either way the donor is the unit: what only some donors show is no response.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,8 +15,7 @@ from ..probes.pseudobulk import differing_genes
 from ..probes.sample import batch_sizes, centred
 from ..probes.significance import critical
 from ..reading.cells import Rna
-from .budget import reading_of
-from .figures import Score, bounds, half_width_of_buckets
+from .figures import DONORS, Figure
 from .genes import in_one_field
 from .neighbours import Neighbours, find_neighbours
 from .question import Question
@@ -28,8 +26,7 @@ WEAKEST = 0.1  # a smaller response gives no steady share
 MANY_DONORS = 8  # with fewer, every donor must show it
 ONE_SIDED = 1.645
 FEWEST_GENES, FALSE_GENES = 3, 0.2  # so many, at this false discovery rate
-NAMED_GENES = 5
-LITTLE = 0.25
+NAMED_ERASED_GENES = 5
 NO_RESPONSE, NO_VERDICT = "no_response", "no_verdict"
 
 
@@ -54,18 +51,6 @@ class RnaResponse:
     is_there: bool = False
 
 
-@dataclass(frozen=True)
-class Response:
-    """A line of conditions.csv: the share of one label's response that a model loses."""
-
-    label: str
-    value: float
-    low: float
-    high: float
-    reading: str
-    genes: str = ""
-
-
 def rna_responses(rna: Rna, components: Array, question: Question, rows: Array) -> list[RnaResponse]:
     donors, conditions = question.layout.donors, question.conditions
     rows = rows[conditions[rows] >= 0]
@@ -88,41 +73,38 @@ def rna_responses(rna: Rna, components: Array, question: Question, rows: Array) 
     return found
 
 
-def responses_of(
-    embedding: Array, question: Question, in_rna: list[RnaResponse], rna: Rna
-) -> tuple[list[Response], list[Score]]:
-    """A line for each label; and the share that is kept, of all labels that respond and of each."""
-    lines, scores, buckets = [], [], []
-    family = sum(response.is_there for response in in_rna)
+def responses_kept(embedding: Array, question: Question, in_rna: list[RnaResponse], rna: Rna) -> list[Figure]:
+    """Measures the share of the response that is kept, over the labels that respond and in each.
+
+    Each label also gets a row "response_lost", which is its line in conditions.csv.
+    """
+    kept_in_labels, influences, losses = [], [], []
     for response in in_rna:
+        lost = Figure(name="response_lost", label=response.label)
         if not (response.found and response.is_there):
-            lines.append(Response(response.label, *bounds(None), NO_RESPONSE if response.found else NO_VERDICT))
+            losses.append(replace(lost, reading=NO_RESPONSE if response.found else NO_VERDICT))
             continue
         neighbours = _neighbours(embedding, question, response)
         before, after = response.found, _agreement(neighbours, question, response)
-        kept = after.value / before.value
-        buckets.append((after.by_bucket - kept * before.by_bucket) / before.value)
-        scores.append(replace(Score.of_buckets("condition_kept", kept, buckets[-1]), label=response.label))
 
-        half = half_width_of_buckets(buckets[-1], family)
-        reading = reading_of(1 - kept - half, 1 - kept + half, question.little_loss, LITTLE)
-        if reading == "loses" and np.median(before.by_donor - after.by_donor) <= 0:
-            reading = "unsure"
-        genes = in_one_field(_erased_genes(neighbours, question, response, rna)) if reading == "loses" else ""
-        lines.append(Response(response.label, 1 - kept, 1 - kept - half, 1 - kept + half, reading, genes))
-    if not scores:
-        return lines, []
-    # A score cannot pass 1, so a response that is exaggerated in one label hides none that is erased in another.
-    mean = float(np.mean([score.value for score in scores]))
-    return lines, [Score.of_buckets("condition_kept", mean, np.mean(buckets, 0)), *scores]
+        # The delta method, for the ratio of the two agreements.
+        ratio = after.value / before.value
+        influences.append((after.by_bucket - ratio * before.by_bucket) / before.value)
+        kept = Figure.from_influences("condition_kept", ratio, influences[-1], response.label)
+        kept_in_labels.append(kept)
 
+        lost = replace(lost, value=1 - ratio, error=kept.error, freedom=kept.freedom)
+        if lost.value > question.little_loss:
+            lost = replace(lost, note=in_one_field(_erased_genes(neighbours, question, response, rna)))
+        median_loss = float(np.median(before.by_donor - after.by_donor))
+        losses += [lost, Figure(name="response_lost", label=response.label, among=DONORS, value=median_loss)]
 
-def response_of_seeds(lines: Sequence[Response]) -> Response:
-    """Its interval spans theirs, and it reads as they all do."""
-    first, value = lines[0], float(np.mean([line.value for line in lines]))
-    if any(line.reading != first.reading for line in lines):
-        first = replace(first, reading="unsure", genes="")
-    return replace(first, value=value, low=min(line.low for line in lines), high=max(line.high for line in lines))
+    if not kept_in_labels:
+        return losses
+    # No share passes 1, so a response that is exaggerated in one label hides none that is erased in another.
+    mean = float(np.mean([kept.value for kept in kept_in_labels]))
+    overall = Figure.from_influences("condition_kept", mean, np.mean(influences, 0))
+    return [overall, *kept_in_labels, *losses]
 
 
 def _measured(response: RnaResponse, rna: Rna, components: Array, question: Question) -> RnaResponse:
@@ -197,4 +179,4 @@ def _erased_genes(neighbours: Neighbours, question: Question, response: RnaRespo
     contrasts -= csr_array(entries, (len(rows), len(rows))) @ contrasts
     erased = np.square(contrasts.T @ rna.logs(rows)).sum(0)
     names = rna.genes.names
-    return [names[gene] for gene in np.argsort(-erased, kind="stable")[:NAMED_GENES]]
+    return [names[gene] for gene in np.argsort(-erased, kind="stable")[:NAMED_ERASED_GENES]]

@@ -16,7 +16,7 @@ from .question import Question
 
 # A pair's cost grows with the genes that its readers fit. With a whole transcriptome this allows 10 pairs.
 PAIRS_TIMES_SQUARED_GENES = 10 * GENES**2
-CELLS = 10_000
+SCREENED_CELLS = 10_000
 SHRINKAGE = 0.1
 
 
@@ -32,7 +32,7 @@ def likeliest_first(
     With a head, also by how far it misses that difference.
     """
     rows = question.layout.tested[question.labels[question.layout.tested] >= 0]
-    rows = thinned_evenly(rows, question.labels[rows], CELLS)
+    rows = thinned_evenly(rows, question.labels[rows], SCREENED_CELLS)
     labels, donors = question.labels[rows], question.layout.strata[rows]
     members = (labels == np.arange(len(question.label_names))[:, None]).astype(np.float32)
 

@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..encoders.loading import learns_proteins
-from ..engine.steps import results_of
+from ..engine.steps import cached, results_of
 from ..reading.read import read
 from ..study.entrants import Entrants
 from ..study.errors import ModelError, NoColumnError, StudyError
 from ..study.schema import Study, differences
 from .embedded import Embedded
-from .pipeline import Opened, embed, open_study, scoring
+from .figures import Figure, Figures
+from .pipeline import Opened, embed, measuring, open_study, reference_for, tabulate_facts
 from .question import respelt
-from .scores import Scores
+from .spaces import shown_among_own_label
+from .unjudged import Unjudged
 
 MAY_DIFFER = ("thresholds", "label", "batch", "condition", "proteins")  # all but the first are compared by their values
 
@@ -27,38 +29,72 @@ class NotComparableError(StudyError):
         )
 
 
-class Judged(NamedTuple):
+@dataclass(frozen=True)
+class MeasuredSet:
+    """One data set of a ranking or comparison. The first model's study stands for all."""
+
     opened: Opened
-    embedded: Embedded
-    scores: Scores
+    depths: list[str]
+    figures: Figures  # of every model and seed
+    unjudged: list[Unjudged]
+    has_head: dict[str, bool]  # by model
 
 
-Judgements = dict[str, dict[str, list[Judged]]]  # by data set, then by model, then by seed
+def measure_all(entrants: Entrants, refusal: str, is_ranking: bool = False) -> dict[str, MeasuredSet]:
+    """Measures every model in every data set. `refusal` begins the message if there is no answer.
 
-
-def judge_all(entrants: Entrants, refusal: str, is_ranking: bool = False) -> Judgements:
-    """Every guard on every model comes before any long work. `refusal` begins the message if there is no answer.
-
-    A ranking may have negative controls, and needs no proteins to be named.
+    Every guard on every model comes before any long work. A ranking may have negative controls, and needs no proteins
+    to be named.
     """
-    opened = {name: _open_set(name, models, len(entrants) > 1) for name, models in entrants.items()}
-    for name, of_set in opened.items():
-        first = next(iter(of_set.values()))
-        with _in_data_set(name):
+    opened = {dataset: _open_set(dataset, models, len(entrants) > 1) for dataset, models in entrants.items()}
+    for dataset, by_entrant in opened.items():
+        first = next(iter(by_entrant.values()))
+        with _in_data_set(dataset):
             if not is_ranking:
                 first.study.require_question()
             first.question.require_answer(first.cells, refusal)
-    embedded = {name: _embed_set(name, of_set, refusal, is_ranking) for name, of_set in opened.items()}
+    embedded = {dataset: _embed_set(dataset, opened[dataset], refusal, is_ranking) for dataset in entrants}
 
-    return {name: _judge_set(models, opened[name], embedded[name]) for name, models in entrants.items()}
+    sets = {}
+    for dataset, models in entrants.items():
+        sets[dataset] = _measure_set(dataset, models, opened[dataset], embedded[dataset], is_ranking)
+        if not sets[dataset].figures.first(name="embedding"):
+            raise StudyError(f"{refusal}: no target varies within a donor.")
+    return sets
 
 
-def _judge_set(
-    models: Mapping[str, list[Study]], opened: Mapping[str, Opened], embedded: Mapping[str, Embedded]
-) -> dict[str, list[Judged]]:
-    scores = results_of([scoring(opened[name], embedded[name]) for name in opened])
-    judged = {name: Judged(opened[name], embedded[name], found) for name, found in zip(opened, scores, strict=True)}
-    return {model: [judged[name] for name in _seed_names(model, seeds)] for model, seeds in models.items()}
+def _measure_set(
+    dataset: str,
+    models: Mapping[str, list[Study]],
+    opened: Mapping[str, Opened],
+    embedded: Mapping[str, Embedded],
+    is_ranking: bool,
+) -> MeasuredSet:
+    results = results_of([measuring(opened[entrant], embedded[entrant]) for entrant in opened])
+    measured = dict(zip(opened, results, strict=True))
+    facts = {entrant: tabulate_facts(opened[entrant], embedded[entrant]) for entrant in opened}
+    needs_own_labels = is_ranking and any(rows.first(name="has_seen") for rows in facts.values())
+
+    figures, has_head = Figures(), {}
+    for model, seeds in models.items():
+        for seed, entrant in enumerate(_seed_names(model, seeds)):
+            rows = Figures([*measured[entrant].figures, *facts[entrant]])
+            if needs_own_labels:
+                rows += _measure_among_own_label(opened[entrant], embedded[entrant])
+            figures += rows.assign(dataset=dataset, model=model, seed=seed)
+            has_head[model] = embedded[entrant].head is not None
+
+    first = next(iter(opened))
+    return MeasuredSet(opened[first], list(embedded[first].depths), figures, measured[first].unjudged, has_head)
+
+
+def _measure_among_own_label(opened: Opened, embedded: Embedded) -> list[Figure]:
+    """Measures the one figure in which a model that has seen the labels can pass another."""
+    if opened.question.kind.are_labels:
+        return []
+    asked = reference_for(opened.cells, opened.question, embedded).asked[0]
+    figure = cached("Finding neighbours", shown_among_own_label, embedded.depths[embedded.z], opened.question, asked)
+    return [figure] if figure else []
 
 
 def _seed_names(model: str, seeds: list[Study]) -> list[str]:

@@ -1,230 +1,266 @@
-"""From a target's skills to its shares. Each share is one level less the next."""
+"""From the regressions' skills to rows of the table. A share is one level's skill less the next level's."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
-from typing import Self
 
 import numpy as np
 
+from ..probes.arrays import Array
 from ..probes.pairs import obstacle
-from ..probes.significance import critical, half_width
-from ..study.schema import Thresholds
-from .budget import TOKENS, Aspect, BestDepth, Part, Share, cells_for, reading_of
-from .embedded import Embedded
-from .pipeline import Opened
-from .scores import Scores
+from ..probes.significance import critical
+from ..study.schema import ALL
+from .figures import CELLS, DONORS, PAIRS, RNA, Figure, Figures, round_buckets
+from .lookalikes import WIDEST_SHARE, Lookalikes
+from .question import Question
+from .regression import Regression
+from .shown import Variations
 from .skills import Skills
-from .targets import CEILING, GAP, HEAD, RESCALED, TOP, TOP_ALONE, Z, alone, own
+from .targets import CEILING, GAP, HEAD, RESCALED, TOKENS, TOP, TOP_ALONE, Subset, Z, alone, own
 
-Between = tuple[str | None, str | None]  # a level and the one below it; above all is 1, and below all 0
-FAR_BEYOND = 0.05
+Between = tuple[str | None, str | None]  # a level and the one below it; None is above or below all
 
-
-@dataclass(frozen=True, kw_only=True)
-class ShareRules:
-    """Which shares a model has, and how they are read. Intervals allow for a `family` of figures."""
-
-    depths: list[str]
-    has_rna: bool
-    has_head: bool
-    is_head_scaled: bool
-    has_tokens: bool
-    has_noise: bool
-    may_know_answers: bool  # not a model that we feed RNA alone
-    cells_needed: dict[str, int]  # by a depth that is too wide for these cells
-    cells: int  # in the study
-    limits: Thresholds
-    family: int
-
-    @property
-    def parts(self) -> dict[Part, Between]:
-        parts = parts_of_a_model(self.has_head, has_encoder=self.has_rna or len(self.depths) > 1)
-        parts["unread"] = CEILING if self.has_noise else None, TOP
-        if self.has_noise:
-            parts["noise"] = None, CEILING
-        return parts
-
-    @property
-    def steps(self) -> dict[str, Between]:
-        """The encoder's, by the depth at which each ends. Without RNA, the first depth ends none."""
-        depths = self.depths if self.has_rna else self.depths[1:]
-        ends = [TOKENS] * self.has_tokens + depths
-        levels = [TOP, *[TOKENS] * self.has_tokens, *map(alone, depths[:-1]), Z]
-        return dict(zip(ends, pairwise(levels), strict=False))
-
-    @property
-    def aspects(self) -> dict[Aspect, Between]:
-        """The head's: what a new scale for its predictions would give back, and what it would not."""
-        information: dict[Aspect, Between] = {"information": (Z, RESCALED)}
-        return {"scale": (RESCALED, HEAD), **information} if self.is_head_scaled else information
-
-    def for_skills(self, skills: Skills) -> Self:
-        """A head may predict only some of a panel."""
-        return replace(self, has_head=HEAD in skills.names)
-
-    def own(self, depth: str) -> str:
-        return own(depth, self.depths, self.has_rna)
-
-    def shares(self, skills: Skills, with_steps: bool) -> list[Share]:
-        found = []
-        for part, between in self.parts.items():
-            found.append(self.share(skills, part, between))
-            if part == "encoder" and with_steps:
-                found += [self._step(skills, depth) for depth in self.steps]
-            if part == "head" and with_steps:
-                found += [self.share(skills, part, step, aspect=aspect) for aspect, step in self.aspects.items()]
-        return found
-
-    def lost_so_far(self, skills: Skills) -> list[Share]:
-        """For each depth before z, what neither it nor a later one has. It `loses` only once a step is to blame."""
-        found, is_located = [], False
-        for depth in list(self.steps)[:-1]:
-            is_located = is_located or self._falls_for_good(skills, depth)
-            share = self.share(skills, "encoder", (TOP, self._best_from(skills, depth)), depth)
-            found.append(share if is_located else _unblamed(share))
-        return found
-
-    def share(self, skills: Skills, part: Part, between: Between, depth: str = "", aspect: Aspect = "") -> Share:
-        """A step's interval allows for the part's other steps too."""
-        value, error = _difference(skills, between)
-        family = self.family * (len(self.steps) if depth else len(self.aspects) if aspect else 1)
-        half = half_width(error, skills.cells - 1, family)
-        share = Share(part=part, depth=depth, aspect=aspect, value=value, low=value - half, high=value + half)
-        if part in ("head", "encoder"):
-            return self._read(share)
-        share.high = min(share.high, max(value, 1))
-        if part == "noise":
-            share.low = max(share.low, 0)
-        return share
-
-    def _read(self, share: Share) -> Share:
-        margin, little = self.limits.skill_margin, self.limits.little_loss
-        share.reading = reading_of(share.low, share.high, margin, little)
-        if share.reading == "unsure":
-            distance = max(share.value - margin, little - share.value)
-            share.cells_to_settle = cells_for(share.high - share.value, distance, self.cells)
-        needed = share.part == "encoder" and self.cells_needed.get(share.depth or self.depths[-1])
-        if needed and share.reading != "little":  # a lossless map of the RNA could look like this
-            share.reading = "unsure"
-            share.low = min(share.low, 0)
-            share.cells_to_settle = needed
-            share.is_too_wide = True
-        return share
-
-    def _step(self, skills: Skills, depth: str) -> Share:
-        share = self.share(skills, "encoder", self.steps[depth], depth)
-        is_whole_loss = len(self.depths) == 1
-        return share if is_whole_loss or self._falls_for_good(skills, depth) else _unblamed(share)
-
-    def _falls_for_good(self, skills: Skills, depth: str) -> bool:
-        """Whether this depth and all later ones are shown to have less than an earlier one.
-
-        That the first depth has less than the RNA shows nothing: its tokens may hold what their mean does not.
-        """
-        if depth not in self.depths:
-            return self.share(skills, "encoder", (TOP, TOKENS), depth).reading == "loses"
-        earlier = [self.own(one) for one in self.depths[: self.depths.index(depth)]]
-        if not earlier:
-            return False
-        between = _best(skills, earlier), self._best_from(skills, depth)
-        return self.share(skills, "encoder", between, depth).reading == "loses"
-
-    def _best_from(self, skills: Skills, depth: str) -> str:
-        if depth not in self.depths:
-            return TOKENS
-        return _best(skills, [*map(self.own, self.depths[self.depths.index(depth) : -1]), Z])
-
-    def given_back(self, skills: Skills | None, genes: int) -> Share | None:
-        """By the first so many, if that was measured."""
-        if not (skills and genes and str(genes) in skills.names):
-            return None
-        return self.share(skills, "kept", (str(genes), "0"))
-
-    def best_depth(self, skills: Skills) -> BestDepth | None:
-        if len(self.depths) < 2:
-            return None
-        held = {depth: skills.difference(self.own(depth))[0] for depth in self.depths}
-        best = max(held, key=held.__getitem__)
-        least_behind, most_behind = {}, {}
-        for depth in self.depths:
-            value, error = skills.difference(self.own(best), self.own(depth))
-            half = half_width(error, skills.cells - 1, len(self.depths) - 1)  # the best of many is partly luck
-            least_behind[depth], most_behind[depth] = value - half, value + half
-        first, *_, z = self.depths
-        earliest = next(depth for depth in self.depths if least_behind[depth] <= 0)
-        return BestDepth(
-            depth=best,
-            skill=held[best],
-            skill_at_z=held[z],
-            earliest=earliest,
-            within=most_behind[earliest],
-            beats_z=least_behind[z] > 0,
-            gain_over_first=held[best] - held[first] if least_behind[first] > 0 else 0,
-        )
-
-    def obstacle(self, skills: Skills | None, protein: str, pairs: int) -> str | None:
-        """Why so many look-alike pairs give no shares."""
-        if not skills:
-            return obstacle(pairs, 0, self.limits.min_cells, protein, False)
-        gap, error = skills.difference(GAP)
-        differ = abs(gap) > critical(skills.cells - 1) * error
-        return obstacle(skills.pairs, skills.cells, self.limits.min_cells, protein, differ)
-
-    def add_population(self, shares: list[Share], skills: Skills, donors: int) -> None:
-        """Gives each part its interval for donors like these, by the jackknife over so many."""
-        for share in shares:
-            if not share.step:
-                moves = skills.without_each_donor(*self.parts[share.part])
-                half = half_width(float(np.sqrt(moves @ moves * (donors - 1) / donors)), donors - 1)
-                # What is unsure of these donors is unsure of others too.
-                share.population = min(share.value - half, share.low), max(min(share.value + half, 1), share.high)
-
-    def lead_over_rna(self, skills: Skills) -> dict[str, float]:
-        """How far the embedding, and the head beyond that, are shown to outdo our own readers of the RNA."""
-        if not self.has_rna:
-            return {}
-        z, found = alone(self.depths[-1]), {}
-        contrasts = {"embedding": [(z, TOP_ALONE)]} if self.may_know_answers else {}
-        if self.has_head:
-            contrasts["head"] = [(HEAD, TOP_ALONE), (HEAD, z)]
-        for name, pairs in contrasts.items():
-            leads = [skills.difference(*between) for between in pairs]
-            if min(lead - half_width(error, skills.cells - 1, self.family) for lead, error in leads) > FAR_BEYOND:
-                found[name] = leads[0][0]
-        return found
+POPULATION_DONORS = 6  # with fewer, there is no interval for other donors
 
 
-def rules_for(opened: Opened, embedded: Embedded, scores: Scores, family: int) -> ShareRules:
-    question, model = opened.question, opened.model
-    return ShareRules(
-        depths=list(embedded.depths),
-        has_rna=opened.cells.has_rna,
-        has_head=embedded.head is not None,
-        is_head_scaled=embedded.head is None or embedded.head.is_scaled,
-        has_tokens=embedded.tokens is not None,
-        has_noise=question.kind.are_counts or question.kind.are_programmes,
-        # We feed a model RNA alone, but one that was trained elsewhere may have learnt these cells' labels.
-        may_know_answers=model.is_stored or (question.kind.are_labels and bool(model.files)),
-        cells_needed=scores.cells_needed,
-        cells=len(question.layout.order),
-        limits=opened.study.thresholds,
-        family=family,
-    )
+def tabulate_pooled(regression: Regression, pair_set: str, variations: Variations) -> Figures:
+    """Gives the rows of all the targets together, each weighted by how much it varies."""
+    subsets = [(subset.pair_set, subset.without) for subset in regression.subsets]
+    number = subsets.index((pair_set, ""))
+    subset = regression.subsets[number]
+
+    parts, weights, weight_errors = [], [], []
+    for place, scale, weight_error in zip(
+        variations.places.tolist(), variations.scales, variations.doubts, strict=True
+    ):
+        skills = regression.skills_in(place, number).get(CELLS)
+        if skills and skills.variance:
+            parts.append(skills)
+            weights.append(skills.variance * float(np.square(scale)))
+            weight_errors.append(weight_error)
+
+    if parts:
+        pooled = Skills.pooled(parts, np.array(weights), np.array(weight_errors))
+        figures = _tabulate_cells(regression, pooled, subset)
+    else:
+        problem = regression.question.obstacle(0, _mark_rows(regression, subset))
+        figures = Figures([Figure(name="no_answer", note=problem or "no target varies within a donor")])
+    return figures.assign(pair_set=pair_set, target=ALL)
 
 
-def _unblamed(share: Share) -> Share:
-    return share.model_copy(update={"reading": "unsure"}) if share.reading == "loses" else share
+def tabulate_targets(regression: Regression) -> Figures:
+    """Gives the rows of each target in each subset: over all its cells, and among any look-alike pairs."""
+    figures = Figures()
+    for number, subset in enumerate(regression.subsets):
+        for place, target in enumerate(regression.question.names):
+            rows = _tabulate_target(regression, regression.skills_in(place, number), place, subset)
+            figures += rows.assign(pair_set=subset.pair_set, without=subset.without, target=target)
+    return figures
 
 
-def _best(skills: Skills, names: list[str]) -> str:
-    return max(names, key=lambda name: skills.difference(name)[0])
+def _tabulate_target(regression: Regression, skills: dict[str, Skills], place: int, subset: Subset) -> Figures:
+    question, on_pairs = regression.question, skills.get(PAIRS)
+    target, is_counted = question.names[place], _mark_rows(regression, subset)
+    pairs = on_pairs.pairs if on_pairs else 0
+
+    problem = question.obstacle(place, is_counted)
+    if problem or CELLS not in skills:
+        problem = problem or f"{target} is the same in all cells of a donor"
+        return Figures([Figure(name="no_answer", note=problem, count=pairs)])
+
+    figures = _tabulate_cells(regression, skills[CELLS], subset)
+    if not regression.lookalikes:
+        return figures
+    lookalikes = regression.lookalikes.among(is_counted)
+    problem = _find_obstacle_in_pairs(on_pairs, lookalikes, target, question)
+    if on_pairs and not problem:
+        figures += _tabulate_pairs(regression, on_pairs, subset).assign(among=PAIRS)
+    else:
+        are_too_few = not len(lookalikes.pairs) or bool(on_pairs and on_pairs.cells < question.fewest_cells)
+        name = "too_few_pairs" if are_too_few else "no_answer"
+        figures.append(Figure(name=name, among=PAIRS, note=problem or "", count=pairs))
+    return figures
 
 
-def _difference(skills: Skills, between: Between) -> tuple[float, float]:
-    value, error = skills.difference(*between)
-    return value + (1 if between[0] is None else 0), error
+def _mark_rows(regression: Regression, subset: Subset) -> Array:
+    """Marks the subset's cells among the rows of the data."""
+    is_counted = np.zeros(len(regression.question.groups), bool)
+    is_counted[regression.sample.rows] = subset.is_counted
+    return is_counted
 
 
-def parts_of_a_model(has_head: bool, has_encoder: bool) -> dict[Part, Between]:
-    parts: dict[Part, Between] = {"kept": (HEAD, None), "head": (Z, HEAD)} if has_head else {"kept": (Z, None)}
-    return {**parts, "encoder": (TOP, Z)} if has_encoder else parts
+def _find_obstacle_in_pairs(
+    skills: Skills | None, lookalikes: Lookalikes, target: str, question: Question
+) -> str | None:
+    """Says why these look-alike pairs give no shares, if they do not."""
+    if not len(lookalikes.pairs) and not question.neighbours:
+        largest_batch = np.bincount(question.layout.batches[question.layout.tested]).max()
+        if largest_batch * WIDEST_SHARE < 1:
+            return "each donor has too few cells for any two to count as look-alikes"
+    if lookalikes.doublet_problem:
+        return lookalikes.doublet_problem
+    if not skills:
+        return obstacle(len(lookalikes.pairs), 0, question.fewest_cells, target, False)
+    gap, error = skills.difference(GAP)
+    do_groups_differ = abs(gap) > critical(skills.cells - 1) * error
+    return obstacle(skills.pairs, skills.cells, question.fewest_cells, target, do_groups_differ)
+
+
+def _tabulate_cells(regression: Regression, skills: Skills, subset: Subset) -> Figures:
+    """A subset without a label or donor needs only the parts, as those give the diagnosis."""
+    question = regression.question
+    cells = int(subset.is_counted[question.sample.test].sum())
+    figures = tabulate_parts(regression, skills).assign(count=cells)
+    if not subset.without:
+        figures += _tabulate_levels(regression, skills)
+        figures += _tabulate_steps(regression, skills)
+        figures += _tabulate_leads(regression, skills)
+        figures += _tabulate_best_depth(regression, skills)
+        figures += _tabulate_population(regression, skills)
+    return figures
+
+
+def _tabulate_pairs(regression: Regression, skills: Skills, subset: Subset) -> Figures:
+    figures = tabulate_parts(regression, skills)
+    if not subset.without:
+        figures += _tabulate_steps(regression, skills)
+        figures += _tabulate_leads(regression, skills)
+        if regression.has_rna and regression.question.kind.may_be_a_score:
+            figures.append(skills.contrast("rna_alone", TOP_ALONE))
+    return figures
+
+
+def _list_parts(regression: Regression, skills: Skills) -> dict[str, Between]:
+    """Lists the parts, which add up to 1. A head may predict only some of a panel."""
+    parts: dict[str, Between] = {"kept": (Z, None)}
+    if HEAD in skills.names:
+        parts = {"kept": (HEAD, None), "head": (Z, HEAD)}
+    if regression.has_rna or len(regression.depths) > 1:
+        parts["encoder"] = TOP, Z
+    kind = regression.question.kind
+    if kind.are_counts or kind.are_programmes:
+        return parts | {"unread": (CEILING, TOP), "noise": (None, CEILING)}
+    return parts | {"unread": (None, TOP)}
+
+
+def tabulate_parts(regression: Regression, skills: Skills) -> Figures:
+    parts = _list_parts(regression, skills).items()
+    return Figures(_make_share(regression, skills, "share", part, between) for part, between in parts)
+
+
+def _make_share(
+    regression: Regression, skills: Skills, name: str, part: str, between: Between, step: str = ""
+) -> Figure:
+    cells_needed = 0
+    if part == "encoder":
+        cells_needed = regression.cells_needed.get(step or regression.depths[-1], 0)
+    return replace(skills.contrast(name, *between), part=part, step=step, cells_needed=cells_needed)
+
+
+def _tabulate_steps(regression: Regression, skills: Skills) -> Figures:
+    """Divides the head's share by its cause, and the encoder's by depth."""
+    figures, parts = Figures(), _list_parts(regression, skills)
+    if "head" in parts:
+        # What a new scale for the head's predictions would give back, and what it would not.
+        if regression.is_head_scaled:
+            figures.append(_make_share(regression, skills, "share", "head", (RESCALED, HEAD), "scale"))
+        figures.append(_make_share(regression, skills, "share", "head", (Z, RESCALED), "information"))
+    if "encoder" not in parts:
+        return figures
+
+    steps = _list_encoder_steps(regression)
+    for step, between in steps.items():
+        contrasts = {"share": between, "lasting_fall": _find_lasting_fall(regression, skills, step, between)}
+        if step != regression.depths[-1]:
+            contrasts["lost_so_far"] = TOP, _find_best_from(regression, skills, step)
+        for name, levels in contrasts.items():
+            if levels:
+                figures.append(_make_share(regression, skills, name, "encoder", levels, step))
+    return figures
+
+
+def _list_encoder_steps(regression: Regression) -> dict[str, Between]:
+    """Lists them by the depth at which each ends. Without RNA, the first depth ends none."""
+    depths = regression.depths if regression.has_rna else regression.depths[1:]
+    tokens = [TOKENS] if regression.has_tokens else []
+    levels = [TOP, *tokens, *map(alone, depths[:-1]), Z]
+    return dict(zip([*tokens, *depths], pairwise(levels), strict=True))
+
+
+def _find_lasting_fall(regression: Regression, skills: Skills, step: str, between: Between) -> Between | None:
+    """Finds the best level before this step, and the best from it on. Only a fall between those blames the step.
+
+    That the first of several depths has less than the RNA shows nothing: its tokens may hold what their mean does not.
+    """
+    depths = regression.depths
+    if step not in depths or len(depths) == 1:
+        return between
+    earlier = [own(depth, depths, regression.has_rna) for depth in depths[: depths.index(step)]]
+    if not earlier:
+        return None
+    return _find_best(skills, earlier), _find_best_from(regression, skills, step)
+
+
+def _find_best_from(regression: Regression, skills: Skills, step: str) -> str:
+    depths = regression.depths
+    if step not in depths:
+        return TOKENS
+    later = [own(depth, depths, regression.has_rna) for depth in depths[depths.index(step) : -1]]
+    return _find_best(skills, [*later, Z])
+
+
+def _find_best(skills: Skills, levels: list[str]) -> str:
+    return max(levels, key=lambda level: skills.difference(level)[0])
+
+
+def _tabulate_levels(regression: Regression, skills: Skills) -> Figures:
+    """Gives what is read from each depth alone, from the RNA and by the head, ready to be paired with another model."""
+    depths = regression.depths
+    levels = [("embedding", depth, own(depth, depths, regression.has_rna)) for depth in depths]
+    if regression.has_rna:
+        levels.append(("embedding", RNA, TOP))
+    levels.append(("head", depths[-1], HEAD))
+
+    assert skills.by_bucket is not None
+    figures = Figures()
+    for name, depth, level in levels:
+        if level in skills.names:
+            buckets = round_buckets(skills.by_bucket[skills.names.index(level)])
+            figures.append(replace(skills.contrast(name, level), depth=depth, buckets=buckets).with_interval(most=1.0))
+    return figures
+
+
+def _tabulate_best_depth(regression: Regression, skills: Skills) -> Figures:
+    """Gives how far each depth is behind the one from which most is read."""
+    if len(regression.depths) < 2:
+        return Figures()
+    levels = {depth: own(depth, regression.depths, regression.has_rna) for depth in regression.depths}
+    best = max(levels, key=lambda depth: skills.difference(levels[depth])[0])
+    figures = Figures()
+    for depth, level in levels.items():
+        figures.append(replace(skills.contrast("behind_best", levels[best], level), step=depth, versus=best))
+    return figures
+
+
+def _tabulate_leads(regression: Regression, skills: Skills) -> Figures:
+    """Gives how far the embedding, and the head beyond that, outdo our own readers of the RNA."""
+    if not regression.has_rna:
+        return Figures()
+    z = alone(regression.depths[-1])
+    leads = [("embedding", z, TOP_ALONE)]
+    if HEAD in skills.names:
+        leads += [("head", HEAD, TOP_ALONE), ("head", HEAD, z)]
+    return Figures(replace(skills.contrast("lead", one, other), part=part) for part, one, other in leads)
+
+
+def _tabulate_population(regression: Regression, skills: Skills) -> Figures:
+    """Gives each part again, with its standard error for donors like these by the jackknife over donors."""
+    donors = len(regression.question.donors_with_each_group)
+    if donors < POPULATION_DONORS:
+        return Figures()
+    figures = Figures()
+    for part, between in _list_parts(regression, skills).items():
+        shifts = skills.without_each_donor(*between)
+        error = float(np.sqrt(shifts @ shifts * (donors - 1) / donors))
+        share = skills.contrast("share", *between)
+        figures.append(replace(share, part=part, among=DONORS, error=error, freedom=donors - 1))
+    return figures

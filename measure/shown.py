@@ -3,14 +3,14 @@
 It needs no fit. So the raw RNA cannot win it, as its distances are noise; nor can a column too faint to move a cell.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from ..probes.arrays import Array, blocks, codes_of
-from .figures import Score, in_buckets
+from .figures import Figure, in_buckets
 from .neighbours import Neighbours
 from .question import Question
 
@@ -65,7 +65,7 @@ def variations_of(question: Question, places: Array, rows: Array, candidates: Ar
 
 
 @dataclass(frozen=True)
-class Guesses:
+class NeighbourPredictions:
     """Each cell's squared error when its neighbours' mean is taken for it, and each neighbour's pull on that."""
 
     neighbours: Neighbours
@@ -74,7 +74,9 @@ class Guesses:
     pulls: Array  # (cells, neighbours)
 
 
-def guesses_of(neighbours: Neighbours, question: Question, variations: Variations, place: int | None = None) -> Guesses:
+def predict_from_neighbours(
+    neighbours: Neighbours, question: Question, variations: Variations, place: int | None = None
+) -> NeighbourPredictions:
     """For all the targets, or the one at this `place` among the question's."""
     columns = np.flatnonzero((variations.places == place) | (place is None))
     stored, scales = question.columns[variations.places[columns]], variations.scales[columns]
@@ -96,25 +98,33 @@ def guesses_of(neighbours: Neighbours, question: Question, variations: Variation
         # Each neighbour's pull is what would change if the following one took its place.
         slopes = np.nan_to_num(2 * errors[at] / counts) * is_known[following]
         pulls[at] = (are_known @ (slopes * filled[following])[..., None] - theirs @ slopes[..., None])[..., 0]
-    return Guesses(neighbours, columns, np.square(errors), pulls)
+    return NeighbourPredictions(neighbours, columns, np.square(errors), pulls)
 
 
-def shown(guesses: Guesses, variations: Variations, buckets: Array, is_in_label: Array | None = None) -> Score | None:
+def shown(
+    predictions: NeighbourPredictions,
+    variations: Variations,
+    buckets: Array,
+    target: str,
+    label: str = "",
+    is_in_label: Array | None = None,
+) -> Figure | None:
     """Of all the cells; or of those that are in one label, as a share of how that label varies within itself."""
-    at = slice(None) if is_in_label is None else is_in_label[guesses.neighbours.rows]
-    neighbours = guesses.neighbours.of(at)
-    squares = variations.of(neighbours.rows, is_in_label is not None)[:, guesses.columns]
-    if not (found := explained(guesses.errors[at], squares, variations.doubts[guesses.columns])):
+    at = slice(None) if is_in_label is None else is_in_label[predictions.neighbours.rows]
+    neighbours = predictions.neighbours.of(at)
+    squares = variations.of(neighbours.rows, is_in_label is not None)[:, predictions.columns]
+    if not (found := explained(predictions.errors[at], squares, variations.doubts[predictions.columns])):
         return None
     is_counted = found.by_cell != 0
-    pulls = guesses.pulls[at] * is_counted[:, None] / -found.total
+    pulls = predictions.pulls[at] * is_counted[:, None] / -found.total
     by_bucket = neighbours.influence(found.by_cell, pulls, buckets) + found.of_weights
-    if is_in_label is not None and found.value < 0:
+    value = found.value
+    if is_in_label is not None and value < 0:
         # Neighbours of other labels can err by many times a label's own variation, so R² has no floor there, and a
         # slight change in the model moves it by tens of points. Below 0 the share is therefore one of the error.
-        error_ratio = 1 - found.value
-        return Score.of_buckets("shown", found.value / error_ratio, by_bucket / error_ratio**2)
-    return Score.of_buckets("shown", found.value, by_bucket)
+        error_ratio = 1 - value
+        value, by_bucket = value / error_ratio, by_bucket / error_ratio**2
+    return replace(Figure.from_influences("shown", value, by_bucket, label), target=target)
 
 
 class Explained(NamedTuple):

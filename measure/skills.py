@@ -11,8 +11,7 @@ from ..probes.blends import Blend, influences
 from ..probes.metrics import once, skill_of
 from ..probes.pairs import effective_cells
 from ..probes.sample import NO_PAIRS, Sample, batch_sizes, centred
-from ..probes.significance import half_width
-from .figures import BUCKETS, Score, in_buckets
+from .figures import BUCKETS, Figure, in_buckets
 
 
 @dataclass(frozen=True)
@@ -171,11 +170,12 @@ class Skills:
             by_donor=by_donor,
         )
 
-    def score(self, name: str, figure: str) -> Score:
-        assert self.by_bucket is not None
-        value, error = self.difference(name)
-        half = half_width(error, self.cells - 1)
-        return Score.of(figure, value, value - half, min(value + half, 1), self.by_bucket[self.names.index(name)])
+    def contrast(self, name: str, one: str | None, other: str | None = None) -> Figure:
+        """Makes a row of `one` level less `other`. Above all levels is 1, and below all is 0."""
+        value, error = self.difference(one, other)
+        if one is None:
+            value += 1
+        return Figure(name=name, value=value, error=error, freedom=self.cells - 1, count=self.pairs)
 
     def without_each_donor(self, one: str | None, other: str | None) -> Array:
         """By how much `one` minus `other` would move."""

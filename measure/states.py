@@ -1,6 +1,6 @@
 """States within one label that an embedding loses: the label's own gene programmes, and how well z gives them."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -12,6 +12,8 @@ from ..probes.feature_maps import RNA_COMPONENTS, kernel_features, narrowed, sta
 from ..probes.readers import fit_reader
 from ..probes.sample import SMALLEST_BATCH, Sample, batch_sizes
 from ..reading.cells import Rna
+from .figures import Figure, Figures
+from .genes import in_one_field
 from .halves import sequencing_depths, without_depth
 from .programmes import find_programmes
 from .question import Question
@@ -24,19 +26,6 @@ GENES = 1000
 KERNEL_STEPS = 100
 
 
-@dataclass(frozen=True)
-class State:
-    """`lost` is the share of its variation that is no counting noise, and that z does not give. So is `lost_in_pca`."""
-
-    label: str
-    name: str
-    genes: list[str]
-    cells: int
-    lost: float
-    error: float
-    lost_in_pca: float
-
-
 def labels_with_states(question: Question) -> list[str]:
     labels = question.labels[question.layout.tested]
     sizes = np.bincount(labels[labels >= 0], minlength=len(question.label_names))
@@ -45,17 +34,18 @@ def labels_with_states(question: Question) -> list[str]:
 
 def states_of(
     label: str, rna: Rna, question: Question, embedding: Array, components: Array, decoder: Decoder
-) -> list[State]:
+) -> Figures:
+    """Gives each state's share that is no counting noise and that z lacks, and the same for the RNA's components."""
     layout = question.layout
     rows = thinned(layout.tested[question.labels[layout.tested] == question.label_names.index(label)], MOST_CELLS)
     rows = rows[batch_sizes(layout.strata[rows]) >= SMALLEST_BATCH]
     if len(rows) < FEWEST_CELLS:
-        return []
+        return Figures()
     sample = Sample.of_all(codes_of(layout.strata[rows]))
     # Of logs alone, so that a state is linear in them, and a lossless embedding decodes it exactly.
     found = find_programmes(rna, rows, sample.batches, MOST_STATES, GENES, is_linear_in_logs=True)
     if not found.genes:
-        return []
+        return Figures()
     counts, genes = rna.counts.rows(rows), found.normalisation.genes
     beyond_depth = without_depth(sequencing_depths(counts, rna.has_umis), sample.batches)
     values = beyond_depth(found.scores(counts).astype(np.float64))
@@ -69,21 +59,15 @@ def states_of(
     of_pca = skills_from(components[rows, :RNA_COMPONENTS])
     lost = found.reliabilities - [skill.value for skill in of_z]
 
-    states = []
+    figures = Figures()
     for at, (name, repeat) in enumerate(zip(found.names, found.repeats.tolist(), strict=True)):
         by_bucket = np.bincount(layout.buckets[rows], of_z[at].by_cell)
         of_reliability = 2 * (1 - repeat) / (1 + repeat) / np.sqrt(len(rows))  # its standard error
-        state = State(
-            label=label,
-            name=name,
-            genes=found.genes[at],
-            cells=len(rows),
-            lost=float(lost[at]),
-            error=float(np.hypot(np.linalg.norm(by_bucket), of_reliability)),
-            lost_in_pca=float(found.reliabilities[at] - of_pca[at].value),
-        )
-        states.append(state)
-    return states
+        error = float(np.hypot(np.linalg.norm(by_bucket), of_reliability))
+        state = Figure(name="share", part="encoder", target=name, error=error, freedom=len(rows) - 1, count=len(rows))
+        figures.append(replace(state, value=float(lost[at]), note=in_one_field(found.genes[at])))
+        figures.append(replace(state, name="lost_in_pca", value=float(found.reliabilities[at] - of_pca[at].value)))
+    return figures.assign(label=label, versus=label)
 
 
 def _skills(tables: list[Array], values: Array, sample: Sample) -> list[Skill]:

@@ -12,7 +12,7 @@ from ..probes.blends import Blend, fit_blend
 from ..probes.feature_maps import curve_maps, is_rising
 from ..probes.readers import Predictor, fit_reader
 from ..probes.sample import Holdout, Sample
-from .budget import Gaps
+from .figures import CELLS, PAIRS
 from .layout import Layout
 from .skills import Skill, Skills, Variation, mean_of, skill_of_blend, skill_of_errors, with_training
 
@@ -22,6 +22,7 @@ SHOWN_PAIRS = 600
 TOP, TOP_ALONE = "top", "top alone"  # the RNA or, without that, the first depth
 Z, RESCALED, HEAD = "z", "head rescaled", "head"
 CEILING, GAP = "ceiling", "mean gap"
+TOKENS = "tokens"  # the genes that reach the model, where we turn a cell into its input
 
 
 def alone(depth: str) -> str:
@@ -44,24 +45,14 @@ class Subset:
 
 
 @dataclass(frozen=True)
-class FoundGenes:
-    """The discoveries among the `columns` of the RNA. The skills named "0", "1" and so on are z's with so many."""
+class Gaps:
+    """Some pairs' differences in a target, to draw: as measured, as the model has them, and as the top level does."""
 
-    columns: Array
-    evidence: Array  # in standard errors
-    rates: Array  # of false discoveries
-    on_cells: Skills | None = None
-    on_pairs: Skills | None = None
-
-
-@dataclass(frozen=True)
-class Scored:
-    """One target in one subset: over all its cells, and on its look-alike pairs, if it has any."""
-
-    on_cells: Skills | None = None
-    on_pairs: Skills | None = None
-    gaps: Gaps | None = None
-    genes: FoundGenes | None = None
+    pair_set: str
+    target: str
+    measured: Array
+    model: Array
+    top: Array
 
 
 Both = tuple[Skill | None, Skill | None]  # over all cells, and on the pairs
@@ -90,16 +81,17 @@ class Counted:
         on_cells = self.variation.of_noise(variances) if self.variation.varies else None
         return on_cells, self._on_pairs(variances[self.sample.pairs].sum(1))
 
-    def skills(self, found: Mapping[str, Both], layout: Layout) -> tuple[Skills | None, Skills | None]:
+    def skills(self, found: Mapping[str, Both], layout: Layout) -> dict[str, Skills]:
+        """Joins the levels' skills among CELLS and among PAIRS, as far as there are any."""
         on_cells = {name: skill for name, (skill, _) in found.items() if skill}
         on_pairs = {name: skill for name, (_, skill) in found.items() if skill}
-        rows, pairs = self.sample.rows, self.sample.pairs[self.has_pair]
-        return (
-            Skills.over_cells(on_cells, self.variation, layout.buckets[rows], layout.donors[rows])
-            if on_cells
-            else None,
-            Skills.of(on_pairs | {GAP: mean_of(self.gaps, self.sample, self.has_pair)}, pairs) if on_pairs else None,
-        )
+        rows, joined = self.sample.rows, {}
+        if on_cells:
+            joined[CELLS] = Skills.over_cells(on_cells, self.variation, layout.buckets[rows], layout.donors[rows])
+        if on_pairs:
+            mean_gap = mean_of(self.gaps, self.sample, self.has_pair)
+            joined[PAIRS] = Skills.of(on_pairs | {GAP: mean_gap}, self.sample.pairs[self.has_pair])
+        return joined
 
     def _on_pairs(self, squared_errors: Array) -> Skill | None:
         return skill_of_errors(squared_errors, self.gaps, self.sample, self.has_pair) if self.has_pair.any() else None
@@ -117,7 +109,7 @@ def skills_of_blends(counted: Mapping[Blend, Counted]) -> dict[Blend, Both]:
 
 
 @dataclass(frozen=True)
-class Misses:
+class Residuals:
     """What z's level leaves of one target, in the test cells and in the pairs."""
 
     values: Array
@@ -142,7 +134,8 @@ class Target:
         """Subsets without a label or donor are many, so they get only the levels that give a diagnosis."""
         return {name: blend for name, blend in self.blends.items() if name in (TOP, Z, HEAD) or not subset.without}
 
-    def scored(self, subset: Subset, counted: Counted, of_levels: dict[str, Both], layout: Layout) -> Scored:
+    def skills(self, counted: Counted, of_levels: dict[str, Both], layout: Layout) -> dict[str, Skills]:
+        """Adds the head and the ceiling from counting noise to the levels' skills."""
         found = dict(of_levels)
         if self.head:
             errors = self.values - self.head.cells
@@ -153,16 +146,20 @@ class Target:
             # Its noise is in the RNA too. An embedding may keep some of that, but is never asked to.
             found[TOP_ALONE] = found[CEILING] = _either(max, found[CEILING], found[Z])
             found[TOP] = _either(min, found[TOP], found[CEILING])
-        return Scored(*counted.skills(found, layout), None if subset.without else self._shown(counted))
+        return counted.skills(found, layout)
 
-    def misses(self) -> Misses:
+    def residuals(self) -> Residuals:
         z = self.blends[Z]
-        return Misses(self.values, self.sample, z.errors_in_batch, self.sample.gaps(self.values) - z.gaps, z.cells)
+        return Residuals(self.values, self.sample, z.errors_in_batch, self.sample.gaps(self.values) - z.gaps, z.cells)
 
-    def _shown(self, counted: Counted) -> Gaps | None:
-        pairs = thinned(np.flatnonzero(counted.has_pair), SHOWN_PAIRS)
+    def gaps_to_draw(self, subset: Subset, name: str) -> Gaps | None:
+        has_pair = subset.is_counted[self.sample.pairs].all(1)
+        pairs = thinned(np.flatnonzero(has_pair), SHOWN_PAIRS)
+        if not len(pairs):
+            return None
         model = self.head or self.blends.get(RESCALED, self.blends[Z])
-        return Gaps(counted.gaps[pairs], model.gaps[pairs], self.blends[TOP].gaps[pairs]) if len(pairs) else None
+        measured = self.sample.gaps(self.values)
+        return Gaps(subset.pair_set, name, measured[pairs], model.gaps[pairs], self.blends[TOP].gaps[pairs])
 
 
 def _either(choose: Callable[..., Skill | None], one: Both, other: Both) -> Both:
@@ -173,7 +170,7 @@ def _either(choose: Callable[..., Skill | None], one: Both, other: Both) -> Both
 
 def scored_together(
     targets: Sequence[Target], subset: Subset, of_layers: Sequence[dict[str, Both]], layout: Layout
-) -> list[Scored]:
+) -> list[dict[str, Skills]]:
     """`of_layers` has each target's skills at the earlier depths."""
     counted = [Counted.of(target.values, target.sample, subset) for target in targets]
     blends = [target.blends_for(subset) for target in targets]
@@ -181,7 +178,7 @@ def scored_together(
     found = []
     for at, target in enumerate(targets):
         of_levels = {name: skills[blend] for name, blend in blends[at].items()}
-        found.append(target.scored(subset, counted[at], of_levels | of_layers[at], layout))
+        found.append(target.skills(counted[at], of_levels | of_layers[at], layout))
     return found
 
 

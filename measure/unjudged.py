@@ -14,10 +14,11 @@ from ..probes.arrays import Array, codes_of
 from ..probes.sample import batch_sizes
 from ..reading.cells import Cells
 from ..study.errors import listed
-from .figures import FIGURES, Score
-from .neighbourhood import AskedCells
+from .catalogue import FIGURES, neighbour_figures
+from .figures import Figure
 from .question import Question
 from .responses import FEWEST_CELLS, count_kinds_beside
+from .spaces import AskedCells
 
 NOTABLE = 0.05  # of the cells; a value with fewer may go unjudged without a word
 MOST = 0.5
@@ -40,9 +41,10 @@ class _Gap(NamedTuple):
     could_decide: bool = True
 
 
-def find_unjudged(cells: Cells, question: Question, asked: AskedCells, figures: list[Score]) -> list[Unjudged]:
+def find_unjudged(cells: Cells, question: Question, asked: AskedCells, figures: list[Figure]) -> list[Unjudged]:
     """Holds the columns that were named against the `figures` that one embedding got."""
-    judged = {FIGURES[score.figure].judges for score in figures}
+    figures = [row for row in figures if row.name in neighbour_figures()]
+    judged = {FIGURES[row.name].judges for row in figures}
     found = []
     for key in cells.named_keys:
         gaps = CHECKS[key](cells, question, asked, figures) if key in CHECKS else []
@@ -57,10 +59,10 @@ def find_unjudged(cells: Cells, question: Question, asked: AskedCells, figures: 
     return found + _check_proteins(cells, question, asked, figures)
 
 
-def _check_proteins(cells: Cells, question: Question, asked: AskedCells, figures: list[Score]) -> list[Unjudged]:
+def _check_proteins(cells: Cells, question: Question, asked: AskedCells, figures: list[Figure]) -> list[Unjudged]:
     if not question.are_named:
         return []
-    judged = {score.protein for score in figures}
+    judged = {row.target for row in figures}
     is_counted = question.pair_sets[asked.pair_set].mask(cells)
     found = []
     for place, name in enumerate(question.names):
@@ -80,17 +82,17 @@ def _tell(cells: Cells, key: str, gap: _Gap) -> Unjudged:
     return Unjudged(key, column, f"The {key} {column!r} {gap.words}", gap.could_decide)
 
 
-def _check_labels(cells: Cells, question: Question, asked: AskedCells, figures: list[Score]) -> list[_Gap]:
+def _check_labels(cells: Cells, question: Question, asked: AskedCells, figures: list[Figure]) -> list[_Gap]:
     if question.group_names:
         return []
-    if not any(score.label for score in figures):
+    if not any(row.label for row in figures):
         return [_Gap("is not judged, as none of its values has enough cells in a donor. Name a coarser column.")]
     if (unlabelled := np.mean(question.labels[asked.candidates] < 0)) > MOST / 2:
         return [_Gap(f"is missing for {unlabelled:.0%} of the cells, which count only in the biology overall.", False)]
     return []
 
 
-def _check_batches(cells: Cells, question: Question, asked: AskedCells, figures: list[Score]) -> list[_Gap]:
+def _check_batches(cells: Cells, question: Question, asked: AskedCells, figures: list[Figure]) -> list[_Gap]:
     """Batches are mixed among the cells of one label and condition."""
     rows = asked.candidates
     batches, labels = question.batches_to_mix[rows], question.labels[rows]
@@ -104,7 +106,7 @@ def _check_batches(cells: Cells, question: Question, asked: AskedCells, figures:
     has_label = (labels >= 0) | (not question.label_names)
     meets_in_label = has_label & (count_kinds_beside(codes_of(labels), batches) > 1)
     is_compared = has_label & (count_kinds_beside(codes_of(labels, question.conditions[rows]), batches) > 1)
-    has_figure = any(score.figure == "batch_mixing" for score in figures)
+    has_figure = any(row.name == "batch_mixing" for row in figures)
     extent, is_left_out = _find_left_out(cells.batches[rows], is_compared & has_figure)
     if not extent:
         return gaps
@@ -122,7 +124,7 @@ def _check_batches(cells: Cells, question: Question, asked: AskedCells, figures:
     return [*gaps, _Gap(f"{extent}: {cause}", not is_harmless)]
 
 
-def _check_conditions(cells: Cells, question: Question, asked: AskedCells, figures: list[Score]) -> list[_Gap]:
+def _check_conditions(cells: Cells, question: Question, asked: AskedCells, figures: list[Figure]) -> list[_Gap]:
     """Conditions are compared within a label, and the donor is the unit."""
     gaps, has_value = [], question.conditions[asked.candidates] >= 0
     if not has_value.all():
@@ -192,7 +194,7 @@ def _commonest_cause(steps: dict[str, Array], is_left_out: Array, otherwise: str
     return max(failures, key=failures.__getitem__)
 
 
-CHECKS: dict[str, Callable[[Cells, Question, AskedCells, list[Score]], list[_Gap]]] = {
+CHECKS: dict[str, Callable[[Cells, Question, AskedCells, list[Figure]], list[_Gap]]] = {
     "label": _check_labels,
     "batch": _check_batches,
     "condition": _check_conditions,

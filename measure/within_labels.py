@@ -4,27 +4,29 @@ The regression is fitted within the label. One that was fitted to all cells spen
 and its errors can be many times the variation within one.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from ..probes.arrays import Array, codes_of, thinned
 from ..probes.feature_maps import narrowed, standardised
 from ..probes.readers import fit_reader
 from ..probes.sample import Sample, centred
-from .figures import BUCKETS, Score
-from .neighbourhood import AskedCells
+from ..study.schema import ALL
+from .figures import BUCKETS, Figure, Figures
 from .question import Question
-from .reference import measured_alike
 from .shown import FEWEST_CELLS, explained
+from .spaces import AskedCells
+from .top_level import measured_alike
 
 MOST_CELLS = 1000  # of a label
 
 
-def read_within_labels(embedding: Array, question: Question, asked: AskedCells) -> Iterator[Score]:
+def read_within_labels(embedding: Array, question: Question, asked: AskedCells) -> Figures:
     """Gives the leave-one-out R² of a ridge regression within each label, pooled over the targets."""
     tested = question.tested[np.isin(question.tested, asked.rows)]
     variations = asked.variations
+    figures = Figures()
+    if not len(variations.places):
+        return figures
     for code, label in enumerate(question.label_names):
         rows = thinned(tested[question.labels[tested] == code], MOST_CELLS)
         if len(rows) < FEWEST_CELLS:
@@ -38,7 +40,8 @@ def read_within_labels(embedding: Array, question: Question, asked: AskedCells) 
         if r_squared := explained(np.square(residuals), np.square(deviations), variations.doubts):
             influences = r_squared.by_cell + by_training / r_squared.total
             by_bucket = np.bincount(question.layout.buckets[rows], influences, BUCKETS) + r_squared.of_weights
-            yield Score.of_buckets("embedding", r_squared.value, by_bucket).within(label)
+            figures.append(Figure.from_influences("embedding", r_squared.value, by_bucket, label))
+    return figures.assign(target=ALL)
 
 
 def _fit_ridge(features: Array, targets: Array, sample: Sample) -> tuple[Array, Array, Array]:

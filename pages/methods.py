@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from ..measure.neighbours import NEIGHBOURS
+from ..measure.setup import Setup
 from ..study.schema import ALL
 from .formats.blocks import Page, paragraph, section
-from .sentences import both_groups, counted, some_of
-from .setup import Setup
+from .words import both_groups, counted, some_of
 
 
 def methods(setup: Setup, model: str = "") -> str:
@@ -42,7 +42,7 @@ def _target(setup: Setup) -> str:
     if not setup.targets:  # a scan
         return "the label, between two labels; and within one, its own gene programmes"
     names = [setup.display_names[name] for name in setup.proteins if name != ALL]
-    targets = some_of(names, 8) if names else kind.counted(setup.targets)
+    targets = some_of(names, 8) if names else kind.counted(len(setup.targets))
     if not kind.are_programmes:
         return targets + ", as centred log ratios" * kind.are_counts
     values, halves = ("Pearson residuals", "counts") if setup.has_counts else ("log expression", "genes")

@@ -1,34 +1,36 @@
 """scan.md and scan.html: the worst blind spots as sentences, a heatmap, and the study that gates each."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..measure.pipeline import Opened
-from ..measure.scan import BlindSpot, Scanned, blind_spots
-from ..measure.unjudged import unjudged_in_a_scan
-from ..reading.target_kinds import Labels, TargetKind
+from ..judge.scan import is_of_a_state
+from ..measure.contrasts import MixedLabels
+from ..measure.figures import Figure, Figures
+from ..measure.genes import from_one_field
+from ..measure.scan import ScannedPair
+from ..measure.setup import Setup
+from ..reading.target_kinds import Labels
 from ..study.errors import StudyError
-from ..study.schema import LABEL
 from ..study.text import as_toml
-from .cautions import about_the_cells
-from .formats.blocks import Bold, Caution, Code, Heading, Image, Page, paragraph, section, table
-from .formats.charts import Chart, Heatmap, Interval, Intervals, Panel
-from .formats.drawing import as_fragment, figure_of, write_pages
+from .formats.blocks import Bold, Caution, Code, Heading, Page, paragraph, section, table
+from .formats.html import html_fragment
 from .formats.notices import now
+from .formats.pictures import Plot, make_printable, render_svgs, show_plots, wrap_text, write_pages
 from .formats.text import plain_text
-from .formats.writing import csv_text, frame
 from .methods import methods_section
-from .sentences import counted, named, with_range
-from .setup import Setup, display_names, label_sizes, setup_of
+from .plots import draw_intervals
+from .tables import read_in_pca, tabulate_blind_spots
+from .words import counted, named, with_range
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
     from pandas import DataFrame
+
+    from .formats.canvas import EditableFigure
 
 TOLD, TOLD_STATES, MOST_LISTED = 5, 3, 100
 WHOLE_SCAN = (
@@ -37,155 +39,145 @@ WHOLE_SCAN = (
 )
 IN_PCA = {"loses": "PCA loses it too", "little": "PCA keeps it", "unsure": "PCA may lose it too"}
 MOST_ROWS, MOST_COLUMNS = 20, 20
-WORST, HEATMAP = "scan_worst", "scan_heatmap"
 
 
 @dataclass(repr=False)
 class Scan:
-    """What `cellclaims.scan` returns. `spots` has every share that was tested, the worst first."""
+    """What `cellclaims.scan` returns. `table` has every share that was tested, the worst first."""
 
     setup: Setup
-    spots: list[BlindSpot]
-    labels: int
-    mixed_pairs: int
-    kind: TargetKind
-    of_doublets: list[tuple[str, str]]  # these pairs of labels and the next were set aside
-    of_noise: list[tuple[str, str]]
-    unmeasured: list[tuple[str, str]]  # mixed pairs that were only screened, the likeliest to lose first
-    display_names: dict[str, str]
-    cautions: list[str]
-
-    @classmethod
-    def of(cls, opened: Opened, scanned: Scanned) -> Self:
-        pairs = scanned.pairs
-        study, cells, question = opened.study, opened.cells, opened.question
-        return cls(
-            setup=setup_of(opened, scanned.depths),
-            spots=blind_spots(scanned, study.thresholds),
-            labels=len(label_sizes(question)),
-            mixed_pairs=len(pairs) + len(scanned.unmeasured),
-            kind=question.kind if question.kind.is_measured else Labels(),
-            of_doublets=[(pair.first, pair.second) for pair in pairs if pair.is_of_doublets],
-            of_noise=[(pair.first, pair.second) for pair in pairs if pair.is_noise],
-            unmeasured=[(pair.first, pair.second) for pair in scanned.unmeasured],
-            display_names={LABEL: LABEL}
-            | {one.name: one.name for one in scanned.states}
-            | display_names(question.names, {}),
-            cautions=about_the_cells(cells, question, unjudged_in_a_scan(cells))
-            + ([Labels.caution] if question.kind.are_programmes and pairs else []),
-        )
+    figures: Figures
+    pairs: list[ScannedPair]
+    unmeasured: list[MixedLabels]  # confused pairs that were only screened, the likeliest to lose first
 
     @property
     def table(self) -> "DataFrame":
         """As scan.csv."""
-        return frame(self.spots, BlindSpot._fields)
+        return tabulate_blind_spots(self.figures).to_frame()
+
+    @property
+    def cautions(self) -> list[str]:
+        """What a reader must know to trust the answer."""
+        if self.setup.kind.are_programmes and self.pairs:  # pairs of labels are then asked about the labels
+            return [*self.setup.cautions, Labels.caution]
+        return self.setup.cautions
 
     def write(self, folder: str | os.PathLike[str]) -> None:
         """Writes scan.csv, scan.md, scan.html and their figures into `folder`."""
+        plots = _plot_scan(self)
+        state_margin = 100 * self.setup.question["thresholds"]["little_loss"]
         page = [
             Heading(f"Blind spots: {self.setup.name}", 1),
-            *_first_screen(self),
-            *_all_losses(self),
-            *_gates(self),
-            *methods_section(
-                self.setup, more=WHOLE_SCAN.format(100 * self.setup.question["thresholds"]["little_loss"])
-            ),
+            *_show_first_screen(self),
+            *show_plots(plots),
+            *_show_all_losses(self),
+            *_show_gates(self),
+            *methods_section(self.setup, more=WHOLE_SCAN.format(state_margin)),
             *paragraph(f"Run on {now()}."),
         ]
-        write_pages(
-            Path(folder).expanduser(), "scan", page, _charts(self), {"scan": csv_text(BlindSpot._fields, self.spots)}
-        )
+        tables = {"scan": tabulate_blind_spots(self.figures).to_csv()}
+        write_pages(Path(folder).expanduser(), "scan", page, plots, tables)
 
-    def plot(self) -> "Figure":
+    def plot(self) -> "EditableFigure":
         """The worst blind spot of each pair of labels, with its interval."""
-        if not self.spots:
+        if not self.figures:
             raise StudyError("There is nothing to draw, as the scan had nothing to test.")
-        return figure_of(_worst_chart(self))
+        return _plot_worst(self).to_figure()
 
     def __repr__(self) -> str:
-        return plain_text(findings(self))
+        return plain_text(_show_first_screen(self))
 
     def _repr_html_(self) -> str:
-        return as_fragment(_first_screen(self), _charts(self))
+        plots = _plot_scan(self)
+        return html_fragment(_show_first_screen(self) + show_plots(plots), render_svgs(plots))
 
 
-def _first_screen(scan: Scan) -> Page:
-    return findings(scan) + [Image(chart.title, name) for name, chart in _charts(scan).items()]
+def _list_spots(scan: Scan) -> Figures:
+    return scan.figures.where(name="share")
 
 
-def _worst_by_pair(scan: Scan) -> list[list[BlindSpot]]:
-    by_pair: dict[tuple[str, str], list[BlindSpot]] = {}
-    for spot in scan.spots:
-        if spot.reading == "loses" and not spot.is_a_state:
-            by_pair.setdefault((spot.first, spot.second), []).append(spot)
-    return list(by_pair.values())
+def _group_losses_by_pair(scan: Scan) -> list[Figures]:
+    losses = Figures(spot for spot in _list_spots(scan).where(reading="loses") if not is_of_a_state(spot))
+    return list(losses.group_by("label", "versus").values())
 
 
-def findings(scan: Scan) -> Page:
-    pairs = [spots[0] for spots in _worst_by_pair(scan)]
-    states = [spot for spot in scan.spots if spot.is_a_state and spot.reading == "loses"]
-    rows = [_row(spot, scan) for spot in (*pairs[:TOLD], *states[:TOLD_STATES])]
-    page = paragraph(Bold(_verdict(scan, pairs, states))) + table(["Cells", "Lost", "In", "Genes", ""], rows)
-    if rows:
-        found = sum(spot.reading == "loses" for spot in scan.spots)
+def _show_first_screen(scan: Scan) -> Page:
+    spots = _list_spots(scan)
+    losses = spots.where(reading="loses")
+    pairs = [of_pair[0] for of_pair in _group_losses_by_pair(scan)]
+    states = list(filter(is_of_a_state, losses))
+
+    page = paragraph(Bold(_tell_verdict(scan, pairs, states)))
+    page += _show_losses(scan, pairs[:TOLD] + states[:TOLD_STATES])
+    if losses:
         page += paragraph(
-            f"{found:,} of {counted(len(scan.spots), 'test')} show a loss; 1 in 20 of those may be false."
+            f"{len(losses):,} of {counted(len(spots), 'test')} show a loss; 1 in 20 of those may be false."
         )
-        step = "Diagnose the first pair as groups, to find its layer and gate it."
-        page += paragraph(
-            Bold("Next:"), f" {step if pairs else 'Check whether these genes mark a state that you need.'}"
-        )
-    return page + [Caution(text) for text in (*_set_aside(scan), *scan.cautions)]
+        step = "Check whether these genes mark a state that you need."
+        if pairs:
+            step = "Diagnose the first pair as groups, to find its layer and gate it."
+        page += paragraph(Bold("Next:"), f" {step}")
+    return page + [Caution(text) for text in (*_tell_set_aside(scan), *scan.cautions)]
 
 
-def _verdict(scan: Scan, pairs: list[BlindSpot], states: list[BlindSpot]) -> str:
+def _tell_verdict(scan: Scan, pairs: list[Figure], states: list[Figure]) -> str:
     if pairs:
-        return f"The model's worst blind spot is between {named(pairs[0].first)} and {named(pairs[0].second)}."
+        return f"The model's worst blind spot is between {named(pairs[0].label)} and {named(pairs[0].versus)}."
     if states:
-        return f"The model's worst blind spot is a state within {named(states[0].first)}."
-    if not scan.spots:
-        return f"Nothing to test: the model confuses {counted(scan.mixed_pairs, 'pair')} of the {scan.labels} labels."
-    unsure = sum(spot.reading == "unsure" for spot in scan.spots)
+        return f"The model's worst blind spot is a state within {named(states[0].label)}."
+    spots = _list_spots(scan)
+    if not spots:
+        confused = counted(len(scan.pairs) + len(scan.unmeasured), "pair")
+        return f"Nothing to test: the model confuses {confused} of the {len(scan.setup.label_sizes)} labels."
+    unsure = len(spots.where(reading="unsure"))
     doubt = f"; {unsure:,} had too few cells to rule one out" if unsure else ""
-    return f"None of the {counted(len(scan.spots), 'test')} shows a loss{doubt}."
+    return f"None of the {counted(len(spots), 'test')} shows a loss{doubt}."
 
 
-def _row(spot: BlindSpot, scan: Scan) -> list[str]:
-    cells = f"within {named(spot.first)}" if spot.is_a_state else f"{named(spot.first)} and {named(spot.second)}"
-    of = "" if spot.is_a_state or scan.kind.are_labels else f" of {scan.display_names[spot.protein]}"
-    return [cells, with_range(spot) + of, spot.part, ", ".join(spot.named_genes), IN_PCA.get(spot.in_pca, "")]
+def _show_losses(scan: Scan, losses: list[Figure]) -> Page:
+    rows = []
+    for loss in losses:
+        cells, lost = f"{named(loss.label)} and {named(loss.versus)}", with_range(loss)
+        if is_of_a_state(loss):
+            cells = f"within {named(loss.label)}"
+        elif scan.setup.kind.is_measured:
+            lost += f" of {scan.setup.display_names[loss.target]}"
+        genes = ", ".join(from_one_field(loss.note))
+        rows.append([cells, lost, loss.part, genes, IN_PCA.get(read_in_pca(loss, scan.figures), "")])
+    return table(["Cells", "Lost", "In", "Genes", ""], rows)
 
 
-def _set_aside(scan: Scan) -> Iterator[str]:
-    def in_words(pairs: list[tuple[str, str]]) -> str:
-        return "; ".join(" and ".join(pair) for pair in pairs)
+def _tell_set_aside(scan: Scan) -> Iterator[str]:
+    def in_words(pairs: Sequence[ScannedPair | MixedLabels]) -> str:
+        return "; ".join(f"{pair.first} and {pair.second}" for pair in pairs)
 
     if scan.unmeasured:
-        measured = (
-            f"Of {scan.mixed_pairs} confused pairs, the {scan.mixed_pairs - len(scan.unmeasured)} that look worst"
+        yield (
+            f"Of {len(scan.pairs) + len(scan.unmeasured)} confused pairs, the {len(scan.pairs)} that look worst were "
+            f"measured. Name another as groups to measure it. Next: {in_words(scan.unmeasured[:3])}."
         )
-        yield f"{measured} were measured. Name another as groups to measure it. Next: {in_words(scan.unmeasured[:3])}."
-    if scan.of_doublets:
-        yield f"These were set aside, as their look-alike cells seem to be doublets: {in_words(scan.of_doublets)}."
-    if scan.of_noise:
-        yield f"These get no answer, as their difference in the RNA is not shown to repeat: {in_words(scan.of_noise)}."
+    if of_doublets := [pair for pair in scan.pairs if pair.is_of_doublets]:
+        yield f"These were set aside, as their look-alike cells seem to be doublets: {in_words(of_doublets)}."
+    if of_noise := [pair for pair in scan.pairs if pair.is_noise]:
+        yield f"These get no answer, as their difference in the RNA is not shown to repeat: {in_words(of_noise)}."
 
 
-def _all_losses(scan: Scan) -> Page:
+def _show_all_losses(scan: Scan) -> Page:
     note = (
         "Between two labels, a loss is a share of the difference between look-alike cells, which are neighbours in "
         "the embedding although their labels differ. Within one, it is a share of a gene programme's variation."
     )
-    rows = [_row(spot, scan) for spot in scan.spots if spot.reading == "loses"][:MOST_LISTED]
-    return section("The losses, worst first", table(["Cells", "Lost", "In", "Genes", ""], rows), note)
+    losses = _list_spots(scan).where(reading="loses")[:MOST_LISTED]
+    return section("The losses, worst first", _show_losses(scan, losses), note)
 
 
-def _gates(scan: Scan) -> Page:
+def _show_gates(scan: Scan) -> Page:
     page: Page = []
-    for spots in _worst_by_pair(scan)[:TOLD]:
-        first, second = as_toml(spots[0].first), as_toml(spots[0].second)
-        proteins = as_toml(list(dict.fromkeys(spot.protein for spot in spots))[:3])
-        target = 'target = "label"' if scan.kind.are_labels else f"proteins = {proteins}"
+    for losses in _group_losses_by_pair(scan)[:TOLD]:
+        first, second = as_toml(losses[0].label), as_toml(losses[0].versus)
+        target = 'target = "label"'
+        if scan.setup.kind.is_measured:
+            target = f"proteins = {as_toml(list(losses.group_by('target'))[:3])}"
         page.append(Code(f"{target}\ngroups = {{ {first} = [{first}], {second} = [{second}] }}"))
     note = (
         "Put one of these at the top of a copy of the study, in place of its proteins and groups. "
@@ -195,38 +187,55 @@ def _gates(scan: Scan) -> Page:
     return section("To gate a finding", page, note)
 
 
-def _charts(scan: Scan) -> dict[str, Chart]:
-    if not scan.spots:
+def _plot_scan(scan: Scan) -> dict[str, Plot]:
+    if not scan.figures:
         return {}
-    has_heatmap = not (scan.kind.are_labels or all(spot.is_a_state for spot in scan.spots))
-    return {WORST: _worst_chart(scan), **({HEATMAP: _heatmap(scan)} if has_heatmap else {})}
+    plots = {"scan_worst": _plot_worst(scan)}
+    of_pairs = Figures(spot for spot in _list_spots(scan) if not is_of_a_state(spot))
+    if of_pairs and scan.setup.kind.is_measured:
+        plots["scan_heatmap"] = Plot("Where the difference is lost", _draw_heatmap, of_pairs, scan.setup.display_names)
+    return plots
 
 
-def _worst_chart(scan: Scan) -> Intervals:
-    worst = {(spot.first, spot.second): spot for spot in reversed(scan.spots)}
-    series: dict[str, dict[str, Interval]] = {}
-    hollow = []
-    for spot in [spot for spot in scan.spots if spot is worst[spot.first, spot.second]][:MOST_ROWS]:
-        row = f"{spot.first} / {spot.second}" + (
-            "" if scan.kind.are_labels else f": {scan.display_names[spot.protein]}"
-        )
-        row = f"within {spot.first}: {spot.protein}" if spot.is_a_state else row
-        series.setdefault(f"in the {spot.part}", {})[row] = Interval.of(spot.value, spot.low, spot.high)
-        hollow += [[f"in the {spot.part}", row]] * (spot.reading != "loses")
-    return Intervals(f"The worst blind spots ({scan.setup.cells:,} cells)", {"": Panel("% lost", series, hollow)})
+def _plot_worst(scan: Scan) -> Plot:
+    series: dict[str, dict[str, Figure]] = {}
+    for worst, *_ in list(_list_spots(scan).group_by("label", "versus").values())[:MOST_ROWS]:
+        row = f"{worst.label} / {worst.versus}"
+        if is_of_a_state(worst):
+            row = f"within {worst.label}: {worst.target}"
+        elif scan.setup.kind.is_measured:
+            row += f": {scan.setup.display_names[worst.target]}"
+        series.setdefault(f"in the {worst.part}", {})[row] = worst
+    return Plot(f"The worst blind spots ({scan.setup.cells:,} cells)", draw_intervals, {"": series}, "% lost")
 
 
-def _heatmap(scan: Scan) -> Heatmap:
-    rows = list(dict.fromkeys((spot.first, spot.second) for spot in scan.spots if not spot.is_a_state))[:MOST_ROWS]
-    shown = [spot for spot in scan.spots if (spot.first, spot.second) in rows]
-    columns = list(dict.fromkeys(spot.protein for spot in shown))[:MOST_COLUMNS]
-    lost, marks = np.full((len(rows), len(columns)), np.nan), [[""] * len(columns) for _ in rows]
-    for spot in shown:
-        if spot.protein in columns:
-            row, column = rows.index((spot.first, spot.second)), columns.index(spot.protein)
-            lost[row, column] = np.nan_to_num(lost[row, column]) + 100 * spot.value * (spot.reading == "loses")
-            marks[row][column] += spot.part[0].upper() if spot.reading == "loses" else ""
-    title = "Where the difference is lost"
+def _draw_heatmap(figure: Any, spots: Figures, display_names: dict[str, str]) -> None:
+    pairs = list(spots.group_by("label", "versus"))[:MOST_ROWS]
+    targets = list(dict.fromkeys(spot.target for spot in spots if (spot.label, spot.versus) in pairs))[:MOST_COLUMNS]
+    lost, marks = np.full((len(pairs), len(targets)), np.nan), {}
+    for (first, second, target), parts in spots.group_by("label", "versus", "target").items():
+        if (first, second) in pairs and target in targets:
+            place = pairs.index((first, second)), targets.index(target)
+            losses = parts.where(reading="loses")
+            lost[place] = 100 * sum(loss.value for loss in losses)
+            marks[place] = "".join(loss.part[0].upper() for loss in losses)
+
+    labels = [" / ".join(pair) for pair in pairs]
+    labels = [make_printable(label if len(label) <= 70 else f"{label[:69]}…") for label in labels]
+    width = max(0.3 * len(targets), 3.5) + 0.065 * max(map(len, labels)) + 1.3
+    figure.set_size_inches(width, 0.27 * len(labels) + 2.2)
+
+    # A head that is worse than predicting no difference loses over 100%, which would wash out all else.
+    top = float(np.clip(np.nanmax(lost), 20, 100))
+    axes = figure.add_subplot(facecolor="#dddddd")
+    image = axes.imshow(lost, cmap="Oranges", vmin=0, vmax=top, aspect="auto", interpolation="none")
+    for (row, column), mark in marks.items():
+        ink = "white" if lost[row, column] > 0.6 * top else "black"
+        axes.text(column, row, mark, ha="center", va="center", color=ink)
+
+    names = [make_printable(display_names[target]) for target in targets]
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set_xticks(range(len(names)), names, rotation=60, ha="right", rotation_mode="anchor")
     note = "H, E: lost in the head or encoder. Pale: no loss is shown. Grey: the cells are not shown to differ."
-    names = [scan.display_names[name] for name in columns]
-    return Heatmap(title, note, [" / ".join(row) for row in rows], names, lost, marks)
+    figure.supxlabel(wrap_text(note, int(14 * figure.get_figwidth())), fontsize=9)
+    figure.colorbar(image, label="% lost", shrink=0.7)

@@ -5,13 +5,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ..measure.figures import Score
+from ..judge.findings import Findings, RecordedFigure, in_study_order, read_findings
 from ..measure.pipeline import Opened
 from ..measure.question import respelt
-from ..pages.claims.findings import Findings, in_study_order, read_findings
 from ..pages.claims.run import ClaimsRun
+from ..pages.diagnosis.results import Results
 from ..pages.formats.writing import write_file
-from ..pages.results import Results
 from ..study.errors import StudyError
 from .gate import Gate
 
@@ -40,7 +39,7 @@ def accept(results: Results, run: ClaimsRun, opened: Opened, folder: Path) -> No
             if any(finding.is_about(one.pair_set, one.protein) for finding in run.findings)
         }
 
-        def is_asked(score: Score) -> bool:
+        def is_asked(score: RecordedFigure) -> bool:
             return gate.asks_about(score.pair_set, score.protein, run.findings, run.is_full)
 
         scores = [*filterfalse(is_asked, before.scores if before else ()), *filter(is_asked, now.scores)]

@@ -10,12 +10,12 @@ from typing import Any
 import pytest
 
 from ..evidence.tables import add_tables
-from ..pages.claims.findings import Finding, Key, in_study_order
-from ..pages.claims.measurements import Measurement
+from ..judge.findings import Finding, Key, in_study_order
+from ..measure.measurements import Measurement
+from ..measure.setup import Setup, setup_of
 from ..pages.claims.run import ClaimsRun
+from ..pages.diagnosis.results import Results
 from ..pages.formats.notices import replace_page
-from ..pages.results import Results
-from ..pages.setup import Setup, setup_of
 from ..study.errors import StudyError
 from . import terminal
 from .accepting import accept, require_acceptable
@@ -123,9 +123,10 @@ class Controller:
             require_acceptable(claims, run.gate, self.skipped_files)
             claims.was_accepted = True
         else:
-            claims.changes[:0] = run.gate.of_model(
-                results.scores, claims.findings, claims.is_full, results.unjudged, results.has_seen
+            claims.model_is, changes = run.gate.of_model(
+                results.figures, claims.findings, claims.is_full, results.unjudged
             )
+            claims.changes[:0] = changes
 
     def _write(self, results: Results, claims: ClaimsRun) -> None:
         """accepted.json comes last, so that it changes only if all else went well."""

@@ -1,18 +1,19 @@
 """The regression gate: what changed against accepted.json, and whether that fails the run."""
 
 import json
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from ..judge.comparison import Standing, standings_of
-from ..measure.figures import FIGURES, Score, ScoreKey
+from ..judge.comparison import compare_models
+from ..judge.conditions import OPPOSITE, Verdict
+from ..judge.findings import Finding, Findings, Key, RecordedEstimate
+from ..measure.catalogue import FIGURES
+from ..measure.figures import Figure, FigureKey, Figures
+from ..measure.setup import display_names
 from ..measure.unjudged import Unjudged
-from ..pages.claims.findings import Finding, Findings, Key, RecordedEstimate
 from ..pages.claims.run import Change, Kind
-from ..pages.sentences import in_a_row, named, percent, points
-from ..pages.setup import display_names
-from ..probes.verdicts import OPPOSITE, Verdict
+from ..pages.words import in_a_row, named, percent, points
 from ..study.schema import ALL, Study, differences
 from .rules import was_retired
 
@@ -104,33 +105,31 @@ class Gate:
         return self.other_question or gone
 
     def of_model(
-        self,
-        scores: list[Score],
-        findings: list[Finding],
-        is_full: bool,
-        unjudged: Collection[Unjudged] = (),
-        has_seen: str = "",
-    ) -> list[Change]:
-        """Whether the model is worse than the accepted one, in the figures that this run asks about."""
+        self, figures: Figures, findings: list[Finding], is_full: bool, unjudged: Sequence[Unjudged] = ()
+    ) -> tuple[str, list[Change]]:
+        """Gives the verdict of `compare` against the accepted model, in the figures that this run asks about."""
         if not self.accepted or self.other_question:
-            return []
+            return "", []
         before = {score.key: score for score in self.accepted.scores}
-        after = {score.key: score for score in scores}
-        asked = [key for key in before | after if self.asks_about(key.pair_set, key.protein, findings, is_full)]
-        has_newly_seen = has_seen not in ("", self.accepted.has_seen)
-        standings = standings_of(self.accepted.scores, scores, self.study.thresholds, self.studies, has_newly_seen)
-        standings = [one for one in standings if one.key in asked]
-        told = [one for one in standings if one.verdict == "worse" or (one.verdict != "not worse" and not one.label)]
-        changes = list(map(self._of_standing, told))
+        after = {row.key: row for row in figures.where(is_compared=True)}
+        asked = [key for key in before | after if self.asks_about(key.pair_set, key.target, findings, is_full)]
 
-        def note(keys: list[ScoreKey], what: str, fails: bool, kind: Kind = "unchecked") -> None:
+        old, new = self.accepted.to_figures(), figures.where(is_final=True)
+        outcome = compare_models(old, new, self.study.thresholds, unjudged, self.studies)
+        outcome = replace(outcome, changes=Figures(row for row in outcome.changes if row.key in asked))
+        told = [
+            row for row in outcome.changes if row.reading == "worse" or (row.reading != "not worse" and not row.label)
+        ]
+        changes = list(map(self._tell_change, told))
+
+        def note(keys: list[FigureKey], what: str, fails: bool, kind: Kind = "unchecked") -> None:
             if keys:
                 changes.append(Change(self._subject(keys[0]), what, fails, kind=kind))
 
         lost = [key for key in asked if key not in after and before[key].is_current]
         new = [key for key in asked if key not in before]
         redefined = [key for key in asked if key in before and not before[key].is_current]
-        has_nothing_to_compare = self.study.gate == "worse" and not standings
+        has_nothing_to_compare = self.study.gate == "worse" and not outcome.changes
         note(lost, "was accepted with a figure, and now has none", True, "run")
         note(new, f"has no accepted figure, so the gate cannot tell if it is worse. {ACCEPT}", has_nothing_to_compare)
         note(redefined, f"was accepted by an earlier definition, so it is not compared. {ACCEPT}", self.strict)
@@ -141,7 +140,7 @@ class Gate:
         for column in unjudged:
             if column.could_decide:
                 changes.append(Change(f"The {column.key} {column.column!r}", "is not judged", False, kind="unchecked"))
-        return changes
+        return outcome.verdict, changes
 
     def asks_about(self, pair_set: str, protein: str, findings: list[Finding], is_full: bool) -> bool:
         return is_full or any(finding.is_about(pair_set, protein) for finding in findings)
@@ -155,27 +154,33 @@ class Gate:
         fails = self.strict or (self.fails_on_change and old.verdict != Verdict.NOT_EVALUABLE)
         return Change(str(key), "disappeared", fails, str(old), key=key)
 
-    def _subject(self, key: ScoreKey) -> str:
-        name = display_names(self.study.proteins, self.study.display_names).get(key.protein, key.protein)
-        title = FIGURES[key.figure].title
-        title += f" within {named(key.label)}" if key.label else ""
-        title += f" ({key.pair_set})" if len(self.study.pair_sets) > 1 else ""
-        return f"The {title}" if key.protein in ("", ALL) else f"{name}: the {title}"
+    def _subject(self, key: FigureKey) -> str:
+        title = FIGURES[key.name].title
+        if key.label:
+            title += f" within {named(key.label)}"
+        if len(self.study.pair_sets) > 1:
+            title += f" ({key.pair_set})"
+        if key.target in ("", ALL):
+            return f"The {title}"
+        names = display_names(self.study.proteins, self.study.display_names)
+        return f"{names.get(key.target, key.target)}: the {title}"
 
-    def _of_standing(self, of: Standing) -> Change:
-        old, new = percent(of.old), percent(of.new)
-        now = f"{FIGURES[of.figure].words.format(new)}, against {old} in the accepted model"
-        key = Key(of.figure, of.label or None, None, of.protein or None, of.pair_set)
-        if of.verdict == "undecided":
-            change = f"a change of {round(100 * of.low):+} to {round(100 * of.high):+} points"
+    def _tell_change(self, row: Figure) -> Change:
+        subject = self._subject(row.key)
+        key = Key(row.name, row.label or None, None, row.target or None, row.pair_set)
+        old, new = percent(row.baseline), percent(row.baseline + row.value)
+        now = f"{FIGURES[row.name].sentence.format(new)}, against {old} in the accepted model"
+
+        if row.reading == "undecided":
+            change = f"a change of {points(row.low):+} to {points(row.high):+} points"
             what = f"may be worse, and these cells cannot tell: {now}, {change}"
-            return Change(self._subject(of.key), what, False, kind="undecided", key=key)
-        least, most = sorted(points(abs(end)) for end in (of.low, of.high))
-        what = f"is {of.verdict}: {now}, a change of {points(abs(of.change))} points ({least} to {most})"
-        if of.verdict == "traded":
-            return Change(self._subject(of.key), f"moved as more or less noise would move it: {now}", False, key=key)
-        kind = "worse" if of.verdict == "worse" else "better"
-        return Change(self._subject(of.key), what, kind == "worse", kind=kind, key=key)
+            return Change(subject, what, False, kind="undecided", key=key)
+        if row.reading == "traded":
+            return Change(subject, f"moved as more or less noise would move it: {now}", False, key=key)
+        least, most = sorted(points(abs(end)) for end in (row.low, row.high))
+        what = f"is {row.reading}: {now}, a change of {points(abs(row.value))} points ({least} to {most})"
+        is_worse = row.reading == "worse"
+        return Change(subject, what, is_worse, kind="worse" if is_worse else "better", key=key)
 
 
 def _difference(old: Finding, new: Finding) -> str:

@@ -3,8 +3,8 @@
 import pytest
 from pydantic import BaseModel, ConfigDict
 
-from ..pages.claims.findings import Finding
-from ..pages.claims.measurements import Measurement
+from ..judge.findings import Finding
+from ..measure.measurements import Measurement
 from ..pages.claims.run import Alternative
 
 

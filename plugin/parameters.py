@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..evidence.evidence import Evidence
-from ..pages.claims.findings import Key
+from ..judge.findings import Key
 
 AXES = ("variant", "depth", "protein", "pair_set")
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from ..engine.memo import remembered
 from ..evidence.evidence import Evidence
 from ..fixtures.claim import Claim
-from ..pages.claims.findings import Finding, Key
+from ..judge.findings import Finding, Key
 from ..pages.claims.run import Alternative
 
 # Each view costs its own resamples, so only these are asked without each label and donor.

@@ -3,9 +3,9 @@
 The gate names a change here as one of the rule or the pairs, so that nobody takes it for a change in the model.
 """
 
+from ..judge.conditions import Condition
+from ..judge.findings import Finding
 from ..measure.pipeline import Opened
-from ..pages.claims.findings import Finding
-from ..probes.verdicts import Condition
 
 RULES = {
     "loss_in_head": "both loss budgets",

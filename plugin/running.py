@@ -15,13 +15,13 @@ from ..engine.machine import settings
 from ..evidence.evidence import Evidence
 from ..evidence.readouts.measurements import compute_all
 from ..fixtures import claim, session
+from ..judge.conditions import Condition, Verdict
+from ..judge.findings import SKIPPED, Finding, Key
 from ..measure.identity import identify_cells
-from ..pages.claims.findings import SKIPPED, Finding, Key
 from ..pages.claims.published import read_reference
 from ..pages.claims.run import Alternative
 from ..pages.formats.folders import require_replaceable
 from ..pages.formats.notices import folder_of_refused, replace_page
-from ..probes.verdicts import Condition, Verdict
 from ..study.errors import ClaimError, StudyError, listed
 from ..study.loading import find_study, load_study, report_folder
 from .accepting import read_accepted
@@ -112,7 +112,8 @@ class Run:
         cells = identify_cells(self.evidence.opened.cells, self.evidence.opened.question) if accepted else {}
         demands = option.claims_check, option.claims_strict
         self.gate = Gate(accepted, self.evidence.study, *demands, self.scope.studies, cells)
-        self.evidence.accepted = accepted.scores if accepted and not self.gate.other_question else []
+        if accepted and not self.gate.other_question:
+            self.evidence.accepted = accepted.to_figures()
         self.robustness = Robustness(self.evidence)
         self.scope.found_model = FoundModel.of(self.evidence.opened.model)
         for axis in AXES[1:]:

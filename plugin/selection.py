@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 import pytest
 from _pytest.mark.expression import Expression  # pytest has no public way to read -m and -k
 
-from ..pages.claims.findings import Key
+from ..judge.findings import Key
 from .parameters import AXES
 
 MOST_UNKNOWN_WORDS = 10

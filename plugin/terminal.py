@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from ..judge.conditions import Verdict
 from ..pages.claims.run import ClaimsRun
-from ..pages.first_screen import first_screen
+from ..pages.diagnosis.first_screen import first_screen
+from ..pages.diagnosis.full_page import against_controls
+from ..pages.diagnosis.results import Results
 from ..pages.formats.text import plain_text
-from ..pages.main_page import against_controls
-from ..pages.results import Results
-from ..probes.verdicts import Verdict
 from ..study.loading import relative_path
 
 LETTERS = dict(zip(Verdict, "+-?n", strict=True))

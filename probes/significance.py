@@ -1,5 +1,8 @@
 """From standard errors to intervals and discoveries."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
@@ -45,3 +48,11 @@ def wilson(share: float, pull: float) -> tuple[float, float]:
     """Wilson's interval. `pull` is the squared critical value over the effective number of trials."""
     centre, half = share + pull / 2, (pull * share * (1 - share) + pull**2 / 4) ** 0.5
     return max((centre - half) / (1 + pull), 0.0), min((centre + half) / (1 + pull), 1.0)
+
+
+def welch_satterthwaite(errors: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    """Joins independent standard errors, each with its degrees of freedom, into one with its own."""
+    variance = sum(error**2 for error, _ in errors)
+    spread = sum(error**4 / freedom for error, freedom in errors if error)
+    freedom = variance**2 / spread if spread else 1
+    return math.sqrt(variance), freedom

@@ -15,10 +15,10 @@ from cellclaims import Evidence
 from cellclaims.evidence.readouts.measurements import pair_table
 from cellclaims.evidence.readouts.names import Readout
 from cellclaims.fixtures.claim import Claim
-from cellclaims.pages.claims.findings import Finding
+from cellclaims.judge.findings import Finding
+from cellclaims.measure.setup import choices
+from cellclaims.pages.diagnosis.full_page import main_page
 from cellclaims.pages.formats.text import plain_text
-from cellclaims.pages.main_page import main_page
-from cellclaims.pages.setup import choices
 from cellclaims.plugin.parameters import key_of, parameter_sets
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -12,8 +12,9 @@ from sklearn.metrics import r2_score
 from textbook import clr
 
 from cellclaims import Evidence, diagnose
-from cellclaims.measure.budget import Budget, Share
-from cellclaims.pages.setup import display_names
+from cellclaims.judge.shares import Budget, Look
+from cellclaims.measure.figures import Figure, Figures
+from cellclaims.measure.setup import display_names
 
 IN_FOLDS = KEYS | {"split": {"folds": 4}}
 
@@ -146,9 +147,9 @@ def test_groups_that_do_not_differ_in_a_protein_get_no_shares_on_lookalikes(data
 )
 def test_a_part_loses_if_either_budget_says_so_and_little_only_if_both_do(overall, mixed, diagnosis):
     def encoder(reading):
-        return [Share(part="encoder", value=0, low=0, high=0, reading=reading)] if reading else []
+        return Look(shares=Figures([Figure(name="share", part="encoder", reading=reading)] if reading else []))
 
-    assert Budget(protein="P", pair_set="all", overall=encoder(overall), shares=encoder(mixed)).diagnosis == diagnosis
+    assert Budget(protein="P", pair_set="all", cells=encoder(overall), pairs=encoder(mixed)).diagnosis == diagnosis
 
 
 def test_a_sample_column_that_repeats_the_label_is_named_as_the_cause(data):

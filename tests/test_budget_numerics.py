@@ -28,7 +28,7 @@ from cellclaims.probes.readers import HIGHEST_LEVERAGE, PENALTIES, Predictor, fi
 from cellclaims.probes.sample import Holdout, Sample
 from cellclaims.probes.targets import clr
 
-LOOKS = ("on_pairs", "on_cells")
+LOOKS = ("pairs", "cells")
 SHAPES = pytest.mark.parametrize("width", [6, 90], ids=["few features", "more features than cells"])
 
 
@@ -259,7 +259,7 @@ def test_shuffled_targets_score_nothing_at_any_level(genes, is_split):
     features = {"RNA": rna_maps(rna, rna @ leading_axes(rna, 30)), "z": feature_maps(rna[:, :8])}
     found = scored(sample, features["RNA"], features["z"], values)
     names = (TOP, TOP_ALONE, Z)
-    skills = np.array([[getattr(one, look).difference(name)[0] for name in names for look in LOOKS] for one in found])
+    skills = np.array([[one[look].difference(name)[0] for name in names for look in LOOKS] for one in found])
     assert skills[0, 0] > 0.5
     assert abs(skills[1:].mean(0)).max() < 0.03
     assert skills[1:].max() < 0.15
@@ -277,7 +277,7 @@ def test_intervals_cover_nineteen_times_in_twenty(look):
             every, every * 0, [Holdout(every, every)], rng.integers(150, size=(400, 2)) + np.array([0, 150])
         )
         (measured,) = scored(sample, [signal], [signal[:, :1]], values)
-        found.append(getattr(measured, look).difference(TOP, Z))
+        found.append(measured[look].difference(TOP, Z))
     values, errors = np.transpose(found)
     assert (abs(values - 1 / 3) < 1.96 * errors).sum() >= 54
     assert errors.mean() == pytest.approx(values.std(), rel=0.25)

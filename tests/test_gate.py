@@ -9,7 +9,7 @@ import pytest
 from helpers import OWN_HEAD, ROOT, edited
 from simulated import WORLDS, simulate
 
-from cellclaims.pages.claims.findings import Findings, read_findings
+from cellclaims.judge.findings import Findings, read_findings
 from cellclaims.plugin.gate import Gate
 from cellclaims.study.loading import load_study
 

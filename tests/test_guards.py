@@ -221,7 +221,7 @@ def test_inflating_random_pairs_is_no_sign_that_lookalikes_are_special():
     from types import SimpleNamespace
 
     from cellclaims.claims.test_lookalike_specific import calibrated
-    from cellclaims.probes.verdicts import Estimate
+    from cellclaims.judge.conditions import Estimate
 
     def verdict(ratio):
         quotient, gaps = (

@@ -16,7 +16,7 @@ from textbook import clr, log_normalised
 
 from cellclaims import Evidence, StudyError, diagnose, rank, scan
 from cellclaims.cli import main
-from cellclaims.pages.setup import display_names
+from cellclaims.measure.setup import display_names
 from cellclaims.reading.joins import rows_for
 from cellclaims.study.text import as_toml
 

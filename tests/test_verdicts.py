@@ -7,8 +7,8 @@ import pytest
 
 from cellclaims.evidence.readouts.methods import METHODS, Comparison
 from cellclaims.fixtures.claim import Claim
+from cellclaims.judge.conditions import Condition, Estimate, Verdict
 from cellclaims.pages.claims.published import read_reference
-from cellclaims.probes.verdicts import Condition, Estimate, Verdict
 from cellclaims.study.loading import load_study
 from cellclaims.study.schema import Thresholds
 

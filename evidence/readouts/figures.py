@@ -28,7 +28,7 @@ POSSIBLE = {
 QUOTIENTS = {"specificity_quotient": ("gap_ratio", "gap_ratio_random")}
 
 
-class Figure(NamedTuple):
+class ReadoutFigure(NamedTuple):
     """A metric of one read-out, or its difference between two."""
 
     metric: str
@@ -43,32 +43,34 @@ class Figure(NamedTuple):
         return f"{self.metric}({' - '.join(map(str, self.readouts))})"
 
 
-MEASURED_GAP = Figure("mean_measured_gap")
+MEASURED_GAP = ReadoutFigure("mean_measured_gap")
 
 
-class Figures:
+class Resampling:
     def __init__(self, fitting: Fitting, fold_pairs: FoldPairs) -> None:
         self.fitting, self.fold_pairs, self.study = fitting, fold_pairs, fitting.study
         self.seed = seed_for(self.study.seed, "resamples")
 
-    def lacks(self, figure: Figure) -> str | None:
+    def lacks(self, figure: ReadoutFigure) -> str | None:
         return next(filter(None, map(self.fitting.lacks, figure.readouts)), None)
 
-    def jobs(self, figure: Figure, selection: Selection) -> list[Scored]:
+    def jobs(self, figure: ReadoutFigure, selection: Selection) -> list[Scored]:
         metrics = QUOTIENTS.get(figure.metric, [figure.metric])
         return [self._job(metric, readout, selection) for readout in figure.readouts or [None] for metric in metrics]
 
-    def prepare(self, figures: Iterable[Figure], selection: Selection) -> None:
+    def prepare(self, figures: Iterable[ReadoutFigure], selection: Selection) -> None:
         """Computes them together, so that processes and threads can share the work."""
         gather(job for figure in figures if not self.lacks(figure) for job in self.jobs(figure, selection))
 
-    def statistic(self, figure: Figure, protein: str | None, selection: Selection) -> Statistic:
+    def statistic(self, figure: ReadoutFigure, protein: str | None, selection: Selection) -> Statistic:
         metric, readout, versus = figure
         if versus:
-            one, other = (self.statistic(Figure(metric, side), protein, selection) for side in (readout, versus))
+            one, other = (self.statistic(ReadoutFigure(metric, side), protein, selection) for side in (readout, versus))
             return one - other
         if metric in QUOTIENTS:
-            top, bottom = (self.statistic(Figure(part, readout), protein, selection) for part in QUOTIENTS[metric])
+            top, bottom = (
+                self.statistic(ReadoutFigure(part, readout), protein, selection) for part in QUOTIENTS[metric]
+            )
             return replace(top / bottom, possible=(0, math.inf))
         draws: Draws = self._job(metric, readout, selection).read(metric)
         statistic = draws.statistic(self.study.proteins.index(protein) if protein else 0)

@@ -8,11 +8,11 @@ import numpy as np
 
 from ...engine.inputs import all_later
 from ...engine.jobs import Job, gather
+from ...measure.measurements import Measurement
 from ...measure.question import Selection
-from ...pages.claims.measurements import Measurement
 from ...probes.arrays import Array, seed_for
 from ...probes.metrics import METRICS
-from .figures import MEASURED_GAP, Figure, Figures
+from .figures import MEASURED_GAP, ReadoutFigure, Resampling
 from .fits import FitJobs
 from .jobs import controls, pairing, scoring
 from .jobs.values import pooled
@@ -119,12 +119,12 @@ class _Tables:
             if ceiling and metric in ("gap_ratio", "skill"):
                 yield self._by_protein(Measurement(f"{metric}_ceiling", pair_set), ceiling, metric)
             for readouts in self._comparisons(pair_set):
-                yield self._resampled(Figure(metric, *readouts), pair_set)
+                yield self._resampled(ReadoutFigure(metric, *readouts), pair_set)
         for readout in self.main:
             tied = self.figures.tied_at_clip(readout, selection)
             yield self._by_protein(_about(readout, "tied_at_clip", pair_set), tied)
             for metric in ("gap_ratio_random", "specificity_quotient"):
-                yield self._resampled(Figure(metric, readout), pair_set)
+                yield self._resampled(ReadoutFigure(metric, readout), pair_set)
         yield from self._classifiers(pair_set, selection)
         yield from self._in_donors(pair_set, selection)
 
@@ -169,7 +169,7 @@ class _Tables:
             fits = all_later(self.fitting.classifiers(readout))
             scored = Job("Scoring", scoring.classification, fits, material.question.groups, material.mask(selection))
             yield _by_metric(_about(readout, pair_set=pair_set), scored)
-            yield self._resampled(Figure("order_rate", readout), pair_set)
+            yield self._resampled(ReadoutFigure("order_rate", readout), pair_set)
 
     def _in_donors(self, pair_set: str, selection: Selection) -> Iterator[Pending]:
         first, second = self.material.cells.donors[self.fold_pairs.rows(selection)].T
@@ -179,7 +179,7 @@ class _Tables:
                 Readout("mlp", depth=self.material.z),
                 HEAD_READOUT,
             ):
-                yield from (self._resampled(Figure(metric, readout), pair_set, donor) for metric in METRICS)
+                yield from (self._resampled(ReadoutFigure(metric, readout), pair_set, donor) for metric in METRICS)
 
     def _by_protein(self, like: Measurement, job: Job[Any], *path: str) -> Pending:
         def read() -> list[Measurement]:
@@ -188,7 +188,7 @@ class _Tables:
 
         return Pending([job], read)
 
-    def _resampled(self, figure: Figure, pair_set: str, donor: str | None = None) -> Pending:
+    def _resampled(self, figure: ReadoutFigure, pair_set: str, donor: str | None = None) -> Pending:
         selection = replace(self.fold_pairs.selections[pair_set], only_donor=donor)
         if not all(map(self._is_shown, figure.readouts)):
             return Pending([], list)
@@ -204,7 +204,7 @@ class _Tables:
 
         return Pending(self.figures.jobs(figure, selection), read)
 
-    def _seed_range(self, line: Measurement, figure: Figure, selection: Selection) -> Iterator[Measurement]:
+    def _seed_range(self, line: Measurement, figure: ReadoutFigure, selection: Selection) -> Iterator[Measurement]:
         if len(by_seed := self.figures.statistic(figure, line.protein, selection).by_seed) > 1:
             mean, least, most = float(by_seed.mean()), float(by_seed.min()), float(by_seed.max())
             yield line._replace(metric="gap_ratio_seed_range", value=mean, low=least, high=most)
@@ -228,7 +228,7 @@ def _tuning(like: Measurement, fits: FitJobs, proteins: list[str]) -> Pending:
     return Pending(list(jobs), read)
 
 
-def pair_table(figures: Figures, readouts: list[Readout]) -> dict[str, list[Any]]:
+def pair_table(figures: Resampling, readouts: list[Readout]) -> dict[str, list[Any]]:
     """The columns of pairs.csv. Gaps are first minus second, on the scored scale."""
     fitting, selections, cells = figures.fitting, figures.fold_pairs.selections, figures.fitting.material.cells
     lists = [figures.fold_pairs.pairs(selection).result for selection in selections.values()]

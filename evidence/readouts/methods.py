@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from ...judge.conditions import Condition, Estimate, Verdict
 from ...measure.lookalikes import MOST_PAIRS
 from ...probes.intervals import Interval, Statistic, calibrated_interval, published_interval
-from ...probes.verdicts import Condition, Estimate, Verdict
 from ...study.schema import Study, Thresholds
 
 

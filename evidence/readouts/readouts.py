@@ -1,12 +1,12 @@
 """A figure as one method reads it: its interval, its line in the tables, or what stands in its way."""
 
 from ...engine.memo import remembered
+from ...judge.conditions import Estimate
+from ...measure.measurements import Measurement
 from ...measure.question import Selection
-from ...pages.claims.measurements import Measurement
 from ...probes.intervals import UNKNOWN, critical_value
 from ...probes.pairs import obstacle
-from ...probes.verdicts import Estimate
-from .figures import MEASURED_GAP, Figure, Figures
+from .figures import MEASURED_GAP, ReadoutFigure, Resampling
 from .methods import Method
 from .names import HEAD_READOUT, Readout
 
@@ -16,11 +16,11 @@ ALL_AT_CLIP = 0.99
 
 
 class Readouts:
-    def __init__(self, figures: Figures, method: Method) -> None:
+    def __init__(self, figures: Resampling, method: Method) -> None:
         self.figures, self.method, self.study = figures, method, figures.study
 
     def estimate(
-        self, figure: Figure, protein: str | None, selection: Selection, family: frozenset[Figure]
+        self, figure: ReadoutFigure, protein: str | None, selection: Selection, family: frozenset[ReadoutFigure]
     ) -> Estimate:
         """For a verdict. Its interval allows for every protein of every figure in the `family`."""
         statistic = self.figures.statistic(figure, protein, selection)
@@ -30,12 +30,14 @@ class Readouts:
         return Estimate(str(figure), statistic.value, *interval)
 
     @remembered
-    def pointwise(self, figure: Figure, protein: str | None, selection: Selection) -> tuple[float, float, float]:
+    def pointwise(self, figure: ReadoutFigure, protein: str | None, selection: Selection) -> tuple[float, float, float]:
         statistic = self.figures.statistic(figure, protein, selection)
         has_cells = statistic.cells >= self.study.thresholds.min_cells
         return statistic.value, *(self.method.interval(statistic) if has_cells else UNKNOWN)
 
-    def measurement(self, figure: Figure, protein: str | None, pair_set: str, selection: Selection) -> Measurement:
+    def measurement(
+        self, figure: ReadoutFigure, protein: str | None, pair_set: str, selection: Selection
+    ) -> Measurement:
         metric, readout, versus = figure
         name, depth = (readout.name, readout.depth) if readout else ("", None)
         against = ""
@@ -45,7 +47,7 @@ class Readouts:
         return Measurement(metric, pair_set, depth or "", name, against, protein or "", *numbers)
 
     @remembered
-    def obstacle(self, figure: Figure, protein: str | None, selection: Selection) -> str | None:
+    def obstacle(self, figure: ReadoutFigure, protein: str | None, selection: Selection) -> str | None:
         """Why this figure can give no verdict."""
         if lacking := self.figures.lacks(figure):
             return lacking
@@ -73,7 +75,7 @@ class Readouts:
         return None
 
     @remembered
-    def _critical(self, family: frozenset[Figure], is_by_protein: bool, selection: Selection) -> float:
+    def _critical(self, family: frozenset[ReadoutFigure], is_by_protein: bool, selection: Selection) -> float:
         figures = sorted(family, key=str)
         self.figures.prepare(figures, selection)
         proteins = self.study.proteins if is_by_protein else [None]

@@ -68,7 +68,7 @@ class Tokens:
         )
 
     def lacks(self) -> str | None:
-        return self.cells().read("lacks")
+        return self.cells().result.lacks
 
     @remembered
     def task(self) -> Task:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
+from ...measure.measurements import Identity, Measurement
 from ...study.errors import StudyError, listed
 from ...study.schema import Study
 from ...study.text import as_numbers, read_text
 from ..formats.blocks import Heading, Page, bullets, paragraph, section, table
-from .measurements import Identity, Measurement
 from .tables import BACK, shown
 
 NUMBERS = ("value", "low", "high")

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from ...probes.verdicts import Verdict
+from ...judge.conditions import Verdict
+from ...judge.findings import Finding, Key
 from ...study.errors import listed
-from .findings import Finding, Key
 
 
 class Alternative(BaseModel):
@@ -51,6 +51,7 @@ class ClaimsRun:
     has_stand_in: bool  # a verdict speaks of a head that we trained
     changes: list[Change] = field(default_factory=list)
     unmet: list[Finding] = field(default_factory=list)  # claims that must hold, and do not
+    model_is: str = ""  # the verdict of `compare` against the accepted model
     was_compared: bool = False
     was_accepted: bool = False
 
@@ -93,9 +94,9 @@ class ClaimsRun:
             status = "The gate finds no fault in what it compared, but it could not check all of the model."
         else:
             status = "The gate passes."
-        if kinds["undecided"] and not kinds["worse"]:
+        if self.model_is == "undecided":
             status += " These cells cannot tell whether the model is worse than the accepted one."
-        elif kinds["better"] and not (kinds["worse"] or kinds["unchecked"]):
+        elif self.model_is == "better" and not kinds["unchecked"]:
             status += " The model is better than the accepted one, and worth accepting (--claims-accept)."
         if kinds["rule"]:
             status += f" The rule or pairs of {kinds['rule']:,} findings changed, so these say nothing of the model."

@@ -1,14 +1,11 @@
 """tables.md: every figure of the run, as views of its measurements."""
 
 import math
-from typing import TYPE_CHECKING
 
-from ..formats.blocks import Bold, Heading, Image, Link, Page, paragraph, section, table
-from ..setup import Setup
-from .measurements import Measurement
-
-if TYPE_CHECKING:
-    from ..results import Results
+from ...measure.measurements import Measurement
+from ...measure.setup import Setup
+from ..formats.blocks import Bold, Heading, Link, Page, paragraph, section, table
+from ..formats.pictures import Plot, show_plots
 
 BACK = Link("Back to the diagnosis", "../report.md")
 SETTINGS = ("knn_k", "ridge_alpha", "classifier_c", "effective_cells")
@@ -89,6 +86,10 @@ def shown(line: Measurement | None) -> str:
     return f"{line.value:.3f}" + (f" [{line.low:.3f}, {line.high:.3f}]" if math.isfinite(line.low) else "")
 
 
+def list_metrics(measurements: list[Measurement]) -> list[str]:
+    return list(dict.fromkeys(line.metric for line in measurements))
+
+
 def pivot(lines: list[Measurement], setup: Setup) -> Page:
     """A column for each protein, or for each metric where there is no protein."""
 
@@ -111,19 +112,19 @@ def pivot(lines: list[Measurement], setup: Setup) -> Page:
     return table([*(headings[place] for place in kept), *columns], body)
 
 
-def by_pair_set(results: "Results", metrics: list[str]) -> Page:
-    lines, page = [line for line in results.measurements if line.metric in metrics], []
-    for name in ["", *results.setup.pair_sets]:
-        content = pivot([line for line in lines if line.pair_set == name], results.setup)
+def by_pair_set(setup: Setup, measurements: list[Measurement], metrics: list[str]) -> Page:
+    lines, page = [line for line in measurements if line.metric in metrics], []
+    for name in ["", *setup.pair_sets]:
+        content = pivot([line for line in lines if line.pair_set == name], setup)
         page += section(name, content, level=3) if name else content
     return page
 
 
-def _at_z(results: "Results") -> Page:
-    setup, page = results.setup, []
+def _at_z(setup: Setup, measurements: list[Measurement]) -> Page:
+    page = []
     at_z = {
         (line.metric, line.pair_set, line.readout, line.protein): line
-        for line in results.measurements
+        for line in measurements
         if line.depth in ("", setup.z)
     }
     titles = {"head": "head" if setup.given_head else "stand-in head"} | AT_Z
@@ -138,33 +139,33 @@ def _at_z(results: "Results") -> Page:
     return page
 
 
-def tables_page(results: "Results", figures: dict[str, str]) -> Page:
+def tables_page(setup: Setup, measurements: list[Measurement], plots: dict[str, Plot]) -> Page:
     page: Page = [Heading("Tables and figures", 1)]
     page += paragraph(BACK, ". Intervals here are pointwise; those behind the verdicts are in claims.md.")
     note = "A gap ratio of 1 keeps the measured gap. A skill of 1 is perfect, and 0 is as good as predicting no gap."
-    page += section("Read-outs, controls and ceiling", _at_z(results), note)
-    page += section("Figures", [Image(title, name) for name, title in figures.items()])
+    page += section("Read-outs, controls and ceiling", _at_z(setup, measurements), note)
+    page += section("Figures", show_plots(plots))
     for title, metrics, note in TABLES:
-        page += section(title, by_pair_set(results, metrics), note)
+        page += section(title, by_pair_set(setup, measurements, metrics), note)
     described = {metric for _, metrics, _ in TABLES for metric in metrics}
-    for metric in results.metrics:
+    for metric in list_metrics(measurements):
         if metric not in described and not metric.endswith(("_at_edge", "_in_donor")):
-            page += section(metric.replace("_", " ").capitalize(), by_pair_set(results, [metric]))
+            page += section(metric.replace("_", " ").capitalize(), by_pair_set(setup, measurements, [metric]))
     at_edge = [
         (line.metric.removesuffix("_at_edge"), line.readout, line.depth, line.protein, f"{line.value:.0%}")
-        for line in results.measurements
+        for line in measurements
         if line.metric.endswith("_at_edge") and line.value
     ]
     header = ["setting", "read-out", "depth", "protein", "folds"]
     page += section("Settings at the edge of their grid", table(header, at_edge))
-    return page + section("The last layer and z", _last_layer(results))
+    return page + section("The last layer and z", _last_layer(setup, measurements))
 
 
-def _last_layer(results: "Results") -> Page:
-    z, last = results.setup.z, results.setup.depths[-2:][0]
+def _last_layer(setup: Setup, measurements: list[Measurement]) -> Page:
+    z, last = setup.z, setup.depths[-2:][0]
     ridge = {
         line.identity: line.value
-        for line in results.measurements
+        for line in measurements
         if line.readout == "linear" and line.metric in LAST_LAYER_TOLERANCE and math.isfinite(line.value)
     }
     apart: dict[str, list[float]] = {metric: [] for metric in LAST_LAYER_TOLERANCE}

@@ -1,15 +1,13 @@
 """claims.md and robustness.md: every verdict, and what the verdicts rest on."""
 
 from itertools import groupby
-from typing import TYPE_CHECKING
 
+from ...judge.shares import Budget
+from ...measure.measurements import Measurement
+from ...measure.setup import Setup
 from ..formats.blocks import Heading, Page, paragraph, section, table
-from ..setup import Setup
 from .run import ClaimsRun
-from .tables import BACK, by_pair_set
-
-if TYPE_CHECKING:
-    from ..results import Results
+from .tables import BACK, by_pair_set, list_metrics
 
 ALTERNATIVES = {
     "label": "Without one label, at z",
@@ -32,8 +30,9 @@ def claims_page(setup: Setup, run: ClaimsRun) -> Page:
     return page
 
 
-def robustness_page(results: "Results", run: ClaimsRun) -> Page:
-    in_donors = by_pair_set(results, [metric for metric in results.metrics if metric.endswith("_in_donor")])
+def robustness_page(setup: Setup, run: ClaimsRun, budgets: list[Budget], measurements: list[Measurement]) -> Page:
+    metrics = [metric for metric in list_metrics(measurements) if metric.endswith("_in_donor")]
+    in_donors = by_pair_set(setup, measurements, metrics)
     page: Page = [
         Heading("What the verdicts rest on", 1),
         *paragraph(BACK, ". The fits stay as they are; only the cells that count or the reading rule change."),
@@ -44,7 +43,7 @@ def robustness_page(results: "Results", run: ClaimsRun) -> Page:
         asked = [other for other in run.alternatives if other.kind == kind]
         diagnoses = [
             (left_out.removeprefix(f"{kind} "), budget.pair_set, budget.protein, budget.diagnosis, diagnosis)
-            for budget in results.budgets
+            for budget in budgets
             for left_out, diagnosis in budget.rests_on.items()
             if left_out.startswith(f"{kind} ")
         ]

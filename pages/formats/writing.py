@@ -7,14 +7,9 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...study.errors import StudyError
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
-Columns = dict[str, list[Any]]
 
 
 def write_file(path: Path, content: str | bytes) -> None:
@@ -51,9 +46,3 @@ def slugs(names: list[str]) -> dict[str, str]:
     if len({slug.lower() for slug in plain}) < len(plain):
         plain = [f"{number}_{slug}" for number, slug in enumerate(plain)]
     return dict(zip(names, plain, strict=True))
-
-
-def frame(rows: Sequence[Sequence[object]], columns: Sequence[str]) -> "DataFrame":
-    import pandas as pd
-
-    return pd.DataFrame(rows, columns=pd.Index(columns))

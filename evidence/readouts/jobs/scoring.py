@@ -1,4 +1,4 @@
-"""Figures of a read-out, with the draws from which intervals are made. Proteins are on the first axis."""
+"""Resampling of a read-out, with the draws from which intervals are made. Proteins are on the first axis."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

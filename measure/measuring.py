@@ -1,0 +1,150 @@
+"""The measuring step: from one model's embeddings to its rows in the table of figures."""
+
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+
+from ..engine.threads import in_threads
+from ..probes.arrays import Array
+from ..reading.cells import Cells
+from .catalogue import FIGURES, measure_space
+from .embedded import Embedded
+from .figures import RNA, Figures
+from .genes import FoundGenes, find_lost_genes
+from .lookalikes import Lookalikes
+from .neighbours import Neighbours
+from .question import Question
+from .regression import Regression, regress
+from .shares import tabulate_pooled, tabulate_targets
+from .spaces import AskedCells, Space, choose_asked_cells
+from .targets import Gaps
+from .top_level import TopLevel
+from .unjudged import Unjudged, find_unjudged
+from .within_labels import read_within_labels
+
+
+@dataclass(frozen=True)
+class Reference:
+    """All that no model changes: the RNA's regressions, the cells that are asked about, and the RNA's own figures."""
+
+    top: TopLevel
+    asked: list[AskedCells]  # for each pair set
+    figures: Figures  # none without RNA
+    cell_errors: Array  # of each cell's neighbours in the RNA
+
+
+def measure_reference(cells: Cells, question: Question, top: TopLevel) -> Reference:
+    asked = [choose_asked_cells(pair_set, cells, question, top.components) for pair_set in question.pair_sets]
+    if not cells.has_rna:
+        return Reference(top, asked, Figures(), np.zeros(len(cells), np.float32))
+    figures, space = _measure_depth(top.components, RNA, cells, question, asked, is_asked_in_full=True)
+    return Reference(top, asked, figures, space.cell_errors())
+
+
+@dataclass(frozen=True)
+class Details:
+    """What a diagnosis shows beside its figures."""
+
+    neighbours: Neighbours  # in z
+    lost: Array  # by row of the data: the error of its neighbours in z, less that in the RNA's components
+    refitted_head: Array  # (cells of the sample, targets): what our own readers predict from z
+    gaps: list[Gaps]
+    genes: list[FoundGenes]
+
+
+@dataclass(frozen=True)
+class Measured:
+    figures: Figures
+    unjudged: list[Unjudged]
+    details: Details | None = None
+
+
+def measure(cells: Cells, question: Question, reference: Reference, embedded: Embedded) -> Measured:
+    """Measures the figures by which a model is ranked, compared and monitored."""
+    regression = regress(cells, question, reference.top, embedded)
+    figures = _tabulate_regression(regression, reference, has_each_target=question.are_named)
+    of_neighbours, _ = _measure_neighbours(cells, question, reference, embedded)
+    return _finish(Figures(figures + of_neighbours), cells, question, reference, embedded)
+
+
+def measure_in_detail(
+    cells: Cells, question: Question, reference: Reference, embedded: Embedded, lookalikes: Lookalikes | None
+) -> Measured:
+    """Measures the same for a diagnosis, with every target's shares, those among any `lookalikes`, and the genes."""
+    regression = regress(cells, question, reference.top, embedded, lookalikes)
+    figures = _tabulate_regression(regression, reference, has_each_target=True)
+    of_neighbours, space = _measure_neighbours(cells, question, reference, embedded)
+    figures += of_neighbours
+
+    genes = find_lost_genes(regression, cells, embedded) if question.are_named else []
+    for found in genes:
+        figures += found.given_back
+
+    details = Details(
+        neighbours=space.neighbours,
+        lost=space.cell_errors() - reference.cell_errors,
+        refitted_head=regression.refitted_head(),
+        gaps=regression.gaps,
+        genes=genes,
+    )
+    return _finish(figures, cells, question, reference, embedded, details)
+
+
+def _tabulate_regression(regression: Regression, reference: Reference, has_each_target: bool) -> Figures:
+    figures = Figures()
+    for asked in reference.asked:
+        figures += tabulate_pooled(regression, asked.pair_set, asked.variations)
+    if has_each_target:
+        figures += tabulate_targets(regression)
+    return figures
+
+
+def _measure_neighbours(
+    cells: Cells, question: Question, reference: Reference, embedded: Embedded
+) -> tuple[Figures, Space]:
+    """Gives the rows that rest on nearby cells, at every depth and in the RNA, and z's space for the first pair set."""
+    z, figures = embedded.z, Figures()
+    for asked in reference.asked:
+        figures += read_within_labels(embedded.depths[z], question, asked).assign(pair_set=asked.pair_set, depth=z)
+
+    def measure_depth(depth: str) -> tuple[Figures, Space]:
+        return _measure_depth(embedded.depths[depth], depth, cells, question, reference.asked, depth == z)
+
+    figures += reference.figures
+    by_depth = in_threads(measure_depth, list(embedded.depths))
+    for of_depth, _ in by_depth:
+        figures += of_depth
+    _, space = by_depth[-1]
+    return figures, space
+
+
+def _measure_depth(
+    embedding: Array, depth: str, cells: Cells, question: Question, asked: list[AskedCells], is_asked_in_full: bool
+) -> tuple[Figures, Space]:
+    """Gives the neighbours' figures in every pair set, and the space of the first."""
+    spaces = [Space.search(embedding, cells, question, of_set, is_asked_in_full) for of_set in asked]
+    figures = Figures(chain.from_iterable(map(measure_space, spaces)))
+    return figures.assign(depth=depth), spaces[0]
+
+
+def _finish(
+    figures: Figures,
+    cells: Cells,
+    question: Question,
+    reference: Reference,
+    embedded: Embedded,
+    details: Details | None = None,
+) -> Measured:
+    """Marks the rows that are of z and those that are compared, and finds the columns that no row answers for."""
+    answered_sets = {row.pair_set for row in figures.where(name="embedding", label="")}
+    marked = Figures()
+    for row in figures:
+        if row.depth == embedded.z:
+            is_compared = row.name in FIGURES and row.pair_set in answered_sets and question.compares(row.key)
+            row = replace(row, is_final=True, is_compared=is_compared)
+        marked.append(row)
+
+    asked = reference.asked[0]
+    at_z = marked.where(is_final=True, pair_set=asked.pair_set)
+    return Measured(marked, find_unjudged(cells, question, asked, at_z), details)

@@ -1,0 +1,222 @@
+"""What was studied: every choice that was made for the user, and where a result comes from."""
+
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from .. import __version__
+from ..engine.fingerprints import digest
+from ..measure.identity import identify_cells
+from ..measure.lookalikes import NEAREST_SHARE
+from ..measure.model_checks import has_head, head_scale
+from ..measure.pipeline import Opened
+from ..measure.question import Question
+from ..reading.cells import Rna
+from ..reading.target_kinds import TargetKind
+from ..study.schema import ALL, LABEL, Split
+from .cautions import about_the_cells, cells_in_use
+from .unjudged import Unjudged
+
+
+@dataclass(frozen=True)
+class Setup:
+    """`given_head` is whether the study has the model's own predictions. `provenance` includes the `choices`."""
+
+    name: str
+    model: str
+    given_head: bool
+    is_of_an_atlas: bool
+    columns: dict[str, str]  # their names in the data, by "label", "donor", "batch" and "condition"
+    label_sizes: dict[str, int]
+    cells: int  # that are asked about
+    cells_read: int  # of those, by the readers
+    targets: list[str]
+    missing_cells: dict[str, int]  # by named protein, those in which it is not measured
+    groups: list[str]
+    proteins: list[str]
+    display_names: dict[str, str]
+    pair_set_titles: dict[str, str]
+    has_rna: bool
+    has_counts: bool  # whole ones, which can be split
+    depths: list[str]
+    is_derived: bool  # PCA, or an integration of it: it has no layers, and is not trained
+    has_tokens: bool  # we tokenise the cells
+    donors: int
+    donors_with_each_group: int
+    is_thinned: bool
+    is_halved: bool
+    kind: TargetKind
+    method: str
+    seed: int
+    question: dict[str, Any]
+    cell_digests: dict[str, str]
+    provenance: dict[str, Any]
+    cautions: list[str]  # about the cells
+
+    @property
+    def pair_sets(self) -> list[str]:
+        return list(self.pair_set_titles)
+
+    @property
+    def z(self) -> str:
+        return self.depths[-1]
+
+    @property
+    def choices(self) -> dict[str, str]:
+        return self.provenance["choices"]
+
+
+DERIVED = re.compile(r"pca|harmony|combat|diffmap|scanorama|lsi|(?<![a-z])ica|nmf|mde|phate|bbknn|mnn", re.IGNORECASE)
+LIBRARIES = ("numpy", "scikit-learn", "torch", "transformers")
+
+
+def setup_of(opened: Opened, depths: list[str], unjudged: Sequence[Unjudged] = ()) -> Setup:
+    study, cells, model, question = opened.study, opened.cells, opened.model, opened.question
+    versions = {"python": sys.version.split()[0], "cellclaims": __version__}
+    provenance = {
+        "versions": versions | {name: version(name) for name in LIBRARIES},
+        "data": digest([cells.ids, cells.labels, cells.donors, cells.targets, cells.rna]),
+        "model": digest(model.files) if model.files else None,
+        "precision": model.precision(cells).format,
+        "choices": choices(opened, depths),
+    }
+    given_names = study.display_names or ({LABEL: "Labels"} if study.target == LABEL else {})
+    return Setup(
+        name=study.name,
+        model=model.name_of(depths[-1]) if model.is_stored else model.section.title,
+        given_head=has_head(study, model, opened.question),
+        is_of_an_atlas=study.is_of_an_atlas,
+        columns=cells.columns,
+        label_sizes=label_sizes(question),
+        cells=int((question.groups[question.layout.tested] >= 0).sum()),
+        cells_read=len(question.tested),
+        targets=question.names,
+        missing_cells=dict(zip(study.proteins, missing_cells(opened), strict=True)),
+        groups=list(study.groups),
+        proteins=study.asked_about,
+        display_names={ALL: f"All {question.kind.plural}"} | display_names(question.names, given_names),
+        pair_set_titles={name: _title(pair_set.exclude) for name, pair_set in study.pair_sets.items()},
+        has_rna=cells.has_rna,
+        has_counts=cells.rna.has_umis,
+        depths=depths,
+        is_derived=study.model.get("kind") == "pca"
+        or bool(model.is_stored and DERIVED.search(model.name_of(depths[-1]))),
+        donors=len(np.unique(question.layout.donors[question.layout.tested])),
+        donors_with_each_group=len(question.donors_with_each_group),
+        is_thinned=question.is_thinned,
+        is_halved=question.is_halved,
+        has_tokens=model.vocabulary is not None,
+        kind=opened.question.kind,
+        method=study.method,
+        seed=study.seed,
+        question=study.question(),
+        cell_digests=identify_cells(cells, question),
+        provenance=provenance,
+        cautions=about_the_cells(cells, question, list(unjudged)),
+    )
+
+
+def _title(excluded: list[str]) -> str:
+    return f"Without {', '.join(excluded)}" if excluded else "All labels"
+
+
+def choices(opened: Opened, depths: list[str]) -> dict[str, str]:
+    study, cells, model, question = opened.study, opened.cells, opened.model, opened.question
+    pair_sets = [
+        f"{name} excludes {', '.join(pair_set.exclude)}" if pair_set.exclude else name
+        for name, pair_set in study.pair_sets.items()
+    ]
+    neighbours = f"the nearest {NEAREST_SHARE:.1%} for the shares (twice that if too few)"
+    neighbours += f", and {study.pairs.neighbours} for the claims"
+    if study.pairs.given_neighbours:
+        neighbours = f"the nearest {study.pairs.neighbours}"
+    head = "not given; a claim that asks for one gets a small network that we train"
+    if study.head.predictions:
+        head = f"yours, from {study.head.predictions}, read as {head_scale(study, cells)}"
+    elif has_head(study, model, question):
+        head = "the model's own"
+    found = {
+        "Data": study.data.path.replace("\\", "/").rstrip("/").rsplit("/")[-1],
+        "Cells": cells_in_use(cells, question),
+        "RNA": _rna(cells.rna),
+        **cells.choices,
+        **({"Proteins": _proteins(opened)} if question.kind.is_measured and question.are_named else {}),
+        "Groups": "; ".join(f"{name} is {', '.join(labels)}" for name, labels in study.groups.items()),
+        "Selections": "; ".join(pair_sets),
+        "Split": _split(study.split, question),
+        "Model": f"{model.section.title}; depths {', '.join(depths)}",
+        **model.section.choices(model.paths),
+        **model.choices(cells, question.folds[0]),
+        "Head": head,
+        "Pairs": f"neighbours in {study.pairs.embedding or 'z'}: {neighbours}",
+        "Method": f"{study.method}; seed {study.seed}",
+    }
+    of_groups_alone = ("Groups", "Pairs", *([] if study.head.predictions else ["Head"]))
+    return {name: text for name, text in found.items() if not (study.is_of_an_atlas and name in of_groups_alone)}
+
+
+def label_sizes(question: Question) -> dict[str, int]:
+    """Among the cells that are asked about."""
+    rows = question.layout.tested
+    labels = question.labels[rows[question.groups[rows] >= 0]]
+    sizes = np.bincount(labels[labels >= 0], minlength=len(question.label_names))
+    return {name: size for name, size in zip(question.label_names, sizes.tolist(), strict=True) if size}
+
+
+def _rna(rna: Rna) -> str:
+    if rna.is_empty:
+        return "none"
+    return f"{rna.counts.width:,} genes from {rna.place}; {rna.saved_as}"
+
+
+def _proteins(opened: Opened) -> str:
+    question, found = opened.question, []
+    for name, column, missing in zip(opened.study.proteins, question.columns, missing_cells(opened), strict=False):
+        lacking = f" (not measured in {missing:,} cells)" if missing else ""
+        found.append(f"{name} is {question.targets.names[column]}{lacking}")
+    return "; ".join(found)
+
+
+def missing_cells(opened: Opened) -> list[int]:
+    """For each of the study's proteins, in how many cells it is not measured."""
+    if not opened.study.proteins:
+        return []
+    return np.isnan(opened.question.values(opened.cells.splits.order)).sum(0).tolist()
+
+
+def _split(split: Split, question: Question) -> str:
+    held_out, validation = f"{len(question.folds)} folds, by {split.leave_out or 'label'}", "a fifth of the rest"
+    if question.is_halved:
+        held_out = f"one, as the model learns from proteins: every other fold by {split.leave_out or 'label'} is tested"
+    if split.column:
+        held_out = f"test is {split.column} {', '.join(split.test)}"
+    if split.validation:
+        validation = f"{split.validation_column or split.column} {', '.join(split.validation)}"
+    return f"{held_out}; validation is {validation}"
+
+
+VENDOR = re.compile(
+    r"[-_.: ]+(total-?seq[-_ ]?[a-d]?|[acgt]{8,})$|^(adt|ab|prot)[-_:]|[-_:](adt|ab)$|[:|].*", re.IGNORECASE
+)
+
+
+CD_NUMBER = re.compile(r"cd(\d+[a-z]*)([-._]\d)?", re.IGNORECASE)
+
+
+def display_names(proteins: list[str], given: dict[str, str]) -> dict[str, str]:
+    """Without vendor and clone number, `cd56.2` as CD56, where that confuses no two of them."""
+
+    def plain(name: str) -> str:
+        bare = VENDOR.sub("", name) or name
+        return f"CD{found[1]}" if (found := CD_NUMBER.fullmatch(bare)) else bare.replace("_", " ")
+
+    names = [given.get(name) or plain(name) for name in proteins]
+    return {
+        protein: name if protein in given or names.count(name) == 1 else protein
+        for protein, name in zip(proteins, names, strict=True)
+    }

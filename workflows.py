@@ -1,0 +1,101 @@
+"""The way from a study to each kind of result: measure its figures, judge them, and hand both to a page."""
+
+from collections.abc import Sequence
+from itertools import chain
+
+from .engine.steps import cached
+from .judge.comparison import compare_models, find_first_difference
+from .judge.diagnosis import assess_model
+from .judge.pooling import pool_figures
+from .judge.ranking import rank_models
+from .judge.scan import read_blind_spots
+from .measure.figures import Figures
+from .measure.measuring import measure_in_detail
+from .measure.particulars import collect_particulars
+from .measure.pipeline import Opened, embed, lookalikes_of, reference_for, tabulate_facts
+from .measure.scan import scan_model
+from .measure.setup import setup_of
+from .measure.several import MeasuredSet, measure_all
+from .measure.unjudged import Unjudged, unjudged_in_a_scan
+from .pages.comparison import ComparedSet, Comparison
+from .pages.diagnosis.results import Results
+from .pages.ranking import RankedSet, Ranking
+from .pages.scan import Scan
+from .study.entrants import Entrants
+
+
+def diagnose_study(opened: Opened) -> Results:
+    study, cells, question = opened.study, opened.cells, opened.question
+    embedded = embed(opened)
+    lookalikes = None if study.is_of_an_atlas else lookalikes_of(opened, embedded)
+    reference = reference_for(cells, question, embedded)
+    measured = cached("Reading each level", measure_in_detail, cells, question, reference, embedded, lookalikes)
+    figures = Figures(measured.figures + tabulate_facts(opened, embedded))
+
+    assessment = assess_model(figures, study.thresholds)
+
+    assert measured.details
+    # A diagnosis gives each protein a line of its own, so that needs no caution.
+    unjudged_columns = [column for column in measured.unjudged if column.key != "protein"]
+    return Results(
+        setup=setup_of(opened, list(embedded.depths), unjudged_columns),
+        figures=figures,
+        assessment=assessment,
+        unjudged=measured.unjudged,
+        particulars=collect_particulars(opened, embedded, lookalikes, measured.details),
+    )
+
+
+def scan_study(opened: Opened) -> Scan:
+    scanned = scan_model(opened)
+    spots = read_blind_spots(scanned.figures, len(scanned.unmeasured), opened.study.thresholds)
+    setup = setup_of(opened, scanned.depths, unjudged_in_a_scan(opened.cells))
+    return Scan(setup, spots, scanned.pairs, scanned.unmeasured)
+
+
+def rank_entrants(entrants: Entrants) -> Ranking:
+    measured = measure_all(entrants, "The models cannot be ranked", is_ranking=True)
+    limits = next(iter(measured.values())).opened.study.thresholds
+
+    sets = {}
+    for dataset, one in measured.items():
+        by_model = one.figures.group_by("model")
+        sets[dataset or one.opened.study.name] = RankedSet(
+            setup=setup_of(one.opened, one.depths, one.unjudged),
+            order=rank_models(one.figures, limits, one.unjudged),
+            assessments={model: assess_model(rows, limits) for model, rows in by_model.items()},
+        )
+    order = next(iter(sets.values())).order
+    if len(sets) > 1:
+        order = rank_models(_join_figures(measured), limits, _join_unjudged(measured))
+    return Ranking(order, sets)
+
+
+def compare_entrants(entrants: Entrants, names: Sequence[str]) -> Comparison:
+    """Each data set has the models "old" and "new", whose `names` are for the page."""
+    measured = measure_all(entrants, "The models cannot be compared")
+    limits = next(iter(measured.values())).opened.study.thresholds
+
+    pooled = pool_figures(_join_figures(measured).where(is_final=True))
+    old, new = pooled.where(model="old"), pooled.where(model="new")
+    outcome = compare_models(old, new, limits, _join_unjudged(measured))
+
+    sets = {}
+    for dataset, one in measured.items():
+        first_seeds = one.figures.where(seed=0).group_by("model")
+        sets[dataset] = ComparedSet(
+            setup=setup_of(one.opened, one.depths, one.unjudged),
+            outcome=compare_models(old.where(dataset=dataset), new.where(dataset=dataset), limits, one.unjudged),
+            assessments={model: assess_model(rows, limits) for model, rows in first_seeds.items()},
+            first_difference=find_first_difference(first_seeds["old"], first_seeds["new"], limits),
+            has_one_head=one.has_head["old"] != one.has_head["new"],
+        )
+    return Comparison(names[0], names[1], outcome, sets)
+
+
+def _join_figures(measured: dict[str, MeasuredSet]) -> Figures:
+    return Figures(chain.from_iterable(one.figures for one in measured.values()))
+
+
+def _join_unjudged(measured: dict[str, MeasuredSet]) -> list[Unjudged]:
+    return [column for one in measured.values() for column in one.unjudged]
