@@ -39,7 +39,7 @@ def init(options: Namespace) -> None:
         if path and not path.exists():
             raise StudyError(f"There is no file {path}.")
     said = Data(path="?", label=options.label, proteins_key=options.proteins_key, rna_key=options.rna_key)
-    text = starter_study(options.data, options.proteins_path, options.obs_path, said, Path.cwd(), options.atlas)
+    text = starter_study(options.data, options.proteins_path, options.obs_path, said, Path.cwd(), not options.atlas)
     write_file(study, text)
     if conftest.exists():
         print(f"conftest.py is left as it is. For plain `pytest` to run this study, it needs the line: {line}")
@@ -67,7 +67,7 @@ def inspect(options: Namespace) -> None:
     opened = evidence.opened
     for name, choice in {"Study": evidence.study.name, **choices(evidence.opened, evidence.depths)}.items():
         print(f"{name:12} {choice}")
-    if evidence.is_of_an_atlas:
+    if not evidence.study.has_pairs:
         return
     counts = cells_by_group(evidence)
     width = max(12, *map(len, counts))

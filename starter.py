@@ -58,20 +58,20 @@ TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def starter_study(
-    path: Path, proteins_path: Path | None, obs_path: Path | None, settings: Data, folder: Path, is_of_an_atlas: bool
+    path: Path, proteins_path: Path | None, obs_path: Path | None, settings: Data, folder: Path, wants_groups: bool
 ) -> str:
     """`settings` holds what the user has already said; its label may be "?"."""
     files = [file and DataFile(file) for file in (path, proteins_path, obs_path)]
     with reading(list(filter(None, files))):
-        return _study(files, settings, folder, is_of_an_atlas)
+        return _study(files, settings, folder, wants_groups)
 
 
-def _study(files: list[DataFile | None], settings: Data, folder: Path, is_of_an_atlas: bool) -> str:
+def _study(files: list[DataFile | None], settings: Data, folder: Path, wants_groups: bool) -> str:
     source, panel_file, obs_file = (file and file.result for file in files)
     columns = read_columns(source, obs_file, settings)
     label = settings.label
     if label == "?":
-        label = _column(columns, LABEL_COLUMNS) or _only_column(columns, is_of_an_atlas)
+        label = _column(columns, LABEL_COLUMNS) or _only_column(columns, wants_groups)
     panel = read_annotated(
         source, panel_file, obs_file, settings.model_copy(update={"label": label}), AskedTargets()
     ).panel
@@ -92,7 +92,7 @@ def _study(files: list[DataFile | None], settings: Data, folder: Path, is_of_an_
         "\n[model]",
         *_model(source, settings),
     ]
-    if not is_of_an_atlas:
+    if wants_groups:
         question = _two_groups(columns.named(label, "--label"), label, panel, sections, folder)
     else:
         question = ["# It has no [groups], so the whole atlas is judged. Without data.label, clusters stand in."]
@@ -159,11 +159,11 @@ def _column(columns: Columns, patterns: tuple[str, ...]) -> str | None:
     return None
 
 
-def _only_column(columns: Columns, is_of_an_atlas: bool) -> str:
+def _only_column(columns: Columns, wants_groups: bool) -> str:
     """An atlas needs no labels."""
     if len(columns) == 1 and not (columns.donor_column() or any(map(SAMPLE_COLUMNS.search, columns))):
         return next(iter(columns))
-    if is_of_an_atlas:
+    if not wants_groups:
         return ""
     raise StudyError(
         f"No cell labels found: the cells' columns are {listed(columns)}. Name the column with --label, "

@@ -27,7 +27,7 @@ from .study.entrants import Entrants
 def diagnose_study(opened: Opened) -> Results:
     study, cells, question = opened.study, opened.cells, opened.question
     embedded = embed(opened)
-    lookalikes = None if study.is_of_an_atlas else lookalikes_of(opened, embedded)
+    lookalikes = lookalikes_of(opened, embedded) if study.has_pairs else None
     reference = reference_for(cells, question, embedded)
     measured = cached("Reading each level", measure_in_detail, cells, question, reference, embedded, lookalikes)
     figures = Figures(measured.figures + tabulate_facts(opened, embedded))

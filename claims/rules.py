@@ -3,6 +3,7 @@
 from ..evidence.evidence import Evidence
 from ..judge.claims import NO_HEAD
 from ..judge.conditions import Condition
+from ..study.schema import ALL
 
 
 def nonlinear_depths(evidence: Evidence) -> list[str]:
@@ -39,4 +40,8 @@ def as_the_headline_allows(found: Condition, evidence: Evidence, part: str, prot
 
 
 def has_pairs(evidence: Evidence) -> bool:
-    return not evidence.is_of_an_atlas
+    return evidence.study.has_pairs
+
+
+def reports_all_targets(evidence: Evidence) -> bool:
+    return ALL in evidence.proteins

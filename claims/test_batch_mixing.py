@@ -1,10 +1,11 @@
 import pytest
 
+from cellclaims.claims.rules import reports_all_targets
 from cellclaims.judge.diagnosis import WELL_MIXED
 
 
 def has_batches(evidence):
-    return evidence.study.data.batch or (evidence.is_of_an_atlas and evidence.opened.cells.columns["batch"])
+    return evidence.study.data.batch or (reports_all_targets(evidence) and evidence.opened.cells.columns["batch"])
 
 
 @pytest.mark.batch_mixing

@@ -71,7 +71,6 @@ class Evidence:
         self.study.require_question()
         self.thresholds = self.study.thresholds
         self.proteins = self.study.asked_about
-        self.is_of_an_atlas = self.study.is_of_an_atlas
         self.labels = list(label_sizes(self.opened.question))
         self.accepted = Figures()  # the accepted model's figures, in a pytest run
         self.selections = self.opened.question.pair_sets
@@ -281,7 +280,7 @@ class Evidence:
         at_random: bool = False,
     ) -> Estimate:
         self._require_known(protein, pair_set)
-        if self.is_of_an_atlas:
+        if not self.study.has_pairs:
             raise ClaimError("Read-outs on look-alike pairs need two groups. For an atlas, use figure() and gain().")
         selection, depth = self.selections[pair_set], str(depth or self.z)
         figure = ReadoutFigure(metric, *(self.fitting.resolve(readout, depth)[0] for readout in named))

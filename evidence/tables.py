@@ -7,11 +7,9 @@ from .readouts.measurements import all_measurements, pair_table
 from .readouts.names import HEAD_READOUT, Readout
 
 
-def add_tables(answer: Results, evidence: Evidence, is_full: bool) -> None:
-    """To the figures that the claims consulted: their pairs and, in a full run, every other figure."""
-    if evidence.is_of_an_atlas:
-        return
-    lines = [*(all_measurements(evidence.readouts) if is_full else ()), *answer.measurements]
+def add_tables(answer: Results, evidence: Evidence, has_all_tables: bool) -> None:
+    """To the figures that the claims consulted: their pairs and, where it `has_all_tables`, every other figure."""
+    lines = [*(all_measurements(evidence.readouts) if has_all_tables else ()), *answer.measurements]
     answer.measurements = list({line.identity: line for line in lines}.values())
     scored = {(line.readout, line.depth) for line in lines if line.metric in ("gap_ratio", "skill")}
     shown = [HEAD_READOUT, Readout("linear", depth=evidence.z), Readout("mlp", depth=evidence.z)]

@@ -111,7 +111,7 @@ def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False, i
 
 
 def _list_uncompared(study: Study) -> list[str]:
-    if study.is_of_an_atlas:
+    if not study.has_pairs:
         return ["mixing"]  # which a copy of the labels would win
     # Two groups are held to their proteins and their confusion, and to batches only if the study names them.
     return ["shown"] if study.data.batch else ["shown", "batch_mixing"]

@@ -30,7 +30,6 @@ class Setup:
     name: str
     model: str
     given_head: bool
-    is_of_an_atlas: bool
     columns: dict[str, str]  # their names in the data, by "label", "donor", "batch" and "condition"
     label_sizes: dict[str, int]
     cells: int  # that are asked about
@@ -90,7 +89,6 @@ def setup_of(opened: Opened, depths: list[str], unjudged: Sequence[Unjudged] = (
         name=study.name,
         model=model.name_of(depths[-1]) if model.is_stored else model.section.title,
         given_head=has_head(study, model, opened.question),
-        is_of_an_atlas=study.is_of_an_atlas,
         columns=cells.columns,
         label_sizes=label_sizes(question),
         cells=int((question.groups[question.layout.tested] >= 0).sum()),
@@ -156,8 +154,11 @@ def choices(opened: Opened, depths: list[str]) -> dict[str, str]:
         "Pairs": f"neighbours in {study.pairs.embedding or 'z'}: {neighbours}",
         "Method": f"{study.method}; seed {study.seed}",
     }
-    of_groups_alone = ("Groups", "Pairs", *([] if study.head.predictions else ["Head"]))
-    return {name: text for name, text in found.items() if not (study.is_of_an_atlas and name in of_groups_alone)}
+    if not study.has_pairs:
+        del found["Groups"], found["Pairs"]
+        if not study.head.predictions:
+            del found["Head"]
+    return found
 
 
 def label_sizes(question: Question) -> dict[str, int]:

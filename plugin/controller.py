@@ -118,7 +118,7 @@ class Controller:
         """Adds the diagnosis, and holds it against the accepted one unless it is to be accepted."""
         run = self.run
         results = self.results = replace(run.evidence.answer(), measurements=self._consulted(), claims=claims)
-        add_tables(results, run.evidence, claims.is_full)
+        add_tables(results, run.evidence, claims.is_full and run.needs_all_readouts)
         if run.accepting:
             require_acceptable(claims, run.gate, self.skipped_files)
             claims.was_accepted = True

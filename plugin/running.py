@@ -24,6 +24,7 @@ from ..pages.formats.folders import require_replaceable
 from ..pages.formats.notices import folder_of_refused, replace_page
 from ..study.errors import ClaimError, StudyError, listed
 from ..study.loading import find_study, load_study, report_folder
+from ..study.schema import ALL
 from .accepting import read_accepted
 from .controller import Controller
 from .discovery import GATE_OPTIONS, INSTALLED, Scope
@@ -148,7 +149,7 @@ class Run:
         over = metafunc.definition.get_closest_marker("over")
         written = (mark.args[0] for mark in metafunc.definition.iter_markers("parametrize") if mark.args)
         given = {name.strip() for names in written for name in (names.split(",") if isinstance(names, str) else names)}
-        axes = [*AXES, "label"] if self.evidence.is_of_an_atlas or self.evidence.study.data.condition else AXES
+        axes = [*AXES, "label"] if ALL in self.evidence.proteins or self.evidence.study.data.condition else AXES
         names = [name for name in axes if name in metafunc.fixturenames and name not in given]
         # An empty list would become a skipped test, and a skipped claim fails the gate.
         found = parameter_sets(names, over.kwargs if over else {}, self.evidence) or [dict.fromkeys(names, NO_MEMBER)]
@@ -200,9 +201,14 @@ class Run:
     def is_full(self) -> bool:
         return self.scope.whole and not self.deselected and not self.config.getoption("lf", False)
 
+    @property
+    def needs_all_readouts(self) -> bool:
+        """A full run of claims on look-alike pairs writes every table of the read-outs."""
+        return self.is_full and self.evidence.study.has_pairs
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: Any) -> Generator[None]:
-        is_in_full_run = KEY in item.stash and self.is_full and not self.evidence.is_of_an_atlas
+        is_in_full_run = KEY in item.stash and self.needs_all_readouts
         if is_in_full_run and not self.is_computed:
             # A full run needs everything. Asked for at once, there is always other work while one job is long.
             self.is_computed = True

@@ -212,18 +212,19 @@ class Study(Section):
         return self.model_copy(update={"groups": groups, "proteins": proteins, "pair_sets": {"all": PairSet()}})
 
     @property
-    def is_of_an_atlas(self) -> bool:
-        """If so it has one score for all its targets, and no look-alike pairs."""
-        return not self.groups or self.target == PROGRAMMES
+    def has_pairs(self) -> bool:
+        """Whether look-alike pairs are sought. That takes two groups, and their proteins or labels as the target."""
+        return bool(self.groups) and self.target != PROGRAMMES
 
     @property
     def asked_about(self) -> list[str]:
-        return [ALL, *self.proteins] if self.is_of_an_atlas else self.proteins
+        """The targets that get an answer. Look-alikes differ in single ones, so a study of those reports no ALL."""
+        return self.proteins if self.has_pairs else [ALL, *self.proteins]
 
     def require_question(self) -> None:
-        if not (self.is_of_an_atlas or self.proteins):
+        if not self.asked_about:
             raise StudyError("The study has groups and no proteins. Give them, or let `cellclaims scan` find them.")
-        if self.is_of_an_atlas and self.method == "published":
+        if self.method == "published" and not self.has_pairs:
             raise StudyError('method = "published" needs two groups and their proteins. Give them, or leave it out.')
 
     def question(self) -> dict[str, Any]:

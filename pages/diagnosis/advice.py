@@ -31,10 +31,10 @@ def next_step(budgets: list[Budget], report: Report) -> str:
     return "Run scan, to look for blind spots among the other cell types." if shares else ""
 
 
-def next_step_for_an_atlas(report: Report) -> str:
+def next_step_for_all_targets(budget: Budget, report: Report) -> str:
     """For the gravest finding."""
-    setup, assessment, best = report.setup, report.assessment, report.pooled_budget.best_depth
-    if not report.pooled_budget.is_answered:
+    setup, assessment, best = report.setup, report.assessment, budget.best_depth
+    if not budget.is_answered:
         return ""
     if tell_erased(assessment.responses):
         return KEEP_THE_RESPONSE

@@ -11,7 +11,7 @@ from ..formats.blocks import PARTS, Bold, Caution, Page, bullets, paragraph, tab
 from ..sections import tell_erased, title_leading_figures
 from ..sentences import doubts_of, losing_look, main_step, sentence
 from ..words import both_groups, in_a_row, in_points, named, percent, place_of, some_of, with_range
-from .advice import next_step, next_step_for_an_atlas
+from .advice import next_step, next_step_for_all_targets
 from .cautions import list_cautions
 from .report import Report
 
@@ -24,9 +24,9 @@ def first_screen(report: Report) -> Page:
         return []
     setup = report.setup
     budgets = [one for one in report.asked_budgets if one.protein != ALL and _has_a_row(one, report)]
-    if setup.is_of_an_atlas:
-        page = _show_pooled(report) + _table(budgets, setup)
-        step = next_step_for_an_atlas(report)
+    if pooled := report.pooled_budget:
+        page = _show_pooled(pooled, report) + _table(budgets, setup)
+        step = next_step_for_all_targets(pooled, report)
     else:
         side_findings = [f" The embedding {finding}." for finding in _tell_side_findings(report)]
         page = paragraph(Bold(_verdict(budgets, setup)), *side_findings)
@@ -37,9 +37,9 @@ def first_screen(report: Report) -> Page:
     return page + [Caution(text) for text in (*_doubts(report), *list_cautions(report))]
 
 
-def _show_pooled(report: Report) -> Page:
+def _show_pooled(budget: Budget, report: Report) -> Page:
     """Shows all the targets together: one sentence, and a few figures beside those of plain PCA."""
-    setup, budget = report.setup, report.pooled_budget
+    setup = report.setup
     if not budget.is_answered:
         return paragraph(Bold(f"No answer: {budget.cells.problem}."))
 
@@ -53,7 +53,7 @@ def _show_pooled(report: Report) -> Page:
     note = f"Biology is {setup.kind.counted(len(setup.targets))}, in {setup.cells:,} cells."
     return [
         *paragraph(Bold(verdict)),
-        *table(["", "This embedding", "PCA"], _list_pooled_rows(report)),
+        *table(["", "This embedding", "PCA"], _list_pooled_rows(budget, report)),
         *paragraph(f"{note} Brackets hold 95% intervals."),
     ]
 
@@ -78,7 +78,7 @@ def _tell_side_findings(report: Report) -> list[str]:
     return findings
 
 
-def _list_pooled_rows(report: Report) -> list[list[str]]:
+def _list_pooled_rows(budget: Budget, report: Report) -> list[list[str]]:
     setup, rows = report.setup, []
     in_z, in_pca = report.at(setup.z), report.at(RNA)
     for name, title in (title_leading_figures() | {"shown": "Biology shown by neighbours"}).items():
@@ -88,7 +88,6 @@ def _list_pooled_rows(report: Report) -> list[list[str]]:
         if ours:
             rows.append([title, with_range(ours), percent(theirs.value) if theirs else ""])
 
-    budget = report.pooled_budget
     if kept := budget.total("kept"):
         rows.append(["Readable by regression", with_range(kept), ""])
     for part in ("encoder", "head"):

@@ -148,7 +148,7 @@ def against_controls(setup: Setup, run: ClaimsRun) -> list[str]:
 def _show_details(report: Report) -> Page:
     setup = report.setup
     responses = show_responses({"this embedding": report.assessment.responses})
-    if not setup.is_of_an_atlas:
+    if not report.pooled_budget:
         return responses
     spaces = {"this embedding": report.at(setup.z)}
     if setup.has_rna:
@@ -193,7 +193,7 @@ def _show_pair_set(report: Report, pair_set: str) -> Page:
         for title, look in ((whole_of(setup), budget.cells), ("look-alikes", budget.pairs)):
             if look.shares:
                 page.append(show_bar(look.shares, title))
-    confusion = mixing_sentence(report.confusion_by_depth(pair_set), budgets, setup) if not setup.is_of_an_atlas else ""
+    confusion = mixing_sentence(report.confusion_by_depth(pair_set), budgets, setup) if report.particulars.pairs else ""
     if confusion:
         page += paragraph(Bold("Confusion."), f" {confusion}")
     return page

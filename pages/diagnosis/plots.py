@@ -77,7 +77,7 @@ def plot_budget(report: Report, pair_set: str) -> Plot | None:
 def plot_labels(report: Report, pair_set: str) -> Plot | None:
     """Plots all cells together, and then the labels that are furthest behind the RNA's components."""
     setup = report.setup
-    if not setup.is_of_an_atlas:
+    if not report.pooled_budget:
         return None
     labels = list(dict.fromkeys(["", *report.assessment.weak_labels, *setup.label_sizes]))[:MOST_LABELS]
     titles = {label: f"within {label} ({size:,} cells)" for label, size in setup.label_sizes.items()}

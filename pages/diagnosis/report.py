@@ -40,9 +40,9 @@ class Report:
         return [budget for budget in self.budgets if budget.protein in self.setup.proteins]
 
     @property
-    def pooled_budget(self) -> Budget:
-        """That of all the targets together, in the first pair set."""
-        return self.assessment.find_budget(ALL, self.setup.pair_sets[0])
+    def pooled_budget(self) -> Budget | None:
+        """That of all the targets together in the first pair set, if it is reported."""
+        return next((budget for budget in self.budgets if budget.protein == ALL), None)
 
     def at(self, depth: str, pair_set: str | None = None) -> Figures:
         """Selects the figures at one depth, or in the "RNA". They are of the first pair set unless one is named."""

@@ -217,7 +217,7 @@ class Results(Report):
             tables["genes.csv"] = tabulate_genes(self.particulars.genes, self.budgets)
         if self.assessment.responses:
             tables["conditions.csv"] = self._tabulate_responses()
-        if self.claims and not self.setup.is_of_an_atlas:
+        if self.claims and (self.measurements or self.budget_pairs):
             tables["measurements.csv"] = DataTable(MEASUREMENT_COLUMNS, [line.row for line in self.measurements])
         return tables
 
@@ -225,7 +225,7 @@ class Results(Report):
         pages, claims = {}, self.claims
         if claims:
             pages["claims.md"] = claims_page(self.setup, claims)
-        if claims and claims.is_full and self.budgets and not self.setup.is_of_an_atlas:
+        if claims and claims.is_full and self.budget_pairs:
             pages["robustness.md"] = robustness_page(self.setup, claims, self.budgets, self.measurements)
         if self.pairs:
             pages["tables.md"] = tables_page(self.setup, self.measurements, readout_plots)
