@@ -31,6 +31,11 @@ class Outcome:
             return "undecided"
         return join_changes(select_whole(self.changes))
 
+    @property
+    def is_no_worse_outright(self) -> bool:
+        """Whether the new model is better, or is not worse without having traded batch mixing away."""
+        return self.verdict == "better" or (self.verdict == "not worse" and not _has_traded_away(self.changes))
+
 
 def compare_models(
     old: Figures, new: Figures, limits: Thresholds, unjudged: Sequence[Unjudged] = (), studies: int = 1
@@ -97,6 +102,10 @@ def _excuse_trade(change: Figure, changes: Figures, limits: Thresholds) -> Figur
     return replace(change, reading="traded") if is_traded else change
 
 
+def _has_traded_away(changes: Figures) -> bool:
+    return any(change.value < 0 for change in changes.where(reading="traded", label=""))
+
+
 def _find_newly_seen(old: Figures, new: Figures) -> str:
     seen = new.first(name="has_seen")
     if not seen or old.first(name="has_seen", note=seen.note):
@@ -110,6 +119,8 @@ def join_changes(changes: Figures) -> str:
         return "worse"
     overall = changes.where(label="")
     is_better = bool(overall.first(reading="better"))
+    if _has_traded_away(overall) and (shown := overall.find("shown")):
+        is_better = shown.reading == "better"  # as in a ranking, nothing else outweighs batch mixing
     for change in overall.where(reading="undecided"):
         # Biology comes first, so a gain in it need not wait for batch mixing to be decided.
         if not (is_better and change.name == "batch_mixing"):

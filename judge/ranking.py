@@ -10,7 +10,7 @@ from ..measure.catalogue import FIGURES
 from ..measure.figures import Figure, Figures, bounds
 from ..measure.unjudged import Unjudged
 from ..study.schema import Thresholds
-from .comparison import compare_models, find_margin, read_changes
+from .comparison import Outcome, compare_models, find_margin, read_changes
 from .pooling import pool_figures, select_whole
 
 # In turn, each leaves the models that are not behind the best in it: by its margin, or else by any gap that is shown.
@@ -138,17 +138,17 @@ class _Contest:
         return costs
 
     @remembered
-    def _compare(self, old: str, new: str) -> str:
-        return compare_models(self.pooled[old], self.pooled[new], self.limits).verdict
+    def _compare(self, old: str, new: str) -> Outcome:
+        return compare_models(self.pooled[old], self.pooled[new], self.limits)
 
     def _is_beaten(self, model: str, other: str) -> bool:
         """Says whether `compare` finds the model worse than the other, and the other no worse than it.
 
         Such a model is never put ahead. Where each may be worse in something, the tiers say what matters more.
         """
-        if model == other or self._compare(other, model) != "worse":
+        if model == other or self._compare(other, model).verdict != "worse":
             return False
-        return self._compare(model, other) in ("better", "not worse")
+        return self._compare(model, other).is_no_worse_outright
 
     def _passes(self, knowing: str, other: str) -> bool:
         if self.figures[other].first(name="has_seen") or self._is_beaten(knowing, other):

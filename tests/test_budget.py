@@ -199,10 +199,10 @@ def test_a_claim_never_contradicts_the_headline(name, tmp_path):
     evidence = opened(simulate(WORLDS[name], 600, 0), tmp_path)
     results = diagnose(evidence.study)
     diagnoses = {one.protein: one.diagnosis for one in results.diagnoses}
-    shares = pd.concat([results.overall.query("step == ''"), results.budget.query("depth == ''")])
+    shares = [*results.overall.query("step == ''").itertuples(), *results.budget.query("depth == ''").itertuples()]
     for claim, part in (("loss_in_head", "head"), ("loss_in_representation", "encoder")):
         for finding in asked(evidence, claim):
-            readings = set(shares.loc[(shares["protein"] == finding.protein) & (shares["part"] == part), "reading"])
+            readings = {share.reading for share in shares if (share.protein, share.part) == (finding.protein, part)}
             expected = "supported" if "loses" in readings else "refuted" if readings == {"little"} else "inconclusive"
             expected = expected if readings else "not_evaluable"
             assert finding.verdict == expected or (finding.depth != "z" and finding.verdict != "supported")

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from checkpoints import gene_id, write_teddy
-from helpers import diagnosis, total, whole_report
+from helpers import confusion, diagnosis, total, whole_report
 from scipy import stats
 from scipy.sparse import csr_array, csr_matrix
 from sklearn.decomposition import PCA
@@ -152,7 +152,7 @@ def test_mislabelled_cells_and_doublets_are_named_and_the_first_screen_says_so(p
     assert joined["looks_like_doublet"].iloc[doubled].mean() >= 0.5
     others = results.cells.drop(pbmc10k.obs_names[np.r_[wrong, doubled]])
     assert others[["looks_mislabelled", "looks_like_doublet"]].mean().max() < 0.03
-    assert results.cells.groupby("group")["mixing"].mean().mean() == pytest.approx(results.mixing_of("all")["z"].value)
+    assert results.cells.groupby("group")["mixing"].mean().mean() == pytest.approx(confusion(results).value)
     assert any("of the confusion" in caution and "look mislabelled" in caution for caution in results.cautions)
     results.write(tmp_path)
     assert pd.read_csv(tmp_path / "cells.csv", index_col="cell").index.equals(results.cells.index)

@@ -134,7 +134,7 @@ def test_feature_types_that_a_merge_split_are_read(pbmc, asked):
     merged.var["feature_types-1"] = np.where(is_gene, None, "Antibody Capture")
     merged.obs, merged.obsm["X_z"] = pbmc.obs, pbmc.obsm["X_z"]
     assert_alike(diagnose(merged, **asked | {"proteins": ["CD56p", "CD3p"]}), diagnose(pbmc, **asked))
-    assert not scan(merged, label="cell_type", embedding="X_z", groups=asked["groups"]).kind.are_labels
+    assert scan(merged, label="cell_type", embedding="X_z", groups=asked["groups"]).setup.kind.is_measured
 
 
 def test_an_embedding_may_be_the_x_of_a_second_file(pbmc, asked, tmp_path):
@@ -272,7 +272,7 @@ def test_barcodes_with_a_samples_name_on_one_side_are_joined_where_that_is_sure(
 
 
 def test_a_model_that_we_feed_rna_alone_is_never_said_to_have_the_proteins(data, monkeypatch):
-    monkeypatch.setattr("cellclaims.measure.shares.FAR_BEYOND", -1)  # so that every model seems to outdo the RNA
+    monkeypatch.setattr("cellclaims.judge.shares.FAR_BEYOND", -1)  # so that every model seems to outdo the RNA
     plain = {name: value for name, value in IN_FOLDS.items() if name not in ("predictions", "scale", "embedding")}
     assert "given the proteins" in said(diagnose(data, **plain, embedding="X_z"))
     assert "given the proteins" not in said(diagnose(data, **plain, model={"kind": "pca"}))

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from helpers import KEYS, blocks
+from helpers import KEYS, blocks, confusion
 from threadpoolctl import threadpool_info
 
 from cellclaims import Monitor, StudyError, diagnose
@@ -18,7 +18,7 @@ ASKED = {name: KEYS[name] for name in ("label", "donor", "groups", "proteins")}
 def figures_of(results):
     totals = results.overall.query("step == '' and part in ('kept', 'head', 'encoder')")
     return {f"{row.part}/{row.protein}": row.value for row in totals.itertuples()} | {
-        "mixing": results.mixing_of("all")["z"].value
+        "mixing": confusion(results).value
     }
 
 

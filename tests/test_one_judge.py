@@ -1,7 +1,9 @@
 """`rank`, `compare`, the gate and the claims read the same figures by the same rules. The cells are real."""
 
 import json
+import re
 
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
@@ -65,7 +67,7 @@ def test_no_two_calls_disagree_about_two_models(cells, models, keys):
     assert claim.verdict == CLAIM_BY_VERDICT[forth.verdict]
     if forth.verdict == "better":
         assert (back.verdict, ranks[new] < ranks[old]) == ("worse", True)
-    if forth.verdict == "worse" and back.verdict == "not worse" and "has seen them" not in said(back):
+    if forth.verdict == "worse" and back.verdict == "not worse" and not re.search("has seen them|Traded", said(back)):
         assert ranks[old] < ranks[new]
 
 
@@ -79,7 +81,9 @@ def test_the_gate_finds_leaked_labels_no_more_worth_accepting_than_compare_does(
     run("noise", "--claims-accept")
     assert "worth accepting" in run("none")
     assert "worth accepting" not in run("the labels")
-    assert cellclaims.compare(cells, old="noise", new="the labels", **ATLAS).verdict == "not worse"
+    comparison = cellclaims.compare(cells, old="noise", new="the labels", **ATLAS)
+    assert comparison.table.query("figure == 'shown' and label == ''")["low"].item() > 0.05
+    assert comparison.verdict != "better"
 
 
 def test_the_order_of_models_never_decides_a_rank(cells):
@@ -117,3 +121,11 @@ def test_a_figure_takes_one_function_and_one_line(cells, own_cache, monkeypatch)
     gate = Gate(Findings.model_validate(json.loads(record)), evidence.study)
     _, changes = gate.of_model(evidence.answer().figures, [], True)
     assert any(str(change).startswith("The purity is worse") for change in changes)
+
+
+def test_dropping_an_integration_is_not_better_where_rank_prefers_it(shared):
+    kits = anndata.read_h5ad(shared / "data/pbmc_three_kits.h5ad")
+    kits.obs["donor"] = np.arange(len(kits)) % 2  # made up: each is in all three kits
+    keys = {"label": "cell_type", "batch": "batch"}
+    assert cellclaims.rank(kits, embeddings=["X_pca", "X_harmony"], **keys).table["model"][0] == "X_harmony"
+    assert cellclaims.compare(kits, old="X_harmony", new="X_pca", **keys).verdict != "better"
