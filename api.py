@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from .engine.running import running
+from .engine.runner import Runner
 from .engine.threads import single_threaded
 from .measure.cautions import about_the_cells
 from .measure.monitor import start_watch, watched
@@ -110,8 +110,8 @@ def diagnose(
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
     keys |= {"batch": batch, "condition": condition}
     asked = study_of(study, keys | {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale})
-    with running(scheduler, progress):
-        opened = open_study(asked)
+    with Runner.for_a_call(scheduler, progress) as runner:
+        opened = open_study(asked, runner)
         opened.study.require_question()
         return diagnose_study(opened)
 
@@ -160,12 +160,15 @@ def scan(
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
     keys |= {"batch": batch, "condition": condition}
     asked = study_of(study, keys | {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale})
-    with running(scheduler, progress):
+    with Runner.for_a_call(scheduler, progress) as runner:
         if groups and asked.target == PROGRAMMES:
             raise StudyError("A scan asks two groups about their labels. For their programmes, use diagnose.")
-        cells = read(asked)  # the study's own proteins say in which table the targets are
+        cells = read(asked, runner)  # the study's own proteins say in which table the targets are
         opened = open_study(
-            asked.for_a_scan(keeps_groups=groups is not None, keeps_proteins=proteins is not None), cells, is_scan=True
+            asked.for_a_scan(keeps_groups=groups is not None, keeps_proteins=proteins is not None),
+            runner,
+            cells,
+            is_scan=True,
         )
         return scan_study(opened)
 
@@ -225,8 +228,8 @@ def rank(
         entrants = of_embeddings(studies, embeddings, predictions or {}, scale, keys)
     if len(next(iter(entrants.values()))) < 2:
         raise StudyError("A ranking needs two models or more: several study files, or several embeddings.")
-    with running(scheduler, progress):
-        return rank_entrants(entrants)
+    with Runner.for_a_call(scheduler, progress) as runner:
+        return rank_entrants(entrants, runner)
 
 
 def compare(
@@ -286,14 +289,14 @@ def compare(
         entrants, names = {"": {"old": [before], "new": [after]}}, [before.name, after.name]
     else:
         raise StudyError("Give two study files, or cells with two embeddings: compare(adata, old=..., new=..., ...).")
-    with running(scheduler, progress):
-        return compare_entrants(entrants, names)
+    with Runner.for_a_call(scheduler, progress) as runner:
+        return compare_entrants(entrants, runner, names)
 
 
 class Monitor:
     """Scores one embedding after another on the same cells, as during training. Its figures equal `diagnose`'s.
 
-    Making it does all the work that no checkpoint changes. It uses no cache, and writes nothing.
+    Making it does all the work that no checkpoint changes. It uses no cache, and leaves no file.
 
     Parameters
     ----------
@@ -335,8 +338,7 @@ class Monitor:
             )
         keys |= {"label": label, "groups": groups, "proteins": proteins, "scale": scale, "donor": donor, "model": {}}
         keys |= {"batch": batch, "condition": condition}
-        with running(progress=False, uses_cache=False):
-            self._watch = start_watch(study_of(cells, keys))
+        self._watch = start_watch(study_of(cells, keys))
         for caution in about_the_cells(self._watch.cells, self._watch.question, self._watch.unjudged):
             warnings.warn(caution, stacklevel=2)
 
@@ -353,5 +355,5 @@ class Monitor:
         "shown@<depth>" for the atlas, and "kept/<protein>@<depth>" for each protein.
         An embedding that has collapsed or is not finite gets NaN, so that the training goes on.
         """
-        with running(progress=False, uses_cache=False), single_threaded(with_torch=False):
+        with single_threaded(with_torch=False):
             return watched(self._watch, embedding, predictions)

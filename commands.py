@@ -10,7 +10,8 @@ from pathlib import Path
 
 from . import api
 from .engine import cache as store
-from .engine.machine import settings
+from .engine.machine import available_threads
+from .engine.runner import Runner
 from .engine.trimming import limit
 from .evidence.evidence import Evidence
 from .measure.setup import choices
@@ -25,8 +26,8 @@ from .study.schema import Data
 
 
 def _open(options: Namespace) -> Evidence:
-    settings.scheduler = getattr(options, "claims_scheduler", None)
-    return Evidence(load_study(options.study, options.study_data, options.study_model))
+    runner = Runner(scheduler=getattr(options, "claims_scheduler", None))
+    return Evidence(load_study(options.study, options.study_data, options.study_model), runner=runner)
 
 
 def init(options: Namespace) -> None:
@@ -75,7 +76,7 @@ def inspect(options: Namespace) -> None:
     header = ["train", "validation", "test", "test, all folds"][: 3 + is_folded]
     for name, row in [("\nFirst fold" if is_folded else "\nCells", header), *counts.items()]:
         print(f"{name:{width + name.count(chr(10))}}" + "".join(f"{cell:>16}" for cell in row[: len(header)]))
-    if opened.model.is_ready(opened.cells, opened.question.folds[0]):
+    if opened.model.is_ready(opened.question.folds[0]):
         by_set = {
             name: evidence.lookalikes().among(kept.mask(opened.cells)) for name, kept in evidence.selections.items()
         }
@@ -84,7 +85,7 @@ def inspect(options: Namespace) -> None:
     else:
         print("\nLook-alike pairs: known once the cells are embedded (cellclaims embed)")
     times = [f"{seconds / 60:.1f} min for {step}" for step, seconds in expected_seconds(evidence).items() if seconds]
-    print(f"Expected time, roughly, on {settings.threads} cores: {' and '.join(times)}. Finished work is reused.")
+    print(f"Expected time, roughly, on {available_threads()} cores: {' and '.join(times)}. Finished work is reused.")
 
 
 def embed(options: Namespace) -> None:
@@ -93,8 +94,8 @@ def embed(options: Namespace) -> None:
         _require_new_file(out)
     evidence = _open(options)
     cells, depths = evidence.opened.cells, evidence.material.embedded().depths
-    precision = evidence.opened.model.precision(cells).format
-    state = "cached" if evidence.opened.model.section.is_reusable else "embedded, and not kept without model.reads"
+    precision = evidence.opened.model.choose_precision().format
+    state = "cached" if evidence.opened.model.is_reusable else "embedded, and not kept without model.reads"
     print(f"{len(cells):,} cells at depths {', '.join(depths)} are {state} ({precision}).")
     if out:
         from .reading.export import write_embeddings
@@ -201,6 +202,6 @@ def expected_seconds(evidence: Evidence) -> dict[str, float]:
     fits = study.probes.seeds * train * a_cell + 2 * depths * compared * SECONDS_A_COMPARED_PAIR + tables
     passes = 2 if study.controls.random_weights else 1
     return {
-        "embedding": passes * evidence.opened.model.seconds_left(evidence.opened.cells) / settings.threads,
-        "fits and intervals": 15 + fits / settings.threads,
+        "embedding": passes * evidence.opened.model.estimate_seconds() / available_threads(),
+        "fits and intervals": 15 + fits / available_threads(),
     }

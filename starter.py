@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .engine.files import reading
+from .engine.runner import Runner
 from .measure.contrasts import contrast_of, mixed_labels
 from .measure.pipeline import embed, open_study
 from .measure.setup import DERIVED
@@ -67,7 +68,7 @@ def starter_study(
 
 
 def _study(files: list[DataFile | None], settings: Data, folder: Path, wants_groups: bool) -> str:
-    source, panel_file, obs_file = (file and file.result for file in files)
+    source, panel_file, obs_file = (file and file.unpack() for file in files)
     columns = read_columns(source, obs_file, settings)
     label = settings.label
     if label == "?":
@@ -133,7 +134,7 @@ def _most_mixed(study: str, folder: Path) -> tuple[list[str], list[str]]:
     keys = tomllib.loads(study)
     keys["model"] = keys["model"] if keys["model"]["kind"] == "precomputed" else {"kind": "pca"}
     with suppress(StudyError):  # `inspect` will say what is wrong
-        opened = open_study(validated(keys, folder, "The starter study is"), is_scan=True)
+        opened = open_study(validated(keys, folder, "The starter study is"), Runner(), is_scan=True)
         cells, layout = opened.cells, opened.question.layout
         question = replace(opened.question, layout=layout.among(thinned(layout.order, MOST_CELLS)))
         embedded = embed(opened)

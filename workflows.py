@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain
 
-from .engine.steps import cached
+from .engine.runner import Runner
 from .judge.comparison import compare_models, find_first_difference
 from .judge.diagnosis import assess_model
 from .judge.pooling import pool_figures
@@ -28,8 +28,10 @@ def diagnose_study(opened: Opened) -> Results:
     study, cells, question = opened.study, opened.cells, opened.question
     embedded = embed(opened)
     lookalikes = lookalikes_of(opened, embedded) if study.has_pairs else None
-    reference = reference_for(cells, question, embedded)
-    measured = cached("Reading each level", measure_in_detail, cells, question, reference, embedded, lookalikes)
+    reference = reference_for(cells, question, opened.runner, embedded)
+    measured = opened.runner.run(
+        "Reading each level", measure_in_detail, cells, question, reference, embedded, lookalikes
+    )
     figures = Figures(measured.figures + tabulate_facts(opened, embedded))
 
     assessment = assess_model(figures, study.thresholds)
@@ -53,8 +55,8 @@ def scan_study(opened: Opened) -> Scan:
     return Scan(setup, spots, scanned.pairs, scanned.unmeasured)
 
 
-def rank_entrants(entrants: Entrants) -> Ranking:
-    measured = measure_all(entrants, "The models cannot be ranked", is_ranking=True)
+def rank_entrants(entrants: Entrants, runner: Runner) -> Ranking:
+    measured = measure_all(entrants, runner, "The models cannot be ranked", is_ranking=True)
     limits = next(iter(measured.values())).opened.study.thresholds
 
     sets = {}
@@ -71,9 +73,9 @@ def rank_entrants(entrants: Entrants) -> Ranking:
     return Ranking(order, sets)
 
 
-def compare_entrants(entrants: Entrants, names: Sequence[str]) -> Comparison:
+def compare_entrants(entrants: Entrants, runner: Runner, names: Sequence[str]) -> Comparison:
     """Each data set has the models "old" and "new", whose `names` are for the page."""
-    measured = measure_all(entrants, "The models cannot be compared")
+    measured = measure_all(entrants, runner, "The models cannot be compared")
     limits = next(iter(measured.values())).opened.study.thresholds
 
     pooled = pool_figures(_join_figures(measured).where(is_final=True))

@@ -25,11 +25,11 @@ from scipy import sparse
 from simulated import STUDY, WORLDS, simulate, write_study
 
 from cellclaims import Evidence
-from cellclaims.encoders.adapter import Variant
 from cellclaims.encoders.precision import TOLERANCE, relative_error
 from cellclaims.encoders.stack import DTYPES
+from cellclaims.encoders.steps import Variant
 from cellclaims.encoders.teddy import Teddy
-from cellclaims.engine.machine import settings
+from cellclaims.engine.machine import available_threads
 from cellclaims.engine.threads import single_threaded
 from cellclaims.probes.hardware import device, half_precisions, linear
 from cellclaims.reading.genes import Genes
@@ -38,7 +38,7 @@ from cellclaims.study.loading import SHIPPED, load_study
 CONFIG = {"d_model": 512, "nlayers": 12, "nheads": 8, "d_hid": 1024, "layer_activation": "gelu"}
 IDS = [f"ENSG{number:011}" for number in range(12_052)]
 ON = device()
-THREADS = settings.threads if ON.type == "cpu" else 1
+THREADS = available_threads() if ON.type == "cpu" else 1
 
 
 def seconds(work: Callable[[], object], repeats: int = 2) -> float:

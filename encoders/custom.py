@@ -1,5 +1,6 @@
 """A user's own model: a Python file with `load(genes, weights)`, which returns an Encoder."""
 
+import ast
 import importlib.util
 import sys
 from collections.abc import Iterator
@@ -9,12 +10,14 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import ClassVar, cast
 
-from ..engine.sources import imported_beside, is_installed
+from ..engine.sources import is_installed
 from ..engine.threads import users_code
 from ..reading.genes import Genes
 from ..study.errors import StudyError
-from .adapter import EncodingModel, Files, Variant, named_files
+from .encoding import EncodingModel
+from .model import Files, named_files
 from .protocol import Encoder
+from .steps import Variant
 
 MODULE = "cellclaims_own_model"
 OFFERED = ("embed", "known_genes", "summarise_tokens", "predict")  # see protocol.py
@@ -116,3 +119,41 @@ def _is_the_users(name: str, module: object) -> bool:
     """Installed libraries stay, as many cannot be imported twice."""
     file = _file_of(module)
     return file.is_absolute() and not is_installed(file) and not name.startswith(("cellclaims.", "__"))
+
+
+def imported_beside(script: Path) -> list[Path]:
+    """Lists the files under a script's folder that it imports, directly or not. An edit there changes it too."""
+    found, waiting = set(), [script]
+    while waiting:
+        path = waiting.pop()
+        if path in found or not path.is_file():
+            continue
+        found.add(path)
+        for dots, parts in _list_imports(path):
+            folder = path.parents[dots - 1] if dots else script.parent
+            waiting += _list_candidates(folder, parts)
+    return sorted(found - {script})
+
+
+def _list_imports(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Gives each import's leading dots, and the parts of its dotted name."""
+    try:
+        tree = ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError):
+        return  # running it will say what is wrong
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from ((0, alias.name.split(".")) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            above = node.module.split(".") if node.module else []
+            yield from ((node.level, [*above, alias.name]) for alias in node.names)
+
+
+def _list_candidates(folder: Path, parts: list[str]) -> Iterator[Path]:
+    """Each part of a dotted name may be a module, a package, or a name inside the one before."""
+    for part in parts:
+        if not ((folder / part).is_dir() or (folder / f"{part}.py").is_file()):
+            yield folder / "__init__.py"
+            return
+        folder /= part
+        yield from (folder.with_name(f"{part}.py"), folder / "__init__.py")

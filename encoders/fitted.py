@@ -1,19 +1,19 @@
-"""Models that take all the cells at once: they are fitted to the study's data, or were elsewhere.
-
-Their jobs are here, as those in jobs.py count as needing torch, which PCA does not.
-"""
+"""Models that take all the cells at once: they are fitted to the study's data, or were elsewhere."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..probes.arrays import Array
+from ..engine.files import File, reading
+from ..engine.runner import Call
+from ..probes.arrays import Array, Fold, seed_for
 from ..reading.cells import Counts, Targets
 from ..reading.genes import Genes
+from ..reading.read import open_source
 from ..study.errors import StudyError
-from .adapter import Files, Model
+from .model import Files, Model, ModelInputs, Outputs, require_counts
 
 
 @dataclass(frozen=True)
@@ -50,36 +50,74 @@ class Training:
     origin: Origin | None = None
 
 
-@dataclass(frozen=True)
-class Outputs:
-    """For every cell: each depth, shallow to deep and ending in z, and any head's expected counts of `proteins`."""
-
-    depths: dict[str, Array]
-    note: str = ""
-    proteins: list[str] = field(default_factory=list)
-    predicted: Array | None = None
-    scale: str | None = None  # of `predicted`, where those are not expected counts
-
-
 class FittedModel(Model):
     # Such a model has a head. It is fitted once, so the study then has one split in place of its folds.
     learns_proteins: ClassVar[bool] = False
-
-    @property
-    @abstractmethod
-    def planned_depths(self) -> list[str] | None:
-        """Those that `run` will give; None for a saved model, which is run at once to find out."""
+    uses_torch: ClassVar[bool] = True
 
     @abstractmethod
     def run(self, files: Files, data: Training) -> Outputs: ...
+
+    def open(self, inputs: ModelInputs) -> Self:
+        require_counts(inputs.cells.rna)
+        kind = inputs.cells.targets.kind
+        if self.learns_proteins and not kind.is_measured:
+            raise StudyError(
+                f"This model learns from antibodies, so it cannot be judged with the {kind.plural} as the target."
+            )
+        return super().open(inputs)
+
+    @property
+    def has_head(self) -> bool:
+        return self.learns_proteins
+
+    def compute(self, fold: Fold) -> Outputs:
+        source, rna, files = self.inputs.source, self.inputs.cells.rna, self.inputs.files
+        if not files:
+            return self._plan_training(fold).result
+        # A saved model reads the matrix and columns that it was set up on, so all the data is among its arguments.
+        origin = Origin(source.keys.rna_key, rna.place or "", bool(source.keys.counts), source.read_annotations())
+        arguments = self.essentials(), files, self._choose_training(fold), origin, source.origin
+        return source.origin_runner.run("Reading the model", run_saved, *arguments)
+
+    def is_ready(self, fold: Fold) -> bool:
+        is_trained_here = hasattr(self, "epochs") and not self.inputs.files
+        return not is_trained_here or self._plan_training(fold).is_done()
+
+    def describe_run(self, fold: Fold) -> dict[str, str]:
+        if not self.is_ready(fold):
+            return {"Fit": "it is still to be trained, which may take long"}
+        return {"Fit": self.compute(fold).note}
+
+    def _plan_training(self, fold: Fold) -> Call[Outputs]:
+        runner = self.inputs.source.runner
+        return runner.plan("Training the model", run_fitted, self.essentials(), self._choose_training(fold))
+
+    def _choose_training(self, fold: Fold) -> Training:
+        """RNA holds no answer, so it is kept from training only for test cells that the study names."""
+        cells, rows = self.inputs.cells, [fold.train, fold.validation]
+        if self.has_head or self.inputs.files or not self.inputs.are_test_cells_named:
+            rows.append(fold.test)
+        return Training(
+            counts=cells.rna.counts,
+            genes=cells.rna.genes,
+            ids=cells.ids,
+            donors=cells.donors,
+            rows=cells.by_id(np.concatenate(rows)),
+            seed=seed_for(self.inputs.seed, "model") % 2**31,
+            proteins=without_test_cells(cells.targets, fold.test) if self.has_head else None,
+        )
 
 
 def run_fitted(model: FittedModel, training: Training) -> Outputs:
     return model.run({}, training)
 
 
-def run_saved(model: FittedModel, files: Files, training: Training, origin: Origin, source: Any) -> Outputs:
-    return model.run(files, replace(training, origin=replace(origin, source=source)))
+def run_saved(model: FittedModel, files: dict[str, File], training: Training, origin: Origin, source: Any) -> Outputs:
+    data_files = [source] if isinstance(source, File) else []
+    with reading([*files.values(), *data_files]):
+        paths = {role: file.path for role, file in files.items()}
+        return model.run(paths, replace(training, origin=replace(origin, source=open_source(source))))
 
 
 def without_test_cells(targets: Targets, test: Array) -> BlindedPanel:

@@ -9,9 +9,10 @@ import numpy as np
 from ..probes.arrays import Array
 from ..reading.genes import Genes
 from ..study.errors import StudyError
-from .adapter import Files, Variant, existing, named_files
 from .hub import HubModel, symbol_table
+from .model import Files, existing, named_files
 from .protocol import Encoder
+from .steps import Variant
 
 SIZES = ("V1-10M", "V2-104M", "V2-316M")
 SHAPES = dict(zip([(6, 256), (12, 768), (18, 1152)], SIZES, strict=True))  # layers and width

@@ -6,7 +6,8 @@ from typing import ClassVar, Literal
 
 from ..reading.genes import Genes
 from ..study.errors import StudyError, listed
-from .adapter import EncodingModel, Files, existing
+from .encoding import EncodingModel
+from .model import Files, existing
 
 TEXT_MODEL_FILES = ["*.json", "*.txt", "*.model", "model*.safetensors"]
 

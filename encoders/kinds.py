@@ -7,9 +7,9 @@ from pydantic import ValidationError
 from ..study.errors import StudyError, listed
 from ..study.schema import Study
 from ..study.section import explain, require
-from .adapter import Model
 from .custom import Custom
 from .geneformer import Geneformer
+from .model import Model
 from .pca import Pca
 from .precomputed import Precomputed
 from .scvi_tools import Scanvi, Scvi, Totalvi

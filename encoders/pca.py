@@ -1,16 +1,18 @@
 """The plain baseline: principal components of the log-normalised, most variable genes."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from .adapter import Files
-from .fitted import FittedModel, Outputs, Training
+from .fitted import FittedModel, Training
+from .model import Files, Outputs
 
 
 class Pca(FittedModel):
     components: Annotated[int, Field(ge=2, le=2000)] = 50
+
+    uses_torch: ClassVar[bool] = False
 
     def files(self, home: Path) -> Files:
         return {}

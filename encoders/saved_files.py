@@ -13,7 +13,7 @@ from ..reading.joins import as_text
 from ..reading.matrices import Matrix, read
 from ..reading.stores import Store, open_store
 from ..study.errors import StudyError
-from .adapter import Files
+from .model import Files
 
 AS_EMBEDDING = "put its get_latent_representation() in obsm, and give that as the embedding"
 

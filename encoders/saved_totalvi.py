@@ -11,7 +11,8 @@ from ..reading.matrices import read_table
 from ..reading.names import matches
 from ..reading.stores import Store
 from ..study.errors import StudyError, listed
-from .fitted import BlindedPanel, Outputs
+from .fitted import BlindedPanel
+from .model import Outputs
 from .saved_files import Saved
 from .vae import Decoder
 

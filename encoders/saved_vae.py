@@ -23,8 +23,8 @@ from ..reading.matrices import Matrix
 from ..reading.modalities import find_rna, rna_name, typed_antibodies
 from ..reading.stores import open_store
 from ..study.errors import StudyError, listed
-from .adapter import Files
-from .fitted import Origin, Outputs, Training
+from .fitted import Origin, Training
+from .model import Files, Outputs
 from .saved_files import AS_EMBEDDING, Saved, blaming_the_file, codes_of
 from .saved_totalvi import Panels, on_whole_panel, require_blind
 from .vae import outputs_of

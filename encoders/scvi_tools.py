@@ -8,8 +8,8 @@ from pydantic import Field, model_validator
 
 from ..study.errors import StudyError, listed
 from ..study.section import require
-from .adapter import Files, existing
-from .fitted import FittedModel, Outputs, Training
+from .fitted import FittedModel, Training
+from .model import Files, Outputs, existing
 
 
 class Scvi(FittedModel):

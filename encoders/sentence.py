@@ -10,9 +10,10 @@ from pydantic import Field
 from ..probes.arrays import Array
 from ..reading.genes import Genes
 from ..study.errors import StudyError
-from .adapter import Files, Variant, named_files
 from .hub import HubModel, symbol_table
+from .model import Files, named_files
 from .protocol import Encoder
+from .steps import Variant
 
 
 class Sentence(HubModel):

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, ClassVar
 from ..reading.genes import Genes
 from ..study.errors import StudyError
 from ..study.text import read_text
-from .adapter import Files, Variant, named_files
 from .hub import HubModel, symbol_table
+from .model import Files, named_files
 from .protocol import Encoder
+from .steps import Variant
 
 if TYPE_CHECKING:
     from .stack import Stack

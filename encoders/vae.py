@@ -17,7 +17,8 @@ from scipy.sparse import csr_matrix, vstack
 from ..probes.arrays import Array, blocks
 from ..probes.components import log_normalised, most_variable
 from ..probes.hardware import device
-from .fitted import Outputs, Training
+from .fitted import Training
+from .model import Outputs
 
 HELD_OUT = " held out"
 MOST_BATCHES_AVERAGED = 8

@@ -1,4 +1,4 @@
-"""The same jobs on a Dask cluster. Results and large arguments travel through the shared cache."""
+"""The same calls on a Dask cluster. Results and large arguments travel through the shared cache."""
 
 import io
 import os
@@ -37,9 +37,9 @@ def cluster_device(address: str) -> str:
     return "+".join(sorted(set(_client(address).run(local_device).values())))
 
 
-def run_on_cluster(jobs: list[Any], address: str) -> None:
+def run_on_cluster(calls: list[Any], address: str) -> None:
     client = _client(address)
-    futures = client.map(_compute, [_packed(job) for job in jobs], cache_parent=str(cache.root().parent), pure=False)
+    futures = client.map(_compute, [_packed(call) for call in calls], cache_parent=str(cache.root().parent), pure=False)
     try:
         client.gather(futures)
     finally:
@@ -59,7 +59,7 @@ def _compute(packed: bytes, cache_parent: str) -> None:
     unpickler.load().compute()
 
 
-def _packed(job: Any) -> bytes:
+def _packed(call: Any) -> bytes:
     import cloudpickle  # which comes with Dask, and can send a user's own regressor
 
     class Pickler(cloudpickle.Pickler):
@@ -70,7 +70,7 @@ def _packed(job: Any) -> bytes:
                 entries.store(key, [obj])
             return key
 
-    Pickler(packed := io.BytesIO()).dump(job)
+    Pickler(packed := io.BytesIO()).dump(call)
     return packed.getvalue()
 
 

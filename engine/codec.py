@@ -1,4 +1,4 @@
-"""A job's result as a JSON tree and a list of arrays. Unlike a pickle, reading one runs no code of its choosing."""
+"""A call's result as a JSON tree and a list of arrays. Unlike a pickle, reading one runs no code of its choosing."""
 
 import importlib
 import sys
@@ -32,7 +32,7 @@ def flatten(value: Any, arrays: Numbered) -> Tree:
         # A field that has its default is left out, which keeps a table of many rows small.
         given = [field.name for field in fields(value) if getattr(value, field.name) is not field.default]
         return {"class": _name_class(value), "parts": {name: flatten(getattr(value, name), arrays) for name in given}}
-    raise TypeError(f"A job cannot give a {type(value).__name__}.")
+    raise TypeError(f"A cached function cannot give a {type(value).__name__}.")
 
 
 def rebuild(tree: Tree, array: Callable[[int], Any]) -> Any:

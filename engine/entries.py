@@ -17,13 +17,12 @@ from typing import Any
 import numpy as np
 
 from . import cache
-from .codec import Tree, flatten, rebuild
+from .codec import flatten, rebuild
 from .fingerprints import remember_sha
 
 MAPPED_ABOVE = 8 << 20  # bytes; a mapped array holds a file descriptor, and a smaller one is simply read
 APART_ABOVE = 32 << 10
 RECENT_BYTES = 192 << 20
-Place = tuple[str | int, ...]
 
 
 class DamagedError(Exception):
@@ -55,7 +54,7 @@ _recent = _RecentArrays()
 
 
 class Entry:
-    """A `path` names a part of the result: fields of dataclasses, keys of dicts, or places in lists."""
+    """A stored result, whose checksum is sound."""
 
     def __init__(self, key: str, is_just_stored: bool = False) -> None:
         """The arrays of one that `is_just_stored` by this process were hashed as they were written."""
@@ -75,15 +74,9 @@ class Entry:
             raise DamagedError(key) from error
         self._checked = set(range(len(self._manifest["arrays"]) if is_just_stored else 0))
 
-    def read(self, path: Place = ()) -> Any:
+    def read(self) -> Any:
         """Arrays are read-only, and memory-mapped when large. Each is checked when it is first read."""
-        return rebuild(self._tree(path), self._array)
-
-    def _tree(self, path: Place) -> Tree:
-        tree = self._manifest["result"]
-        for name in path:
-            tree = tree["items" if isinstance(name, int) else "parts"][name]
-        return tree
+        return rebuild(self._manifest["result"], self._array)
 
     def _start(self, number: int) -> int:
         """Of an array among the small ones; -1 if it is apart."""

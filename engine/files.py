@@ -1,4 +1,4 @@
-"""A file or folder as an input, known by its content."""
+"""A file or folder as an argument of a cached function, known by its content."""
 
 import hashlib
 import os
@@ -13,18 +13,14 @@ from pathlib import Path
 from ..study.errors import StudyError
 from . import cache
 from .fingerprints import digest
-from .inputs import Input
-from .machine import settings
 
 SETTLED_NS = 3 * 10**9
 
 
-class File(Input[Path]):
+class File:
     def __init__(self, path: Path, top_level_only: bool = False) -> None:
         self.path, self._levels = path, 1 if top_level_only else None
         self._stamps = self._stamp()
-        if settings.uses_cache:  # else no key may ever be needed, and no digest may be written
-            _ = self.key
 
     @cached_property
     def key(self) -> str:
@@ -32,12 +28,8 @@ class File(Input[Path]):
         return self._read_content() if sys.platform == "win32" else self._remembered_content()
 
     @property
-    def result(self) -> Path:
-        return self.path
-
-    @property
     def place(self) -> Path:
-        """Where the `result` is, or will be."""
+        """Where it is read."""
         return self.path
 
     def require_unchanged(self) -> None:

@@ -53,7 +53,7 @@ def _plain(value: Any) -> object:
 
 
 def _code(value: Any) -> list[str]:
-    return [value.__qualname__, source_digest(Path(inspect.getfile(value)))]
+    return [value.__module__, value.__qualname__, source_digest(Path(inspect.getfile(value)))]
 
 
 def estimator_digest(value: Any, run: str = "") -> str:

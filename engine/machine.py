@@ -5,7 +5,6 @@ import platform
 import shutil
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 MEMORY_PER_WORKER = 3 << 30
@@ -40,21 +39,10 @@ def worker_count() -> int:
     return max(min(usable_cores(), usable_memory() // MEMORY_PER_WORKER), 1)
 
 
-@dataclass
-class Settings:
-    processes: int = 1  # that share this machine's cores
-    scheduler: str | None = None
-    uses_cache: bool = True
-    shows_bars: bool = False
-    quiet_seconds: float = 8  # before the first line of progress
-
-    @property
-    def threads(self) -> int:
-        """Jobs at once in this process. A job takes one thread, so results do not depend on this."""
-        return max(min(usable_cores(), 2 * worker_count()) // self.processes, 1)
-
-
-settings = Settings()
+def available_threads() -> int:
+    """Gives the calls that this process makes at once. Each takes one thread, so results do not depend on this."""
+    processes = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))  # that share this machine's cores
+    return max(min(usable_cores(), 2 * worker_count()) // processes, 1)
 
 
 def uses_gpu() -> bool:
@@ -79,7 +67,7 @@ def local_device() -> str:
     return "cuda" if has_card and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") else "cpu"
 
 
-def hardware_name() -> list[str | None]:
+def hardware_name(is_on_cluster: bool) -> list[str | None]:
     """Differs wherever the formats that the hardware offers may differ, and needs no torch."""
     named = [os.environ.get(name) for name in ("CELLCLAIMS_DEVICE", "CUDA_VISIBLE_DEVICES")]
-    return [platform.node(), sys.platform, settings.scheduler and "cluster", *named]
+    return [platform.node(), sys.platform, "cluster" if is_on_cluster else None, *named]

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from . import cache
-from .machine import settings
 
 log = logging.getLogger("cellclaims")
+QUIET_SECONDS = 8  # before the first line of progress
 
 
 @contextmanager
@@ -30,19 +30,19 @@ def shown() -> Iterator[None]:
 
 
 @contextmanager
-def told(jobs: Sequence[Any]) -> Iterator[None]:
-    """Shows how many of the jobs are done: as a bar, or in the log, ever more rarely."""
+def told(calls: Sequence[Any], shows_bars: bool) -> Iterator[None]:
+    """Shows how many of the calls are done: as a bar, or in the log, ever more rarely."""
     finished, start = threading.Event(), time.monotonic()
 
     def tell() -> None:
-        pause = settings.quiet_seconds
-        while not finished.wait(settings.quiet_seconds):
+        pause = QUIET_SECONDS
+        while not finished.wait(QUIET_SECONDS):
             # One of a run's workers speaks for all.
             with cache.lock(f"progress-{os.environ.get('PYTEST_XDIST_TESTRUNUID', os.getpid())}", 0) as is_ours:
-                while is_ours and (left := [job.label for job in jobs if not job.is_done()]):
+                while is_ours and (left := [call.label for call in calls if not call.is_done()]):
                     step = left[0] + (" and more" if len(set(left)) > 1 else "")
-                    done, taken = len(jobs) - len(left), time.monotonic() - start
-                    log.info("%s: %d of %d done after %.0f s", step, done, len(jobs), taken)
+                    done, taken = len(calls) - len(left), time.monotonic() - start
+                    log.info("%s: %d of %d done after %.0f s", step, done, len(calls), taken)
                     if finished.wait(pause := min(2 * pause, 60)):
                         return
 
@@ -51,11 +51,11 @@ def told(jobs: Sequence[Any]) -> Iterator[None]:
             return
         from tqdm.auto import tqdm
 
-        with tqdm(total=len(jobs), desc=jobs[0].label, unit="job", leave=False) as bar:
+        with tqdm(total=len(calls), desc=calls[0].label, unit="job", leave=False) as bar:
             while not finished.wait(0.3):
-                bar.update(sum(job.is_done() for job in jobs) - bar.n)
+                bar.update(sum(call.is_done() for call in calls) - bar.n)
 
-    (teller := threading.Thread(target=draw if settings.shows_bars else tell, daemon=True)).start()
+    (teller := threading.Thread(target=draw if shows_bars else tell, daemon=True)).start()
     try:
         yield
     finally:

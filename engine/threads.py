@@ -1,4 +1,4 @@
-"""Jobs in threads: each on one core, stopped at once by Ctrl-C, and leaving the process as it was."""
+"""Calls in threads: each on one core, stopped at once by Ctrl-C, and leaving the process as it was."""
 
 import ctypes
 import threading
@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TypeVar
 
-from .machine import settings
+from .machine import available_threads
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -50,7 +50,7 @@ def limits(with_torch: bool) -> ExitStack:
 
 def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int | None = None) -> list[R]:
     """By default on all the cores that we may use. Work that already shares them is not divided again."""
-    threads = 1 if _is_job() else threads or settings.threads
+    threads = 1 if _is_job() else threads or available_threads()
     busy, lock = set[int](), threading.Lock()
 
     def tracked(item: T) -> R:

@@ -57,6 +57,6 @@ def _remove_abandoned() -> None:
 
 @remember
 def trim_at_exit() -> None:
-    """Called at a process's first job. A wrong limit is told then."""
+    """Called at a process's first cached call. A wrong limit is told then."""
     limit()
     atexit.register(trim, time.time())

@@ -1,13 +1,11 @@
 """What a claim may ask of a study. It needs no pytest, so a notebook can ask the same."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from ..encoders.loading import FoundModel
-from ..engine.memo import remembered
-from ..engine.steps import results_of
+from ..engine.runner import Runner
 from ..judge.claims import (
     estimate_figure,
     estimate_gain,
@@ -22,29 +20,22 @@ from ..judge.comparison import compare_models
 from ..judge.conditions import Condition, Estimate
 from ..judge.shares import Budget
 from ..measure.catalogue import neighbour_figures
-from ..measure.embedded import Embedded
-from ..measure.figures import CELLS, PAIRS, RNA, FigureKey, Figures
+from ..measure.figures import CELLS, PAIRS, FigureKey
 from ..measure.lookalikes import LeftOut, Lookalikes
 from ..measure.measurements import MEASUREMENT_COLUMNS, Identity, Measurement
-from ..measure.model_checks import other_embedding
-from ..measure.pipeline import depths_of, lookalikes_of, measuring, open_study
-from ..measure.setup import label_sizes
+from ..measure.pipeline import open_study
 from ..measure.targets import TOKENS
 from ..pages.diagnosis.results import Results
 from ..probes.arrays import Array
 from ..probes.metrics import METRICS
-from ..study.errors import ClaimError, StudyError, listed
+from ..study.errors import ClaimError, listed
 from ..study.keywords import study_of
 from ..study.schema import ALL
-from ..workflows import diagnose_study
-from .readouts.figures import QUOTIENTS, ReadoutFigure, Resampling
-from .readouts.fits import Fitting
-from .readouts.material import Material
+from .readouts.figures import QUOTIENTS, ReadoutFigure
 from .readouts.measurements import all_measurements, pair_table
 from .readouts.methods import METHODS, Comparison
 from .readouts.names import HEAD_READOUT, Readout
-from .readouts.pairs import FoldPairs
-from .readouts.readouts import Readouts
+from .work import StudyWork
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -65,43 +56,44 @@ class Evidence:
         Keys of a study file, as for `cellclaims.diagnose`.
     """
 
-    def __init__(self, study: Any, *, found_model: FoundModel | None = None, **keys: Any) -> None:
-        self.opened = open_study(study_of(study, keys), found=found_model)
-        self.study = self.opened.study
-        self.study.require_question()
+    def __init__(
+        self, study: Any, *, found_model: FoundModel | None = None, runner: Runner | None = None, **keys: Any
+    ) -> None:
+        opened = open_study(study_of(study, keys), runner or Runner(), found=found_model)
+        opened.study.require_question()
+        self._look_at(StudyWork(opened), opened.study.method, left_out=None)
+
+    def _look_at(self, work: StudyWork, method: str, left_out: LeftOut | None) -> None:
+        self.work, self.opened, self.study = work, work.opened, work.opened.study
+        self.material, self.fold_pairs = work.material, work.fold_pairs
+        self.fitting, self.figures = work.fitting, work.resampling
+
         self.thresholds = self.study.thresholds
         self.proteins = self.study.asked_about
-        self.labels = list(label_sizes(self.opened.question))
-        self.accepted = Figures()  # the accepted model's figures, in a pytest run
-        self.selections = self.opened.question.pair_sets
-        self.pair_sets = list(self.selections)
-        self.depths = depths_of(self.opened)
-        self.z = self.depths[-1]
-
-        self.method = METHODS[self.study.method]
-        self.material = Material(self.opened, self.depths)
-        self.fold_pairs = FoldPairs(self.material, self.method)
-        self.fitting = Fitting(self.material, self.fold_pairs, self.method)
-        self.figures = Resampling(self.fitting, self.fold_pairs)
-        self.readouts = Readouts(self.figures, self.method)
+        self.labels = work.labels
+        self.depths, self.z = self.material.depths, self.material.z
         self.nonlinear_depths = self.fitting.nonlinear_depths
         self.ablations = list(self.fitting.heads.ablations)
         self.token_depths = self.fitting.tokens.depths if self.fitting.tokens else []
         self.token_pair_sets = [self.fitting.tokens.pair_set] if self.fitting.tokens else []
 
-        self.consulted: dict[Identity, Measurement] = {}  # the figures that claims have asked for
-        self._whole = self  # a view shares the whole study's answer
-        self._left_out = ""
+        self.pair_sets = list(self.opened.question.pair_sets)
+        self.selections = self.opened.question.pair_sets
+        if left_out:
+            self.selections = dict.fromkeys(self.pair_sets, left_out.selection)
+        self._left_out = str(left_out) if left_out else ""
 
-    @remembered
+        self.method = METHODS[method]
+        self.readouts = work.read_by(method)
+        self.consulted: dict[Identity, Measurement] = {}  # the figures that claims have asked for
+
     def answer(self) -> Results:
         """The diagnosis."""
-        return diagnose_study(self.opened)
+        return self.work.diagnose()
 
-    @remembered
     def lookalikes(self) -> Lookalikes:
         """The pairs of the budget. Read-outs have their own, within folds."""
-        return lookalikes_of(self.opened, self.material.embedded())
+        return self.work.find_lookalikes()
 
     def overall(self, part: str, protein: str, pair_set: str, step: str | None = None) -> Estimate:
         """A line of overall.csv, as a fraction.
@@ -118,7 +110,7 @@ class Evidence:
 
     def figure(self, name: str, *, label: str = "", depth: str | None = None, protein: str = ALL) -> Estimate:
         """The model's "kept", "shown", "batch_mixing" or "condition_kept": of all cells, or within one `label`."""
-        scores = self._whole.answer().at(self._depth(depth) or self.z)
+        scores = self.answer().at(self._depth(depth) or self.z)
         return estimate_figure(scores, self._wanted(name, label, protein))
 
     def gain(self, name: str, *, over: str, label: str = "", depth: str | None = None, protein: str = ALL) -> Estimate:
@@ -126,27 +118,25 @@ class Evidence:
 
         The other is "pca", a depth, an obsm key, or the "accepted" model. A label's interval allows for all labels.
         """
-        wanted, ours = self._wanted(name, label, protein), self._whole.answer().at(self._depth(depth) or self.z)
-        theirs = self._whole._figures_of(str(over), name == "kept")
+        wanted, ours = self._wanted(name, label, protein), self.answer().at(self._depth(depth) or self.z)
+        theirs = self.work.measure_rival(str(over), name == "kept")
         return estimate_gain(ours, theirs, wanted, str(over), family=len(self.labels) if label else 1)
 
     def is_nowhere_worse_than(self, other: str) -> Condition:
         """As `compare` has it, overall and in every label. `other` is as in `gain`."""
-        theirs, answer = self._whole._figures_of(str(other), True), self._whole.answer()
+        theirs, answer = self.work.measure_rival(str(other), True), self.answer()
         outcome = compare_models(theirs, answer.figures.where(is_final=True), self.thresholds, answer.unjudged)
         return judge_nowhere_worse(outcome)
 
     def keeps_response(self, label: str) -> Condition:
         """Supported where conditions.csv reads "little", and refuted where it reads "loses"."""
-        return judge_response_kept(
-            self._whole.answer().assessment.responses, self._wanted("condition_kept", label, ALL).label
-        )
+        return judge_response_kept(self.answer().assessment.responses, self._wanted("condition_kept", label, ALL).label)
 
     def mixing(self, pair_set: str, depth: str | None = None) -> Estimate:
         """A line of mixing.csv: at z, at another depth, or in the "RNA"."""
         self._require_known(None, pair_set)
         depth = depth if depth == "RNA" else self._depth(depth) or self.z
-        figure = self._whole.answer().confusion_by_depth(pair_set).get(depth)
+        figure = self.answer().confusion_by_depth(pair_set).get(depth)
         return make_estimate(f"mixing({depth})", figure, "the groups share no donor, or the data has no RNA")
 
     def loses(self, part: str, protein: str, pair_set: str, by: str | None = None) -> Condition:
@@ -216,20 +206,9 @@ class Evidence:
         readouts += [HEAD_READOUT] if self.fitting.has_head else []
         return pd.DataFrame(pair_table(self.figures, [one for one in readouts if not self.fitting.lacks(one)]))
 
-    def view(self, method: str | None = None, left_out: LeftOut | None = None) -> Self:
+    def view(self, method: str | None = None, left_out: LeftOut | None = None) -> "Evidence":
         """The same fits, read by another method or without a label or donor."""
-        other = copy.copy(self)
-        other.consulted = {}
-        if left_out:
-            other.selections, other._left_out = dict.fromkeys(self.selections, left_out.selection), str(left_out)
-        if method:
-            other.method = METHODS[method]
-            other.readouts = Readouts(self.figures, other.method)
-        return other
-
-    @remembered
-    def doublet_problem(self, pair_set: str) -> str | None:
-        return self.lookalikes().among(self.material.mask(self.selections[pair_set])).doublet_problem
+        return _View(self.work, method or self.method.name, left_out)
 
     def _wanted(self, name: str, label: str, protein: str) -> FigureKey:
         names = {"kept": "embedding"} | {name: name for name in neighbour_figures() if name != "mixing"}
@@ -240,25 +219,9 @@ class Evidence:
                 )
         return FigureKey(self.pair_sets[0], protein, names[name], label)
 
-    @remembered
-    def _figures_of(self, other: str, is_read: bool) -> Figures:
-        """What neighbours show in the RNA's components is known already. What readers get of them is not."""
-        if other == "accepted":
-            return self.accepted
-        if other in self.depths or (other == "pca" and not is_read):
-            return self.answer().figures.where(depth=RNA if other == "pca" else other)
-        opened = self.opened
-        try:
-            values = other_embedding(other, opened.model, opened.cells, opened.question)
-        except StudyError as error:
-            fix = f'Name "pca", "accepted", an obsm key, or one of the depths {listed(self.depths)}.'
-            raise ClaimError(f"A claim is held against {other!r}. {error} {fix}") from None
-        (measured,) = results_of([measuring(opened, Embedded({"z": values}))])
-        return measured.figures.where(is_final=True)
-
     def _budget(self, protein: str, pair_set: str) -> Budget:
         self._require_known(protein, pair_set)
-        budget = self._whole.answer().assessment.find_budget(protein, pair_set)
+        budget = self.answer().assessment.find_budget(protein, pair_set)
         return budget.without[self._left_out] if self._left_out else budget
 
     def _depth(self, depth: str | None) -> str | None:
@@ -286,7 +249,7 @@ class Evidence:
         figure = ReadoutFigure(metric, *(self.fitting.resolve(readout, depth)[0] for readout in named))
         if lacking := self.figures.lacks(figure):
             return Estimate(str(figure), problem=lacking)
-        doublets = self.method.heeds_doublets and self._whole.doublet_problem(pair_set)
+        doublets = self.method.heeds_doublets and self.work.find_doublet_problem(pair_set)
         if doublets and not at_random:
             return Estimate(str(figure), problem=doublets)
         family = self._family(metric, [named, *among], depth)
@@ -309,3 +272,8 @@ class Evidence:
                 readouts = (replace(readout, depth=at) if moves else readout for readout, moves in resolved)
                 members.add(ReadoutFigure(metric, *readouts))
         return frozenset(members)
+
+
+class _View(Evidence):
+    def __init__(self, work: StudyWork, method: str, left_out: LeftOut | None) -> None:
+        self._look_at(work, method, left_out)

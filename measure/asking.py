@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..engine.jobs import Job
-from ..engine.steps import ahead, cached, results_of
+from ..engine.runner import Runner
 from ..probes.arrays import Array, Fold, codes_of
 from ..reading.cells import Cells
 from ..reading.labels import UNKNOWN, require_one_spelling, require_values
@@ -17,7 +16,7 @@ from .clusters import clusters_of
 from .condition_guards import require_clear_conditions
 from .halves import repeats
 from .layout import Layout, choose_sample, holdouts_of
-from .levels import components_of, finding_components
+from .levels import components_of, plan_components
 from .programmes import programme_targets
 from .question import Question, Selection, with_repeats
 from .thinning import CELLS_OF_AN_ATLAS, thinned_atlas
@@ -45,7 +44,9 @@ def with_target(study: Study, cells: Cells) -> Study:
     return study.of_labels() if kind.are_labels else study.model_copy(update={"target": PROGRAMMES})
 
 
-def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False, is_scan: bool = False) -> Question:
+def ask(
+    study: Study, cells: Cells, runner: Runner, is_usable: Array, is_halved: bool = False, is_scan: bool = False
+) -> Question:
     """`is_usable` marks the cells that the model can read. A scan finds each label's own programmes, later."""
     groups = _groups(study, cells.labels)
     is_copy = copies_among(cells, cells.splits.order[is_usable[cells.splits.order]])
@@ -69,14 +70,14 @@ def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False, i
         layout = thinned_atlas(layout, labels, conditions, batches_to_mix)
     if not study.data.label and cells.has_rna:
         settings = codes_of(*(column[layout.order] for column in (layout.donors, batches_to_mix, conditions)))
-        labels = cached("Clustering", clusters_of, components_of(cells.rna, layout), layout.order, settings)
+        labels = runner.run("Clustering", clusters_of, components_of(cells.rna, layout, runner), layout.order, settings)
         label_names = [f"cluster {number + 1}" for number in range(labels.max() + 1)]
     targets = cells.targets
     if targets.kind.are_programmes and not is_scan:
         rows = layout.order[groups[layout.order] >= 0]
-        finding = Job("Finding gene programmes", programme_targets, cells.rna, rows, layout.strata, labels)
-        ahead(finding, finding_components(cells.rna, layout))
-        (targets,) = results_of([finding])
+        finding = runner.plan("Finding gene programmes", programme_targets, cells.rna, rows, layout.strata, labels)
+        runner.prepare([finding, plan_components(cells.rna, layout, runner)])  # side by side
+        targets = finding.result
 
     sample = choose_sample(layout, groups, None if study.groups else labels)
     question = Question(
@@ -106,8 +107,8 @@ def ask(study: Study, cells: Cells, is_usable: Array, is_halved: bool = False, i
         left_out=left_out,
     )
     if study.data.condition and not is_scan:
-        require_clear_conditions(cells, question)
-    return _with_labels_checked(question, cells)
+        require_clear_conditions(cells, question, runner)
+    return _with_labels_checked(question, cells, runner)
 
 
 def _list_uncompared(study: Study) -> list[str]:
@@ -130,16 +131,16 @@ def _coded(column: Array) -> tuple[list[str], Array]:
     return names[int(has_none) :].tolist(), (codes - has_none).astype(np.int32)
 
 
-def _with_labels_checked(question: Question, cells: Cells) -> Question:
+def _with_labels_checked(question: Question, cells: Cells, runner: Runner) -> Question:
     layout = question.layout
     if not question.group_names:
         require_labels_to_compare(cells, layout, question.kind, question.fewest_cells)
-    if not cached("Checking the labels", are_their_own, cells, layout.order):
+    if not runner.run("Checking the labels", are_their_own, cells, layout.order):
         return replace(question, problem=NOT_THEIR_LABELS)
     if not question.kind.are_labels:
         return question
     values = question.values(question.sample.rows)
-    return with_repeats(question, cached("Splitting the counts", repeats, cells.rna, values, question.sample))
+    return with_repeats(question, runner.run("Splitting the counts", repeats, cells.rna, values, question.sample))
 
 
 def _groups(study: Study, labels: Array) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..engine.steps import cached
+from ..engine.runner import Runner
 from ..probes.arrays import Array, codes_of
 from ..probes.sample import batch_sizes
 from ..reading.cells import Cells, Rna
@@ -18,12 +18,12 @@ MOST_LEVELS = 20  # of a dose or a time
 NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?")
 
 
-def require_clear_conditions(cells: Cells, question: Question) -> None:
+def require_clear_conditions(cells: Cells, question: Question, runner: Runner) -> None:
     rows = question.layout.tested
     rows = rows[question.conditions[rows] >= 0]
     _require_levels(cells, question, rows)
     _require_labels_without_them(cells, rows)
-    _require_no_blank_controls(cells, question)
+    _require_no_blank_controls(cells, question, runner)
 
 
 def _require_levels(cells: Cells, question: Question, rows: Array) -> None:
@@ -55,14 +55,14 @@ def _require_labels_without_them(cells: Cells, rows: Array) -> None:
         )
 
 
-def _require_no_blank_controls(cells: Cells, question: Question) -> None:
+def _require_no_blank_controls(cells: Cells, question: Question, runner: Runner) -> None:
     """A blank may be a cell whose condition is not known, or a control. The RNA shows whether that matters."""
     is_blank = cells.conditions == ""
     if (blanks := is_blank[question.layout.tested].sum()) < FEWEST_CELLS:
         return
     blank_or_not = replace(question, conditions=np.where(is_blank, 1, question.conditions.clip(max=0)))
-    components = components_of(cells.rna, question.layout)
-    if cached("Checking the conditions", shows_a_response, cells.rna, components, blank_or_not):
+    components = components_of(cells.rna, question.layout, runner)
+    if runner.run("Checking the conditions", shows_a_response, cells.rna, components, blank_or_not):
         raise StudyError(
             f"The condition {cells.columns['condition']!r} is missing for {blanks:,} cells, and their RNA differs from "
             "that of the rest. If they are the controls, give them a value, such as 0. If their condition is not "

@@ -15,7 +15,7 @@ class Embedded:
     head: Predictions | None = None
     tokens: Counts | None = None
     constant_depths: list[str] = field(default_factory=list)  # first ones, which are left out
-    silence: str = ""  # why it would have been refused, were it not perhaps a negative control
+    negative_control: str = ""  # why it would have been refused, were it not perhaps one
 
     @property
     def z(self) -> str:

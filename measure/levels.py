@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..engine.jobs import Job
-from ..engine.steps import results_of
+from ..engine.runner import Call, Runner
 from ..probes.arrays import Array, Features, blocks, thinned
 from ..probes.components import most_variable, principal_components
 from ..probes.decoding import Decoder
@@ -108,14 +107,15 @@ def programme_level(embedding: Array, decoder: Decoder, components: Array, progr
     return replace(decoded, tables=tables + decoded.tables)
 
 
-def components_of(top: Top, layout: Layout) -> Array:
+def components_of(top: Top, layout: Layout, runner: Runner) -> Array:
     """The leading components of the cells of every label."""
-    (found,) = results_of([finding_components(top, layout)])
-    return found
+    return plan_components(top, layout, runner).result
 
 
-def finding_components(top: Top, layout: Layout) -> Job[Array]:
-    return Job("Finding RNA components", components, top, thinned(layout.order, CELLS_FOR_COMPONENTS), layout.order)
+def plan_components(top: Top, layout: Layout, runner: Runner) -> Call[Array]:
+    return runner.plan(
+        "Finding RNA components", components, top, thinned(layout.order, CELLS_FOR_COMPONENTS), layout.order
+    )
 
 
 def components(top: Top, train: Array, wanted: Array | None = None) -> Array:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from ..engine.runner import Runner
 from ..probes.arrays import Array
 from ..reading.cells import Cells, Predictions
 from ..reading.read import read
@@ -19,7 +20,7 @@ from .catalogue import FIGURES, neighbour_figures
 from .embedded import Embedded
 from .figures import CELLS, Figure, Figures
 from .measuring import Reference, measure
-from .model_checks import check_head, head_scale, scaled_head
+from .model_checks import ModelChecks
 from .pipeline import reference_for
 from .question import Question
 from .unjudged import Unjudged, find_unjudged
@@ -27,10 +28,10 @@ from .unjudged import Unjudged, find_unjudged
 
 @dataclass(frozen=True)
 class Watch:
-    study: Study
     cells: Cells
     question: Question
     reference: Reference
+    checks: ModelChecks
     seen: guards.Measurements
 
     @property
@@ -40,15 +41,17 @@ class Watch:
 
 
 def start_watch(study: Study) -> Watch:
-    cells = read(study)
+    runner = Runner(uses_cache=False)
+    cells = read(study, runner)
     study = with_target(study, cells)
     study.require_question()
-    question = ask(study, cells, cells.rna.has_genes)
+    question = ask(study, cells, runner, cells.rna.has_genes)
     if not cells.has_rna:
         raise StudyError("A Monitor needs RNA, and the data has none.")
     question.require_answer(cells, "There is nothing to monitor")
     seen = guards.measurements(cells, question.layout.order)
-    return Watch(study, cells, question, reference_for(cells, question), seen)
+    checks = ModelChecks(cells, question, study.head, runner)
+    return Watch(cells, question, reference_for(cells, question, runner), checks, seen)
 
 
 def watched(watch: Watch, embedding: Any, predictions: Any) -> dict[str, float]:
@@ -63,7 +66,7 @@ def watched(watch: Watch, embedding: Any, predictions: Any) -> dict[str, float]:
     if predictions is not None:
         table = read_given(predictions, cells.ids, "The predictions")
         # Its scale is not checked, as a head early in its training is far from any.
-        head = scaled_head(table, "the predictions", head_scale(watch.study, cells), False, watch.study, question)
+        head = watch.checks.rescale_head(table, "the predictions", watch.checks.head_scale, checks_scale=False)
     figures = Figures()
     if _can_be_scored(watch, depths[z], head):
         usable = {name: depths[name] for name in layers if _is_usable(watch, depths[name])} | {z: depths[z]}
@@ -136,7 +139,7 @@ def _can_be_scored(watch: Watch, z: Array, head: Predictions | None) -> bool:
             guards.check_stored("z", z, question.layout.order, cells.ids, watch.seen, is_by_position=False)
         with suppress(guards.SilentError):
             if head:
-                check_head(head, "the predictions", cells, question)
+                watch.checks.check_head(head, "the predictions")
     except StudyError as error:
         warnings.warn(f"The monitor gives NaN. {error}", stacklevel=4)
         return False

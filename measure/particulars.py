@@ -6,12 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.steps import cached
 from ..probes.arrays import Array, Features, thinned
 from ..probes.feature_maps import leading_axes
 from ..probes.neighbours import nearest
 from ..reading.cells import Cells
-from ..reading.read import read_umap
 from .embedded import Embedded
 from .genes import FoundGenes, gene_facts
 from .levels import components_of
@@ -81,10 +79,12 @@ def collect_particulars(
         return particulars
 
     # Any good model puts doublets and mislabelled cells among other types, so they are marked.
-    components = components_of(cells.rna, question.layout) if cells.has_rna else None
+    components = components_of(cells.rna, question.layout, opened.runner) if cells.has_rna else None
     is_doublet, is_mislabelled = np.zeros((2, len(cells)), bool)
     is_doublet[question.sample.rows] = lookalikes.is_doublet
-    is_mislabelled[question.sample.rows] = cached("Checking the labels", look_mislabelled, cells, question, components)
+    is_mislabelled[question.sample.rows] = opened.runner.run(
+        "Checking the labels", look_mislabelled, cells, question, components
+    )
     is_mislabelled &= ~is_doublet
     marks = {"looks_like_doublet": is_doublet, "looks_mislabelled": is_mislabelled}
 
@@ -148,7 +148,7 @@ def _describe_genes(opened: Opened, embedded: Embedded, found_genes: list[FoundG
     genes = []
     for pair_set, selection in question.pair_sets.items() if found_genes else ():
         rows = question.tested[selection.mask(cells)[question.tested]]
-        facts = cached("Describing the genes", gene_facts, cells.rna, embedded.tokens, question.groups, rows)
+        facts = opened.runner.run("Describing the genes", gene_facts, cells.rna, embedded.tokens, question.groups, rows)
         answered = [question.names[place] for place in question.answered(selection.mask(cells))]
         in_set = [found for found in found_genes if found.pair_set == pair_set and found.target in answered]
         for found in sorted(in_set, key=lambda found: answered.index(found.target)):
@@ -174,7 +174,7 @@ def _map_cells(opened: Opened, z: Array, lost: Array) -> CellMap | None:
     if len(rows) < 2 * SMOOTHED_OVER or not cells.has_rna:
         return None
 
-    umap = read_umap(opened.study, cells.ids)
+    umap = opened.model.inputs.source.read_umap(cells.ids)
     is_umap = bool(len(umap) and np.isfinite(umap[rows]).all())
     if is_umap:
         places = umap[rows]

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ..encoders.loaded import LoadedModel
 from ..encoders.loading import FoundModel, learns_proteins, load_model
-from ..engine.jobs import Job
-from ..engine.steps import cached
+from ..encoders.model import Model
+from ..engine.runner import Call, Runner
+from ..probes.arrays import Array
 from ..reading.cells import Cells, Predictions
 from ..reading.read import read
 from ..study.errors import of_the_model
@@ -16,7 +16,7 @@ from .figures import Figure, Figures
 from .levels import components_of
 from .lookalikes import Lookalikes, find_lookalikes
 from .measuring import Measured, Reference, measure, measure_reference
-from .model_checks import checked, given_head, other_embedding, pairing_embedding
+from .model_checks import ModelChecks
 from .question import Question
 from .seen_columns import seen_column
 from .top_level import fit_top_level
@@ -28,61 +28,73 @@ class Opened:
 
     study: Study
     cells: Cells
-    model: LoadedModel
+    model: Model
     question: Question
     head: Predictions | None  # those that the study gives
+    checks: ModelChecks
+    runner: Runner
 
 
 def open_study(
     study: Study,
+    runner: Runner,
     cells: Cells | None = None,
     found: FoundModel | None = None,
     is_halved: bool = False,
     is_scan: bool = False,
 ) -> Opened:
     """Studies of the same data may share their `cells`."""
-    cells = cells or read(study)
+    cells = cells or read(study, runner)
     study = with_target(study, cells)
     with of_the_model():
-        model = load_model(study, cells, found)
-    question = ask(study, cells, model.has_genes, is_halved or learns_proteins(study), is_scan)
+        model = load_model(study, cells, runner, found)
+    question = ask(study, cells, runner, model.readable_cells, is_halved or learns_proteins(study), is_scan)
+    checks = ModelChecks(cells, question, study.head, runner)
     with of_the_model():
-        head = given_head(study, cells, question, model)
-    return Opened(study, cells, model, question, head)
+        head = checks.read_given_head(model)
+    return Opened(study, cells, model, question, head, checks, runner)
 
 
-def embed(opened: Opened, may_be_silent: bool = False) -> Embedded:
+def embed(opened: Opened, may_be_control: bool = False) -> Embedded:
     """Runs the model, and checks what it gives. Only a negative control may say nothing of its cells."""
     with of_the_model():
-        outputs = opened.model.run(opened.cells, opened.question.folds[0])
-        return checked(outputs, opened.head, opened.model, opened.cells, opened.question, may_be_silent)
+        outputs = opened.model.compute(opened.question.folds[0])
+        return opened.checks.check_outputs(outputs, opened.model, opened.head, may_be_control)
 
 
 def depths_of(opened: Opened) -> list[str]:
     """With every embedding checked that can be had without long work."""
-    depths = opened.model.depths or list(embed(opened).depths)
+    depths = opened.model.planned_depths or list(embed(opened).depths)
     if (paired_on := opened.study.pairs.embedding) and paired_on not in depths:
-        other_embedding(paired_on, opened.model, opened.cells, opened.question)
+        opened.checks.read_other_embedding(paired_on, opened.model)
     return depths
 
 
-def reference_for(cells: Cells, question: Question, embedded: Embedded | None = None) -> Reference:
+def reference_for(cells: Cells, question: Question, runner: Runner, embedded: Embedded | None = None) -> Reference:
     """Measures all that no model changes. Without RNA, a model is held against its own first depth."""
     top = top_of(cells, embedded)
-    components = components_of(top, question.layout)
-    top_level = cached("Reading the RNA's level", fit_top_level, question, top, components)
-    return cached("Finding neighbours in the RNA", measure_reference, cells, question, top_level)
+    components = components_of(top, question.layout, runner)
+    top_level = runner.run("Reading the RNA's level", fit_top_level, question, top, components)
+    return runner.run("Finding neighbours in the RNA", measure_reference, cells, question, top_level)
 
 
-def measuring(opened: Opened, embedded: Embedded) -> Job[Measured]:
+def plan_measuring(opened: Opened, embedded: Embedded) -> Call[Measured]:
     """Names the measuring step without running it, so that several models can share the cores."""
-    reference = reference_for(opened.cells, opened.question, embedded)
-    return Job("Reading each level", measure, opened.cells, opened.question, reference, embedded)
+    reference = reference_for(opened.cells, opened.question, opened.runner, embedded)
+    return opened.runner.plan("Reading each level", measure, opened.cells, opened.question, reference, embedded)
+
+
+def find_pairing_embedding(opened: Opened, embedded: Embedded) -> Array:
+    """Finds the one in which look-alikes are neighbours."""
+    name = opened.study.pairs.embedding or embedded.z
+    if name in embedded.depths:
+        return embedded.depths[name]
+    return opened.checks.read_other_embedding(name, opened.model)
 
 
 def lookalikes_of(opened: Opened, embedded: Embedded) -> Lookalikes:
-    pairing = pairing_embedding(opened.model, opened.cells, opened.question, embedded)
-    return cached("Finding look-alike pairs", find_lookalikes, opened.cells, opened.question, pairing)
+    pairing = find_pairing_embedding(opened, embedded)
+    return opened.runner.run("Finding look-alike pairs", find_lookalikes, opened.cells, opened.question, pairing)
 
 
 def tabulate_facts(opened: Opened, embedded: Embedded) -> Figures:
@@ -91,12 +103,13 @@ def tabulate_facts(opened: Opened, embedded: Embedded) -> Figures:
     facts = Figures([Figure(name="cells", count=len(question.layout.order))])
 
     # We feed a model RNA alone, but one that was made elsewhere may have been given more.
-    if model.is_stored or (question.kind.are_labels and model.files):
+    if model.is_stored or (question.kind.are_labels and model.paths):
         facts.append(Figure(name="may_know_answers"))
-    if embedded.silence:
-        facts.append(Figure(name="negative_control", note=embedded.silence))
-    elif cells.has_rna and (model.is_stored or model.files):
-        z, components = embedded.depths[embedded.z], components_of(cells.rna, question.layout)
-        if column := cached("Checking embeddings", seen_column, z, components, question, bool(cells.columns["label"])):
+    if embedded.negative_control:
+        facts.append(Figure(name="negative_control", note=embedded.negative_control))
+    elif cells.has_rna and (model.is_stored or model.paths):
+        z, components = embedded.depths[embedded.z], components_of(cells.rna, question.layout, opened.runner)
+        has_labels = bool(cells.columns["label"])
+        if column := opened.runner.run("Checking embeddings", seen_column, z, components, question, has_labels):
             facts.append(Figure(name="has_seen", note=column))
     return facts.assign(is_final=True)

@@ -4,8 +4,6 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
-from ..engine.jobs import Job
-from ..engine.steps import cached, results_of
 from ..probes.arrays import Array
 from ..probes.decoding import Decoder
 from ..reading.cells import Cells
@@ -16,8 +14,7 @@ from .figures import PAIRS, Figure, Figures
 from .genes import NAMED_GENES, FoundGenes, find_lost_genes, in_one_field
 from .layers import keep_promising_layers
 from .levels import components_of
-from .model_checks import pairing_embedding
-from .pipeline import Opened, embed
+from .pipeline import Opened, embed, find_pairing_embedding
 from .question import Question
 from .regression import Regression, decoder_of, regress
 from .screening import affordable_pairs, likeliest_first
@@ -45,33 +42,34 @@ class Scanned:
 
 def scan_model(opened: Opened) -> Scanned:
     """Which layer loses is left to a diagnosis."""
-    question = opened.question
+    question, runner = opened.question, opened.runner
     if not question.label_names:
         raise StudyError("A scan needs labels, or RNA to cluster, and the data has neither. Name them as data.label.")
     if question.problem and not question.group_names:
         raise StudyError(f"There is nothing to scan: {question.problem}.")
     cells = replace(opened.cells, labels=question.label_of_row)
     embedded = embed(opened)
-    pairing = pairing_embedding(opened.model, cells, question, embedded)
+    pairing = find_pairing_embedding(opened, embedded)
 
-    mixed = [] if question.group_names else cached("Finding mixed labels", mixed_labels, question, pairing)
+    mixed = [] if question.group_names else runner.run("Finding mixed labels", mixed_labels, question, pairing)
     most = affordable_pairs(cells)
     if len(mixed) > most:
-        mixed = cached("Screening pairs of labels", likeliest_first, mixed, cells, question, embedded)
+        mixed = runner.run("Screening pairs of labels", likeliest_first, mixed, cells, question, embedded)
 
     # All the questions share these.
-    components = components_of(top_of(cells, embedded), question.layout)
+    components = components_of(top_of(cells, embedded), question.layout, runner)
     z = embedded.depths[embedded.z]
-    decoder = cached("Decoding the RNA", decoder_of, z, question, components, question.layout.order)
+    decoder = runner.run("Decoding the RNA", decoder_of, z, question, components, question.layout.order)
 
     shared = cells, question, embedded, pairing, components, decoder
     pairs = [
-        Job("Scanning", scan_pair, *shared, labels) for labels in ([None] if question.group_names else mixed[:most])
+        runner.plan("Scanning", scan_pair, *shared, labels)
+        for labels in ([None] if question.group_names else mixed[:most])
     ]
     is_whole = cells.has_rna and not (question.group_names or question.are_named)
     shared = cells.rna, question, z, components, decoder
-    states = [Job("Scanning", states_of, label, *shared) for label in labels_with_states(question) if is_whole]
-    found: list[Any] = results_of([*pairs, *states])
+    states = [runner.plan("Scanning", states_of, label, *shared) for label in labels_with_states(question) if is_whole]
+    found: list[Any] = runner.map([*pairs, *states])
     scanned_pairs, of_states = found[: len(pairs)], found[len(pairs) :]
 
     figures = Figures()

@@ -13,7 +13,6 @@ from .. import __version__
 from ..engine.fingerprints import digest
 from ..measure.identity import identify_cells
 from ..measure.lookalikes import NEAREST_SHARE
-from ..measure.model_checks import has_head, head_scale
 from ..measure.pipeline import Opened
 from ..measure.question import Question
 from ..reading.cells import Rna
@@ -80,15 +79,15 @@ def setup_of(opened: Opened, depths: list[str], unjudged: Sequence[Unjudged] = (
     provenance = {
         "versions": versions | {name: version(name) for name in LIBRARIES},
         "data": digest([cells.ids, cells.labels, cells.donors, cells.targets, cells.rna]),
-        "model": digest(model.files) if model.files else None,
-        "precision": model.precision(cells).format,
+        "model": digest(model.inputs.files) if model.paths else None,
+        "precision": model.choose_precision().format,
         "choices": choices(opened, depths),
     }
     given_names = study.display_names or ({LABEL: "Labels"} if study.target == LABEL else {})
     return Setup(
         name=study.name,
-        model=model.name_of(depths[-1]) if model.is_stored else model.section.title,
-        given_head=has_head(study, model, opened.question),
+        model=model.name_depth(depths[-1]) if model.is_stored else model.title,
+        given_head=opened.checks.has_head(model),
         columns=cells.columns,
         label_sizes=label_sizes(question),
         cells=int((question.groups[question.layout.tested] >= 0).sum()),
@@ -103,7 +102,7 @@ def setup_of(opened: Opened, depths: list[str], unjudged: Sequence[Unjudged] = (
         has_counts=cells.rna.has_umis,
         depths=depths,
         is_derived=study.model.get("kind") == "pca"
-        or bool(model.is_stored and DERIVED.search(model.name_of(depths[-1]))),
+        or bool(model.is_stored and DERIVED.search(model.name_depth(depths[-1]))),
         donors=len(np.unique(question.layout.donors[question.layout.tested])),
         donors_with_each_group=len(question.donors_with_each_group),
         is_thinned=question.is_thinned,
@@ -135,8 +134,8 @@ def choices(opened: Opened, depths: list[str]) -> dict[str, str]:
         neighbours = f"the nearest {study.pairs.neighbours}"
     head = "not given; a claim that asks for one gets a small network that we train"
     if study.head.predictions:
-        head = f"yours, from {study.head.predictions}, read as {head_scale(study, cells)}"
-    elif has_head(study, model, question):
+        head = f"yours, from {study.head.predictions}, read as {opened.checks.head_scale}"
+    elif opened.checks.has_head(model):
         head = "the model's own"
     found = {
         "Data": study.data.path.replace("\\", "/").rstrip("/").rsplit("/")[-1],
@@ -147,9 +146,9 @@ def choices(opened: Opened, depths: list[str]) -> dict[str, str]:
         "Groups": "; ".join(f"{name} is {', '.join(labels)}" for name, labels in study.groups.items()),
         "Selections": "; ".join(pair_sets),
         "Split": _split(study.split, question),
-        "Model": f"{model.section.title}; depths {', '.join(depths)}",
-        **model.section.choices(model.paths),
-        **model.choices(cells, question.folds[0]),
+        "Model": f"{model.title}; depths {', '.join(depths)}",
+        **model.choices(model.paths),
+        **model.describe_run(question.folds[0]),
         "Head": head,
         "Pairs": f"neighbours in {study.pairs.embedding or 'z'}: {neighbours}",
         "Method": f"{study.method}; seed {study.seed}",

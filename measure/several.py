@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..encoders.loading import learns_proteins
-from ..engine.steps import cached, results_of
+from ..engine.runner import Runner
 from ..reading.read import read
 from ..study.entrants import Entrants
 from ..study.errors import ModelError, NoColumnError, StudyError
 from ..study.schema import Study, differences
 from .embedded import Embedded
 from .figures import Figure, Figures
-from .pipeline import Opened, embed, measuring, open_study, reference_for, tabulate_facts
+from .pipeline import Opened, embed, open_study, plan_measuring, reference_for, tabulate_facts
 from .question import respelt
 from .spaces import shown_among_own_label
 from .unjudged import Unjudged
@@ -40,13 +40,13 @@ class MeasuredSet:
     has_head: dict[str, bool]  # by model
 
 
-def measure_all(entrants: Entrants, refusal: str, is_ranking: bool = False) -> dict[str, MeasuredSet]:
+def measure_all(entrants: Entrants, runner: Runner, refusal: str, is_ranking: bool = False) -> dict[str, MeasuredSet]:
     """Measures every model in every data set. `refusal` begins the message if there is no answer.
 
     Every guard on every model comes before any long work. A ranking may have negative controls, and needs no proteins
     to be named.
     """
-    opened = {dataset: _open_set(dataset, models, len(entrants) > 1) for dataset, models in entrants.items()}
+    opened = {dataset: _open_set(dataset, models, runner, len(entrants) > 1) for dataset, models in entrants.items()}
     for dataset, by_entrant in opened.items():
         first = next(iter(by_entrant.values()))
         with _in_data_set(dataset):
@@ -70,7 +70,8 @@ def _measure_set(
     embedded: Mapping[str, Embedded],
     is_ranking: bool,
 ) -> MeasuredSet:
-    results = results_of([measuring(opened[entrant], embedded[entrant]) for entrant in opened])
+    first = next(iter(opened))
+    results = opened[first].runner.map([plan_measuring(opened[entrant], embedded[entrant]) for entrant in opened])
     measured = dict(zip(opened, results, strict=True))
     facts = {entrant: tabulate_facts(opened[entrant], embedded[entrant]) for entrant in opened}
     needs_own_labels = is_ranking and any(rows.first(name="has_seen") for rows in facts.values())
@@ -84,7 +85,6 @@ def _measure_set(
             figures += rows.assign(dataset=dataset, model=model, seed=seed)
             has_head[model] = embedded[entrant].head is not None
 
-    first = next(iter(opened))
     return MeasuredSet(opened[first], list(embedded[first].depths), figures, measured[first].unjudged, has_head)
 
 
@@ -92,8 +92,10 @@ def _measure_among_own_label(opened: Opened, embedded: Embedded) -> list[Figure]
     """Measures the one figure in which a model that has seen the labels can pass another."""
     if opened.question.kind.are_labels:
         return []
-    asked = reference_for(opened.cells, opened.question, embedded).asked[0]
-    figure = cached("Finding neighbours", shown_among_own_label, embedded.depths[embedded.z], opened.question, asked)
+    asked = reference_for(opened.cells, opened.question, opened.runner, embedded).asked[0]
+    figure = opened.runner.run(
+        "Finding neighbours", shown_among_own_label, embedded.depths[embedded.z], opened.question, asked
+    )
     return [figure] if figure else []
 
 
@@ -101,7 +103,9 @@ def _seed_names(model: str, seeds: list[Study]) -> list[str]:
     return [model] if len(seeds) == 1 else [f"{model}, seed {number + 1}" for number in range(len(seeds))]
 
 
-def _open_set(name: str, models: Mapping[str, list[Study]], is_one_of_several: bool) -> dict[str, Opened]:
+def _open_set(
+    name: str, models: Mapping[str, list[Study]], runner: Runner, is_one_of_several: bool
+) -> dict[str, Opened]:
     studies = {
         entrant: study
         for model, seeds in models.items()
@@ -109,7 +113,7 @@ def _open_set(name: str, models: Mapping[str, list[Study]], is_one_of_several: b
     }
     with _in_data_set(name):
         try:
-            return open_all(studies)
+            return open_all(studies, runner)
         except NoColumnError as error:
             if not (is_one_of_several and error.key.startswith("data.")):
                 raise
@@ -125,9 +129,9 @@ def _embed_set(name: str, opened: Mapping[str, Opened], refusal: str, is_ranking
     with _in_data_set(name):
         for entrant in sorted(opened, key=lambda entrant: not opened[entrant].model.is_stored):
             with _naming(entrant):
-                embedded[entrant] = embed(opened[entrant], may_be_silent=is_ranking)
-        if all(one.silence for one in embedded.values()):
-            raise StudyError(f"{refusal}. {next(iter(embedded.values())).silence}")
+                embedded[entrant] = embed(opened[entrant], may_be_control=is_ranking)
+        if all(one.negative_control for one in embedded.values()):
+            raise StudyError(f"{refusal}. {next(iter(embedded.values())).negative_control}")
     return embedded
 
 
@@ -140,7 +144,7 @@ def _in_data_set(name: str) -> Iterator[None]:
         raise
 
 
-def open_all(studies: Mapping[str, Study]) -> dict[str, Opened]:
+def open_all(studies: Mapping[str, Study], runner: Runner) -> dict[str, Opened]:
     """The first's seed and thresholds stand for all."""
     first, *others = studies.values()
     for other in others:
@@ -148,7 +152,7 @@ def open_all(studies: Mapping[str, Study]) -> dict[str, Opened]:
             raise NotComparableError(", ".join(differing))
     shared = {"seed": first.seed, "proteins": first.proteins, "thresholds": first.thresholds}
     is_halved = any(map(learns_proteins, studies.values()))
-    first_cells = read(first)
+    first_cells = read(first, runner)
     opened = {}
     for name, study in studies.items():
         proteins, study = study.proteins, study.model_copy(update=shared)
@@ -158,7 +162,7 @@ def open_all(studies: Mapping[str, Study]) -> dict[str, Opened]:
             first.asked_targets(),
         )
         with _naming(name):
-            opened[name] = open_study(study, first_cells if has_same_data else None, is_halved=is_halved)
+            opened[name] = open_study(study, runner, first_cells if has_same_data else None, is_halved=is_halved)
         if sorted(respelt(proteins, opened[name].cells, opened[name].question).values()) != sorted(first.proteins):
             raise NotComparableError("proteins")
         _require_same_cells(opened[name], next(iter(opened.values())))

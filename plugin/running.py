@@ -11,7 +11,7 @@ import pytest
 
 from ..encoders.loading import FoundModel
 from ..engine import progress
-from ..engine.machine import settings
+from ..engine.runner import Runner
 from ..evidence.evidence import Evidence
 from ..evidence.readouts.measurements import compute_all
 from ..fixtures import claim, session
@@ -100,7 +100,6 @@ class Run:
         option, sent = self.config.option, getattr(self.config, "workerinput", None)
         if self.accepting and (option.claims_check or option.claims_strict):
             raise StudyError("--claims-accept replaces what --claims-check and --claims-strict compare with. Pass one.")
-        settings.processes, settings.scheduler = sent["workercount"] if sent else 1, option.claims_scheduler
         home = Path(self.scope.home)
         study = load_study(find_study(self.scope.study, home), option.study_data, option.study_model)
         self.folder = report_folder(study, home)
@@ -108,15 +107,17 @@ class Run:
             require_replaceable(self.folder, "report", ["report.md", "report.html", "findings.json"])
         read_reference(study)  # a wrong table is told now, not after hours of work
         found = FoundModel(*self.scope.found_model) if self.scope.found_model else None
-        self.evidence = self.config.stash[session.EVIDENCE] = Evidence(study, found_model=found)
+        self.evidence = self.config.stash[session.EVIDENCE] = Evidence(
+            study, found_model=found, runner=Runner(option.claims_scheduler)
+        )
         accepted = read_accepted(self.folder, self.evidence.opened)
         cells = identify_cells(self.evidence.opened.cells, self.evidence.opened.question) if accepted else {}
         demands = option.claims_check, option.claims_strict
         self.gate = Gate(accepted, self.evidence.study, *demands, self.scope.studies, cells)
         if accepted and not self.gate.other_question:
-            self.evidence.accepted = accepted.to_figures()
+            self.evidence.work.accepted = accepted.to_figures()
         self.robustness = Robustness(self.evidence)
-        self.scope.found_model = FoundModel.of(self.evidence.opened.model)
+        self.scope.found_model = FoundModel.from_model(self.evidence.opened.model)
         for axis in AXES[1:]:
             known = getattr(self.evidence, f"{axis}s")
             if unknown := [value for value in getattr(option, axis) or () if value not in known]:

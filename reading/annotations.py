@@ -12,7 +12,7 @@ import anndata
 import numpy as np
 
 from ..engine.scratch import on_disk
-from ..probes.arrays import BLOCK, thinned
+from ..probes.arrays import BLOCK, Array, thinned
 from ..study.errors import StudyError, listed
 from ..study.limits import check_size
 from ..study.schema import LABEL, PROGRAMMES, AskedTargets, Data
@@ -192,3 +192,9 @@ def _names_an_antibody(wanted: Sequence[str], store: Store, data: Data) -> bool:
         _, antibodies = find_antibodies(store, None, data.rna_key, False)
         return any(matches(name, list(matrix.var.index)) for name in wanted for matrix in antibodies.matrices.values())
     return False
+
+
+def read_column_texts(
+    source: Any, proteins_path: Path | None, obs_path: Path | None, data: Data, asked: AskedTargets
+) -> dict[str, Array]:
+    return dict(read_annotated(source, proteins_path, obs_path, data, asked).columns)

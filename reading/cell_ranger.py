@@ -66,7 +66,7 @@ def read_matrix_folder(folder: Path) -> anndata.AnnData:
 
 def _columns(file: Path, count: int, of: str) -> list[list[str]]:
     """Only their order ties these rows to the matrix, so a row too many is never guessed away."""
-    lines = [line for line in read_text(DataFile(file).result).split("\n") if line.strip(" \t,;")]
+    lines = [line for line in read_text(DataFile(file).unpack()).split("\n") if line.strip(" \t,;")]
     separator = next((mark for mark in "\t;," if all(mark in line for line in lines)), "\t")
     rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
     if len(rows) != count:

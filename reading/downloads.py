@@ -7,7 +7,6 @@ from urllib.request import Request, urlopen
 from ..engine import cache
 from ..engine.fingerprints import digest
 from ..study.errors import StudyError
-from ..study.schema import Study
 
 PATIENCE = 10  # seconds
 
@@ -16,12 +15,13 @@ def is_url(path: str) -> bool:
     return path.startswith(("http://", "https://"))
 
 
-def local_file(study: Study, path: str, sha256: str | None = None) -> Path:
+def local_file(folder: Path, path: str, sha256: str | None = None) -> Path:
     """A URL is fetched into the cache, and again if its file has changed."""
     if not is_url(path):
-        if not study.locate(path).exists():
-            raise StudyError(f"There is no file {study.locate(path)}. Paths are relative to the study file.")
-        return study.locate(path)
+        file = folder / Path(path).expanduser()
+        if not file.exists():
+            raise StudyError(f"There is no file {file}. Paths are relative to the study file.")
+        return file
     import pooch
 
     try:

@@ -1,87 +1,121 @@
 """The first step of the pipeline: a study's files, or its AnnData, as cells."""
 
-from collections.abc import Callable
-from dataclasses import replace
+import pkgutil
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from ..engine.steps import cached, uncached
+from ..engine.files import reading
+from ..engine.runner import Runner
 from ..probes.arrays import Array, codes_of
-from ..study.schema import Study
-from . import jobs
+from ..study.schema import AskedTargets, Data, Split, Study
 from .cells import Cells, Table
 from .downloads import local_file
 from .unpacking import DataFile
 
 
-def read(study: Study) -> Cells:
-    keys, source = study.data, source_of(study)
-    cells = _step(study, "Reading the cells", jobs.cells, *_tables(study), study.split, study.seed, study.method)
-    batches = codes_of(cells.donors, cells.batches)
-    rna = _step(study, "Reading the RNA", jobs.rna, source, keys.rna_key, keys.counts, batches)
-    return replace(cells, rna=rna)
+def run_reader(name: str, *arguments: Any) -> Any:
+    """Calls a reader of this folder, named as "module:function", with each DataFile's path in the place of that file.
+
+    Readers import pandas and anndata, which take a second. Named like this, they are not imported by a warm run.
+    """
+    reader = pkgutil.resolve_name(f"{__package__}.{name}")
+    files = [argument for argument in arguments if isinstance(argument, DataFile)]
+    with reading(files):
+        result = reader(*map(open_source, arguments))
+    return _read_on(result, files) if isinstance(result, Iterator) else result
 
 
-def read_annotations(study: Study) -> dict[str, Array]:
-    """Every column of them, as text."""
-    return _step(study, "Reading the cells", jobs.annotations, *_tables(study))
+def open_source(source: Any) -> Any:
+    """Gives the path at which a DataFile can be read. Cells in memory stay as they are."""
+    return source.unpack() if isinstance(source, DataFile) else source
 
 
-def read_embedding(study: Study, key: str, ids: Array, other_file: Path | None = None) -> Array:
-    """An array that the call was given, or an obsm table of the data or of another file."""
-    if key in study.in_memory:
-        from .embeddings import require_dimensions
-
-        table = _given(study, key, ids, f"The embedding {key!r}")
-        require_dimensions(table.names, f"The embedding {key!r}")
-        return table.values
-    if other_file:
-        return cached("Reading embeddings", jobs.obsm, DataFile(other_file).later, key, None, ids)
-    return _step(study, "Reading embeddings", jobs.obsm, source_of(study), key, study.data.rna_key, ids)
+def _read_on(pieces: Iterator[Any], files: list[DataFile]) -> Iterator[Any]:
+    with reading(files):
+        yield from pieces
 
 
-def read_umap(study: Study, ids: Array) -> Array:
-    return _step(study, "Reading embeddings", jobs.umap, source_of(study), study.data.rna_key, ids)
+@dataclass(frozen=True)
+class DataSource:
+    """Where a study's cells are: in the files that its `keys` name, or among the things that are `in_memory`."""
+
+    keys: Data
+    asked: AskedTargets
+    folder: Path
+    in_memory: dict[str, Any]
+    runner: Runner
+
+    @classmethod
+    def from_study(cls, study: Study, runner: Runner) -> Self:
+        return cls(study.data, study.asked_targets(), study.folder, study.in_memory, runner)
+
+    @property
+    def origin(self) -> Any:
+        """The cells in memory, or their DataFile."""
+        if self.keys.path in self.in_memory:
+            return self.in_memory[self.keys.path]
+        return self._find_file(self.keys.path, self.keys.sha256)
+
+    @property
+    def origin_runner(self) -> Runner:
+        """For a step that reads the `origin`. Cells in memory are read more quickly than they could be looked up."""
+        return self.runner.without_cache() if self.keys.path in self.in_memory else self.runner
+
+    def read_cells(self, split: Split, seed: int, method: str) -> Cells:
+        cells = self._read("Reading the cells", "annotated_cells:read_cells", *self._list_tables(), split, seed, method)
+        batches = codes_of(cells.donors, cells.batches)
+        rna = self._read("Reading the RNA", "rna:read_rna", self.origin, self.keys.rna_key, self.keys.counts, batches)
+        return replace(cells, rna=rna)
+
+    def read_annotations(self) -> dict[str, Array]:
+        """Reads every column of them, as text."""
+        return self._read("Reading the cells", "annotations:read_column_texts", *self._list_tables())
+
+    def read_embedding(self, key: str, ids: Array, other_file: Path | None = None) -> Array:
+        """Reads an array that the call was given, or an obsm table of the data or of another file."""
+        if key in self.in_memory:
+            from .embeddings import require_dimensions
+
+            table = self._read_given(key, ids, f"The embedding {key!r}")
+            require_dimensions(table.names, f"The embedding {key!r}")
+            return table.values
+        if other_file:
+            return self.read_embedding_file("embeddings:read_obsm", DataFile(other_file), key, None, ids)
+        return self._read("Reading embeddings", "embeddings:read_obsm", self.origin, key, self.keys.rna_key, ids)
+
+    def read_embedding_file(self, reader: str, *arguments: Any) -> Any:
+        """Runs a reader on a file beside the data. That is cached even where the cells are in memory."""
+        return self.runner.run("Reading embeddings", run_reader, reader, *arguments)
+
+    def read_umap(self, ids: Array) -> Array:
+        return self._read("Reading embeddings", "embeddings:stored_umap", self.origin, self.keys.rna_key, ids)
+
+    def read_head(self, key: str, ids: Array) -> Table:
+        """Reads a head's predictions as they were given."""
+        if key in self.in_memory:
+            return self._read_given(key, ids, "The predictions")
+        reader = "predictions:read_predictions"
+        return self._read("Reading predictions", reader, self.origin, key, self.keys.rna_key, ids)
+
+    def _read(self, label: str, reader: str, *arguments: Any) -> Any:
+        return self.origin_runner.run(label, run_reader, reader, *arguments)
+
+    def _read_given(self, key: str, ids: Array, what: str) -> Table:
+        return run_reader("given:read_given", self.in_memory[key], ids, what)
+
+    def _list_tables(self) -> tuple[Any, ...]:
+        """Says where the annotations and antibodies are, and how to read them. Files count by content, not by path."""
+        keys = self.keys
+        panel_file = self._find_file(keys.proteins_path) if keys.proteins_path else None
+        obs_file = self._find_file(keys.obs_path) if keys.obs_path else None
+        placeless = keys.model_copy(update={"path": "", "proteins_path": None, "obs_path": None, "sha256": None})
+        return self.origin, panel_file, obs_file, placeless, self.asked
+
+    def _find_file(self, path: str, sha256: str | None = None) -> DataFile:
+        return DataFile(local_file(self.folder, path, sha256))
 
 
-def read_head(study: Study, key: str, ids: Array) -> Table:
-    """A head's predictions as they were given."""
-    if key in study.in_memory:
-        return _given(study, key, ids, "The predictions")
-    return _step(study, "Reading predictions", jobs.predictions, source_of(study), key, study.data.rna_key, ids)
-
-
-def source_of(study: Study) -> Any:
-    """The cells in memory, or their file."""
-    if is_in_memory(study):
-        return study.in_memory[study.data.path]
-    return _file(study, study.data.path, study.data.sha256)
-
-
-def is_in_memory(study: Study) -> bool:
-    return study.data.path in study.in_memory
-
-
-def _step(study: Study, label: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Cells in memory are read more quickly than they could be looked up."""
-    step = uncached if is_in_memory(study) else cached
-    return step(label, function, *arguments)
-
-
-def _tables(study: Study) -> tuple[Any, ...]:
-    """Where the annotations and antibodies are, and how to read them. Files count by content, so their paths go."""
-    keys = study.data
-    panel_file = _file(study, keys.proteins_path) if keys.proteins_path else None
-    obs_file = _file(study, keys.obs_path) if keys.obs_path else None
-    placeless = keys.model_copy(update={"path": "", "proteins_path": None, "obs_path": None, "sha256": None})
-    return source_of(study), panel_file, obs_file, placeless, study.asked_targets()
-
-
-def _file(study: Study, path: str, sha256: str | None = None) -> DataFile:
-    return DataFile(local_file(study, path, sha256))
-
-
-def _given(study: Study, key: str, ids: Array, what: str) -> Table:
-    from .given import read_given  # which loads pandas
-
-    return read_given(study.in_memory[key], ids, what)
+def read(study: Study, runner: Runner) -> Cells:
+    return DataSource.from_study(study, runner).read_cells(study.split, study.seed, study.method)

@@ -1,4 +1,4 @@
-"""A data file as an input. A packed one is unpacked into the cache, once."""
+"""A data file as an argument of a cached function. A packed one is unpacked into the cache, once."""
 
 import gzip
 import shutil
@@ -15,8 +15,7 @@ class DataFile(File):
     def place(self) -> Path:
         return cache.root() / "unpacked" / f"{self.key}-{self.path.stem}" if self.path.suffix == ".gz" else self.path
 
-    @property
-    def result(self) -> Path:
+    def unpack(self) -> Path:
         if self.place == self.path:
             return self.path
         with cache.lock(self.key, 3600), cache.writing():

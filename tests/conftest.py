@@ -16,7 +16,7 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
 from textbook import clr, log_normalised
 
-from cellclaims.engine.jobs import Job
+from cellclaims.engine.runner import Call
 from cellclaims.probes import hardware
 from cellclaims.study.loading import SHIPPED
 
@@ -66,9 +66,9 @@ def own_cache(shared_cache, tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def computed(monkeypatch):
-    """The labels of the jobs that this process runs."""
-    labels, compute = [], Job.compute
-    monkeypatch.setattr(Job, "compute", lambda job, **patience: labels.append(job.label) or compute(job, **patience))
+    """The labels of the cached calls that this process runs."""
+    labels, compute = [], Call.compute
+    monkeypatch.setattr(Call, "compute", lambda job, **patience: labels.append(job.label) or compute(job, **patience))
     return labels
 
 

@@ -133,7 +133,7 @@ def choices_of(evidence):
 def outputs_of(evidence):
     """What the model gave, before any check."""
     opened = evidence.opened
-    return opened.model.run(opened.cells, opened.question.folds[0])
+    return opened.model.compute(opened.question.folds[0])
 
 
 def whole_report(results):

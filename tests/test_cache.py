@@ -15,16 +15,15 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from helpers import KEYS, OWN_HEAD, ROOT, edited, opened, wait_for, with_model
+from helpers import KEYS, OWN_HEAD, edited, opened, wait_for, with_model
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from cellclaims import Evidence, StudyError
-from cellclaims.engine import cache, entries, files, fingerprints, jobs, machine
+from cellclaims.engine import cache, entries, files, fingerprints, machine, runner
 from cellclaims.engine.fingerprints import digest
-from cellclaims.engine.jobs import Job, gather
-from cellclaims.engine.sources import imported_files, source_digest
+from cellclaims.engine.runner import Runner
 
 LOGGING_MODEL = """
 import os, time
@@ -77,9 +76,9 @@ def flip(path):
 )
 @pytest.mark.parametrize("damage", [flip, Path.unlink, lambda path: os.truncate(path, 40)])
 def test_a_damaged_entry_is_computed_again(count, folder, damage, own_cache):
-    gather([Job("Squares", squares, count)])
+    Runner().prepare([Runner().plan("Squares", squares, count)])
     damage(*(own_cache / folder).iterdir())
-    np.testing.assert_array_equal(Job("Squares", squares, count).result["values"], np.arange(count) ** 2)
+    np.testing.assert_array_equal(Runner().plan("Squares", squares, count).result["values"], np.arange(count) ** 2)
 
 
 def test_a_full_disk_is_named_and_leaves_no_entry(own_cache, monkeypatch):
@@ -89,14 +88,14 @@ def test_a_full_disk_is_named_and_leaves_no_entry(own_cache, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Path, "write_bytes", full)
         with pytest.raises(StudyError, match=r"No space left on device.*CELLCLAIMS_CACHE"):
-            gather([Job("Squares", squares, 5)])
+            Runner().prepare([Runner().plan("Squares", squares, 5)])
     assert not any(cache.sizes().values())
-    assert Job("Squares", squares, 5).result["count"] == 5
+    assert Runner().plan("Squares", squares, 5).result["count"] == 5
 
 
 def test_no_wait_without_end_and_no_need_for_locks(own_cache, monkeypatch):
-    monkeypatch.setattr(jobs, "PATIENCE", 0.1)
-    with cache.lock((job := Job("Squares", squares, 5)).key, 0):
+    monkeypatch.setattr(runner, "PATIENCE", 0.1)
+    with cache.lock((job := Runner().plan("Squares", squares, 5)).key, 0):
         assert not job.compute(patience=0)
         assert job.result["count"] == 5
 
@@ -104,7 +103,7 @@ def test_no_wait_without_end_and_no_need_for_locks(own_cache, monkeypatch):
         raise OSError(errno.ENOLCK, "No locks available")
 
     monkeypatch.setattr("fcntl.flock", refuse)
-    assert Job("Squares", squares, 6).result["count"] == 6
+    assert Runner().plan("Squares", squares, 6).result["count"] == 6
 
 
 def test_a_file_overwritten_in_place_is_noticed_even_with_its_old_time(own_cache, tmp_path, monkeypatch):
@@ -161,44 +160,13 @@ def test_a_new_key_in_the_study_embeds_nothing_again(logged, data):
     assert len(calls(logged)) == 5
 
 
-@pytest.mark.parametrize(
-    ("module", "follows", "ignores"),
-    [
-        (
-            "evidence/readouts/jobs/nets.py",
-            ["probes/network.py"],
-            ["claims/rules.py", "probes/verdicts.py", "encoders/stack.py"],
-        ),
-        (
-            "encoders/jobs.py",
-            ["probes/arrays.py"],
-            ["study/schema.py", "probes/network.py", "engine/jobs.py"],
-        ),
-        ("encoders/teddy.py", ["encoders/stack.py", "reading/genes.py"], ["study/schema.py", "encoders/sentence.py"]),
-    ],
-)
-def test_keys_follow_the_source_that_computes_and_no_other(module, follows, ignores):
-    found = {path.relative_to(ROOT).as_posix() for path in imported_files(ROOT / module, ROOT, "cellclaims")}
-    assert set(follows) <= found
-    assert not set(ignores) & found
-
-
-def test_an_edit_of_an_imported_file_changes_the_digest(tmp_path):
-    (tmp_path / "step.py").write_text("from . import helper")
-    digests = []
-    for source in ("A = 1", "A = 2"):
-        (tmp_path / "helper.py").write_text(source)
-        digests.append(source_digest.__wrapped__(tmp_path / "step.py", tmp_path))
-    assert digests[0] != digests[1]
-
-
 def test_a_users_model_is_known_by_the_modules_that_it_imports_too(logged):
     (logged.path / "model.py").write_text(f"import own_layers\n{LOGGING_MODEL}")
     (logged.path / "own_layers.py").write_text("from own_blocks import WIDTH")
     keys = []
     for width in (1, 1, 2):
         (logged.path / "own_blocks.py").write_text(f"WIDTH = {width}")
-        keys.append(digest(Evidence(logged.path / "study.toml").opened.model.files))
+        keys.append(digest(Evidence(logged.path / "study.toml").opened.model.inputs.files))
     assert keys[0] == keys[1] != keys[2]
 
 
@@ -289,7 +257,7 @@ def test_kill_9_loses_only_the_shards_in_flight(logged, monkeypatch, tmp_path_fa
         wait_for(lambda: len(calls(logged)) >= 4)
         os.killpg(run.pid, signal.SIGKILL)
     assert logged.run("-m", "no_loss").ret == 0
-    assert 5 <= len(calls(logged)) <= 5 + machine.settings.threads
+    assert 5 <= len(calls(logged)) <= 5 + machine.usable_cores()
     resumed = logged.json()["claims"]
     monkeypatch.setenv("CELLCLAIMS_CACHE", str(tmp_path_factory.mktemp("second")))
     logged.run("-m", "no_loss")
@@ -319,9 +287,9 @@ def test_one_process_at_a_time_has_the_model_on_a_gpu(logged, monkeypatch):
     """The GPU is only pretended, so this checks the locking and nothing of the device."""
     logged.pytester.makeconftest(
         """
-        from cellclaims.engine import jobs
+        from cellclaims.engine import runner
         claims_study = "study.toml"
-        jobs.uses_gpu = lambda: True
+        runner.uses_gpu = lambda: True
         """
     )
     monkeypatch.setenv("SHARD_SECONDS", "0.5")

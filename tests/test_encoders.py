@@ -16,9 +16,9 @@ from scipy.sparse import csr_array, vstack
 
 from cellclaims import StudyError
 from cellclaims.encoders import kinds, pooling
-from cellclaims.encoders.adapter import Variant
 from cellclaims.encoders.dictionaries import read_dictionary
 from cellclaims.encoders.precision import relative_error
+from cellclaims.encoders.steps import Variant
 from cellclaims.probes import hardware
 from cellclaims.reading.genes import Genes, describe_genes
 from cellclaims.reading.modalities import find_rna

@@ -14,10 +14,11 @@ from helpers import KEYS, edited, opened, with_model
 from simulated import WORLDS, simulate, write_study
 
 from cellclaims import Evidence, StudyError, diagnose
-from cellclaims.engine import jobs, sources
-from cellclaims.engine.jobs import Job, gather
+from cellclaims.engine import runner, sources
+from cellclaims.engine.runner import Runner
 from cellclaims.evidence.readouts import methods, pairs
-from cellclaims.evidence.readouts.jobs import fitting, nets
+from cellclaims.evidence.readouts.steps import fitting, nets
+from cellclaims.measure.levels import components
 from cellclaims.measure.question import Selection
 from cellclaims.probes import hardware
 
@@ -52,18 +53,20 @@ def test_a_python_model_is_known_by_what_it_does(file, data, tmp_path):
 def test_another_library_or_device_changes_the_keys_of_what_it_can_change(monkeypatch):
     def keys():
         sources.source_digest.cache_clear()
-        return np.array([Job("", step).key for step in (nets.mlp, fitting.regressor)])
+        sources._digest_folder.cache_clear()
+        steps = nets.mlp, fitting.ridge, components
+        return np.array([Runner().plan("", step, 1, 2, 3).key for step in steps])
 
-    before, version = keys(), sources._version
+    before, version = keys(), sources._find_version
     with monkeypatch.context() as patch:
-        patch.setattr(sources, "_version", lambda name: "99" if name == "torch" else version(name))
-        assert (keys() != before).tolist() == [True, False]
-        patch.setattr(sources, "_version", lambda name: "99" if name == "sklearn" else version(name))
-        assert (keys() != before)[1]
+        patch.setattr(sources, "_find_version", lambda name: "99" if name == "torch" else version(name))
+        assert (keys() != before).all()
+        patch.setattr(sources, "_find_version", lambda name: "99" if name == "matplotlib" else version(name))
+        assert (keys() == before)[2]
     assert (keys() == before).all()
-    assert None not in (version("sklearn"), version("torch"), version("transformers"))
+    assert None not in (version("scikit-learn"), version("torch"), version("transformers"))
     monkeypatch.setenv("CELLCLAIMS_DEVICE", "cuda")
-    assert (keys() != before).tolist() == [True, False]
+    assert (keys() != before).tolist() == [True, False, False]
 
 
 @pytest.mark.parametrize(
@@ -146,12 +149,12 @@ def test_a_refused_study_leaves_no_old_pass_behind(fault, project, data):
 MANY_READS = """
 import resource, numpy as np
 from cellclaims.engine import entries
-from cellclaims.engine.jobs import Job
+from cellclaims.engine.runner import Runner
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 entries.MAPPED_ABOVE, entries.RECENT_BYTES = 1000, 24 * 8000
 def filled(value):
     return np.full(1000, value, float)
-jobs = [Job("Filling", filled, value) for value in range(150)]
+jobs = [Runner().plan("Filling", filled, value) for value in range(150)]
 assert [job.result[0] for job in jobs + jobs] == [*range(150)] * 2
 """
 
@@ -169,10 +172,10 @@ def test_only_a_failed_checksum_deletes_an_entry(own_cache, monkeypatch):
     def exhausted(*arguments, **keywords):
         raise OSError(24, "Too many open files")
 
-    gather([job := Job("Zeros", zeros, 50_000)])
+    Runner().prepare([job := Runner().plan("Zeros", zeros, 50_000)])
     with monkeypatch.context() as patch, pytest.raises(OSError, match="Too many open files"):
         patch.setattr("pathlib.Path.open", exhausted)
-        job.read()
+        _ = job.result
     assert (own_cache / "entries" / job.key).exists()
 
 
@@ -195,9 +198,9 @@ def test_on_mps_torch_jobs_run_one_at_a_time_and_its_own_cache_call_is_used(monk
     """The device is only pretended, so this checks our calls and nothing of a Mac."""
     calls = []
     monkeypatch.setenv("CELLCLAIMS_DEVICE", "mps")
-    monkeypatch.setattr(jobs, "_share", lambda left, threads: calls.append(([job.label for job in left], threads)))
+    monkeypatch.setattr(runner, "_share", lambda left, threads: calls.append(([job.label for job in left], threads)))
     monkeypatch.setattr(torch.mps, "empty_cache", lambda: calls.append("emptied"))
-    jobs._run([Job("net", nets.mlp, 1), Job("ridge", fitting.ridge, 1)])
+    Runner().prepare([Runner().plan("net", nets.mlp, 1, 2, 3), Runner().plan("ridge", fitting.ridge, 1, 2, 3)])
     assert calls[:2] == [(["net"], 1), "emptied"]
 
 

@@ -16,7 +16,7 @@ import cellclaims
 from cellclaims import Evidence
 from cellclaims.encoders.fitted import run_fitted
 from cellclaims.encoders.pca import Pca
-from cellclaims.engine.jobs import Job
+from cellclaims.engine.runner import Runner
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 PANEL = "protein_expression"
@@ -47,7 +47,7 @@ def test_pca_is_scikit_learns_on_the_training_cells(cells):
 
 
 def test_pca_does_not_need_torch():
-    assert not Job("", run_fitted, Pca(kind="pca")).uses_torch
+    assert not Runner().plan("", run_fitted, Pca(kind="pca"), None).uses_torch
 
 
 def test_no_test_cells_protein_reaches_a_totalvi_that_we_train(cells, scvi, computed):

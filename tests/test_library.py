@@ -16,10 +16,10 @@ from simulated import STUDY, write_study
 
 import cellclaims
 from cellclaims import Evidence, api
-from cellclaims.encoders.adapter import EncodingModel
+from cellclaims.encoders.encoding import EncodingModel
 from cellclaims.encoders.kinds import KINDS
-from cellclaims.evidence.readouts.jobs.values import Fit
 from cellclaims.evidence.readouts.names import PROBES, Probe
+from cellclaims.evidence.readouts.steps.values import Fit
 from cellclaims.probes.metrics import METRICS
 from cellclaims.probes.resamples import weighted_mean
 

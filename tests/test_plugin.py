@@ -140,6 +140,6 @@ def test_a_warm_run_loads_no_heavy_library(project):
 
 
 def test_workers_show_progress(project, own_cache):
-    eager = "from cellclaims.engine.machine import settings\nsettings.quiet_seconds = 0.01"
+    eager = "from cellclaims.engine import progress\nprogress.QUIET_SECONDS = 0.01"
     project.pytester.makeconftest(f'{eager}\nclaims_study = "study.toml"')
     project.run("-n", "2", "-m", "loss_in_head").stderr.fnmatch_lines(["*cellclaims: *: * of * done after *"])

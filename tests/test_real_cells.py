@@ -38,11 +38,11 @@ def test_on_a_part_of_pbmc10k_the_head_is_fair_and_token_probes_run(shared, tmp_
     study = load_study(tmp_path / "study.toml", data=tmp_path / "cells.h5ad")
     evidence = Evidence(study.model_copy(update={"pairs": study.pairs.model_copy(update={"neighbours": 3})}))
     assert_head_is_as_good_as_ridge(evidence)
-    chosen, pairs = evidence.fitting.tokens.cells().result, evidence.fold_pairs.rows(evidence.selections["all"])
+    chosen, pairs = evidence.fitting.tokens.cells(), evidence.fold_pairs.rows(evidence.selections["all"])
     trained = chosen.rows[np.r_[chosen.task.fold.train, chosen.task.fold.validation]]
     assert set(chosen.task.rows) == set(pairs.ravel())
     assert not set(trained) & set(pairs.ravel())
     assert np.mean(evidence.opened.question.groups[trained]) == 0.5
-    gene_mean = evidence.fitting.tokens.summary("gene_mean", "3").result
+    gene_mean = evidence.fitting.tokens.summary("gene_mean", "3")
     np.testing.assert_allclose(gene_mean, evidence.embedding("3")[chosen.rows], atol=1e-5)
     assert evidence.skill("linear_on_tokens", "6", "CD16", "all").low > 0

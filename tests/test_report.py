@@ -67,17 +67,17 @@ def test_tables_equal_a_plain_computation(data, tmp_path):
         1 - np.median(paired_cosine_distances(*sides)), abs=1e-5
     )
     scores, kept = (
-        evidence.fitting.classifiers(Readout("linear", depth="z"))[0][0].result.test[:, 0],
+        evidence.fitting.classifiers(Readout("linear", depth="z"))[0][0].test[:, 0],
         np.isin(labels[task.test], ["A", "B1"]),
     )
     assert table["auc", "few", "z", "linear", "", ""] == pytest.approx(
         roc_auc_score(labels[task.test][kept] == "A", scores[kept])
     )
     values, first, second = (
-        evidence.fitting.measured.result[:, 1],
+        evidence.material.measured()[:, 1],
         *(task.test[labels[task.test] == own] for own in ("A", "B1")),
     )
-    head = np.clip(data.obsm["head"]["P2"].to_numpy() / evidence.fitting.tasks[0].result.bounds[1], 0, 1)
+    head = np.clip(data.obsm["head"]["P2"].to_numpy() / evidence.material.tasks()[0].bounds[1], 0, 1)
     ratio = np.median(abs(head[first, None] - head[second])) / np.median(abs(values[first, None] - values[second]))
     assert table["gap_ratio_random", "few", "", "head", "", "P2"] == pytest.approx(ratio, abs=0.01)
 

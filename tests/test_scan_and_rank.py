@@ -15,7 +15,6 @@ from textbook import clr
 import cellclaims
 from cellclaims import Evidence
 from cellclaims.cli import main
-from cellclaims.engine.machine import settings
 from cellclaims.probes.significance import discovery_criticals
 
 ATLAS = {"label": "label", "embedding": "X_z", "predictions": "head", "scale": "clr"}
@@ -242,7 +241,6 @@ def test_all_three_calls_run_on_dask_from_cells_in_memory(own_cache, computed):
         assert cellclaims.scan(cells, **ATLAS, **on).table["protein"][0] == "P0"
         assert len(cellclaims.rank(cells, label="label", embeddings={"a": "X_z", "b": "X_z"}, **asked, **on).table) == 2
     assert not {"Reading each level", "Decoding the RNA"} & set(computed)
-    assert settings.scheduler is None
 
 
 SLOW_MODEL = """

@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_info
 from cellclaims import Monitor, StudyError, commands, diagnose
 from cellclaims.cli import main
 from cellclaims.engine import cache, files, scratch, trimming
-from cellclaims.engine.jobs import Job, gather
+from cellclaims.engine.runner import Runner
 from cellclaims.engine.threads import in_threads, single_threaded
 
 
@@ -41,21 +41,21 @@ def test_a_new_embedding_of_the_same_cells_adds_little(pbmc, own_cache, tmp_path
 
 
 def test_the_least_recently_used_go_first_and_only_our_own_files(own_cache, monkeypatch):
-    gather(Job("Numbers", numbers, seed) for seed in range(5))
+    Runner().prepare(Runner().plan("Numbers", numbers, seed) for seed in range(5))
     foreign = [own_cache / folder / "thesis.txt" for folder in ("", "entries", "arrays")]
     for path in foreign:
         path.write_bytes(bytes(2_000_000))
     for path in own_cache.rglob("*"):
         os.utime(path, (1e9, 1e9))
-    held = Job("Numbers", numbers, 4)
-    assert all(job.is_done() for job in (held, Job("Numbers", numbers, 1)))
+    held = Runner().plan("Numbers", numbers, 4)
+    assert all(job.is_done() for job in (held, Runner().plan("Numbers", numbers, 1)))
     monkeypatch.setenv("CELLCLAIMS_CACHE_GB", "0.0025")
     trimming.trim(time.time() + 1)
-    assert [Job("Numbers", numbers, seed).is_done() for seed in range(5)] == [False, True, False, False, True]
+    assert [Runner().plan("Numbers", numbers, seed).is_done() for seed in range(5)] == [False, True, False, False, True]
 
     monkeypatch.setenv("CELLCLAIMS_CACHE_GB", "0")
     trimming.trim(time.time() - 60)
-    assert Job("Numbers", numbers, 1).is_done()  # as the run itself used it
+    assert Runner().plan("Numbers", numbers, 1).is_done()  # as the run itself used it
     trimming.trim(time.time() + 1)
     np.testing.assert_array_equal(held.result, numbers(4))  # as a process would that had it open
     cache.clear()
@@ -101,7 +101,7 @@ def test_calls_that_overlap_leave_the_threads_and_warnings_as_they_were():
     assert state() == before
 
 
-def test_ctrl_c_stops_the_jobs_of_other_threads():
+def test_ctrl_c_stops_the_calls_of_other_threads():
     started, finished = [], []
 
     def work(number):

@@ -1,35 +1,79 @@
-import pytest
+"""The code that a cached result is known by."""
 
-from cellclaims.engine.sources import imported_beside, imported_files
+import ast
+import shutil
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+
+import pytest
+from helpers import ROOT
+
+from cellclaims.encoders.custom import imported_beside
+from cellclaims.engine import sources
+
+# These fetch, lock, schedule or draw progress bars, and so have no say in a result.
+PLUMBING = {"cloudpickle", "distributed", "filelock", "huggingface_hub", "joblib", "platformdirs", "pooch", "psutil"}
+PLUMBING |= {"threadpoolctl", "tqdm", "pydantic_core"}
+
+
+@pytest.mark.parametrize(
+    ("edited", "changes_the_embedding"),
+    [("probes/arrays.py", True), ("encoders/live/masks.py", True), ("measure/shares.py", False), ("api.py", False)],
+)
+def test_a_key_follows_its_own_folder_and_those_below(edited, changes_the_embedding, tmp_path, monkeypatch):
+    def digest_embedding():
+        return sources.source_digest.__wrapped__(tmp_path / "encoders/steps.py")
+
+    for folder in sources.LIBRARIES:
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.h5ad", "*.pyc"))
+    monkeypatch.setattr(sources, "PACKAGE", tmp_path.resolve())
+    monkeypatch.setattr(sources, "_digest_folder", sources._digest_folder.__wrapped__)
+    before = digest_embedding()
+    (tmp_path / edited).write_text("EDITED = True")
+    assert (digest_embedding() != before) == changes_the_embedding
+
+
+def test_the_keys_know_the_order_of_the_folders_and_every_library_that_they_compute_with():
+    (contract,) = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    assert [layer for layer in reversed(contract["layers"]) if layer in sources.LIBRARIES] == list(sources.LIBRARIES)
+
+    known, distributions = set(), packages_distributions() | {"scvi": ["scvi-tools"]}
+    for folder, libraries in sources.LIBRARIES.items():
+        known |= set(libraries)
+        for name in list_imported(ROOT / folder) - PLUMBING - {"cellclaims", *sys.stdlib_module_names}:
+            assert known & set(distributions[name]), f"{folder} imports {name}"
+
+
+def list_imported(folder):
+    names = set()
+    for file in folder.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                names |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                names.add(node.module)
+    return {name.partition(".")[0] for name in names}
 
 
 @pytest.mark.parametrize(
     "line",
     [
-        "from .inner.target import VALUE",
-        "from .inner import target",
-        "from .inner import other, target",
-        "from .inner import (\n    other,\n    target as renamed,\n)",
-        "from cellclaims.inner.target import VALUE",
-        "from cellclaims.inner import target",
-        "import os, cellclaims.inner.target",
-        "def later():\n    try: pass\n    except OSError: from .inner.target import *",
-        "from .inner.relay import VALUE",
+        "from inner.target import VALUE",
+        "from inner import other, target as renamed",
+        "import os, inner.target",
+        "def later():\n    try: pass\n    except OSError: from inner.target import *",
+        "from inner.relay import VALUE",
+        "from inner import PASSED_ON",
     ],
 )
-def test_every_form_of_import_is_followed(line, tmp_path):
+def test_every_form_of_import_in_a_users_model_is_followed(line, tmp_path):
     (tmp_path / "inner").mkdir()
-    files = {"start": line, "inner/target": "", "inner/other": "", "inner/relay": "from ..inner import target"}
-    for name, source in (files | {"unused": ""}).items():
+    files = {"model": line, "unused": "", "inner/target": "", "inner/other": "", "inner/relay": "from . import target"}
+    if "PASSED_ON" in line:
+        files["inner/__init__"] = "from .target import PASSED_ON"
+    for name, source in files.items():
         (tmp_path / f"{name}.py").write_text(source)
-    found = imported_files(tmp_path / "start.py", tmp_path, "cellclaims")
+    found = imported_beside(tmp_path / "model.py")
     assert tmp_path / "inner/target.py" in found
     assert tmp_path / "unused.py" not in found
-
-
-def test_a_script_imports_from_its_folder_and_not_what_only_type_checkers_read(tmp_path):
-    (tmp_path / "net").mkdir()
-    script = "from net import Net\nif TYPE_CHECKING:\n    import hints"
-    for name, source in {"model": script, "net/__init__": "from .core import Net", "net/core": "", "hints": ""}.items():
-        (tmp_path / f"{name}.py").write_text(source)
-    assert imported_beside(tmp_path / "model.py") == [tmp_path / "net/__init__.py", tmp_path / "net/core.py"]

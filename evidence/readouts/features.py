@@ -3,12 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ...engine.inputs import all_later
-from ...engine.jobs import Job
 from ...probes.arrays import Array
 from .heads import Heads
-from .jobs import controls
 from .material import Material
+from .steps import controls
 from .tokens import SUMMARIES, Tokens
 
 ByFold = Sequence[Array]
@@ -27,13 +25,16 @@ class FeatureSet:
 def feature_sets(material: Material, heads: Heads, tokens: Tokens | None) -> dict[str, FeatureSet]:
     """By the name that follows `_on_`."""
     cells, folds = material.cells, material.folds
+    runner = material.runner
 
     def in_every_fold(features: Array) -> ByFold:
         return [features] * len(folds)
 
     def panels(by_fold: list[list[Array]]) -> ByFold:
         pairs = zip(by_fold, folds, strict=True)
-        return all_later([Job("Fitting controls", controls.panel_features, panels, fold) for panels, fold in pairs])
+        return runner.map(
+            [runner.plan("Fitting controls", controls.panel_features, panels, fold) for panels, fold in pairs]
+        )
 
     sets = {
         "": FeatureSet(lambda depth: in_every_fold(material.at(depth))),
@@ -41,7 +42,7 @@ def feature_sets(material: Material, heads: Heads, tokens: Tokens | None) -> dic
             lambda _: material.components(), [], lambda: None if cells.has_rna else "the data has no RNA matrix"
         ),
         "library_size": FeatureSet(
-            lambda _: in_every_fold(Job("Fitting controls", controls.library_size, cells.rna.counts).later),
+            lambda _: in_every_fold(runner.run("Fitting controls", controls.library_size, cells.rna.counts)),
             [],
             lambda: None if cells.has_rna and not cells.rna.fault else "the data has no raw RNA counts",
         ),
@@ -52,11 +53,9 @@ def feature_sets(material: Material, heads: Heads, tokens: Tokens | None) -> dic
         sets["random_weights"] = FeatureSet(lambda depth: in_every_fold(material.untrained()[depth]))
     if tokens:
         sets |= {name: _of_tokens(tokens, name) for name in SUMMARIES}
-        sets["expression"] = FeatureSet(lambda _: [tokens.expression().later], [], tokens.lacks, is_of_tokens=True)
+        sets["expression"] = FeatureSet(lambda _: [tokens.expression()], [], tokens.lacks, is_of_tokens=True)
     return sets
 
 
 def _of_tokens(tokens: Tokens, summary: str) -> FeatureSet:
-    return FeatureSet(
-        lambda depth: [tokens.summary(summary, depth).later], tokens.depths, tokens.lacks, is_of_tokens=True
-    )
+    return FeatureSet(lambda depth: [tokens.summary(summary, depth)], tokens.depths, tokens.lacks, is_of_tokens=True)

@@ -1,24 +1,23 @@
-"""A study's resampled figures: the jobs that score its read-outs, and their statistics."""
+"""A study's resampled figures: the calls that score its read-outs, and their statistics."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...engine.inputs import all_later
-from ...engine.jobs import Job, gather
 from ...engine.memo import remembered
+from ...engine.runner import Call
 from ...measure.question import Selection
 from ...probes.arrays import Array, seed_for
 from ...probes.intervals import Statistic
 from ...probes.metrics import METRICS
 from .fits import Fitting
-from .jobs import scoring
-from .jobs.values import Draws
 from .names import Readout
 from .pairs import FoldPairs
+from .steps import scoring
+from .steps.values import Draws
 
-Scored = Job[dict[str, Draws]]  # by metric
+Scored = Call[dict[str, Draws]]  # by metric
 POSSIBLE = {
     "gap_ratio": (0, math.inf),
     "gap_ratio_random": (0, math.inf),
@@ -49,18 +48,24 @@ MEASURED_GAP = ReadoutFigure("mean_measured_gap")
 class Resampling:
     def __init__(self, fitting: Fitting, fold_pairs: FoldPairs) -> None:
         self.fitting, self.fold_pairs, self.study = fitting, fold_pairs, fitting.study
+        self.material, self.runner = fitting.material, fitting.runner
         self.seed = seed_for(self.study.seed, "resamples")
 
     def lacks(self, figure: ReadoutFigure) -> str | None:
         return next(filter(None, map(self.fitting.lacks, figure.readouts)), None)
 
-    def jobs(self, figure: ReadoutFigure, selection: Selection) -> list[Scored]:
+    def plan_scores(self, figure: ReadoutFigure, selection: Selection) -> list[Scored]:
         metrics = QUOTIENTS.get(figure.metric, [figure.metric])
-        return [self._job(metric, readout, selection) for readout in figure.readouts or [None] for metric in metrics]
+        return [
+            self._plan_score(metric, readout, selection) for readout in figure.readouts or [None] for metric in metrics
+        ]
 
     def prepare(self, figures: Iterable[ReadoutFigure], selection: Selection) -> None:
         """Computes them together, so that processes and threads can share the work."""
-        gather(job for figure in figures if not self.lacks(figure) for job in self.jobs(figure, selection))
+        figures = [figure for figure in figures if not self.lacks(figure)]
+        readouts = [readout for figure in figures if figure.metric != "order_rate" for readout in figure.readouts]
+        self.fitting.prepare(readouts)
+        self.runner.prepare(call for figure in figures for call in self.plan_scores(figure, selection))
 
     def statistic(self, figure: ReadoutFigure, protein: str | None, selection: Selection) -> Statistic:
         metric, readout, versus = figure
@@ -72,35 +77,37 @@ class Resampling:
                 self.statistic(ReadoutFigure(part, readout), protein, selection) for part in QUOTIENTS[metric]
             )
             return replace(top / bottom, possible=(0, math.inf))
-        draws: Draws = self._job(metric, readout, selection).read(metric)
+        draws = self._plan_score(metric, readout, selection).result[metric]
         statistic = draws.statistic(self.study.proteins.index(protein) if protein else 0)
         return replace(statistic, is_share=metric == "order_rate", possible=POSSIBLE.get(metric, statistic.possible))
 
     @remembered
-    def on_cells(self, readout: Readout) -> Job[scoring.OnCells]:
-        return Job("Scoring", scoring.on_cells, all_later(self.fitting.fits(readout)), self.fitting.measured.later)
+    def on_cells(self, readout: Readout) -> Call[scoring.OnCells]:
+        return self.runner.plan("Scoring", scoring.on_cells, self.fitting.fits(readout), self.material.measured())
 
     @remembered
-    def learning(self, readout: Readout) -> Job[Array]:
-        return Job("Scoring", scoring.learning, all_later(self.fitting.fits(readout)), all_later(self.fitting.tasks))
+    def learning(self, readout: Readout) -> Call[Array]:
+        return self.runner.plan("Scoring", scoring.learning, self.fitting.fits(readout), self.material.tasks())
 
     @remembered
-    def tied_at_clip(self, readout: Readout, selection: Selection) -> Job[Array]:
+    def tied_at_clip(self, readout: Readout, selection: Selection) -> Call[Array]:
         cells, pairs = len(self.fitting.material.cells), self.fold_pairs.rows(selection)
-        return Job("Scoring", scoring.tied_at_clip, all_later(self.fitting.fits(readout)), cells, pairs)
+        return self.runner.plan("Scoring", scoring.tied_at_clip, self.fitting.fits(readout), cells, pairs)
 
     @remembered
-    def _job(self, metric: str, readout: Readout | None, selection: Selection) -> Scored:
-        fitting, pairs, measured = self.fitting, self.fold_pairs.rows(selection), self.fitting.measured.later
+    def _plan_score(self, metric: str, readout: Readout | None, selection: Selection) -> Scored:
+        fitting, pairs, measured = self.fitting, self.fold_pairs.rows(selection), self.material.measured()
         if readout is None:
-            return Job("Resampling", scoring.mean_measured_gap, measured, pairs, self.seed)
+            return self.runner.plan("Resampling", scoring.mean_measured_gap, measured, pairs, self.seed)
         if metric == "order_rate":
-            fits, cells = all_later(fitting.classifiers(readout)), len(fitting.material.cells)
-            return Job("Resampling", scoring.ordering, fits, cells, pairs, self.seed)
-        fits, first = all_later(fitting.fits(readout)), next(iter(METRICS))
+            fits, cells = fitting.classifiers(readout), len(fitting.material.cells)
+            return self.runner.plan("Resampling", scoring.ordering, fits, cells, pairs, self.seed)
+        fits, first = fitting.fits(readout), next(iter(METRICS))
         if metric == "gap_ratio_random":
-            random = self.fold_pairs.random(selection).later
-            return Job("Resampling random pairs", scoring.on_random_pairs, fits, measured, pairs, random, self.seed)
-        if metric != first:  # one job scores them all
-            return self._job(first, readout, selection)
-        return Job("Resampling", scoring.on_pairs, fits, measured, pairs, self.seed, METRICS)
+            random = self.fold_pairs.random(selection)
+            return self.runner.plan(
+                "Resampling random pairs", scoring.on_random_pairs, fits, measured, pairs, random, self.seed
+            )
+        if metric != first:  # one call scores them all
+            return self._plan_score(first, readout, selection)
+        return self.runner.plan("Resampling", scoring.on_pairs, fits, measured, pairs, self.seed, METRICS)

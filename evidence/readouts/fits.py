@@ -1,26 +1,25 @@
-"""The jobs that fit a study's read-outs."""
+"""Fitting a study's read-outs."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
-from ...engine.inputs import all_later
-from ...engine.jobs import Job
 from ...engine.memo import remembered
+from ...engine.runner import Call
 from ...probes.arrays import Array, seed_for
 from ...study.errors import ClaimError, listed
 from .features import feature_sets
-from .heads import Heads
-from .jobs import controls, fitting
-from .jobs.values import Fit, FitOptions, Task
+from .heads import Heads, map_by_fold
 from .material import Material
 from .methods import Method
 from .names import PROBES, Readout
 from .pairs import FoldPairs
+from .steps import controls, fitting
+from .steps.values import Fit, FitOptions, Fits, Task
 from .tokens import Tokens
 
-FitJobs = list[list[Job[Fit]]]  # by fold, then by training seed
 WITHOUT_FEATURES = ("group_mean", "shuffled")
 
 
@@ -28,14 +27,12 @@ class Fitting:
     def __init__(self, material: Material, fold_pairs: FoldPairs, method: Method) -> None:
         self.run = uuid.uuid4().hex  # so that no fit of a user's own regressor outlives this
         self.material, self.study, self.extends_grids = material, material.study, method.extends_grids
-        values = material.question.targets.values[:, material.question.columns]
-        self.tasks: list[Job[Task]] = [Job("Scaling", fitting.task, values, fold) for fold in material.folds]
-        self.measured: Job[Array] = Job("Scaling", fitting.measured, all_later(self.tasks))
-        self.heads = Heads(material, self.tasks, method.head_seeds(self.study))
+        self.runner = material.runner
+        self.heads = Heads(material, method.head_seeds(self.study))
         # The published method is that of a study with a stand-in head. Otherwise a study must ask for one.
         wants_stand_in = method.name == "published" or "recipe" in self.study.head.model_fields_set
         self.has_head = material.has_head or wants_stand_in or self.study.head.ablations
-        self.tokens = Tokens(material, self.study.tokens, fold_pairs, self.measured) if self.study.tokens else None
+        self.tokens = Tokens(material, self.study.tokens, fold_pairs) if self.study.tokens else None
         self.features = feature_sets(material, self.heads, self.tokens)
         wanted = self.study.probes.nonlinear_depths or material.depths
         self.nonlinear_depths = material.require_depths(
@@ -78,52 +75,62 @@ class Fitting:
             return "the head's scale is unknown, so its gaps cannot be held against the measured ones"
         return self.features[readout.features].lacks()
 
+    def prepare(self, readouts: Iterable[Readout], others: Iterable[Call[Any]] = ()) -> None:
+        """Fits these in one parallel map with some `others`. Heads take longest, so they start first."""
+        heads, probes = [], []
+        for readout in readouts:
+            if readout.name in self.heads.recipes:
+                heads += self.heads.plan_first_training(readout.name)
+            else:
+                probes += chain.from_iterable(self._plan_fits(readout))
+        self.runner.prepare([*heads, *probes, *others])
+
     @remembered
-    def fits(self, readout: Readout) -> FitJobs:
+    def fits(self, readout: Readout) -> Fits:
+        return map_by_fold(self.runner, self._plan_fits(readout))
+
+    @remembered
+    def classifiers(self, readout: Readout) -> Fits:
+        return [[fit] for fit in self.runner.map(self.plan_classifiers(readout))]
+
+    @remembered
+    def plan_classifiers(self, readout: Readout) -> list[Call[Fit]]:
+        groups = self.material.question.groups
+        return [
+            self.runner.plan("Fitting classifiers", fitting.classifier, features, groups, fold, self.extends_grids)
+            for features, fold in zip(self.features_of(readout), self.material.folds, strict=True)
+        ]
+
+    @remembered
+    def _plan_fits(self, readout: Readout) -> list[list[Call[Fit]]]:
+        """By fold, and then by training seed."""
+        runner, tasks = self.runner, self.material.tasks()
         if readout.name in self.heads.recipes:
-            return self.heads.fits(readout.name)
+            return self.heads.plan_fits(readout.name)
         if readout.name == "group_mean":
-            return [
-                [Job("Fitting controls", controls.group_mean, task.later, self.material.question.groups)]
-                for task in self.tasks
-            ]
-        tasks = all_later(self.tasks)
+            groups = self.material.question.groups
+            return [[runner.plan("Fitting controls", controls.group_mean, task, groups)] for task in tasks]
         if readout.name == "shuffled":
             seeds = [seed_for(self.study.seed, "shuffle", fold) for fold in range(len(tasks))]
-            tasks = [
-                Job("Shuffling", controls.shuffled, task, seed).later for task, seed in zip(tasks, seeds, strict=True)
-            ]
+            tasks = list(map(controls.shuffled, tasks, seeds))
             readout = Readout("linear")
         elif self.tokens and self.features[readout.features].is_of_tokens:
             tasks = [self.tokens.task()]
         by_fold = zip(self.features_of(readout), tasks, strict=True)
         return [self._probe(readout, features, task, fold) for fold, (features, task) in enumerate(by_fold)]
 
-    @remembered
-    def classifiers(self, readout: Readout) -> FitJobs:
-        return [
-            [
-                Job(
-                    "Fitting classifiers",
-                    fitting.classifier,
-                    features,
-                    self.material.question.groups,
-                    fold,
-                    self.extends_grids,
-                )
-            ]
-            for features, fold in zip(self.features_of(readout), self.material.folds, strict=True)
-        ]
-
     def features_of(self, readout: Readout) -> Sequence[Array]:
         return self.features[readout.features].by_fold(readout.depth or self.material.z)
 
-    def _probe(self, readout: Readout, features: Array, task: Task, fold: int) -> list[Job[Fit]]:
+    def _probe(self, readout: Readout, features: Array, task: Task, fold: int) -> list[Call[Fit]]:
         seeds = [seed_for(self.study.seed, "probe", fold, number) for number in range(self.study.probes.seeds)]
         if given := readout.regressor:
             seeds = seeds if given.unseeded else seeds[:1]
-            return [Job("Fitting your regressor", fitting.regressor, features, task, given, seed) for seed in seeds]
+            return [
+                self.runner.plan("Fitting your regressor", fitting.regressor, features, task, given, seed)
+                for seed in seeds
+            ]
         probe = PROBES[readout.probe]
         options = FitOptions(self.extends_grids and bool(probe.setting), self.features[readout.features].is_of_tokens)
         each = [replace(options, seed=seed) for seed in seeds] if probe.is_seeded else [options]
-        return [Job(probe.label, probe.fit, features, task, one) for one in each]
+        return [self.runner.plan(probe.label, probe.fit, features, task, one) for one in each]

@@ -1,57 +1,79 @@
-"""Protein heads as jobs: the model's own, the stand-in, and the stand-in with one thing changed."""
+"""Protein heads: the model's own, the stand-in, and the stand-in with one thing changed."""
 
 from dataclasses import replace
+from itertools import chain
+from typing import TypeVar
 
-from ...engine.inputs import all_later
-from ...engine.jobs import Job
 from ...engine.memo import remembered
+from ...engine.runner import Call, Runner
 from ...probes.arrays import Array, seed_for
 from ...probes.recipes import SOURCE_RECIPE, HeadRecipe, ablations
-from .jobs import fitting, nets
-from .jobs.values import Fit, Task
 from .material import Material
+from .steps import fitting, nets
+from .steps.values import Fit
+
+T = TypeVar("T")
 
 
 class Heads:
-    def __init__(self, material: Material, tasks: list[Job[Task]], seeds: int) -> None:
-        self.material, self.tasks, self.seeds, study = material, tasks, seeds, material.study
+    def __init__(self, material: Material, seeds: int) -> None:
+        self.material, self.runner, self.seeds, study = material, material.runner, seeds, material.study
         fair = HeadRecipe(squared_error=not material.question.kind.are_counts)
         recipe = SOURCE_RECIPE if study.head.recipe == "source" else fair
         self.ablations = ablations(recipe) if study.head.ablations else {}
         self.recipes = {"head": recipe, "reference_head": recipe} | self.ablations
 
-    @remembered
+    def plan_first_training(self, name: str) -> list[Call[Array]]:
+        """Plans the nets that this head needs and that wait for no other, so that they can start with other fits."""
+        if name == "head" and self.material.has_head:
+            return []
+        recipe = replace(self.recipes[name], all_antibodies=True)
+        return [net for by_seed in self._plan_nets(recipe) for net in by_seed]
+
     def outputs(self, name: str) -> list[list[Array]]:
-        """The whole panel, by fold and seed."""
+        """Gives the whole panel, by fold and seed."""
         if name == "head" and (given := self.material.head()):
-            return [[given.panel]] * len(self.tasks)
+            return [[given.panel]] * len(self.material.folds)
         recipe, targets = self.recipes[name], self.material.question.targets
-        return [
-            [Job("Scaling", nets.head_outputs, net.later, targets, recipe).later for net in self._trained(recipe, fold)]
-            for fold in range(len(self.tasks))
+        calls = [
+            [self.runner.plan("Scaling", nets.head_outputs, expected, targets, recipe) for expected in by_seed]
+            for by_seed in map_by_fold(self.runner, self._plan_nets(recipe))
         ]
+        return map_by_fold(self.runner, calls)
 
-    def fits(self, name: str) -> list[list[Job[Fit]]]:
+    def plan_fits(self, name: str) -> list[list[Call[Fit]]]:
+        tasks, columns = self.material.tasks(), self.material.question.columns
         if name == "head" and (given := self.material.head()):
-            return [[Job("Scaling", fitting.head_on_scale, given.chosen, task.later)] for task in self.tasks]
-        columns = self.material.question.columns
+            return [[self.runner.plan("Scaling", fitting.head_on_scale, given.chosen, task)] for task in tasks]
         return [
-            [Job("Scaling", nets.head_fit, outputs, columns, task.later) for outputs in by_seed]
-            for by_seed, task in zip(self.outputs(name), self.tasks, strict=True)
+            [self.runner.plan("Scaling", nets.head_fit, outputs, columns, task) for outputs in by_seed]
+            for by_seed, task in zip(self.outputs(name), tasks, strict=True)
         ]
 
     @remembered
-    def _trained(self, recipe: HeadRecipe, fold: int) -> list[Job[Array]]:
+    def _plan_nets(self, recipe: HeadRecipe) -> list[list[Call[Array]]]:
         material = self.material
-        z, targets, cells = material.at(material.z), material.question.targets, material.folds[fold]
-        only, wholes = None, [None] * self.seeds
+        z, targets = material.at(material.z), material.question.targets
+
+        # CLR needs the whole panel, so a head of only some antibodies takes the rest from a whole one.
+        only, wholes = None, [[None] * self.seeds] * len(material.folds)
         if not recipe.all_antibodies:
-            only, wholes = (
-                material.question.columns,
-                all_later(self._trained(replace(recipe, all_antibodies=True), fold)),
+            only = material.question.columns
+            wholes = map_by_fold(self.runner, self._plan_nets(replace(recipe, all_antibodies=True)))
+
+        calls = []
+        for number, fold in enumerate(material.folds):
+            seeds = [seed_for(material.study.seed, "head", number, seed) for seed in range(self.seeds)]
+            calls.append(
+                [
+                    self.runner.plan("Training the head", nets.train_head, z, targets, fold, recipe, seed, only, whole)
+                    for seed, whole in zip(seeds, wholes[number], strict=True)
+                ]
             )
-        seeds = [seed_for(material.study.seed, "head", fold, number) for number in range(self.seeds)]
-        return [
-            Job("Training the head", nets.train_head, z, targets, cells, recipe, seed, only, whole)
-            for seed, whole in zip(seeds, wholes, strict=True)
-        ]
+        return calls
+
+
+def map_by_fold(runner: Runner, calls: list[list[Call[T]]]) -> list[list[T]]:
+    """Gives the results by fold and seed, of one parallel map."""
+    runner.prepare(chain.from_iterable(calls))
+    return [[call.result for call in by_seed] for by_seed in calls]

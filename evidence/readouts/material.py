@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass
 
-from ...encoders.sharded import ShardedModel
-from ...engine.jobs import Job
+from ...encoders.encoding import EncodingModel
 from ...engine.memo import remembered
-from ...engine.steps import results_of
+from ...engine.runner import Runner
 from ...measure.embedded import Embedded
 from ...measure.levels import components
-from ...measure.model_checks import has_head, other_embedding
 from ...measure.pipeline import Opened, embed
 from ...measure.question import Question, Selection
 from ...probes.arrays import Array, Fold
 from ...reading.cells import Cells, Predictions
 from ...study.errors import ClaimError, listed
 from ...study.schema import Study
+from .steps import fitting
+from .steps.values import Task
 
 
 @dataclass
@@ -35,6 +35,10 @@ class Material:
         return self.opened.question
 
     @property
+    def runner(self) -> Runner:
+        return self.opened.runner
+
+    @property
     def folds(self) -> list[Fold]:
         return self.question.folds
 
@@ -45,7 +49,7 @@ class Material:
     @property
     def has_head(self) -> bool:
         """The model's own."""
-        return has_head(self.study, self.opened.model, self.question)
+        return self.opened.checks.has_head(self.opened.model)
 
     @remembered
     def embedded(self) -> Embedded:
@@ -54,20 +58,31 @@ class Material:
     def at(self, depth: str) -> Array:
         return self.embedded().depths[depth]
 
+    @remembered
+    def tasks(self) -> list[Task]:
+        """Scales the named proteins for each fold."""
+        values = self.question.targets.values[:, self.question.columns]
+        return self.runner.map([self.runner.plan("Scaling", fitting.task, values, fold) for fold in self.folds])
+
+    @remembered
+    def measured(self) -> Array:
+        """Gives each test cell's proteins, on its own fold's scale."""
+        return self.runner.run("Scaling", fitting.measured, self.tasks())
+
     def head(self) -> Predictions | None:
         return (self.opened.head or self.embedded().head) if self.has_head else None
 
     @remembered
     def untrained(self) -> dict[str, Array]:
         model = self.opened.model
-        assert isinstance(model, ShardedModel)
-        return model.untrained().run(self.cells, self.folds[0]).depths
+        assert isinstance(model, EncodingModel)
+        return model.untrained().compute(self.folds[0]).depths
 
     @remembered
     def components(self) -> list[Array]:
         """The RNA's principal components, from each fold's training cells."""
-        return results_of(
-            [Job("Finding RNA components", components, self.cells.rna, fold.train) for fold in self.folds]
+        return self.runner.map(
+            [self.runner.plan("Finding RNA components", components, self.cells.rna, fold.train) for fold in self.folds]
         )
 
     @remembered
@@ -77,7 +92,7 @@ class Material:
             return [self.at(name)] * len(self.folds)
         if name == "pca" and self.cells.has_rna:
             return self.components()
-        return [other_embedding(name, self.opened.model, self.cells, self.question)] * len(self.folds)
+        return [self.opened.checks.read_other_embedding(name, self.opened.model)] * len(self.folds)
 
     @remembered
     def mask(self, selection: Selection) -> Array:

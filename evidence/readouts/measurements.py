@@ -2,22 +2,21 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
 
-from ...engine.inputs import all_later
-from ...engine.jobs import Job, gather
+from ...engine.runner import Call
 from ...measure.measurements import Measurement
 from ...measure.question import Selection
 from ...probes.arrays import Array, seed_for
 from ...probes.metrics import METRICS
 from .figures import MEASURED_GAP, ReadoutFigure, Resampling
-from .fits import FitJobs
-from .jobs import controls, pairing, scoring
-from .jobs.values import pooled
 from .names import HEAD_READOUT, PROBES, Readout
 from .readouts import Readouts
+from .steps import controls, pairing, scoring
+from .steps.values import Fits, pooled
 from .tokens import BEYOND_THE_MEAN, TOKEN_PROBES
 
 CONTROLS = ("linear_on_pca", "linear_on_library_size", "group_mean", "shuffled")
@@ -25,9 +24,9 @@ CONTROLS = ("linear_on_pca", "linear_on_library_size", "group_mean", "shuffled")
 
 @dataclass(frozen=True)
 class Pending:
-    """Some lines, which can be `read` once all the study's `jobs` have run together."""
+    """Some lines, which can be `read` once all the study's `calls` have run together."""
 
-    jobs: list[Job[Any]]
+    calls: list[Call[Any]]
     read: Callable[[], list[Measurement]]
 
 
@@ -37,12 +36,11 @@ def all_measurements(scores: Readouts) -> list[Measurement]:
 
 def compute_all(scores: Readouts) -> list[Pending]:
     tables = _Tables(scores)
+    tables.fit_all()
     pending = [*tables.on_cells(), *tables.closeness()]
     for pair_set in tables.fold_pairs.selections:
         pending += tables.on_pairs(pair_set)
-    # The heads take longest, so they start first and nothing waits for them at the end.
-    heads = list(map(scores.figures.on_cells, tables.readouts(["head", *tables.fitting.heads.ablations])))
-    gather([*heads, *(job for lines in pending for job in lines.jobs)])
+    tables.runner.prepare(call for lines in pending for call in lines.calls)
     return pending
 
 
@@ -50,19 +48,19 @@ def _about(readout: Readout, metric: str = "", pair_set: str = "") -> Measuremen
     return Measurement(metric, pair_set, readout.depth or "", readout.name)
 
 
-def _by_metric(like: Measurement, job: Job[dict[str, float]]) -> Pending:
-    return Pending([job], lambda: [like._replace(metric=metric, value=value) for metric, value in job.result.items()])
+def _by_metric(like: Measurement, call: Call[dict[str, float]]) -> Pending:
+    return Pending([call], lambda: [like._replace(metric=metric, value=value) for metric, value in call.result.items()])
 
 
-def _single(like: Measurement, job: Job[float]) -> Pending:
-    return Pending([job], lambda: [like._replace(value=job.result)])
+def _single(like: Measurement, call: Call[float]) -> Pending:
+    return Pending([call], lambda: [like._replace(value=call.result)])
 
 
 class _Tables:
     def __init__(self, scores: Readouts) -> None:
         self.scores, self.figures, self.study = scores, scores.figures, scores.study
         self.fitting, self.fold_pairs = self.figures.fitting, self.figures.fold_pairs
-        self.material = self.fitting.material
+        self.material, self.runner = self.fitting.material, self.fitting.runner
         self.main = self.readouts([*PROBES, "head"])
         others: list[str] = list(CONTROLS)
         if ablations := self.fitting.heads.ablations:
@@ -70,6 +68,15 @@ class _Tables:
         if self.study.controls.random_weights:
             others.append("linear_on_random_weights")
         self.others = self.readouts(others)
+
+    def fit_all(self) -> None:
+        """Makes the fits and neighbour graphs in one parallel map, so that there is other work while one is long."""
+        others = []
+        for depth in self.material.depths:
+            others += self.fold_pairs.plan_graphs(depth)
+        for readout in self.readouts(["linear"]):
+            others += self.fitting.plan_classifiers(readout)
+        self.fitting.prepare(self.main + self.others, others)
 
     def readouts(self, names: Iterable[str]) -> list[Readout]:
         """At each of their depths, less those that cannot be fitted."""
@@ -82,7 +89,7 @@ class _Tables:
 
     def on_cells(self) -> Iterator[Pending]:
         for readout in self.main + self.others:
-            yield self._by_protein(_about(readout, "pearson"), self.figures.on_cells(readout), "pearson")
+            yield self._by_protein(_about(readout, "pearson"), self.figures.on_cells(readout), attrgetter("pearson"))
         for name, probe in PROBES.items():
             for readout in self.readouts([name]) if probe.setting else ():
                 yield _tuning(_about(readout, probe.setting or ""), self.fitting.fits(readout), self.study.proteins)
@@ -91,7 +98,9 @@ class _Tables:
         if self.material.cells.has_rna:
             material = self.material
             z, components = material.at(material.z), material.components()[0]
-            explained = Job("Checking embeddings", controls.rna_explained, z, components, material.folds[0])
+            explained = self.runner.plan(
+                "Checking embeddings", controls.rna_explained, z, components, material.folds[0]
+            )
             yield _single(Measurement("rna_explained", "", material.z, "linear"), explained)
 
     def closeness(self) -> Iterator[Pending]:
@@ -101,15 +110,15 @@ class _Tables:
             yield _single(Measurement("own_knn_cross_share", whole, depth), fold_pairs.mixing_rate(depth))
             for pair_set, selection in selections.items():
                 yield _by_metric(Measurement("", pair_set, depth), fold_pairs.geometry(depth, selection))
-        lists = [("shared_neighbours_random", "", fold_pairs.random(Selection()).result[0])]
+        lists = [("shared_neighbours_random", "", fold_pairs.random(Selection())[0])]
         lists += [("shared_neighbours", name, fold_pairs.rows(kept)) for name, kept in selections.items()]
         for readout in self.readouts(name for name, probe in PROBES.items() if probe.has_neighbours):
             for metric, pair_set, pairs in lists:
-                fits = all_later(self.fitting.fits(readout))
-                job = Job(
+                fits = self.fitting.fits(readout)
+                call = self.runner.plan(
                     "Counting shared neighbours", pairing.shared_neighbours, fits, len(self.material.cells), pairs
                 )
-                yield self._by_protein(_about(readout, metric, pair_set), job)
+                yield self._by_protein(_about(readout, metric, pair_set), call)
 
     def on_pairs(self, pair_set: str) -> Iterator[Pending]:
         selection = self.fold_pairs.selections[pair_set]
@@ -117,7 +126,7 @@ class _Tables:
         ceiling = self._ceiling(selection) if self.material.question.kind.are_counts else None
         for metric in METRICS:
             if ceiling and metric in ("gap_ratio", "skill"):
-                yield self._by_protein(Measurement(f"{metric}_ceiling", pair_set), ceiling, metric)
+                yield self._by_protein(Measurement(f"{metric}_ceiling", pair_set), ceiling, itemgetter(metric))
             for readouts in self._comparisons(pair_set):
                 yield self._resampled(ReadoutFigure(metric, *readouts), pair_set)
         for readout in self.main:
@@ -129,20 +138,22 @@ class _Tables:
         yield from self._in_donors(pair_set, selection)
 
     def _measured(self, pair_set: str, selection: Selection) -> Iterator[Pending]:
-        median = Job(
-            "Scoring", scoring.median_measured_gap, self.fitting.measured.later, self.fold_pairs.rows(selection)
+        median = self.runner.plan(
+            "Scoring", scoring.median_measured_gap, self.material.measured(), self.fold_pairs.rows(selection)
         )
         yield self._by_protein(Measurement("measured_gap", pair_set), median)
-        (mean,) = self.figures.jobs(MEASURED_GAP, selection)
-        yield self._by_protein(Measurement("effective_cells", pair_set), mean, MEASURED_GAP.metric, "cells")
+        (mean,) = self.figures.plan_scores(MEASURED_GAP, selection)
+        yield self._by_protein(
+            Measurement("effective_cells", pair_set), mean, lambda draws: draws[MEASURED_GAP.metric].cells
+        )
         yield self._resampled(MEASURED_GAP, pair_set)
 
-    def _ceiling(self, selection: Selection) -> Job[dict[str, Array]]:
-        counts, tasks = self.material.question.targets.counts, all_later(self.fitting.tasks)
+    def _ceiling(self, selection: Selection) -> Call[dict[str, Array]]:
+        counts, tasks = self.material.question.targets.counts, self.material.tasks()
         assert counts is not None
         pairs, seed = self.fold_pairs.pairs(selection), seed_for(self.study.seed, "ceiling")
-        return Job(
-            "Splitting counts", controls.ceiling, counts, self.material.question.columns, tasks, pairs.later, seed
+        return self.runner.plan(
+            "Splitting counts", controls.ceiling, counts, self.material.question.columns, tasks, pairs, seed
         )
 
     def _comparisons(self, pair_set: str) -> Iterator[tuple[Readout, ...]]:
@@ -166,8 +177,10 @@ class _Tables:
         if (head := material.head()) and not np.isfinite(head.chosen[material.folds[0].train]).any():
             names.remove("linear_on_head_outputs")
         for readout in self.readouts(names):
-            fits = all_later(self.fitting.classifiers(readout))
-            scored = Job("Scoring", scoring.classification, fits, material.question.groups, material.mask(selection))
+            fits = self.fitting.classifiers(readout)
+            scored = self.runner.plan(
+                "Scoring", scoring.classification, fits, material.question.groups, material.mask(selection)
+            )
             yield _by_metric(_about(readout, pair_set=pair_set), scored)
             yield self._resampled(ReadoutFigure("order_rate", readout), pair_set)
 
@@ -181,12 +194,14 @@ class _Tables:
             ):
                 yield from (self._resampled(ReadoutFigure(metric, readout), pair_set, donor) for metric in METRICS)
 
-    def _by_protein(self, like: Measurement, job: Job[Any], *path: str) -> Pending:
+    def _by_protein(self, like: Measurement, call: Call[Any], pick: Callable[[Any], Array] = np.asarray) -> Pending:
+        """`pick` takes a value for each protein from the call's result."""
+
         def read() -> list[Measurement]:
-            values = zip(self.study.proteins, job.read(*path), strict=True)
+            values = zip(self.study.proteins, pick(call.result), strict=True)
             return [like._replace(protein=protein, value=float(value)) for protein, value in values]
 
-        return Pending([job], read)
+        return Pending([call], read)
 
     def _resampled(self, figure: ReadoutFigure, pair_set: str, donor: str | None = None) -> Pending:
         selection = replace(self.fold_pairs.selections[pair_set], only_donor=donor)
@@ -202,7 +217,7 @@ class _Tables:
                 lines += [spread for line in lines for spread in self._seed_range(line, figure, selection)]
             return lines
 
-        return Pending(self.figures.jobs(figure, selection), read)
+        return Pending(self.figures.plan_scores(figure, selection), read)
 
     def _seed_range(self, line: Measurement, figure: ReadoutFigure, selection: Selection) -> Iterator[Measurement]:
         if len(by_seed := self.figures.statistic(figure, line.protein, selection).by_seed) > 1:
@@ -210,14 +225,13 @@ class _Tables:
             yield line._replace(metric="gap_ratio_seed_range", value=mean, low=least, high=most)
 
 
-def _tuning(like: Measurement, fits: FitJobs, proteins: list[str]) -> Pending:
+def _tuning(like: Measurement, fits: Fits, proteins: list[str]) -> Pending:
     """The median choice over folds, and the share of folds in which it is at the grid's edge."""
-    jobs = [job for (job,) in fits]
 
     def read() -> list[Measurement]:
         by_metric = {
-            like.metric: np.quantile([job.read("chosen") for job in jobs], 0.5, axis=0, method="lower"),
-            f"{like.metric}_at_edge": np.mean([job.read("at_edge") for job in jobs], 0),
+            like.metric: np.quantile(np.array([fit.chosen for (fit,) in fits]), 0.5, axis=0, method="lower"),
+            f"{like.metric}_at_edge": np.mean(np.array([fit.at_edge for (fit,) in fits]), 0),
         }
         return [
             like._replace(metric=metric, protein=protein, value=float(value))
@@ -225,23 +239,22 @@ def _tuning(like: Measurement, fits: FitJobs, proteins: list[str]) -> Pending:
             for protein, value in zip(proteins, values, strict=True)
         ]
 
-    return Pending(list(jobs), read)
+    return Pending([], read)
 
 
 def pair_table(figures: Resampling, readouts: list[Readout]) -> dict[str, list[Any]]:
     """The columns of pairs.csv. Gaps are first minus second, on the scored scale."""
     fitting, selections, cells = figures.fitting, figures.fold_pairs.selections, figures.fitting.material.cells
-    lists = [figures.fold_pairs.pairs(selection).result for selection in selections.values()]
+    lists = [figures.fold_pairs.pairs(selection) for selection in selections.values()]
     pairs = np.concatenate([pair_list.rows for pair_list in lists])
     table = {"pair_set": np.repeat(list(selections), [len(pair_list.rows) for pair_list in lists])}
     for suffix, column in (("", cells.ids), ("_label", cells.labels), ("_donor", cells.donors)):
         table[f"first{suffix}"], table[f"second{suffix}"] = column[pairs].T
     table["fold"] = np.concatenate([pair_list.folds for pair_list in lists])
-    gather(job for readout in readouts for fold in fitting.fits(readout) for job in fold)
-    sources = {"measured": fitting.measured.result}
+    fitting.prepare(readouts)
+    sources = {"measured": fitting.material.measured()}
     for readout in readouts:
-        fits = [[job.result for job in fold] for fold in fitting.fits(readout)]
-        sources[readout.name] = pooled(fits, len(cells)).mean(0)
+        sources[readout.name] = pooled(fitting.fits(readout), len(cells)).mean(0)
     for column, protein in enumerate(figures.study.proteins):
         for name, values in sources.items():
             table[f"{name}_gap_{protein}"] = values[pairs[:, 0], column] - values[pairs[:, 1], column]

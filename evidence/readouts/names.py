@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from ...engine.fingerprints import estimator_digest
 from ...probes.arrays import Array
-from .jobs import fitting, nets
-from .jobs.fitting import Regressor
-from .jobs.values import Fit, FitOptions, Task
+from .steps import fitting, nets
+from .steps.fitting import Regressor
+from .steps.values import Fit, FitOptions, Task
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,17 @@
-"""The pairs on which read-outs are scored, as jobs. The neighbour graphs know no groups."""
+"""The pairs on which read-outs are scored. The neighbour graphs know no groups."""
 
 import numpy as np
 
-from ...engine.inputs import all_later
-from ...engine.jobs import Job
 from ...engine.machine import usable_memory
 from ...engine.memo import remembered
+from ...engine.runner import Call
 from ...measure.question import Selection
 from ...probes.arrays import Array, seed_for
 from ...study.errors import StudyError
-from .jobs import pairing
-from .jobs.values import PairList
 from .material import Material
 from .methods import Method
+from .steps import pairing
+from .steps.values import PairList
 
 BYTES_A_PAIR = 24_000  # its weights in every resample, some times over
 
@@ -20,6 +19,7 @@ BYTES_A_PAIR = 24_000  # its weights in every resample, some times over
 class FoldPairs:
     def __init__(self, material: Material, method: Method) -> None:
         self.material, self.study, self.most_pairs = material, material.study, method.most_pairs
+        self.runner = material.runner
         # By fold, the lists of test cells within which pairs are made.
         self.held_out = [
             _by_donor(fold.test, material.cells.donors) if method.pairs_within_donors else [fold.test]
@@ -28,17 +28,23 @@ class FoldPairs:
         self.selections = material.question.pair_sets
 
     @remembered
-    def graphs(self, embedding: str) -> list[Job[Array]]:
+    def plan_graphs(self, embedding: str) -> list[Call[Array]]:
         return [
-            Job("Finding neighbours", pairing.neighbour_graph, values, held_out, self.study.pairs.neighbours)
+            self.runner.plan(
+                "Finding neighbours", pairing.neighbour_graph, values, held_out, self.study.pairs.neighbours
+            )
             for values, held_out in zip(self.material.by_fold(embedding), self.held_out, strict=True)
         ]
 
     @remembered
-    def pairs(self, selection: Selection) -> Job[PairList]:
+    def graphs(self, embedding: str) -> list[Array]:
+        return self.runner.map(self.plan_graphs(embedding))
+
+    @remembered
+    def pairs(self, selection: Selection) -> PairList:
         if selection.is_at_random:
             groups, seed = self.material.question.groups, seed_for(self.study.seed, "neutral")
-            return Job(
+            return self.runner.run(
                 "Drawing random pairs",
                 pairing.matched_at_random,
                 self.held_out,
@@ -46,8 +52,8 @@ class FoldPairs:
                 self.material.mask(selection),
                 seed,
             )
-        graphs, material = all_later(self.graphs(self.study.pairs.embedding or self.material.z)), self.material
-        return Job(
+        graphs, material = self.graphs(self.study.pairs.embedding or self.material.z), self.material
+        return self.runner.run(
             "Selecting pairs",
             pairing.select,
             graphs,
@@ -58,7 +64,7 @@ class FoldPairs:
 
     @remembered
     def rows(self, selection: Selection) -> Array:
-        rows = self.pairs(selection).result.rows
+        rows = self.pairs(selection).rows
         needed = len(rows) * BYTES_A_PAIR
         if needed > 1e9 and needed > usable_memory():
             raise StudyError(
@@ -68,21 +74,23 @@ class FoldPairs:
         return rows
 
     @remembered
-    def random(self, selection: Selection) -> Job[list[Array]]:
+    def random(self, selection: Selection) -> list[Array]:
         material, seed = self.material, seed_for(self.study.seed, "random")
         held_out = [cells for of_fold in self.held_out for cells in of_fold]
-        groups, every = material.question.groups, self.pairs(Selection()).later
-        return Job("Drawing random pairs", pairing.draw_random, held_out, groups, every, material.mask(selection), seed)
+        groups, every = material.question.groups, self.pairs(Selection())
+        return self.runner.run(
+            "Drawing random pairs", pairing.draw_random, held_out, groups, every, material.mask(selection), seed
+        )
 
     @remembered
-    def mixing_rate(self, depth: str) -> Job[float]:
+    def mixing_rate(self, depth: str) -> Call[float]:
         groups, has_label = self.material.question.groups, self.material.cells.labels != ""
-        return Job("Scoring", pairing.mixing_rate, all_later(self.graphs(depth)), groups, has_label)
+        return self.runner.plan("Scoring", pairing.mixing_rate, self.graphs(depth), groups, has_label)
 
-    def geometry(self, depth: str, selection: Selection) -> Job[dict[str, float]]:
-        material, close, random = self.material, self.pairs(selection).later, self.random(selection).later
+    def geometry(self, depth: str, selection: Selection) -> Call[dict[str, float]]:
+        material, close, random = self.material, self.pairs(selection), self.random(selection)
         values = material.at(depth)
-        return Job(
+        return self.runner.plan(
             "Measuring cosines", pairing.geometry, values, material.folds, material.question.groups, close, random
         )
 

@@ -1,20 +1,19 @@
-"""The cells and features of the token-level probes, as jobs."""
+"""The cells and features of the token-level probes."""
 
 import numpy as np
 
-from ...encoders.jobs import SHARD
-from ...encoders.sharded import ShardedModel
-from ...engine.inputs import all_later
-from ...engine.jobs import Job
+from ...encoders.encoding import EncodingModel, join_shards
+from ...encoders.steps import SHARD
 from ...engine.memo import remembered
+from ...engine.runner import Call
 from ...probes.arrays import Array, blocks, seed_for
 from ...reading.genes import ensembl_id
 from ...study import schema
 from ...study.errors import StudyError, listed
-from .jobs import tokens
-from .jobs.values import Task
 from .material import Material
 from .pairs import FoldPairs
+from .steps import tokens
+from .steps.values import Task
 
 TOKEN_PROBES = ("linear", "mlp", "knn_std")
 # Each summary of a cell's tokens, and the arrays of `summarise_tokens` that make it up.
@@ -28,13 +27,11 @@ BEYOND_THE_MEAN = [name for name in SUMMARIES if name != "gene_mean"]
 
 
 class Tokens:
-    def __init__(
-        self, material: Material, settings: schema.Tokens, fold_pairs: FoldPairs, measured: Job[Array]
-    ) -> None:
+    def __init__(self, material: Material, settings: schema.Tokens, fold_pairs: FoldPairs) -> None:
         model = material.opened.model
-        if not (isinstance(model, ShardedModel) and model.description.has_tokens):
+        if not (isinstance(model, EncodingModel) and model.description.has_tokens):
             raise StudyError("[tokens] needs the model to have summarise_tokens(). See docs/models.md.")
-        self.material, self.model, self.fold_pairs, self.measured = material, model, fold_pairs, measured
+        self.material, self.model, self.fold_pairs, self.runner = material, model, fold_pairs, material.runner
         layers = material.depths[:-1]
         wanted = settings.depths or [layers[0], layers[len(layers) // 2], layers[-1]]
         self.depths = material.require_depths(wanted, "tokens.depths", layers)
@@ -51,47 +48,50 @@ class Tokens:
             raise StudyError(f"None of tokens.markers is a gene of the data, whose genes are like {like}.")
 
     @remembered
-    def cells(self) -> Job[tokens.TokenCells]:
+    def cells(self) -> tokens.TokenCells:
         material, selections, pairs = self.material, self.fold_pairs.selections, self.fold_pairs.pairs
         selection = selections[self.pair_set]
-        return Job(
+        return self.runner.run(
             "Choosing cells",
             tokens.choose_cells,
-            pairs(selection).later,
-            [pairs(other).later for other in selections.values()],
+            pairs(selection),
+            [pairs(other) for other in selections.values()],
             material.mask(selection),
             material.question.groups,
             material.folds,
-            self.measured.later,
+            material.measured(),
             self.model.description,
             seed_for(material.study.seed, "tokens"),
         )
 
     def lacks(self) -> str | None:
-        return self.cells().result.lacks
+        return self.cells().lacks
 
-    @remembered
     def task(self) -> Task:
-        return self.cells().read("task")
+        task = self.cells().task
+        assert task
+        return task
 
     @remembered
-    def expression(self) -> Job[Array]:
-        return Job(
-            "Reading markers",
-            tokens.expression,
-            self.material.cells.rna.counts,
-            self.cells().read("rows"),
-            self.markers,
-        )
+    def expression(self) -> Array:
+        counts = self.material.cells.rna.counts
+        return self.runner.run("Reading markers", tokens.expression, counts, self._get_rows(), self.markers)
 
     @remembered
-    def summary(self, name: str, depth: str) -> Job[Array]:
-        return Job("Joining shards", tokens.join, all_later(self._shards()), SUMMARIES[name], depth)
+    def summary(self, name: str, depth: str) -> Array:
+        shards = self._plan_shards()
+        join = self.runner.plan("Joining shards", tokens.join, shards, SUMMARIES[name], depth)
+        return join_shards(self.runner, shards, [join])[0]
 
     @remembered
-    def _shards(self) -> list[Job[tokens.Summaries]]:
-        model, counts = self.model.encoder(self.material.cells).later, self.material.cells.rna.counts
+    def _plan_shards(self) -> list[Call[tokens.Summaries]]:
+        recipe, counts = self.model.make_recipe(), self.material.cells.rna.counts
         return [
-            Job("Reading tokens", tokens.summarise, model, counts, rows, self.markers, self.depths)
-            for rows in blocks(self.cells().read("rows"), SHARD)
+            self.model.plan_step(recipe, "Reading tokens", tokens.summarise, counts, rows, self.markers, self.depths)
+            for rows in blocks(self._get_rows(), SHARD)
         ]
+
+    def _get_rows(self) -> Array:
+        rows = self.cells().rows
+        assert rows is not None
+        return rows

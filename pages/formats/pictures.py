@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 import numpy as np
 
-from ...engine.jobs import Job
-from ...engine.steps import results_of
+from ...engine.runner import Runner
 from ...probes.arrays import Array
 from .blocks import Heading, Image, Page
 from .folders import write_report_files
@@ -69,7 +68,8 @@ def render_plot(plot: Plot) -> Picture:
 
 
 def render_plots(plots: dict[str, Plot]) -> dict[str, Picture]:
-    pictures = results_of([Job("Drawing figures", render_plot, plot) for plot in plots.values()])
+    runner = Runner()
+    pictures = runner.map([runner.plan("Drawing figures", render_plot, plot) for plot in plots.values()])
     return dict(zip(plots, pictures, strict=True))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ....engine.runner import uses_torch
 from ....probes.arrays import Array, Fold, blocks
 from ....probes.recipes import MLP, TOKEN_MLP, HeadRecipe
 from ....probes.targets import clr
@@ -12,6 +13,7 @@ from .fitting import head_on_scale
 from .values import Fit, FitOptions, Task
 
 
+@uses_torch
 def mlp(features: Array, task: Task, options: FitOptions) -> Fit:
     from ....probes.mlp import fit_mlp
 
@@ -23,6 +25,7 @@ def _counts_fitted(targets: Targets, recipe: HeadRecipe) -> Array | None:
     return targets.counts if recipe.fit_counts and not recipe.squared_error else None
 
 
+@uses_torch
 def train_head(
     z: Array, targets: Targets, fold: Fold, recipe: HeadRecipe, seed: int, only: Array | None, whole: Array | None
 ) -> Iterator[Array]:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....encoders.jobs import Description
 from ....encoders.protocol import Encoder, HasTokens
+from ....encoders.steps import Description
+from ....engine.runner import Call
 from ....probes.arrays import Array, Fold
 from ....reading.cells import Counts
 from .values import PairList, Task
@@ -69,9 +70,10 @@ def summarise(encoder: Encoder, rna: Counts, rows: Array, markers: list[list[int
     return {depth: {name: np.asarray(values, np.float32) for name, values in found[depth].items()} for depth in depths}
 
 
-def join(shards: Sequence[Summaries], names: list[str], depth: str) -> Iterator[Array]:
+def join(shards: Sequence[Call[Summaries]], names: list[str], depth: str) -> Iterator[Array]:
     for shard in shards:
-        yield np.hstack([shard[depth][name] for name in names])
+        summaries = shard.result[depth]
+        yield np.hstack([summaries[name] for name in names])
 
 
 def expression(rna: Counts, rows: Array, markers: list[list[int]]) -> Array:

@@ -1,17 +1,21 @@
 """Running a model: its description, its precision, and shards of cells joined into one array a depth."""
 
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from ..engine import resident
+from ..engine.files import reading
+from ..engine.fingerprints import digest
+from ..engine.runner import Call, holds_model
 from ..probes.arrays import Array, are_one_row, blocks, unit_rows
 from ..reading.cells import Counts
-from ..reading.genes import Genes
 from ..study.errors import StudyError
-from .adapter import EncodingModel, Files, Variant
-from .fitted import Outputs
+from .model import ModelInputs, Outputs, Precision
 from .protocol import Encoder, HasHead, HasTokens, KnowsGenes
 from .ranking import Ranker
 
@@ -19,6 +23,41 @@ SHARD = 128
 CHECKED_CELLS = 24
 WITNESS_CELLS = 8
 ByDepth = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Variant:
+    """How a model is run. With a `random_seed`, its weights are drawn afresh."""
+
+    precision: str = "fp32"
+    random_seed: int | None = None
+
+
+class Recipe:
+    """All that an encoder is loaded from. It is the argument of a cached function, where the encoder could not be."""
+
+    def __init__(self, model: Any, inputs: ModelInputs, precision: str) -> None:
+        self.model, self.files, self.genes = model.essentials(), inputs.files, inputs.cells.rna.genes
+        self.variant, self.run_key = Variant(precision, inputs.random_seed), inputs.run_key
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Another machine derives the key from its own source.
+        return {name: value for name, value in vars(self).items() if name != "key"}
+
+    @cached_property
+    def key(self) -> str:
+        return digest([self.model, self.files, self.genes, self.variant, self.run_key])
+
+    def load(self, precision: str | None = None) -> Encoder:
+        paths = {role: file.path for role, file in self.files.items()}
+        return self.model.load(paths, self.genes, replace(self.variant, precision=precision or self.variant.precision))
+
+
+@holds_model
+def with_encoder(recipe: Recipe, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls the function with the encoder first. That is loaded once for all the calls of a parallel map."""
+    with reading(list(recipe.files.values())):
+        return function(resident.load_once(recipe.key, recipe.load), *arguments)
 
 
 @dataclass(frozen=True)
@@ -38,18 +77,7 @@ class Description:
         return _spread_by_length(self.genes_a_cell, count)
 
 
-@dataclass(frozen=True)
-class Precision:
-    format: str
-    why: str
-
-
-def load(model: EncodingModel, files: Files, genes: Genes, variant: Variant, behaviour: str | None) -> Encoder:
-    """`behaviour` is here only to be in the key."""
-    return model.load(files, genes, variant)
-
-
-def embed(encoder: Encoder, counts: Counts, rows: Array) -> ByDepth:
+def embed_rows(encoder: Encoder, counts: Counts, rows: Array) -> ByDepth:
     """With z after the model's own depths."""
     found = encoder.embed(counts.rows(rows))
     depths = {str(depth): np.asarray(values, np.float32) for depth, values in found.items()}
@@ -60,10 +88,10 @@ def embed(encoder: Encoder, counts: Counts, rows: Array) -> ByDepth:
     return depths | {"z": unit_rows(list(depths.values())[-1]) if last is None else last}
 
 
-def behaviour(encoder: Encoder, counts: Counts) -> ByDepth:
+def probe_outputs(encoder: Encoder, counts: Counts) -> ByDepth:
     """What the model makes of a few fixed cells, from the shortest to the longest."""
     rows = _spread_by_length(counts.genes_a_cell, WITNESS_CELLS)
-    forth, back = embed(encoder, counts, rows), embed(encoder, counts, rows[::-1])
+    forth, back = embed_rows(encoder, counts, rows), embed_rows(encoder, counts, rows[::-1])
     for depth, values in forth.items():
         # A model that samples differs between two calls, but least in the rows of one cell.
         if np.abs(values - back[depth]).sum() < 0.5 * np.abs(values - back[depth][::-1]).sum():
@@ -89,7 +117,7 @@ def describe(encoder: Encoder, counts: Counts) -> Description:
     genes = np.concatenate(by_block)
     if not genes.any():
         raise StudyError("No cell has a count of any gene that the model knows. Check the gene names.")
-    some = embed(encoder, counts, _spread_by_length(genes, WITNESS_CELLS))
+    some = embed_rows(encoder, counts, _spread_by_length(genes, WITNESS_CELLS))
     share = totals[known].sum() / totals.sum()
     words = f"{known.sum():,} of {len(known):,} genes ({known.mean():.0%}), with {share:.0%} of the counts"
     return Description(
@@ -119,10 +147,7 @@ def tokens(encoder: Encoder, counts: Counts) -> Iterator[Counts]:
 
 def choose_precision(
     exact: Encoder,
-    model: EncodingModel,
-    files: Files,
-    genes: Genes,
-    random_seed: int | None,
+    recipe: Recipe,
     counts: Counts,
     description: Description,
     hardware: object,
@@ -131,11 +156,11 @@ def choose_precision(
     from .precision import TOLERANCE, relative_error
 
     offered, rows, notes = half_precisions(device()), description.sample(CHECKED_CELLS), []
-    reference = embed(exact, counts, rows) if offered else {}
+    reference = embed_rows(exact, counts, rows) if offered else {}
     for precision in offered:
         try:
-            rounded = model.load(files, genes, Variant(precision, random_seed))
-            error = relative_error(embed(rounded, counts, rows), reference)
+            rounded = recipe.load(precision)
+            error = relative_error(embed_rows(rounded, counts, rows), reference)
         except StudyError:  # it overflowed
             error = np.inf
         notes.append(f"the error of {precision} is {error:.2%} of the spread between cells")
@@ -146,17 +171,18 @@ def choose_precision(
 
 def seconds_a_cell(encoder: Encoder, counts: Counts, description: Description, hardware: object) -> float:
     rows, start = description.sample(6), time.perf_counter()
-    embed(encoder, counts, rows)
+    embed_rows(encoder, counts, rows)
     return (time.perf_counter() - start) / len(rows)
 
 
 def shard(encoder: Encoder, counts: Counts, start: int) -> ByDepth:
-    return embed(encoder, counts, np.arange(start, min(start + SHARD, len(counts))))
+    return embed_rows(encoder, counts, np.arange(start, min(start + SHARD, len(counts))))
 
 
-def join(shards: Sequence[ByDepth], depth: str) -> Iterator[Array]:
-    for part in shards:
-        yield part[depth]
+def join(shards: Sequence[Call[ByDepth]], depth: str) -> Iterator[Array]:
+    """It is given the shards' calls, and reads one at a time, as all their results would not fit in memory."""
+    for shard in shards:
+        yield shard.result[depth]
 
 
 def _predict(encoder: HasHead, counts: Counts, rows: Array) -> tuple[list[str], Array]:
@@ -171,5 +197,6 @@ def predict_shard(encoder: Encoder, counts: Counts, start: int) -> Outputs:
     return Outputs({}, "", *_predict(encoder, counts, np.arange(start, min(start + SHARD, len(counts)))))
 
 
-def join_predictions(shards: Sequence[Outputs]) -> Iterator[Outputs]:
-    yield from shards
+def join_predictions(shards: Sequence[Call[Outputs]]) -> Iterator[Outputs]:
+    for shard in shards:
+        yield shard.result

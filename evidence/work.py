@@ -1,0 +1,65 @@
+"""All that is computed for one study. Each thing is computed once, when a claim first needs it."""
+
+from ..engine.memo import remembered
+from ..measure.embedded import Embedded
+from ..measure.figures import RNA, Figures
+from ..measure.lookalikes import Lookalikes
+from ..measure.pipeline import Opened, depths_of, lookalikes_of, plan_measuring
+from ..measure.setup import label_sizes
+from ..pages.diagnosis.results import Results
+from ..study.errors import ClaimError, StudyError, listed
+from ..workflows import diagnose_study
+from .readouts.figures import Resampling
+from .readouts.fits import Fitting
+from .readouts.material import Material
+from .readouts.methods import METHODS
+from .readouts.pairs import FoldPairs
+from .readouts.readouts import Readouts
+
+
+class StudyWork:
+    """An `Evidence` and its views share this."""
+
+    def __init__(self, opened: Opened) -> None:
+        method = METHODS[opened.study.method]
+        self.opened = opened
+        self.labels = list(label_sizes(opened.question))
+        self.material = Material(opened, depths_of(opened))
+        self.fold_pairs = FoldPairs(self.material, method)
+        self.fitting = Fitting(self.material, self.fold_pairs, method)
+        self.resampling = Resampling(self.fitting, self.fold_pairs)
+        self.accepted = Figures()  # the accepted model's, in a pytest run
+
+    @remembered
+    def diagnose(self) -> Results:
+        return diagnose_study(self.opened)
+
+    @remembered
+    def read_by(self, method: str) -> Readouts:
+        return Readouts(self.resampling, METHODS[method])
+
+    @remembered
+    def find_lookalikes(self) -> Lookalikes:
+        return lookalikes_of(self.opened, self.material.embedded())
+
+    @remembered
+    def find_doublet_problem(self, pair_set: str) -> str | None:
+        is_counted = self.material.mask(self.opened.question.pair_sets[pair_set])
+        return self.find_lookalikes().among(is_counted).doublet_problem
+
+    @remembered
+    def measure_rival(self, name: str, needs_regressions: bool) -> Figures:
+        """Gives the figures of the "accepted" model, of a depth, of "pca" or of an obsm table."""
+        opened, depths = self.opened, self.material.depths
+        if name == "accepted":
+            return self.accepted
+        if name in depths:
+            return self.diagnose().figures.where(depth=name)
+        if name == "pca" and not needs_regressions:  # what neighbours show in the RNA's components is known already
+            return self.diagnose().figures.where(depth=RNA)
+        try:
+            values = opened.checks.read_other_embedding(name, opened.model)
+        except StudyError as error:
+            fix = f'Name "pca", "accepted", an obsm key, or one of the depths {listed(depths)}.'
+            raise ClaimError(f"A claim is held against {name!r}. {error} {fix}") from None
+        return plan_measuring(opened, Embedded({"z": values})).result.figures.where(is_final=True)
