@@ -1,16 +1,18 @@
 """Whether a run's options would have selected a claim that no longer exists."""
 
-import itertools
+import ast
 import re
 from collections.abc import Callable, Collection
 
 import pytest
-from _pytest.mark.expression import Expression  # pytest has no public way to read -m and -k
 
 from ..judge.findings import Key
 from .parameters import AXES
 
-MOST_UNKNOWN_WORDS = 10
+OPERATORS = ("and", "or", "not")
+NUMBERS = {True: 1, None: 0.5, False: 0}
+WORD = re.compile(r"[^\s()]+")
+MARKER_ARGUMENTS = re.compile(r"\(\s*\w+\s*=[^()]*\)")  # as in -m "slow(level=2)"
 
 
 def would_select(config: pytest.Config, key: Key, z: str, claims: Collection[str]) -> bool:
@@ -35,12 +37,26 @@ def would_select(config: pytest.Config, key: Key, z: str, claims: Collection[str
 
 
 def _may_hold(expression: str, truth: Callable[[str], bool | None]) -> bool:
-    words = {word: truth(word) for word in re.findall(r"[^\s()]+", expression) if word not in ("and", "or", "not")}
-    unknown = [word for word, value in words.items() if value is None]
-    if not words or len(unknown) > MOST_UNKNOWN_WORDS:
-        return True
-    compiled = Expression.compile(expression)
-    guesses = (
-        words | dict(zip(unknown, row, strict=True)) for row in itertools.product((True, False), repeat=len(unknown))
-    )
-    return any(compiled.evaluate(lambda word, /, guess=guess, **_: bool(guess.get(word, True))) for guess in guesses)  # pyright: ignore
+    """Evaluates an expression of -m or -k, in which the `truth` of a word may be unknown.
+
+    Its operators are Python's. With each word as a number, Kleene's logic is the minimum, maximum and complement.
+    """
+
+    def to_number(word: re.Match[str]) -> str:
+        return word[0] if word[0] in OPERATORS else str(NUMBERS[truth(word[0])])
+
+    without_arguments = MARKER_ARGUMENTS.sub("", expression)
+    numeric = WORD.sub(to_number, without_arguments).strip()
+    return not numeric or _evaluate(ast.parse(numeric, mode="eval").body) > 0
+
+
+def _evaluate(node: ast.expr) -> float:
+    match node:
+        case ast.BoolOp(op=ast.And(), values=operands):
+            return min(map(_evaluate, operands))
+        case ast.BoolOp(op=ast.Or(), values=operands):
+            return max(map(_evaluate, operands))
+        case ast.UnaryOp(operand=operand):
+            return 1 - _evaluate(operand)
+        case _:
+            return ast.literal_eval(node)

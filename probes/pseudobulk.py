@@ -29,5 +29,5 @@ def differing_genes(logs: Any, donors: Array, conditions: Array, rate: float) ->
     between = np.square(means - means.mean(0)).sum(0) - within
     usual = of_cells * np.mean(within / of_cells) / freedom
     variances = (within + PRIOR_DONORS * usual) / (freedom + PRIOR_DONORS)
-    chances = fdtrc(kinds - 1, freedom + PRIOR_DONORS, np.maximum(between, 0) / (kinds - 1) / variances)
-    return count_discoveries(chances, rate)
+    p_values = fdtrc(kinds - 1, freedom + PRIOR_DONORS, np.maximum(between, 0) / (kinds - 1) / variances)
+    return count_discoveries(p_values, rate)

@@ -26,22 +26,24 @@ def discovery_criticals(excesses: Array, errors: Array, freedoms: Array, others:
     Intervals of that width are two-sided at 5% of the discoveries, so each side has half of the rate.
     So many `others` count as tests that found nothing.
     """
-    chances = np.r_[stdtr(freedoms, -excesses / np.maximum(errors, 1e-12)), np.ones(others)]
-    return -stdtrit(freedoms, 0.025 * max(count_discoveries(chances, 0.025), 1) / max(len(chances), 1))
+    p_values = np.r_[stdtr(freedoms, -excesses / np.maximum(errors, 1e-12)), np.ones(others)]
+    return -stdtrit(freedoms, 0.025 * max(count_discoveries(p_values, 0.025), 1) / max(len(p_values), 1))
 
 
-def count_discoveries(chances: Array, rate: float) -> int:
-    """By Benjamini and Hochberg's rule."""
-    places = np.arange(1, len(chances) + 1)
-    return int(places[np.sort(chances) * len(chances) <= rate * places].max(initial=0))
+def adjust_p_values(p_values: Array) -> Array:
+    """Gives the least false discovery rate at which each test is a discovery, by Benjamini and Hochberg's rule."""
+    from scipy.stats import false_discovery_control  # which takes half a second, and which a warm run does not need
+
+    return false_discovery_control(np.nan_to_num(p_values, nan=1))
+
+
+def count_discoveries(p_values: Array, rate: float) -> int:
+    return int(np.sum(adjust_p_values(p_values) <= rate))
 
 
 def false_discovery_rates(evidence: Array, freedom: float) -> Array:
-    """For two-sided tests, by their size in standard errors: the least rate at which each is a discovery."""
-    order = np.argsort(evidence, kind="stable")
-    chances, rates = 2 * stdtr(max(freedom, 1), -evidence[order].astype(np.float64)), np.empty(len(order))
-    rates[order] = np.minimum.accumulate(chances * len(order) / np.arange(len(order), 0, -1))
-    return rates
+    """Adjusts two-sided t-tests, which are given by their size in standard errors."""
+    return adjust_p_values(2 * stdtr(max(freedom, 1), -evidence.astype(np.float64)))
 
 
 def wilson(share: float, pull: float) -> tuple[float, float]:

@@ -95,6 +95,7 @@ def test_a_deleted_claim_fails_every_selection_that_would_have_had_it(project):
         ["-m", "mine or loss_in_head", "-n", "1"],
         ["-k", "P1 and not no_loss and (mine or loss_in_head)"],
         ["--lf", "-k", "mine"],
+        ["-m", "not(primary or loss_in_head) and slow(level=2) or mine"],
     ):
         result = project.run(*selection)
         assert (result.ret, "mine[P1] disappeared" in result.stdout.str()) == (1, True), selection
