@@ -10,8 +10,8 @@ import numpy as np
 from joblib import Parallel, delayed
 from parts import run_parts
 
-from cellclaims.evidence.readouts.methods import METHODS, Comparison
 from cellclaims.judge.conditions import Estimate, Verdict
+from cellclaims.judge.methods import METHODS, Comparison
 from cellclaims.probes import metrics
 from cellclaims.probes.arrays import Array
 from cellclaims.probes.ceiling import noise_ceiling

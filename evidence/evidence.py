@@ -18,6 +18,7 @@ from ..judge.claims import (
 )
 from ..judge.comparison import compare_models
 from ..judge.conditions import Condition, Estimate
+from ..judge.methods import METHODS, Comparison
 from ..judge.shares import Budget
 from ..measure.catalogue import neighbour_figures
 from ..measure.figures import CELLS, PAIRS, FigureKey
@@ -33,7 +34,6 @@ from ..study.keywords import study_of
 from ..study.schema import ALL
 from .readouts.figures import QUOTIENTS, ReadoutFigure
 from .readouts.measurements import all_measurements, pair_table
-from .readouts.methods import METHODS, Comparison
 from .readouts.names import HEAD_READOUT, Readout
 from .work import StudyWork
 

@@ -1,6 +1,6 @@
 """What a run of claims adds to the diagnosis for its report."""
 
-from ..pages.claims.published import read_reference
+from ..measure.measurements import read_reference
 from ..pages.diagnosis.results import Results
 from .evidence import Evidence
 from .readouts.measurements import all_measurements, pair_table

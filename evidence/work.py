@@ -1,6 +1,7 @@
 """All that is computed for one study. Each thing is computed once, when a claim first needs it."""
 
 from ..engine.memo import remembered
+from ..judge.methods import METHODS
 from ..measure.embedded import Embedded
 from ..measure.figures import RNA, Figures
 from ..measure.lookalikes import Lookalikes
@@ -12,7 +13,6 @@ from ..workflows import diagnose_study
 from .readouts.figures import Resampling
 from .readouts.fits import Fitting
 from .readouts.material import Material
-from .readouts.methods import METHODS
 from .readouts.pairs import FoldPairs
 from .readouts.readouts import Readouts
 

@@ -14,9 +14,10 @@ from ..study.errors import StudyError, listed
 from ..study.schema import ALL, Thresholds
 from ..study.section import explain, require
 from ..study.text import read_text
-from .conditions import Condition, Verdict
+from .conditions import OPPOSITE, Condition, Verdict
 from .shares import TOO_WIDE, Budget
 
+CPU_TOLERANCE = 0.01  # between two intervals; another CPU moves a figure by less
 SKIPPED = "the claim was skipped"
 
 
@@ -275,3 +276,25 @@ def read_findings(path: Path) -> Findings | None:
     except ValidationError as error:
         fix = "Restore it from version control, upgrade cellclaims if it is newer, or delete it and accept again."
         raise StudyError(f"{path} is not a record of findings:\n{explain(error)}\n{fix}") from None
+
+
+def compare_findings(old: Finding, new: Finding) -> str:
+    """Says how a claim's finding has changed, or nothing if it has not."""
+    before = {figure.name: figure for figure in old.conditions}
+    moved = [now.name for now in new.conditions if now.name in before and _disjoint(now, before[now.name])]
+    if new.verdict == Verdict.NOT_EVALUABLE != old.verdict:
+        return "became not evaluable"
+    # A share of 5 points can read "loses" or "little", so between those two only figures that moved are a reversal.
+    if new.verdict == OPPOSITE.get(old.verdict) and (moved or not new.reads_budget or old.conditions == new.conditions):
+        return "reversed"
+    if moved:
+        return f"moved: the intervals of {', '.join(moved)} are disjoint"
+    if new.verdict != old.verdict:
+        return f"drifted from {old.verdict} to {new.verdict}"
+    return "" if before.keys() == {figure.name for figure in new.conditions} else "rests on other conditions"
+
+
+def _disjoint(one: RecordedEstimate, other: RecordedEstimate) -> bool:
+    if one.low is None or one.high is None or other.low is None or other.high is None:
+        return False
+    return max(one.low, other.low) - min(one.high, other.high) > CPU_TOLERANCE

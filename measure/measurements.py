@@ -1,8 +1,18 @@
-"""One resampled figure of a read-out, and how it is written in measurements.csv."""
+"""One resampled figure of a read-out, as measurements.csv has it; and a paper's figures in that form."""
 
+import csv
+import io
 import math
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
 from typing import NamedTuple, Self
 
+from ..study.errors import StudyError, listed
+from ..study.schema import Study
+from ..study.text import as_numbers, read_text
+
+NUMBERS = ("value", "low", "high")
 MEASUREMENT_COLUMNS = ("metric", "pair_set", "depth", "readout", "versus", "protein", "value", "low", "high")
 
 
@@ -42,3 +52,34 @@ class Measurement(NamedTuple):
     @property
     def row(self) -> tuple[object, ...]:
         return *self.identity, self.value, self.low, self.high
+
+
+@dataclass(frozen=True)
+class Published:
+    credit: str
+    differences: list[str]
+    figures: list[Measurement]
+
+
+def read_reference(study: Study) -> Published | None:
+    if not study.reference:
+        return None
+    path = study.locate(study.reference.table)
+    lines = [line for line in _lines(path) if any(line[name] for name in Identity._fields[1:])]  # not a total
+    if not lines:
+        raise StudyError(f"{path} has no figures below its header. Add them, or remove [reference].")
+    numbers = iter(as_numbers([line[name] for line in lines for name in NUMBERS], lambda _: f"A figure in {path}"))
+    identities = (Identity(*(line[name] for name in Identity._fields)) for line in lines)
+    figures = [Measurement(*identity, next(numbers), next(numbers), next(numbers)) for identity in identities]
+    return Published(study.reference.credit, study.reference.differences, figures)
+
+
+def _lines(path: Path) -> list[dict[str, str]]:
+    """The rows below the header, whatever stands above it."""
+    for separator in ",;\t":
+        parsed = csv.reader(io.StringIO(read_text(path)), delimiter=separator, skipinitialspace=True)
+        rows = [[cell.strip() for cell in row] for row in parsed]
+        for place, row in enumerate(rows):
+            if set(MEASUREMENT_COLUMNS) <= set(header := [name.lower().replace(" ", "_") for name in row]):
+                return [dict(zip_longest(header, line, fillvalue="")) for line in rows[place + 1 :] if line != row]
+    raise StudyError(f"{path} needs a header with the columns of measurements.csv: {listed(MEASUREMENT_COLUMNS)}.")

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ..judge.comparison import compare_models
-from ..judge.conditions import OPPOSITE, Verdict
-from ..judge.findings import Finding, Findings, Key, RecordedEstimate
+from ..judge.conditions import Verdict
+from ..judge.findings import Finding, Findings, Key, compare_findings
 from ..measure.catalogue import FIGURES
 from ..measure.figures import Figure, FigureKey, Figures
 from ..measure.setup import display_names
@@ -17,7 +17,6 @@ from ..pages.words import in_a_row, named, percent, points
 from ..study.schema import ALL, Study, differences
 from .rules import was_retired
 
-TOLERANCE = 0.01  # between two intervals; another CPU moves a figure by less
 ACCEPT = "Run with --claims-accept"
 
 
@@ -84,7 +83,7 @@ class Gate:
             return None
         if not old:
             return change("is not accepted yet", self.check and bool(new.conditions))
-        what = _difference(old, new)
+        what = compare_findings(old, new)
         fails = self.strict or (what == "reversed" and self.fails_on_change)
         if changed := [name for name in ("rule", "pairs", "scale") if old.basis.get(name) != new.basis.get(name)]:
             # Its two verdicts are of unlike things, so even a reversal says nothing of the model.
@@ -181,24 +180,3 @@ class Gate:
         what = f"is {row.reading}: {now}, a change of {points(abs(row.value))} points ({least} to {most})"
         is_worse = row.reading == "worse"
         return Change(subject, what, is_worse, kind="worse" if is_worse else "better", key=key)
-
-
-def _difference(old: Finding, new: Finding) -> str:
-    before = {figure.name: figure for figure in old.conditions}
-    moved = [now.name for now in new.conditions if now.name in before and _disjoint(now, before[now.name])]
-    if new.verdict == Verdict.NOT_EVALUABLE != old.verdict:
-        return "became not evaluable"
-    # A share of 5 points can read "loses" or "little", so between those two only figures that moved are a reversal.
-    if new.verdict == OPPOSITE.get(old.verdict) and (moved or not new.reads_budget or old.conditions == new.conditions):
-        return "reversed"
-    if moved:
-        return f"moved: the intervals of {', '.join(moved)} are disjoint"
-    if new.verdict != old.verdict:
-        return f"drifted from {old.verdict} to {new.verdict}"
-    return "" if before.keys() == {figure.name for figure in new.conditions} else "rests on other conditions"
-
-
-def _disjoint(one: RecordedEstimate, other: RecordedEstimate) -> bool:
-    if one.low is None or one.high is None or other.low is None or other.high is None:
-        return False
-    return max(one.low, other.low) - min(one.high, other.high) > TOLERANCE

@@ -18,7 +18,7 @@ from ..fixtures import claim, session
 from ..judge.conditions import Condition, Verdict
 from ..judge.findings import SKIPPED, Finding, Key
 from ..measure.identity import identify_cells
-from ..pages.claims.published import read_reference
+from ..measure.measurements import read_reference
 from ..pages.claims.run import Alternative
 from ..pages.formats.folders import require_replaceable
 from ..pages.formats.notices import folder_of_refused, replace_page

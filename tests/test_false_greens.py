@@ -16,8 +16,9 @@ from simulated import WORLDS, simulate, write_study
 from cellclaims import Evidence, StudyError, diagnose
 from cellclaims.engine import runner, sources
 from cellclaims.engine.runner import Runner
-from cellclaims.evidence.readouts import methods, pairs
+from cellclaims.evidence.readouts import pairs
 from cellclaims.evidence.readouts.steps import fitting, nets
+from cellclaims.judge import methods
 from cellclaims.measure.levels import components
 from cellclaims.measure.question import Selection
 from cellclaims.probes import hardware

@@ -20,7 +20,7 @@ from simulated import STUDY, write_study
 import cellclaims
 from cellclaims import Evidence, StudyError
 from cellclaims.cli import main
-from cellclaims.pages.claims.published import read_reference
+from cellclaims.measure.measurements import read_reference
 from cellclaims.reading.features import ANTIBODY, why_no_antibody
 from cellclaims.reading.genes import describe_genes
 from cellclaims.reading.joins import rows_for

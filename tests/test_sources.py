@@ -35,7 +35,7 @@ def test_a_key_follows_its_own_folder_and_those_below(edited, changes_the_embedd
 
 
 def test_the_keys_know_the_order_of_the_folders_and_every_library_that_they_compute_with():
-    (contract,) = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    contract, *_ = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
     assert [layer for layer in reversed(contract["layers"]) if layer in sources.LIBRARIES] == list(sources.LIBRARIES)
 
     known, distributions = set(), packages_distributions() | {"scvi": ["scvi-tools"]}

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from cellclaims.evidence.readouts.methods import METHODS, Comparison
 from cellclaims.fixtures.claim import Claim
 from cellclaims.judge.conditions import Condition, Estimate, Verdict
-from cellclaims.pages.claims.published import read_reference
+from cellclaims.judge.methods import METHODS, Comparison
+from cellclaims.measure.measurements import read_reference
 from cellclaims.study.loading import load_study
 from cellclaims.study.schema import Thresholds
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from ...engine.memo import remembered
 from ...engine.runner import Call
+from ...judge.methods import Method
 from ...probes.arrays import Array, seed_for
 from ...study.errors import ClaimError, listed
 from .features import feature_sets
 from .heads import Heads, map_by_fold
 from .material import Material
-from .methods import Method
 from .names import PROBES, Readout
 from .pairs import FoldPairs
 from .steps import controls, fitting

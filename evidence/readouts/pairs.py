@@ -5,11 +5,11 @@ import numpy as np
 from ...engine.machine import usable_memory
 from ...engine.memo import remembered
 from ...engine.runner import Call
+from ...judge.methods import Method
 from ...measure.question import Selection
 from ...probes.arrays import Array, seed_for
 from ...study.errors import StudyError
 from .material import Material
-from .methods import Method
 from .steps import pairing
 from .steps.values import PairList
 

@@ -2,12 +2,12 @@
 
 from ...engine.memo import remembered
 from ...judge.conditions import Estimate
+from ...judge.methods import Method
 from ...measure.measurements import Measurement
 from ...measure.question import Selection
 from ...probes.intervals import UNKNOWN, critical_value
 from ...probes.pairs import obstacle
 from .figures import MEASURED_GAP, ReadoutFigure, Resampling
-from .methods import Method
 from .names import HEAD_READOUT, Readout
 
 RIDGE_LEARNED = 0.1  # explained variance

@@ -2,6 +2,7 @@
 
 import math
 
+from ...judge.readouts import LAST_LAYER_TOLERANCE, judge_last_layer
 from ...measure.measurements import Measurement
 from ...measure.setup import Setup
 from ..formats.blocks import Bold, Heading, Link, Page, paragraph, section, table
@@ -9,7 +10,6 @@ from ..formats.pictures import Plot, show_plots
 
 BACK = Link("Back to the diagnosis", "../report.md")
 SETTINGS = ("knn_k", "ridge_alpha", "classifier_c", "effective_cells")
-LAST_LAYER_TOLERANCE = {"pearson": 0.02, "gap_ratio": 0.1}
 AT_Z = {
     "linear": "linear probe on z",
     "mlp": "MLP on z",
@@ -163,19 +163,10 @@ def tables_page(setup: Setup, measurements: list[Measurement], plots: dict[str, 
 
 def _last_layer(setup: Setup, measurements: list[Measurement]) -> Page:
     z, last = setup.z, setup.depths[-2:][0]
-    ridge = {
-        line.identity: line.value
-        for line in measurements
-        if line.readout == "linear" and line.metric in LAST_LAYER_TOLERANCE and math.isfinite(line.value)
-    }
-    apart: dict[str, list[float]] = {metric: [] for metric in LAST_LAYER_TOLERANCE}
-    for of, value in ridge.items():
-        if of.depth == z != last and (other := ridge.get(of._replace(depth=last))) is not None:
-            apart[of.metric].append(abs(value - other))
-    if not all(apart.values()):
+    agree, largest = judge_last_layer(measurements, z, last)
+    if largest.keys() != LAST_LAYER_TOLERANCE.keys():
         return []
-    agree = all(max(apart[metric]) <= allowed for metric, allowed in LAST_LAYER_TOLERANCE.items())
-    rows = [(metric, f"{max(apart[metric]):.3f}", allowed) for metric, allowed in LAST_LAYER_TOLERANCE.items()]
+    rows = [(metric, f"{largest[metric]:.3f}", allowed) for metric, allowed in LAST_LAYER_TOLERANCE.items()]
     expectation = f"Where z is depth {last} at unit length, ridge should give the same at both. "
     outcome = Bold("They agree." if agree else "They do not agree.")
     return paragraph(expectation, outcome) + table(["metric", "largest difference", "allowed"], rows)

@@ -1,6 +1,7 @@
 """report.md and report.html: the answer on one screen, then what a reader checks first."""
 
 from ...judge.conditions import Verdict
+from ...judge.readouts import judge_against_control
 from ...measure.figures import RNA, Figure, Figures
 from ...measure.setup import Setup
 from ...measure.shares import POPULATION_DONORS
@@ -130,16 +131,13 @@ def _claims(setup: Setup, run: ClaimsRun) -> Page:
 
 
 def against_controls(setup: Setup, run: ClaimsRun) -> list[str]:
-    """That a claim to beat a control is refuted leaves open whether z is worse or merely not far better."""
     lines = []
     for claim, control in CONTROLS.items():
         proteins: dict[str, list[str]] = {}
         for finding in run.findings:
-            if (finding.claim, finding.depth, finding.pair_set) == (claim, setup.z, setup.pair_sets[0]):
-                skill = next((figure for figure in finding.conditions if figure.name.startswith("skill")), None)
-                if skill and skill.low is not None and skill.high is not None and finding.protein:
-                    word = "worse than" if skill.high < 0 else "better than" if skill.low > 0 else "not told apart from"
-                    proteins.setdefault(word, []).append(setup.display_names[finding.protein])
+            is_at_z = (finding.claim, finding.depth, finding.pair_set) == (claim, setup.z, setup.pair_sets[0])
+            if is_at_z and finding.protein and (word := judge_against_control(finding)):
+                proteins.setdefault(word, []).append(setup.display_names[finding.protein])
         for word, names in proteins.items():
             lines.append(f"In skill, ridge on the embedding is {word} ridge on {control} for {', '.join(names)}.")
     return lines

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from ...judge.diagnosis import Assessment
 from ...judge.shares import Budget
 from ...measure.figures import Figure, Figures
-from ...measure.measurements import Measurement
+from ...measure.measurements import Measurement, Published
 from ...measure.particulars import Columns, Gene, Particulars
 from ...measure.setup import Setup
 from ...measure.unjudged import Unjudged
 from ...study.schema import ALL
-from ..claims.published import Published
 from ..claims.run import ClaimsRun
 
 
