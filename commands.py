@@ -98,7 +98,7 @@ def embed(options: Namespace) -> None:
     state = "cached" if evidence.opened.model.is_reusable else "embedded, and not kept without model.reads"
     print(f"{len(cells):,} cells at depths {', '.join(depths)} are {state} ({precision}).")
     if out:
-        from .reading.export import write_embeddings
+        from .reading.embeddings import write_embeddings
 
         columns = {name: cells.labels for name in [evidence.study.data.label] if name}
         try:

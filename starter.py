@@ -12,20 +12,19 @@ import numpy as np
 
 from .engine.files import reading
 from .engine.runner import Runner
-from .measure.contrasts import contrast_of, mixed_labels
 from .measure.pipeline import embed, open_study
+from .measure.scan import contrast_of, mixed_labels
 from .measure.setup import DERIVED
 from .probes.arrays import Array, thinned
 from .probes.targets import clr
 from .reading.annotations import read_annotated, read_columns
-from .reading.columns import Columns
+from .reading.antibodies import Panel
+from .reading.columns import Columns, without_placeholders
 from .reading.counts import find_counts, measured, not_proportional
-from .reading.labels import without_placeholders
+from .reading.data_files import DataFile
 from .reading.matrices import column_names, is_group
 from .reading.modalities import find_rna, rna_name
-from .reading.panel import Panel
 from .reading.stores import Source, open_store
-from .reading.unpacking import DataFile
 from .study.errors import StudyError, listed
 from .study.loading import relative_path, validated
 from .study.schema import AskedTargets, Data

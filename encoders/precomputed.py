@@ -6,8 +6,8 @@ from typing import ClassVar, Self
 from pydantic import model_validator
 
 from ..probes.arrays import Array, Fold
+from ..reading.data_files import DataFile
 from ..reading.read import run_reader
-from ..reading.unpacking import DataFile
 from ..study.errors import StudyError
 from ..study.section import Text, require
 from ..study.text import TEXT_TABLES
@@ -60,11 +60,11 @@ class Precomputed(Model):
     def is_by_position(self, depth: str) -> bool:
         source, name, file = self.inputs.source, self.depths[depth], self.paths.get(f"depth {depth}")
         if name in source.in_memory:
-            return not run_reader("given:has_ids", source.in_memory[name])
+            return not run_reader("embeddings:has_ids", source.in_memory[name])
         if not file or self.ids or suffix_of(name) in (*TEXT_TABLES, ".h5ad"):
             return False
         if suffix_of(name) == ".parquet":
-            return source.read_embedding_file("array_files:lacks_ids", DataFile(file), self.inputs.cells.ids)
+            return source.read_embedding_file("embeddings:lacks_ids", DataFile(file), self.inputs.cells.ids)
         return True
 
     def _read_depth(self, depth: str) -> Array:
@@ -73,4 +73,4 @@ class Precomputed(Model):
             return self.read_other_embedding(self.depths[depth])
         ids_file = DataFile(self.paths["ids"]) if self.ids else None
         arguments = DataFile(file), ids_file, self.inputs.cells.ids
-        return self.inputs.source.read_embedding_file("array_files:read_array", *arguments)
+        return self.inputs.source.read_embedding_file("embeddings:read_array", *arguments)

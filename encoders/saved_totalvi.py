@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..probes.arrays import Array
+from ..reading.features import matches
 from ..reading.matrices import read_table
-from ..reading.names import matches
 from ..reading.stores import Store
 from ..study.errors import StudyError, listed
 from .fitted import BlindedPanel

@@ -22,10 +22,10 @@ from ..judge.methods import METHODS, Comparison
 from ..judge.shares import Budget
 from ..measure.catalogue import neighbour_figures
 from ..measure.figures import CELLS, PAIRS, FigureKey
-from ..measure.lookalikes import LeftOut, Lookalikes
 from ..measure.measurements import MEASUREMENT_COLUMNS, Identity, Measurement
+from ..measure.pairs import LeftOut, Lookalikes
 from ..measure.pipeline import open_study
-from ..measure.targets import TOKENS
+from ..measure.regression.targets import TOKENS
 from ..pages.diagnosis.results import Results
 from ..probes.arrays import Array
 from ..probes.metrics import METRICS

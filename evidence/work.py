@@ -2,9 +2,9 @@
 
 from ..engine.memo import remembered
 from ..judge.methods import METHODS
-from ..measure.embedded import Embedded
 from ..measure.figures import RNA, Figures
-from ..measure.lookalikes import Lookalikes
+from ..measure.levels import Embedded
+from ..measure.pairs import Lookalikes
 from ..measure.pipeline import Opened, depths_of, lookalikes_of, plan_measuring
 from ..measure.setup import label_sizes
 from ..pages.diagnosis.results import Results

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ..measure.lookalikes import MOST_PAIRS
+from ..measure.pairs import MOST_PAIRS
 from ..probes.intervals import Interval, Statistic, calibrated_interval, published_interval
 from ..study.schema import Study, Thresholds
 from .conditions import Condition, Estimate, Verdict

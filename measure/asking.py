@@ -7,19 +7,23 @@ import numpy as np
 from ..engine.runner import Runner
 from ..probes.arrays import Array, Fold, codes_of
 from ..reading.cells import Cells
-from ..reading.labels import UNKNOWN, require_one_spelling, require_values
-from ..reading.names import match_antibody
+from ..reading.columns import UNKNOWN, require_one_spelling, require_values
+from ..reading.features import match_antibody
 from ..study.errors import StudyError, listed
 from ..study.schema import PROGRAMMES, Study
-from .cell_guards import are_their_own, copies_among, require_cells_to_compare, require_labels_to_compare
 from .clusters import clusters_of
-from .condition_guards import require_clear_conditions
-from .halves import repeats
-from .layout import Layout, choose_sample, holdouts_of
+from .count_split import repeats
+from .data_guards import (
+    are_their_own,
+    copies_among,
+    require_cells_to_compare,
+    require_clear_conditions,
+    require_labels_to_compare,
+)
+from .layout import CELLS_OF_AN_ATLAS, Layout, choose_sample, holdouts_of, thinned_atlas
 from .levels import components_of, plan_components
 from .programmes import programme_targets
 from .question import Question, Selection, with_repeats
-from .thinning import CELLS_OF_AN_ATLAS, thinned_atlas
 
 NOT_THEIR_LABELS = (
     "the labels say nothing of their cells' RNA or antibodies. Unless they mark no real difference, they are in "

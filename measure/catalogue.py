@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from ..probes.arrays import thinned_evenly
 from ..study.schema import ALL
-from .batch_mixing import batch_mixing
+from .conditions import responses_kept
 from .figures import Figure, Figures
 from .layout import ASKED_IN_AN_ATLAS
-from .neighbours import confusion
-from .responses import responses_kept
+from .neighbours import batch_mixing, confusion
 from .shown import predict_from_neighbours, shown
 from .spaces import Space
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ..measure.asking import AS_COPIES
-from ..measure.cell_guards import apart_in_words, labels_apart
-from ..measure.question import Question
-from ..measure.unjudged import Unjudged
 from ..probes.sample import batch_sizes
 from ..reading.cells import Cells
 from ..study.errors import listed
+from .asking import AS_COPIES
+from .data_guards import apart_in_words, labels_apart
+from .question import Question
+from .unjudged import Unjudged
 
 COMPUTED_FROM_RNA = "then this shows how much of that computation the model keeps, and is no independent test of it."
 MOST_CELLS = 0.75

@@ -170,3 +170,12 @@ def seed_error(values: list[float]) -> tuple[float, int]:
     if len(values) < 2:
         return 0.0, 0
     return float(np.std(values, ddof=1) / np.sqrt(len(values))), len(values) - 1
+
+
+def in_one_field(names: list[str]) -> str:
+    """Parted by spaces, unless a name has one of its own: then each ends with a semicolon."""
+    return " ".join(f"{name};" for name in names) if any(" " in name for name in names) else " ".join(names)
+
+
+def from_one_field(field: str) -> list[str]:
+    return field.removesuffix(";").split("; ") if ";" in field else field.split()

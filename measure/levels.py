@@ -1,7 +1,7 @@
 """A level as its readers see it. An embedding is read as it is, and as the RNA that can be decoded from it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,14 +12,8 @@ from ..engine.runner import Call, Runner
 from ..probes.arrays import Array, Features, blocks, thinned
 from ..probes.components import most_variable, principal_components
 from ..probes.decoding import Decoder
-from ..probes.feature_maps import (
-    RNA_COMPONENTS,
-    feature_maps,
-    leading_axes,
-    rna_maps,
-    standardised,
-)
-from ..reading.cells import Rna
+from ..probes.feature_maps import RNA_COMPONENTS, feature_maps, leading_axes, rna_maps, standardised
+from ..reading.cells import Cells, Counts, Predictions, Rna
 from .layout import Layout
 from .question import Question
 
@@ -121,3 +115,22 @@ def plan_components(top: Top, layout: Layout, runner: Runner) -> Call[Array]:
 def components(top: Top, train: Array, wanted: Array | None = None) -> Array:
     cells = len(top.counts) if isinstance(top, Rna) else len(top)
     return principal_components(logs_of(top), cells, train, wanted=wanted)
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """Arrays have a row for each cell of the data. `depths` go from shallow to deep, and the last plays z."""
+
+    depths: dict[str, Array]
+    head: Predictions | None = None
+    tokens: Counts | None = None
+    constant_depths: list[str] = field(default_factory=list)  # first ones, which are left out
+    negative_control: str = ""  # why it would have been refused, were it not perhaps one
+
+    @property
+    def z(self) -> str:
+        return list(self.depths)[-1]
+
+
+def top_of(cells: Cells, embedded: Embedded | None) -> Top:
+    return cells.rna if cells.has_rna or not embedded else next(iter(embedded.depths.values()))

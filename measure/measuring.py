@@ -9,19 +9,19 @@ from ..engine.threads import in_threads
 from ..probes.arrays import Array
 from ..reading.cells import Cells
 from .catalogue import FIGURES, measure_space
-from .embedded import Embedded
 from .figures import RNA, Figures
 from .genes import FoundGenes, find_lost_genes
-from .lookalikes import Lookalikes
+from .levels import Embedded
 from .neighbours import Neighbours
+from .pairs import Lookalikes
 from .question import Question
-from .regression import Regression, regress
-from .shares import tabulate_pooled, tabulate_targets
+from .regression.fitting import Regression, regress
+from .regression.shares import tabulate_pooled, tabulate_targets
+from .regression.targets import Gaps
+from .regression.top_level import TopLevel
+from .regression.within_labels import read_within_labels
 from .spaces import AskedCells, Space, choose_asked_cells
-from .targets import Gaps
-from .top_level import TopLevel
 from .unjudged import Unjudged, find_unjudged
-from .within_labels import read_within_labels
 
 
 @dataclass(frozen=True)

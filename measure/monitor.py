@@ -17,10 +17,10 @@ from ..study.schema import ALL, Study
 from . import guards
 from .asking import ask, with_target
 from .catalogue import FIGURES, neighbour_figures
-from .embedded import Embedded
 from .figures import CELLS, Figure, Figures
+from .levels import Embedded
 from .measuring import Reference, measure
-from .model_checks import ModelChecks
+from .model_guards import ModelChecks
 from .pipeline import reference_for
 from .question import Question
 from .unjudged import Unjudged, find_unjudged
@@ -56,7 +56,7 @@ def start_watch(study: Study) -> Watch:
 
 def watched(watch: Watch, embedding: Any, predictions: Any) -> dict[str, float]:
     """An embedding or head that another call would refuse gets NaN, so that the training goes on."""
-    from ..reading.given import read_given
+    from ..reading.embeddings import read_given
 
     cells, question = watch.cells, watch.question
     given = embedding if isinstance(embedding, Mapping) and embedding else {"z": embedding}

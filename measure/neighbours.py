@@ -1,10 +1,10 @@
-"""What a cell's neighbours are. Readers see information, but people cluster on distances."""
+"""A cell's neighbours, and how they mix types and batches. Readers see information, but people cluster on distances."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..probes.arrays import Array, Features, thinned
+from ..probes.arrays import Array, Features, codes_of, thinned
 from ..probes.neighbours import nearest
 from ..probes.sample import batch_sizes, centred
 from ..probes.significance import critical, wilson
@@ -14,6 +14,8 @@ from .question import Question
 
 NEIGHBOURS = 15
 CELLS_A_NEIGHBOUR = 10  # a small donor's cells get fewer, or they would be most of it
+
+FEWEST_EXPECTED = 5.0  # cells' worth of neighbours that chance would take from another batch, and islands would not
 
 
 @dataclass(frozen=True)
@@ -109,3 +111,37 @@ def mean_share(neighbours: Neighbours, kinds: Array, strata: Array, buckets: Arr
     low, high = wilson(value, float(pull))
     by_bucket = np.bincount(buckets, by_cell, BUCKETS)
     return Figure(name="mixing", value=value, low=low, high=high, buckets=round_buckets(by_bucket))
+
+
+def batch_mixing(embedding: Array, question: Question, rows: Array) -> list[Figure]:
+    """Measures how often a cell's neighbours are of another batch, from 0 for islands to 1 for chance.
+
+    They are sought among the `rows` of the same label and condition. So batches may differ in their cell types, and a
+    model gains nothing by pulling unlike cells together. The figure of all cells comes before each label's.
+    """
+    batches = question.batches_to_mix
+    rows = rows[(question.labels[rows] >= 0) | (not question.label_names)]
+    if len(np.unique(batches[rows])) < 2:
+        return []
+    strata, sizes, of_own_batch = np.zeros((3, len(batches)), int)
+    strata[rows] = codes_of(question.labels[rows], question.conditions[rows])
+    sizes[rows] = batch_sizes(strata[rows])
+    of_own_batch[rows] = batch_sizes(codes_of(strata[rows], batches[rows]))
+    neighbours = find_neighbours(embedding, strata, rows, rows)
+
+    cells = neighbours.rows
+    chance = (sizes - of_own_batch)[cells] / (sizes[cells] - 1)
+    # A batch with few cells of a label has neighbours in others, even if it is an island.
+    least = np.maximum(1 - (of_own_batch[cells] - 1) / neighbours.counts, 0)
+    observed, expected = neighbours.mixing(batches) - least, chance - least
+    pulls = neighbours.pulls_on_mixing(batches)
+
+    figures = []
+    members = {name: question.labels[cells] == code for code, name in enumerate(question.label_names)}
+    for label, at in ({"": np.ones(len(cells), bool)} | members).items():
+        if (total := expected[at].sum()) >= FEWEST_EXPECTED:
+            value = observed[at].sum() / total
+            own = (observed[at] - value * expected[at]) / total
+            by_bucket = neighbours.of(at).influence(own, pulls[at] / total, question.layout.buckets)
+            figures.append(Figure.from_influences("batch_mixing", value, by_bucket, label))
+    return figures

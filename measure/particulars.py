@@ -10,16 +10,14 @@ from ..probes.arrays import Array, Features, thinned
 from ..probes.feature_maps import leading_axes
 from ..probes.neighbours import nearest
 from ..reading.cells import Cells
-from .embedded import Embedded
 from .genes import FoundGenes, gene_facts
-from .levels import components_of
-from .lookalikes import Lookalikes
+from .levels import Embedded, components_of
 from .measuring import Details
 from .neighbours import Neighbours
-from .odd_cells import look_mislabelled
+from .pairs import Lookalikes, look_mislabelled
 from .pipeline import Opened
 from .question import Question
-from .targets import Gaps
+from .regression.targets import Gaps
 
 Columns = dict[str, list[Any]]  # a table, by the names of its columns
 

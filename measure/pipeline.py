@@ -11,15 +11,13 @@ from ..reading.read import read
 from ..study.errors import of_the_model
 from ..study.schema import Study
 from .asking import ask, with_target
-from .embedded import Embedded, top_of
 from .figures import Figure, Figures
-from .levels import components_of
-from .lookalikes import Lookalikes, find_lookalikes
+from .levels import Embedded, components_of, top_of
 from .measuring import Measured, Reference, measure, measure_reference
-from .model_checks import ModelChecks
+from .model_guards import ModelChecks, seen_column
+from .pairs import Lookalikes, find_lookalikes
 from .question import Question
-from .seen_columns import seen_column
-from .top_level import fit_top_level
+from .regression.top_level import fit_top_level
 
 
 @dataclass(frozen=True)

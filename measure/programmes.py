@@ -16,7 +16,7 @@ from ..reading.cells import Rna, Targets
 from ..reading.target_kinds import Programmes
 from ..study.errors import StudyError
 from .clusters import MOST_CLUSTERS, k_means
-from .halves import SURE, halves_of, sequencing_depths, without_depth
+from .count_split import SURE, halves_of, sequencing_depths, without_depth
 
 GENES = 2000
 MOST_PROGRAMMES = 30

@@ -9,12 +9,12 @@ import numpy as np
 from ..probes.arrays import Array, Fold
 from ..probes.sample import Sample
 from ..reading.cells import Cells, Targets
-from ..reading.names import matches
+from ..reading.features import matches
 from ..reading.target_kinds import Labels, TargetKind
 from ..study.errors import StudyError
 from ..study.schema import LABEL
+from .count_split import Repeats, repeats
 from .figures import FigureKey
-from .halves import Repeats, repeats
 from .layout import Layout, choose_sample
 
 NO_REPEAT = (

@@ -1,26 +1,156 @@
-"""A model's blind spots: the pairs of labels that it mixes, and the states within each label."""
+"""A model's blind spots: the pairs of labels that it mixes, and the targets in which their look-alike cells differ."""
 
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
-from ..probes.arrays import Array
+import numpy as np
+from scipy.linalg import solve
+from scipy.special import ndtr
+
+from ..probes.arrays import Array, thinned, thinned_evenly
+from ..probes.components import GENES, most_variable
 from ..probes.decoding import Decoder
+from ..probes.feature_maps import standardised
+from ..probes.sample import centred
+from ..probes.significance import critical
 from ..reading.cells import Cells
 from ..study.errors import StudyError
-from .contrasts import MixedLabels, contrast_of, mixed_labels
-from .embedded import Embedded, top_of
-from .figures import PAIRS, Figure, Figures
-from .genes import NAMED_GENES, FoundGenes, find_lost_genes, in_one_field
-from .layers import keep_promising_layers
-from .levels import components_of
+from .figures import PAIRS, Figure, Figures, in_one_field
+from .genes import NAMED_GENES, FoundGenes, find_lost_genes
+from .layout import CELLS_OF_A_RARE_GROUP, by_batch
+from .levels import Embedded, components_of, dense, top_of
+from .pairs import Lookalikes, close_pairs, find_lookalikes
 from .pipeline import Opened, embed, find_pairing_embedding
-from .question import Question
-from .regression import Regression, decoder_of, regress
-from .screening import affordable_pairs, likeliest_first
-from .shares import tabulate_parts
+from .question import Question, about_labels, about_targets
+from .regression.fitting import Regression, decoder_of, regress
+from .regression.layers import keep_promising_layers
+from .regression.shares import tabulate_parts
+from .regression.skills import Skills, mean_of
+from .regression.targets import GAP
+from .regression.top_level import fit_top_level
 from .states import labels_with_states, states_of
-from .top_level import fit_top_level
+
+# A pair's cost grows with the genes that its readers fit. With a whole transcriptome this allows 10 pairs.
+PAIRS_TIMES_SQUARED_GENES = 10 * GENES**2
+SCREENED_CELLS = 10_000
+SHRINKAGE = 0.1
+
+
+@dataclass(frozen=True)
+class MixedLabels:
+    """Two labels, and the effective cells behind their look-alike pairs."""
+
+    first: str
+    second: str
+    cells: float
+
+
+def mixed_labels(question: Question, embedding: Array) -> list[MixedLabels]:
+    """The pairs of labels that the embedding mixes enough for a verdict, the most mixed first."""
+    names, labels = ["", *question.label_names], question.labels + 1
+    layout = question.layout
+    tested = layout.tested
+    of_labels = [
+        thinned(tested[labels[tested] == code], CELLS_OF_A_RARE_GROUP) for code, name in enumerate(names) if name
+    ]
+    anchors = np.sort(np.concatenate([np.empty(0, int), *of_labels]))
+    degrees = np.zeros((len(anchors), len(names)))  # each cell's look-alikes, by their label
+    for chosen, candidates in by_batch(layout.batches, anchors, tested):
+        for pairs in close_pairs(embedding, chosen, chosen, candidates, question.neighbours):
+            np.add.at(degrees, (np.searchsorted(anchors, pairs[:, 0]), labels[pairs[:, 1]]), 1)
+    sums, squares = np.zeros((2, len(names), len(names)))
+    np.add.at(sums, labels[anchors], degrees)
+    np.add.at(squares, labels[anchors], degrees**2)
+    of_side = sums**2 / np.maximum(squares, 1)
+    effective = np.minimum(of_side, of_side.T)
+    found = [
+        MixedLabels(str(names[a]), str(names[b]), effective[a, b])
+        for a, b in np.argwhere(np.triu(effective >= question.fewest_cells, 1)).tolist()
+    ]
+    return sorted(found, key=lambda mixed: -mixed.cells)
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Two groups, narrowed to the targets that are shown to differ between their look-alikes.
+
+    For each of those, `sizes` is the mean squared gap, and `clarity` the mean gap over its spread.
+    """
+
+    question: Question
+    lookalikes: Lookalikes
+    sizes: Array
+    clarity: Array
+
+    @property
+    def can_be_read(self) -> bool:
+        return bool(self.question.names) and not (self.lookalikes.doublet_problem or self.question.problem)
+
+
+def contrast_of(cells: Cells, question: Question, embedding: Array, labels: MixedLabels | None) -> Contrast:
+    """Without `labels`, of the question's own groups."""
+    if labels:
+        question = about_labels(question, cells, labels.first, labels.second)
+    lookalikes = find_lookalikes(cells, question, embedding)
+    sample = replace(question.sample, pairs=lookalikes.pairs)
+    differs, sizes, clarity = np.zeros(len(question.names), bool), [], []
+    for place, values in enumerate(question.values(sample.rows).T):
+        gaps = sample.gaps(values)
+        is_known = np.isfinite(gaps)
+        if not is_known.any():
+            continue
+        skills = Skills.of({GAP: mean_of(gaps, sample, is_known)}, sample.pairs[is_known])
+        gap, error = skills.difference(GAP)
+        if skills.cells >= question.fewest_cells and abs(gap) > critical(skills.cells - 1, len(differs)) * error:
+            differs[place] = True
+            sizes.append(np.mean(gaps[is_known] ** 2) / question.kind.unit(values))
+            clarity.append(abs(gap) / max(gaps[is_known].std(), 1e-9))
+    return Contrast(about_targets(question, differs), lookalikes, np.array(sizes), np.array(clarity))
+
+
+def affordable_pairs(cells: Cells) -> int:
+    return PAIRS_TIMES_SQUARED_GENES // int(np.clip(cells.rna.counts.width, 1, GENES)) ** 2
+
+
+def likeliest_first(
+    mixed: list[MixedLabels], cells: Cells, question: Question, embedded: Embedded
+) -> list[MixedLabels]:
+    """By how many more of their cells a straight cut confuses in z than in the RNA, times how far their targets differ.
+
+    With a head, also by how far it misses that difference.
+    """
+    rows = question.layout.tested[question.labels[question.layout.tested] >= 0]
+    rows = thinned_evenly(rows, question.labels[rows], SCREENED_CELLS)
+    labels, donors = question.labels[rows], question.layout.strata[rows]
+    members = (labels == np.arange(len(question.label_names))[:, None]).astype(np.float32)
+
+    def means_of(table: Array) -> Array:
+        return members @ np.nan_to_num(table) / np.maximum(members @ np.isfinite(table), 1)
+
+    def confused_in(table: Array) -> Array:
+        """(labels, labels), by Fisher's discriminant with one covariance for all labels."""
+        table = centred(standardised(table), donors, np.float32)
+        means, sizes = means_of(table), np.maximum(members.sum(1), 1)
+        table -= means[labels]
+        covariance = table.T @ table / len(table) + SHRINKAGE * np.eye(table.shape[1])
+        products = means @ solve(covariance, means.T, assume_a="pos")
+        squares = products.diagonal() + products.diagonal()[:, None] - 2 * products
+        by_chance = table.shape[1] * (1 / sizes + 1 / sizes[:, None])
+        return ndtr(-np.sqrt(np.maximum(squares - by_chance, 0)) / 2)
+
+    def squared_gaps(table: Array) -> Array:
+        means = means_of(table)
+        return np.square(means[:, None] - means).sum(2)
+
+    in_rna = confused_in(dense(cells.rna.logs, rows, most_variable(cells.rna.logs, rows)[0]))
+    lost = confused_in(np.asarray(embedded.depths[embedded.z][rows])) - in_rna
+    if question.kind.is_measured:
+        lost *= squared_gaps(question.values(rows))
+        if embedded.head:
+            lost += squared_gaps(question.values(rows) - embedded.head.of(rows, question.columns))
+    place = question.label_names.index
+    return sorted(mixed, key=lambda pair: -lost[place(pair.first), place(pair.second)])
 
 
 @dataclass(frozen=True)

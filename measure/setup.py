@@ -11,14 +11,14 @@ import numpy as np
 
 from .. import __version__
 from ..engine.fingerprints import digest
-from ..measure.identity import identify_cells
-from ..measure.lookalikes import NEAREST_SHARE
-from ..measure.pipeline import Opened
-from ..measure.question import Question
 from ..reading.cells import Rna
 from ..reading.target_kinds import TargetKind
 from ..study.schema import ALL, LABEL, Split
 from .cautions import about_the_cells, cells_in_use
+from .identity import identify_cells
+from .pairs import NEAREST_SHARE
+from .pipeline import Opened
+from .question import Question
 from .unjudged import Unjudged
 
 

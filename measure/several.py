@@ -12,8 +12,8 @@ from ..reading.read import read
 from ..study.entrants import Entrants
 from ..study.errors import ModelError, NoColumnError, StudyError
 from ..study.schema import Study, differences
-from .embedded import Embedded
 from .figures import Figure, Figures
+from .levels import Embedded
 from .pipeline import Opened, embed, open_study, plan_measuring, reference_for, tabulate_facts
 from .question import respelt
 from .spaces import shown_among_own_label

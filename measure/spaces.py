@@ -8,11 +8,11 @@ import numpy as np
 from ..probes.arrays import Array, codes_of, thinned_evenly
 from ..reading.cells import Cells
 from ..study.schema import ALL
+from .conditions import RnaResponse, rna_responses
 from .figures import Figure
 from .layout import ASKED_IN_AN_ATLAS
 from .neighbours import Neighbours, find_neighbours
 from .question import Question
-from .responses import RnaResponse, rna_responses
 from .shown import NeighbourPredictions, Variations, predict_from_neighbours, shown, variations_of
 
 

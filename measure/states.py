@@ -12,12 +12,11 @@ from ..probes.feature_maps import RNA_COMPONENTS, kernel_features, narrowed, sta
 from ..probes.readers import fit_reader
 from ..probes.sample import SMALLEST_BATCH, Sample, batch_sizes
 from ..reading.cells import Rna
-from .figures import Figure, Figures
-from .genes import in_one_field
-from .halves import sequencing_depths, without_depth
+from .count_split import sequencing_depths, without_depth
+from .figures import Figure, Figures, in_one_field
 from .programmes import find_programmes
 from .question import Question
-from .skills import Skill, Variation, with_training
+from .regression.skills import Skill, Variation, with_training
 
 FEWEST_CELLS = 100
 MOST_CELLS = 1000

@@ -15,9 +15,9 @@ from ..probes.sample import batch_sizes
 from ..reading.cells import Cells
 from ..study.errors import listed
 from .catalogue import FIGURES, neighbour_figures
+from .conditions import FEWEST_CELLS, count_kinds_beside
 from .figures import Figure
 from .question import Question
-from .responses import FEWEST_CELLS, count_kinds_beside
 from .spaces import AskedCells
 
 NOTABLE = 0.05  # of the cells; a value with fewer may go unjudged without a word

@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..judge.scan import is_of_a_state
-from ..measure.contrasts import MixedLabels
-from ..measure.figures import Figure, Figures
-from ..measure.genes import from_one_field
-from ..measure.scan import ScannedPair
+from ..measure.figures import Figure, Figures, from_one_field
+from ..measure.scan import MixedLabels, ScannedPair
 from ..measure.setup import Setup
 from ..reading.target_kinds import Labels
 from ..study.errors import StudyError

@@ -4,8 +4,7 @@ from collections import Counter
 
 from ..judge.diagnosis import NO_READINGS
 from ..measure.catalogue import FIGURES, neighbour_figures
-from ..measure.figures import Figure, Figures
-from ..measure.genes import from_one_field
+from ..measure.figures import Figure, Figures, from_one_field
 from .formats.blocks import PARTS, Bar, Legend, Page, Segment, section, table
 from .words import named, percent, with_range
 

@@ -4,8 +4,8 @@ import re
 
 from ..measure.catalogue import FIGURES
 from ..measure.figures import Figure, FigureKey
+from ..measure.regression.targets import TOKENS
 from ..measure.setup import Setup
-from ..measure.targets import TOKENS
 from ..study.schema import ALL
 
 

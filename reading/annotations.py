@@ -1,7 +1,7 @@
 """A study's cells as the files have them: ids, annotations and the antibody panel, joined by id."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import compress
@@ -10,30 +10,29 @@ from typing import Any
 
 import anndata
 import numpy as np
+import pandas as pd
 
 from ..engine.scratch import on_disk
 from ..probes.arrays import BLOCK, Array, thinned
 from ..study.errors import StudyError, listed
 from ..study.limits import check_size
 from ..study.schema import LABEL, PROGRAMMES, AskedTargets, Data
-from ..study.text import TEXT_TABLES
-from .antibody_signs import signs_of_antibodies
-from .columns import Columns, folded
+from ..study.text import TEXT_TABLES, as_numbers
+from .antibodies import Panel, features_in_use, read_panel, signs_of_antibodies
+from .columns import Columns, folded, without_placeholders
 from .counts import ABOVE_ANY_LOG
-from .features import is_like_an_antibody
+from .features import is_like_an_antibody, matches
 from .joins import rows_for
-from .labels import without_placeholders
 from .matrices import Modality, column_names
 from .modalities import BY_TYPE, LIKE_PANEL, PANEL, find_antibodies, find_rna, likely_panels, rna_name, without_genes
-from .names import matches
-from .panel import Panel, features_in_use, read_panel
 from .stores import Source, Store, open_store
 from .tables import read_labels, read_numbers
 from .target_kinds import AntibodyCounts, AntibodyValues, Labels, TargetKind
-from .targets import numeric_columns
 
 LIKE_TARGETS = re.compile(r"(?!.*(pred|head|imput|denois|prot(ein|(?![a-z]))|adt))", re.IGNORECASE)  # of keys in obsm
 Choices = dict[str, str]
+
+YES_OR_NO = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 
 
 @dataclass(frozen=True)
@@ -198,3 +197,19 @@ def read_column_texts(
     source: Any, proteins_path: Path | None, obs_path: Path | None, data: Data, asked: AskedTargets
 ) -> dict[str, Array]:
     return dict(read_annotated(source, proteins_path, obs_path, data, asked).columns)
+
+
+def numeric_columns(columns: Mapping[str, Array], names: list[str], are_named: bool) -> dict[str, Array]:
+    """Those of the columns of text that hold numbers, or yes and no. All must, if the study named them."""
+    found = {}
+    for name in names:
+        codes, texts = pd.factorize(columns[name])
+        texts = [YES_OR_NO.get(text.lower(), text) for text in map(str, texts)]
+        try:
+            numbers = as_numbers(texts, lambda _, name=name: f"A value of the target {name!r}")
+        except StudyError:
+            if are_named:
+                raise
+        else:
+            found[name] = np.array(numbers, np.float32)[codes]
+    return found

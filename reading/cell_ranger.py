@@ -13,8 +13,8 @@ from scipy.sparse import csr_array
 from ..study.errors import StudyError, listed
 from ..study.limits import check_size
 from ..study.text import read_text
+from .data_files import DataFile
 from .genes import ensembl_id
-from .unpacking import DataFile
 
 TYPES = {"Gene Expression", "Antibody Capture"}
 

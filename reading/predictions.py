@@ -8,9 +8,9 @@ from ..probes.targets import clr
 from ..study.errors import StudyError, listed
 from ..study.text import as_toml
 from .cells import Predictions, Table, Targets
+from .features import closest, matches
 from .matrices import read_table
 from .modalities import find_obsm
-from .names import closest, matches
 from .scales import OR_UNKNOWN, SCALES, check_against_counts, check_against_values
 from .stores import Source, open_store
 

@@ -11,8 +11,7 @@ from ..engine.runner import Runner
 from ..probes.arrays import Array, codes_of
 from ..study.schema import AskedTargets, Data, Split, Study
 from .cells import Cells, Table
-from .downloads import local_file
-from .unpacking import DataFile
+from .data_files import DataFile, local_file
 
 
 def run_reader(name: str, *arguments: Any) -> Any:
@@ -103,7 +102,7 @@ class DataSource:
         return self.origin_runner.run(label, run_reader, reader, *arguments)
 
     def _read_given(self, key: str, ids: Array, what: str) -> Table:
-        return run_reader("given:read_given", self.in_memory[key], ids, what)
+        return run_reader("embeddings:read_given", self.in_memory[key], ids, what)
 
     def _list_tables(self) -> tuple[Any, ...]:
         """Says where the annotations and antibodies are, and how to read them. Files count by content, not by path."""

@@ -17,8 +17,7 @@ from textbook import clr
 
 import cellclaims
 from cellclaims import StudyError
-from cellclaims.measure.layout import Layout
-from cellclaims.measure.thinning import thinned_atlas
+from cellclaims.measure.layout import Layout, thinned_atlas
 from cellclaims.probes.arrays import thinned_evenly
 from cellclaims.probes.pseudobulk import differing_genes
 from cellclaims.probes.sample import Holdout
@@ -305,8 +304,8 @@ def test_thinning_an_atlas_of_many_donors_hardly_moves_what_is_shown(atlas, monk
     whole = cellclaims.diagnose(atlas, **keys)
     for module in ("asking", "thinning"):
         monkeypatch.setattr(f"cellclaims.measure.{module}.CELLS_OF_AN_ATLAS", len(atlas) // 4)
-    monkeypatch.setattr("cellclaims.measure.thinning.DONORS_OF_AN_ATLAS", 4)
-    monkeypatch.setattr("cellclaims.measure.thinning.DONORS_OF_A_KIND", 1)
+    monkeypatch.setattr("cellclaims.measure.layout.DONORS_OF_AN_ATLAS", 4)
+    monkeypatch.setattr("cellclaims.measure.layout.DONORS_OF_A_KIND", 1)
     thinned = cellclaims.diagnose(atlas, **keys)
     assert thinned.depths["shown"].iloc[-1] == pytest.approx(whole.depths["shown"].iloc[-1], abs=0.04)
     assert "a subsample of the atlas" in thinned.methods

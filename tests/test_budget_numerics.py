@@ -11,14 +11,14 @@ from sklearn.metrics import r2_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import NearestNeighbors
 
-from cellclaims.measure import lookalikes as sampling
+from cellclaims.measure import pairs as sampling
 from cellclaims.measure.layout import Layout, affordable
-from cellclaims.measure.lookalikes import lookalike_pairs
-from cellclaims.measure.markers import GENE_FOLDS, nested_gains
 from cellclaims.measure.neighbours import find_neighbours, mean_share
+from cellclaims.measure.pairs import lookalike_pairs
+from cellclaims.measure.regression.skills import Skills, Variation
+from cellclaims.measure.regression.targets import TOP, TOP_ALONE, Subset, Target, Z, blend_levels, scored_together
+from cellclaims.measure.regression.top_level import GENE_FOLDS, nested_gains
 from cellclaims.measure.shown import explained
-from cellclaims.measure.skills import Skills, Variation
-from cellclaims.measure.targets import TOP, TOP_ALONE, Subset, Target, Z, blend_levels, scored_together
 from cellclaims.probes.arrays import thinned
 from cellclaims.probes.blends import fit_blend, influences
 from cellclaims.probes.ceiling import counting_variance

@@ -21,11 +21,10 @@ import cellclaims
 from cellclaims import Evidence, StudyError
 from cellclaims.cli import main
 from cellclaims.measure.measurements import read_reference
-from cellclaims.reading.features import ANTIBODY, why_no_antibody
+from cellclaims.reading.antibodies import features_in_use
+from cellclaims.reading.features import ANTIBODY, match_antibody, matches, why_no_antibody
 from cellclaims.reading.genes import describe_genes
 from cellclaims.reading.joins import rows_for
-from cellclaims.reading.names import match_antibody, matches
-from cellclaims.reading.panel import features_in_use
 from cellclaims.reading.rna import read_rna
 from cellclaims.reading.stores import open_store
 from cellclaims.reading.tables import read_labels, read_numbers

@@ -24,8 +24,8 @@ from cellclaims.probes.recipes import HeadRecipe, Schedule
 from cellclaims.reading import matrices as elements
 from cellclaims.reading import predictions
 from cellclaims.reading.annotated_cells import read_cells
+from cellclaims.reading.features import match_antibody
 from cellclaims.reading.genes import describe_genes
-from cellclaims.reading.names import match_antibody
 from cellclaims.study.schema import AskedTargets, Data, Split
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, csr_matrix
 import cellclaims
 from cellclaims import StudyError
 from cellclaims.reading import matrices
-from cellclaims.reading.rna_checks import are_reads
+from cellclaims.reading.rna import are_reads
 
 KEYS = {"label": "cell_type", "target": "rna"}
 

@@ -10,7 +10,7 @@ from real_cells import rna_components
 import cellclaims
 from cellclaims import rank
 from cellclaims.cli import main
-from cellclaims.measure.genes import from_one_field, in_one_field
+from cellclaims.measure.figures import from_one_field, in_one_field
 
 ASKED = {key: KEYS[key] for key in ("label", "groups", "proteins")}
 WITH_STATE = """

@@ -19,7 +19,7 @@ PLUMBING |= {"threadpoolctl", "tqdm", "pydantic_core"}
 
 @pytest.mark.parametrize(
     ("edited", "changes_the_embedding"),
-    [("probes/arrays.py", True), ("encoders/live/masks.py", True), ("measure/shares.py", False), ("api.py", False)],
+    [("probes/arrays.py", True), ("encoders/live/masks.py", True), ("measure/scan.py", False), ("api.py", False)],
 )
 def test_a_key_follows_its_own_folder_and_those_below(edited, changes_the_embedding, tmp_path, monkeypatch):
     def digest_embedding():

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from ...encoders.encoding import EncodingModel
 from ...engine.memo import remembered
 from ...engine.runner import Runner
-from ...measure.embedded import Embedded
-from ...measure.levels import components
+from ...measure.levels import Embedded, components
 from ...measure.pipeline import Opened, embed
 from ...measure.question import Question, Selection
 from ...probes.arrays import Array, Fold

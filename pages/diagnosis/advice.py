@@ -3,8 +3,8 @@
 from ...judge.shares import TOO_WIDE, Budget
 from ...measure.figures import Figure
 from ...measure.particulars import Gene
+from ...measure.regression.targets import TOKENS
 from ...measure.setup import Setup
-from ...measure.targets import TOKENS
 from ..sections import tell_erased
 from ..sentences import losing_look
 from ..words import in_a_row, in_points, percent, place_of, step_of, with_range

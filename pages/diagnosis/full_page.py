@@ -3,8 +3,8 @@
 from ...judge.conditions import Verdict
 from ...judge.readouts import judge_against_control
 from ...measure.figures import RNA, Figure, Figures
+from ...measure.regression.shares import POPULATION_DONORS
 from ...measure.setup import Setup
-from ...measure.shares import POPULATION_DONORS
 from ...study.schema import ALL
 from ..claims.published import reference_summary
 from ..claims.run import ClaimsRun

@@ -12,8 +12,8 @@ from ..probes.components import column_sums
 from ..probes.feature_maps import standardised
 from ..probes.sample import Sample, centred, orthonormal
 from ..reading.cells import Rna
-from .markers import FEWEST_EXPRESSING
 
+FEWEST_EXPRESSING = 10  # cells, for a gene to be tested
 MOST_CELLS = 4000
 SIGNATURE_FOLDS = 5
 GENES_EVIDENCE = 2.0  # standard errors that a gene must pass to be in a signature

@@ -7,13 +7,13 @@ from typing import Self
 
 import numpy as np
 
-from ..probes.arrays import Array, thinned
-from ..probes.blends import Blend, fit_blend
-from ..probes.feature_maps import curve_maps, is_rising
-from ..probes.readers import Predictor, fit_reader
-from ..probes.sample import Holdout, Sample
-from .figures import CELLS, PAIRS
-from .layout import Layout
+from ...probes.arrays import Array, thinned
+from ...probes.blends import Blend, fit_blend
+from ...probes.feature_maps import curve_maps, is_rising
+from ...probes.readers import Predictor, fit_reader
+from ...probes.sample import Holdout, Sample
+from ..figures import CELLS, PAIRS
+from ..layout import Layout
 from .skills import Skill, Skills, Variation, mean_of, skill_of_blend, skill_of_errors, with_training
 
 SHOWN_PAIRS = 600

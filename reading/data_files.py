@@ -1,14 +1,46 @@
-"""A study's data file, from disk or from a URL."""
+"""A study's data files: on disk, behind a URL, or packed. A download or an unpacked copy is kept in the cache."""
 
+import gzip
+import shutil
+import zlib
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import Request, urlopen
 
 from ..engine import cache
+from ..engine.files import File
 from ..engine.fingerprints import digest
 from ..study.errors import StudyError
 
 PATIENCE = 10  # seconds
+
+
+class DataFile(File):
+    @property
+    def place(self) -> Path:
+        return cache.root() / "unpacked" / f"{self.key}-{self.path.stem}" if self.path.suffix == ".gz" else self.path
+
+    def unpack(self) -> Path:
+        if self.place == self.path:
+            return self.path
+        with cache.lock(self.key, 3600), cache.writing():
+            if not (cache.folder("unpacked") / self.place.name).exists():
+                with cache.draft_folder() as aside:
+                    _unpack(self.path, Path(aside) / "data", self.path.parent == cache.root() / "downloads")
+                    (Path(aside) / "data").replace(self.place)
+            cache.touch(self.place)
+        return self.place
+
+
+def _unpack(packed: Path, to: Path, is_download: bool) -> None:
+    try:
+        with gzip.open(packed) as source, to.open("wb") as target:
+            shutil.copyfileobj(source, target)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        if is_download:
+            packed.unlink(missing_ok=True)
+        fix = "Run again to fetch it afresh." if is_download else "Fetch it again."
+        raise StudyError(f"{packed.name} is a broken download ({error}). {fix}") from None
 
 
 def is_url(path: str) -> bool:

@@ -15,8 +15,7 @@ from ..probes.pseudobulk import differing_genes
 from ..probes.sample import batch_sizes, centred
 from ..probes.significance import critical
 from ..reading.cells import Rna
-from .figures import DONORS, Figure
-from .genes import in_one_field
+from .figures import DONORS, Figure, in_one_field
 from .neighbours import Neighbours, find_neighbours
 from .question import Question
 

@@ -9,14 +9,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..probes.arrays import Array
-from ..probes.blends import Blend
-from ..probes.feature_maps import narrowed, standardised
-from ..probes.readers import Predictor, fit_reader
-from ..probes.sample import Sample, centred
-from ..probes.significance import critical
-from .embedded import Embedded
-from .question import Question
+from ...probes.arrays import Array
+from ...probes.blends import Blend
+from ...probes.feature_maps import narrowed, standardised
+from ...probes.readers import Predictor, fit_reader
+from ...probes.sample import Sample, centred
+from ...probes.significance import critical
+from ..levels import Embedded
+from ..question import Question
 from .targets import TOP, Target, Z
 from .top_level import TopLevel, blend_residuals
 

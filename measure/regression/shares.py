@@ -5,15 +5,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..probes.arrays import Array
-from ..probes.pairs import obstacle
-from ..probes.significance import critical
-from ..study.schema import ALL
-from .figures import CELLS, DONORS, PAIRS, RNA, Figure, Figures, round_buckets
-from .lookalikes import WIDEST_SHARE, Lookalikes
-from .question import Question
-from .regression import Regression
-from .shown import Variations
+from ...probes.arrays import Array
+from ...probes.pairs import obstacle
+from ...probes.significance import critical
+from ...study.schema import ALL
+from ..figures import CELLS, DONORS, PAIRS, RNA, Figure, Figures, round_buckets
+from ..pairs import WIDEST_SHARE, Lookalikes
+from ..question import Question
+from ..shown import Variations
+from .fitting import Regression
 from .skills import Skills
 from .targets import CEILING, GAP, HEAD, RESCALED, TOKENS, TOP, TOP_ALONE, Subset, Z, alone, own
 

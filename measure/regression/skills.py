@@ -6,12 +6,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..probes.arrays import Array
-from ..probes.blends import Blend, influences
-from ..probes.metrics import once, skill_of
-from ..probes.pairs import effective_cells
-from ..probes.sample import NO_PAIRS, Sample, batch_sizes, centred
-from .figures import BUCKETS, Figure, in_buckets
+from ...probes.arrays import Array
+from ...probes.blends import Blend, influences
+from ...probes.metrics import once, skill_of
+from ...probes.pairs import effective_cells
+from ...probes.sample import NO_PAIRS, Sample, batch_sizes, centred
+from ..figures import BUCKETS, Figure, in_buckets
 
 
 @dataclass(frozen=True)

@@ -6,19 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.threads import in_threads
-from ..probes.arrays import Array, blocks
-from ..probes.blends import Blend, fit_blend
-from ..probes.decoding import Decoder, fit_decoder, training_rows_of
-from ..probes.feature_maps import RNA_COMPONENTS
-from ..probes.readers import Predictor
-from ..probes.sample import NO_PAIRS, Sample
-from ..reading.cells import Cells
-from .embedded import Embedded, top_of
+from ...engine.threads import in_threads
+from ...probes.arrays import Array, blocks
+from ...probes.blends import Blend, fit_blend
+from ...probes.decoding import Decoder, fit_decoder, training_rows_of
+from ...probes.feature_maps import RNA_COMPONENTS
+from ...probes.readers import Predictor
+from ...probes.sample import NO_PAIRS, Sample
+from ...reading.cells import Cells
+from ..levels import Basis, Embedded, Level, Logs, embedding_level, expression_level, logs_of, programme_level, top_of
+from ..pairs import Lookalikes
+from ..question import Question
 from .layers import LayerPredictions, find_layer_above_the_top
-from .levels import Basis, Level, Logs, embedding_level, expression_level, logs_of, programme_level
-from .lookalikes import Lookalikes
-from .question import Question
 from .skills import Skills
 from .targets import (
     TOKENS,

@@ -6,15 +6,15 @@ and its errors can be many times the variation within one.
 
 import numpy as np
 
-from ..probes.arrays import Array, codes_of, thinned
-from ..probes.feature_maps import narrowed, standardised
-from ..probes.readers import fit_reader
-from ..probes.sample import Sample, centred
-from ..study.schema import ALL
-from .figures import BUCKETS, Figure, Figures
-from .question import Question
-from .shown import FEWEST_CELLS, explained
-from .spaces import AskedCells
+from ...probes.arrays import Array, codes_of, thinned
+from ...probes.feature_maps import narrowed, standardised
+from ...probes.readers import fit_reader
+from ...probes.sample import Sample, centred
+from ...study.schema import ALL
+from ..figures import BUCKETS, Figure, Figures
+from ..question import Question
+from ..shown import FEWEST_CELLS, explained
+from ..spaces import AskedCells
 from .top_level import measured_alike
 
 MOST_CELLS = 1000  # of a label

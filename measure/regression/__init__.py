@@ -1,0 +1,1 @@
+"""What regressions can read of each target at each level of a model. `fitting.py` is the way in."""
