@@ -1,1 +1,1 @@
-"""Jobs, their cache and the machines that run them. It knows no biology."""
+"""Cached functions, and the parallel map that runs them. It knows no biology."""

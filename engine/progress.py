@@ -51,7 +51,7 @@ def told(calls: Sequence[Any], shows_bars: bool) -> Iterator[None]:
             return
         from tqdm.auto import tqdm
 
-        with tqdm(total=len(calls), desc=calls[0].label, unit="job", leave=False) as bar:
+        with tqdm(total=len(calls), desc=calls[0].label, unit="step", leave=False) as bar:
             while not finished.wait(0.3):
                 bar.update(sum(call.is_done() for call in calls) - bar.n)
 

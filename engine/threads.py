@@ -12,7 +12,7 @@ from .machine import available_threads
 
 T = TypeVar("T")
 R = TypeVar("R")
-NAME = "cellclaims job"
+NAME = "cellclaims worker"
 turn = threading.RLock()
 users_code = threading.RLock()  # held while it runs, as it may keep state between two of its lines
 
@@ -21,15 +21,15 @@ class _Stopped(BaseException):
     """Raised within a thread whose caller was interrupted."""
 
 
-def _is_job() -> bool:
+def _is_worker() -> bool:
     return threading.current_thread().name.startswith(NAME)
 
 
 @contextmanager
 def single_threaded(with_torch: bool = True) -> Iterator[None]:
-    """The limits are the whole process's, so callers in several threads take turns. A job is within its caller's."""
-    # Jobs that silence warnings in several threads can leave them silenced.
-    with nullcontext() if _is_job() else turn, warnings.catch_warnings(), limits(with_torch):
+    """The limits are the whole process's, so callers in several threads take turns. A worker has its caller's."""
+    # Calls that silence warnings in several threads can leave them silenced.
+    with nullcontext() if _is_worker() else turn, warnings.catch_warnings(), limits(with_torch):
         yield
 
 
@@ -50,7 +50,7 @@ def limits(with_torch: bool) -> ExitStack:
 
 def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int | None = None) -> list[R]:
     """By default on all the cores that we may use. Work that already shares them is not divided again."""
-    threads = 1 if _is_job() else threads or available_threads()
+    threads = 1 if _is_worker() else threads or available_threads()
     busy, lock = set[int](), threading.Lock()
 
     def tracked(item: T) -> R:
@@ -70,7 +70,7 @@ def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int | None =
     except KeyboardInterrupt:
         pool.shutdown(wait=False, cancel_futures=True)
         with lock:
-            for thread in busy:  # only the main thread gets signals, and a job may take minutes
+            for thread in busy:  # only the main thread gets signals, and a call may take minutes
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(_Stopped))
         raise
     finally:

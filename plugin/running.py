@@ -211,7 +211,7 @@ class Run:
     def pytest_runtest_call(self, item: Any) -> Generator[None]:
         is_in_full_run = KEY in item.stash and self.needs_all_readouts
         if is_in_full_run and not self.is_computed:
-            # A full run needs everything. Asked for at once, there is always other work while one job is long.
+            # A full run needs everything. Asked for at once, there is always other work while one fit is long.
             self.is_computed = True
             compute_all(self.evidence.readouts)
         yield

@@ -110,10 +110,11 @@ def test_a_file_overwritten_in_place_is_noticed_even_with_its_old_time(own_cache
     monkeypatch.setattr(files, "SETTLED_NS", 0)
     (path := tmp_path / "best.pt").write_text("one")
     before, stamp = files.File(path), path.stat()
+    old_key = before.key
     time.sleep(0.02)
     path.write_text("two")
     os.utime(path, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
-    assert files.File(path).key != before.key
+    assert files.File(path).key != old_key
     with pytest.raises(StudyError, match="changed during the run"):
         before.require_unchanged()
 

@@ -41,12 +41,12 @@ def test_selection_is_exact_and_changes_no_finding(project, data):
 
 
 SPY = """
-from cellclaims.engine.jobs import Job
-claims_study, original = "study.toml", Job.__init__
-def __init__(job, label, *given):
+from cellclaims.engine.runner import Call
+claims_study, original = "study.toml", Call.__init__
+def __init__(call, runner, label, *given):
     assert label != "Training the head"
-    original(job, label, *given)
-Job.__init__ = __init__
+    original(call, runner, label, *given)
+Call.__init__ = __init__
 """
 
 
