@@ -7,8 +7,8 @@ import numpy as np
 from ..engine.runner import Runner
 from ..probes.arrays import Array, Fold, codes_of
 from ..reading.cells import Cells
-from ..reading.columns import UNKNOWN, require_one_spelling, require_values
 from ..reading.features import match_antibody
+from ..reading.labels import UNKNOWN, require_one_spelling, require_values
 from ..study.errors import StudyError, listed
 from ..study.schema import PROGRAMMES, Study
 from .clusters import clusters_of

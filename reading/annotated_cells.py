@@ -12,14 +12,8 @@ from ..study.schema import AskedTargets, Data, Split
 from .annotations import read_annotated
 from .antibodies import Panel
 from .cells import Cells, Splits, Targets
-from .columns import (
-    UNKNOWN,
-    Columns,
-    mark_unknown_conditions,
-    require_one_spelling,
-    require_values,
-    without_placeholders,
-)
+from .columns import Columns
+from .labels import UNKNOWN, mark_unknown_conditions, require_one_spelling, require_values, without_placeholders
 from .splits import assign_roles, site_column
 from .stores import Source
 from .target_kinds import Programmes

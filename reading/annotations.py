@@ -19,10 +19,11 @@ from ..study.limits import check_size
 from ..study.schema import LABEL, PROGRAMMES, AskedTargets, Data
 from ..study.text import TEXT_TABLES, as_numbers
 from .antibodies import Panel, features_in_use, read_panel, signs_of_antibodies
-from .columns import Columns, folded, without_placeholders
+from .columns import Columns, folded
 from .counts import ABOVE_ANY_LOG
 from .features import is_like_an_antibody, matches
 from .joins import rows_for
+from .labels import without_placeholders
 from .matrices import Modality, column_names
 from .modalities import BY_TYPE, LIKE_PANEL, PANEL, find_antibodies, find_rna, likely_panels, rna_name, without_genes
 from .stores import Source, Store, open_store

@@ -6,7 +6,8 @@ from ..probes.arrays import Array, seed_for
 from ..study.errors import StudyError
 from ..study.schema import Data, Split
 from .cells import TEST, TRAIN, UNUSED, VALIDATION
-from .columns import Columns, require_one_spelling, require_values
+from .columns import Columns
+from .labels import require_one_spelling, require_values
 
 
 def site_column(columns: Columns, split: Split, donors: Array | None) -> Array | None:

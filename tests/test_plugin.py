@@ -133,7 +133,7 @@ def test_run_works_from_any_folder_and_takes_the_studys_own_claims(project, monk
 
 def test_a_warm_run_loads_no_heavy_library(project):
     project.run()
-    heavy = {"torch", "sklearn", "anndata", "matplotlib"}
+    heavy = {"torch", "sklearn", "anndata", "pandas", "matplotlib", "scipy.stats"}
     check = f"def pytest_unconfigure():\n    print('loaded:', {heavy} & set(sys.modules))"
     project.pytester.makeconftest(f'import sys\nclaims_study = "study.toml"\n{check}')
     project.pytester.runpytest_subprocess().stdout.fnmatch_lines(["loaded: set()"])
