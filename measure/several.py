@@ -58,7 +58,8 @@ def measure_all(entrants: Entrants, runner: Runner, refusal: str, is_ranking: bo
     sets = {}
     for dataset, models in entrants.items():
         sets[dataset] = _measure_set(dataset, models, opened[dataset], embedded[dataset], is_ranking)
-        if not sets[dataset].figures.first(name="embedding"):
+        at_z = sets[dataset].figures.where(is_final=True)
+        if not at_z.find("embedding") or (is_ranking and not at_z.find("shown")):
             raise StudyError(f"{refusal}: no target varies within a donor.")
     return sets
 
