@@ -302,7 +302,7 @@ def test_thinning_an_atlas_of_many_donors_hardly_moves_what_is_shown(atlas, monk
     atlas.obs["donor"] = (np.arange(len(atlas)) % 16).astype(str)
     keys = LABELLED | {"embedding": "X_z", "donor": "donor"}
     whole = cellclaims.diagnose(atlas, **keys)
-    for module in ("asking", "thinning"):
+    for module in ("asking", "layout"):
         monkeypatch.setattr(f"cellclaims.measure.{module}.CELLS_OF_AN_ATLAS", len(atlas) // 4)
     monkeypatch.setattr("cellclaims.measure.layout.DONORS_OF_AN_ATLAS", 4)
     monkeypatch.setattr("cellclaims.measure.layout.DONORS_OF_A_KIND", 1)
