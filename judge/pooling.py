@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..measure.figures import BUCKET_UNIT, Figure, Figures, bucket_error, seed_error
+from ..measure.figures import BUCKET_UNIT, Figure, FigureKey, Figures, bucket_error, seed_error
 from ..probes.significance import welch_satterthwaite
 
 WHOLE = ""  # in place of a data set: the mean of several
-KEYS = ("pair_set", "target", "name", "label")
 
 
 def pool_figures(figures: Figures) -> Figures:
@@ -22,7 +21,7 @@ def pool_figures(figures: Figures) -> Figures:
     pooled = Figures()
     if len(by_dataset) > 1:
         # A seed is the same model in every data set, so the sets are pooled first.
-        by_seed = pairable.group_by("model", "seed", *KEYS).values()
+        by_seed = pairable.group_by("model", "seed", *FigureKey._fields).values()
         pooled += _pool_seeds(Figures(map(_average, by_seed)).assign(dataset=WHOLE))
         pooled += _pool_facts(figures).assign(dataset=WHOLE)
     for dataset, rows in by_dataset.items():
@@ -38,7 +37,7 @@ def select_whole(pooled: Figures) -> Figures:
 
 
 def _pool_seeds(figures: Figures) -> Figures:
-    return Figures(_average(seeds, are_seeds=True) for seeds in figures.group_by("model", *KEYS).values())
+    return Figures(_average(seeds, are_seeds=True) for seeds in figures.group_by("model", *FigureKey._fields).values())
 
 
 def _average(rows: Figures, are_seeds: bool = False) -> Figure:

@@ -32,7 +32,9 @@ def measure_shown(space: Space) -> list[Figure]:
     figures = [shown(space.predictions, variations, buckets, ALL)]
     if question.are_named:
         for place in variations.places.tolist():
-            predictions = predict_from_neighbours(space.neighbours, question, variations, place)
+            predictions = space.predictions  # those of all the targets, which will do where there is only one
+            if len(variations.places) > 1:
+                predictions = predict_from_neighbours(space.neighbours, question, variations, place)
             figures.append(shown(predictions, variations, buckets, question.names[place]))
     if space.is_asked_in_full:
         for code, label in enumerate(question.label_names):

@@ -51,7 +51,7 @@ class CellMap:
 class Particulars:
     by_cell: Columns = field(default_factory=dict)  # cells.csv
     pairs: Columns = field(default_factory=dict)  # budget_pairs.csv
-    refitted_head: Columns = field(default_factory=dict)  # for each named target
+    refitted_head: Columns = field(default_factory=dict)  # for each target
     genes: list[Gene] = field(default_factory=list)
     gaps: list[Gaps] = field(default_factory=list)
     cell_map: CellMap | None = None
@@ -66,7 +66,6 @@ def collect_particulars(
 ) -> Particulars:
     cells, question = opened.cells, opened.question
     particulars = Particulars(
-        by_cell=_tabulate_cells(cells, question, details),
         refitted_head=_tabulate_refitted_head(cells, question, details.refitted_head),
         genes=_describe_genes(opened, embedded, details.genes),
         gaps=details.gaps,
@@ -74,7 +73,7 @@ def collect_particulars(
         constant_depths=embedded.constant_depths,
     )
     if not lookalikes:
-        return particulars
+        return replace(particulars, by_cell=_tabulate_cells(cells, question, details))
 
     # Any good model puts doublets and mislabelled cells among other types, so they are marked.
     components = components_of(cells.rna, question.layout, opened.runner) if cells.has_rna else None
