@@ -12,7 +12,7 @@ from sklearn.metrics import r2_score
 from textbook import clr
 
 from cellclaims import Evidence, diagnose
-from cellclaims.judge.shares import Budget, Look
+from cellclaims.judge.shares import Budget, Look, estimate_cells_needed
 from cellclaims.measure.figures import Figure, Figures
 from cellclaims.measure.setup import display_names
 
@@ -179,6 +179,7 @@ def test_an_unsure_share_gives_its_bound_and_the_cells_that_would_settle_it(data
     assert cells_to_settle == pytest.approx(600 * ((head.high - head.value) / 0.005) ** 2, rel=0.1)
     assert f"up to {head.high:.0%}; to decide would take about {cells_to_settle:,} cells" in results.diagnoses[0].detail
     assert len(str(cells_to_settle).rstrip("0")) <= 2
+    assert estimate_cells_needed(0.2, 0.1, 1234) == 5000
 
 
 def test_the_mended_head_is_written_and_scores_what_the_report_says(data, tmp_path):

@@ -21,6 +21,7 @@ from cellclaims import Evidence, StudyError
 from cellclaims.probes.arrays import Fold
 from cellclaims.probes.head import fit_head
 from cellclaims.probes.recipes import HeadRecipe, Schedule
+from cellclaims.probes.targets import clr as clr_in_one_piece
 from cellclaims.reading import matrices as elements
 from cellclaims.reading import predictions
 from cellclaims.reading.annotated_cells import read_cells
@@ -474,9 +475,9 @@ def test_reading_never_holds_the_whole_panel(tmp_path, monkeypatch):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < counts.to_numpy().nbytes
-    np.testing.assert_allclose(head.panel, clr(counts.to_numpy()), atol=1e-5)
+    np.testing.assert_array_equal(head.panel, clr_in_one_piece(counts.to_numpy()))
     counts.iloc[::2, 7] = np.nan
-    np.testing.assert_allclose(found.targets.values, clr(counts.to_numpy()), atol=1e-5)
+    np.testing.assert_array_equal(found.targets.values, clr_in_one_piece(counts.to_numpy()))
 
 
 def test_the_stand_in_head_never_holds_the_whole_panel():
