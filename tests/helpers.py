@@ -1,25 +1,23 @@
 import importlib
 import inspect
+import io
+import itertools
 import json
 import re
 import shutil
 import sys
+import tempfile
 import time
+from contextlib import redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from processes import forked
 from simulated import STUDY, write_study
 
-from cellclaims import Evidence
-from cellclaims.evidence.readouts.measurements import pair_table
-from cellclaims.evidence.readouts.names import Readout
-from cellclaims.fixtures.claim import Claim
-from cellclaims.judge.findings import Finding
-from cellclaims.measure.setup import choices
-from cellclaims.pages.diagnosis.full_page import main_page
-from cellclaims.pages.formats.text import plain_text
-from cellclaims.plugin.parameters import key_of, parameter_sets
+from cellclaims import Evidence, diagnose
+from cellclaims.cli import main
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
@@ -69,9 +67,9 @@ def opened(data, folder, study=STUDY):
 
 def summary(evidence):
     """What a file's form must not change: the pairs, and the measured and predicted gaps."""
-    table = pair_table(evidence.figures, [Readout("linear", depth=evidence.z), Readout("head")])
-    numbers = np.array([column for name, column in table.items() if "_gap_" in name])
-    return [table["first"], table["second"], table["first_label"]], numbers
+    pairs = evidence.pairs()
+    gaps = pairs.filter(regex="^(measured|linear|head)_gap_")
+    return [pairs[name].tolist() for name in ("first", "second", "first_label")], gaps.to_numpy().T
 
 
 def assert_same(one, other):
@@ -107,14 +105,21 @@ class Project:
 
 
 def asked(evidence, name, **only):
-    """An installed claim's findings, without a pytest run. `only` fixes a depth, protein or pair set."""
+    """An installed claim's findings, as a notebook would get them. `only` fixes some of its arguments."""
     function = getattr(importlib.import_module(f"cellclaims.claims.test_{name}"), f"test_{name}")
-    over = next((mark.kwargs for mark in getattr(function, "pytestmark", ()) if mark.name == "over"), {})
+    ranges = {"depth": evidence.depths, "protein": evidence.proteins, "pair_set": evidence.pair_sets}
+    ranges["label"] = evidence.labels
+    for mark in getattr(function, "pytestmark", ()):
+        if mark.name == "over":
+            ranges |= {axis: given(evidence) if callable(given) else given for axis, given in mark.kwargs.items()}
+    axes = [axis for axis in inspect.signature(function).parameters if axis in ranges]
     found = []
-    for member in parameter_sets(inspect.signature(function).parameters, over, evidence):
+    for values in itertools.product(*(ranges[axis] for axis in axes)):
+        member, conditions = dict(zip(axes, values, strict=True)), []
         if all(member[axis] == value for axis, value in only.items()):
-            function(claim := Claim(), evidence, **member)
-            found.append(Finding.of(key_of(name, member), claim.condition))
+            function(conditions.append, evidence, **member)
+            (condition,) = conditions
+            found.append(SimpleNamespace(verdict=condition.verdict, reason=condition.reason, **member))
     assert found
     return found
 
@@ -127,7 +132,15 @@ def wait_for(condition):
 
 
 def choices_of(evidence):
-    return choices(evidence.opened, evidence.depths)
+    """The report's table "Choices made", as findings.json has it."""
+    return json.loads(diagnose(evidence.study).record().text())["provenance"]["choices"]
+
+
+def inspected(data, folder, study):
+    """The lines of `cellclaims inspect`, with single spaces."""
+    with redirect_stdout(io.StringIO()) as out:
+        assert main(["inspect", str(write_study(data, folder, study))]) == 0
+    return [" ".join(line.split()) for line in out.getvalue().splitlines()]
 
 
 def outputs_of(evidence):
@@ -137,8 +150,11 @@ def outputs_of(evidence):
 
 
 def whole_report(results):
-    """Its words, without line ends."""
-    return " ".join(plain_text(main_page(results, [])).split())
+    """The words of report.md, without line ends, bold marks and escapes."""
+    with tempfile.TemporaryDirectory() as folder:
+        results.write(folder)
+        text = Path(folder, "report.md").read_text("utf-8")
+    return " ".join(re.sub(r"\*\*|\\(.)", r"\1", text).split())
 
 
 def total(results, part, step=""):
