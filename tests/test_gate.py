@@ -9,7 +9,7 @@ import pytest
 from helpers import OWN_HEAD, ROOT, edited
 from simulated import WORLDS, simulate
 
-from cellclaims.judge.findings import Findings, read_findings
+from cellclaims.judge.findings import read_findings
 from cellclaims.plugin.gate import Gate
 from cellclaims.study.loading import load_study
 
@@ -88,49 +88,71 @@ def test_the_gates_whole_life(project, data, monkeypatch):
     assert project.text("accepted.json") == accepted
 
 
-STUDY = load_study(ROOT / "tests/released/calibrated-0.2.0.toml")
+CHANGING_CLAIM = """
+def test_{name}(claim, evidence):
+    estimate = evidence.{estimate}
+    absent = evidence.skill("linear", "z", "P1", "none")
+    bounds = dict(supported=-1, inconclusive=estimate.value, refuted=2, not_evaluable=absent)
+    claim(estimate.above(bounds["{verdict}"]))
+"""
+SKILL, SHARE = 'skill("linear", "z", "P1", "all")', 'overall("head", "P1", "all")'
+# Each was supported. Its estimate; its verdict now; the gap from the accepted interval up to today's, which is
+# negative where they overlap and None where they are the same; what the gate says; and if that fails a plain run.
+CHANGES = {
+    "overlaps": (SKILL, "supported", -0.05, None, False),
+    "within_a_cpus_error": (SKILL, "supported", 0.005, None, False),
+    "apart": (SKILL, "supported", 0.1, "moved", False),
+    "unsure": (SKILL, "inconclusive", -0.05, "drifted", False),
+    "unsure_and_apart": (SKILL, "inconclusive", 0.04, "moved", False),
+    "opposite": (SKILL, "refuted", None, "reversed", True),
+    "undefined": (SKILL, "not_evaluable", None, "became not evaluable", False),
+    "opposite_by_a_new_rule": (SKILL, "refuted", 0.2, "was accepted before a change of its rule", True),
+    "share_overlaps": (SHARE, "refuted", -0.05, "drifted", False),
+    "share_apart": (SHARE, "refuted", 0.015, "reversed", True),
+}
 
 
-def record(verdict, low, high, name="D"):
-    claim = {"claim": "c", "variant": None, "depth": "z", "protein": "P", "pair_set": "all", "verdict": verdict}
-    claim |= {"reason": "", "conditions": [{"name": name, "value": low, "low": low, "high": high}]}
-    return Findings(study="s", question=STUDY.question(), diagnoses=[], claims=[claim])
+def changes_in(text):
+    """What the gate says of each claim. One line speaks for all those with the same cause."""
+    found = {}
+    for first, what in re.findall(r"(\w+)\[\] (.*)", text.replace("\\", "")):
+        others = re.search(r"The same goes for \d+ more, of (.*)\.$", what)
+        found |= dict.fromkeys([first, *(others[1].split(", ") if others else ())], what)
+    return found
 
 
-@pytest.mark.parametrize(
-    ("new", "what", "fails"),
-    [
-        (("supported", 0.15, 0.3), None, None),
-        (("supported", 0.205, 0.3), None, None),
-        (("supported", 0.3, 0.4), "moved", (False, True)),
-        (("inconclusive", 0.0, 0.15), "drifted", (False, True)),
-        (("inconclusive", 0.0, 0.06), "moved", (False, True)),
-        (("refuted", 0.1, 0.2), "reversed", (True, True)),
-        (("not_evaluable", None, None), "became not evaluable", (False, True)),
-    ],
-)
-def test_what_fails_and_what_is_only_listed(new, what, fails):
-    changes = [
-        Gate(record("supported", 0.1, 0.2), STUDY, True, strict).of_claim(record(*new).claims[0])
-        for strict in (False, True)
-    ]
-    assert changes == [None, None] if what is None else changes[0].what.startswith(what)
-    assert what is None or tuple(change.fails for change in changes) == fails
+def test_what_fails_and_what_is_only_listed(project, data):
+    def write_claims(verdict=None):
+        claims = (
+            CHANGING_CLAIM.format(name=name, estimate=estimate, verdict=verdict or now)
+            for name, (estimate, now, *_) in CHANGES.items()
+        )
+        project.pytester.makepyfile(test_mine="".join(claims))
 
+    def failures(*options):
+        assert project.run("test_mine.py", "--junitxml=junit.xml", *options).ret == 1
+        return changes_in(ET.parse(project.path / "junit.xml").find(".//failure").text)
 
-def test_a_reversed_verdict_fails_though_its_rule_changed():
-    (new,) = record("refuted", -0.2, -0.1).claims
-    new.basis = {"rule": "another"}
-    change = Gate(record("supported", 0.1, 0.2), STUDY).of_claim(new)
-    assert (change.fails, "change of its rule" in change.what) == (True, True)
+    project.write(data, edited(("[split]", '[pair_sets]\nall = {}\nnone = { exclude = ["A"] }\n[split]')))
+    write_claims("supported")
+    assert project.run("test_mine.py", "--claims-accept").ret == 0
+    accepted = project.json("accepted.json") | {"scores": []}  # so that only the claims tell of the model
+    for claim in accepted["claims"]:
+        (estimate,), gap = claim["conditions"], CHANGES[claim["claim"]][2]
+        if gap is not None:
+            high = estimate["low"] - gap
+            estimate |= {"value": high - 0.05, "low": high - 0.1, "high": high}
+        if claim["claim"] == "opposite_by_a_new_rule":
+            claim["basis"]["rule"] = "another"
+    (project.reports / "accepted.json").write_text(json.dumps(accepted))
 
-
-@pytest.mark.parametrize(("new", "fails"), [((0.01, 0.08), False), ((-0.01, 0.01), True)])
-def test_a_share_that_reads_otherwise_has_reversed_only_if_it_moved(new, fails):
-    gate = Gate(record("supported", 0.025, 0.09, "overall(head)"), STUDY)
-    (finding,) = record("refuted", *new, "overall(head)").claims
-    finding.reads_budget = True
-    assert gate.of_claim(finding).fails == fails
+    write_claims()
+    plain, listed, strict = failures(), changes_in(project.text("report.md")), failures("--claims-strict")
+    changed = {name: what for name, (*_, what, _) in CHANGES.items() if what}
+    assert plain.keys() == {name for name, (*_, fails) in CHANGES.items() if fails}
+    assert listed.keys() == strict.keys() == changed.keys()
+    for found in (plain, listed, strict):
+        assert {name: line[: len(changed[name])] for name, line in found.items()}.items() <= changed.items()
 
 
 def trained(run, blur):
