@@ -46,10 +46,10 @@ def write_teddy(folder, genes, medians, **changes):
     return model
 
 
-def write_bert(folder, config):
+def write_bert(folder, config, **sizes):
     torch.manual_seed(0)
     small = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 24, "num_hidden_layers": 2}
-    model = BertForMaskedLM(BertConfig(**config | small, attn_implementation="eager")).eval()
+    model = BertForMaskedLM(BertConfig(**config | small | sizes, attn_implementation="eager")).eval()
     for parameter in model.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
     model.save_pretrained(folder)

@@ -6,17 +6,17 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
 from checkpoints import gene_id, write_bert, write_dictionaries, write_teddy
-from helpers import choices_of, opened, with_model
+from helpers import inspected, opened, with_model
 from safetensors.torch import load_file, save_file
 from scipy.sparse import csr_array, vstack
 
 from cellclaims import StudyError
 from cellclaims.encoders import kinds, pooling
-from cellclaims.encoders.dictionaries import read_dictionary
 from cellclaims.encoders.precision import relative_error
 from cellclaims.encoders.steps import Variant
 from cellclaims.probes import hardware
@@ -45,6 +45,18 @@ def load(folder, keys=TEDDY, genes=GENES, precision="fp32"):
 
 def stacked(encoder, counts=COUNTS):
     return np.stack(list(encoder.embed(counts).values()), 1)
+
+
+@pytest.fixture
+def embedded(data, tmp_path):
+    """Runs the model in tmp_path on `data`, whose genes are GENES, and gives (cells, depths, width)."""
+    data.var["gene_ids"] = IDS
+
+    def run(keys=TEDDY, cells=data):
+        evidence = opened(cells, tmp_path, with_model(f'{keys}\nprecision = "fp32"'))
+        return np.stack([evidence.embedding(depth) for depth in evidence.depths], 1)
+
+    return run
 
 
 def plain_tokens(row, ids, tokens, medians, most):
@@ -126,29 +138,29 @@ def test_geneformer_equals_berts_hidden_states(generation, real, shared, tmp_pat
     assert first or np.mean(by_symbol.ranker.genes >= 0) > 0.5
 
 
-def test_another_generations_dictionary_is_refused(shared, tmp_path):
+def test_another_generations_dictionary_is_refused(embedded, shared, tmp_path):
     write_bert(tmp_path / "model", json.loads((shared / "data/geneformer/config_V2-104M.json").read_text()))
     with pytest.raises(StudyError, match="V2 weights need that generation's"):
-        load(tmp_path, f'{GENEFORMER}\ndictionaries = "{shared}/data/geneformer"')
+        embedded(f'{GENEFORMER}\ndictionaries = "{shared}/data/geneformer"')
     for file in (shared / "data/geneformer").glob("*.pkl"):
         shutil.copyfile(file, tmp_path / "model" / file.name.replace("30M", "104M"))
     with pytest.raises(StudyError, match=r"20,275 tokens.*25,426.*another generation"):
-        load(tmp_path, GENEFORMER)
+        embedded(GENEFORMER)
 
 
-def test_a_dictionary_cannot_run_code(tmp_path):
+def test_a_dictionary_cannot_run_code(embedded, teddy, tmp_path):
     (tmp_path / "trap.pkl").write_bytes(b"cos\nmkdir\n(V" + bytes(tmp_path / "ran") + b"\ntR.")
     with pytest.raises(StudyError, match=r"os\.mkdir, which could run code"):
-        read_dictionary(tmp_path / "trap.pkl", pickled=True)
+        embedded(f'{TEDDY}\nsymbols = "trap.pkl"')
     assert not (tmp_path / "ran").exists()
 
 
-def test_an_embedding_does_not_depend_on_its_batch(teddy, tmp_path, monkeypatch):
-    encoder = load(tmp_path)
-    together = stacked(encoder)
-    np.testing.assert_allclose(stacked(encoder, COUNTS[np.arange(9)[::-1]])[::-1], together, atol=1e-5)
+def test_an_embedding_does_not_depend_on_its_batch(embedded, data, teddy, tmp_path, monkeypatch):
+    together = embedded()
+    np.testing.assert_allclose(embedded(cells=data[::-1].copy())[::-1], together, atol=1e-5)
     monkeypatch.setitem(pooling.TOKENS_AT_ONCE, "cpu", 1)
-    np.testing.assert_allclose(stacked(encoder), together, atol=1e-5)
+    monkeypatch.setenv("CELLCLAIMS_CACHE", str(tmp_path / "empty"))
+    np.testing.assert_allclose(embedded(), together, atol=1e-5)
 
 
 def test_out_of_memory_shrinks_the_batch_and_never_the_cell(teddy, tmp_path):
@@ -167,30 +179,33 @@ def test_out_of_memory_shrinks_the_batch_and_never_the_cell(teddy, tmp_path):
         stacked(with_room_for(20))
 
 
-def test_columns_of_one_gene_are_summed_and_token_0_is_a_gene(teddy, tmp_path):
-    encoder = load(tmp_path, genes=Genes(["a", "b", "c", "d", "e"], [IDS[3], IDS[0], IDS[0], IDS[6], gene_id(99)]))
-    assert encoder.ranker(csr_array([[3.0, 2, 2, 3, 50]]))[0].tolist() == [0, 3, 6]
+def test_columns_of_one_gene_are_summed_and_token_0_is_a_gene(embedded, data, teddy):
+    data.var["gene_ids"] = [IDS[3], IDS[0], IDS[0], IDS[6], gene_id(99), *IDS[7:], gene_id(98), gene_id(97)]
+    counts = data.X.toarray()
+    counts[0] = [3, 2, 2, 3, 50, *[0] * 35]
+    data.X = csr_array(counts)
+    np.testing.assert_allclose(embedded()[0, :3], teddy_states(teddy, [0, 3, 6]).mean(1), atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["symbols.json", "features.tsv"])
-def test_symbols_need_a_table(name, teddy, tmp_path):
-    symbols, table = replace(GENES, ids=[""] * 40), dict(zip(GENES.symbols, IDS, strict=True))
+def test_symbols_need_a_table(name, embedded, data, teddy, tmp_path):
+    by_id, table = embedded(), dict(zip(GENES.symbols, IDS, strict=True))
+    del data.var["gene_ids"]
     with pytest.raises(StudyError, match=r"knows 0 of the data's 40 genes.*model\.symbols"):
-        load(tmp_path, genes=symbols)
+        embedded()
     rows = "".join(f"{gene}.4\t{symbol}\tGene Expression\n" for symbol, gene in table.items())
     (tmp_path / name).write_text(json.dumps(table) if name.endswith("json") else rows)
-    np.testing.assert_array_equal(
-        stacked(load(tmp_path, f'{TEDDY}\nsymbols = "{name}"', symbols)), stacked(load(tmp_path))
-    )
+    np.testing.assert_array_equal(embedded(f'{TEDDY}\nsymbols = "{name}"'), by_id)
 
 
-@pytest.mark.parametrize("genes", [Genes(["Cd3e", "Ncr1"], ["", ""]), Genes([""], ["ENSMUSG00000032093"])])
-def test_mouse_genes_are_named(genes, teddy, tmp_path):
+@pytest.mark.parametrize("name", ["Ncr{}", "ENSMUSG{:011}"])
+def test_mouse_genes_are_named(name, embedded, data, teddy):
+    data.var = pd.DataFrame(index=list(map(name.format, range(40))))
     with pytest.raises(StudyError, match="mouse genes"):
-        load(tmp_path, genes=genes)
+        embedded()
 
 
-def test_a_missing_weight_is_fatal(teddy, tmp_path):
+def test_a_missing_weight_is_fatal(embedded, teddy, tmp_path):
     def drop(name):
         tensors = load_file(tmp_path / "model/model.safetensors")
         save_file(
@@ -200,14 +215,14 @@ def test_a_missing_weight_is_fatal(teddy, tmp_path):
 
     drop("encoder.layers.1.norm2.bias")
     with pytest.raises(StudyError, match=r"no weight encoder\.layers\.1\.norm2\.bias"):
-        load(tmp_path)
+        embedded()
     write_bert(tmp_path / "model", {"vocab_size": 40})
     write_dictionaries(
         tmp_path / "model", "gc30M", {gene: n for n, gene in enumerate(IDS)}, dict.fromkeys(IDS, 1.0), {}
     )
     drop("bert.encoder.layer.0.output.dense.weight")
     with pytest.raises(StudyError, match=r"lacks 'encoder\.layer\.0\.output\.dense\.weight'"):
-        load(tmp_path, GENEFORMER)
+        embedded(GENEFORMER)
 
 
 @pytest.mark.parametrize(
@@ -219,11 +234,11 @@ def test_a_missing_weight_is_fatal(teddy, tmp_path):
         ("teddy_gene_medians.json", lambda content: b"<html>", "not a plain dictionary"),
     ],
 )
-def test_a_spoiled_checkpoint_names_the_cause(name, spoil, message, teddy, tmp_path):
+def test_a_spoiled_checkpoint_names_the_cause(name, spoil, message, embedded, teddy, tmp_path):
     path = tmp_path / "model" / name
     path.write_bytes(spoil(path.read_bytes()))
     with pytest.raises(StudyError, match=message):
-        load(tmp_path)
+        embedded()
 
 
 def test_token_summaries_equal_those_from_stock_attention(teddy, tmp_path):
@@ -293,11 +308,9 @@ def test_half_precision_is_used_only_after_a_check(
     teddy["embeddings"].weight.data += torch.linspace(-1, 1, 16) * (spread < 1)
     save_file(teddy.state_dict(), tmp_path / "model/model.safetensors")
     data.var["gene_ids"] = IDS
-    assert choices_of(opened(data, tmp_path, with_model(TEDDY)))["Precision"].startswith(chosen)
-    assert (
-        choices_of(opened(data, tmp_path, with_model(f'{TEDDY}\nprecision = "bf16"')))["Precision"]
-        == "bf16 (pinned by the study)"
-    )
+    assert any(line.startswith(f"Precision {chosen}") for line in inspected(data, tmp_path, with_model(TEDDY)))
+    pinned = with_model(f'{TEDDY}\nprecision = "bf16"')
+    assert "Precision bf16 (pinned by the study)" in inspected(data, tmp_path, pinned)
 
 
 def test_new_weights_in_place_and_random_weights_give_new_embeddings(teddy, data, tmp_path):
@@ -305,7 +318,7 @@ def test_new_weights_in_place_and_random_weights_give_new_embeddings(teddy, data
     study = with_model(f'{TEDDY}\nprecision = "fp32"') + "[controls]\nrandom_weights = true"
     evidence = opened(data, tmp_path, study)
     z, last = evidence.embedding("z"), evidence.embedding("2")
-    assert choices_of(evidence)["Known genes"] == "40 of 40 genes (100%), with 100% of the counts"
+    assert "Known genes 40 of 40 genes (100%), with 100% of the counts" in inspected(data, tmp_path, study)
     np.testing.assert_allclose(z, last / np.linalg.norm(last, axis=1, keepdims=True), atol=1e-6)
     assert not np.allclose(evidence.material.untrained()["z"], z, atol=0.01)
     assert np.isfinite(evidence.compare("linear", "linear_on_random_weights", "z", "P1", "all").skill.value)

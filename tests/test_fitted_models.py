@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import KEYS, outputs_of, with_model
+from helpers import KEYS, inspected, outputs_of, with_model
 from simulated import write_study
 from sklearn.decomposition import PCA
 
@@ -20,6 +20,14 @@ from cellclaims.engine.runner import Runner
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 PANEL = "protein_expression"
+IN_FOLDS = """
+name = "pbmc"
+proteins = ["CD56", "CD3"]
+data = { path = "cells.h5ad", label = "cell_type" }
+groups = { NK = ["NK cells"], T = ["CD4+ T cells", "CD8+ T cells"] }
+split = { folds = 4 }
+model = { kind = "totalvi", epochs = 2 }
+"""
 
 
 @pytest.fixture
@@ -71,8 +79,9 @@ def test_with_folds_totalvi_has_one_split_and_so_have_its_rivals(cells, scvi, tm
         "scVI": {"kind": "scvi", "epochs": 2},
         "PCA": {"kind": "pca"},
     }
-    question = opened(cells, models["totalVI"], split={"folds": 4}).opened.question
-    assert (len(question.folds), len(question.layout.tested)) == (1, 400)
+    lines = inspected(cells, tmp_path / "study", IN_FOLDS)
+    at = lines.index("Cells train validation test")  # with several folds, the table is of the "First fold"
+    assert sum(int(row.split()[-1]) for row in lines[at + 1 : at + 4]) == 400
     cellclaims.rank(cells, **cells.uns["keys"], embeddings=models).write(tmp_path)
     assert re.findall(r"\*\*(\w+)\*\* kept .*lost in the head", (tmp_path / "ranking.md").read_text()) == ["totalVI"]
 

@@ -7,14 +7,14 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEYS, opened, with_model
+from checkpoints import gene_id, write_bert, write_dictionaries
+from helpers import KEYS, inspected, opened, with_model
 from simulated import STUDY, WORLDS, simulate, write_study
 from sklearn.ensemble import ExtraTreesRegressor
 from textbook import clr
 
 from cellclaims import Evidence, StudyError, diagnose
 from cellclaims.cli import main
-from cellclaims.encoders.geneformer import Geneformer
 
 IN_FOLDS = KEYS | {"split": {"folds": 4}, "embedding": "X_z"}
 RNG = np.random.default_rng
@@ -233,17 +233,19 @@ def test_inflating_random_pairs_is_no_sign_that_lookalikes_are_special():
     assert [verdict(ratio) for ratio in (0.5, 1.0, 1.5)] == ["supported", "inconclusive", "refuted"]
 
 
-def test_a_clone_of_geneformer_runs_the_size_that_is_asked_for(shared, tmp_path):
-    for folder, layers, width in ((tmp_path, 18, 1152), (tmp_path / "Geneformer-V1-10M", 6, 256)):
-        folder.mkdir(exist_ok=True)
-        (folder / "config.json").write_text(json.dumps({"num_hidden_layers": layers, "hidden_size": width}))
-        (folder / "model.safetensors").touch()
-    keys = {"kind": "geneformer", "path": str(tmp_path), "dictionaries": str(shared / "data/geneformer")}
-    files = (model := Geneformer(**keys, size="V1-10M")).files(tmp_path)
-    assert files["weights"].parent == files["config"].parent == tmp_path / "Geneformer-V1-10M"
-    assert model.choices(files) == {"Weights": "Geneformer, V1-10M"}
+def test_a_clone_of_geneformer_runs_the_size_that_is_asked_for(data, tmp_path):
+    (clone := tmp_path / "clone").mkdir()
+    (clone / "config.json").write_text(json.dumps({"num_hidden_layers": 18, "hidden_size": 1152}))
+    (clone / "model.safetensors").touch()  # which cannot be loaded
+    write_bert(clone / "Geneformer-V1-10M", {"vocab_size": 40}, num_hidden_layers=6, hidden_size=256)
+    data.var["gene_ids"] = ids = list(map(gene_id, range(40)))
+    write_dictionaries(tmp_path, "gc30M", {gene: at for at, gene in enumerate(ids)}, dict.fromkeys(ids, 1.0), {})
+    keys = 'kind = "geneformer"\npath = "clone"\ndictionaries = "."\nprecision = "fp32"'
+    lines = inspected(data, tmp_path, with_model(f'{keys}\nsize = "V1-10M"'))
+    assert "Weights Geneformer, V1-10M" in lines
+    assert any(line.endswith("depths in, 1, 2, 3, 4, 5, 6, z") for line in lines)
     with pytest.raises(StudyError, match="holds V2-316M and no folder Geneformer-V2-104M"):
-        Geneformer(**keys, size="V2-104M").files(tmp_path)
+        opened(data, tmp_path, with_model(f'{keys}\nsize = "V2-104M"'))
 
 
 def test_normalised_antibodies_under_any_key_are_guarded_as_antibodies(pbmc):

@@ -8,7 +8,7 @@ import mudata
 import numpy as np
 import pytest
 import torch
-from helpers import outputs_of
+from helpers import choices_of, outputs_of
 from scipy.sparse import csr_matrix
 from textbook import clr
 
@@ -79,12 +79,13 @@ def opened(cells, model, test="c", **keys):
     return Evidence(cells, **QUESTION, model=model, split={"column": "lane", "test": [test]}, **keys)
 
 
-def outputs(cells, model, test="c", **keys):
-    return outputs_of(opened(cells, model, test, **keys))
+def note(evidence):
+    """What the report says of how the model was run."""
+    return choices_of(evidence)["Fit"]
 
 
-def assert_own_z(found, model, rows=slice(None)):
-    np.testing.assert_allclose(found.depths["z"][rows], model.get_latent_representation()[rows], atol=1e-4)
+def assert_own_z(evidence, model, rows=slice(None)):
+    np.testing.assert_allclose(evidence.embedding("z")[rows], model.get_latent_representation()[rows], atol=1e-4)
 
 
 def stops(words, cells, model, test="c", **keys):
@@ -98,16 +99,16 @@ def per_10000(counts):
 
 def test_an_scvi_gives_its_own_z_and_the_layer_before(cells, plain, keys_of):
     model = plain("SCVI")
-    found = outputs(cells, keys_of(model))
-    assert list(found.depths) == ["1", "z"]
+    found = opened(cells, keys_of(model))
+    assert found.depths == ["1", "z"]
     assert_own_z(found, model)
-    from_layer = model.module.z_encoder.mean_encoder(torch.tensor(found.depths["1"])).detach()
-    np.testing.assert_allclose(from_layer, found.depths["z"], atol=1e-5)
+    from_layer = model.module.z_encoder.mean_encoder(torch.tensor(found.embedding("1"))).detach()
+    np.testing.assert_allclose(from_layer, found.embedding("z"), atol=1e-5)
 
 
 def test_a_folder_with_prefixes(cells, plain, keys_of):
     keys = keys_of(model := plain("SCVI"), prefix="one_")
-    assert_own_z(outputs(cells, keys), model)
+    assert_own_z(opened(cells, keys), model)
     plain("TOTALVI").save(keys["path"], prefix="two_", overwrite=True)
     stops("Set model.path to one of these files", cells, keys)
     stops('is a TOTALVI, not a SCVI: set kind = "totalvi"', cells, keys | {"path": keys["path"] / "two_model.pt"})
@@ -127,9 +128,9 @@ def test_every_kind_of_covariate_and_genes_named_by_genome(cells, keys_of):
         "size_factor_key": "size",
     }
     keys = keys_of(model := trained("SCVI", cells.copy(), setup, encode_covariates=True))
-    assert_own_z(outputs(cells, keys), model)
+    assert_own_z(opened(cells, keys), model)
     cells.var_names = cells.var_names.str.removeprefix("GRCh38_")
-    assert_own_z(outputs(cells, keys), model)
+    assert_own_z(opened(cells, keys), model)
     cells.obs.loc[cells.obs_names[-1], "day"] = 3  # of a test cell
     stops("cannot read '3' in the column 'day'", cells, keys)
     del cells.obs["day"]
@@ -138,7 +139,7 @@ def test_every_kind_of_covariate_and_genes_named_by_genome(cells, keys_of):
 
 def test_a_logistic_normal_gives_its_mean(cells, keys_of):
     model = trained("SCVI", cells.copy(), latent_distribution="ln")
-    z = outputs(cells, keys_of(model)).depths["z"]
+    z = opened(cells, keys_of(model)).embedding("z")
     assert abs(z - model.get_latent_representation()).mean() < 0.004  # both are sampled
 
 
@@ -146,11 +147,11 @@ def test_an_scvi_is_fed_the_layer_that_it_was_set_up_on(cells, keys_of):
     cells.layers["counts"], cells.layers["soupx"] = cells.X.copy(), cells.X.copy()
     cells.layers["soupx"].data *= np.random.default_rng(0).uniform(0.5, 1, cells.X.nnz).astype(np.float32)
     keys = keys_of(model := trained("SCVI", cells.copy(), {"layer": "soupx"}))
-    assert_own_z(found := outputs(cells, keys), model)
-    assert found.note == "a saved SCVI; fed layers/soupx"
+    assert_own_z(found := opened(cells, keys), model)
+    assert note(found) == "a saved SCVI; fed layers/soupx"
     cells.X = cells.layers.pop("soupx")
     stops("layers/soupx, which the data lacks.*set data.counts", cells, keys)
-    assert_own_z(outputs(cells, keys, counts="X"), model)
+    assert_own_z(opened(cells, keys, counts="X"), model)
 
 
 def test_an_scvi_is_never_fed_normalised_values(cells, plain, keys_of):
@@ -159,8 +160,8 @@ def test_an_scvi_is_never_fed_normalised_values(cells, plain, keys_of):
     stops("not counts per 10,000", cells, keys)
     cells.X, cells.layers["counts"] = cells.X.log1p(), counts
     stops('set data.counts = "layers/counts"', cells, keys)  # it might have trained on the logs
-    assert_own_z(outputs(cells, keys, counts="layers/counts"), model)
-    assert_own_z(outputs(cells, keys_of(model, save_anndata=True)), model)
+    assert_own_z(opened(cells, keys, counts="layers/counts"), model)
+    assert_own_z(opened(cells, keys_of(model, save_anndata=True)), model)
     stops("did not train on counts", cells, keys_of(trained("SCVI", cells.copy()), save_anndata=True))
 
 
@@ -172,8 +173,8 @@ def test_missing_genes_are_zeros_only_for_a_query_that_lacked_them(cells, plain,
     scvi.model.SCVI.prepare_query_anndata(prepared, str(keys["path"]))
     stops("cannot read 'x', 'y', 'z' in the column 'lane'", prepared, keys, "z")
     model = fitted(scvi.model.SCVI.load_query_data(prepared, str(keys["path"])))
-    assert_own_z(found := outputs(query, keys_of(model, save_anndata=True), "z"), model)
-    assert "20 of its 500 genes are not in the data" in found.note
+    assert_own_z(found := opened(query, keys_of(model, save_anndata=True), "z"), model)
+    assert "20 of its 500 genes are not in the data" in note(found)
     # Without its cells, nothing shows that the query lacked these genes too.
     stops("lacks 20 of the model's 500 genes", query, keys_of(model, save_anndata=False), "z")
 
@@ -189,12 +190,12 @@ def test_a_scanvi_and_its_query_need_no_labels(cells, plain, keys_of):
     own.obs["taught"] = own.obs["cell_type"].astype(str)
     model = fitted(scvi.model.SCANVI.from_scvi_model(plain("SCVI"), "none", "taught", own))
     for kind in ("scvi", "scanvi"):
-        assert_own_z(found := outputs(cells, keys_of(model) | {"kind": kind}), model)
-    assert "learnt from the labels in 'taught'" in found.note
+        assert_own_z(found := opened(cells, keys_of(model) | {"kind": kind}), model)
+    assert "learnt from the labels in 'taught'" in note(found)
     own = own.copy()
     own.obs["taught"] = np.resize(["NK cells", "CD4+ T cells"], 780)
     query = fitted(scvi.model.SCANVI.load_query_data(own, model))
-    assert_own_z(outputs(cells, keys_of(query)), query)
+    assert_own_z(opened(cells, keys_of(query)), query)
     stops("a scanvi model needs path", cells, {"kind": "scanvi"})
 
 
@@ -202,7 +203,7 @@ def test_a_minified_scvi_reads_the_datas_counts(cells, plain, keys_of):
     model = scvi.model.SCVI.load(keys_of(plain("SCVI"))["path"], own := plain("SCVI").adata.copy())
     own.obsm["X_latent_qzm"], own.obsm["X_latent_qzv"] = model.get_latent_representation(return_dist=True)
     model.minify_adata()
-    assert_own_z(outputs(cells, keys_of(model, save_anndata=True)), plain("SCVI"))
+    assert_own_z(opened(cells, keys_of(model, save_anndata=True)), plain("SCVI"))
 
 
 def sampled_mean(model, batch, monkeypatch):
@@ -226,10 +227,10 @@ def test_a_totalvis_head_averages_the_batches_that_measured_an_antibody(cells, k
     own.obsm[PANEL].iloc[:260, 0] = 0
     model = trained("TOTALVI", own)
     model.module.log_per_batch_efficiency.data[:, 0] += 2  # so that lane a stands out
-    found = outputs(cells, keys_of(model))
+    found = opened(cells, keys_of(model))
     assert_own_z(found, model, LAST)
     as_a, as_b = (sampled_mean(model, batch, monkeypatch) for batch in "ab")
-    errors = abs(np.log(np.c_[as_b[:, 0], (as_a + as_b)[:, 1:] / 2] / found.predicted[LAST[:20]]))
+    errors = abs(np.log(np.c_[as_b[:, 0], (as_a + as_b)[:, 1:] / 2] / outputs_of(found).predicted[LAST[:20]]))
     assert max(np.median(errors[:, 0]), np.median(errors)) < 0.1
 
 
@@ -238,7 +239,7 @@ def test_saved_cells_tell_a_leak_whatever_they_are_called_now(cells, plain, keys
     cells.obs_names = [f"cell {number}" for number in range(780)]
     cells.obs["lane"] = np.repeat(["c", "b", "a"], 260)
     stops("trained on the proteins of 260 test cells", cells, keys | WORD)
-    assert outputs(cells, keys, "a").note.endswith("the cells saved with it hold no test cell's proteins")
+    assert note(opened(cells, keys, "a")).endswith("the cells saved with it hold no test cell's proteins")
 
 
 def test_a_cell_that_it_had_both_with_and_without_proteins_is_a_leak(cells, keys_of):
@@ -258,11 +259,11 @@ def test_saved_cells_with_other_counts_tell_a_leak_only_by_id(cells, plain, keys
 
 def test_without_saved_cells_the_report_says_what_blindness_rests_on(cells, plain, keys_of):
     keys = keys_of(plain("TOTALVI"))
-    assert outputs(cells, keys).note.endswith("rests on the data's column 'lane'")
+    assert note(opened(cells, keys)).endswith("rests on the data's column 'lane'")
     stops("Cannot tell.*save_anndata=True", cells, keys, "a")
     cells.obs["lane"] = np.repeat(["x", "y", "z"], 260)
     stops("Cannot tell.*never_saw_test_proteins = true", cells, keys, "z")
-    assert outputs(cells, keys | WORD, "z").note.endswith("could not be checked, and rests on your word")
+    assert note(opened(cells, keys | WORD, "z")).endswith("could not be checked, and rests on your word")
     stops("is for a saved model", cells, {"kind": "totalvi"} | WORD, "z")
 
 
@@ -286,21 +287,21 @@ def test_a_query_totalvi_needs_the_users_word(cells, plain, keys_of, with_refere
     model = fitted(scvi.model.TOTALVI.load_query_data(own, plain("TOTALVI")))
     keys = keys_of(model, save_anndata=True)
     stops("Cannot tell.*query model's reference", cells, keys, "z")
-    found = outputs(cells, keys | WORD, "z")
-    np.testing.assert_allclose(found.depths["z"][LAST], model.get_latent_representation()[-260:], atol=1e-4)
-    assert "rests on your word" in found.note
-    assert found.proteins == list(cells.obsm[PANEL])
+    found = opened(cells, keys | WORD, "z")
+    np.testing.assert_allclose(found.embedding("z")[LAST], model.get_latent_representation()[-260:], atol=1e-4)
+    assert "rests on your word" in note(found)
+    assert outputs_of(found).proteins == list(cells.obsm[PANEL])
 
 
 @pytest.mark.parametrize("panels", [["full", "full", "empty"], ["v2", "v1", "v3"]])
 def test_masks_by_panel_are_not_taken_for_masks_by_batch(cells, keys_of, panels):
     cells.obs["kit"] = np.repeat(panels, 260)
     model = trained("TOTALVI", blanked(cells), {"panel_key": "kit"})
-    assert_own_z(outputs(cells, keys_of(model)), model, LAST)
+    assert_own_z(opened(cells, keys_of(model)), model, LAST)
     stops("Cannot tell which cells", cells, keys_of(model), "a")
     del cells.obs["kit"]
     stops("save_anndata=True", cells, keys_of(model))
-    assert_own_z(outputs(cells, keys := keys_of(model, save_anndata=True)), model, LAST)
+    assert_own_z(opened(cells, keys := keys_of(model, save_anndata=True)), model, LAST)
     stops("trained on the proteins of 260 test cells", cells, keys, "a")
 
 
@@ -313,7 +314,7 @@ def test_a_totalvi_from_a_mudata(cells, keys_of, legacy):
     places = {"rna_layer": "gex", "protein_layer": "adt", "batch_key": "gex", "continuous_covariate_keys": "gex"}
     setup = {"rna_layer": "counts", "continuous_covariate_keys": ["mito"], "modalities": places}
     keys = keys_of(model := trained("TOTALVI", both, setup), save_anndata=True, legacy_mudata_format=legacy)
-    assert_own_z(outputs(cells, keys), model, LAST)
+    assert_own_z(opened(cells, keys), model, LAST)
     stops("trained on the proteins of 260 test cells", cells, keys, "b")
 
 
