@@ -21,8 +21,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from cellclaims import Evidence, StudyError
-from cellclaims.engine import cache, entries, files, fingerprints, machine, runner
-from cellclaims.engine.fingerprints import digest
+from cellclaims.engine import cache, entries, machine, runner
 from cellclaims.engine.runner import Runner
 
 LOGGING_MODEL = """
@@ -81,16 +80,16 @@ def test_a_damaged_entry_is_computed_again(count, folder, damage, own_cache):
     np.testing.assert_array_equal(Runner().plan("Squares", squares, count).result["values"], np.arange(count) ** 2)
 
 
-def test_a_full_disk_is_named_and_leaves_no_entry(own_cache, monkeypatch):
+def test_a_full_disk_is_named_and_leaves_no_entry(data, own_cache, monkeypatch):
     def full(*arguments):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "write_bytes", full)
         with pytest.raises(StudyError, match=r"No space left on device.*CELLCLAIMS_CACHE"):
-            Runner().prepare([Runner().plan("Squares", squares, 5)])
-    assert not any(cache.sizes().values())
-    assert Runner().plan("Squares", squares, 5).result["count"] == 5
+            Evidence(data, **KEYS)
+    assert not [path for path in own_cache.rglob("*") if path.is_file() and path.stat().st_size]
+    np.testing.assert_array_equal(Evidence(data, **KEYS).embedding("z"), data.obsm["X_z"])
 
 
 def test_no_wait_without_end_and_no_need_for_locks(own_cache, monkeypatch):
@@ -106,17 +105,25 @@ def test_no_wait_without_end_and_no_need_for_locks(own_cache, monkeypatch):
     assert Runner().plan("Squares", squares, 6).result["count"] == 6
 
 
-def test_a_file_overwritten_in_place_is_noticed_even_with_its_old_time(own_cache, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "SETTLED_NS", 0)
-    (path := tmp_path / "best.pt").write_text("one")
-    before, stamp = files.File(path), path.stat()
-    old_key = before.key
-    time.sleep(0.02)
-    path.write_text("two")
-    os.utime(path, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
-    assert files.File(path).key != old_key
+def test_a_file_overwritten_in_place_is_noticed_even_with_its_old_time(logged, data, monkeypatch):
+    def overwrite(text):
+        stamp = path.stat()
+        time.sleep(0.02)
+        path.write_text(text)
+        os.utime(path, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+
+    monkeypatch.setattr("cellclaims.engine.files.SETTLED_NS", 0)
+    logged.write(data, with_model('kind = "python"\npath = "model.py"\nweights = "best.pt"\nreads = []'))
+    (path := logged.path / "best.pt").write_text("one")
+    Evidence(logged.path / "study.toml").embedding("z")
+    overwrite("two")
+    Evidence(logged.path / "study.toml").embedding("z")
+    assert len(calls(logged)) == 10
+    overwrite("six")
+    evidence = Evidence(logged.path / "study.toml")
+    overwrite("ten")
     with pytest.raises(StudyError, match="changed during the run"):
-        before.require_unchanged()
+        evidence.embedding("z")
 
 
 def test_only_what_changed_is_computed_again(own_cache, data, tmp_path):
@@ -164,11 +171,10 @@ def test_a_new_key_in_the_study_embeds_nothing_again(logged, data):
 def test_a_users_model_is_known_by_the_modules_that_it_imports_too(logged):
     (logged.path / "model.py").write_text(f"import own_layers\n{LOGGING_MODEL}")
     (logged.path / "own_layers.py").write_text("from own_blocks import WIDTH")
-    keys = []
-    for width in (1, 1, 2):
+    for width, shards in ((1, 5), (1, 5), (2, 10)):
         (logged.path / "own_blocks.py").write_text(f"WIDTH = {width}")
-        keys.append(digest(Evidence(logged.path / "study.toml").opened.model.inputs.files))
-    assert keys[0] == keys[1] != keys[2]
+        Evidence(logged.path / "study.toml").embedding("z")
+        assert len(calls(logged)) == shards
 
 
 def test_two_models_with_modules_of_one_name_each_run_their_own(data, tmp_path):
@@ -182,16 +188,17 @@ def test_two_models_with_modules_of_one_name_each_run_their_own(data, tmp_path):
     np.testing.assert_array_equal(found[1], 2 * found[0])
 
 
-def test_a_folder_is_known_by_what_its_links_lead_to(tmp_path):
-    keys = []
-    for name in ("a", "b"):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "weights").write_text(name)
-        (link := tmp_path / "folder/best").parent.mkdir(exist_ok=True)
+def test_a_folder_is_known_by_what_its_links_lead_to(logged, data):
+    logged.write(data, with_model('kind = "python"\npath = "model.py"\nreads = ["folder"]'))
+    for name, shards in (("a", 5), ("b", 10)):
+        (logged.path / name).mkdir()
+        (logged.path / name / "weights").write_text(name)
+        (link := logged.path / "folder/best").parent.mkdir(exist_ok=True)
         link.unlink(missing_ok=True)
-        link.symlink_to(tmp_path / name)
-        keys.append(files.File(link.parent).key)
-    assert keys[0] != keys[1]
+        link.symlink_to(logged.path / name)
+        for _ in range(2):
+            Evidence(logged.path / "study.toml").embedding("z")
+            assert len(calls(logged)) == shards
 
 
 ONE_CELL_FROM_A_FILE = """
@@ -238,9 +245,12 @@ def test_a_regressor_with_the_users_own_code_is_fitted_afresh_in_each_run(data, 
     assert skills[1] == pytest.approx(0, abs=1e-6)
 
 
-def test_a_regressors_key_follows_its_parameters():
-    keys = [fingerprints.estimator_digest(Ridge(alpha)) for alpha in (1, 1, 2)]
-    assert keys[0] == keys[1] != keys[2]
+def test_a_regressor_is_fitted_again_only_with_other_parameters(data, own_cache):
+    entries_after = []
+    for alpha in (1, 1, 2):
+        Evidence(data, **KEYS).skill(Ridge(alpha), "z", "P1", "all")
+        entries_after.append(stored(own_cache))
+    assert entries_after[0] == entries_after[1] < entries_after[2]
 
 
 def test_results_do_not_depend_on_workers_and_each_shard_is_embedded_once(logged, monkeypatch, tmp_path_factory):

@@ -11,10 +11,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import KEYS, wait_for
+from helpers import KEYS, wait_for, with_model
+from simulated import write_study
 from threadpoolctl import threadpool_info
 
-from cellclaims import Monitor, StudyError, commands, diagnose
+from cellclaims import Monitor, StudyError, diagnose
 from cellclaims.cli import main
 from cellclaims.engine import cache, files, scratch, trimming
 from cellclaims.engine.runner import Runner
@@ -118,9 +119,10 @@ def test_ctrl_c_stops_the_calls_of_other_threads():
     assert (sorted(started), finished) == ([0, 1], [])
 
 
-def test_ctrl_c_in_a_command_gives_no_traceback(monkeypatch, capsys):
-    monkeypatch.setattr(commands, "scan", lambda _: signal.raise_signal(signal.SIGINT))
-    assert main(["scan", "example"]) == 130
+def test_ctrl_c_in_a_command_gives_no_traceback(data, tmp_path, capsys):
+    (tmp_path / "model.py").write_text("import signal\ndef load(*given): signal.raise_signal(signal.SIGINT)")
+    study = write_study(data, tmp_path, with_model('kind = "python"\npath = "model.py"'))
+    assert main(["scan", str(study)]) == 130
     assert capsys.readouterr().err == "Interrupted. Finished work is kept.\n"
 
 

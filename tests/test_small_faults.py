@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import KEYS, edited
+from helpers import KEYS, edited, with_model
 from real_cells import rna_components
 
 import cellclaims
@@ -47,13 +47,10 @@ def test_respelling_a_protein_passes_the_gate(project, data):
     assert project.run("-m", "no_loss", "--claims-check").ret == 0
 
 
-def test_a_killed_scan_leaves_no_report_that_looks_current(project, monkeypatch):
+def test_a_killed_scan_leaves_no_report_that_looks_current(project, data):
     assert main(["scan", "study.toml"]) == 0
-
-    def killed(*given, **keys):
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr("cellclaims.api.scan", killed)
+    (project.path / "model.py").write_text("raise KeyboardInterrupt")
+    project.write(data, with_model('kind = "python"\npath = "model.py"'))
     assert main(["scan", "study.toml"]) == 130
     assert "has not finished" in project.text("scan.md")
 

@@ -7,14 +7,18 @@ import tomllib
 from importlib.metadata import packages_distributions
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, opened, with_model
 
-from cellclaims.encoders.custom import imported_beside
 from cellclaims.engine import sources
 
 # These fetch, lock, schedule or draw progress bars, and so have no say in a result.
 PLUMBING = {"cloudpickle", "distributed", "filelock", "huggingface_hub", "joblib", "platformdirs", "pooch", "psutil"}
 PLUMBING |= {"threadpoolctl", "tqdm", "pydantic_core"}
+MODEL = """
+class load:
+    def __init__(*given): pass
+    def embed(self, counts): return {"z": counts.toarray()}
+"""
 
 
 @pytest.mark.parametrize(
@@ -62,18 +66,26 @@ def list_imported(folder):
         "from inner.target import VALUE",
         "from inner import other, target as renamed",
         "import os, inner.target",
-        "def later():\n    try: pass\n    except OSError: from inner.target import *",
+        "def later():\n    try: pass\n    except OSError: from inner.target import VALUE",
+        "try: pass\nexcept OSError: from inner.target import *",
         "from inner.relay import VALUE",
         "from inner import PASSED_ON",
     ],
 )
-def test_every_form_of_import_in_a_users_model_is_followed(line, tmp_path):
+def test_every_form_of_import_in_a_users_model_is_followed(line, data, tmp_path, computed):
+    def is_embedded_afresh():
+        computed.clear()
+        opened(data, tmp_path, with_model('kind = "python"\npath = "model.py"\nreads = []')).embedding("z")
+        return "Embedding" in computed
+
     (tmp_path / "inner").mkdir()
-    files = {"model": line, "unused": "", "inner/target": "", "inner/other": "", "inner/relay": "from . import target"}
+    files = {"model": line + MODEL, "unused": "", "inner/other": "", "inner/target": "VALUE = PASSED_ON = 1"}
+    files["inner/relay"] = "from . import target\nVALUE = 1"
     if "PASSED_ON" in line:
         files["inner/__init__"] = "from .target import PASSED_ON"
     for name, source in files.items():
         (tmp_path / f"{name}.py").write_text(source)
-    found = imported_beside(tmp_path / "model.py")
-    assert tmp_path / "inner/target.py" in found
-    assert tmp_path / "unused.py" not in found
+    assert is_embedded_afresh()
+    for edited, is_imported in (("unused", False), ("inner/target", True)):
+        (tmp_path / f"{edited}.py").write_text("VALUE = PASSED_ON = 22")
+        assert is_embedded_afresh() == is_imported
