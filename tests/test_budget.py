@@ -14,7 +14,6 @@ from textbook import clr
 from cellclaims import Evidence, diagnose
 from cellclaims.judge.shares import Budget, Look, estimate_cells_needed
 from cellclaims.measure.figures import Figure, Figures
-from cellclaims.measure.setup import display_names
 
 IN_FOLDS = KEYS | {"split": {"folds": 4}}
 
@@ -233,9 +232,12 @@ def test_a_claim_of_ones_own_can_ask_for_a_share(data, tmp_path):
     assert "no predictions" in headless.share("head", "P1", "all").above(0).reason
 
 
-def test_display_names_lose_vendor_and_clone_unless_that_confuses_two():
-    names = display_names(["cd56.2", "CD8a_TotalSeqB", "cd3.1", "cd3.2", "HLA_DR", "x"], {"x": "TIGIT"})
-    assert list(names.values()) == ["CD56", "CD8a", "cd3.1", "cd3.2", "HLA DR", "TIGIT"]
+def test_display_names_lose_vendor_and_clone_unless_that_confuses_two(data):
+    names = ["cd56.2", "CD8a_TotalSeqB", "cd3.1", "cd3.2", "HLA_DR", "x"]
+    for key in ("adt", "head"):
+        data.obsm[key].columns = [*names, *data.obsm[key].columns[6:]]
+    table = repr(diagnose(data, **IN_FOLDS | {"proteins": names}, display_names={"x": "TIGIT"}))
+    assert re.findall(r"(?m)^(\S.*?)  +-?\d+% \(", table) == ["CD56", "CD8a", "cd3.1", "cd3.2", "HLA DR", "TIGIT"]
 
 
 @pytest.mark.parametrize("planted", ["head", "encoder"])

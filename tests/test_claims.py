@@ -13,10 +13,10 @@ from scipy.sparse import csr_matrix
 from scipy.stats import norm
 from simulated import DEPTHS, WORLDS, World, simulate
 
-from cellclaims.fixtures.claim import Claim
-from cellclaims.plugin.rules import ONLY_PUBLISHED
+from cellclaims import Evidence
 
 SEED = 0
+ONLY_PUBLISHED = ("head_inaccurate", "loss_unlocated")
 QUICK = edited(('"P1", "P2"', '"P1"')) + "[probes]\nseeds = 2\n"
 PAIRED_ON_STATE = '[pairs]\nembedding = "X_state"\n'
 SIGNAL = -2  # the faint column of a simulated embedding that tells the groups apart
@@ -228,10 +228,12 @@ def test_every_claim_has_its_worlds():
 def test_a_claim_gets_the_verdict_of_its_world(name, verdict, tmp_path):
     supporting, refuting, parameters = CASES[name]
     world = supporting if verdict == "supported" else refuting
-    state, claim = getattr(import_module(f"cellclaims.claims.test_{name}"), f"test_{name}"), Claim()
-    evidence = world(tmp_path).view("published" if name in ONLY_PUBLISHED else None)
-    state(claim, evidence, **{"depth": "z", "protein": "P1", "pair_set": "all", **parameters})
-    assert claim.condition.verdict == verdict, claim.condition
+    state, conditions = getattr(import_module(f"cellclaims.claims.test_{name}"), f"test_{name}"), []
+    evidence = world(tmp_path)
+    if name in ONLY_PUBLISHED:
+        evidence = Evidence(tmp_path / "study.toml", method="published")
+    state(conditions.append, evidence, **{"depth": "z", "protein": "P1", "pair_set": "all", **parameters})
+    assert [condition.verdict for condition in conditions] == [verdict], conditions
 
 
 UNRELATED = ["P1", "P2", "P3", "P4"]

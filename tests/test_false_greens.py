@@ -20,7 +20,6 @@ from cellclaims.evidence.readouts import pairs
 from cellclaims.evidence.readouts.steps import fitting, nets
 from cellclaims.judge import methods
 from cellclaims.measure.levels import components
-from cellclaims.measure.question import Selection
 from cellclaims.probes import hardware
 
 MODEL = """
@@ -183,7 +182,7 @@ def test_only_a_failed_checksum_deletes_an_entry(own_cache, monkeypatch):
 
 def test_very_many_pairs_are_thinned_or_refused(data, monkeypatch):
     monkeypatch.setattr(methods.Calibrated, "most_pairs", 500)
-    assert len(Evidence(data, **KEYS, neighbours=1000).fold_pairs.rows(Selection())) == 500
+    assert len(Evidence(data, **KEYS, neighbours=1000).pairs()) == 500
     monkeypatch.setattr(pairs, "BYTES_A_PAIR", 10**12)
     with pytest.raises(StudyError, match=r"look-alike pairs takes about.*Lower pairs\.neighbours"):
         Evidence(data, **KEYS, neighbours=1000, method="published").skill("linear", "z", "P1", "all")
