@@ -9,11 +9,13 @@ import pandas as pd
 import pytest
 from helpers import KEYS, edited, opened
 from markdown_it import MarkdownIt
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import paired_cosine_distances
+from sklearn.preprocessing import StandardScaler
+from textbook import clr
 
 from cellclaims import Evidence, __version__, diagnose
-from cellclaims.evidence.readouts.names import Readout
 
 
 def test_a_full_run_answers_first_and_links_the_rest(project):
@@ -50,7 +52,11 @@ def test_a_full_run_answers_first_and_links_the_rest(project):
 
 
 def test_tables_equal_a_plain_computation(data, tmp_path):
-    evidence = opened(data, tmp_path, edited(("[split]", '[pair_sets]\nall = {}\nfew = { exclude = ["B2"] }\n[split]')))
+    parts, labels = (data.obs[name].to_numpy(str).astype(object) for name in ("site", "label"))
+    parts[np.flatnonzero(parts == "train")[::5]] = "tuning"
+    data.obs["site"], is_train, is_test = parts, parts == "train", parts == "test"
+    split = '[pair_sets]\nall = {}\nfew = { exclude = ["B2"] }\n[split]\nvalidation = ["tuning"]'
+    evidence = opened(data, tmp_path, edited(("[split]", split)))
     table = evidence.measurements().set_index(["metric", "pair_set", "depth", "readout", "versus", "protein"])["value"]
     every = evidence.pairs()
     pairs = every.query("pair_set == 'few'")
@@ -60,24 +66,27 @@ def test_tables_equal_a_plain_computation(data, tmp_path):
     assert table["gap_ratio", "few", "z", "mlp", "", "P2"] == pytest.approx(
         pairs["mlp_gap_P2"].abs().median() / measured
     )
-    task, labels = evidence.opened.question.folds[0], data.obs["label"].to_numpy()
-    centred = data.obsm["X_1"] - data.obsm["X_1"][task.train].mean(0)
+    centred = data.obsm["X_1"] - data.obsm["X_1"][is_train].mean(0)
     sides = [centred[data.obs_names.get_indexer(pairs[side])] for side in ("first", "second")]
     assert table["cosine_centred", "few", "1", "", "", ""] == pytest.approx(
         1 - np.median(paired_cosine_distances(*sides)), abs=1e-5
     )
-    scores, kept = (
-        evidence.fitting.classifiers(Readout("linear", depth="z"))[0][0].test[:, 0],
-        np.isin(labels[task.test], ["A", "B1"]),
+
+    first, second = (np.flatnonzero(is_test & (labels == own)) for own in ("A", "B1"))
+    z, grouped = data.obsm["X_z"].astype(float), is_train & (labels != "C")
+    z = StandardScaler().fit(z[is_train]).transform(z)
+    classifier = LogisticRegression(
+        C=table["classifier_c", "", "z", "linear", "", ""], class_weight="balanced", tol=1e-10
     )
+    classifier.fit(z[grouped], labels[grouped] == "A")
+    kept = np.r_[first, second]
     assert table["auc", "few", "z", "linear", "", ""] == pytest.approx(
-        roc_auc_score(labels[task.test][kept] == "A", scores[kept])
+        roc_auc_score(labels[kept] == "A", classifier.decision_function(z[kept]))
     )
-    values, first, second = (
-        evidence.material.measured()[:, 1],
-        *(task.test[labels[task.test] == own] for own in ("A", "B1")),
-    )
-    head = np.clip(data.obsm["head"]["P2"].to_numpy() / evidence.material.tasks()[0].bounds[1], 0, 1)
+
+    values = clr(data.obsm["adt"].to_numpy(float))[:, 1]
+    bound = np.percentile(values[is_train], 95)
+    values, head = (np.clip(own / bound, 0, 1) for own in (values, data.obsm["head"]["P2"].to_numpy()))
     ratio = np.median(abs(head[first, None] - head[second])) / np.median(abs(values[first, None] - values[second]))
     assert table["gap_ratio_random", "few", "", "head", "", "P2"] == pytest.approx(ratio, abs=0.01)
 
