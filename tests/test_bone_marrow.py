@@ -5,6 +5,7 @@ import hashlib
 import json
 import shutil
 import threading
+import tomllib
 from functools import partial
 from hashlib import sha256
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -16,10 +17,13 @@ import pytest
 from checkpoints import write_teddy
 from helpers import CELLCLAIMS
 
-from cellclaims.encoders.teddy import MEDIANS, REVISION
-from cellclaims.study.loading import SHIPPED, load_study
+from cellclaims.study.loading import SHIPPED
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::anndata.OldFormatWarning")
+STUDY = tomllib.loads((SHIPPED / "bone-marrow.toml").read_text())
+# Where the Hub has the tested commit's files.
+REVISION = "8c880aa67674042ccdc254bccb5de081092a48bf"
+MEDIANS = "teddy/data_processing/utils/medians/data/teddy_gene_medians.json"
 
 
 class Hub(SimpleHTTPRequestHandler):
@@ -36,12 +40,12 @@ class Hub(SimpleHTTPRequestHandler):
 
 def stand_in(shared):
     rna, adt = (anndata.read_h5ad(shared / f"data/bmmc_starter/{name}.h5ad") for name in ("rna", "adt"))
-    study, rng = load_study("bone-marrow"), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     cells = anndata.concat([rna, adt], axis=1)
     cells.var = pd.DataFrame({"feature_types": ["GEX"] * rna.n_vars + ["ADT"] * adt.n_vars}, cells.var_names)
-    cells.var["gene_id"] = [*study.tokens.markers[:4], *rna.var["gene_ids"][4:], *[None] * adt.n_vars]
+    cells.var["gene_id"] = [*STUDY["tokens"]["markers"][:4], *rna.var["gene_ids"][4:], *[None] * adt.n_vars]
     labels = rna.obs["cell_type"].astype(str).to_numpy()
-    for group in study.groups.values():  # every label of the study must occur
+    for group in STUDY["groups"].values():  # every label of the study must occur
         own = np.isin(labels, group)
         labels[own] = np.resize(group, own.sum())
     sites = rng.choice(["site1", "site2", "site4"], len(labels), p=[0.3, 0.2, 0.5])
@@ -68,8 +72,8 @@ def served(shared, pytester, monkeypatch, own_cache):
         text = (
             (SHIPPED / "bone-marrow.toml")
             .read_text()
-            .replace(load_study("bone-marrow").data.path, f"{address}/cite.h5ad.gz")
-            .replace(load_study("bone-marrow").data.sha256, sha256((root / "cite.h5ad.gz").read_bytes()).hexdigest())
+            .replace(STUDY["data"]["path"], f"{address}/cite.h5ad.gz")
+            .replace(STUDY["data"]["sha256"], sha256((root / "cite.h5ad.gz").read_bytes()).hexdigest())
         )
         (pytester.path / "study.toml").write_text(text)
         shutil.copyfile(SHIPPED / "bone-marrow-published.csv", pytester.path / "bone-marrow-published.csv")

@@ -7,7 +7,7 @@ from helpers import ROOT
 
 from cellclaims import Evidence
 from cellclaims.evidence.readouts.names import Readout
-from cellclaims.study.loading import SHIPPED, load_study
+from cellclaims.study.loading import SHIPPED
 
 
 def assert_head_is_as_good_as_ridge(evidence):
@@ -20,7 +20,7 @@ def assert_head_is_as_good_as_ridge(evidence):
 
 def test_on_the_example_the_head_is_fair_and_too_few_cells_are_left_for_token_probes(tmp_path):
     (tmp_path / "study.toml").write_text((SHIPPED / "example-nk.toml").read_text() + '[tokens]\nmarkers = ["NKG7"]')
-    evidence = Evidence(load_study(tmp_path / "study.toml", data=SHIPPED / "example.h5ad"))
+    evidence = Evidence(tmp_path / "study.toml", data={"path": SHIPPED / "example.h5ad"})
     assert_head_is_as_good_as_ridge(evidence)
     gain = evidence.compare("linear_on_tokens", "linear_on_gene_mean", "6", "cd335", "all").is_better()
     assert (gain.verdict, "50 cells of each group" in gain.reason) == ("not_evaluable", True)
@@ -35,8 +35,7 @@ def test_on_a_part_of_pbmc10k_the_head_is_fair_and_token_probes_run(shared, tmp_
         .replace("folds = 4", "folds = 2")
         .replace("[model]", '[model]\nprecision = "fp32"')
     )
-    study = load_study(tmp_path / "study.toml", data=tmp_path / "cells.h5ad")
-    evidence = Evidence(study.model_copy(update={"pairs": study.pairs.model_copy(update={"neighbours": 3})}))
+    evidence = Evidence(tmp_path / "study.toml", data={"path": tmp_path / "cells.h5ad"}, neighbours=3)
     assert_head_is_as_good_as_ridge(evidence)
     chosen, pairs = evidence.fitting.tokens.cells(), evidence.fold_pairs.rows(evidence.selections["all"])
     trained = chosen.rows[np.r_[chosen.task.fold.train, chosen.task.fold.validation]]
