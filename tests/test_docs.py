@@ -9,13 +9,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import PAGES, ROOT, blocks
+from helpers import PAGES, ROOT, blocks, inspected
 from processes import forked
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
 from cellclaims.study import schema
-from cellclaims.study.loading import load_study
 
 
 def test_the_manual_from_a_file_to_a_gated_checkpoint(data, tmp_path):
@@ -46,9 +45,13 @@ def test_the_manual_from_a_file_to_a_gated_checkpoint(data, tmp_path):
     assert "## Claims" not in summary
 
 
-def test_the_study_page_has_a_valid_example_and_every_key(tmp_path):
-    (tmp_path / "study.toml").write_text(blocks("study-file", "toml")[0][1])
-    assert load_study(tmp_path / "study.toml").name == "my-study"
+def test_the_study_pages_example_opens(data, tmp_path):
+    data.obs["cell_type"] = data.obs["label"].map({"A": "NK", "B1": "CD4 T", "B2": "CD8 T", "C": "gdT"})
+    data.obsm["adt"] = data.obsm["adt"].rename(columns={"P1": "CD56", "P2": "CD3"})
+    assert inspected(data, tmp_path, blocks("study-file", "toml")[0][1])[0] == "Study my-study"
+
+
+def test_the_study_page_has_every_key():
     for section in ("data", "split", "head", "pairs", "probes", "tokens", "controls", "thresholds", "reference"):
         for key in getattr(schema, section.title()).model_fields:
             assert f"`{section}.{key}`" in PAGES["study-file"]
