@@ -19,9 +19,9 @@ from .probes.arrays import Array, thinned
 from .probes.targets import clr
 from .reading.annotations import read_annotated, read_columns
 from .reading.antibodies import Panel
-from .reading.columns import Columns
 from .reading.counts import find_counts, measured, not_proportional
 from .reading.data_files import DataFile
+from .reading.joins import Columns
 from .reading.labels import without_placeholders
 from .reading.matrices import column_names, is_group
 from .reading.modalities import find_rna, rna_name

@@ -31,7 +31,7 @@ from cellclaims import Evidence, StudyError
 from cellclaims.probes.arrays import Array
 from cellclaims.probes.components import log_normalised
 from cellclaims.probes.targets import clr
-from cellclaims.reading.scales import SCALES
+from cellclaims.reading.predictions import SCALES
 
 DECLARED = ("counts", "log1p", "clr", "clr_across_cells")
 SUBSAMPLE = 300

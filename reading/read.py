@@ -63,7 +63,7 @@ class DataSource:
         return self.runner.without_cache() if self.keys.path in self.in_memory else self.runner
 
     def read_cells(self, split: Split, seed: int, method: str) -> Cells:
-        cells = self._read("Reading the cells", "annotated_cells:read_cells", *self._list_tables(), split, seed, method)
+        cells = self._read("Reading the cells", "annotations:read_cells", *self._list_tables(), split, seed, method)
         batches = codes_of(cells.donors, cells.batches)
         rna = self._read("Reading the RNA", "rna:read_rna", self.origin, self.keys.rna_key, self.keys.counts, batches)
         return replace(cells, rna=rna)

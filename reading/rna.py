@@ -10,11 +10,10 @@ from scipy.sparse import csr_array, vstack
 from ..probes.arrays import Array, thinned
 from ..study.errors import StudyError, listed
 from .cells import Counts, Rna
-from .counts import likely_places, measured, without_false_counts
+from .counts import SMALLEST_BATCH, STRAYS, Form, Scales, find_scales, likely_places, measured, without_false_counts
 from .genes import Genes, describe_genes
 from .matrices import Matrix
 from .modalities import find_rna, rna_name, typed_antibodies
-from .rna_scales import SMALLEST_BATCH, STRAYS, Form, Scales, find_scales
 from .stores import Source, open_store
 
 CELLS_AT_A_GLANCE = 200

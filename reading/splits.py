@@ -6,7 +6,7 @@ from ..probes.arrays import Array, seed_for
 from ..study.errors import StudyError
 from ..study.schema import Data, Split
 from .cells import TEST, TRAIN, UNUSED, VALIDATION
-from .columns import Columns
+from .joins import Columns
 from .labels import require_one_spelling, require_values
 
 

@@ -1,14 +1,19 @@
-"""Read-only access to files of cells.
+"""Read-only access to files of cells: AnnData, MuData and Cell Ranger's formats. Any other file is told what it is.
 
-anndata and mudata read them. Their readers load every layer and obsm table, even of a backed file, so where all is in
-today's encodings we only list the parts, and have anndata read each when it is asked for.
+anndata and mudata read their own. Their readers load every layer and obsm table, even of a backed file, so where all is
+in today's encodings we only list the parts, and have anndata read each when it is asked for. Cell Ranger's .h5 files
+and matrix folders are read whole. Of the files that cannot be read, only a damaged one is called damaged.
 """
 
+import csv
+import errno
 import json
+import os
 import re
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +21,44 @@ import anndata
 import h5py
 import pandas as pd
 import zarr
+from scipy.io import mminfo, mmread
+from scipy.sparse import csr_array
 
-from ..study.errors import StudyError
+from ..study.errors import StudyError, listed
 from ..study.limits import check_size
-from .cell_ranger import is_matrix_folder, read_genomes, read_matrix_folder
+from ..study.text import read_text
+from .data_files import DataFile
+from .genes import ensembl_id
 from .matrices import Matrix, Modality, declared_bytes, encoding, is_group, read
-from .other_files import FORMATS, other_hdf5, other_kind, why_unreadable
 
 MATRIX_ENCODINGS = ("array", "csr_matrix", "csc_matrix")
 KNOWN_VERSIONS = {"dataframe": ("0.1.0", "0.2.0"), "dict": ("0.1.0",)}
 Source = Any  # a Path, an AnnData or a MuData
 Store = dict[str, Modality]
+
+CELL_RANGER_TYPES = {"Gene Expression", "Antibody Capture"}
+
+FORMATS = "Give an .h5ad, .h5mu or Zarr file, or Cell Ranger's .h5 file or matrix folder; for antibodies, also a CSV."
+ARCHIVE = "an archive; unpack it first"
+BY_GROUP = {"row_attrs": "a Loom file", "assays": "an h5Seurat file", "barcode_idx": "Cell Ranger's list of molecules"}
+NO_CELLS = {
+    **dict.fromkeys((".rds", ".rda", ".rdata", ".qs"), "a file of R's; zellkonverter or anndataR can convert it"),
+    **dict.fromkeys((".zip", ".tar", ".tgz"), ARCHIVE),
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "a spreadsheet; save its sheet as CSV"),
+    ".parquet": "a Parquet file",
+    ".loom": "a Loom file",
+}
+NO_TEXT = NO_CELLS | dict.fromkeys((".h5ad", ".h5mu", ".h5", ".zarr"), "a file of cells")
+BY_SUFFIX = NO_CELLS | {
+    **dict.fromkeys((".csv", ".tsv", ".txt"), "a text table; for RNA, anndata.io.read_csv can convert it"),
+    ".mtx": "a matrix without its names; give its folder",
+}
+BY_FIRST_BYTES = {
+    b"\x1f\x8b": "packed with gzip; unpack it, or end its name with .gz",
+    b"PK\x03\x04": ARCHIVE,
+    b"version https://git-lfs": "a Git LFS pointer; fetch the file itself with `git lfs pull`",
+    b"<": "a web page, saved in place of the download",
+}
 
 
 @contextmanager
@@ -41,15 +73,15 @@ def open_store(path: Source) -> Iterator[Store]:
                 store = _open(path, opened)
             yield store
     except Exception as error:
-        if why := why_unreadable(error):
+        if why := _why_unreadable(error):
             raise StudyError(f"Cannot read {path}: {why}") from error
         raise
 
 
 def _open(path: Path, opened: ExitStack) -> Store:
-    if path.is_dir() and is_matrix_folder(path):
-        return _parts(read_matrix_folder(path))
-    if kind := other_kind(path):
+    if path.is_dir() and _is_matrix_folder(path):
+        return _parts(_read_matrix_folder(path))
+    if kind := _other_kind(path):
         raise StudyError(f"{path} is {kind}. {FORMATS}")
     root: Any = _open_zarr(path) if path.is_dir() else opened.enter_context(h5py.File(path, "r"))
     groups = {"": root} | {name: root["mod"][name] for name in sorted(root.get("mod", ()))}
@@ -62,8 +94,8 @@ def _open(path: Path, opened: ExitStack) -> Store:
             _restore_labels((cells.mod[name] if name else cells).obs, group.get("obs"))
         return _parts(cells)
     if genomes := [root[name] for name in root if is_group(root[name]) and "barcodes" in root[name]]:
-        return _parts(read_genomes(genomes))
-    raise StudyError(f"{path} is {other_hdf5(root)}. {FORMATS}")
+        return _parts(_read_genomes(genomes))
+    raise StudyError(f"{path} is {_other_hdf5(root)}. {FORMATS}")
 
 
 def _open_zarr(path: Path) -> Any:
@@ -187,3 +219,103 @@ def _restore_labels(frame: Any, node: Any) -> None:
     for name in node.get("__categories", ()) if is_group(node) else ():
         if name in frame and pd.api.types.is_integer_dtype(frame[name]):
             frame[name] = pd.Categorical.from_codes(frame[name], read(node["__categories"][name]))
+
+
+def _read_genomes(groups: list[Any]) -> anndata.AnnData:
+    """Reads Cell Ranger's .h5 file. Before version 3, each genome has a group of its own."""
+    parts = list(map(_read_genome, groups))
+    return parts[0] if len(parts) == 1 else anndata.concat(parts, axis=1)
+
+
+def _read_genome(group: Any) -> anndata.AnnData:
+    width, cells = map(int, group["shape"][:2])
+    check_size(cells, "cells", "The file")
+    check_size(width, "features", "The file")
+
+    def text(name: str) -> list[str]:
+        return list(group[name].asstr("utf-8")[:])
+
+    if "features" in group:
+        columns = {"gene_ids": text("features/id"), "feature_types": text("features/feature_type")}
+        columns |= {"sequence": text("features/sequence")} if "sequence" in group["features"] else {}
+        var = pd.DataFrame(columns, index=pd.Index(text("features/name")))
+    else:
+        var = pd.DataFrame({"gene_ids": text("genes")}, index=pd.Index(text("gene_names")))
+    counts = csr_array(tuple(group[name][:] for name in ("data", "indices", "indptr")), shape=(cells, width))
+    counts.check_format()
+    return anndata.AnnData(counts, pd.DataFrame(index=pd.Index(text("barcodes"))), var)
+
+
+def _is_matrix_folder(folder: Path) -> bool:
+    return any(folder.glob("*matrix.mtx*"))
+
+
+def _read_matrix_folder(folder: Path) -> anndata.AnnData:
+    """Reads Cell Ranger's folder with a Matrix Market file.
+
+    CITE-seq-Count writes the same, with one column of names. GEO puts the sample before each file's name.
+    """
+
+    def only(*patterns: str) -> Path:
+        if len(found := [file for pattern in patterns for file in folder.glob(pattern)]) != 1:
+            names = listed(file.name for file in found)
+            raise StudyError(f"{folder} must hold one file named like {listed(patterns)}, but it has {names}.")
+        return found[0]
+
+    width, cells, stored = mminfo(matrix := only("*matrix.mtx*"))[:3]
+    check_size(12 * stored, "bytes read at once", matrix)
+    barcodes = _read_tsv(only("*barcodes.tsv*"), cells, "cells")[0]
+    var = _feature_table(_read_tsv(only("*features.tsv*", "*genes.tsv*"), width, "features"))
+    return anndata.AnnData(csr_array(mmread(matrix).T), pd.DataFrame(index=pd.Index(barcodes)), var)
+
+
+def _read_tsv(file: Path, count: int, of: str) -> list[list[str]]:
+    """Only their order ties these rows to the matrix, so a row too many is never guessed away."""
+    lines = [line for line in read_text(DataFile(file).unpack()).split("\n") if line.strip(" \t,;")]
+    separator = next((mark for mark in "\t;," if all(mark in line for line in lines)), "\t")
+    rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
+    if len(rows) != count:
+        raise StudyError(f"{file} has {len(rows):,} rows for {count:,} {of}. It must have no header, and one row each.")
+    return [list(column) for column in zip_longest(*rows, fillvalue="") if any(column)] or [[]]
+
+
+def _feature_table(columns: list[list[str]]) -> pd.DataFrame:
+    """Cell Ranger's order is id, name, type. What the columns hold overrules that."""
+    types = [column for column in columns if CELL_RANGER_TYPES.intersection(column)][:1] or columns[2:3]
+    names = [column for column in columns if column not in types][:2]
+    names.sort(key=lambda column: -sum(bool(ensembl_id(name)) for name in column))
+    described = {"gene_ids": names[0]} | ({"feature_types": types[0]} if types else {})
+    return pd.DataFrame(described, pd.Index(names[-1]))
+
+
+def _other_kind(path: Path) -> str:
+    """Empty for HDF5 and Zarr, and for what claims to be HDF5 and is nothing else that we know."""
+    if path.is_dir():
+        return "" if any((path / name).exists() for name in (".zgroup", "zarr.json")) else "a folder of other files"
+    with path.open("rb") as file:
+        start = file.read(64).lstrip()
+    if h5py.is_hdf5(path):
+        return ""
+    suffix = path.suffix.lower()
+    unknown = "" if suffix in (".h5ad", ".h5mu", ".h5") else "not an HDF5 file"
+    by_content = next((kind for first, kind in BY_FIRST_BYTES.items() if start.startswith(first)), unknown)
+    return BY_SUFFIX.get(suffix, by_content)
+
+
+def _other_hdf5(root: Any) -> str:
+    return next((kind for name, kind in BY_GROUP.items() if name in root), "a file with no table of cells")
+
+
+def _why_unreadable(error: Exception) -> str:
+    """The cause and the fix; empty for an error that is not about the file."""
+    if isinstance(error, BlockingIOError) or "already open" in str(error):
+        return "it is open for writing, perhaps in a notebook. Close it there, or give a copy."
+    if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.ENOENT, errno.EMFILE, errno.ENOLCK):
+        return f"{os.strerror(error.errno or 0)}."
+    if isinstance(error, OSError) and any(word in str(error) for word in ("plugin", "is not registered")):
+        return 'it is compressed with a plug-in, such as hdf5plugin\'s. Save it with compression="gzip".'
+    if type(error).__name__ == "IORegistryError":  # anndata does not export the class
+        return "a part of it is in a form that this anndata does not know. Upgrade anndata."
+    if isinstance(error, OSError | ValueError | KeyError | TypeError | EOFError):
+        return f"{error}. It is damaged."
+    return ""

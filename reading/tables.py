@@ -13,9 +13,8 @@ import pandas as pd
 
 from ..study.errors import StudyError, listed
 from ..study.text import MISSING, as_numbers, read_text
-from .columns import folded
-from .joins import Spellings
-from .other_files import NO_TEXT
+from .joins import Spellings, folded
+from .stores import NO_TEXT
 
 MOST_TITLES = 20
 LIKE_A_NUMBER = r"\W*\d|#.*\d"  # or a spreadsheet's #DIV/0!

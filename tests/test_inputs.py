@@ -24,7 +24,7 @@ from cellclaims.probes.recipes import HeadRecipe, Schedule
 from cellclaims.probes.targets import clr as clr_in_one_piece
 from cellclaims.reading import matrices as elements
 from cellclaims.reading import predictions
-from cellclaims.reading.annotated_cells import read_cells
+from cellclaims.reading.annotations import read_cells
 from cellclaims.reading.features import match_antibody
 from cellclaims.reading.genes import describe_genes
 from cellclaims.study.schema import AskedTargets, Data, Split
