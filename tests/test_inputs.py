@@ -3,7 +3,11 @@
 import hashlib
 import json
 import pickle
+import re
+import tempfile
 import tracemalloc
+from pathlib import Path
+from types import SimpleNamespace
 
 import anndata
 import h5py
@@ -12,12 +16,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from helpers import assert_same, choices_of, edited, opened, with_data_keys, with_model
+from helpers import KEYS, assert_same, choices_of, edited, opened, with_data_keys, with_model
 from scipy import sparse
-from simulated import STUDY, WORLDS, simulate
+from simulated import STUDY, WORLDS, simulate, write_study
+from sklearn.dummy import DummyRegressor
 from textbook import clr
 
-from cellclaims import Evidence, StudyError
+from cellclaims import Evidence, StudyError, diagnose
+from cellclaims.cli import main
 from cellclaims.probes.arrays import Fold
 from cellclaims.probes.head import fit_head
 from cellclaims.probes.recipes import HeadRecipe, Schedule
@@ -25,11 +31,20 @@ from cellclaims.probes.targets import clr as clr_in_one_piece
 from cellclaims.reading import matrices as elements
 from cellclaims.reading import predictions
 from cellclaims.reading.annotations import read_cells
-from cellclaims.reading.features import match_antibody
-from cellclaims.reading.genes import describe_genes
 from cellclaims.study.schema import AskedTargets, Data, Split
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
+HEADLESS_KEYS = KEYS | {"embedding": "X_z", "predictions": None, "scale": None}
+ECHO = """
+import json, pathlib
+
+class load:
+    def __init__(self, genes, weights):
+        pathlib.Path(__file__).with_name("genes.json").write_text(json.dumps([genes.symbols, genes.ids]))
+
+    def embed(self, counts):
+        return {"z": counts.toarray()}
+"""
 
 
 @pytest.fixture
@@ -37,8 +52,38 @@ def clean(data, tmp_path):
     return opened(data.copy(), tmp_path / "clean")
 
 
-def counts_of(evidence):
-    return evidence.opened.cells.rna.counts.rows(np.arange(len(evidence.opened.cells))).toarray()
+def given_to_a_model(study, **keys):
+    """The `counts`, and the genes' `symbols` and `ids`, as a user's own model gets them."""
+    with tempfile.TemporaryDirectory() as folder:
+        (script := Path(folder, "echo.py")).write_text(ECHO)
+        keys |= {"embedding": None, "model": {"kind": "python", "path": str(script)}}
+        counts = Evidence(study, **keys).embedding("z")
+        symbols, ids = json.loads(Path(folder, "genes.json").read_text())
+    return SimpleNamespace(counts=counts, symbols=symbols, ids=ids)
+
+
+def assert_counts(folder, counts):
+    """Of the study in that folder."""
+    np.testing.assert_array_equal(given_to_a_model(folder / "study.toml").counts, counts)
+
+
+def genes_read(data, var):
+    """The symbols and ids that a model gets, when `var` describes the genes. Its last row repeats to fill them."""
+    data = data.copy()
+    data.var = var.iloc[np.minimum(np.arange(data.n_vars), len(var) - 1)]
+    given = given_to_a_model(data, **HEADLESS_KEYS)
+    return given.symbols[: len(var)], given.ids[: len(var)]
+
+
+def antibody_for(wanted, names, data):
+    """Which of a panel's `names` a study's protein is taken to be."""
+    data, names = data.copy(), [*names, "one", "two", "three"]  # CLR needs four
+    data.obsm["adt"] = pd.DataFrame(
+        np.random.default_rng(0).poisson(60, (len(data), len(names))), data.obs_names, names
+    )
+    return choices_of(Evidence(data, **HEADLESS_KEYS | {"proteins": [wanted]}))["Proteins"].removeprefix(
+        f"{wanted} is "
+    )
 
 
 def antibodies_of(data):
@@ -75,13 +120,15 @@ def wide_indices(matrix):
         lambda x: x.toarray().astype(np.float16),
     ],
 )
-def test_any_storage_of_the_counts(store, data, clean, tmp_path):
-    data.X = store(data.X)
-    np.testing.assert_array_equal(counts_of(opened(data, tmp_path)), counts_of(clean))
+def test_any_storage_of_the_counts(store, data, tmp_path):
+    counts, data.X = data.X.toarray(), store(data.X)
+    write_study(data, tmp_path)
+    assert_counts(tmp_path, counts)
 
 
 @pytest.mark.parametrize("place", ["layers/counts", "layers/anything", "raw"])
-def test_counts_are_found_behind_a_logged_x(place, data, clean, tmp_path):
+def test_counts_are_found_behind_a_logged_x(place, data, tmp_path):
+    counts = data.X.toarray()
     if place == "raw":
         data.raw = data.copy()
         data = data[:, :25].copy()
@@ -89,7 +136,7 @@ def test_counts_are_found_behind_a_logged_x(place, data, clean, tmp_path):
         data.layers[place.split("/")[1]] = data.X.copy()
     data.X = data.X.log1p()
     evidence = opened(data, tmp_path)
-    np.testing.assert_array_equal(counts_of(evidence), counts_of(clean))
+    assert_counts(tmp_path, counts)
     assert place in choices_of(evidence)["RNA"]
 
 
@@ -97,7 +144,9 @@ def test_two_layers_that_could_be_the_counts_are_ambiguous(data, tmp_path):
     data.layers["spliced"], data.layers["total"], data.X = data.X.copy(), data.X.copy(), data.X.log1p()
     with pytest.raises(StudyError, match=r"layers/spliced.*layers/total.*data\.counts"):
         opened(data, tmp_path)
-    assert opened(data, tmp_path, with_data_keys('counts = "layers/spliced"')).opened.cells.rna.has_umis
+    chosen = opened(data, tmp_path, with_data_keys('counts = "layers/spliced"'))
+    assert choices_of(chosen)["RNA"] == "40 genes from layers/spliced; counts"
+    assert not any("UMIs" in caution for caution in chosen.answer().cautions)
 
 
 @pytest.mark.parametrize("spoil", [np.sqrt, lambda x: (x - x.mean(0)) / x.std(0)])
@@ -118,7 +167,7 @@ def test_normalised_and_logged_values_give_their_counts_back(log, total, data, t
     values = counts * (total / counts.sum(1, keepdims=True))
     data.X = sparse.csr_matrix(log(values) if log else values, dtype=np.float32)
     evidence = opened(data, tmp_path)
-    np.testing.assert_array_equal(evidence.opened.cells.rna.counts.rows(np.arange(len(data))).toarray(), counts)
+    assert_counts(tmp_path, counts)
     assert f"worked back from {'logs' if log else 'normalised values'}" in choices_of(evidence)["RNA"]
 
 
@@ -126,14 +175,14 @@ def test_a_trace_that_a_correction_leaves_is_not_taken_for_one_count(data, tmp_p
     corrected = 5.3 * data.X.toarray()
     corrected[:, 0] = 1e-9
     data.X = sparse.csr_matrix(corrected, dtype=np.float32)
-    rna = opened(data, tmp_path).opened.cells.rna
-    np.testing.assert_array_equal(rna.counts.rows(np.arange(len(data))).toarray(), (corrected / 5.3).round())
+    write_study(data, tmp_path)
+    assert_counts(tmp_path, (corrected / 5.3).round())
 
 
 def test_antibodies_by_feature_type_never_become_genes(data, clean, tmp_path):
     evidence = opened(joined(data), tmp_path)
     assert_same(evidence, clean)
-    np.testing.assert_array_equal(counts_of(evidence), counts_of(clean))
+    assert_counts(tmp_path, data.X.toarray())
 
 
 @pytest.mark.parametrize("names", [("P1", "P1"), ("P1", "P1-1"), ("P1-1", "P1")])
@@ -143,7 +192,7 @@ def test_a_gene_and_an_antibody_of_one_name(names, data, clean, tmp_path):
     both.obsm["head"] = both.obsm["head"].to_numpy()
     evidence = opened(both, tmp_path)
     assert_same(evidence, clean)
-    assert evidence.opened.cells.rna.genes.symbols[0] == "P1"
+    assert given_to_a_model(tmp_path / "study.toml").symbols[0] == "P1"
 
 
 def test_antibodies_in_an_array_with_their_names_in_uns(data, clean, tmp_path):
@@ -200,58 +249,61 @@ def test_no_file_can_run_code(data, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_inputs_are_left_as_they_were(clean):
+def test_inputs_are_left_as_they_were(data, tmp_path):
+    write_study(data, tmp_path)
+
     def state():
-        return {path.name: hashlib.sha256(path.read_bytes()).digest() for path in clean.study.folder.iterdir()}
+        return {path.name: hashlib.sha256(path.read_bytes()).digest() for path in tmp_path.iterdir()}
 
     before = state()
-    with h5py.File(clean.study.folder / "cells.h5ad", "r"):  # HDF5 would now refuse to open it for writing
-        run_from(clean.study.folder, f"seed = 41\n{STUDY}").order_rate("z", "all")
+    with h5py.File(tmp_path / "cells.h5ad", "r"):  # HDF5 would now refuse to open it for writing
+        run_from(tmp_path, f"seed = 41\n{STUDY}").order_rate("z", "all")
     assert state()["cells.h5ad"] == before["cells.h5ad"]
     assert state().keys() == before.keys()
 
 
-def test_an_absurd_size_is_refused_unread(clean):
-    with h5py.File(clean.study.folder / "cells.h5ad", "r+") as file:
+def test_an_absurd_size_is_refused_unread(data, tmp_path):
+    study = write_study(data, tmp_path)
+    with h5py.File(tmp_path / "cells.h5ad", "r+") as file:
         del file["obs/_index"]
         file.create_dataset("obs/_index", (10**11,), "S8", chunks=(100,))
     with pytest.raises(StudyError, match="100,000,000,000 cells; the limit is"):
-        Evidence(clean.study)
+        Evidence(study)
 
 
-def test_a_cut_file_is_named(clean):
-    path = clean.study.folder / "cells.h5ad"
+def test_a_cut_file_is_named(data, tmp_path):
+    study = write_study(data, tmp_path)
+    path = tmp_path / "cells.h5ad"
     path.write_bytes(path.read_bytes()[:50_000])
     with pytest.raises(StudyError, match=r"Cannot read .*cells\.h5ad.*damaged"):
-        Evidence(clean.study)
+        Evidence(study)
 
 
 @pytest.mark.parametrize(
     "name", ["CD56_TotalSeqB", "adt_CD56", "cd56", "CD56-TCCTTTCCTGATAGG", "CD56|NCAM1", "CD56-1", "Hu.CD56"]
 )
-def test_antibody_spellings(name):
-    assert match_antibody("CD56", ["CD5", "CD566", name], (), "here") == 2
+def test_antibody_spellings(name, data):
+    assert antibody_for("CD56", ["CD5", "CD566", name], data) == name
 
 
-def test_antibodies_that_must_not_be_confused():
-    assert match_antibody("CD3", ["CD33", "CD3_TotalSeqB", "CD3e", "CD31"], (), "here") == 1
-    assert match_antibody("CD3", ["cd3.1", "CD3"], (), "here") == 1
-    assert match_antibody("PD-1", ["PD", "PD-1_TotalSeqB"], (), "here") == 1
+def test_antibodies_that_must_not_be_confused(data):
+    assert antibody_for("CD3", ["CD33", "CD3_TotalSeqB", "CD3e", "CD31"], data) == "CD3_TotalSeqB"
+    assert antibody_for("CD3", ["cd3.1", "CD3"], data) == "CD3"
+    assert antibody_for("PD-1", ["PD", "PD-1_TotalSeqB"], data) == "PD-1_TotalSeqB"
     for wanted, names in (("CD3", ["CD33"]), ("PD", ["PD-1"]), ("CD31", ["cd3.1"])):
         with pytest.raises(StudyError, match="is not among"):
-            match_antibody(wanted, names, (), "here")
+            antibody_for(wanted, names, data)
     with pytest.raises(StudyError, match=r"'cd56\.1', 'cd56\.2'"):
-        match_antibody("CD56", ["cd56.1", "cd56.2"], (), "here")
+        antibody_for("CD56", ["cd56.1", "cd56.2"], data)
 
 
-def test_gene_ids_come_from_any_column_and_only_they_lose_versions():
+def test_gene_ids_come_from_any_column_and_only_they_lose_versions(data):
     var = pd.DataFrame(
         {"note": "x", "which": ["ENSG00000198851.10", "ENSG00000143420", None]}, ["CD3E", "ENSA", "AC000068.10"]
     )
-    genes = describe_genes(var, set())
-    assert (genes.symbols, genes.ids) == (list(var.index), ["ENSG00000198851", "ENSG00000143420", ""])
-    swapped = describe_genes(pd.DataFrame({"feature_name": pd.Categorical(["CD3E"])}, ["ENSG00000198851.10"]), set())
-    assert (swapped.symbols, swapped.ids) == (["CD3E"], ["ENSG00000198851"])
+    assert genes_read(data, var) == (list(var.index), ["ENSG00000198851", "ENSG00000143420", ""])
+    swapped = pd.DataFrame({"feature_name": pd.Categorical(["CD3E"])}, ["ENSG00000198851.10"])
+    assert genes_read(data, swapped) == (["CD3E"], ["ENSG00000198851"])
 
 
 def test_a_nan_antibody_is_left_out_and_counted(data, tmp_path):
@@ -290,7 +342,7 @@ def test_genes_in_raw_never_pass_for_the_antibodies_of_their_name(data, tmp_path
     with pytest.raises(StudyError, match="antibodies are not counts"):
         opened(both, tmp_path)
     both.obsm["head"] = both.X[:, -10:].toarray() + np.random.default_rng(0).normal(size=(len(data), 10))
-    assert "P1" in opened(both, tmp_path, with_data_keys('protein_scale = "as_is"')).opened.cells.rna.genes.symbols
+    assert "P1" in given_to_a_model(write_study(both, tmp_path, with_data_keys('protein_scale = "as_is"'))).symbols
 
 
 def test_a_column_of_text_among_predictions_is_named(data, tmp_path):
@@ -304,8 +356,11 @@ def test_clr_is_never_taken_twice(data, clean, tmp_path):
     with pytest.raises(StudyError, match='protein_scale = "as_is"'):
         opened(data, tmp_path)
     evidence = opened(data, tmp_path, with_data_keys('protein_scale = "as_is"'))
-    values = evidence.opened.question.values(slice(None)) + evidence.opened.cells.targets.offsets[:2]
-    np.testing.assert_allclose(values, clean.opened.question.values(slice(None)), atol=1e-5)
+    ours, theirs = (one.pairs()[["measured_gap_P1", "measured_gap_P2"]] for one in (evidence, clean))
+    assert ours.size
+    np.testing.assert_allclose(ours / ours.std(), theirs / theirs.std(), atol=1e-5)  # each is scaled to its own range
+    ours, theirs = (one.answer().overall.query("part == 'kept'")["value"] for one in (evidence, clean))
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
 def test_repeated_barcodes_are_fine_in_one_file_but_stop_a_join(data, tmp_path):
@@ -361,8 +416,11 @@ def test_a_second_spelling_never_moves_cells_between_parts(column, old, changes,
 
 def test_spellings_that_the_study_lists_or_never_uses_are_accepted(data, tmp_path):
     data = respelt(respelt(data, "label", "B2", "b2"), "label", "C", "c")
-    groups = opened(data, tmp_path, edited(('"B2"]', '"B2", "b2"]'))).opened.question.groups
-    assert (groups == 1).tolist() == data.obs["label"].isin(["B1", "B2", "b2"]).tolist()
+    study = edited(('"B2"]', '"B2", "b2"]'), ('column = "site"\ntest = ["test"]', "folds = 2"))
+    cells = diagnose(write_study(data, tmp_path, study)).cells
+    assert sorted(cells.index[cells["group"] == "B"]) == list(
+        data.obs_names[data.obs["label"].isin(["B1", "B2", "b2"])]
+    )
 
 
 @pytest.mark.parametrize(
@@ -374,14 +432,32 @@ def test_spellings_that_the_study_lists_or_never_uses_are_accepted(data, tmp_pat
         ('column = "site"\ntest = ["test"]\nvalidation_column = "donor"\nvalidation = ["d2"]', 1),
     ],
 )
-def test_splits(split, folds, data, tmp_path):
-    tasks = opened(data, tmp_path, edited(('column = "site"\ntest = ["test"]', split))).opened.question.folds
+def test_splits(split, folds, data, tmp_path, capsys):
+    study, tasks = edited(('column = "site"\ntest = ["test"]', split)), []
+    bits = 2 ** np.arange(10)
+    data.obsm["X_z"] = np.c_[data.obsm["X_z"], np.arange(600)[:, None] & bits > 0]  # each cell's row, in binary
+
+    class Witness(DummyRegressor):
+        def fit(self, features, values):
+            tasks.append(SimpleNamespace(train=(features[:, -10:] > 0) @ bits))
+            return super().fit(features, values)
+
+        def predict(self, features):
+            task = tasks[-1]
+            task.test = (features[:, -10:] > 0) @ bits
+            task.validation = np.setdiff1d(range(600), [*task.train, *task.test])
+            return super().predict(features)
+
+    opened(data, tmp_path, edited(('"P1", "P2"', '"P1"'), study=study)).skill(Witness(), "z", "P1", "all")
+    assert main(["inspect", str(tmp_path / "study.toml")]) == 0
+    sizes = re.findall(r"^(?:A|B|\(neither\)) +(\d+) +(\d+) +(\d+)", capsys.readouterr().out, re.MULTILINE)
+    assert np.array(sizes, int).sum(0).tolist() in [
+        [len(task.train), len(task.validation), len(task.test)] for task in tasks
+    ]
     labels, donors = data.obs["label"].to_numpy(), data.obs["donor"].to_numpy()
     assert len(tasks) == folds
     for task in tasks:
-        assert sorted(np.concatenate([getattr(task, part) for part in ("train", "validation", "test")])) == list(
-            range(600)
-        )
+        assert sorted([*task.train, *task.validation, *task.test]) == list(range(600))
         if "validation" in split:
             assert set(donors[task.validation]) == {"d2"} != set(donors[task.train])
         elif "donor" in split:
