@@ -1,16 +1,20 @@
 """RNA as people have it gives the figures of its counts, or says what it is. The cells are real."""
 
+import warnings
+
 import anndata
 import numpy as np
 import pytest
-from helpers import said
+from helpers import choices_of, said
 from real_cells import rna_components
-from scipy.sparse import csr_array, csr_matrix
+from scipy.sparse import csr_matrix
+from sklearn.decomposition import PCA
+from test_inputs import given_to_a_model
+from textbook import log_normalised
 
 import cellclaims
 from cellclaims import StudyError
 from cellclaims.reading import matrices
-from cellclaims.reading.rna import are_reads
 
 KEYS = {"label": "cell_type", "target": "rna"}
 
@@ -42,12 +46,13 @@ def saved(cells, values, donors="abcd"):
     return changed
 
 
-def rna_of(cells, **keys):
-    return cellclaims.Evidence(cells, embedding="X_few", **KEYS | keys).opened.cells.rna
+def rna_of(cells):
+    """How it was read, in words."""
+    return choices_of(cellclaims.Evidence(cells, embedding="X_few", **KEYS))["RNA"]
 
 
 def counts_of(cells, **keys):
-    return rna_of(cells, **keys).counts.rows(np.arange(len(cells))).toarray()
+    return given_to_a_model(cells, **KEYS | keys).counts
 
 
 FORMS = {
@@ -82,7 +87,7 @@ def test_cells_that_an_outer_join_left_out_of_the_layer_are_read_from_x(cells, i
     del first.layers["counts"]
     joined = anndata.concat([first, rest], join="outer")
     np.testing.assert_array_equal(counts_of(joined), counts)
-    assert "logs in X (200 cells)" in rna_of(joined).saved_as
+    assert "logs in X (200 cells)" in rna_of(joined)
 
     joined.X = np.sqrt(logged(counts))
     with pytest.raises(StudyError, match=r'layers/counts is empty for 200 cells .* data\.counts = "X"'):
@@ -110,7 +115,7 @@ def test_rna_that_was_corrected_for_batches_stops_unless_the_measurement_is_ther
 
 def test_scaled_rna_is_read_as_it_is_and_counts_beside_unknown_values_stop(cells):
     logs = logged(cells.X.toarray())
-    assert rna_of(saved(cells, (logs - logs.mean(0)) / (logs.std(0) + 1e-9))).fault
+    assert "not counts, so used as they are" in rna_of(saved(cells, (logs - logs.mean(0)) / (logs.std(0) + 1e-9)))
     with pytest.raises(StudyError, match="on two scales: 600 cells have counts, and 200"):
         rna_of(saved(cells, np.sqrt(logs), "b"))
 
@@ -126,6 +131,14 @@ def test_the_noise_of_reads_without_umis_is_no_state_that_their_own_pca_loses(ce
 
 @pytest.mark.parametrize("name", ["triana_integrated", "rna_mixtures", "kang_ifn", "papalexi"])
 def test_real_counts_of_molecules_are_not_taken_for_reads(shared, name):
-    counts = csr_array(anndata.read_h5ad(shared / f"data/{name}.h5ad").X)
-    assert not are_reads(counts)
-    assert are_reads(csr_array(as_reads(counts.toarray())))
+    def is_taken_for_reads(counts):
+        cells = anndata.AnnData(csr_matrix(counts))
+        leading = PCA(1, random_state=0).fit_transform(log_normalised(cells.X))[:, 0]
+        cells.obs["label"] = np.where(leading > np.median(leading), "A", "B")  # labels that say nothing would stop it
+        with warnings.catch_warnings(record=True, action="always") as cautions:
+            cellclaims.Monitor(cells, label="label", groups={"A": ["A"], "B": ["B"]})
+        return any("reads without UMIs" in str(caution.message) for caution in cautions)
+
+    counts = csr_matrix(anndata.read_h5ad(shared / f"data/{name}.h5ad").X)
+    assert not is_taken_for_reads(counts)
+    assert is_taken_for_reads(as_reads(counts.toarray()))
