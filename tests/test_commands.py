@@ -1,11 +1,14 @@
 import json
 import re
+import tomllib
 
 import anndata
+import h5py
 import numpy as np
 import pytest
-from helpers import assert_same, edited, with_model
+from helpers import assert_same, choices_of, edited, with_model
 from simulated import WORLDS, simulate, write_study
+from test_inputs import given_to_a_model
 
 from cellclaims import Evidence
 from cellclaims.cli import main
@@ -38,15 +41,16 @@ def test_each_sample_file_opens_and_is_told_what_it_lacks(shared, capsys, tmp_pa
 
 @pytest.mark.parametrize("name", ["1K_pbmc_citeseq.h5", "pbmc_5k_protein_v3.h5ad"])
 def test_init_with_a_table_of_made_up_labels(name, shared, tmp_path):
-    from cellclaims.reading.stores import open_store
-
-    with open_store(path := shared / "data/formats" / name) as store:
-        rows = [f"{cell};{'xy'[number % 2]}" for number, cell in enumerate(store[""].obs.index)]
+    if (path := shared / "data/formats" / name).suffix == ".h5ad":
+        barcodes = anndata.read_h5ad(path).obs_names
+    else:
+        with h5py.File(path) as file:
+            barcodes = file["matrix/barcodes"].asstr()[:]
+    rows = [f"{cell};{'xy'[number % 2]}" for number, cell in enumerate(barcodes)]
     (tmp_path / "labels.csv").write_text("\n".join(["Barcode;Cluster", *rows]))
     assert main(["init", str(path), "--obs-path", "labels.csv"]) == 0
-    found = Evidence("study.toml").opened
-    assert len(found.question.layout.order) == len(rows)
-    assert not any("TotalSeq" in gene for gene in found.cells.rna.genes.symbols)
+    assert choices_of(Evidence("study.toml"))["Cells"] == f"{len(rows):,} of {len(rows):,}"
+    assert not any("TotalSeq" in gene for gene in given_to_a_model("study.toml").symbols)
 
 
 @pytest.mark.parametrize(
@@ -72,12 +76,8 @@ def test_init_finds_layers_and_overwrites_nothing(data, tmp_path, capsys):
     data.write_h5ad("my cells.h5ad")
     (tmp_path / "conftest.py").write_text("# mine")
     assert main(["init", "my cells.h5ad"]) == 0
-    study = Evidence("study.toml").study
-    assert (study.data.label, study.data.donor, list(study.model["depths"])) == (
-        "label",
-        "donor",
-        ["in", "1", "2", "z"],
-    )
+    keys = tomllib.loads((tmp_path / "study.toml").read_text())["data"]
+    assert (keys["label"], keys["donor"], Evidence("study.toml").depths) == ("label", "donor", ["in", "1", "2", "z"])
     assert main(["init", "my cells.h5ad"]) == 2
     assert "exists already" in capsys.readouterr().err
     assert (tmp_path / "conftest.py").read_text() == "# mine"
@@ -123,13 +123,14 @@ def proposed(data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data.write_h5ad("cells.h5ad")
     assert main(["init", "cells.h5ad", "--atlas"]) == 0
-    return Evidence("study.toml").study
+    Evidence("study.toml")  # which checks it
+    return tomllib.loads((tmp_path / "study.toml").read_text())
 
 
 @pytest.mark.parametrize("key", ["X_pca_harmony", "X_integrated.rpca", "X_pca_combat", "X_mnn"])
 def test_init_proposes_an_integration_before_the_pca_that_it_came_from(key, data, tmp_path, monkeypatch):
     data.obsm = dict.fromkeys(["X_pca", "X_pca_unintegrated", "X_diffmap", key], data.obsm["X_z"])
-    assert proposed(data, tmp_path, monkeypatch).model["depths"] == {"z": key}
+    assert proposed(data, tmp_path, monkeypatch)["model"]["depths"] == {"z": key}
 
 
 @pytest.mark.parametrize(
@@ -138,4 +139,4 @@ def test_init_proposes_an_integration_before_the_pca_that_it_came_from(key, data
 )
 def test_init_takes_no_sample_for_the_label(columns, label, data, tmp_path, monkeypatch):
     data.obs = data.obs[["donor", "label"][: len(columns)]].set_axis(columns, axis=1)
-    assert proposed(data, tmp_path, monkeypatch).data.label == label
+    assert proposed(data, tmp_path, monkeypatch)["data"].get("label", "") == label

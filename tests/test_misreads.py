@@ -16,9 +16,6 @@ from textbook import clr, log_normalised
 
 from cellclaims import Evidence, StudyError, diagnose, rank, scan
 from cellclaims.cli import main
-from cellclaims.measure.setup import display_names
-from cellclaims.reading.joins import rows_for
-from cellclaims.study.text import as_toml
 
 PANEL = "protein_expression"
 IN_FOLDS = KEYS | {"split": {"folds": 4}, "embedding": "X_z"}
@@ -109,9 +106,11 @@ def test_a_layer_of_the_antibodies_is_chosen_by_a_key_and_never_guessed(pbmc, as
 def test_a_change_in_place_that_only_alters_a_type_is_noticed(data):
     data.obs["flag"] = np.arange(len(data)) < 50
     data.obs["label"] = data.obs["label"].astype(object).where(np.arange(len(data)) >= 50, 7.0)
-    assert "7" in Evidence(data, **IN_FOLDS, exclude={"flag": True}).opened.cells.labels
+    Evidence(data, **IN_FOLDS, exclude={"flag": True, "label": "7"})
     data.obs["label"] = data.obs["label"].where(data.obs["label"] != 7.0, "7.0")
-    assert "7" not in Evidence(data, **IN_FOLDS, exclude={"flag": True}).opened.cells.labels
+    with pytest.raises(StudyError, match="names '7', which no cell has"):
+        Evidence(data, **IN_FOLDS, exclude={"flag": True, "label": "7"})
+    Evidence(data, **IN_FOLDS, exclude={"flag": True})
     data.obs["flag"] = data.obs["flag"].astype(int)
     with pytest.raises(StudyError, match="which no cell has"):
         Evidence(data, **IN_FOLDS, exclude={"flag": True})
@@ -125,7 +124,7 @@ def test_a_join_that_loses_many_cells_is_told_whatever_else_is_excluded(data, is
     assert any("Many cells are left out" in caution for caution in cautions) == is_warned
 
 
-def test_feature_types_that_a_merge_split_are_read(pbmc, asked):
+def test_feature_types_that_a_merge_split_are_read(pbmc, asked, tmp_path):
     panel = anndata.AnnData(csr_matrix(pbmc.obsm[PANEL].to_numpy("f4")), pbmc.obs)
     panel.var_names = [name.removesuffix("_TotalSeqB") + "p" for name in pbmc.obsm[PANEL]]
     merged = anndata.concat([anndata.AnnData(pbmc.X, pbmc.obs, pbmc.var), panel], axis=1)
@@ -134,7 +133,8 @@ def test_feature_types_that_a_merge_split_are_read(pbmc, asked):
     merged.var["feature_types-1"] = np.where(is_gene, None, "Antibody Capture")
     merged.obs, merged.obsm["X_z"] = pbmc.obs, pbmc.obsm["X_z"]
     assert_alike(diagnose(merged, **asked | {"proteins": ["CD56p", "CD3p"]}), diagnose(pbmc, **asked))
-    assert scan(merged, label="cell_type", embedding="X_z", groups=asked["groups"]).setup.kind.is_measured
+    scan(merged, label="cell_type", embedding="X_z", groups=asked["groups"]).write(tmp_path)
+    assert "The target was 14 antibodies" in (tmp_path / "scan.md").read_text("utf-8")
 
 
 def test_an_embedding_may_be_the_x_of_a_second_file(pbmc, asked, tmp_path):
@@ -250,25 +250,27 @@ def test_an_anndata_that_cannot_be_read_as_it_is_gets_a_message(data):
         assert "obs_names" in str(error)
 
 
-BARCODES = ["".join(letters) for letters in np.random.default_rng(0).choice(list("ACGT"), (40, 16))]
+BARCODES = ["".join(letters) for letters in np.random.default_rng(0).choice(list("ACGT"), (600, 16))]
 
 
 @pytest.mark.parametrize("form", ["pbmc_{}-1", "{}-1_1", "{}_1", "run 3:{}"])
 def test_barcodes_with_a_samples_name_on_one_side_are_joined_where_that_is_sure(form, data, tmp_path):
+    def embedding_by_id(ours, theirs, rows, name="z.h5ad"):
+        cells = data[: len(ours)].copy()
+        cells.obs_names, table = ours, pd.DataFrame(z[rows], theirs)
+        table.to_csv(tmp_path / name) if name == "z.csv" else anndata.AnnData(table).write_h5ad(tmp_path / name)
+        return Evidence(cells, **IN_FOLDS | {"embedding": tmp_path / name}).embedding("z")
+
+    z, rows = data.obsm["X_z"], np.arange(600)
     bare, named = [f"{code}-1" for code in BARCODES], [form.format(code) for code in BARCODES]
-    assert (
-        rows_for(bare, named[::-1], "it").tolist() == rows_for(named, bare[::-1], "it").tolist() == [*range(39, -1, -1)]
-    )
-    assert rows_for(bare, ["Total", *named], "it").tolist() == [*range(1, 41)]
+    np.testing.assert_array_equal(embedding_by_id(bare, named[::-1], rows[::-1]), z)
+    np.testing.assert_array_equal(embedding_by_id(named, bare[::-1], rows[::-1]), z)
+    np.testing.assert_array_equal(embedding_by_id(bare, ["Total", *named], [9, *rows]), z)
+    np.testing.assert_allclose(embedding_by_id(BARCODES, named[::-1], rows[::-1], "z.csv"), z, rtol=1e-6)
     other_sample = [f"other_{code}" for code in BARCODES]
-    for ours, theirs in ((named, other_sample), (bare, named + other_sample), (bare[:21], named[20:])):
+    for ours, theirs in ((named, other_sample), (bare, named + other_sample), (bare[:315], named[300:])):
         with pytest.raises(StudyError, match="No cell id"):
-            rows_for(ours, theirs, "it")
-    codes = ["".join(letters) for letters in np.random.default_rng(1).choice(list("ACGT"), (len(data), 16))]
-    data.obs_names = codes
-    pd.DataFrame(data.obsm["X_z"], list(map(form.format, codes)))[::-1].to_csv(tmp_path / "z.csv")
-    found = Evidence(data, **IN_FOLDS | {"embedding": tmp_path / "z.csv"}).embedding("z")
-    np.testing.assert_allclose(found, data.obsm["X_z"], rtol=1e-6)
+            embedding_by_id(ours, theirs, np.resize(rows, len(theirs)))
 
 
 def test_a_model_that_we_feed_rna_alone_is_never_said_to_have_the_proteins(data, monkeypatch):
@@ -299,14 +301,22 @@ def test_a_guard_in_a_ranking_names_the_model(data):
 
 
 def test_names_and_paths_as_people_have_them(data, tmp_path, monkeypatch):
-    assert display_names(["CD16-AAGTTCACTCTTTGC"], {}) == {"CD16-AAGTTCACTCTTTGC": "CD16"}
-    odd = 'a\x7f\x01\u2028"b\\'
-    assert tomllib.loads(f"label = {as_toml(odd)}") == {"label": odd}
-    assert as_toml(odd).isprintable()
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     diagnose(data, **IN_FOLDS).write("~/report")
     assert [path.name for path in tmp_path.iterdir() if path.name in ("~", "report")] == ["report"]
+
+    tagged, odd = "CD16-AAGTTCACTCTTTGC", 'a\x7f\x01\u2028"b\\'
+    data.obsm["adt"] = data.obsm["adt"].rename(columns={"P1": tagged})
+    found = diagnose(data, **IN_FOLDS | {"proteins": [tagged], "predictions": None, "scale": None})
+    assert "The target was CD16, " in found.methods
+
+    data.obs = data.obs.rename(columns={"label": odd})
+    data.write_h5ad("cells.h5ad")
+    assert main(["init", "cells.h5ad", "--label", odd]) == 0
+    written = (tmp_path / "study.toml").read_text("utf-8")
+    assert tomllib.loads(written)["data"]["label"] == odd
+    assert re.search("^label = .*", written, re.MULTILINE)[0].isprintable()
 
 
 def test_init_takes_a_models_embedding_before_one_that_was_derived(data, tmp_path, monkeypatch):

@@ -1,12 +1,11 @@
 """Study files and tables of labels, as people save them."""
 
 import pytest
-from helpers import assert_same, edited, opened, with_data_keys
-from simulated import STUDY
+from helpers import assert_same, choices_of, edited, opened, with_data_keys
+from simulated import STUDY, write_study
 
 from cellclaims import Evidence, StudyError
-from cellclaims.reading.tables import read_labels
-from cellclaims.study.loading import load_study
+from cellclaims.cli import main
 
 SAVED = {
     "plain": lambda text: text,
@@ -30,10 +29,13 @@ TABLES = SAVED | {
 
 
 @pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
-def test_a_study_file_as_saved(save, tmp_path):
-    (tmp_path / "a.toml").write_bytes(STUDY.encode())
-    (tmp_path / "b.toml").write_bytes(save(STUDY).encode())
-    assert load_study(tmp_path / "b.toml") == load_study(tmp_path / "a.toml")
+def test_a_study_file_as_saved(save, data, tmp_path, capsys):
+    study, shown = write_study(data, tmp_path), []
+    for text in (STUDY, save(STUDY)):
+        study.write_bytes(text.encode())
+        assert main(["inspect", str(study)]) == 0
+        shown.append(capsys.readouterr().out)
+    assert shown[0] == shown[1]
 
 
 def with_table(data, folder, content):
@@ -98,12 +100,14 @@ def test_a_wrong_study_names_the_cause(old, new, message, data, tmp_path):
         opened(data, tmp_path, edited((old, new)))
 
 
-def test_numeric_labels_with_a_gap_as_pandas_saves_them(tmp_path):
-    (tmp_path / "labels.csv").write_text(",cluster,sub\na,7.0,7.0\nb,,7.1\n")
-    assert read_labels(tmp_path / "labels.csv", {"a", "b"}, "cluster").fillna("").to_numpy().tolist() == [
-        ["7", "7.0"],
-        ["", "7.1"],
-    ]
+def test_numeric_labels_with_a_gap_as_pandas_saves_them(data, tmp_path):
+    table = data.obs.assign(cluster=[7.0, None] * 300, sub=[7.0, 7.1] * 300)
+    with_table(data, tmp_path, table.to_csv().encode())
+    for column, present in (("cluster", "'7'"), ("sub", "'7.0', '7.1'")):
+        with pytest.raises(StudyError, match=rf"Present: {present}\."):
+            Evidence(tmp_path / "study.toml", label=column)
+    evidence = Evidence(tmp_path / "study.toml", exclude={"cluster": "7"})
+    assert choices_of(evidence)["Excluded"] == "300 cells, by cluster"
 
 
 def test_a_missing_study_lists_those_that_ship():
@@ -111,6 +115,6 @@ def test_a_missing_study_lists_those_that_ship():
         Evidence("nowhere.toml")
 
 
-def test_a_name_with_accents_as_a_mac_saves_it(tmp_path):
-    (tmp_path / "study.toml").write_text(edited(('"simulated"', '"nai\u0308ve"')), "utf-8")
-    assert load_study(tmp_path / "study.toml").name == "nai\u0308ve"
+def test_a_name_with_accents_as_a_mac_saves_it(data, tmp_path, capsys):
+    assert main(["inspect", str(write_study(data, tmp_path, edited(('"simulated"', '"nai\u0308ve"'))))]) == 0
+    assert capsys.readouterr().out.split()[:2] == ["Study", "nai\u0308ve"]
