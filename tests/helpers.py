@@ -13,6 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 from processes import forked
 from simulated import STUDY, write_study
 
@@ -180,3 +181,47 @@ def diagnosis(results):
 def said(result):
     """A result's first screen, without line ends."""
     return " ".join(repr(result).split())
+
+
+HEADLESS_KEYS = KEYS | {"embedding": "X_z", "predictions": None, "scale": None}
+
+
+ECHO = """
+import json, pathlib
+
+class load:
+    def __init__(self, genes, weights):
+        pathlib.Path(__file__).with_name("genes.json").write_text(json.dumps([genes.symbols, genes.ids]))
+
+    def embed(self, counts):
+        return {"z": counts.toarray()}
+"""
+
+
+def given_to_a_model(study, **keys):
+    """The `counts`, and the genes' `symbols` and `ids`, as a user's own model gets them."""
+    with tempfile.TemporaryDirectory() as folder:
+        (script := Path(folder, "echo.py")).write_text(ECHO)
+        keys |= {"embedding": None, "model": {"kind": "python", "path": str(script)}}
+        counts = Evidence(study, **keys).embedding("z")
+        symbols, ids = json.loads(Path(folder, "genes.json").read_text())
+    return SimpleNamespace(counts=counts, symbols=symbols, ids=ids)
+
+
+def genes_read(data, var):
+    """The symbols and ids that a model gets, when `var` describes the genes. Its last row repeats to fill them."""
+    data = data.copy()
+    data.var = var.iloc[np.minimum(np.arange(data.n_vars), len(var) - 1)]
+    given = given_to_a_model(data, **HEADLESS_KEYS)
+    return given.symbols[: len(var)], given.ids[: len(var)]
+
+
+def antibody_for(wanted, names, data):
+    """Which of a panel's `names` a study's protein is taken to be."""
+    data, names = data.copy(), [*names, "one", "two", "three"]  # CLR needs four
+    data.obsm["adt"] = pd.DataFrame(
+        np.random.default_rng(0).poisson(60, (len(data), len(names))), data.obs_names, names
+    )
+    return choices_of(Evidence(data, **HEADLESS_KEYS | {"proteins": [wanted]}))["Proteins"].removeprefix(
+        f"{wanted} is "
+    )

@@ -6,9 +6,8 @@ import anndata
 import h5py
 import numpy as np
 import pytest
-from helpers import assert_same, choices_of, edited, with_model
+from helpers import assert_same, choices_of, edited, given_to_a_model, with_model
 from simulated import WORLDS, simulate, write_study
-from test_inputs import given_to_a_model
 
 from cellclaims import Evidence
 from cellclaims.cli import main

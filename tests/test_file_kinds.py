@@ -15,10 +15,20 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import KEYS, assert_same, choices_of, edited, opened, with_data_keys
+from helpers import (
+    HEADLESS_KEYS,
+    KEYS,
+    antibody_for,
+    assert_same,
+    choices_of,
+    edited,
+    genes_read,
+    given_to_a_model,
+    opened,
+    with_data_keys,
+)
 from scipy import io, sparse
 from simulated import STUDY, write_study
-from test_inputs import HEADLESS_KEYS, antibody_for, genes_read, given_to_a_model
 
 import cellclaims
 from cellclaims import Evidence, StudyError

@@ -4,9 +4,7 @@ import hashlib
 import json
 import pickle
 import re
-import tempfile
 import tracemalloc
-from pathlib import Path
 from types import SimpleNamespace
 
 import anndata
@@ -16,7 +14,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from helpers import KEYS, assert_same, choices_of, edited, opened, with_data_keys, with_model
+from helpers import (
+    antibody_for,
+    assert_same,
+    choices_of,
+    edited,
+    genes_read,
+    given_to_a_model,
+    opened,
+    with_data_keys,
+    with_model,
+)
 from scipy import sparse
 from simulated import STUDY, WORLDS, simulate, write_study
 from sklearn.dummy import DummyRegressor
@@ -34,17 +42,6 @@ from cellclaims.reading.annotations import read_cells
 from cellclaims.study.schema import AskedTargets, Data, Split
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
-HEADLESS_KEYS = KEYS | {"embedding": "X_z", "predictions": None, "scale": None}
-ECHO = """
-import json, pathlib
-
-class load:
-    def __init__(self, genes, weights):
-        pathlib.Path(__file__).with_name("genes.json").write_text(json.dumps([genes.symbols, genes.ids]))
-
-    def embed(self, counts):
-        return {"z": counts.toarray()}
-"""
 
 
 @pytest.fixture
@@ -52,38 +49,9 @@ def clean(data, tmp_path):
     return opened(data.copy(), tmp_path / "clean")
 
 
-def given_to_a_model(study, **keys):
-    """The `counts`, and the genes' `symbols` and `ids`, as a user's own model gets them."""
-    with tempfile.TemporaryDirectory() as folder:
-        (script := Path(folder, "echo.py")).write_text(ECHO)
-        keys |= {"embedding": None, "model": {"kind": "python", "path": str(script)}}
-        counts = Evidence(study, **keys).embedding("z")
-        symbols, ids = json.loads(Path(folder, "genes.json").read_text())
-    return SimpleNamespace(counts=counts, symbols=symbols, ids=ids)
-
-
 def assert_counts(folder, counts):
     """Of the study in that folder."""
     np.testing.assert_array_equal(given_to_a_model(folder / "study.toml").counts, counts)
-
-
-def genes_read(data, var):
-    """The symbols and ids that a model gets, when `var` describes the genes. Its last row repeats to fill them."""
-    data = data.copy()
-    data.var = var.iloc[np.minimum(np.arange(data.n_vars), len(var) - 1)]
-    given = given_to_a_model(data, **HEADLESS_KEYS)
-    return given.symbols[: len(var)], given.ids[: len(var)]
-
-
-def antibody_for(wanted, names, data):
-    """Which of a panel's `names` a study's protein is taken to be."""
-    data, names = data.copy(), [*names, "one", "two", "three"]  # CLR needs four
-    data.obsm["adt"] = pd.DataFrame(
-        np.random.default_rng(0).poisson(60, (len(data), len(names))), data.obs_names, names
-    )
-    return choices_of(Evidence(data, **HEADLESS_KEYS | {"proteins": [wanted]}))["Proteins"].removeprefix(
-        f"{wanted} is "
-    )
 
 
 def antibodies_of(data):

@@ -5,11 +5,10 @@ import warnings
 import anndata
 import numpy as np
 import pytest
-from helpers import choices_of, said
+from helpers import choices_of, given_to_a_model, said
 from real_cells import rna_components
 from scipy.sparse import csr_matrix
 from sklearn.decomposition import PCA
-from test_inputs import given_to_a_model
 from textbook import log_normalised
 
 import cellclaims
