@@ -31,6 +31,7 @@ Groups: TypeAlias = Mapping[str, Sequence[str]]
 Table: TypeAlias = Any  # an array, tensor or DataFrame with a row for each cell
 Embedding: TypeAlias = File | Table | Mapping[Any, File | Table]
 Keys: TypeAlias = Mapping[str, Any]
+Metric: TypeAlias = Literal["euclidean", "cosine"]
 Scale: TypeAlias = Literal["counts", "clr", "as_is", "log1p", "clr_across_cells", "unknown"]
 
 
@@ -48,6 +49,8 @@ def diagnose(
     donor: str | None = None,
     batch: str | Sequence[str] | None = None,
     condition: str | None = None,
+    control: str | float | None = None,
+    metric: Metric | None = None,
     scheduler: str | None = None,
     progress: bool | None = None,
     **keys: Any,
@@ -80,6 +83,10 @@ def diagnose(
         that of the donors, it stands for them too.
     condition
         The column whose values should not mix, such as a treatment.
+    control
+        In a screen, the value of `condition` that marks the controls. Each other value is then held against it.
+    metric
+        By which cells are neighbours: "euclidean", the default, or "cosine".
     scheduler
         The address of a Dask scheduler, whose workers then compute.
     progress
@@ -108,7 +115,7 @@ def diagnose(
     ['kept', 'encoder', 'unread', 'noise']
     """
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
-    keys |= {"batch": batch, "condition": condition}
+    keys |= {"batch": batch, "condition": condition, "control": control, "metric": metric}
     asked = study_of(study, keys | {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale})
     with Runner.for_a_call(scheduler, progress) as runner:
         opened = open_study(asked, runner)
@@ -130,6 +137,8 @@ def scan(
     donor: str | None = None,
     batch: str | Sequence[str] | None = None,
     condition: str | None = None,
+    control: str | float | None = None,
+    metric: Metric | None = None,
     scheduler: str | None = None,
     progress: bool | None = None,
     **keys: Any,
@@ -140,7 +149,9 @@ def scan(
     ----------
     groups, proteins
         These narrow the scan. A study file's own are set aside.
-    study, label, embedding, model, predictions, scale, donor, batch, condition, scheduler, progress, **keys
+    study, label, embedding, model, predictions, scale, donor, batch, condition, control, metric
+        As for `diagnose`.
+    scheduler, progress, **keys
         As for `diagnose`.
 
     Returns
@@ -158,7 +169,7 @@ def scan(
     if keys.get("pair_sets"):
         raise StudyError("A scan has no pair sets. To leave labels out, use exclude={column: [labels]}.")
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
-    keys |= {"batch": batch, "condition": condition}
+    keys |= {"batch": batch, "condition": condition, "control": control, "metric": metric}
     asked = study_of(study, keys | {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale})
     with Runner.for_a_call(scheduler, progress) as runner:
         if groups and asked.target == PROGRAMMES:
@@ -186,6 +197,8 @@ def rank(
     donor: str | None = None,
     batch: str | Sequence[str] | None = None,
     condition: str | None = None,
+    control: str | float | None = None,
+    metric: Metric | None = None,
     scheduler: str | None = None,
     progress: bool | None = None,
     **keys: Any,
@@ -204,7 +217,7 @@ def rank(
         By model, the obsm table of its head.
     groups, proteins
         Without them, all count.
-    label, scale, donor, batch, condition, scheduler, progress, **keys
+    label, scale, donor, batch, condition, control, metric, scheduler, progress, **keys
         As for `diagnose`.
 
     Returns
@@ -221,7 +234,7 @@ def rank(
     ['many', 'few']
     """
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
-    keys |= {"batch": batch, "condition": condition}
+    keys |= {"batch": batch, "condition": condition, "control": control, "metric": metric}
     if embeddings is None:
         entrants = of_files(studies, keys | {"predictions": predictions, "scale": scale})
     else:
@@ -247,6 +260,8 @@ def compare(
     donor: str | None = None,
     batch: str | Sequence[str] | None = None,
     condition: str | None = None,
+    control: str | float | None = None,
+    metric: Metric | None = None,
     scheduler: str | None = None,
     progress: bool | None = None,
     **keys: Any,
@@ -262,7 +277,7 @@ def compare(
         Each an obsm key, an array, a dict of depths, or a model's keys; or a list of those, as its seeds.
     predictions
         The obsm tables of the heads, as ``{"old": ..., "new": ...}``.
-    label, groups, proteins, scale, donor, batch, condition, scheduler, progress, **keys
+    label, groups, proteins, scale, donor, batch, condition, control, metric, scheduler, progress, **keys
         As for `diagnose`.
 
     Returns
@@ -278,7 +293,7 @@ def compare(
     ['embedding', 'mixing']
     """
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
-    keys |= {"batch": batch, "condition": condition}
+    keys |= {"batch": batch, "condition": condition, "control": control, "metric": metric}
     given = tuple(argument is not None for argument in (study, new_study, old, new))
     if given == (True, False, True, True):
         entrants = of_embeddings(study, {"old": old, "new": new}, predictions or {}, scale, keys)
@@ -304,7 +319,7 @@ class Monitor:
         An AnnData or MuData, or a data file. The model must not train on these cells' proteins.
     scale
         That of the predictions, if you will give any.
-    label, groups, proteins, donor, batch, condition, **keys
+    label, groups, proteins, donor, batch, condition, control, metric, **keys
         As for `diagnose`.
 
     Examples
@@ -330,6 +345,8 @@ class Monitor:
         donor: str | None = None,
         batch: str | Sequence[str] | None = None,
         condition: str | None = None,
+        control: str | float | None = None,
+        metric: Metric | None = None,
         **keys: Any,
     ) -> None:
         if given := [name for name in ("embedding", "model", "predictions", "pair_sets") if keys.get(name) is not None]:
@@ -337,7 +354,7 @@ class Monitor:
                 f"A Monitor takes no {given[0]}. Give each embedding and its predictions when you call it."
             )
         keys |= {"label": label, "groups": groups, "proteins": proteins, "scale": scale, "donor": donor, "model": {}}
-        keys |= {"batch": batch, "condition": condition}
+        keys |= {"batch": batch, "condition": condition, "control": control, "metric": metric}
         self._watch = start_watch(study_of(cells, keys))
         for caution in about_the_cells(self._watch.cells, self._watch.question, self._watch.unjudged):
             warnings.warn(caution, stacklevel=2)

@@ -1,25 +1,37 @@
-"""Whether a new model is worse than an old one. `compare`, the gate, the claims and `rank` all ask here."""
+"""The one rule by which `compare`, the gate, the claims and `rank` tell two models apart.
+
+A model leads another in a figure if the paired interval of their gap lies wholly beyond that figure's margin. A new
+model is worse if it trails in any figure, unless it leads in one of a higher priority. It is better if it is not
+worse and leads in one.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from ..measure.catalogue import FIGURES
+from ..measure.catalogue import AMONG_OWN_LABEL, FIGURES, Priority
 from ..measure.figures import RNA, Figure, Figures
 from ..measure.unjudged import Unjudged
-from ..study.schema import Thresholds
+from ..study.schema import ALL, Thresholds
 from .pooling import WHOLE, select_whole
 
-# Noise mixes batches. So for each point of biology that a model gains, it may lose this many of batch mixing.
-MIXING_FOR_BIOLOGY = 10
+# What a model would lead in by repeating a column that it was given.
+WON_BY_SEEING = {
+    "labels": (Priority.BIOLOGY, Priority.LABELS, Priority.NONE),
+    "conditions": (Priority.RESPONSE, Priority.BIOLOGY, Priority.NONE),
+}
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """The paired differences of two models, new less old. Each reads "worse", "not worse", "better", and so on."""
+    """The paired differences of two models, new less old.
+
+    Each reads "worse", "not worse", "better" or "undecided"; or "outweighed", if a lead in another makes up for it.
+    """
 
     changes: Figures  # with one error rate for all data sets, the whole first
-    newly_seen: str  # the "labels" or "conditions", if the new model has seen them and the old one has not
+    limits: Thresholds
+    seen: dict[str, str]  # the "labels" or "conditions" that "old" or "new" has seen, and the other has not
     is_incomplete: bool  # a column was not judged, in which the new model could be worse
 
     @property
@@ -29,12 +41,7 @@ class Outcome:
             return "worse"
         if self.is_incomplete:
             return "undecided"
-        return join_changes(select_whole(self.changes))
-
-    @property
-    def is_no_worse_outright(self) -> bool:
-        """Whether the new model is better, or is not worse without having traded batch mixing away."""
-        return self.verdict == "better" or (self.verdict == "not worse" and not _has_traded_away(self.changes))
+        return join_changes(select_whole(self.changes), self.limits)
 
 
 def compare_models(
@@ -42,90 +49,154 @@ def compare_models(
 ) -> Outcome:
     """Compares two models in every figure that both have. Each is given at one depth, with its seeds pooled.
 
-    Any figure that is worse fails a build. So they are all one family, with those of the other data sets and `studies`.
+    A loss in any data set fails a build. So the intervals allow for their number, and for that of the `studies`.
     """
     new_by_dataset = new.group_by("dataset")
     datasets = max(len(new_by_dataset) - 1, 1)  # the whole is none of them
-    changes, newly_seen = Figures(), ""
+    changes, seen = Figures(), {}
     for dataset, after in new_by_dataset.items():
         before = old.where(dataset=dataset)
-        in_dataset = read_changes(before, after.where(is_compared=True), limits, datasets * studies)
+        seen_here = _find_unequal_knowledge(before, after)
+        compared = after.where(is_compared=True)
+        if "labels" not in seen_here.values():
+            compared = Figures(row for row in compared if row.name != AMONG_OWN_LABEL)
         if dataset == WHOLE and datasets > 1:
-            in_dataset = in_dataset.where(label="")  # each data set has its own labels
-        changes += [_excuse_trade(change, in_dataset, limits) for change in in_dataset]
-        newly_seen = max(newly_seen, _find_newly_seen(before, after))
+            compared = compared.where(label="")  # each data set has its own labels
 
-    if newly_seen:
-        # It would win by repeating what it was given.
-        changes = Figures(replace(row, reading="not worse") if row.reading == "better" else row for row in changes)
-    return Outcome(changes, newly_seen, is_incomplete=any(column.could_decide for column in unjudged))
+        differences = read_changes(before, compared, limits, datasets * studies)
+        for in_pair_set in differences.group_by("pair_set").values():
+            changes += _outweigh_losses(_doubt_leads(in_pair_set, seen_here), limits)
+        seen |= seen_here
+    return Outcome(changes, limits, seen, is_incomplete=any(column.could_decide for column in unjudged))
 
 
-def read_changes(old: Figures, new: Figures, limits: Thresholds, other_families: int = 1) -> Figures:
-    """Subtracts each figure from its match in `new`, and reads the difference. All the intervals hold at once."""
+def read_changes(old: Figures, new: Figures, limits: Thresholds, repeats: int = 1) -> Figures:
+    """Subtracts each figure from its match in `new`, and reads the difference.
+
+    The few deciding figures each get a 95% interval, so that a ranking reads them alike. The many others are one
+    family. `repeats` is the number of comparisons, this one included, that must hold at once.
+    """
     before = {row.key: row for row in old if row.buckets}
     shared = [row for row in new if row.key in before]
-    family = other_families * len(shared)
-    return Figures(_read_change(row.minus(before[row.key], family), limits) for row in shared)
+    others = sum(not is_deciding(row) for row in shared)
+    changes = Figures()
+    for row in shared:
+        family = repeats if is_deciding(row) else repeats * others
+        changes.append(_read_change(row.minus(before[row.key], family), limits))
+    return changes
+
+
+def is_deciding(figure: Figure) -> bool:
+    """Says whether a lead in this figure puts a model ahead in a ranking, and can outweigh a loss."""
+    is_of_everything = not figure.label and figure.target in ("", ALL)
+    return is_of_everything and FIGURES[figure.name].priority != Priority.NONE
+
+
+def _is_asked_by_name(figure: Figure) -> bool:
+    """A study that names a protein or gives a head cares for just that, so nothing outweighs a loss in it."""
+    return figure.name == "head" or figure.target not in ("", ALL)
 
 
 def find_margin(figure: Figure, limits: Thresholds) -> float:
-    """Finds the change that counts. A label has fewer cells than the whole, and two seeds differ more in it."""
+    """Finds the gap by which a model leads in this figure."""
+    margin = _find_least_loss(figure, limits)
+    if figure.is_of_programmes and figure.target:
+        # Each target that is made of the RNA favours the PCA of its own normalisation by a few points.
+        return max(margin, limits.programme_margin)
+    return margin
+
+
+def _find_least_loss(figure: Figure, limits: Thresholds) -> float:
+    """A label has fewer cells than the whole, and two seeds differ more in it."""
     margin = getattr(limits, FIGURES[figure.name].margin)
     return max(margin, limits.mixing_margin) if figure.label else margin
 
 
-def _read_change(change: Figure, limits: Thresholds) -> Figure:
-    least_gain, most_gain = change.low, change.high
-    if not FIGURES[change.name].is_higher_better:
-        least_gain, most_gain = -change.high, -change.low
+def as_gain(change: Figure) -> Figure:
+    """Turns a difference so that more is better."""
+    if FIGURES[change.name].is_higher_better:
+        return change
+    return replace(change, value=-change.value, low=-change.high, high=-change.low)
 
-    margin = find_margin(change, limits)
-    if most_gain < -margin:
+
+def _read_change(change: Figure, limits: Thresholds) -> Figure:
+    gain, least_loss = as_gain(change), _find_least_loss(change, limits)
+    if gain.high < -least_loss:
         reading = "worse"
-    elif least_gain > margin:
+    elif gain.low > find_margin(change, limits):
         reading = "better"
-    elif least_gain > -margin:
+    elif gain.low > -least_loss:
         reading = "not worse"
     else:
         reading = "undecided"
     return replace(change, reading=reading)
 
 
-def _excuse_trade(change: Figure, changes: Figures, limits: Thresholds) -> Figure:
-    """A change in batch mixing that only more or less noise would make is neither worse nor better."""
-    if change.name != "batch_mixing" or change.reading not in ("worse", "better"):
-        return change
-    biology = [row.value for row in changes if row.name in ("embedding", "shown") and not row.label]
-    explained = -MIXING_FOR_BIOLOGY * max(biology, key=abs, default=0)
-    is_traded = change.value * explained > 0 and abs(change.value) < abs(explained) + limits.mixing_margin
-    return replace(change, reading="traded") if is_traded else change
+def _find_unequal_knowledge(old: Figures, new: Figures) -> dict[str, str]:
+    seen = {side: row.note for side, rows in (("old", old), ("new", new)) if (row := rows.first(name="has_seen"))}
+    return {} if seen.get("old") == seen.get("new") else seen
 
 
-def _has_traded_away(changes: Figures) -> bool:
-    return any(change.value < 0 for change in changes.where(reading="traded", label=""))
+def _doubt_leads(changes: Figures, seen: dict[str, str]) -> Figures:
+    """A lead that a model could owe to a column that it has seen proves nothing either way.
+
+    One that has seen the labels lifts that doubt if it also leads among the neighbours of a cell's own label.
+    """
+    for side, column in seen.items():
+        its_lead, doubted = ("better", "not worse") if side == "new" else ("worse", "undecided")
+        if column == "labels" and changes.first(name=AMONG_OWN_LABEL, reading=its_lead):
+            continue
+        changes = Figures(
+            replace(change, reading=doubted)
+            if change.reading == its_lead and FIGURES[change.name].priority in WON_BY_SEEING[column]
+            else change
+            for change in changes
+        )
+    return changes
 
 
-def _find_newly_seen(old: Figures, new: Figures) -> str:
-    seen = new.first(name="has_seen")
-    if not seen or old.first(name="has_seen", note=seen.note):
-        return ""
-    return seen.note
+def find_leads(changes: Figures) -> Figures:
+    """Finds the deciding figures in which the new model leads, the highest priority first."""
+    leads = filter(is_deciding, changes.where(reading="better"))
+    return Figures(sorted(leads, key=lambda lead: FIGURES[lead.name].priority))
 
 
-def join_changes(changes: Figures) -> str:
+def _outweigh_losses(changes: Figures, limits: Thresholds) -> Figures:
+    leads = find_leads(changes)
+    if not leads:
+        return changes
+    weighed = Figures()
+    for change in changes:
+        if change.reading == "worse" and FIGURES[leads[0].name].priority < _find_priority(change, limits):
+            change = replace(change, reading="outweighed")
+        weighed.append(change)
+    return weighed
+
+
+def _find_priority(loss: Figure, limits: Thresholds) -> Priority:
+    if _is_asked_by_name(loss):
+        return min(Priority)
+    if as_gain(loss).high >= -find_margin(loss, limits):  # a few points of programmes, by which neither model leads
+        return Priority.NONE
+    return FIGURES[loss.name].priority
+
+
+def join_changes(changes: Figures, limits: Thresholds) -> str:
     """Joins several figures' readings. A label can only make it worse, as some label is always too small to tell."""
     if changes.first(reading="worse"):
         return "worse"
     overall = changes.where(label="")
-    is_better = bool(overall.first(reading="better"))
-    if _has_traded_away(overall) and (shown := overall.find("shown")):
-        is_better = shown.reading == "better"  # as in a ranking, nothing else outweighs batch mixing
-    for change in overall.where(reading="undecided"):
-        # Biology comes first, so a gain in it need not wait for batch mixing to be decided.
-        if not (is_better and change.name == "batch_mixing"):
+    undecided = overall.where(reading="undecided")
+    leads = find_leads(overall) or list(filter(_is_asked_by_name, overall.where(reading="better")))
+    if not leads:
+        return "undecided" if undecided else "not worse"
+
+    # A loss that is likely, though not shown, stands in the way if it would come before the lead.
+    for change in undecided:
+        comes_first = _is_asked_by_name(change) or FIGURES[change.name].priority < FIGURES[leads[0].name].priority
+        if comes_first and as_gain(change).value < -find_margin(change, limits):
             return "undecided"
-    return "better" if is_better else "not worse"
+    return "better"
 
 
 def find_first_difference(old: Figures, new: Figures, limits: Thresholds) -> Figure | None:

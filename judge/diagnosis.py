@@ -8,7 +8,7 @@ from ..measure.conditions import NO_RESPONSE, NO_VERDICT
 from ..measure.figures import CELLS, DONORS, RNA, Figure, Figures
 from ..study.schema import Thresholds
 from .comparison import read_changes
-from .shares import Budget, read_budgets, read_loss
+from .shares import Budget, read_budgets, read_loss, with_discovery_intervals
 
 WELL_MIXED = 0.7
 LITTLE_OF_A_RESPONSE = 0.25
@@ -61,18 +61,27 @@ def _assess_seed(figures: Figures, limits: Thresholds) -> Assessment:
 
 def _read_responses(losses: Figures, limits: Thresholds) -> Figures:
     """The donor is the unit, so a response is lost only if it is in the median donor too."""
-    median_losses = {row.label: row.value for row in losses.where(among=DONORS)}
+    median_losses = {(row.label, row.condition): row.value for row in losses.where(among=DONORS)}
+    measured = [loss for loss in losses.where(among=CELLS) if loss.reading not in NO_READINGS]
+    with_intervals = {(loss.label, loss.condition): loss for loss in _set_intervals(measured, limits)}
+
     responses = Figures()
-    for loss in losses.where(among=CELLS):
-        if loss.reading not in NO_READINGS:
-            loss = loss.with_interval(family=len(median_losses))
+    for row in losses.where(among=CELLS):
+        if loss := with_intervals.get((row.label, row.condition)):
             reading = read_loss(loss, limits.little_loss, LITTLE_OF_A_RESPONSE)
-            if reading == "loses" and median_losses[loss.label] <= 0:
+            if reading == "loses" and median_losses[row.label, row.condition] <= 0:
                 reading = "unsure"
             genes = loss.note if reading == "loses" else ""
-            loss = replace(loss, reading=reading, note=genes)
-        responses.append(loss)
+            row = replace(loss, reading=reading, note=genes)
+        responses.append(row)
     return responses
+
+
+def _set_intervals(losses: list[Figure], limits: Thresholds) -> list[Figure]:
+    """Those of a few labels all hold at once. Those of a screen hold one false discovery rate."""
+    if not (losses and losses[0].condition):
+        return [loss.with_interval(family=len(losses)) for loss in losses]
+    return with_discovery_intervals(losses, [limits.little_loss] * len(losses))
 
 
 def _join_responses(seeds: tuple[Figure, ...]) -> Figure:

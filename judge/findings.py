@@ -206,8 +206,8 @@ class Findings(BaseModel):
     @classmethod
     def _from_earlier_formats(cls, record: Any) -> Any:
         """Thresholds that came later get their defaults. Formats 1 to 4 have no `cells`, 1 and 2 no scores."""
-        is_earlier = isinstance(record, dict) and record.get("format") in (1, 2, 3, 4)
-        if not (is_earlier and isinstance(question := record.get("question"), dict)):
+        is_known = isinstance(record, dict) and record.get("format") in (1, 2, 3, 4, 5)
+        if not (is_known and isinstance(question := record.get("question"), dict)):
             return record
         if isinstance(thresholds := question.get("thresholds"), dict):
             question = question | {"thresholds": Thresholds().model_dump() | thresholds}

@@ -55,6 +55,7 @@ def _average(rows: Figures, are_seeds: bool = False) -> Figure:
         freedom=freedom,
         buckets=np.round(buckets).astype(int).tolist(),
         by_seed=by_seed,
+        is_of_programmes=any(row.is_of_programmes for row in rows),
     )
     return mean.with_interval(most=1.0)
 

@@ -5,8 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from ..measure.figures import CELLS, DONORS, PAIRS, Figure, Figures
 from ..measure.genes import NAMED_GENES
+from ..probes.significance import NARROWEST, discovery_criticals
 from ..study.schema import ALL, Thresholds
 
 Part = Literal["kept", "head", "encoder", "unread", "noise"]
@@ -295,3 +298,18 @@ def _find_best_depth(figures: Figures) -> BestDepth | None:
         beats_z=z.low > 0,
         gain_over_first=first.value if first.low > 0 else 0.0,
     )
+
+
+def with_discovery_intervals(losses: list[Figure], margins: list[float], untested: int = 0) -> list[Figure]:
+    """Sets intervals so that, of those which lie above their margins, at most 1 in 20 is expected to be false.
+
+    So many `untested` losses count as tests that found nothing.
+    """
+    excesses = np.array([loss.value for loss in losses]) - margins
+    errors = np.array([loss.error for loss in losses])
+    freedoms = np.array([loss.freedom for loss in losses])
+    half_widths = np.maximum(discovery_criticals(excesses, errors, freedoms, untested) * errors, NARROWEST)
+    return [
+        replace(loss, low=loss.value - half_width, high=loss.value + half_width)
+        for loss, half_width in zip(losses, half_widths.tolist(), strict=True)
+    ]

@@ -14,6 +14,7 @@ from ..study.schema import PROGRAMMES, Study
 from .clusters import clusters_of
 from .count_split import repeats
 from .data_guards import (
+    NUMBER,
     are_their_own,
     copies_among,
     require_cells_to_compare,
@@ -68,7 +69,7 @@ def ask(
 
     label_names, labels = _coded(cells.labels)
     batches_to_mix = codes_of(cells.batches)  # cells without one are a batch of their own, as a reference's often are
-    _, conditions = _coded(np.where(cells.conditions == UNKNOWN, "", cells.conditions))
+    condition_names, conditions = _coded(np.where(cells.conditions == UNKNOWN, "", cells.conditions))
     is_thinned = not study.groups and len(layout.order) > CELLS_OF_AN_ATLAS
     if is_thinned:
         layout = thinned_atlas(layout, labels, conditions, batches_to_mix)
@@ -90,7 +91,11 @@ def ask(
         label_names=label_names,
         labels=labels,
         batches_to_mix=batches_to_mix,
+        condition_names=condition_names,
         conditions=conditions,
+        control=_find_control(study, condition_names),
+        has_labels=bool(study.data.label),
+        metric=study.metric,
         pair_sets={name: Selection(tuple(sorted(kept.exclude))) for name, kept in study.pair_sets.items()},
         targets=targets,
         columns=_columns(study.proteins, cells) if study.proteins else np.arange(len(targets.names)),
@@ -115,11 +120,25 @@ def ask(
     return _with_labels_checked(question, cells, runner)
 
 
+def _find_control(study: Study, conditions: list[str]) -> str:
+    """A column of numbers may spell its control 0 as "0.0"."""
+    control = study.data.control
+    if control is None:
+        return ""
+    for condition in conditions:
+        are_numbers = NUMBER.fullmatch(condition) and NUMBER.fullmatch(control)
+        if condition == control or (are_numbers and float(condition) == float(control)):
+            return condition
+    raise StudyError(
+        f"The control {control!r} is no value of the condition {study.data.condition!r}. It has {listed(conditions)}."
+    )
+
+
 def _list_uncompared(study: Study) -> list[str]:
     if not study.has_pairs:
-        return ["mixing"]  # which a copy of the labels would win
-    # Two groups are held to their proteins and their confusion, and to batches only if the study names them.
-    return ["shown"] if study.data.batch else ["shown", "batch_mixing"]
+        return ["mixing"]  # label transfer takes its place
+    # Two groups have their confusion in place of label transfer, and are held to batches only if the study names them.
+    return ["label_transfer"] if study.data.batch else ["label_transfer", "batch_mixing"]
 
 
 def _find_shared_donors(donors: Array, groups: Array, rows: Array) -> list[str]:

@@ -4,52 +4,82 @@ It then appears in the tables, in `compare`, in the gate, in a `Monitor` and in 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
+from enum import IntEnum
 from typing import NamedTuple
 
-from ..probes.arrays import thinned_evenly
+from ..probes.arrays import codes_of, thinned_evenly
 from ..study.schema import ALL
-from .conditions import responses_kept
+from .conditions import measure_responses_kept
 from .figures import Figure, Figures
 from .layout import ASKED_IN_AN_ATLAS
-from .neighbours import batch_mixing, confusion
-from .shown import predict_from_neighbours, shown
+from .mixing import batch_mixing, confusion
+from .neighbours import find_neighbours
+from .shown import score_votes, vote_on_targets
 from .spaces import Space
+from .transfer import transfer_labels
 
 
 def measure_confusion(space: Space) -> list[Figure]:
     """Measures how many of a cell's neighbours are of another type. Clusters cannot stand in for the labels here."""
-    if not space.cells.columns["label"]:
+    if not space.question.has_labels:
         return []
     figure = confusion(space.neighbours, space.question)
     return [figure] if figure else []
 
 
 def measure_shown(space: Space) -> list[Figure]:
-    """Measures how much of a cell's targets its neighbours tell: of all, of each named one, and within each label."""
-    question, variations = space.question, space.asked.variations
+    """Measures how much of a cell's targets its voters tell: of all, of each named one, and within each label."""
+    question, targets = space.question, space.asked.targets
     buckets = question.layout.buckets
 
-    figures = [shown(space.predictions, variations, buckets, ALL)]
+    figures = {(ALL, ""): score_votes(space.votes, targets, buckets)}
     if question.are_named:
-        for place in variations.places.tolist():
-            predictions = space.predictions  # those of all the targets, which will do where there is only one
-            if len(variations.places) > 1:
-                predictions = predict_from_neighbours(space.neighbours, question, variations, place)
-            figures.append(shown(predictions, variations, buckets, question.names[place]))
+        for place in targets.places.tolist():
+            votes = vote_on_targets(space.voters, targets, place)
+            figures[question.names[place], ""] = score_votes(votes, targets, buckets)
     if space.is_asked_in_full:
         for code, label in enumerate(question.label_names):
-            figures.append(shown(space.predictions, variations, buckets, ALL, label, question.labels == code))
-    return [figure for figure in figures if figure]
+            figures[ALL, label] = score_votes(space.votes, targets, buckets, question.labels == code)
+    return [replace(figure, target=target, label=label) for (target, label), figure in figures.items() if figure]
+
+
+def measure_shown_among_own_label(space: Space) -> list[Figure]:
+    """Measures `shown` with voters of the cell's own label and donor, where a model gains nothing by knowing labels."""
+    question, asked = space.question, space.asked
+    if question.kind.are_labels or not space.question.has_labels:
+        return []
+    strata = codes_of(question.layout.batches, question.labels)
+    votes = vote_on_targets(find_neighbours(space.geometry, strata, asked.rows, asked.rows), asked.targets)
+    figure = score_votes(votes, asked.targets, question.layout.buckets, is_in_label=question.labels >= 0)
+    return [replace(figure, name=AMONG_OWN_LABEL, target=ALL)] if figure else []
+
+
+def measure_label_transfer(space: Space) -> list[Figure]:
+    """Clusters were made from the RNA's components, which would win. So they cannot stand in for the labels."""
+    if not space.question.has_labels:
+        return []
+    return transfer_labels(space.voters, space.question)
 
 
 def measure_batch_mixing(space: Space) -> list[Figure]:
     rows = space.asked.rows
     rows = thinned_evenly(rows, space.question.labels[rows], ASKED_IN_AN_ATLAS)
-    return batch_mixing(space.embedding, space.question, rows)
+    return batch_mixing(space.geometry, space.question, rows)
 
 
 def measure_responses(space: Space) -> list[Figure]:
-    return responses_kept(space.embedding, space.question, space.asked.responses, space.cells.rna)
+    return measure_responses_kept(space.geometry, space.question, space.asked.responses, space.cells.rna)
+
+
+class Priority(IntEnum):
+    """The order in which figures decide between two models. A lead in one outweighs a loss in any later one."""
+
+    RESPONSE = 1
+    BIOLOGY = 2
+    LABELS = 3  # after the biology, as training on the labels wins these
+    BATCHES = 4  # after those, as noise mixes batches too
+    NONE = 5  # it can make a model worse, but never puts one ahead
 
 
 class FigureKind(NamedTuple):
@@ -59,6 +89,7 @@ class FigureKind(NamedTuple):
     sentence: str  # with a place for a percentage
     measure: Callable[[Space], list[Figure]] | None  # None for those that the regressions give
     margin: str = "mixing_margin"  # the threshold beyond which a change counts
+    priority: Priority = Priority.NONE
     is_higher_better: bool = True
     judges: str = ""  # the column of the study that it answers for; one that no figure answers for is reported
     is_at_every_depth: bool = False
@@ -68,6 +99,7 @@ class FigureKind(NamedTuple):
     version_in_label: int = 1
 
 
+AMONG_OWN_LABEL = "shown_among_own_label"  # only a model that has seen the labels is judged by it, and no table has it
 FIGURES = {
     "embedding": FigureKind("embedding", "it holds {} of the variation", None, "skill_margin", version_in_label=2),
     "head": FigureKind("head", "it keeps {} of the variation", None, "skill_margin", is_in_label_table=False),
@@ -75,6 +107,7 @@ FIGURES = {
         "confusion",
         "{} of the neighbours are of another type",
         measure_confusion,
+        priority=Priority.LABELS,
         is_higher_better=False,
         judges="label",
         is_at_every_depth=True,
@@ -86,14 +119,26 @@ FIGURES = {
         "a cell's neighbours show {} of the variation",
         measure_shown,
         "skill_margin",
+        Priority.BIOLOGY,
         judges="protein",
         is_at_every_depth=True,
-        version_in_label=2,
+        version=2,
+        version_in_label=3,
+    ),
+    AMONG_OWN_LABEL: FigureKind(
+        "biology shown within labels",
+        "neighbours of a cell's own label show {} of the variation",
+        measure_shown_among_own_label,
+        "skill_margin",
+        Priority.BIOLOGY,
+        is_in_label_table=False,
     ),
     "batch_mixing": FigureKind(
         "batch mixing",
         "batches mix {} as well as by chance",
         measure_batch_mixing,
+        "batch_margin",
+        Priority.BATCHES,
         judges="batch",
         is_in_label_table=False,
     ),
@@ -102,8 +147,16 @@ FIGURES = {
         "it keeps {} of the response",
         measure_responses,
         "little_loss",
+        Priority.RESPONSE,
         judges="condition",
         is_in_label_table=False,
+    ),
+    "label_transfer": FigureKind(
+        "label transfer",
+        "{} of the cells get their own label from their neighbours",
+        measure_label_transfer,
+        priority=Priority.LABELS,
+        judges="label",
     ),
 }
 
@@ -118,8 +171,8 @@ def measure_space(space: Space) -> Figures:
 
 
 def neighbour_figures() -> list[str]:
-    """Names the figures that are measured in a space."""
-    return [name for name, kind in FIGURES.items() if kind.measure]
+    """Names the figures of a space that tables show."""
+    return [name for name, kind in FIGURES.items() if kind.measure and name != AMONG_OWN_LABEL]
 
 
 def current_version(name: str, label: str) -> int:

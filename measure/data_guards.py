@@ -13,7 +13,7 @@ from ..reading.cells import Cells, Rna
 from ..reading.target_kinds import TargetKind
 from ..study.errors import StudyError, listed
 from . import guards
-from .conditions import FEWEST_CELLS, rna_responses
+from .conditions import FEWEST_CELLS, find_rna_responses
 from .count_split import SURE, repeats
 from .layout import Layout
 from .levels import components_of
@@ -152,7 +152,7 @@ def _require_no_blank_controls(cells: Cells, question: Question, runner: Runner)
     is_blank = cells.conditions == ""
     if (blanks := is_blank[question.layout.tested].sum()) < FEWEST_CELLS:
         return
-    blank_or_not = replace(question, conditions=np.where(is_blank, 1, question.conditions.clip(max=0)))
+    blank_or_not = replace(question, conditions=np.where(is_blank, 1, question.conditions.clip(max=0)), control="")
     components = components_of(cells.rna, question.layout, runner)
     if runner.run("Checking the conditions", shows_a_response, cells.rna, components, blank_or_not):
         raise StudyError(
@@ -163,4 +163,4 @@ def _require_no_blank_controls(cells: Cells, question: Question, runner: Runner)
 
 
 def shows_a_response(rna: Rna, components: Array, question: Question) -> bool:
-    return any(response.is_there for response in rna_responses(rna, components, question, question.layout.tested))
+    return any(response.is_there for response in find_rna_responses(rna, components, question, question.layout.tested))

@@ -46,6 +46,7 @@ class Figure:
     pair_set: str = ""
     target: str = ""  # a protein, or ALL; empty for a figure that reads no target
     label: str = ""  # if it is of one label's cells
+    condition: str = ""  # if it is of one perturbation in a screen
     depth: str = ""
     among: str = CELLS
     part: str = ""  # of a share: "kept", "head", "encoder", "unread" or "noise"
@@ -54,6 +55,7 @@ class Figure:
     versus: str = ""  # the model or depth that was subtracted or, in a scan, the second label
     is_final: bool = False  # it is of the final embedding, z
     is_compared: bool = False  # `compare` and the gate hold one model against another in it
+    is_of_programmes: bool = False  # the study's targets are made of the RNA, and are no second measurement
 
     # Its value, and how sure that is.
     value: float = math.nan

@@ -12,7 +12,7 @@ from .catalogue import FIGURES, measure_space
 from .figures import RNA, Figures
 from .genes import FoundGenes, find_lost_genes
 from .levels import Embedded
-from .neighbours import Neighbours
+from .neighbours import Neighbours, Points
 from .pairs import Lookalikes
 from .question import Question
 from .regression.fitting import Regression, regress
@@ -94,7 +94,7 @@ def measure_in_detail(
 def _tabulate_regression(regression: Regression, reference: Reference, has_each_target: bool) -> Figures:
     figures = Figures()
     for asked in reference.asked:
-        figures += tabulate_pooled(regression, asked.pair_set, asked.variations)
+        figures += tabulate_pooled(regression, asked.pair_set, asked.targets)
     if has_each_target:
         figures += tabulate_targets(regression)
     return figures
@@ -123,7 +123,9 @@ def _measure_depth(
     embedding: Array, depth: str, cells: Cells, question: Question, asked: list[AskedCells], is_asked_in_full: bool
 ) -> tuple[Figures, Space]:
     """Gives the neighbours' figures in every pair set, and the space of the first."""
-    spaces = [Space.search(embedding, cells, question, of_set, is_asked_in_full) for of_set in asked]
+    spaces = [
+        Space.search(Points(embedding, question.metric), cells, question, of_set, is_asked_in_full) for of_set in asked
+    ]
     figures = Figures(chain.from_iterable(map(measure_space, spaces)))
     return figures.assign(depth=depth), spaces[0]
 
@@ -137,12 +139,12 @@ def _finish(
     details: Details | None = None,
 ) -> Measured:
     """Marks the rows that are of z and those that are compared, and finds the columns that no row answers for."""
-    answered_sets = {row.pair_set for row in figures.where(name="embedding", label="")}
+    answered_sets = {asked.pair_set for asked in reference.asked if len(asked.targets.places)}
     marked = Figures()
     for row in figures:
         if row.depth == embedded.z:
             is_compared = row.name in FIGURES and row.pair_set in answered_sets and question.compares(row.key)
-            row = replace(row, is_final=True, is_compared=is_compared)
+            row = replace(row, is_final=True, is_compared=is_compared, is_of_programmes=question.kind.are_programmes)
         marked.append(row)
 
     asked = reference.asked[0]

@@ -17,7 +17,7 @@ from ..study.errors import StudyError, listed
 from ..study.schema import Head
 from . import guards
 from .levels import Embedded, components_of
-from .neighbours import find_neighbours
+from .neighbours import Points, find_neighbours
 from .question import Question
 
 ALL_BUT_EXACT = 0.05  # of the column's variance is left
@@ -167,4 +167,4 @@ class _Column:
         return float(np.square(predicted - known).sum() / np.square(known).sum())
 
     def _confusion_in(self, space: Array) -> float:
-        return float(find_neighbours(space, 0 * self.kinds, self.rows, self.rows).mixing(self.kinds).mean())
+        return float(find_neighbours(Points(space), 0 * self.kinds, self.rows, self.rows).mixing(self.kinds).mean())

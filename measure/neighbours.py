@@ -1,147 +1,160 @@
-"""A cell's neighbours, and how they mix types and batches. Readers see information, but people cluster on distances."""
+"""A cell's nearest neighbours. Regressions see information, but people cluster and annotate on distances."""
 
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
 from ..probes.arrays import Array, Features, codes_of, thinned
 from ..probes.neighbours import nearest
-from ..probes.sample import batch_sizes, centred
-from ..probes.significance import critical, wilson
-from .figures import BUCKETS, Figure, round_buckets
+from .figures import BUCKETS
 from .layout import MOST_CANDIDATES, by_batch
-from .question import Question
 
 NEIGHBOURS = 15
-CELLS_A_NEIGHBOUR = 10  # a small donor's cells get fewer, or they would be most of it
+CELLS_A_NEIGHBOUR = 10  # among few cells there are fewer neighbours, or they would be most of those cells
+# Voters are sought among this many neighbours. Without a limit, an island for each batch would do as well as an
+# integration. With 15 or 30, adding noise to an embedding would help it.
+REACH = 50
+NONE = -1  # in place of a neighbour's row
 
-FEWEST_EXPECTED = 5.0  # cells' worth of neighbours that chance would take from another batch, and islands would not
+
+class Geometry(Protocol):
+    """Whatever can say which cells are near each other: an embedding, or a neighbour graph."""
+
+    def find_nearest(self, rows: Array, candidates: Array, count: int, apart: Array) -> Array:
+        """Gives each of `rows` the rows of its nearest `candidates` that have another value in `apart`.
+
+        The result is (rows, count), the nearest first. It ends in NONE where a cell has no more.
+        """
+        ...
+
+
+@dataclass(frozen=True)
+class Points:
+    """An embedding with its metric."""
+
+    values: Array
+    metric: str = "euclidean"
+
+    def find_nearest(self, rows: Array, candidates: Array, count: int, apart: Array) -> Array:
+        by_cosine = self.metric == "cosine"
+        return candidates[nearest(Features.raw(self.values), rows, candidates, count, by_cosine, apart)]
 
 
 @dataclass(frozen=True)
 class Neighbours:
-    """For the cells in `rows`, the rows of their `nearest` test cells of the same batch; -1 where there are fewer.
+    """For each cell in `rows`, the rows of its `nearest` cells, and NONE where it has fewer than the others.
 
-    `following` is the next nearest, which would take the place of any of them.
+    `following` is the next nearest, which would take the place of any of them that were left out.
     """
 
     rows: Array
     nearest: Array
     following: Array
 
+    @property
+    def counts(self) -> Array:
+        return (self.nearest != NONE).sum(1)
+
+    def look_up(self, kinds: Array) -> Array:
+        """Gives the neighbours' `kinds`, which are codes by row of the data. A kind of -1 is none."""
+        return np.where(self.nearest != NONE, kinds[self.nearest], -1)
+
     def are_other(self, kinds: Array) -> Array:
-        """Which neighbours are of another kind than their cell. A kind of -1 is none."""
-        theirs = np.where(self.nearest >= 0, kinds[self.nearest], -1)
+        """Marks the neighbours that are of another kind than their cell."""
+        theirs = self.look_up(kinds)
         return (theirs >= 0) & (theirs != kinds[self.rows, None])
 
     def mixing(self, kinds: Array) -> Array:
-        """For each cell, the share of its neighbours that are of another kind."""
+        """Gives each cell the share of its neighbours that are of another kind."""
         return self.are_other(kinds).sum(1) / self.counts
-
-    @property
-    def counts(self) -> Array:
-        return (self.nearest >= 0).sum(1)
 
     def next_nearest(self) -> "Neighbours":
         return replace(self, nearest=self.following)
 
-    def influence(self, own: Array, pulls: Array, bins: Array, size: int = BUCKETS) -> Array:
-        """What each of the cells' `bins` adds to a figure: a cell's `own` term, and its `pulls` as a neighbour."""
-        is_there = self.nearest >= 0
-        as_neighbours = np.bincount(bins[self.nearest[is_there]], pulls[is_there], size)
-        return np.bincount(bins[self.rows], own, size) + as_neighbours
-
-    def pulls_on_mixing(self, kinds: Array) -> Array:
-        """By how much each neighbour moves its cell's mixing, against the one that would take its place."""
+    def effects_on_mixing(self, kinds: Array) -> Array:
+        """Gives by how much each neighbour moves its cell's mixing, against the one that would take its place."""
         return (self.are_other(kinds).astype(float) - self.next_nearest().are_other(kinds)) / self.counts[:, None]
 
-    def of(self, is_kept: Array | slice) -> "Neighbours":
+    def influence(self, own: Array, effects: Array, bins: Array, size: int = BUCKETS) -> Array:
+        """Sums what the cells of each bin add to a figure: their `own` terms, and their `effects` as neighbours."""
+        is_there = self.nearest != NONE
+        as_neighbours = np.bincount(bins[self.nearest[is_there]], effects[is_there], size)
+        return np.bincount(bins[self.rows], own, size) + as_neighbours
+
+    def select(self, is_kept: Array | slice) -> "Neighbours":
+        """Keeps some of the cells, with all their neighbours."""
         return Neighbours(self.rows[is_kept], self.nearest[is_kept], self.following[is_kept])
+
+    def take_first(self, count: int, is_eligible: Array | bool = True) -> "Neighbours":
+        """Keeps each cell's nearest `count` neighbours among those that are eligible."""
+        eligible = np.where(is_eligible, self.nearest, NONE)
+        order = np.argsort(eligible == NONE, axis=1, kind="stable")
+        in_front = np.take_along_axis(eligible, order, axis=1)
+        return Neighbours(self.rows, in_front[:, :count], in_front[:, count : count + 1])
+
+
+def count_neighbours(candidates: int) -> int:
+    return int(np.clip(candidates // CELLS_A_NEIGHBOUR, 1, NEIGHBOURS))
 
 
 def find_neighbours(
-    embedding: Array, batches: Array, rows: Array, candidates: Array, apart: Array | None = None
+    geometry: Geometry, strata: Array, rows: Array, candidates: Array, apart: Array | None = None
 ) -> Neighbours:
-    """Of each of `rows`, among the `candidates` of its batch that have another value in `apart`.
+    """Finds the neighbours of each of `rows`, among the `candidates` of its stratum with another value in `apart`.
 
-    `batches` and `apart` are by row of the data.
+    `strata` and `apart` are codes by row of the data. A cell that has no such neighbour is left out.
     """
-    apart = np.arange(len(batches)) if apart is None else apart
-    cells, tables = [np.empty(0, int)], [np.empty((0, 1 + NEIGHBOURS), int)]
-    for chosen, near in by_batch(batches, rows, candidates):
+    if apart is None:
+        apart = np.arange(len(strata))
+    found_rows, tables = [np.empty(0, int)], [np.empty((0, NEIGHBOURS + 1), int)]
+    for chosen, near in by_batch(strata, rows, candidates):
         near = thinned(near, MOST_CANDIDATES)
-        others = len(near) - np.unique(apart[near], return_counts=True)[1].max(initial=0)
-        if len(chosen) and others > 1:
-            count = int(np.clip((others + 1) // CELLS_A_NEIGHBOUR, 1, NEIGHBOURS))
-            found = near[nearest(Features.raw(embedding), chosen, near, count + 1, by_cosine=False, apart=apart)]
-            cells.append(chosen)
-            tables.append(np.pad(np.roll(found, 1, 1), ((0, 0), (0, NEIGHBOURS - count)), constant_values=-1))
+        _, sizes_kept_apart = np.unique(apart[near], return_counts=True)
+        others = len(near) - sizes_kept_apart.max(initial=0)
+        if not len(chosen) or others < 2:
+            continue
+        count = count_neighbours(others + 1)
+        found = geometry.find_nearest(chosen, near, count + 1, apart)
+        table = np.full((len(chosen), NEIGHBOURS + 1), NONE)
+        table[:, :count], table[:, -1] = found[:, :count], found[:, count]
+        found_rows.append(chosen)
+        tables.append(table)
+
     table = np.vstack(tables, dtype=np.int32)
-    return Neighbours(np.concatenate(cells), table[:, 1:], table[:, :1])
+    neighbours = Neighbours(np.concatenate(found_rows), table[:, :-1], table[:, -1:])
+    return neighbours.select(neighbours.counts > 0)
 
 
-def confusion(neighbours: Neighbours, question: Question) -> Figure | None:
-    """The share of a cell's neighbours that are of the other group or, without groups, have another label.
+@dataclass(frozen=True)
+class Electorate:
+    """The cells that may vote on another's targets and label, and from which batches.
 
-    Neighbours are of the two groups alone, and both groups count alike. So chance gives a half, and a model gains
-    nothing by scattering the cells among other types.
+    A cell's voters are of other batches. So an embedding gains nothing by what it knows of a cell's own batch, and
+    one that keeps its batches apart finds no voters.
     """
-    batches = question.layout.batches
-    if not question.group_names:
-        kinds = question.labels
-        neighbours = neighbours.of(kinds[neighbours.rows] >= 0)
-        return mean_share(neighbours, kinds, np.zeros(len(neighbours.rows), int), question.layout.buckets)
-    first, second = (batches[neighbours.rows[question.groups[neighbours.rows] == group]] for group in (0, 1))
-    neighbours = neighbours.of(np.isin(batches[neighbours.rows], np.intersect1d(first, second)))
-    return mean_share(neighbours, question.groups, question.groups[neighbours.rows], question.layout.buckets)
 
+    rows: Array
+    batches: Array  # codes by row of the data
+    has_own_batch_voting: Array  # by row of the data
 
-def mean_share(neighbours: Neighbours, kinds: Array, strata: Array, buckets: Array) -> Figure | None:
-    """The mean over the `strata` of the cells' mean share of neighbours of another kind."""
-    if len(neighbours.rows) < 2:
-        return None
-    shares = neighbours.mixing(kinds)
-    weights = 1 / batch_sizes(strata) / len(np.unique(strata))
-    value = float(weights @ shares)
-    pulls = neighbours.pulls_on_mixing(kinds) * weights[:, None]
-    by_cell = neighbours.influence(weights * centred(shares, strata), pulls, np.arange(len(kinds)), len(kinds))
-    # Wilson's interval, as a share near 0 rests on a few cells, and its error grows with it.
-    variance, binomial = float(by_cell @ by_cell), value * (1 - value)
-    pull = critical(len(shares) - 1) ** 2 * (variance / binomial if variance * binomial > 0 else weights @ weights)
-    low, high = wilson(value, float(pull))
-    by_bucket = np.bincount(buckets, by_cell, BUCKETS)
-    return Figure(name="mixing", value=value, low=low, high=high, buckets=round_buckets(by_bucket))
+    @classmethod
+    def from_columns(cls, rows: Array, batches: Array, labels: Array, conditions: Array) -> "Electorate":
+        """Any neighbour may vote on a cell whose label and condition the other batches hardly have."""
+        kinds = codes_of(labels, conditions)
+        kinds_by_batch = codes_of(kinds, batches)
+        in_all_batches = np.bincount(kinds[rows], minlength=kinds.max() + 1)[kinds]
+        in_own_batch = np.bincount(kinds_by_batch[rows], minlength=kinds_by_batch.max() + 1)[kinds_by_batch]
+        return cls(rows, batches, in_all_batches - in_own_batch < NEIGHBOURS)
 
+    def search(self, geometry: Geometry, rows: Array) -> tuple[Neighbours, Neighbours]:
+        """Finds the nearest neighbours of `rows` in any batch, as a user's own graph would, and their voters."""
+        count = count_neighbours(len(self.rows))
+        reach = min(max(count * REACH // NEIGHBOURS, count + 1), len(self.rows) - 1)
+        found = np.full((len(rows), max(reach, count + 1)), NONE, np.int32)
+        if reach > 0:
+            found[:, :reach] = geometry.find_nearest(rows, self.rows, reach, apart=np.arange(len(self.batches)))
+        within_reach = Neighbours(rows, found, found[:, :0])
 
-def batch_mixing(embedding: Array, question: Question, rows: Array) -> list[Figure]:
-    """Measures how often a cell's neighbours are of another batch, from 0 for islands to 1 for chance.
-
-    They are sought among the `rows` of the same label and condition. So batches may differ in their cell types, and a
-    model gains nothing by pulling unlike cells together. The figure of all cells comes before each label's.
-    """
-    batches = question.batches_to_mix
-    rows = rows[(question.labels[rows] >= 0) | (not question.label_names)]
-    if len(np.unique(batches[rows])) < 2:
-        return []
-    strata, sizes, of_own_batch = np.zeros((3, len(batches)), int)
-    strata[rows] = codes_of(question.labels[rows], question.conditions[rows])
-    sizes[rows] = batch_sizes(strata[rows])
-    of_own_batch[rows] = batch_sizes(codes_of(strata[rows], batches[rows]))
-    neighbours = find_neighbours(embedding, strata, rows, rows)
-
-    cells = neighbours.rows
-    chance = (sizes - of_own_batch)[cells] / (sizes[cells] - 1)
-    # A batch with few cells of a label has neighbours in others, even if it is an island.
-    least = np.maximum(1 - (of_own_batch[cells] - 1) / neighbours.counts, 0)
-    observed, expected = neighbours.mixing(batches) - least, chance - least
-    pulls = neighbours.pulls_on_mixing(batches)
-
-    figures = []
-    members = {name: question.labels[cells] == code for code, name in enumerate(question.label_names)}
-    for label, at in ({"": np.ones(len(cells), bool)} | members).items():
-        if (total := expected[at].sum()) >= FEWEST_EXPECTED:
-            value = observed[at].sum() / total
-            own = (observed[at] - value * expected[at]) / total
-            by_bucket = neighbours.of(at).influence(own, pulls[at] / total, question.layout.buckets)
-            figures.append(Figure.from_influences("batch_mixing", value, by_bucket, label))
-    return figures
+        may_vote = within_reach.are_other(self.batches) | self.has_own_batch_voting[rows, None]
+        return within_reach.take_first(count), within_reach.take_first(count, may_vote)

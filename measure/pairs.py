@@ -16,7 +16,7 @@ from ..probes.sample import NO_PAIRS, Holdout, Sample
 from ..reading.cells import Cells
 from .layout import MOST_CANDIDATES, by_batch
 from .levels import Logs, dense, group_means
-from .neighbours import Neighbours, find_neighbours
+from .neighbours import Neighbours, Points, find_neighbours
 from .question import Question, Selection
 
 NEAREST_SHARE = 0.015  # at a fixed number of neighbours, shares drift as cells are added
@@ -181,7 +181,7 @@ def look_mislabelled(cells: Cells, question: Question, components: Array | None)
     if tables:
         found[rows] = _look_like_other_group(tables, question.groups[rows], question.sample)
     if components is not None:
-        in_rna = find_neighbours(components, question.layout.batches, question.tested, question.layout.tested)
+        in_rna = find_neighbours(Points(components), question.layout.batches, question.tested, question.layout.tested)
         found[_look_like_neither_group(in_rna, question.groups, cells.labels)] = True
     return found[rows]
 

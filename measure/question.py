@@ -12,7 +12,7 @@ from ..reading.cells import Cells, Targets
 from ..reading.features import matches
 from ..reading.target_kinds import Labels, TargetKind
 from ..study.errors import StudyError
-from ..study.schema import LABEL
+from ..study.schema import ALL, LABEL
 from .count_split import Repeats, repeats
 from .figures import FigureKey
 from .layout import Layout, choose_sample
@@ -53,7 +53,11 @@ class Question:
     label_names: list[str]  # or those of clusters, where the study has no labels
     labels: Array  # by row of the data: a place among those, or -1
     batches_to_mix: Array  # codes by row of the data
-    conditions: Array  # the same; -1 for none
+    condition_names: list[str]
+    conditions: Array  # by row of the data: a place among those, or -1
+    control: str  # in a screen, the condition against which each other one is held
+    has_labels: bool  # the study names them
+    metric: str  # by which neighbours are near
     pair_sets: dict[str, Selection]
     targets: Targets
     columns: Array  # of the targets that are asked about
@@ -88,14 +92,27 @@ class Question:
         """As text; "" for none."""
         return np.array([*self.label_names, ""])[self.labels]
 
+    @property
+    def perturbations(self) -> list[str]:
+        return [name for name in self.condition_names if name != self.control] if self.control else []
+
+    @property
+    def screened_labels(self) -> list[str]:
+        """Clusters would only cut a perturbation's few cells into fewer. So "" stands for all cells, without labels."""
+        return self.label_names if self.has_labels else [""]
+
     def values(self, rows: Array) -> Array:
         """(cells, the targets that are asked about); NaN where one was not measured."""
         return self.targets.values[rows][:, self.columns]
 
     def compares(self, figure: FigureKey) -> bool:
         """Says whether one model is held against another in this figure."""
-        is_of_reported_target = figure.target in ("", *self.reported)
-        return bool(self.reported) and is_of_reported_target and figure.name not in self.uncompared
+        if figure.name in self.uncompared:
+            return False
+        if figure.name.startswith("shown") and ALL not in self.reported:
+            # Two groups are held to each protein by regression, and to all together by their neighbours.
+            return figure.target == ALL and not figure.label
+        return figure.target in ("", *self.reported)
 
     def obstacle(self, place: int, is_counted: Array) -> str | None:
         """Why there is no answer for the target at this `place`, among the cells that count."""

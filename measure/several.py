@@ -12,11 +12,10 @@ from ..reading.read import read
 from ..study.entrants import Entrants
 from ..study.errors import ModelError, NoColumnError, StudyError
 from ..study.schema import Study, differences
-from .figures import Figure, Figures
+from .figures import Figures
 from .levels import Embedded
-from .pipeline import Opened, embed, open_study, plan_measuring, reference_for, tabulate_facts
+from .pipeline import Opened, embed, open_study, plan_measuring, tabulate_facts
 from .question import respelt
-from .spaces import shown_among_own_label
 from .unjudged import Unjudged
 
 MAY_DIFFER = ("thresholds", "label", "batch", "condition", "proteins")  # all but the first are compared by their values
@@ -57,7 +56,7 @@ def measure_all(entrants: Entrants, runner: Runner, refusal: str, is_ranking: bo
 
     sets = {}
     for dataset, models in entrants.items():
-        sets[dataset] = _measure_set(dataset, models, opened[dataset], embedded[dataset], is_ranking)
+        sets[dataset] = _measure_set(dataset, models, opened[dataset], embedded[dataset])
         at_z = sets[dataset].figures.where(is_final=True)
         if not at_z.find("embedding") or (is_ranking and not at_z.find("shown")):
             raise StudyError(f"{refusal}: no target varies within a donor.")
@@ -69,35 +68,20 @@ def _measure_set(
     models: Mapping[str, list[Study]],
     opened: Mapping[str, Opened],
     embedded: Mapping[str, Embedded],
-    is_ranking: bool,
 ) -> MeasuredSet:
     first = next(iter(opened))
     results = opened[first].runner.map([plan_measuring(opened[entrant], embedded[entrant]) for entrant in opened])
     measured = dict(zip(opened, results, strict=True))
     facts = {entrant: tabulate_facts(opened[entrant], embedded[entrant]) for entrant in opened}
-    needs_own_labels = is_ranking and any(rows.first(name="has_seen") for rows in facts.values())
 
     figures, has_head = Figures(), {}
     for model, seeds in models.items():
         for seed, entrant in enumerate(_seed_names(model, seeds)):
             rows = Figures([*measured[entrant].figures, *facts[entrant]])
-            if needs_own_labels:
-                rows += _measure_among_own_label(opened[entrant], embedded[entrant])
             figures += rows.assign(dataset=dataset, model=model, seed=seed)
             has_head[model] = embedded[entrant].head is not None
 
     return MeasuredSet(opened[first], list(embedded[first].depths), figures, measured[first].unjudged, has_head)
-
-
-def _measure_among_own_label(opened: Opened, embedded: Embedded) -> list[Figure]:
-    """Measures the one figure in which a model that has seen the labels can pass another."""
-    if opened.question.kind.are_labels:
-        return []
-    asked = reference_for(opened.cells, opened.question, opened.runner, embedded).asked[0]
-    figure = opened.runner.run(
-        "Finding neighbours", shown_among_own_label, embedded.depths[embedded.z], opened.question, asked
-    )
-    return [figure] if figure else []
 
 
 def _seed_names(model: str, seeds: list[Study]) -> list[str]:

@@ -1,9 +1,9 @@
-"""Shown: how much of a cell's targets is told by the mean of its nearest neighbours in its own donor.
+"""Biology shown: the R² of a cell's targets when the mean of its voters, who are of other batches, is taken for them.
 
 It needs no fit. So the raw RNA cannot win it, as its distances are noise; nor can a column too faint to move a cell.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,141 +11,166 @@ from scipy.sparse import csr_array
 
 from ..probes.arrays import Array, blocks, codes_of
 from .figures import Figure, in_buckets
-from .neighbours import Neighbours
+from .neighbours import NONE, Neighbours
 from .question import Question
 
 CELLS_AT_ONCE = 512
 FEWEST_CELLS = 20
+BACKFITTING_STEPS = 30
 
 
 @dataclass(frozen=True)
-class Variations:
-    """How some `rows` of the data vary in the targets at these `places`, each in its own unit.
+class AdjustedTargets:
+    """The targets of some `rows` of the data, each in its own unit, less the offset of the cell's donor and batch.
 
-    The squares are (rows, targets): from the mean of the cell's donor, and from that of its label in its donor.
-    They are NaN where a cell lacks a target, or has no other to be held against.
+    The tables are (rows, targets), with NaN where a cell lacks a target.
     """
 
     rows: Array  # rising
-    places: Array
-    scales: Array
-    doubts: Array  # about each one's weight
-    squares: Array
-    squares_in_label: Array
+    places: Array  # of these targets among the question's
+    scales: Array  # by which each was multiplied
+    weight_errors: Array  # the standard error of each one's weight, if it was found in these cells
+    values: Array  # their mean is 0
+    squared_deviations: Array  # from the mean of all cells
+    squared_deviations_in_label: Array
 
-    def of(self, rows: Array, is_in_label: bool = False) -> Array:
-        return (self.squares_in_label if is_in_label else self.squares)[np.searchsorted(self.rows, rows)]
+    def locate(self, rows: Array) -> Array:
+        """Gives the places in the tables of some rows of the data."""
+        return np.searchsorted(self.rows, rows)
 
 
-def variations_of(question: Question, places: Array, rows: Array, candidates: Array) -> Variations:
-    """The means are those of all the `candidates`."""
+def adjust_targets(question: Question, places: Array, rows: Array) -> AdjustedTargets:
     rows = np.sort(rows)
     values = question.values(rows)[:, places]
     scales = np.array([max(question.kind.unit(column), 1e-30) ** -0.5 for column in values.T], np.float32)
+    labels, strata = codes_of(question.labels[rows]), codes_of(question.layout.batches[rows])
+    values = _remove_offsets(values * scales, strata, labels)
 
-    def squares_within(*columns: Array) -> Array:
-        strata = np.zeros(len(question.labels), int)
-        strata[candidates] = codes_of(*(column[candidates] for column in columns))
-        sums, sizes = np.zeros((2, strata.max() + 1, len(places)))
-        for some in blocks(candidates):
-            table = question.values(some)[:, places]
-            members = csr_array((np.ones(len(some)), (strata[some], np.arange(len(some)))), (len(sums), len(some)))
-            sums += members @ np.nan_to_num(table)
-            sizes += members @ np.isfinite(table)
-        sizes = np.where(sizes > 1, sizes, np.nan)[strata[rows]]
-        return (np.square((values - sums[strata[rows]] / sizes) * scales) * sizes / (sizes - 1)).astype(np.float32)
+    squared_deviations = _square_deviations(values, np.zeros(len(rows), int))
+    in_label = squared_deviations  # as targets, labels do not vary within a label
+    if not question.kind.are_labels:
+        in_label = _square_deviations(values, labels)
+    weight_errors = np.zeros(len(places))
+    if question.targets.doubts is not None:
+        weight_errors = question.targets.doubts[question.columns[places]]
+    return AdjustedTargets(rows, places, scales, weight_errors, values, squared_deviations, in_label)
 
-    batches = question.layout.batches
-    squares = squares_within(batches)
-    # As targets, labels do not vary within a label.
-    in_label = squares if question.kind.are_labels else squares_within(batches, question.labels)
-    of_all = question.targets.doubts
-    doubts = np.zeros(len(places)) if of_all is None else of_all[question.columns[places]]
-    return Variations(rows, places, scales, doubts, squares, in_label)
+
+def _remove_offsets(values: Array, strata: Array, labels: Array) -> Array:
+    """Fits target = label's mean + stratum's offset by backfitting, and takes the offsets off.
+
+    Centring each stratum would also take off what it owes to its own cell types. Where a stratum shares no label with
+    the others the two cannot be told apart, and the label keeps the difference, as it is fitted first.
+    """
+    is_known = np.isfinite(values)
+    offsets = np.zeros_like(values)
+    for _ in range(BACKFITTING_STEPS if strata.any() else 0):
+        label_means, _ = _average_within(values - offsets, labels)
+        earlier, (offsets, _) = offsets, _average_within(values - label_means, strata)
+        if np.allclose(offsets[is_known], earlier[is_known], atol=1e-3):
+            break
+    adjusted = values - offsets
+    mean, _ = _average_within(adjusted, 0 * labels)
+    return (adjusted - mean).astype(np.float32)
+
+
+def _average_within(values: Array, groups: Array) -> tuple[Array, Array]:
+    """Gives each cell the mean of the known values in its group, and their number."""
+    cells = np.arange(len(groups))
+    members = csr_array((np.ones(len(cells), np.float32), (groups, cells)), (groups.max(initial=0) + 1, len(cells)))
+    is_known = np.isfinite(values)
+    counts = members @ is_known.astype(np.float32)
+    means = members @ np.where(is_known, values, 0) / np.maximum(counts, 1)
+    return means[groups], counts[groups]
+
+
+def _square_deviations(values: Array, groups: Array) -> Array:
+    """Bessel's correction makes their mean the variance within groups. A cell that is alone in its group gets NaN."""
+    means, counts = _average_within(values, groups)
+    counts = np.where(counts > 1, counts, np.nan)
+    return (np.square(values - means) * counts / (counts - 1)).astype(np.float32)
 
 
 @dataclass(frozen=True)
-class NeighbourPredictions:
-    """Each cell's squared error when its neighbours' mean is taken for it, and each neighbour's pull on that."""
+class Votes:
+    """Each cell's squared error when its voters' mean is taken for it, and each voter's effect on their sum."""
 
-    neighbours: Neighbours
-    columns: Array  # among the variations' targets
-    errors: Array  # (cells, targets)
-    pulls: Array  # (cells, neighbours)
+    voters: Neighbours
+    columns: Array  # among the adjusted targets
+    squared_errors: Array  # (cells, targets)
+    effects: Array  # (cells, voters)
 
 
-def predict_from_neighbours(
-    neighbours: Neighbours, question: Question, variations: Variations, place: int | None = None
-) -> NeighbourPredictions:
-    """For all the targets, or the one at this `place` among the question's."""
-    columns = np.flatnonzero((variations.places == place) | (place is None))
-    stored, scales = question.columns[variations.places[columns]], variations.scales[columns]
-
-    # Only the cells that take part are read. The row -1, which stands for no neighbour, is NaN.
-    rows, at_rows = np.unique(np.c_[neighbours.rows, neighbours.following, neighbours.nearest], return_inverse=True)
-    values = (question.targets.values[rows[:, None], stored] * scales).astype(np.float32)
-    values[rows < 0] = np.nan
+def vote_on_targets(voters: Neighbours, targets: AdjustedTargets, place: int | None = None) -> Votes:
+    """Predicts all the targets, or the one at this `place` among the question's. No voters predict the overall mean."""
+    columns = np.flatnonzero((targets.places == place) | (place is None))
+    # A last row of NaN stands for the voter that a cell lacks.
+    values = np.vstack([targets.values[:, columns], np.full(len(columns), np.nan)], dtype=np.float32)
     is_known, filled = np.isfinite(values).astype(np.float32), np.nan_to_num(values)
+    at_cells = targets.locate(voters.rows)
+    at_voters = np.where(voters.nearest == NONE, -1, targets.locate(voters.nearest))
+    at_following = np.where(voters.following == NONE, -1, targets.locate(voters.following))[:, 0]
 
-    errors = np.zeros((len(neighbours.rows), len(columns)), np.float32)
-    pulls = np.zeros(neighbours.nearest.shape, np.float32)
-    for at in blocks(np.arange(len(errors)), CELLS_AT_ONCE):
-        cells, following, nearest = at_rows[at, 0], at_rows[at, 1], at_rows[at, 2:]
-        theirs, are_known = filled[nearest], is_known[nearest]
-        counts = are_known.sum(1)
-        counts[counts == 0] = np.nan
-        errors[at] = values[cells] - theirs.sum(1) / counts
-        # Each neighbour's pull is what would change if the following one took its place.
-        slopes = np.nan_to_num(2 * errors[at] / counts) * is_known[following]
-        pulls[at] = (are_known @ (slopes * filled[following])[..., None] - theirs @ slopes[..., None])[..., 0]
-    return NeighbourPredictions(neighbours, columns, np.square(errors), pulls)
+    errors = np.zeros((len(at_cells), len(columns)), np.float32)
+    effects = np.zeros(at_voters.shape, np.float32)
+    for some in blocks(np.arange(len(errors)), CELLS_AT_ONCE):
+        votes, has_voted = filled[at_voters[some]], is_known[at_voters[some]]
+        counts = np.maximum(has_voted.sum(1), 1)
+        predictions = votes.sum(1) / counts
+        errors[some] = values[at_cells[some]] - predictions
+
+        # A voter's effect is the first-order change in the squared error, were the following one to take its place.
+        # Where none follows, the others' mean does.
+        substitutes = np.where(is_known[at_following[some]], filled[at_following[some]], predictions)
+        slopes = np.nan_to_num(2 * errors[some] / counts)
+        effects[some] = (has_voted @ (slopes * substitutes)[..., None] - votes @ slopes[..., None])[..., 0]
+    return Votes(voters, columns, np.square(errors), effects)
 
 
-def shown(
-    predictions: NeighbourPredictions,
-    variations: Variations,
-    buckets: Array,
-    target: str,
-    label: str = "",
-    is_in_label: Array | None = None,
+def score_votes(
+    votes: Votes, targets: AdjustedTargets, buckets: Array, is_in_label: Array | None = None
 ) -> Figure | None:
-    """Of all the cells; or of those that are in one label, as a share of how that label varies within itself."""
-    at = slice(None) if is_in_label is None else is_in_label[predictions.neighbours.rows]
-    neighbours = predictions.neighbours.of(at)
-    squares = variations.of(neighbours.rows, is_in_label is not None)[:, predictions.columns]
-    if not (found := explained(predictions.errors[at], squares, variations.doubts[predictions.columns])):
+    """Gives `shown` of all the cells; or of those that a mask marks, as a share of how they vary within their label."""
+    is_scored, deviations = slice(None), targets.squared_deviations
+    if is_in_label is not None:
+        is_scored, deviations = is_in_label[votes.voters.rows], targets.squared_deviations_in_label
+    voters = votes.voters.select(is_scored)
+    deviations = deviations[targets.locate(voters.rows)][:, votes.columns]
+    fit = r_squared(votes.squared_errors[is_scored], deviations, targets.weight_errors[votes.columns])
+    if not fit:
         return None
-    is_counted = found.by_cell != 0
-    pulls = predictions.pulls[at] * is_counted[:, None] / -found.total
-    by_bucket = neighbours.influence(found.by_cell, pulls, buckets) + found.of_weights
-    value = found.value
+
+    is_counted = fit.by_cell != 0
+    effects = votes.effects[is_scored] * is_counted[:, None] / -fit.total
+    value, by_bucket = fit.value, voters.influence(fit.by_cell, effects, buckets) + fit.of_weights
     if is_in_label is not None and value < 0:
-        # Neighbours of other labels can err by many times a label's own variation, so R² has no floor there, and a
+        # Voters of other labels can err by many times a label's own variation, so R² has no floor there, and a
         # slight change in the model moves it by tens of points. Below 0 the share is therefore one of the error.
         error_ratio = 1 - value
         value, by_bucket = value / error_ratio, by_bucket / error_ratio**2
-    return replace(Figure.from_influences("shown", value, by_bucket, label), target=target)
+    return Figure.from_influences("shown", value, by_bucket)
 
 
-class Explained(NamedTuple):
-    """The share of the `total` squares that is no error, with each cell's influence."""
-
+class RSquared(NamedTuple):
     value: float
-    total: float
-    by_cell: Array
-    of_weights: Array  # by bucket: the influence of the doubts about the targets' weights
+    total: float  # the sum of the squared deviations
+    by_cell: Array  # each cell's influence
+    of_weights: Array  # by bucket: the influence of the errors in the targets' weights
 
 
-def explained(errors: Array, squares: Array, doubts: Array) -> Explained | None:
-    """`errors` are squared. They and the `squares` are (cells, targets)."""
-    is_known = np.isfinite(errors + squares)
-    errors, squares = (np.where(is_known, table, 0) for table in (errors, squares))
-    total = float(squares.sum(dtype=np.float64))
-    if total < 1e-9 * len(squares) or is_known.any(1).sum() < FEWEST_CELLS:
+def r_squared(squared_errors: Array, squared_deviations: Array, weight_errors: Array) -> RSquared | None:
+    """Gives R² pooled over targets, or None if nothing varies. Both tables are (cells, targets).
+
+    The influences give the standard error by the delta method, and let two models be paired on the same cells.
+    """
+    is_known = np.isfinite(squared_errors + squared_deviations)
+    squared_errors = np.where(is_known, squared_errors, 0).astype(np.float64)
+    squared_deviations = np.where(is_known, squared_deviations, 0).astype(np.float64)
+    total = float(squared_deviations.sum())
+    if total < 1e-9 * len(is_known) or is_known.any(1).sum() < FEWEST_CELLS:
         return None
-    value = 1 - float(errors.sum(dtype=np.float64)) / total
-    by_target, by_cell = (
-        ((1 - value) * squares.sum(axis, dtype=np.float64) - errors.sum(axis, dtype=np.float64)) / total
-        for axis in (0, 1)
-    )
-    return Explained(value, total, by_cell, in_buckets(doubts * by_target))
+    value = 1 - float(squared_errors.sum()) / total
+
+    # The first-order effect of each entry on the ratio of the two sums.
+    influences = ((1 - value) * squared_deviations - squared_errors) / total
+    return RSquared(value, total, influences.sum(1), in_buckets(weight_errors * influences.sum(0)))

@@ -1,19 +1,18 @@
-"""An embedding as a space: the cells that are asked about, their neighbours in it, and what those predict."""
+"""An embedding or graph as a space: the cells that are asked about, their neighbours in it, and how those vote."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from ..probes.arrays import Array, codes_of, thinned_evenly
+from ..probes.arrays import Array, thinned_evenly
 from ..reading.cells import Cells
-from ..study.schema import ALL
-from .conditions import RnaResponse, rna_responses
-from .figures import Figure
-from .layout import ASKED_IN_AN_ATLAS
-from .neighbours import Neighbours, find_neighbours
+from .conditions import RnaResponse, find_rna_responses
+from .layout import ASKED_IN_AN_ATLAS, MOST_CANDIDATES
+from .neighbours import Electorate, Geometry, Neighbours, find_neighbours
 from .question import Question
-from .shown import NeighbourPredictions, Variations, predict_from_neighbours, shown, variations_of
+from .shown import AdjustedTargets, Votes, adjust_targets, vote_on_targets
 
 
 @dataclass(frozen=True)
@@ -22,8 +21,9 @@ class AskedCells:
 
     pair_set: str
     rows: Array
-    candidates: Array  # the cells that may be their neighbours
-    variations: Variations
+    candidates: Array  # all the test cells of the pair set, of which `rows` may be a subsample
+    electorate: Electorate
+    targets: AdjustedTargets
     responses: list[RnaResponse]
 
 
@@ -36,45 +36,51 @@ def choose_asked_cells(pair_set: str, cells: Cells, question: Question, componen
         more_rows = thinned_evenly(candidates, question.labels[candidates], ASKED_IN_AN_ATLAS)
         rows = candidates[np.isin(candidates, np.union1d(rows, more_rows))]
 
-    places = np.array(question.answered(is_counted), int)
-    variations = variations_of(question, places, rows, candidates)
-    responses = rna_responses(cells.rna, components, question, candidates)
-    return AskedCells(pair_set, rows, candidates, variations, responses)
+    batches = question.batches_to_mix
+    if "batch_mixing" in question.uncompared:
+        batches = np.zeros_like(batches)  # a model that is not asked to mix the batches is not judged across them
+    may_vote = thinned_evenly(rows, question.labels[rows], MOST_CANDIDATES)
+    return AskedCells(
+        pair_set=pair_set,
+        rows=rows,
+        candidates=candidates,
+        electorate=Electorate.from_columns(may_vote, batches, question.labels, question.conditions),
+        targets=adjust_targets(question, np.array(question.answered(is_counted), int), rows),
+        responses=find_rna_responses(cells.rna, components, question, candidates),
+    )
 
 
 @dataclass(frozen=True)
 class Space:
-    """What the function of a figure is given: one embedding, and the neighbours of one pair set's cells in it."""
+    """What the function of a figure is given: one geometry, and the neighbours of one pair set's cells in it."""
 
-    embedding: Array
+    geometry: Geometry
     cells: Cells
     question: Question
     asked: AskedCells
-    neighbours: Neighbours  # within each cell's own donor
-    predictions: NeighbourPredictions
+    neighbours: Neighbours  # in any batch; for two groups, in the cell's own donor
+    voters: Neighbours  # in other batches
     is_asked_in_full: bool  # an earlier layer is not asked about labels, batches and conditions
 
     @classmethod
     def search(
-        cls, embedding: Array, cells: Cells, question: Question, asked: AskedCells, is_asked_in_full: bool
+        cls, geometry: Geometry, cells: Cells, question: Question, asked: AskedCells, is_asked_in_full: bool
     ) -> Self:
         """Finds the neighbours, which several figures share."""
-        neighbours = find_neighbours(embedding, question.layout.batches, asked.rows, asked.candidates)
-        predictions = predict_from_neighbours(neighbours, question, asked.variations)
-        return cls(embedding, cells, question, asked, neighbours, predictions, is_asked_in_full)
+        neighbours, voters = asked.electorate.search(geometry, asked.rows)
+        neighbours = neighbours.select(neighbours.counts > 0)
+        if question.group_names:
+            neighbours = find_neighbours(geometry, question.layout.batches, asked.rows, asked.candidates)
+        return cls(geometry, cells, question, asked, neighbours, voters, is_asked_in_full)
+
+    @cached_property
+    def votes(self) -> Votes:
+        """The voters' prediction of all the targets."""
+        return vote_on_targets(self.voters, self.asked.targets)
 
     def cell_errors(self) -> Array:
-        """Gives each row of the data the squared error of its neighbours' mean, where the usual variation is 1."""
-        usual_variation = np.nansum(self.asked.variations.squares) / max(len(self.asked.rows), 1)
+        """Gives each row of the data the squared error of its voters' mean, where the usual variation is 1."""
+        usual_variation = np.nansum(self.asked.targets.squared_deviations) / max(len(self.asked.rows), 1)
         errors = np.full(len(self.cells), np.nan, np.float32)
-        errors[self.neighbours.rows] = np.nansum(self.predictions.errors, 1) / (usual_variation or 1)
+        errors[self.voters.rows] = np.nansum(self.votes.squared_errors, 1) / (usual_variation or 1)
         return errors
-
-
-def shown_among_own_label(embedding: Array, question: Question, asked: AskedCells) -> Figure | None:
-    """Measures `shown` with neighbours of the cell's own label. A model that was given the labels gains nothing."""
-    strata = codes_of(question.layout.batches, question.labels)
-    neighbours = find_neighbours(embedding, strata, asked.rows, asked.candidates)
-    predictions = predict_from_neighbours(neighbours, question, asked.variations)
-    figure = shown(predictions, asked.variations, question.layout.buckets, ALL, is_in_label=question.labels >= 0)
-    return figure and replace(figure, name="shown_among_own_label", pair_set=asked.pair_set, is_final=True)

@@ -133,7 +133,7 @@ def _check_conditions(cells: Cells, question: Question, asked: AskedCells, figur
     labels, conditions = question.labels[rows], question.conditions[rows]
 
     measured = [response for response in asked.responses if response.found]
-    judged_labels = [question.labels[response.rows[0]] for response in measured]
+    judged_labels = [label for response in measured for label in np.unique(question.labels[response.rows])]
     judged_values = [value for response in measured for value in np.unique(question.conditions[response.rows])]
     is_compared = np.isin(labels, judged_labels) & np.isin(conditions, judged_values)
     extent, is_left_out = _find_left_out(cells.conditions[rows], is_compared)

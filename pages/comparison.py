@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..judge.comparison import Outcome, join_changes
+from ..judge.comparison import Outcome, find_leads, join_changes
 from ..judge.diagnosis import Assessment
 from ..judge.pooling import select_whole
 from ..measure.figures import Figure, Figures
 from ..measure.setup import Setup
-from ..study.schema import ALL
+from ..study.schema import ALL, Thresholds
 from .formats.blocks import Bold, Caution, Heading, Page, paragraph, table
 from .formats.folders import write_report_files
 from .formats.html import html_fragment
@@ -33,7 +33,7 @@ HEADER = ("", "OLD", "NEW", "change, in points", "NEW is")
 MOST_NAMED = 3
 NOTES = {
     "mixing": "Less confusion is better.",
-    "traded": "Traded: noise mixes batches, and the change in biology explains as much.",
+    "outweighed": "A loss is outweighed if NEW leads in a figure that matters more.",
 }
 VERDICTS = {
     "worse": "NEW is worse than OLD.",
@@ -86,8 +86,8 @@ class Comparison:
         for name, compared in self.sets.items():
             where = f"In {name}: " if name else ""
             notes += [where + note for note in _tell_cautions(compared)]
-        if self.outcome.newly_seen:
-            notes.append(f"NEW {seen_in_words(self.outcome.newly_seen)} So it is not called better.")
+        for side, column in self.outcome.seen.items():
+            notes.append(f"{side.upper()} {seen_in_words(column)} So a lead that it could owe to them does not count.")
         return notes
 
     def write(self, folder: str | os.PathLike[str]) -> None:
@@ -132,11 +132,17 @@ def _show_comparison(comparison: Comparison) -> Page:
                 worse.append(subject)
             notes += [NOTES[word] for word in (change.name, change.reading) if word in NOTES]
 
-    where = f" It is worse in {some_of(worse, MOST_NAMED)}." if worse else ""
+    where = ""
+    if worse:
+        where = f" It is worse in {some_of(worse, MOST_NAMED)}."
+    elif comparison.verdict == "better":
+        leads = select_whole(comparison.outcome.changes).where(reading="better", label="")
+        subjects = [subject_of(lead.key, False) for lead in find_leads(leads) or leads]
+        where = f" It leads in {some_of(list(dict.fromkeys(subjects)), MOST_NAMED)}."
     return [
         *paragraph(Bold(VERDICTS[comparison.verdict]), where, _tell_first_difference(comparison)),
         *table(HEADER, rows),
-        *paragraph(" ".join([*dict.fromkeys(notes), "Brackets hold 95% intervals for all rows at once."])),
+        *paragraph(" ".join([*dict.fromkeys(notes), "Brackets hold paired 95% intervals."])),
         *map(Caution, comparison.notes),
     ]
 
@@ -167,7 +173,7 @@ def _record(comparison: Comparison) -> dict[str, object]:
         "format": 1,
         "old": comparison.old,
         "new": comparison.new,
-        "proteins": _record_proteins(changes),
+        "proteins": _record_proteins(changes, comparison.outcome.limits),
         "mixing": {"old": confusion and confusion.baseline, "new": confusion and confusion.baseline + confusion.value},
         "verdict": comparison.verdict,
         "figures": [dict(zip(columns, row, strict=True)) for row in rows],
@@ -176,18 +182,18 @@ def _record(comparison: Comparison) -> dict[str, object]:
     }
 
 
-def _record_proteins(changes: Figures) -> list[dict[str, object]]:
+def _record_proteins(changes: Figures, limits: Thresholds) -> list[dict[str, object]]:
     """A protein's verdict takes in the confusion of its pair set."""
     proteins = []
     for (pair_set, protein), rows in changes.where(label="").group_by("pair_set", "target").items():
-        if not protein:
+        if not rows.first(name="embedding"):
             continue
         rows += changes.where(name="mixing", pair_set=pair_set)
         conditions = []
         for row in rows:
             name = f"skill({row.name})" if row.target else "mixing"
             conditions.append({"name": name, "value": row.value, "low": row.low, "high": row.high})
-        verdict = join_changes(rows)
+        verdict = join_changes(rows, limits)
         proteins.append({"protein": protein, "pair_set": pair_set, "verdict": verdict, "conditions": conditions})
     return proteins
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..judge.comparison import as_gain
 from ..judge.diagnosis import Assessment
 from ..judge.ranking import Order
 from ..measure.catalogue import FIGURES
@@ -32,8 +33,8 @@ NAMED_TARGETS = 6
 NAMED_LABELS = 3
 HALVED = "One model learnt from the proteins of half the cells, so all are scored on the other half."
 ORDER = (
-    "Models were ordered by the response kept, then by the biology shown overall and within each label and, where "
-    "level in those, by batch mixing."
+    "Two models were ordered by the first of these figures in which the paired interval of their gap lay wholly beyond "
+    "a margin: the response kept, the biology shown, label transfer and batch mixing."
 )
 
 
@@ -182,27 +183,34 @@ def _find_by_model(order: Order, name: str, models: list[str] | None = None) -> 
 
 
 def _tell_choice(order: Order) -> str:
-    """Names the first model, and in what it trails another; or else by how much it leads."""
+    """Names the first model, the figure that put it ahead of the next, and any in which it trails another."""
     if order.obstacle:
         return (
             f"No model is recommended: the {order.obstacle.key} {order.obstacle.column!r} could not be judged in full, "
             "and it could change the order. The table is ordered by what could be measured."
         )
-    first, *others = order.ranks
-    if order.costs:
-        costs = [f"{in_points(cost.value)} of {FIGURES[cost.name].title} against {cost.model}" for cost in order.costs]
-        why = f"it costs {in_a_row(costs)}"
-    elif lead := order.lead:
-        why = f"it shows {in_points(lead.value)} ({points(lead.low)} to {points(lead.high)}) more biology than "
-        why += lead.versus
-    else:
-        rival = "other" if order.rivals == others else "model without a caution"
-        mixes = ", or mixes batches clearly better" if order.figures[first].find("batch_mixing") else ""
-        why = f"no {rival} shows more biology{mixes}"
+    first, *level = (model for model, rank in order.ranks.items() if rank == 1)
+    choice = f"Use {first} (level with {in_a_row(level)})" if level else f"Use {first}"
 
-    if level := [model for model in others if order.ranks[model] == 1]:
-        return f"Use {first} (level with {in_a_row(level)}): {why}."
-    return f"Use {first}: {why}."
+    if order.reasons:
+        lead = as_gain(order.reasons[0])
+        gap = f"{in_points(lead.value)} ({points(lead.low)} to {points(lead.high)})"
+        sentences = [f"{choice}: it leads {lead.versus} by {gap} in {FIGURES[lead.name].title}."]
+    elif level:
+        sentences = [f"{choice}: none of them leads another by more than the margin in any figure."]
+    else:
+        sentences = [f"{choice}: every other model has a caution below."]
+
+    if order.costs:
+        costs = [
+            f"{in_points(as_gain(cost).value)} of {FIGURES[cost.name].title} against {cost.model}"
+            for cost in order.costs
+        ]
+        sentences.append(f"That costs {in_a_row(costs)}.")
+    if level and any(row.is_of_programmes for row in order.figures[first]):
+        more = "Antibodies" if order.figures[first].find("label_transfer") else "Antibodies or labels"
+        sentences.append(f"The RNA alone cannot choose between close models. {more} could.")
+    return " ".join(sentences)
 
 
 def _tell_faults(assessment: Assessment) -> list[str]:
@@ -228,7 +236,7 @@ def _tell_faults(assessment: Assessment) -> list[str]:
 def _tell_cautions(ranked: RankedSet) -> Iterator[str]:
     for model, assessment in ranked.in_order():
         if assessment.has_seen:
-            yield f"{model} {seen_in_words(assessment.has_seen)} So it is ranked by what it shows within labels."
+            yield f"{model} {seen_in_words(assessment.has_seen)} So a lead that it could owe to them does not count."
         if control := ranked.order.figures[model].first(name="negative_control"):
             yield f"{model} is ranked last, as a negative control. {control.note}"
     yield from ranked.setup.cautions

@@ -4,9 +4,13 @@ from collections import Counter
 
 from ..judge.diagnosis import NO_READINGS
 from ..measure.catalogue import FIGURES, neighbour_figures
+from ..measure.conditions import name_response
 from ..measure.figures import Figure, Figures, from_one_field
 from .formats.blocks import PARTS, Bar, Legend, Page, Segment, section, table
-from .words import named, percent, with_range
+from .words import named, percent, some_of, with_range
+
+NAMED_PERTURBATIONS, NAMED_MISTAKES = 6, 2
+OFTEN_RIGHT = 0.9
 
 
 def tell_erased(responses: Figures) -> str:
@@ -15,32 +19,72 @@ def tell_erased(responses: Figures) -> str:
     if not losing:
         return ""
     responding = sum(response.reading not in NO_READINGS for response in responses)
-    where = named(losing[0].label) if len(losing) == 1 else f"{len(losing)} of {responding} labels"
+    if losing[0].condition:
+        worst_first = Figures(sorted(losing, key=lambda response: -response.low))
+        where = f"to {some_of(list(worst_first.group_by('condition')), NAMED_PERTURBATIONS)}"
+    elif len(losing) == 1:
+        where = f"in {named(losing[0].label)}"
+    else:
+        where = f"in {len(losing)} of {responding} labels"
     genes = Counter(gene for response in losing for gene in from_one_field(response.note))
     commonest = ", ".join(gene for gene, _ in genes.most_common(3))
-    return f"erases the response in {where} ({commonest})"
+    return f"erases the response {where} ({commonest})"
+
+
+def tell_mistaken_labels(mistaken: Figures) -> str:
+    """Says what follows "it", or nothing if every label is transferred as well as elsewhere."""
+    mistakes = [f"{named(row.label)} for {named(row.note)}" for row in mistaken if row.note]
+    return f"takes {some_of(mistakes, NAMED_MISTAKES)}" if mistakes else ""
 
 
 def show_responses(by_model: dict[str, Figures]) -> Page:
+    """A screen's perturbations get a row only where the RNA shows a response."""
+
     def tell(response: Figure) -> str:
         return NO_READINGS.get(response.reading) or f"{with_range(response)} {response.reading} {response.note}"
 
-    rows = ([named(row[0].label), *map(tell, row)] for row in zip(*by_model.values(), strict=True))
-    return section("The response that is lost, by label", table(["", *by_model], rows))
+    rows, left_out = [], 0
+    for first, *others in zip(*by_model.values(), strict=True):
+        if first.condition and first.reading in NO_READINGS:
+            left_out += 1
+        else:
+            rows.append([name_response(named(first.label), first.condition), *map(tell, (first, *others))])
+    note = ""
+    if left_out:
+        note = f"{left_out:,} more have no response in the RNA, or too few cells. conditions.csv lists all."
+    return section("The response that is lost", table(["", *by_model], rows), note)
 
 
 def show_labels(sizes: dict[str, int], by_model: dict[str, Figures]) -> Page:
-    rows = []
-    for label, cells in sizes.items():
-        shown = [figures.find("shown", label=label) for figures in by_model.values()]
-        if any(shown):
-            rows.append([named(label), f"{cells:,}", *(with_range(row) if row else "" for row in shown)])
-    note = (
-        "How much of the variation within each label a cell's neighbours show. "
+    """Shows each label's biology and its transfer, with a column for each model."""
+
+    def tabulate(name: str) -> Page:
+        rows = []
+        for label, cells in sizes.items():
+            found = [figures.find(name, label=label) for figures in by_model.values()]
+            if any(found):
+                rows.append([named(label), f"{cells:,}", *map(_tell_of_a_label, found)])
+        return table(["", "cells", *by_model], rows)
+
+    of_biology = (
+        "How much of the variation within each label a cell's neighbours in other batches show. "
         "It is below 0 where they mislead, as when they are of other labels. "
         "At -50% their error is twice that variation."
     )
-    return section("Biology shown, by label", table(["", "cells", *by_model], rows), note)
+    of_transfer = (
+        "The share of each label's cells that get their own label from their neighbours in other batches. "
+        "Where that is under 90%, the label that they are most often taken for follows."
+    )
+    return [
+        *section("Biology shown, by label", tabulate("shown"), of_biology),
+        *section("Label transfer, by label", tabulate("label_transfer"), of_transfer),
+    ]
+
+
+def _tell_of_a_label(row: Figure | None) -> str:
+    if not row:
+        return ""
+    return f"{with_range(row)}, {named(row.note)}" if row.note and row.value < OFTEN_RIGHT else with_range(row)
 
 
 def show_bar(shares: Figures, title: str = "") -> Bar:
@@ -58,5 +102,6 @@ def show_legend(page: Page) -> Legend:
 
 
 def title_leading_figures() -> dict[str, str]:
-    """Titles the figures that a first screen has. Confusion is not among them, as a copy of the labels would win it."""
-    return {name: FIGURES[name].title.capitalize() for name in neighbour_figures() if name != "mixing"}
+    """Titles the figures that a first screen has, in the order in which they decide."""
+    names = sorted(neighbour_figures(), key=lambda name: FIGURES[name].priority)
+    return {name: FIGURES[name].title.capitalize() for name in names if name != "mixing"}

@@ -83,15 +83,17 @@ def tabulate_labels(by_model: dict[str, Figures], label_sizes: dict[str, int]) -
     names = [name for name, kind in FIGURES.items() if kind.is_in_label_table]
     rows = []
     for (model, figures), (label, cells) in product(by_model.items(), label_sizes.items()):
-        rows.append((model, label, cells, *_list_bounds(figures, names, label)))
-    return DataTable(("model", "label", "cells", *_name_bounds(names)), rows)
+        transfer = figures.find("label_transfer", label=label)
+        taken_for = transfer.note if transfer else ""
+        rows.append((model, label, cells, *_list_bounds(figures, names, label), taken_for))
+    return DataTable(("model", "label", "cells", *_name_bounds(names), "taken_for"), rows)
 
 
 def tabulate_responses(by_model: dict[str, Figures]) -> DataTable:
     rows = []
     for model, responses in by_model.items():
-        rows += [(model, loss.label, *bounds(loss), loss.reading, loss.note) for loss in responses]
-    return DataTable(("model", "label", *BOUNDS, "reading", "genes"), rows)
+        rows += [(model, loss.label, *bounds(loss), loss.reading, loss.note, loss.condition) for loss in responses]
+    return DataTable(("model", "label", *BOUNDS, "reading", "genes", "condition"), rows)
 
 
 def tabulate_genes(genes: list[Gene], budgets: list[Budget]) -> DataTable:

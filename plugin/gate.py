@@ -174,8 +174,8 @@ class Gate:
             change = f"a change of {points(row.low):+} to {points(row.high):+} points"
             what = f"may be worse, and these cells cannot tell: {now}, {change}"
             return Change(subject, what, False, kind="undecided", key=key)
-        if row.reading == "traded":
-            return Change(subject, f"moved as more or less noise would move it: {now}", False, key=key)
+        if row.reading == "outweighed":
+            return Change(subject, f"fell, but the model leads in a figure that matters more: {now}", False, key=key)
         least, most = sorted(points(abs(end)) for end in (row.low, row.high))
         what = f"is {row.reading}: {now}, a change of {points(abs(row.value))} points ({least} to {most})"
         is_worse = row.reading == "worse"

@@ -46,10 +46,24 @@ def false_discovery_rates(evidence: Array, freedom: float) -> Array:
     return adjust_p_values(2 * stdtr(max(freedom, 1), -evidence.astype(np.float64)))
 
 
-def wilson(share: float, pull: float) -> tuple[float, float]:
-    """Wilson's interval. `pull` is the squared critical value over the effective number of trials."""
-    centre, half = share + pull / 2, (pull * share * (1 - share) + pull**2 / 4) ** 0.5
-    return max((centre - half) / (1 + pull), 0.0), min((centre + half) / (1 + pull), 1.0)
+def wilson(share: float, shrinkage: float) -> tuple[float, float]:
+    """Gives Wilson's interval. `shrinkage` is the squared critical value over the effective number of trials."""
+    centre = share + shrinkage / 2
+    half = (shrinkage * share * (1 - share) + shrinkage**2 / 4) ** 0.5
+    return max((centre - half) / (1 + shrinkage), 0.0), min((centre + half) / (1 + shrinkage), 1.0)
+
+
+def wilson_interval(share: float, variance: float, weights: Array) -> tuple[float, float]:
+    """Gives Wilson's interval for a weighted mean of values between 0 and 1.
+
+    A share near either end rests on a few cells, so its own variance is no guide to how far it could move inwards.
+    """
+    binomial_variance = share * (1 - share)
+    if variance > 0 and binomial_variance > 0:
+        effective_trials = binomial_variance / variance
+    else:
+        effective_trials = 1 / float(weights @ weights)
+    return wilson(share, critical(len(weights) - 1) ** 2 / effective_trials)
 
 
 def welch_satterthwaite(errors: Sequence[tuple[float, float]]) -> tuple[float, float]:

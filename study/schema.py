@@ -30,6 +30,7 @@ class Data(Section):
     donor: str | None = None
     batch: str | list[Text] | None = None
     condition: str | None = None
+    control: Label | None = None
     proteins_key: str | None = None
     proteins_path: str | None = None
     proteins_layer: str | None = None
@@ -115,6 +116,8 @@ class Thresholds(Section):
     skill_margin: Fraction = 0.02
     little_loss: Fraction = 0.1
     mixing_margin: Fraction = 0.05
+    batch_margin: Fraction = 0.1
+    programme_margin: Fraction = 0.05
     ordered: Fraction = 0.7
     chance: Fraction = 0.6
     compressed: Fraction = 0.7
@@ -145,6 +148,7 @@ class Study(Section):
     display_names: dict[Text, Text] = {}
     method: Literal["calibrated", "published"] = "calibrated"
     gate: Literal["changed", "worse"] = "changed"
+    metric: Literal["euclidean", "cosine"] = "euclidean"
     seed: int = 0
     data: Data
     groups: dict[Text, Names] = {}
@@ -177,6 +181,9 @@ class Study(Section):
         require(self.target != PROGRAMMES or not self.proteins, 'target = "rna" takes the place of proteins')
         require(self.data.label or not self.groups, "[groups] needs data.label, the column that has their labels")
         require(self.data.label or self.target != LABEL, 'target = "label" needs data.label')
+        require(
+            self.data.condition or self.data.control is None, "data.control is a value of data.condition: name that"
+        )
         if self.tokens:
             known = self.tokens.pair_set in (None, *self.pair_sets)
             require(known, f"tokens.pair_set must be one of {listed(self.pair_sets)}")
@@ -241,6 +248,8 @@ class Study(Section):
             "label": self.data.label,
             "batch": self.data.batch and self.data.batch_name,
             "condition": self.data.condition,
+            "control": self.data.control,
+            "metric": None if self.metric == "euclidean" else self.metric,
             "target": None if self.proteins or self.target == "proteins" else self.target,
             "protein_scale": self.data.protein_scale,
             "pairs": self.pairs.model_dump(),

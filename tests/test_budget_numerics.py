@@ -13,12 +13,13 @@ from sklearn.neighbors import NearestNeighbors
 
 from cellclaims.measure import pairs as sampling
 from cellclaims.measure.layout import Layout, affordable
-from cellclaims.measure.neighbours import find_neighbours, mean_share
+from cellclaims.measure.mixing import mean_share
+from cellclaims.measure.neighbours import Points, find_neighbours
 from cellclaims.measure.pairs import lookalike_pairs
 from cellclaims.measure.regression.skills import Skills, Variation
 from cellclaims.measure.regression.targets import TOP, TOP_ALONE, Subset, Target, Z, blend_levels, scored_together
 from cellclaims.measure.regression.top_level import GENE_FOLDS, nested_gains
-from cellclaims.measure.shown import explained
+from cellclaims.measure.shown import r_squared
 from cellclaims.probes.arrays import thinned
 from cellclaims.probes.blends import fit_blend, influences
 from cellclaims.probes.ceiling import counting_variance
@@ -330,7 +331,7 @@ def layout_of(donors):
 
 def confusion_of(embedding, groups, layout):
     rows = np.flatnonzero(groups >= 0)
-    neighbours = find_neighbours(embedding, layout.batches, rows, rows)
+    neighbours = find_neighbours(Points(embedding), layout.batches, rows, rows)
     return mean_share(neighbours, groups, groups[neighbours.rows], layout.buckets)
 
 
@@ -373,7 +374,7 @@ def test_a_pooled_skills_influences_are_what_other_weights_of_cells_and_targets_
         parts.append(Skills.over_cells({Z: variation.of_errors(missed)}, variation, buckets, sample.batches))
     pooled = Skills.pooled(parts, values.var(0), doubts)
     assert pooled.by_bucket[0] == pytest.approx(expected, abs=1e-6)
-    found = explained(errors**2, values**2, doubts)
+    found = r_squared(errors**2, values**2, doubts)
     assert np.bincount(buckets, found.by_cell) + found.of_weights == pytest.approx(expected, abs=1e-6)
 
 

@@ -12,7 +12,7 @@ from ...study.schema import ALL
 from ..figures import CELLS, DONORS, PAIRS, RNA, Figure, Figures, round_buckets
 from ..pairs import WIDEST_SHARE, Lookalikes
 from ..question import Question
-from ..shown import Variations
+from ..shown import AdjustedTargets
 from .fitting import Regression
 from .skills import Skills
 from .targets import CEILING, GAP, HEAD, RESCALED, TOKENS, TOP, TOP_ALONE, Subset, Z, alone, own
@@ -22,16 +22,14 @@ Between = tuple[str | None, str | None]  # a level and the one below it; None is
 POPULATION_DONORS = 6  # with fewer, there is no interval for other donors
 
 
-def tabulate_pooled(regression: Regression, pair_set: str, variations: Variations) -> Figures:
+def tabulate_pooled(regression: Regression, pair_set: str, targets: AdjustedTargets) -> Figures:
     """Gives the rows of all the targets together, each weighted by how much it varies."""
     subsets = [(subset.pair_set, subset.without) for subset in regression.subsets]
     number = subsets.index((pair_set, ""))
     subset = regression.subsets[number]
 
     parts, weights, weight_errors = [], [], []
-    for place, scale, weight_error in zip(
-        variations.places.tolist(), variations.scales, variations.doubts, strict=True
-    ):
+    for place, scale, weight_error in zip(targets.places.tolist(), targets.scales, targets.weight_errors, strict=True):
         skills = regression.skills_in(place, number).get(CELLS)
         if skills and skills.variance:
             parts.append(skills)

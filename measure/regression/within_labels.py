@@ -13,7 +13,7 @@ from ...probes.sample import Sample, centred
 from ...study.schema import ALL
 from ..figures import BUCKETS, Figure, Figures
 from ..question import Question
-from ..shown import FEWEST_CELLS, explained
+from ..shown import FEWEST_CELLS, r_squared
 from ..spaces import AskedCells
 from .top_level import measured_alike
 
@@ -23,24 +23,24 @@ MOST_CELLS = 1000  # of a label
 def read_within_labels(embedding: Array, question: Question, asked: AskedCells) -> Figures:
     """Gives the leave-one-out R² of a ridge regression within each label, pooled over the targets."""
     tested = question.tested[np.isin(question.tested, asked.rows)]
-    variations = asked.variations
+    adjusted = asked.targets
     figures = Figures()
-    if not len(variations.places):
+    if not len(adjusted.places):
         return figures
     for code, label in enumerate(question.label_names):
         rows = thinned(tested[question.labels[tested] == code], MOST_CELLS)
         if len(rows) < FEWEST_CELLS:
             continue
-        targets = question.values(rows)[:, variations.places] * variations.scales
+        targets = question.values(rows)[:, adjusted.places] * adjusted.scales
         sample = Sample.of_all(codes_of(question.layout.batches[rows]))
         features = narrowed(standardised(embedding[rows]))
         residuals, deviations, by_training = _fit_ridge(features, targets, sample)
 
         # There is none if no target varies here, as where the labels themselves are the target.
-        if r_squared := explained(np.square(residuals), np.square(deviations), variations.doubts):
-            influences = r_squared.by_cell + by_training / r_squared.total
-            by_bucket = np.bincount(question.layout.buckets[rows], influences, BUCKETS) + r_squared.of_weights
-            figures.append(Figure.from_influences("embedding", r_squared.value, by_bucket, label))
+        if fit := r_squared(np.square(residuals), np.square(deviations), adjusted.weight_errors):
+            influences = fit.by_cell + by_training / fit.total
+            by_bucket = np.bincount(question.layout.buckets[rows], influences, BUCKETS) + fit.of_weights
+            figures.append(Figure.from_influences("embedding", fit.value, by_bucket, label))
     return figures.assign(target=ALL)
 
 
