@@ -12,7 +12,7 @@ from .measure.monitor import start_watch, watched
 from .measure.pipeline import open_study
 from .pages.comparison import Comparison
 from .pages.diagnosis.results import Results
-from .pages.ranking import Ranking
+from .pages.ranking.results import Ranking
 from .pages.scan import Scan
 from .reading.read import read
 from .study.entrants import of_embeddings, of_files

@@ -10,16 +10,18 @@ from .judge.pooling import pool_figures
 from .judge.ranking import rank_models
 from .judge.scan import read_blind_spots
 from .measure.figures import Figures
+from .measure.maps import prepare_maps
 from .measure.measuring import measure_in_detail
 from .measure.particulars import collect_particulars
-from .measure.pipeline import Opened, embed, lookalikes_of, reference_for, tabulate_facts
+from .measure.pipeline import Opened, embed, lookalikes_of, reference_for, tabulate_facts, top_level_for
 from .measure.scan import scan_model
 from .measure.setup import setup_of
 from .measure.several import MeasuredSet, measure_all
 from .measure.unjudged import Unjudged, unjudged_in_a_scan
 from .pages.comparison import ComparedSet, Comparison
 from .pages.diagnosis.results import Results
-from .pages.ranking import RankedSet, Ranking
+from .pages.ranking.results import Ranking
+from .pages.ranking.sets import RankedSet
 from .pages.scan import Scan
 from .study.entrants import Entrants
 
@@ -28,9 +30,10 @@ def diagnose_study(opened: Opened) -> Results:
     study, cells, question = opened.study, opened.cells, opened.question
     embedded = embed(opened)
     lookalikes = lookalikes_of(opened, embedded) if study.has_pairs else None
-    reference = reference_for(cells, question, opened.runner, embedded)
+    reference = reference_for(cells, question, opened.runner)
+    top = top_level_for(cells, question, opened.runner, embedded)
     measured = opened.runner.run(
-        "Reading each level", measure_in_detail, cells, question, reference, embedded, lookalikes
+        "Reading each level", measure_in_detail, cells, question, reference, top, embedded, lookalikes
     )
     figures = Figures(measured.figures + tabulate_facts(opened, embedded))
 
@@ -66,6 +69,7 @@ def rank_entrants(entrants: Entrants, runner: Runner) -> Ranking:
             setup=setup_of(one.opened, one.depths, one.unjudged),
             order=rank_models(one.figures, limits, one.unjudged),
             assessments={model: assess_model(rows, limits) for model, rows in by_model.items()},
+            maps=prepare_maps(one.opened.cells, one.opened.question, one.geometries),
         )
     order = next(iter(sets.values())).order
     if len(sets) > 1:

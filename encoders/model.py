@@ -9,6 +9,7 @@ from pydantic import PrivateAttr
 
 from ..engine.files import File
 from ..probes.arrays import Array, Fold
+from ..probes.graphs import NeighbourGraph
 from ..reading.cells import Cells, Counts, Rna
 from ..reading.read import DataSource
 from ..study.errors import StudyError
@@ -135,6 +136,10 @@ class Model(Section):
 
     def choose_precision(self) -> Precision:
         return Precision("fp32", "as given")
+
+    def find_graph(self) -> NeighbourGraph | None:
+        """Gives the model's neighbour graph, if it is that and no embedding."""
+        return None
 
     def read_other_embedding(self, key: str) -> Array:
         """Reads an obsm table beside the model's own."""

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 from pydantic import model_validator
 
 from ..probes.arrays import Array, Fold
+from ..probes.graphs import NeighbourGraph
 from ..reading.data_files import DataFile
 from ..reading.read import run_reader
 from ..study.errors import StudyError
@@ -50,6 +51,12 @@ class Precomputed(Model):
         if any(map(self.is_by_position, self.depths)):
             return {"Arrays": "rows are taken to be in the cells' order, unless they are a table with cell ids"}
         return {}
+
+    def find_graph(self) -> NeighbourGraph | None:
+        (depth, place), *others = self.depths.items()
+        if others or f"depth {depth}" in self.paths:
+            return None
+        return self.inputs.source.find_graph(place, self.inputs.cells.ids, self.paths.get("path"))
 
     def read_other_embedding(self, key: str) -> Array:
         return self.inputs.source.read_embedding(key, self.inputs.cells.ids, self.paths.get("path"))

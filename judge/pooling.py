@@ -66,6 +66,7 @@ def _pool_facts(figures: Figures) -> Figures:
     for rows in figures.group_by("model").values():
         if seen := rows.where(name="has_seen"):
             facts.append(max(seen, key=lambda row: row.note))
+        facts += rows.where(name="is_a_graph")[:1]
         controls = rows.where(name="negative_control")
         if len(controls) == len(rows.group_by("dataset", "seed")):
             facts.append(controls[0])

@@ -9,7 +9,7 @@ from ..measure.figures import Figure, Figures
 from ..measure.unjudged import Unjudged
 from ..probes.significance import NARROWEST
 from ..study.schema import Thresholds
-from .comparison import as_gain, compare_models, find_leads, find_margin, is_deciding
+from .comparison import as_gain, compare_models, find_leads, find_margin, is_deciding, read_changes
 from .pooling import pool_figures, select_whole
 
 Leads = dict[tuple[str, str], Figures]  # by two models: the figures in which the first leads, by priority
@@ -24,6 +24,8 @@ class Order:
     gaps: Figures  # the first model's figures, less those of the model that each is `versus`
     reasons: Figures  # for each model that the first is ahead of, the lead that decided; the best such model first
     costs: Figures  # the largest lead in each figure that a model without a caution has over the first
+    mistaken_labels: Figures  # the labels that a model transfers clearly worse than another does, the worst first
+    limits: Thresholds
     obstacle: Unjudged | None  # a column that was not judged, and could have put another model first
 
 
@@ -52,6 +54,8 @@ def rank_models(figures: Figures, limits: Thresholds, unjudged: Sequence[Unjudge
         gaps=_measure_gaps(first, by_model),
         reasons=Figures(leads[first, model][0] for model in beaten),
         costs=_find_costs(first, honest, leads),
+        mistaken_labels=_find_mistaken_labels(by_model, candidates, limits),
+        limits=limits,
         obstacle=_find_obstacle(first, honest, leads, unjudged),
     )
 
@@ -113,6 +117,19 @@ def _find_costs(first: str, rivals: list[str], leads: Leads) -> Figures:
     over_first = Figures(lead for rival in rivals for lead in leads[rival, first])
     by_figure = over_first.group_by("name").values()
     return Figures(max(rows, key=lambda lead: as_gain(lead).value) for rows in by_figure)
+
+
+def _find_mistaken_labels(by_model: dict[str, Figures], candidates: list[str], limits: Thresholds) -> Figures:
+    """Each label is held against the model that transfers it best, of those that have not seen the labels."""
+    recalls = {model: by_model[model].where(name="label_transfer") for model in candidates}
+    honest = [model for model in candidates if not by_model[model].first(name="has_seen", note="labels")]
+    by_label = Figures(row for model in honest for row in recalls[model] if row.label).group_by("label")
+    best = Figures(max(rows, key=lambda row: row.value) for rows in by_label.values())
+
+    mistaken = Figures()
+    for rows in recalls.values():
+        mistaken += read_changes(best, rows, limits).where(reading="worse")
+    return Figures(sorted(mistaken, key=lambda change: change.high))
 
 
 def _find_obstacle(first: str, rivals: list[str], leads: Leads, unjudged: Sequence[Unjudged]) -> Unjudged | None:

@@ -7,6 +7,7 @@ from ..reading.cells import Cells
 from ..study.errors import listed
 from .asking import AS_COPIES
 from .data_guards import apart_in_words, labels_apart
+from .neighbours import REACH
 from .question import Question
 from .unjudged import Unjudged
 
@@ -21,6 +22,11 @@ def about_the_cells(cells: Cells, question: Question, unjudged: list[Unjudged]) 
     found = [one.sentence for one in unjudged]
     if kind.caution:
         found.append(kind.caution)
+    if count := question.listed_neighbours:
+        found.append(
+            f"One model is a graph of {count} neighbours, where we look at {REACH}. To be fair, the biology shown and "
+            f"label transfer of every model were found through a graph of its nearest {count}."
+        )
     if copies := question.left_out.get(AS_COPIES, 0):
         found.append(f"{copies:,} cells are there twice, with identical counts. Each is counted once.")
     if len(cells) - sum(question.left_out.values()) + copies < MOST_CELLS * (len(cells) - cells.excluded):

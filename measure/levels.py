@@ -13,8 +13,10 @@ from ..probes.arrays import Array, Features, blocks, thinned
 from ..probes.components import most_variable, principal_components
 from ..probes.decoding import Decoder
 from ..probes.feature_maps import RNA_COMPONENTS, feature_maps, leading_axes, rna_maps, standardised
+from ..probes.graphs import NeighbourGraph
 from ..reading.cells import Cells, Counts, Predictions, Rna
 from .layout import Layout
+from .neighbours import Geometry, Points
 from .question import Question
 
 CELLS_FOR_COMPONENTS = 10_000
@@ -126,10 +128,15 @@ class Embedded:
     tokens: Counts | None = None
     constant_depths: list[str] = field(default_factory=list)  # first ones, which are left out
     negative_control: str = ""  # why it would have been refused, were it not perhaps one
+    graph: NeighbourGraph | None = None  # in place of any depths
 
     @property
     def z(self) -> str:
-        return list(self.depths)[-1]
+        return "z" if self.graph else list(self.depths)[-1]
+
+    def as_geometry(self, metric: str) -> Geometry:
+        """Gives what says which cells are near each other at z."""
+        return self.graph or Points(self.depths[self.z], metric)
 
 
 def top_of(cells: Cells, embedded: Embedded | None) -> Top:

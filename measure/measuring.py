@@ -7,12 +7,13 @@ import numpy as np
 
 from ..engine.threads import in_threads
 from ..probes.arrays import Array
+from ..probes.graphs import NeighbourGraph
 from ..reading.cells import Cells
 from .catalogue import FIGURES, measure_space
 from .figures import RNA, Figures
 from .genes import FoundGenes, find_lost_genes
 from .levels import Embedded
-from .neighbours import Neighbours, Points
+from .neighbours import Geometry, Neighbours, Points
 from .pairs import Lookalikes
 from .question import Question
 from .regression.fitting import Regression, regress
@@ -26,20 +27,20 @@ from .unjudged import Unjudged, find_unjudged
 
 @dataclass(frozen=True)
 class Reference:
-    """All that no model changes: the RNA's regressions, the cells that are asked about, and the RNA's own figures."""
+    """What no model changes about the neighbours: the cells that are asked about, and the RNA's own figures."""
 
-    top: TopLevel
     asked: list[AskedCells]  # for each pair set
     figures: Figures  # none without RNA
-    cell_errors: Array  # of each cell's neighbours in the RNA
+    cell_errors: Array  # of each cell's voters in the RNA
 
 
-def measure_reference(cells: Cells, question: Question, top: TopLevel) -> Reference:
-    asked = [choose_asked_cells(pair_set, cells, question, top.components) for pair_set in question.pair_sets]
+def measure_reference(cells: Cells, question: Question, components: Array) -> Reference:
+    asked = [choose_asked_cells(pair_set, cells, question, components) for pair_set in question.pair_sets]
     if not cells.has_rna:
-        return Reference(top, asked, Figures(), np.zeros(len(cells), np.float32))
-    figures, space = _measure_depth(top.components, RNA, cells, question, asked, is_asked_in_full=True)
-    return Reference(top, asked, figures, space.cell_errors())
+        return Reference(asked, Figures(), np.zeros(len(cells), np.float32))
+    in_rna = Points(components, question.metric)
+    figures, space = _measure_depth(in_rna, RNA, cells, question, asked, is_asked_in_full=True)
+    return Reference(asked, figures, space.cell_errors())
 
 
 @dataclass(frozen=True)
@@ -60,19 +61,24 @@ class Measured:
     details: Details | None = None
 
 
-def measure(cells: Cells, question: Question, reference: Reference, embedded: Embedded) -> Measured:
+def measure(cells: Cells, question: Question, reference: Reference, top: TopLevel, embedded: Embedded) -> Measured:
     """Measures the figures by which a model is ranked, compared and monitored."""
-    regression = regress(cells, question, reference.top, embedded)
+    regression = regress(cells, question, top, embedded)
     figures = _tabulate_regression(regression, reference, has_each_target=question.are_named)
     of_neighbours, _ = _measure_neighbours(cells, question, reference, embedded)
-    return _finish(Figures(figures + of_neighbours), cells, question, reference, embedded)
+    return _finish(Figures(figures + of_neighbours), cells, question, reference, embedded.z)
 
 
 def measure_in_detail(
-    cells: Cells, question: Question, reference: Reference, embedded: Embedded, lookalikes: Lookalikes | None
+    cells: Cells,
+    question: Question,
+    reference: Reference,
+    top: TopLevel,
+    embedded: Embedded,
+    lookalikes: Lookalikes | None,
 ) -> Measured:
     """Measures the same for a diagnosis, with every target's shares, those among any `lookalikes`, and the genes."""
-    regression = regress(cells, question, reference.top, embedded, lookalikes)
+    regression = regress(cells, question, top, embedded, lookalikes)
     figures = _tabulate_regression(regression, reference, has_each_target=True)
     of_neighbours, space = _measure_neighbours(cells, question, reference, embedded)
     figures += of_neighbours
@@ -88,7 +94,13 @@ def measure_in_detail(
         gaps=regression.gaps,
         genes=genes,
     )
-    return _finish(figures, cells, question, reference, embedded, details)
+    return _finish(figures, cells, question, reference, embedded.z, details)
+
+
+def measure_graph(cells: Cells, question: Question, reference: Reference, graph: NeighbourGraph) -> Measured:
+    """Measures the figures of the neighbours, which are all that a graph has."""
+    figures, _ = _measure_depth(graph, "z", cells, question, reference.asked, is_asked_in_full=True)
+    return _finish(Figures(figures + reference.figures), cells, question, reference, "z")
 
 
 def _tabulate_regression(regression: Regression, reference: Reference, has_each_target: bool) -> Figures:
@@ -109,7 +121,9 @@ def _measure_neighbours(
         figures += read_within_labels(embedded.depths[z], question, asked).assign(pair_set=asked.pair_set, depth=z)
 
     def measure_depth(depth: str) -> tuple[Figures, Space]:
-        return _measure_depth(embedded.depths[depth], depth, cells, question, reference.asked, depth == z)
+        return _measure_depth(
+            Points(embedded.depths[depth], question.metric), depth, cells, question, reference.asked, depth == z
+        )
 
     figures += reference.figures
     by_depth = in_threads(measure_depth, list(embedded.depths))
@@ -120,12 +134,10 @@ def _measure_neighbours(
 
 
 def _measure_depth(
-    embedding: Array, depth: str, cells: Cells, question: Question, asked: list[AskedCells], is_asked_in_full: bool
+    geometry: Geometry, depth: str, cells: Cells, question: Question, asked: list[AskedCells], is_asked_in_full: bool
 ) -> tuple[Figures, Space]:
     """Gives the neighbours' figures in every pair set, and the space of the first."""
-    spaces = [
-        Space.search(Points(embedding, question.metric), cells, question, of_set, is_asked_in_full) for of_set in asked
-    ]
+    spaces = [Space.search(geometry, cells, question, of_set, is_asked_in_full) for of_set in asked]
     figures = Figures(chain.from_iterable(map(measure_space, spaces)))
     return figures.assign(depth=depth), spaces[0]
 
@@ -135,14 +147,14 @@ def _finish(
     cells: Cells,
     question: Question,
     reference: Reference,
-    embedded: Embedded,
+    z: str,
     details: Details | None = None,
 ) -> Measured:
     """Marks the rows that are of z and those that are compared, and finds the columns that no row answers for."""
     answered_sets = {asked.pair_set for asked in reference.asked if len(asked.targets.places)}
     marked = Figures()
     for row in figures:
-        if row.depth == embedded.z:
+        if row.depth == z:
             is_compared = row.name in FIGURES and row.pair_set in answered_sets and question.compares(row.key)
             row = replace(row, is_final=True, is_compared=is_compared, is_of_programmes=question.kind.are_programmes)
         marked.append(row)

@@ -10,6 +10,7 @@ from ..encoders.model import Model, Outputs
 from ..engine.runner import Runner
 from ..probes.arrays import Array, codes_of, thinned_evenly
 from ..probes.feature_maps import kernel_features, standardised
+from ..probes.graphs import NeighbourGraph
 from ..probes.sample import centred
 from ..reading.cells import Cells, Predictions, Table
 from ..reading.read import run_reader
@@ -17,13 +18,14 @@ from ..study.errors import StudyError, listed
 from ..study.schema import Head
 from . import guards
 from .levels import Embedded, components_of
-from .neighbours import Points, find_neighbours
+from .neighbours import Geometry, Points, find_neighbours
 from .question import Question
 
 ALL_BUT_EXACT = 0.05  # of the column's variance is left
 FAR_BETTER = 0.25  # of what the RNA's readers leave
 HARDLY_CONFUSED = 0.1  # of the confusion in the RNA
 CONFUSED = 0.03
+MOST_WITHOUT_EDGES = 0.01  # of the cells; pruning leaves a few alone
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,17 @@ class ModelChecks:
             head = self.rescale_head(table, "the model's predictions", scale, checks_scale=is_declared)
             self.check_head(head, "the model's predictions")
         return Embedded(depths, head, model.tokenise(), constant)
+
+    def check_graph(self, graph: NeighbourGraph, head: Predictions | None) -> None:
+        if head:
+            raise StudyError("A head is held against its embedding, and this is a neighbour graph. Leave the head out.")
+        tested = self.question.layout.tested
+        has_no_edge = ~np.isin(tested, graph.listed) & (graph.degrees[tested] == 0)
+        if has_no_edge.mean() > MOST_WITHOUT_EDGES:
+            raise StudyError(
+                f"The graph has no neighbours for {has_no_edge.sum():,} cells, such as "
+                f"{listed(self.cells.ids[tested[has_no_edge][:3]])}. Compute it on all the cells, or leave those out."
+            )
 
     def read_given_head(self, model: Model) -> Predictions | None:
         source, key = model.inputs.source, self.head_keys.predictions
@@ -126,16 +139,17 @@ class ModelChecks:
         self.runner.run("Checking embeddings", guards.check_stored, name, values, rows, ids, seen, is_by_position)
 
 
-def seen_column(embedding: Array, components: Array, question: Question, has_labels: bool) -> str:
-    """Says whether an embedding was made with the "labels" or "conditions" in hand, and would win by repeating them.
+def seen_column(geometry: Geometry, components: Array, question: Question) -> str:
+    """Says whether a model was made with the "labels" or "conditions" in hand, and would win by repeating them.
 
     A model that outdoes our readers of the RNA still errs in some cells. One that had the column does not.
     """
     labels, conditions = (_Column.of(kinds, question) for kinds in (question.labels, question.conditions))
-    if has_labels and labels and (labels.is_exact(embedding, components) or labels.is_pure(embedding, components)):
+    labels = labels if question.has_labels else None
+    if labels and (labels.is_exact(geometry, components) or labels.is_pure(geometry, components)):
         return "labels"
     # Batch effects alone can keep conditions wholly apart, so pure neighbourhoods prove nothing of those.
-    return "conditions" if conditions and conditions.is_exact(embedding, components) else ""
+    return "conditions" if conditions and conditions.is_exact(geometry, components) else ""
 
 
 @dataclass(frozen=True)
@@ -152,13 +166,15 @@ class _Column:
         rows = thinned_evenly(rows, kinds[rows], guards.MOST_CELLS)
         return cls(kinds, rows) if len(rows) >= guards.FEWEST_CELLS and np.ptp(kinds[rows]) else None
 
-    def is_exact(self, embedding: Array, components: Array) -> bool:
-        left = self._left_by(standardised(embedding[self.rows]))
+    def is_exact(self, geometry: Geometry, components: Array) -> bool:
+        if not isinstance(geometry, Points):
+            return False
+        left = self._left_by(standardised(geometry.values[self.rows]))
         return left < ALL_BUT_EXACT and left < FAR_BETTER * self._left_by(kernel_features(components[self.rows], 1))
 
-    def is_pure(self, embedding: Array, components: Array) -> bool:
-        in_rna = self._confusion_in(components)
-        return in_rna > CONFUSED and self._confusion_in(embedding) < HARDLY_CONFUSED * in_rna
+    def is_pure(self, geometry: Geometry, components: Array) -> bool:
+        in_rna = self._confusion_in(Points(components))
+        return in_rna > CONFUSED and self._confusion_in(geometry) < HARDLY_CONFUSED * in_rna
 
     def _left_by(self, features: Array) -> float:
         codes, one_batch = codes_of(self.kinds[self.rows]), np.zeros(len(self.rows), int)
@@ -166,5 +182,5 @@ class _Column:
         predicted, _ = guards.left_out(features, known, one_batch)
         return float(np.square(predicted - known).sum() / np.square(known).sum())
 
-    def _confusion_in(self, space: Array) -> float:
-        return float(find_neighbours(Points(space), 0 * self.kinds, self.rows, self.rows).mixing(self.kinds).mean())
+    def _confusion_in(self, geometry: Geometry) -> float:
+        return float(find_neighbours(geometry, 0 * self.kinds, self.rows, self.rows).mixing(self.kinds).mean())

@@ -16,13 +16,14 @@ from ..study.errors import StudyError
 from ..study.schema import ALL, Study
 from . import guards
 from .asking import ask, with_target
-from .catalogue import FIGURES, neighbour_figures
+from .catalogue import neighbour_figures
 from .figures import CELLS, Figure, Figures
 from .levels import Embedded
 from .measuring import Reference, measure
 from .model_guards import ModelChecks
-from .pipeline import reference_for
+from .pipeline import reference_for, top_level_for
 from .question import Question
+from .regression.top_level import TopLevel
 from .unjudged import Unjudged, find_unjudged
 
 
@@ -31,6 +32,7 @@ class Watch:
     cells: Cells
     question: Question
     reference: Reference
+    top: TopLevel
     checks: ModelChecks
     seen: guards.Measurements
 
@@ -51,7 +53,8 @@ def start_watch(study: Study) -> Watch:
     question.require_answer(cells, "There is nothing to monitor")
     seen = guards.measurements(cells, question.layout.order)
     checks = ModelChecks(cells, question, study.head, runner)
-    return Watch(cells, question, reference_for(cells, question, runner), checks, seen)
+    reference, top = reference_for(cells, question, runner), top_level_for(cells, question, runner)
+    return Watch(cells, question, reference, top, checks, seen)
 
 
 def watched(watch: Watch, embedding: Any, predictions: Any) -> dict[str, float]:
@@ -70,7 +73,7 @@ def watched(watch: Watch, embedding: Any, predictions: Any) -> dict[str, float]:
     figures = Figures()
     if _can_be_scored(watch, depths[z], head):
         usable = {name: depths[name] for name in layers if _is_usable(watch, depths[name])} | {z: depths[z]}
-        figures = measure(cells, question, watch.reference, Embedded(usable, head)).figures
+        figures = measure(cells, question, watch.reference, watch.top, Embedded(usable, head)).figures
 
     values = _name_shares(figures, question, has_head=head is not None)
     values |= _name_neighbour_figures(figures.where(is_final=True), watch)
@@ -106,9 +109,10 @@ def _name_neighbour_figures(figures: Figures, watch: Watch) -> dict[str, float]:
         is_named = ALL in question.reported or name == "mixing"
         if is_named and name not in question.uncompared:
             values[name] = math.nan
+    of_everything = ("", ALL) if ALL in question.reported else ("",)
     by_key = {row.key: row for row in figures}
     for row in watch.reference.figures:
-        if row.name in FIGURES and row.target in ("", ALL) and question.compares(row.key):
+        if row.name in neighbour_figures() and row.target in of_everything and question.compares(row.key):
             name = f"{row.name}/{row.label}" if row.label else row.name
             values[name] = _read_value(by_key.get(row.key))
     return values

@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from ..probes.arrays import Array, Features, codes_of, thinned
+from ..probes.graphs import NONE, NeighbourGraph
 from ..probes.neighbours import nearest
 from .figures import BUCKETS
 from .layout import MOST_CANDIDATES, by_batch
@@ -15,7 +16,6 @@ CELLS_A_NEIGHBOUR = 10  # among few cells there are fewer neighbours, or they wo
 # Voters are sought among this many neighbours. Without a limit, an island for each batch would do as well as an
 # integration. With 15 or 30, adding noise to an embedding would help it.
 REACH = 50
-NONE = -1  # in place of a neighbour's row
 
 
 class Geometry(Protocol):
@@ -26,6 +26,10 @@ class Geometry(Protocol):
 
         The result is (rows, count), the nearest first. It ends in NONE where a cell has no more.
         """
+        ...
+
+    def as_graph(self, rows: Array, count: int) -> NeighbourGraph:
+        """Gives a graph that joins each of `rows` to its nearest `count`."""
         ...
 
 
@@ -39,6 +43,12 @@ class Points:
     def find_nearest(self, rows: Array, candidates: Array, count: int, apart: Array) -> Array:
         by_cosine = self.metric == "cosine"
         return candidates[nearest(Features.raw(self.values), rows, candidates, count, by_cosine, apart)]
+
+    def as_graph(self, rows: Array, count: int) -> NeighbourGraph:
+        count = min(count, len(rows) - 1)
+        listed = np.full((len(self.values), count), NONE, np.int32)
+        listed[rows] = self.find_nearest(rows, rows, count, apart=np.arange(len(listed)))
+        return NeighbourGraph(listed)
 
 
 @dataclass(frozen=True)

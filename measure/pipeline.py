@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..encoders.loading import FoundModel, learns_proteins, load_model
 from ..encoders.model import Model
 from ..engine.runner import Call, Runner
@@ -13,11 +15,11 @@ from ..study.schema import Study
 from .asking import ask, with_target
 from .figures import Figure, Figures
 from .levels import Embedded, components_of, top_of
-from .measuring import Measured, Reference, measure, measure_reference
+from .measuring import Measured, Reference, measure, measure_graph, measure_reference
 from .model_guards import ModelChecks, seen_column
 from .pairs import Lookalikes, find_lookalikes
 from .question import Question
-from .regression.top_level import fit_top_level
+from .regression.top_level import TopLevel, fit_top_level
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,15 @@ def embed(opened: Opened, may_be_control: bool = False) -> Embedded:
         return opened.checks.check_outputs(outputs, opened.model, opened.head, may_be_control)
 
 
+def embed_or_read_graph(opened: Opened, may_be_control: bool) -> Embedded:
+    """A model that is only compared with others may be a neighbour graph."""
+    with of_the_model():
+        if graph := opened.model.find_graph():
+            opened.checks.check_graph(graph, opened.head)
+            return Embedded({}, graph=graph)
+    return embed(opened, may_be_control)
+
+
 def depths_of(opened: Opened) -> list[str]:
     """With every embedding checked that can be had without long work."""
     depths = opened.model.planned_depths or list(embed(opened).depths)
@@ -68,18 +79,27 @@ def depths_of(opened: Opened) -> list[str]:
     return depths
 
 
-def reference_for(cells: Cells, question: Question, runner: Runner, embedded: Embedded | None = None) -> Reference:
-    """Measures all that no model changes. Without RNA, a model is held against its own first depth."""
+def reference_for(cells: Cells, question: Question, runner: Runner) -> Reference:
+    """Measures what no model changes about the neighbours."""
+    components = components_of(cells.rna, question.layout, runner) if cells.has_rna else np.empty((len(cells), 0))
+    return runner.run("Finding neighbours in the RNA", measure_reference, cells, question, components)
+
+
+def top_level_for(cells: Cells, question: Question, runner: Runner, embedded: Embedded | None = None) -> TopLevel:
+    """Fits the regressions that a model is held against: on the RNA or, without that, on its own first depth."""
     top = top_of(cells, embedded)
     components = components_of(top, question.layout, runner)
-    top_level = runner.run("Reading the RNA's level", fit_top_level, question, top, components)
-    return runner.run("Finding neighbours in the RNA", measure_reference, cells, question, top_level)
+    return runner.run("Reading the RNA's level", fit_top_level, question, top, components)
 
 
 def plan_measuring(opened: Opened, embedded: Embedded) -> Call[Measured]:
     """Names the measuring step without running it, so that several models can share the cores."""
-    reference = reference_for(opened.cells, opened.question, opened.runner, embedded)
-    return opened.runner.plan("Reading each level", measure, opened.cells, opened.question, reference, embedded)
+    cells, question, runner = opened.cells, opened.question, opened.runner
+    reference = reference_for(cells, question, runner)
+    if embedded.graph:
+        return runner.plan("Reading a graph", measure_graph, cells, question, reference, embedded.graph)
+    top = top_level_for(cells, question, runner, embedded)
+    return runner.plan("Reading each level", measure, cells, question, reference, top, embedded)
 
 
 def find_pairing_embedding(opened: Opened, embedded: Embedded) -> Array:
@@ -103,11 +123,12 @@ def tabulate_facts(opened: Opened, embedded: Embedded) -> Figures:
     # We feed a model RNA alone, but one that was made elsewhere may have been given more.
     if model.is_stored or (question.kind.are_labels and model.paths):
         facts.append(Figure(name="may_know_answers"))
+    if embedded.graph:
+        facts.append(Figure(name="is_a_graph"))
     if embedded.negative_control:
         facts.append(Figure(name="negative_control", note=embedded.negative_control))
     elif cells.has_rna and (model.is_stored or model.paths):
-        z, components = embedded.depths[embedded.z], components_of(cells.rna, question.layout, opened.runner)
-        has_labels = bool(cells.columns["label"])
-        if column := opened.runner.run("Checking embeddings", seen_column, z, components, question, has_labels):
+        z, components = embedded.as_geometry(question.metric), components_of(cells.rna, question.layout, opened.runner)
+        if column := opened.runner.run("Checking embeddings", seen_column, z, components, question):
             facts.append(Figure(name="has_seen", note=column))
     return facts.assign(is_final=True)

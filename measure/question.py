@@ -76,6 +76,7 @@ class Question:
     margin: float  # above which a share is a loss
     little_loss: float
     left_out: dict[str, int]  # how many cells, by the reason in words
+    listed_neighbours: int = 0  # if one model is a graph with so few, every model is read through such a graph
     problem: str | None = None  # with the labels, which keeps every target from an answer
 
     @property

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..encoders.loading import learns_proteins
 from ..engine.runner import Runner
+from ..probes.graphs import FEWEST_LISTED
 from ..reading.read import read
 from ..study.entrants import Entrants
 from ..study.errors import ModelError, NoColumnError, StudyError
 from ..study.schema import Study, differences
 from .figures import Figures
 from .levels import Embedded
-from .pipeline import Opened, embed, open_study, plan_measuring, tabulate_facts
+from .neighbours import REACH, Geometry
+from .pipeline import Opened, embed_or_read_graph, open_study, plan_measuring, tabulate_facts
 from .question import respelt
 from .unjudged import Unjudged
 
@@ -37,6 +39,7 @@ class MeasuredSet:
     figures: Figures  # of every model and seed
     unjudged: list[Unjudged]
     has_head: dict[str, bool]  # by model
+    geometries: dict[str, Geometry]  # by model, of its first seed
 
 
 def measure_all(entrants: Entrants, runner: Runner, refusal: str, is_ranking: bool = False) -> dict[str, MeasuredSet]:
@@ -58,7 +61,7 @@ def measure_all(entrants: Entrants, runner: Runner, refusal: str, is_ranking: bo
     for dataset, models in entrants.items():
         sets[dataset] = _measure_set(dataset, models, opened[dataset], embedded[dataset])
         at_z = sets[dataset].figures.where(is_final=True)
-        if not at_z.find("embedding") or (is_ranking and not at_z.find("shown")):
+        if not at_z.find("shown"):
             raise StudyError(f"{refusal}: no target varies within a donor.")
     return sets
 
@@ -70,18 +73,27 @@ def _measure_set(
     embedded: Mapping[str, Embedded],
 ) -> MeasuredSet:
     first = next(iter(opened))
+    fewest = min((one.graph.usual_count for one in embedded.values() if one.graph), default=REACH)
+    if fewest < REACH:
+        opened = {name: _with_listed_neighbours(one, max(fewest, FEWEST_LISTED)) for name, one in opened.items()}
     results = opened[first].runner.map([plan_measuring(opened[entrant], embedded[entrant]) for entrant in opened])
     measured = dict(zip(opened, results, strict=True))
     facts = {entrant: tabulate_facts(opened[entrant], embedded[entrant]) for entrant in opened}
 
-    figures, has_head = Figures(), {}
+    figures, has_head, geometries = Figures(), {}, {}
     for model, seeds in models.items():
         for seed, entrant in enumerate(_seed_names(model, seeds)):
             rows = Figures([*measured[entrant].figures, *facts[entrant]])
             figures += rows.assign(dataset=dataset, model=model, seed=seed)
             has_head[model] = embedded[entrant].head is not None
+            geometries.setdefault(model, embedded[entrant].as_geometry(opened[entrant].question.metric))
 
-    return MeasuredSet(opened[first], list(embedded[first].depths), figures, measured[first].unjudged, has_head)
+    depths = list(embedded[first].depths) or [embedded[first].z]
+    return MeasuredSet(opened[first], depths, figures, measured[first].unjudged, has_head, geometries)
+
+
+def _with_listed_neighbours(opened: Opened, count: int) -> Opened:
+    return replace(opened, question=replace(opened.question, listed_neighbours=count))
 
 
 def _seed_names(model: str, seeds: list[Study]) -> list[str]:
@@ -114,7 +126,7 @@ def _embed_set(name: str, opened: Mapping[str, Opened], refusal: str, is_ranking
     with _in_data_set(name):
         for entrant in sorted(opened, key=lambda entrant: not opened[entrant].model.is_stored):
             with _naming(entrant):
-                embedded[entrant] = embed(opened[entrant], may_be_control=is_ranking)
+                embedded[entrant] = embed_or_read_graph(opened[entrant], may_be_control=is_ranking)
         if all(one.negative_control for one in embedded.values()):
             raise StudyError(f"{refusal}. {next(iter(embedded.values())).negative_control}")
     return embedded

@@ -10,8 +10,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..probes.arrays import Array, blocks, codes_of
+from ..probes.graphs import NONE
 from .figures import Figure, in_buckets
-from .neighbours import NONE, Neighbours
+from .neighbours import Neighbours
 from .question import Question
 
 CELLS_AT_ONCE = 512

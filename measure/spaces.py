@@ -67,7 +67,11 @@ class Space:
         cls, geometry: Geometry, cells: Cells, question: Question, asked: AskedCells, is_asked_in_full: bool
     ) -> Self:
         """Finds the neighbours, which several figures share."""
-        neighbours, voters = asked.electorate.search(geometry, asked.rows)
+        for_voting = geometry
+        if question.listed_neighbours:
+            # A walk in a small graph finds fewer cells of other batches than a search of the embedding behind it would.
+            for_voting = geometry.as_graph(question.layout.tested, question.listed_neighbours)
+        neighbours, voters = asked.electorate.search(for_voting, asked.rows)
         neighbours = neighbours.select(neighbours.counts > 0)
         if question.group_names:
             neighbours = find_neighbours(geometry, question.layout.batches, asked.rows, asked.candidates)

@@ -18,7 +18,7 @@ NO_LABEL = -1
 def transfer_labels(voters: Neighbours, question: Question) -> list[Figure]:
     """Gives the balanced accuracy, and then each label's recall. A label's `note` is the one that it is most taken for.
 
-    A cell without voters gets no label, and counts as an error.
+    A cell without voters gets no label, and counts as an error. A label whose errors are mostly that has no note.
     """
     voters = voters.select(question.labels[voters.rows] != NO_LABEL)
     voters = voters.select(batch_sizes(question.labels[voters.rows]) >= FEWEST_CELLS)
@@ -45,9 +45,9 @@ def transfer_labels(voters: Neighbours, question: Question) -> list[Figure]:
     figures = [score(np.ones(len(truths), bool), "")]
     for code in np.unique(truths).tolist():
         figure = score(truths == code, question.label_names[code])
-        mistakes = predictions[(truths == code) & (predictions != code) & (predictions != NO_LABEL)]
-        if len(mistakes):
-            figure = replace(figure, note=question.label_names[np.bincount(mistakes).argmax()])
+        mistakes, counts = np.unique(predictions[(truths == code) & (predictions != code)], return_counts=True)
+        if len(mistakes) and mistakes[counts.argmax()] != NO_LABEL:
+            figure = replace(figure, note=question.label_names[mistakes[counts.argmax()]])
         figures.append(figure)
     return figures
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from ..judge.comparison import Outcome, find_leads, join_changes
 from ..judge.diagnosis import Assessment
 from ..judge.pooling import select_whole
+from ..measure.catalogue import FIGURES
 from ..measure.figures import Figure, Figures
 from ..measure.setup import Setup
 from ..study.schema import ALL, Thresholds
@@ -23,7 +24,7 @@ from .methods import methods_section
 from .plots import in_percent
 from .sentences import beyond_rna
 from .tables import stack_datasets, tabulate_changes
-from .words import depth_in_words, percent, seen_in_words, some_of, subject_of
+from .words import GRAPH_AND_ANTIBODIES, depth_in_words, percent, seen_in_words, some_of, subject_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -111,7 +112,9 @@ def _tell_cautions(compared: ComparedSet) -> Iterator[str]:
         yield ONE_HEAD
     yield from setup.cautions
     for side, assessment in compared.assessments.items():
-        for protein in setup.proteins:
+        if not assessment.budgets and setup.kind.is_measured:
+            yield f"{side.upper()} {GRAPH_AND_ANTIBODIES}"
+        for protein in setup.proteins if assessment.budgets else ():
             leads = assessment.find_budget(protein, setup.pair_sets[0]).beyond_rna
             yield from (f"{side.upper()}, {protein}: {doubt}" for doubt in beyond_rna(leads, setup.kind))
 
@@ -123,7 +126,8 @@ def _show_comparison(comparison: Comparison) -> Page:
         worse_labels = [change for change in changes.where(reading="worse") if change.label]
         worse_labels.sort(key=lambda change: change.high)
         names_pair_sets = len(changes.group_by("pair_set")) > 1
-        for change in changes.where(label="") + worse_labels[:MOST_NAMED]:
+        overall = sorted(changes.where(label=""), key=lambda change: FIGURES[change.name].priority)
+        for change in overall + worse_labels[:MOST_NAMED]:
             subject = subject_of(change.key, names_pair_sets) + (f" in {dataset}" if dataset else "")
             old, new = change.baseline, change.baseline + change.value
             interval = "{:+.1f} ({:+.1f} to {:+.1f})".format(*in_percent(change))

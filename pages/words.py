@@ -8,6 +8,11 @@ from ..measure.regression.targets import TOKENS
 from ..measure.setup import Setup
 from ..study.schema import ALL
 
+GRAPH_AND_ANTIBODIES = (
+    "is a graph, so we cannot check that it was made from the RNA alone. If it also used the antibodies, as Seurat's "
+    "WNN does, its biology shown is no test of it."
+)
+
 
 def percent(fraction: float) -> str:
     return f"{points(fraction)}%"

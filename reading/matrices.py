@@ -63,6 +63,7 @@ class Modality:
     matrices: dict[str, Matrix] = field(default_factory=dict)
     obsm: dict[str, Any] = field(default_factory=dict)
     uns: Any = field(default_factory=dict)
+    obsp: Any = field(default_factory=dict)
 
 
 def is_group(node: Any) -> bool:

@@ -164,7 +164,9 @@ def find_obsm(store: Store, key: str, rna_key: str | None, ids: Any) -> tuple[An
         return store[rna].matrices["X"].node, rows_for(ids, store[rna].obs.index, "X")
     if not holders:
         present = dict.fromkeys(name for modality in store.values() for name in modality.obsm)
-        raise StudyError(f"obsm has no {key!r}. It has {listed(present)}.")
+        graphs = dict.fromkeys(name for modality in store.values() for name in modality.obsp)
+        in_obsp = f" The neighbour graphs in obsp are {listed(graphs)}." if graphs else ""
+        raise StudyError(f"obsm has no {key!r}. It has {listed(present)}.{in_obsp}")
     found = [_with_rows(store[name], key, ids) for name in holders if name in (holders[0], "")]
     if len(found) > 1:
         one, other = (read_table(node, key, "embedding columns")[0][rows] for node, rows in found)

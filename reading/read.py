@@ -9,9 +9,16 @@ from typing import Any, Self
 from ..engine.files import reading
 from ..engine.runner import Runner
 from ..probes.arrays import Array, codes_of
+from ..probes.graphs import NeighbourGraph
+from ..study.errors import StudyError
 from ..study.schema import AskedTargets, Data, Split, Study
 from .cells import Cells, Table
 from .data_files import DataFile, local_file
+
+ONLY_NEIGHBOURS = (
+    "is a neighbour graph, and this needs an embedding for its regressions. Give a graph to rank or compare, as a "
+    "model's only depth."
+)
 
 
 def run_reader(name: str, *arguments: Any) -> Any:
@@ -72,8 +79,18 @@ class DataSource:
         """Reads every column of them, as text."""
         return self._read("Reading the cells", "annotations:read_column_texts", *self._list_tables())
 
+    def find_graph(self, key: str, ids: Array, other_file: Path | None = None) -> NeighbourGraph | None:
+        """Reads a neighbour graph, from where an embedding could be or from obsp. Gives None if the key names none."""
+        if key in self.in_memory:
+            return run_reader("graphs:read_given_graph", self.in_memory[key], len(ids), "The graph")
+        if other_file:
+            return self.read_embedding_file("graphs:find_graph", DataFile(other_file), key, None, ids)
+        return self._read("Reading embeddings", "graphs:find_graph", self.origin, key, self.keys.rna_key, ids)
+
     def read_embedding(self, key: str, ids: Array, other_file: Path | None = None) -> Array:
         """Reads an array that the call was given, or an obsm table of the data or of another file."""
+        if self.find_graph(key, ids, other_file):
+            raise StudyError(f"{key!r} {ONLY_NEIGHBOURS}")
         if key in self.in_memory:
             from .embeddings import require_dimensions
 

@@ -156,7 +156,8 @@ def _in_memory(cells: Any) -> Modality:
         }
         if cells.raw is not None:
             matrices["raw"] = Matrix(cells.raw.X, _by_text(cells.raw.var))
-    return Modality(_by_text(cells.obs), matrices, {name: cells.obsm[name] for name in sorted(cells.obsm)}, cells.uns)
+    obsm = {name: cells.obsm[name] for name in sorted(cells.obsm)}
+    return Modality(_by_text(cells.obs), matrices, obsm, cells.uns, cells.obsp)
 
 
 def _matrix_nodes(group: Any) -> dict[str, Any]:
@@ -199,7 +200,7 @@ def _listed(group: Any) -> Modality:
             raise ValueError(f"{place} has shape {shape} for {len(obs)} cells and {len(features)} features")
         matrices[place] = Matrix(node, features)
     obsm = {name: group["obsm"][name] for name in sorted(group.get("obsm", ()))}
-    return Modality(obs, matrices, obsm, group.get("uns", {}))
+    return Modality(obs, matrices, obsm, group.get("uns", {}), group.get("obsp", {}))
 
 
 def _frame(node: Any, of: str) -> pd.DataFrame:

@@ -1,53 +1,61 @@
 """What `cellclaims.rank` returns: which model to use and what it costs, then every model's figures and plots."""
 
 import os
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ..judge.comparison import as_gain
-from ..judge.diagnosis import Assessment
-from ..judge.ranking import Order
-from ..measure.catalogue import FIGURES
-from ..measure.figures import Figure
-from ..measure.setup import Setup
-from .formats.blocks import PARTS, Bold, Caution, Heading, Page, bullets, paragraph, section, table
-from .formats.html import html_fragment
-from .formats.notices import now
-from .formats.pictures import Plot, make_printable, render_svgs, show_plots, wrap_text, write_pages
-from .formats.text import plain_text
-from .methods import methods_section
-from .plots import COLOURS, LINES, MARKERS, draw_intervals, in_percent
-from .sections import show_bar, show_labels, show_legend, show_responses, tell_erased, title_leading_figures
-from .tables import DataTable, stack_datasets, tabulate_labels, tabulate_ranks, tabulate_responses
-from .words import both_groups, depth_in_words, in_a_row, in_points, named, percent, points, seen_in_words, with_range
+from ...judge.comparison import as_gain
+from ...judge.diagnosis import Assessment
+from ...judge.ranking import Order
+from ...measure.catalogue import FIGURES
+from ...measure.figures import Figure, Figures
+from ...measure.setup import Setup
+from ..formats.blocks import PARTS, Bold, Caution, Heading, Page, bullets, paragraph, section, table
+from ..formats.html import html_fragment
+from ..formats.notices import now
+from ..formats.pictures import render_svgs, show_plots, write_pages
+from ..formats.text import plain_text
+from ..methods import methods_section
+from ..plots import in_percent
+from ..sections import (
+    show_bar,
+    show_labels,
+    show_legend,
+    show_responses,
+    tell_erased,
+    tell_mistaken_labels,
+)
+from ..tables import DataTable, stack_datasets, tabulate_labels, tabulate_ranks, tabulate_responses
+from ..words import (
+    GRAPH_AND_ANTIBODIES,
+    both_groups,
+    depth_in_words,
+    in_a_row,
+    in_points,
+    named,
+    percent,
+    points,
+    seen_in_words,
+    with_range,
+)
+from .plots import plot_ranking
+from .sets import RankedSet, find_by_model, list_orders, title_figures
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from .formats.canvas import EditableFigure
+    from ..formats.canvas import EditableFigure
 
 NAMED_TARGETS = 6
 NAMED_LABELS = 3
+NOT_GIVEN = "\N{EN DASH}"
 HALVED = "One model learnt from the proteins of half the cells, so all are scored on the other half."
 ORDER = (
     "Two models were ordered by the first of these figures in which the paired interval of their gap lay wholly beyond "
     "a margin: the response kept, the biology shown, label transfer and batch mixing."
 )
-
-
-@dataclass(frozen=True)
-class RankedSet:
-    """The models in one data set."""
-
-    setup: Setup
-    order: Order
-    assessments: dict[str, Assessment]  # by model, in the order that they were given
-
-    def in_order(self) -> Iterator[tuple[str, Assessment]]:
-        return ((model, self.assessments[model]) for model in self.order.ranks)
 
 
 @dataclass(repr=False)
@@ -79,41 +87,27 @@ class Ranking:
 
     @property
     def for_a_paper(self) -> "DataFrame":
-        """As for_a_paper.csv: models by data sets, with each figure and its interval as text."""
+        """As for_a_paper.csv: a row for each model, with each figure and its interval as text."""
         return _tabulate_for_a_paper(self).to_frame()
 
     def write(self, folder: str | os.PathLike[str]) -> None:
         """Writes ranking.md, ranking.html, their tables and their figures into `folder`."""
-        plots = _plot_ranking(self)
+        plots = plot_ranking(self.order, self.sets)
         page = [Heading("Ranking", 1), *_show_first_screen(self), *show_plots(plots), *_show_details(self)]
         page += paragraph(f"Run on {now()}.")
         tables = {name: table.to_csv() for name, table in _tabulate(self).items()}
         write_pages(Path(folder).expanduser(), "ranking", page, plots, tables)
 
     def plot(self) -> "EditableFigure":
-        """Models by data sets; in one set, biology against batch mixing; without batches, each model's figures."""
-        return next(iter(_plot_ranking(self).values())).to_figure()
+        """The first model's paired gaps to the others, and each one's map. With several data sets, models by sets."""
+        return next(iter(plot_ranking(self.order, self.sets).values())).to_figure()
 
     def __repr__(self) -> str:
         return plain_text(_show_first_screen(self))
 
     def _repr_html_(self) -> str:
-        plots = _plot_ranking(self)
+        plots = plot_ranking(self.order, self.sets)
         return html_fragment(_show_first_screen(self) + show_plots(plots), render_svgs(plots))
-
-
-def _title_figures() -> dict[str, str]:
-    """Titles the figures of a ranking's screen, the biology first."""
-    titles = title_leading_figures() | {"embedding": "Readable"}
-    return {name: titles[name] for name in ("shown", "condition_kept", *titles)}
-
-
-def _list_orders(ranking: Ranking) -> dict[str, Order]:
-    """Lists each data set's order. With several, their mean comes last."""
-    orders = {name: ranked.order for name, ranked in ranking.sets.items()}
-    if len(orders) > 1:
-        orders["mean of the sets"] = ranking.order
-    return orders
 
 
 def _tabulate(ranking: Ranking) -> dict[str, DataTable]:
@@ -137,32 +131,38 @@ def _tabulate(ranking: Ranking) -> dict[str, DataTable]:
 
 
 def _tabulate_for_a_paper(ranking: Ranking) -> DataTable:
-    def tell(figure: Figure | None) -> str:
-        return "{:.1f} ({:.1f} to {:.1f})".format(*in_percent(figure)) if figure else ""
+    """Has a row for each model, in order. Several data sets each get a block of rows, and their mean the last."""
 
-    orders, rows = _list_orders(ranking), []
-    for name, title in _title_figures().items():
-        for model in ranking.order.ranks:
-            cells = [tell(order.figures[model].find(name)) for order in orders.values()]
-            if any(cells):
-                rows.append((title, model, *cells))
-    return DataTable(("figure, in %", "model", *orders), rows)
+    def tell(figure: Figure | None) -> str:
+        return "{:.1f} ({:.1f} to {:.1f})".format(*in_percent(figure)) if figure else NOT_GIVEN
+
+    titles = title_figures(ranking.order)
+    columns = ("Rank", "Model", *(f"{title}, % (95% CI)" for title in titles.values()))
+    blocks = {}
+    for dataset, order in list_orders(ranking.order, ranking.sets).items():
+        blocks[dataset] = [
+            (rank, model, *(tell(order.figures[model].find(name)) for name in titles))
+            for model, rank in order.ranks.items()
+        ]
+    if len(blocks) == 1:
+        return DataTable(columns, *blocks.values())
+    return DataTable(("Data set", *columns), [(dataset, *row) for dataset, rows in blocks.items() for row in rows])
 
 
 def _show_first_screen(ranking: Ranking) -> Page:
     order, has_several_sets = ranking.order, len(ranking.sets) > 1
-    columns = {title: _find_by_model(order, name) for name, title in _title_figures().items()}
-    columns = {title: rows for title, rows in columns.items() if len(rows) == len(order.ranks)}
+    columns = {title: find_by_model(order, name) for name, title in title_figures(order).items()}
+    columns = {title: column for title, column in columns.items() if column}
     rows = []
     for model, rank in order.ranks.items():
-        rows.append([rank, model, *(with_range(column[model]) for column in columns.values())])
+        cells = [with_range(column[model]) if model in column else NOT_GIVEN for column in columns.values()]
+        rows.append([rank, model, *cells])
 
     faults, cautions = [], []
     for name, ranked in ranking.sets.items():
         where = f"In {name}: " if has_several_sets else ""
-        for model, assessment in ranked.in_order():
-            is_control = ranked.order.figures[model].first(name="negative_control")
-            if not is_control and (found := _tell_faults(assessment)):
+        for model, assessment in _list_own_faults(ranked).items():
+            if found := _tell_faults(assessment, ranked.order.mistaken_labels.where(model=model)):
                 faults.append([where, Bold(model), f" {in_a_row(found)}."])
         cautions += [Caution(where + text) for text in _tell_cautions(ranked)]
 
@@ -175,11 +175,6 @@ def _show_first_screen(ranking: Ranking) -> Page:
         *paragraph(f"Biology is {biology}.{alike} Brackets hold 95% intervals."),
         *cautions,
     ]
-
-
-def _find_by_model(order: Order, name: str, models: list[str] | None = None) -> dict[str, Figure]:
-    """Finds one figure of every model that has it, in the order of their ranks or of the `models`."""
-    return {model: row for model in models or order.ranks if (row := order.figures[model].find(name))}
 
 
 def _tell_choice(order: Order) -> str:
@@ -213,11 +208,24 @@ def _tell_choice(order: Order) -> str:
     return " ".join(sentences)
 
 
-def _tell_faults(assessment: Assessment) -> list[str]:
+def _list_own_faults(ranked: RankedSet) -> dict[str, Assessment]:
+    """Leaves out negative controls, and the labels in which every candidate loses detail, as those choose nothing."""
+    figures = ranked.order.figures
+    candidates = {model: one for model, one in ranked.in_order() if not figures[model].first(name="negative_control")}
+    in_all = set.intersection(*(set(one.weak_labels) for one in candidates.values())) if len(candidates) > 1 else set()
+    return {
+        model: replace(one, weak_labels=[label for label in one.weak_labels if label not in in_all])
+        for model, one in candidates.items()
+    }
+
+
+def _tell_faults(assessment: Assessment, mistaken_labels: Figures) -> list[str]:
     """Each follows the model's name."""
     faults = []
     if erased := tell_erased(assessment.responses):
         faults.append(erased)
+    if mistakes := tell_mistaken_labels(mistaken_labels):
+        faults.append(mistakes)
     if labels := assessment.weak_labels[:NAMED_LABELS]:
         faults.append(f"loses detail within {in_a_row(list(map(named, labels)))}")
     if not assessment.budgets:
@@ -239,6 +247,8 @@ def _tell_cautions(ranked: RankedSet) -> Iterator[str]:
             yield f"{model} {seen_in_words(assessment.has_seen)} So a lead that it could owe to them does not count."
         if control := ranked.order.figures[model].first(name="negative_control"):
             yield f"{model} is ranked last, as a negative control. {control.note}"
+        if ranked.setup.kind.is_measured and ranked.order.figures[model].first(name="is_a_graph"):
+            yield f"{model} {GRAPH_AND_ANTIBODIES}"
     yield from ranked.setup.cautions
     if ranked.setup.is_halved:
         yield HALVED
@@ -274,76 +284,3 @@ def _show_budgets(ranked: RankedSet) -> Page:
             in_words = "; ".join(f"{PARTS[share.part].label} {with_range(share)}" for share in parts)
             page += [*paragraph(Bold(model), f" {in_words}"), show_bar(parts)]
     return [*page, show_legend(page)] if page else []
-
-
-def _plot_ranking(ranking: Ranking) -> dict[str, Plot]:
-    order, plots = ranking.order, {}
-    if len(ranking.sets) > 1:
-        plots["ranking_sets"] = _plot_sets(ranking)
-
-    if mixing := _find_by_model(order, "batch_mixing"):
-        cells = sum(ranked.setup.cells for ranked in ranking.sets.values())
-        title = f"Biology against batch mixing, in {cells:,} cells"
-        plots["ranking_plane"] = Plot(title, _draw_plane, mixing, _find_by_model(order, "shown"))
-
-    by_title = {title: _find_by_model(order, name) for name, title in _title_figures().items()}
-    panels = {title: {"": rows} for title, rows in by_title.items() if rows}
-    plots["ranking_scores"] = Plot("Models in order", draw_intervals, panels, "%")
-
-    if checkpoints := _find_checkpoints(list(order.figures)):
-        skills = _find_by_model(order, "embedding", checkpoints)
-        plots["ranking_curve"] = Plot("What the embedding holds, by checkpoint", _draw_curve, skills)
-    return plots
-
-
-def _plot_sets(ranking: Ranking) -> Plot:
-    titles, models, panels = _title_figures(), list(ranking.order.ranks), {}
-    for name, order in _list_orders(ranking).items():
-        if name in ranking.sets:
-            name += f" ({ranking.sets[name].setup.cells:,} cells)"
-        series = {titles[figure]: _find_by_model(order, figure, models) for figure in ("shown", "batch_mixing")}
-        panels[name] = {title: rows for title, rows in series.items() if rows}
-    return Plot("Models by data set", draw_intervals, panels, "%")
-
-
-def _find_checkpoints(models: list[str]) -> list[str]:
-    """Finds the models whose names differ only in a number, in its order, if they are three or more."""
-    numbered = {model: match for model in models if (match := re.fullmatch(r"(.*?)(\d+)(\D*)", model))}
-    series: dict[tuple[str, str], list[str]] = {}
-    for model in sorted(numbered, key=lambda model: int(numbered[model][2])):
-        before, _, after = numbered[model].groups()
-        series.setdefault((before, after), []).append(model)
-    longest = max(series.values(), key=len, default=[])
-    return longest if len(longest) >= 3 else []
-
-
-def _draw_plane(figure: Any, mixing: dict[str, Figure], shown: dict[str, Figure]) -> None:
-    figure.set_size_inches(6.5, 3.8)
-    axes = figure.add_subplot(xlabel="batch mixing (% of chance)", ylabel="biology shown (% of the variation)")
-    for number, model in enumerate(mixing):
-        x, x_low, x_high = in_percent(mixing[model])
-        y, y_low, y_high = in_percent(shown[model])
-        axes.errorbar(
-            x,
-            y,
-            xerr=[[x - x_low], [x_high - x]],
-            yerr=[[y - y_low], [y_high - y]],
-            ls="",
-            elinewidth=1,
-            label=f" {wrap_text(model, 24)}",  # the space keeps a name that starts with "_" in the legend
-            color=COLOURS[number % len(COLOURS)],
-            marker=MARKERS[number % len(MARKERS)],
-            markersize=6,
-        )
-    axes.set_xlim(-3, 103)
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), title="in order of rank")
-
-
-def _draw_curve(figure: Any, skills: dict[str, Figure]) -> None:
-    figure.set_size_inches(5.5, 3.2)
-    steps = range(len(skills))
-    values, lows, highs = zip(*map(in_percent, skills.values()), strict=True)
-    axes = figure.add_subplot(ylabel="% of the variation")
-    axes.set_xticks(steps, list(map(make_printable, skills)), rotation=30, ha="right", rotation_mode="anchor")
-    axes.fill_between(steps, lows, highs, color=LINES["linear"]["color"], alpha=0.15, linewidth=0)
-    axes.plot(steps, values, **LINES["linear"])
