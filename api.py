@@ -203,7 +203,7 @@ def rank(
     progress: bool | None = None,
     **keys: Any,
 ) -> Ranking:
-    """Orders models by the biology that their embeddings show, and then by how well they mix batches.
+    """Orders models by the response that they keep, the biology that they show, label transfer and batch mixing.
 
     Parameters
     ----------
@@ -211,8 +211,8 @@ def rank(
         A list of study files that differ only in their model and head; or, with `embeddings`, what `diagnose` takes,
         or a dict of several data sets by name. Any argument may then be a dict by those names.
     embeddings
-        obsm keys; or by name, an obsm key, an array, a dict of depths, or a model's keys. A list of those is one
-        model's seeds.
+        Keys of obsm, or of obsp for neighbour graphs; or by name, such a key, an array, a dict of depths, or a model's
+        keys. A list of those is one model's seeds.
     predictions
         By model, the obsm table of its head.
     groups, proteins
@@ -274,7 +274,7 @@ def compare(
         Two study files that differ only in their model and head; or, with `old` and `new`, what `diagnose` takes,
         or a dict of several data sets by name, as for `rank`.
     old, new
-        Each an obsm key, an array, a dict of depths, or a model's keys; or a list of those, as its seeds.
+        Each an obsm or obsp key, an array, a dict of depths, or a model's keys; or a list of those, as its seeds.
     predictions
         The obsm tables of the heads, as ``{"old": ..., "new": ...}``.
     label, groups, proteins, scale, donor, batch, condition, control, metric, scheduler, progress, **keys
@@ -290,7 +290,7 @@ def compare(
     >>> import cellclaims
     >>> many, few = {"kind": "pca", "components": 20}, {"kind": "pca", "components": 2}
     >>> cellclaims.compare("example", old=many, new=few).table["figure"].unique().tolist()
-    ['embedding', 'mixing']
+    ['embedding', 'mixing', 'shown']
     """
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
     keys |= {"batch": batch, "condition": condition, "control": control, "metric": metric}
@@ -362,9 +362,9 @@ class Monitor:
     def __call__(self, embedding: Any, predictions: Any = None) -> dict[str, float]:
         """Fractions by name; NaN for one that does not apply.
 
-        An atlas has "kept", "encoder", "shown", "batch_mixing" and "condition_kept", and the last three for each label
-        too, as "shown/<label>". Two groups have "mixing". Each named protein has "kept/<protein>", "encoder/<protein>"
-        and, with predictions, "head/<protein>".
+        An atlas has "kept", "encoder", "shown", "label_transfer", "batch_mixing" and "condition_kept", and the last
+        four for each label too, as "shown/<label>". Two groups have "mixing". Each named protein has "kept/<protein>",
+        "encoder/<protein>" and, with predictions, "head/<protein>".
 
         `embedding` is an array or tensor with a row for each cell, in the cells' order. So is `predictions`, with a
         column for each of the proteins or of the whole panel; or it is a DataFrame with named columns.

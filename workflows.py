@@ -8,7 +8,7 @@ from .judge.comparison import compare_models, find_first_difference
 from .judge.diagnosis import assess_model
 from .judge.pooling import pool_figures
 from .judge.ranking import rank_models
-from .judge.scan import read_blind_spots
+from .judge.scan import read_scan
 from .measure.figures import Figures
 from .measure.maps import prepare_maps
 from .measure.measuring import measure_in_detail
@@ -53,9 +53,9 @@ def diagnose_study(opened: Opened) -> Results:
 
 def scan_study(opened: Opened) -> Scan:
     scanned = scan_model(opened)
-    spots = read_blind_spots(scanned.figures, len(scanned.unmeasured), opened.study.thresholds)
+    losses = read_scan(scanned.figures, len(scanned.unmeasured), opened.study.thresholds)
     setup = setup_of(opened, scanned.depths, unjudged_in_a_scan(opened.cells))
-    return Scan(setup, spots, scanned.pairs, scanned.unmeasured)
+    return Scan(setup, losses, scanned.pairs, scanned.unmeasured)
 
 
 def rank_entrants(entrants: Entrants, runner: Runner) -> Ranking:

@@ -1,12 +1,10 @@
-"""The figures of a whole atlas: what they agree with, how often they err, and scib-metrics' order beside ours.
+"""The figures of a whole atlas: what they agree with, and how often they err.
 
 python benchmarks/atlas.py --data FOLDER [--draws 200] [PART ...]
 
-All cells are real. `against_scib` needs PEER_PYTHON, an interpreter that has scib-metrics.
+All cells are real.
 """
 
-import os
-import subprocess
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -19,6 +17,7 @@ import pandas as pd
 import scanpy
 from anndata import AnnData
 from common import CD4_AND_CD8, NK_AND_T, Options, count, drawn, each, row, run, scratch
+from known_orders import laid_on
 from real_cells import ANTIBODIES, log_rna, noisy, rna_components
 from scipy.sparse import csr_matrix
 from scipy.stats import spearmanr
@@ -31,14 +30,6 @@ from cellclaims.probes.targets import clr
 
 MARROW = {"label": "cell_type_broad", "batch": "donor"}
 SIX_ANTIBODIES = ["CD3", "CD19", "CD14", "CD34", "CD56", "CD8"]
-SCIB = """
-import sys, anndata
-from scib_metrics.benchmark import Benchmarker
-cells = anndata.read_h5ad("cells.h5ad")
-bench = Benchmarker(cells, "batch", "label", list(cells.obsm), progress_bar=False)
-bench.benchmark()
-bench.get_results(min_max_scale=False).to_csv("scib.csv")
-"""
 
 
 def stored(cells: AnnData) -> dict[str, Array]:
@@ -78,14 +69,14 @@ def sets_with_antibodies(options: Options) -> Iterator[tuple[str, AnnData, str |
     yield "1K_pbmc_citeseq", blood, None
 
 
-def scvi_embedding(cells: AnnData, batch: str | None) -> Array:
+def scvi_embedding(cells: AnnData, batch: str | None, seed: int = 0) -> Array:
     import scvi
 
     cells = AnnData(cells.X.astype(np.float32), cells.obs)
     scanpy.pp.filter_genes(cells, min_cells=5)
     if cells.n_vars > 2000:
         scanpy.pp.highly_variable_genes(cells, n_top_genes=2000, flavor="seurat_v3", subset=True)
-    scvi.settings.seed = 0
+    scvi.settings.seed = seed
     scvi.model.SCVI.setup_anndata(cells, batch_key=batch)
     model = scvi.model.SCVI(cells)
     model.train(max_epochs=100 if len(cells) > 2000 else 250, enable_progress_bar=False)
@@ -153,6 +144,8 @@ def figures_of(cells: AnnData, keys: dict[str, Any]) -> pd.DataFrame:
     )
     rows = []
     for key, own in pca.items():
+        if not (own.buckets and key in harmony):
+            continue
         gap = harmony[key].minus(own, 1)
         rows.append((*key, gap.value, gap.value - gap.low, own.value, own.value - own.low))
     columns = ["figure", "label", "gap", "gap half", "own", "own half"]
@@ -164,8 +157,11 @@ def gate(options: Options) -> None:
     cells = drawn(options.cells("triana_integrated"), 2000, 0)
     labels, z = cells.obs["cell_type_broad"], cells.obsm["X_scVI"]
 
+    def compared(old: Array, new: Array) -> Any:
+        return cellclaims.compare(cells, old=old, new=new, target="rna", **MARROW)
+
     def is_worse(old: Array, new: Array) -> bool:
-        return cellclaims.compare(cells, old=old, new=new, target="rna", **MARROW).verdict == "worse"
+        return compared(old, new).verdict == "worse"
 
     def scrambled(label: str) -> Array:
         rows, changed = np.flatnonzero(labels == label), z.copy()
@@ -179,10 +175,35 @@ def gate(options: Options) -> None:
         row("a cleaner copy", count([is_worse(noisy(z, size, 0), z) for size in (0.1, 0.3, 0.5, 1, 2)]))
         for label, size in labels.value_counts().items():
             row(f"{label} scrambled", size, is_worse(z, scrambled(label)))
+        for label, goal in (("NK cells", "CD8+ T cells"), ("Dendritic cells", "Monocytes")):
+            row(f"{label} laid on {goal}", is_worse(z, laid_on(z, labels, [label], goal)))
+        for size in (0.4, 0.5, 0.6, 0.8):
+            comparisons = [compared(seeds[0], noisy(z, size, seed)) for seed in range(1, 11)]
+            change = np.mean([one.table.query("figure == 'shown' and label == ''")["change"] for one in comparisons])
+            row(f"{100 * change:.1f} points of shown", count([one.verdict == "worse" for one in comparisons]))
         checkpoints = options.cells("checkpoints")
         for old, new in permutations(["X_step600", "X_step600_seed1"]):
             comparison = cellclaims.compare(checkpoints, old=old, new=new, label="cell_type")
             row("a transformer's other seed", comparison.verdict)
+
+
+def trained_seeds(options: Options) -> None:
+    """Five scVIs that differ only in their seed, each gated against each other."""
+    sets = {"triana_integrated": MARROW, "pbmc_three_kits": {"label": "cell_type", "batch": "batch"}}
+    for name, keys in sets.items():
+        cells = options.cells(name)
+        seeds = [scvi_embedding(cells, keys["batch"], seed) for seed in range(5)]
+        for target in ("proteins", "rna") if ANTIBODIES in cells.obsm else ("rna",):
+            with scratch():
+                pairs = permutations(seeds, 2)
+                found = [cellclaims.compare(cells, old=old, new=new, target=target, **keys) for old, new in pairs]
+            worse = pd.concat(one.table.query("verdict == 'worse'") for one in found)
+            row(
+                name,
+                target,
+                dict(Counter(one.verdict for one in found)),
+                worse[["figure", "label"]].to_numpy().tolist(),
+            )
 
 
 def arbitrary_conditions(options: Options) -> None:
@@ -262,34 +283,5 @@ def screen(options: Options) -> None:
         row(name, target, len(every), len(found), count([pair in found for pair in every[:3]]))
 
 
-def against_scib(options: Options) -> None:
-    """Honest and gamed embeddings of triana_integrated, and of Kang's cells."""
-    marrow, kang = options.cells("triana_integrated"), options.cells("kang_ifn")
-    harmony, rng = marrow.obsm["X_harmony"], np.random.default_rng(0)
-    donors, labels = (pd.get_dummies(marrow.obs[name]).to_numpy(float) for name in ("donor", "cell_type_broad"))
-    gamed = {
-        "islands": np.c_[harmony, 50 * donors],
-        "labels with noise": labels + rng.normal(0, 0.05, labels.shape),
-    }
-    patched = np.c_[kang.obsm["X_harmony"], 20 * pd.get_dummies(kang.obs["condition"]).to_numpy(float)]
-    asked = [
-        (marrow, stored(marrow) | gamed, MARROW),
-        (
-            kang,
-            stored(kang) | {"patched": patched},
-            {"label": "cell_type", "batch": "sample", "condition": "condition"},
-        ),
-    ]
-    for cells, embeddings, keys in asked:
-        with scratch() as folder:
-            ours = cellclaims.rank(cells, embeddings=embeddings, **keys).table.set_index("model")
-            obs = cells.obs[[keys["label"], keys["batch"]]].set_axis(["label", "batch"], axis=1)
-            AnnData(log_rna(cells), obs, obsm=embeddings).write_h5ad(folder / "cells.h5ad")
-            subprocess.run([os.environ["PEER_PYTHON"], "-c", SCIB], cwd=folder, check=True)
-            theirs = pd.read_csv(folder / "scib.csv", index_col=0)[["Bio conservation", "Batch correction", "Total"]]
-        table = ours[["rank", "shown", "batch_mixing", "condition_kept"]].join(theirs).astype(float)
-        print(table.round(2).to_string())
-
-
 if __name__ == "__main__":
-    run(__doc__, (agreement, coverage, gate, arbitrary_conditions, planted_conditions, warps, screen, against_scib))
+    run(__doc__, (agreement, coverage, gate, trained_seeds, arbitrary_conditions, planted_conditions, warps, screen))

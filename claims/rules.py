@@ -45,3 +45,7 @@ def has_pairs(evidence: Evidence) -> bool:
 
 def reports_all_targets(evidence: Evidence) -> bool:
     return ALL in evidence.proteins
+
+
+def transfers_labels(evidence: Evidence) -> bool:
+    return reports_all_targets(evidence) and bool(evidence.study.data.label)

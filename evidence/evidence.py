@@ -70,7 +70,7 @@ class Evidence:
 
         self.thresholds = self.study.thresholds
         self.proteins = self.study.asked_about
-        self.labels = work.labels
+        self.labels, self.responses = work.labels, work.responses
         self.depths, self.z = self.material.depths, self.material.z
         self.nonlinear_depths = self.fitting.nonlinear_depths
         self.ablations = list(self.fitting.heads.ablations)
@@ -109,7 +109,7 @@ class Evidence:
         return estimate_share(self._budget(protein, pair_set), part, step, PAIRS)
 
     def figure(self, name: str, *, label: str = "", depth: str | None = None, protein: str = ALL) -> Estimate:
-        """The model's "kept", "shown", "batch_mixing" or "condition_kept": of all cells, or within one `label`."""
+        """Its "kept", "shown", "label_transfer", "batch_mixing" or "condition_kept", overall or in one `label`."""
         scores = self.answer().at(self._depth(depth) or self.z)
         return estimate_figure(scores, self._wanted(name, label, protein))
 
@@ -212,7 +212,8 @@ class Evidence:
 
     def _wanted(self, name: str, label: str, protein: str) -> FigureKey:
         names = {"kept": "embedding"} | {name: name for name in neighbour_figures() if name != "mixing"}
-        for value, known in ((name, names), (label, ["", *self.labels]), (protein, [ALL, *self.proteins])):
+        labels = self.responses if name == "condition_kept" else self.labels
+        for value, known in ((name, names), (label, ["", *labels]), (protein, [ALL, *self.proteins])):
             if value not in known:
                 raise ClaimError(
                     f"A claim asks for {value!r}. Use one of {listed(dict.fromkeys(filter(None, known)))}."

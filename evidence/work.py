@@ -1,7 +1,10 @@
 """All that is computed for one study. Each thing is computed once, when a claim first needs it."""
 
+from itertools import product
+
 from ..engine.memo import remembered
 from ..judge.methods import METHODS
+from ..measure.conditions import name_response
 from ..measure.figures import RNA, Figures
 from ..measure.levels import Embedded
 from ..measure.pairs import Lookalikes
@@ -24,6 +27,10 @@ class StudyWork:
         method = METHODS[opened.study.method]
         self.opened = opened
         self.labels = list(label_sizes(opened.question))
+        self.responses = self.labels
+        if opened.question.control:
+            screened = product(opened.question.screened_labels, opened.question.perturbations)
+            self.responses = [name_response(label, name) for label, name in screened if label in ("", *self.labels)]
         self.material = Material(opened, depths_of(opened))
         self.fold_pairs = FoldPairs(self.material, method)
         self.fitting = Fitting(self.material, self.fold_pairs, method)

@@ -2,6 +2,7 @@
 
 from typing import get_args
 
+from ..measure.conditions import name_response
 from ..measure.figures import CELLS, Figure, FigureKey, Figures, bounds
 from ..study.errors import ClaimError, listed
 from ..study.schema import ALL
@@ -18,6 +19,7 @@ LACKING_PARTS = {
 }
 LACKING_FIGURES = {
     "batch_mixing": "there is one batch, too few cells, or this is an earlier layer",
+    "label_transfer": "the study names no labels, they have under 15 cells, or this is an earlier layer",
     "condition_kept": "the RNA shows no response to a condition, or this is an earlier layer",
 }
 # The verdict of the claim that something is lost.
@@ -107,7 +109,7 @@ def judge_nowhere_worse(outcome: Outcome) -> Condition:
 
 
 def judge_response_kept(responses: Figures, label: str) -> Condition:
-    loss = responses.first(label=label)
+    loss = next((row for row in responses if name_response(row.label, row.condition) == label), None)
     if not loss:
         return Condition(Verdict.NOT_EVALUABLE, "there is no condition")
     if loss.reading in NO_READINGS:

@@ -1,15 +1,24 @@
-"""Which of a scan's many losses are shown, at one false discovery rate."""
+"""Which of a scan's many losses are shown, at one false discovery rate, and which of those are blind spots.
+
+Every embedding drops something. A blind spot is what this one loses, and plain PCA of the same cells keeps.
+"""
 
 from dataclasses import replace
-
-import numpy as np
+from typing import NamedTuple
 
 from ..measure.figures import Figure, Figures
-from ..probes.significance import NARROWEST, discovery_criticals
 from ..study.schema import Thresholds
-from .shares import read_loss
+from .shares import read_loss, with_discovery_intervals
 
 LITTLE_OF_A_STATE = 0.25
+
+Place = tuple[str, str, str]  # two labels, which are the same for a state, and a target
+
+
+class ScannedLoss(NamedTuple):
+    loss: Figure
+    in_pca: Figure | None  # what PCA loses of the same; none for a head, or without RNA
+    is_blind_spot: bool
 
 
 def is_of_a_state(loss: Figure) -> bool:
@@ -17,37 +26,39 @@ def is_of_a_state(loss: Figure) -> bool:
     return loss.label == loss.versus
 
 
-def read_blind_spots(figures: Figures, unmeasured_pairs: int, limits: Thresholds) -> Figures:
-    """Gives every loss its interval and reading, the worst first. After them comes what PCA loses of each state."""
-    losses = figures.where(name="share")
+def read_scan(figures: Figures, unmeasured_pairs: int, limits: Thresholds) -> list[ScannedLoss]:
+    """Gives every loss its interval and reading. Blind spots come first, and the worst of each kind."""
+    shares = figures.where(name="share")
 
     # The same cells chose which pairs to measure, so the others count as tests that found nothing.
-    of_pairs = Figures(loss for loss in losses if not is_of_a_state(loss)).group_by("label", "versus")
+    of_pairs = Figures(share for share in shares if not is_of_a_state(share)).group_by("label", "versus")
     untested = unmeasured_pairs * max(map(len, of_pairs.values()), default=0)
 
-    excesses = np.array([loss.value - _find_limits(loss, limits)[0] for loss in losses])
-    errors = np.array([loss.error for loss in losses])
-    freedoms = np.array([loss.freedom for loss in losses])
-    half_widths = np.maximum(discovery_criticals(excesses, errors, freedoms, untested) * errors, NARROWEST)
+    in_pca = _read_losses(figures.where(name="lost_in_pca"), untested, limits)
+    beyond_pca = _read_losses(figures.where(name="beyond_pca"), untested, limits)
+    scanned = []
+    for loss in _read_losses(shares, untested, limits).values():
+        key = (*_locate(loss), loss.part)
+        is_blind_spot = loss.reading == "loses"
+        if key in beyond_pca:
+            scanned.append(ScannedLoss(loss, in_pca[key], is_blind_spot and beyond_pca[key].reading == "loses"))
+        else:
+            scanned.append(ScannedLoss(loss, None, is_blind_spot))
 
-    in_pca = {_place(row): row for row in figures.where(name="lost_in_pca")}
-    spots, of_pca = [], []
-    for loss, half_width in zip(losses, half_widths.tolist(), strict=True):
-        spots.append(_read_spot(loss, half_width, limits))
-        if _place(loss) in in_pca:
-            of_pca.append(_read_spot(replace(in_pca[_place(loss)], cells_needed=0), half_width, limits))
+    squared_gaps = {_locate(row): row.value for row in figures.where(name="squared_gap")}
 
-    squared_gaps = {_place(row): row.value for row in figures.where(name="squared_gap")}
-
-    def severity(spot: Figure) -> tuple[object, ...]:
+    def rank_by_severity(one: ScannedLoss) -> tuple[object, ...]:
         # By the squared difference that is surely lost, as a large share of a tiny gap is nothing.
-        surely_lost = spot.low * squared_gaps.get(_place(spot), 1) if spot.low > 0 else spot.low
-        return spot.reading != "loses", is_of_a_state(spot), -surely_lost, _place(spot), spot.part
+        loss = one.loss
+        surely_lost = loss.low * squared_gaps.get(_locate(loss), 1) if loss.low > 0 else loss.low
+        pca_loses_some = bool(one.is_blind_spot and one.in_pca and one.in_pca.reading == "loses")
+        kind = not one.is_blind_spot, loss.reading != "loses", pca_loses_some, is_of_a_state(loss)
+        return *kind, -surely_lost, _locate(loss), loss.part
 
-    return Figures([*sorted(spots, key=severity), *of_pca])
+    return sorted(scanned, key=rank_by_severity)
 
 
-def _place(row: Figure) -> tuple[str, str, str]:
+def _locate(row: Figure) -> Place:
     return row.label, row.versus, row.target
 
 
@@ -58,10 +69,14 @@ def _find_limits(loss: Figure, limits: Thresholds) -> tuple[float, float]:
     return limits.skill_margin, limits.little_loss
 
 
-def _read_spot(loss: Figure, half_width: float, limits: Thresholds) -> Figure:
-    loss = replace(loss, low=loss.value - half_width, high=loss.value + half_width)
-    if loss.cells_needed:  # the embedding is too wide for these cells
-        loss = replace(loss, low=min(loss.low, 0.0))
-    reading = read_loss(loss, *_find_limits(loss, limits))
-    genes = loss.note if reading == "loses" else ""
-    return replace(loss, reading=reading, note=genes)
+def _read_losses(losses: Figures, untested: int, limits: Thresholds) -> dict[tuple[str, ...], Figure]:
+    """Reads one family of tests, and gives each by its place and part."""
+    margins = [_find_limits(loss, limits)[0] for loss in losses]
+    read = {}
+    for loss in with_discovery_intervals(losses, margins, untested):
+        if loss.cells_needed:  # the embedding is too wide for these cells
+            loss = replace(loss, low=min(loss.low, 0.0))
+        reading = read_loss(loss, *_find_limits(loss, limits))
+        genes = loss.note if reading == "loses" else ""
+        read[*_locate(loss), loss.part] = replace(loss, reading=reading, note=genes)
+    return read

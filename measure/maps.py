@@ -11,6 +11,7 @@ from .neighbours import Geometry, count_neighbours
 from .question import Question
 
 CELLS_ON_A_MAP = 1200
+SMOOTHING_STEPS = 200
 EPOCHS = 250
 REPELLING_CELLS = 12  # drawn at random for each cell, in each epoch
 
@@ -56,6 +57,10 @@ def lay_out(neighbours: Array) -> Array:
         return np.bincount(ends, forces.real, size) + 1j * np.bincount(ends, forces.imag, size)
 
     degrees = np.bincount(np.r_[cells, others], minlength=size).clip(min=1)
+    for _ in range(SMOOTHING_STEPS):  # power iteration gives a rough spectral layout to start from
+        places = (places + (sum_by_cell(cells, places[others]) + sum_by_cell(others, places[cells])) / degrees) / 2
+        places = (places - places.mean()) / places.std()
+
     for epoch in range(EPOCHS):
         gaps = places[others] - places[cells]
         attraction = gaps / (1 + np.abs(gaps) ** 2)

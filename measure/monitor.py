@@ -11,7 +11,7 @@ from typing import Any
 from ..engine.runner import Runner
 from ..probes.arrays import Array
 from ..reading.cells import Cells, Predictions
-from ..reading.read import read
+from ..reading.read import ONLY_NEIGHBOURS, read
 from ..study.errors import StudyError
 from ..study.schema import ALL, Study
 from . import guards
@@ -60,9 +60,12 @@ def start_watch(study: Study) -> Watch:
 def watched(watch: Watch, embedding: Any, predictions: Any) -> dict[str, float]:
     """An embedding or head that another call would refuse gets NaN, so that the training goes on."""
     from ..reading.embeddings import read_given
+    from ..reading.graphs import read_given_graph
 
     cells, question = watch.cells, watch.question
     given = embedding if isinstance(embedding, Mapping) and embedding else {"z": embedding}
+    if any(read_given_graph(one, len(cells), "The graph") for one in given.values()):
+        raise StudyError(f"The embedding {ONLY_NEIGHBOURS}")
     depths = {str(name): read_given(one, cells.ids, f"The embedding {name!r}").values for name, one in given.items()}
     *layers, z = depths
     head = None

@@ -11,7 +11,7 @@ from scipy.special import ndtr
 from ..probes.arrays import Array, thinned, thinned_evenly
 from ..probes.components import GENES, most_variable
 from ..probes.decoding import Decoder
-from ..probes.feature_maps import standardised
+from ..probes.feature_maps import RNA_COMPONENTS, standardised
 from ..probes.sample import centred
 from ..probes.significance import critical
 from ..reading.cells import Cells
@@ -27,7 +27,7 @@ from .regression.fitting import Regression, decoder_of, regress
 from .regression.layers import keep_promising_layers
 from .regression.shares import tabulate_parts
 from .regression.skills import Skills, mean_of
-from .regression.targets import GAP
+from .regression.targets import GAP, TOP, Z, alone
 from .regression.top_level import fit_top_level
 from .states import labels_with_states, states_of
 
@@ -35,6 +35,7 @@ from .states import labels_with_states, states_of
 PAIRS_TIMES_SQUARED_GENES = 10 * GENES**2
 SCREENED_CELLS = 10_000
 SHRINKAGE = 0.1
+PCA = "the RNA's components"  # in place of a depth
 
 
 @dataclass(frozen=True)
@@ -204,8 +205,9 @@ def scan_model(opened: Opened) -> Scanned:
 
     figures = Figures()
     for row in chain(*(pair.figures for pair in scanned_pairs), *of_states):
+        is_of_z = row.name == "share" and row.part == "encoder"
         # An embedding that is too wide for these cells cannot be shown to lack anything.
-        figures.append(replace(row, cells_needed=decoder.cells_needed or 0) if row.part == "encoder" else row)
+        figures.append(replace(row, cells_needed=decoder.cells_needed or 0) if is_of_z else row)
     return Scanned(scanned_pairs, figures, mixed[most:], list(embedded.depths))
 
 
@@ -224,6 +226,8 @@ def scan_pair(
     if contrast.can_be_read:
         top = fit_top_level(question, top_of(cells, embedded), components)
         embedded = keep_promising_layers(embedded, question, top, cells.has_rna)
+        if cells.has_rna:  # plain PCA is read beside z, as if it were an earlier layer
+            embedded = replace(embedded, depths={PCA: components[:, :RNA_COMPONENTS]} | embedded.depths)
         regression = regress(cells, question, top, embedded, lookalikes, decoder)
         figures = _tabulate_losses(regression, find_lost_genes(regression, cells, embedded), contrast.sizes)
     first, second = question.group_names
@@ -232,7 +236,7 @@ def scan_pair(
 
 
 def _tabulate_losses(regression: Regression, genes: list[FoundGenes], squared_gaps: Array) -> Figures:
-    """Gives each target's losses among the look-alikes, and the squared gap of which they are shares."""
+    """Gives each target's losses among the look-alikes, PCA's in the same pairs, and the squared gap behind them."""
     first_genes = {found.target: found.names[:NAMED_GENES] for found in genes}
     figures = Figures()
     for place, target in enumerate(regression.question.names):
@@ -242,5 +246,8 @@ def _tabulate_losses(regression: Regression, genes: list[FoundGenes], squared_ga
         shares = tabulate_parts(regression, skills).assign(target=target)
         figures += shares.where(part="head")
         figures += shares.where(part="encoder").assign(note=in_one_field(first_genes.get(target, [])))
+        if regression.has_rna:
+            of_pca = [skills.contrast("lost_in_pca", TOP, alone(PCA)), skills.contrast("beyond_pca", alone(PCA), Z)]
+            figures += Figures(of_pca).assign(target=target, part="encoder")
         figures.append(Figure(name="squared_gap", target=target, value=float(squared_gaps[place])))
     return figures

@@ -46,6 +46,7 @@ class Setup:
     has_tokens: bool  # we tokenise the cells
     donors: int
     donors_with_each_group: int
+    is_across_batches: bool  # a cell's voters are of other batches
     is_thinned: bool
     is_halved: bool
     kind: TargetKind
@@ -105,6 +106,7 @@ def setup_of(opened: Opened, depths: list[str], unjudged: Sequence[Unjudged] = (
         or bool(model.is_stored and DERIVED.search(model.name_depth(depths[-1]))),
         donors=len(np.unique(question.layout.donors[question.layout.tested])),
         donors_with_each_group=len(question.donors_with_each_group),
+        is_across_batches=bool(cells.columns["batch"]) and "batch_mixing" not in question.uncompared,
         is_thinned=question.is_thinned,
         is_halved=question.is_halved,
         has_tokens=model.vocabulary is not None,

@@ -66,6 +66,10 @@ def states_of(
         state = Figure(name="share", part="encoder", target=name, error=error, freedom=len(rows) - 1, count=len(rows))
         figures.append(replace(state, value=float(lost[at]), note=in_one_field(found.genes[at])))
         figures.append(replace(state, name="lost_in_pca", value=float(found.reliabilities[at] - of_pca[at].value)))
+
+        paired = np.bincount(layout.buckets[rows], of_pca[at].by_cell - of_z[at].by_cell)
+        excess = of_pca[at].value - of_z[at].value
+        figures.append(replace(state, name="beyond_pca", value=excess, error=float(np.linalg.norm(paired))))
     return figures.assign(label=label, versus=label)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..measure.neighbours import NEIGHBOURS
+from ..measure.neighbours import NEIGHBOURS, REACH
 from ..measure.setup import Setup
 from ..study.schema import ALL
 from .formats.blocks import Page, paragraph, section
@@ -65,7 +65,12 @@ def _readers(setup: Setup) -> Iterator[str]:
 
 def _neighbours(setup: Setup) -> Iterator[str]:
     columns = setup.columns
-    yield f"Biology shown is the same R² for the mean of each cell's {NEIGHBOURS} nearest neighbours in its own donor."
+    voters = f"each cell's {NEIGHBOURS} nearest neighbours by {setup.question.get('metric') or 'Euclidean'} distance"
+    if setup.is_across_batches:
+        voters += f" that had another {columns['batch']}, among its nearest {REACH}"
+    yield f"Biology shown is the R² of the targets, less each donor's and batch's offset, for the mean of {voters}."
+    if columns["label"] and not setup.groups:
+        yield "Label transfer is the balanced accuracy of the same neighbours' majority vote."
     if not columns["label"]:
         yield f"{len(setup.label_sizes)} k-means clusters of the RNA stood in for labels."
     if columns["batch"]:
@@ -78,3 +83,5 @@ def _neighbours(setup: Setup) -> Iterator[str]:
             f"The response to {columns['condition']} is how much more often than by chance neighbours of the same "
             "label shared it, relative to the RNA's first 50 principal components."
         )
+    if control := setup.question.get("control"):
+        yield f"Each perturbation was held against {control}, at a false discovery rate of 5%."

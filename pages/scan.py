@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..judge.scan import is_of_a_state
+from ..judge.scan import ScannedLoss, is_of_a_state
 from ..measure.figures import Figure, Figures, from_one_field
 from ..measure.scan import MixedLabels, ScannedPair
 from ..measure.setup import Setup
@@ -22,8 +22,8 @@ from .formats.pictures import Plot, make_printable, render_svgs, show_plots, wra
 from .formats.text import plain_text
 from .methods import methods_section
 from .plots import draw_intervals
-from .tables import read_in_pca, tabulate_blind_spots
-from .words import counted, named, with_range
+from .tables import tabulate_scan
+from .words import counted, named, percent, with_range
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -35,23 +35,22 @@ WHOLE_SCAN = (
     "Confused pairs of labels, and each label's states, were tested at a false discovery rate of 5%. "
     "A state's loss had to exceed {:g} percentage points."
 )
-IN_PCA = {"loses": "PCA loses it too", "little": "PCA keeps it", "unsure": "PCA may lose it too"}
 MOST_ROWS, MOST_COLUMNS = 20, 20
 
 
 @dataclass(repr=False)
 class Scan:
-    """What `cellclaims.scan` returns. `table` has every share that was tested, the worst first."""
+    """What `cellclaims.scan` returns. `table` has every share that was tested, the blind spots first."""
 
     setup: Setup
-    figures: Figures
+    losses: list[ScannedLoss]
     pairs: list[ScannedPair]
     unmeasured: list[MixedLabels]  # confused pairs that were only screened, the likeliest to lose first
 
     @property
     def table(self) -> "DataFrame":
         """As scan.csv."""
-        return tabulate_blind_spots(self.figures).to_frame()
+        return tabulate_scan(self.losses).to_frame()
 
     @property
     def cautions(self) -> list[str]:
@@ -73,12 +72,12 @@ class Scan:
             *methods_section(self.setup, more=WHOLE_SCAN.format(state_margin)),
             *paragraph(f"Run on {now()}."),
         ]
-        tables = {"scan": tabulate_blind_spots(self.figures).to_csv()}
+        tables = {"scan": tabulate_scan(self.losses).to_csv()}
         write_pages(Path(folder).expanduser(), "scan", page, plots, tables)
 
     def plot(self) -> "EditableFigure":
         """The worst blind spot of each pair of labels, with its interval."""
-        if not self.figures:
+        if not self.losses:
             raise StudyError("There is nothing to draw, as the scan had nothing to test.")
         return _plot_worst(self).to_figure()
 
@@ -90,27 +89,37 @@ class Scan:
         return html_fragment(_show_first_screen(self) + show_plots(plots), render_svgs(plots))
 
 
-def _list_spots(scan: Scan) -> Figures:
-    return scan.figures.where(name="share")
+def _list_tests(scan: Scan) -> Figures:
+    return Figures(one.loss for one in scan.losses)
 
 
-def _group_losses_by_pair(scan: Scan) -> list[Figures]:
-    losses = Figures(spot for spot in _list_spots(scan).where(reading="loses") if not is_of_a_state(spot))
-    return list(losses.group_by("label", "versus").values())
+def _list_blind_spots(scan: Scan) -> list[ScannedLoss]:
+    return [one for one in scan.losses if one.is_blind_spot]
+
+
+def _list_shared_losses(scan: Scan) -> list[ScannedLoss]:
+    """Lists the losses that are not shown to be larger than PCA's."""
+    return [one for one in scan.losses if one.loss.reading == "loses" and not one.is_blind_spot]
 
 
 def _show_first_screen(scan: Scan) -> Page:
-    spots = _list_spots(scan)
-    losses = spots.where(reading="loses")
-    pairs = [of_pair[0] for of_pair in _group_losses_by_pair(scan)]
-    states = list(filter(is_of_a_state, losses))
+    """Each pair of labels gets one row, for its worst target."""
+    spots, pairs, states = _list_blind_spots(scan), {}, []
+    for spot in spots:
+        if is_of_a_state(spot.loss):
+            states.append(spot)
+        else:
+            pairs.setdefault((spot.loss.label, spot.loss.versus), spot)
+    told = [*list(pairs.values())[:TOLD], *states[:TOLD_STATES]]
 
-    page = paragraph(Bold(_tell_verdict(scan, pairs, states)))
-    page += _show_losses(scan, pairs[:TOLD] + states[:TOLD_STATES])
-    if losses:
-        page += paragraph(
-            f"{len(losses):,} of {counted(len(spots), 'test')} show a loss; 1 in 20 of those may be false."
-        )
+    page = paragraph(Bold(_tell_verdict(scan)))
+    page += _show_losses(scan, [spot for spot in spots if any(spot is one for one in told)])
+    if spots:
+        more = ""
+        if shared := _list_shared_losses(scan):
+            more = f" Another {len(shared):,} show a loss that PCA may have too."
+        tests = counted(len(scan.losses), "test")
+        page += paragraph(f"{len(spots):,} of {tests} show a blind spot; 1 in 20 of those may be false.{more}")
         step = "Check whether these genes mark a state that you need."
         if pairs:
             step = "Diagnose the first pair as groups, to find its layer and gate it."
@@ -118,31 +127,42 @@ def _show_first_screen(scan: Scan) -> Page:
     return page + [Caution(text) for text in (*_tell_set_aside(scan), *scan.cautions)]
 
 
-def _tell_verdict(scan: Scan, pairs: list[Figure], states: list[Figure]) -> str:
-    if pairs:
-        return f"The model's worst blind spot is between {named(pairs[0].label)} and {named(pairs[0].versus)}."
-    if states:
-        return f"The model's worst blind spot is a state within {named(states[0].label)}."
-    spots = _list_spots(scan)
-    if not spots:
-        confused = counted(len(scan.pairs) + len(scan.unmeasured), "pair")
-        return f"Nothing to test: the model confuses {confused} of the {len(scan.setup.label_sizes)} labels."
-    unsure = len(spots.where(reading="unsure"))
+def _tell_verdict(scan: Scan) -> str:
+    if spots := _list_blind_spots(scan):
+        worst = spots[0].loss
+        if is_of_a_state(worst):
+            return f"The model's worst blind spot is a state within {named(worst.label)}."
+        return f"The model's worst blind spot is between {named(worst.label)} and {named(worst.versus)}."
+
+    tests = _list_tests(scan)
+    if not tests:
+        if confused := len(scan.pairs) + len(scan.unmeasured):
+            return (
+                f"Nothing to test: the model confuses {counted(confused, 'pair')} of labels, but their look-alike "
+                "cells are not shown to differ in any target."
+            )
+        return f"Nothing to test: the model confuses 0 pairs of the {len(scan.setup.label_sizes)} labels."
+    if shared := _list_shared_losses(scan):
+        return (
+            f"No blind spot is shown: {len(shared):,} of {counted(len(tests), 'test')} show a loss, but none is shown "
+            "to be larger than in plain PCA of the same cells."
+        )
+    unsure = len(tests.where(reading="unsure"))
     doubt = f"; {unsure:,} had too few cells to rule one out" if unsure else ""
-    return f"None of the {counted(len(spots), 'test')} shows a loss{doubt}."
+    return f"None of the {counted(len(tests), 'test')} shows a loss{doubt}."
 
 
-def _show_losses(scan: Scan, losses: list[Figure]) -> Page:
+def _show_losses(scan: Scan, losses: list[ScannedLoss]) -> Page:
     rows = []
-    for loss in losses:
+    for loss, in_pca, _ in losses:
         cells, lost = f"{named(loss.label)} and {named(loss.versus)}", with_range(loss)
         if is_of_a_state(loss):
             cells = f"within {named(loss.label)}"
         elif scan.setup.kind.is_measured:
             lost += f" of {scan.setup.display_names[loss.target]}"
         genes = ", ".join(from_one_field(loss.note))
-        rows.append([cells, lost, loss.part, genes, IN_PCA.get(read_in_pca(loss, scan.figures), "")])
-    return table(["Cells", "Lost", "In", "Genes", ""], rows)
+        rows.append([cells, lost, loss.part, genes, percent(max(in_pca.value, 0)) if in_pca else ""])
+    return table(["Cells", "Lost", "In", "Genes", "PCA loses"], rows)
 
 
 def _tell_set_aside(scan: Scan) -> Iterator[str]:
@@ -165,13 +185,19 @@ def _show_all_losses(scan: Scan) -> Page:
         "Between two labels, a loss is a share of the difference between look-alike cells, which are neighbours in "
         "the embedding although their labels differ. Within one, it is a share of a gene programme's variation."
     )
-    losses = _list_spots(scan).where(reading="loses")[:MOST_LISTED]
-    return section("The losses, worst first", _show_losses(scan, losses), note)
+    of_shared = "Every embedding drops something. These losses are not shown to be larger than those of plain PCA."
+    return [
+        *section("The blind spots, worst first", _show_losses(scan, _list_blind_spots(scan)[:MOST_LISTED]), note),
+        *section(
+            "Losses that PCA may have too", _show_losses(scan, _list_shared_losses(scan)[:MOST_LISTED]), of_shared
+        ),
+    ]
 
 
 def _show_gates(scan: Scan) -> Page:
     page: Page = []
-    for losses in _group_losses_by_pair(scan)[:TOLD]:
+    of_pairs = Figures(spot.loss for spot in _list_blind_spots(scan) if not is_of_a_state(spot.loss))
+    for losses in list(of_pairs.group_by("label", "versus").values())[:TOLD]:
         first, second = as_toml(losses[0].label), as_toml(losses[0].versus)
         target = 'target = "label"'
         if scan.setup.kind.is_measured:
@@ -186,10 +212,10 @@ def _show_gates(scan: Scan) -> Page:
 
 
 def _plot_scan(scan: Scan) -> dict[str, Plot]:
-    if not scan.figures:
+    if not scan.losses:
         return {}
     plots = {"scan_worst": _plot_worst(scan)}
-    of_pairs = Figures(spot for spot in _list_spots(scan) if not is_of_a_state(spot))
+    of_pairs = Figures(spot for spot in _list_tests(scan) if not is_of_a_state(spot))
     if of_pairs and scan.setup.kind.is_measured:
         plots["scan_heatmap"] = Plot("Where the difference is lost", _draw_heatmap, of_pairs, scan.setup.display_names)
     return plots
@@ -197,14 +223,14 @@ def _plot_scan(scan: Scan) -> dict[str, Plot]:
 
 def _plot_worst(scan: Scan) -> Plot:
     series: dict[str, dict[str, Figure]] = {}
-    for worst, *_ in list(_list_spots(scan).group_by("label", "versus").values())[:MOST_ROWS]:
+    for worst, *_ in list(_list_tests(scan).group_by("label", "versus").values())[:MOST_ROWS]:
         row = f"{worst.label} / {worst.versus}"
         if is_of_a_state(worst):
             row = f"within {worst.label}: {worst.target}"
         elif scan.setup.kind.is_measured:
             row += f": {scan.setup.display_names[worst.target]}"
         series.setdefault(f"in the {worst.part}", {})[row] = worst
-    return Plot(f"The worst blind spots ({scan.setup.cells:,} cells)", draw_intervals, {"": series}, "% lost")
+    return Plot(f"The worst losses ({scan.setup.cells:,} cells)", draw_intervals, {"": series}, "% lost")
 
 
 def _draw_heatmap(figure: Any, spots: Figures, display_names: dict[str, str]) -> None:

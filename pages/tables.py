@@ -5,10 +5,10 @@ from itertools import product, zip_longest
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..judge.ranking import Order
-from ..judge.scan import is_of_a_state
+from ..judge.scan import ScannedLoss
 from ..judge.shares import Budget
 from ..measure.catalogue import FIGURES, neighbour_figures
-from ..measure.figures import Figure, Figures, bounds
+from ..measure.figures import Figures, bounds
 from ..measure.particulars import Columns, Gene
 from ..measure.setup import Setup
 from .formats.writing import csv_text
@@ -125,18 +125,13 @@ def tabulate_changes(changes: Figures) -> DataTable:
     return DataTable(columns, rows)
 
 
-def tabulate_blind_spots(spots: Figures) -> DataTable:
+def tabulate_scan(scanned: list[ScannedLoss]) -> DataTable:
     rows = []
-    for spot in spots.where(name="share"):
-        about = spot.label, spot.versus, spot.target, spot.count, spot.part
-        rows.append((*about, *bounds(spot), spot.reading, spot.note, read_in_pca(spot, spots)))
-    return DataTable(("first", "second", "protein", "pairs", "part", *BOUNDS, "reading", "genes", "in_pca"), rows)
-
-
-def read_in_pca(spot: Figure, spots: Figures) -> str:
-    """Looks up whether the RNA's own components lose a state too. A pair of labels has no such reading."""
-    in_pca = is_of_a_state(spot) and spots.first(name="lost_in_pca", label=spot.label, target=spot.target)
-    return in_pca.reading if in_pca else ""
+    for loss, in_pca, is_blind_spot in scanned:
+        about = loss.label, loss.versus, loss.target, loss.count, loss.part
+        rows.append((*about, *bounds(loss), loss.reading, loss.note, in_pca.reading if in_pca else "", is_blind_spot))
+    columns = ("first", "second", "protein", "pairs", "part", *BOUNDS, "reading", "genes", "in_pca", "is_blind_spot")
+    return DataTable(columns, rows)
 
 
 def stack_datasets(tables: dict[str, DataTable], names_first: bool = False) -> DataTable:
