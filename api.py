@@ -290,7 +290,7 @@ def compare(
     >>> import cellclaims
     >>> many, few = {"kind": "pca", "components": 20}, {"kind": "pca", "components": 2}
     >>> cellclaims.compare("example", old=many, new=few).table["figure"].unique().tolist()
-    ['embedding', 'mixing', 'shown']
+    ['embedding', 'mixing']
     """
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
     keys |= {"batch": batch, "condition": condition, "control": control, "metric": metric}

@@ -8,7 +8,7 @@ from ..measure.conditions import name_response
 from ..measure.figures import RNA, Figures
 from ..measure.levels import Embedded
 from ..measure.pairs import Lookalikes
-from ..measure.pipeline import Opened, depths_of, lookalikes_of, plan_measuring
+from ..measure.pipeline import Opened, depths_of, find_seen, lookalikes_of, plan_measuring
 from ..measure.setup import label_sizes
 from ..pages.diagnosis.results import Results
 from ..study.errors import ClaimError, StudyError, listed
@@ -69,4 +69,5 @@ class StudyWork:
         except StudyError as error:
             fix = f'Name "pca", "accepted", an obsm key, or one of the depths {listed(depths)}.'
             raise ClaimError(f"A claim is held against {name!r}. {error} {fix}") from None
-        return plan_measuring(opened, Embedded({"z": values})).result.figures.where(is_final=True)
+        rival = Embedded({"z": values})
+        return Figures([*plan_measuring(opened, rival).result.figures.where(is_final=True), *find_seen(opened, rival)])

@@ -9,16 +9,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from ..measure.catalogue import AMONG_OWN_LABEL, FIGURES, Priority
-from ..measure.figures import RNA, Figure, Figures
+from ..measure.catalogue import AMONG_OWN_LABEL, FIGURES
+from ..measure.figures import RNA, Figure, Figures, Priority
 from ..measure.unjudged import Unjudged
-from ..study.schema import ALL, Thresholds
+from ..study.schema import Thresholds
 from .pooling import WHOLE, select_whole
 
 # What a model would lead in by repeating a column that it was given.
 WON_BY_SEEING = {
-    "labels": (Priority.BIOLOGY, Priority.LABELS, Priority.NONE),
-    "conditions": (Priority.RESPONSE, Priority.BIOLOGY, Priority.NONE),
+    "labels": (Priority.BIOLOGY, Priority.LABELS, Priority.NAMED, Priority.NONE),
+    "conditions": (Priority.RESPONSE, Priority.BIOLOGY, Priority.NAMED, Priority.NONE),
 }
 
 
@@ -73,28 +73,26 @@ def compare_models(
 def read_changes(old: Figures, new: Figures, limits: Thresholds, repeats: int = 1) -> Figures:
     """Subtracts each figure from its match in `new`, and reads the difference.
 
-    The few deciding figures each get a 95% interval, so that a ranking reads them alike. The many others are one
-    family. `repeats` is the number of comparisons, this one included, that must hold at once.
+    The few figures of all cells and targets each get a 95% interval. The many others are one family, whose intervals
+    all hold at once. `repeats` is the number of comparisons, this one included, that must hold at once.
     """
     before = {row.key: row for row in old if row.buckets}
     shared = [row for row in new if row.key in before]
-    others = sum(not is_deciding(row) for row in shared)
+    others = sum(map(_is_one_of_many, shared))
     changes = Figures()
     for row in shared:
-        family = repeats if is_deciding(row) else repeats * others
+        family = repeats * others if _is_one_of_many(row) else repeats
         changes.append(_read_change(row.minus(before[row.key], family), limits))
     return changes
 
 
 def is_deciding(figure: Figure) -> bool:
     """Says whether a lead in this figure puts a model ahead in a ranking, and can outweigh a loss."""
-    is_of_everything = not figure.label and figure.target in ("", ALL)
-    return is_of_everything and FIGURES[figure.name].priority != Priority.NONE
+    return not figure.label and figure.priority != Priority.NONE
 
 
-def _is_asked_by_name(figure: Figure) -> bool:
-    """A study that names a protein or gives a head cares for just that, so nothing outweighs a loss in it."""
-    return figure.name == "head" or figure.target not in ("", ALL)
+def _is_one_of_many(figure: Figure) -> bool:
+    return figure.is_asked_by_name or not is_deciding(figure)
 
 
 def find_margin(figure: Figure, limits: Thresholds) -> float:
@@ -148,7 +146,7 @@ def _doubt_leads(changes: Figures, seen: dict[str, str]) -> Figures:
             continue
         changes = Figures(
             replace(change, reading=doubted)
-            if change.reading == its_lead and FIGURES[change.name].priority in WON_BY_SEEING[column]
+            if change.reading == its_lead and change.priority in WON_BY_SEEING[column]
             else change
             for change in changes
         )
@@ -158,7 +156,7 @@ def _doubt_leads(changes: Figures, seen: dict[str, str]) -> Figures:
 def find_leads(changes: Figures) -> Figures:
     """Finds the deciding figures in which the new model leads, the highest priority first."""
     leads = filter(is_deciding, changes.where(reading="better"))
-    return Figures(sorted(leads, key=lambda lead: FIGURES[lead.name].priority))
+    return Figures(sorted(leads, key=lambda lead: lead.priority))
 
 
 def _outweigh_losses(changes: Figures, limits: Thresholds) -> Figures:
@@ -167,18 +165,20 @@ def _outweigh_losses(changes: Figures, limits: Thresholds) -> Figures:
         return changes
     weighed = Figures()
     for change in changes:
-        if change.reading == "worse" and FIGURES[leads[0].name].priority < _find_priority(change, limits):
+        if change.reading == "worse" and leads[0].priority < _find_priority(change, limits):
             change = replace(change, reading="outweighed")
         weighed.append(change)
     return weighed
 
 
-def _find_priority(loss: Figure, limits: Thresholds) -> Priority:
-    if _is_asked_by_name(loss):
+def _find_priority(loss: Figure, limits: Thresholds) -> int:
+    if loss.is_asked_by_name:  # the study cares for just that, so nothing outweighs it
         return min(Priority)
     if as_gain(loss).high >= -find_margin(loss, limits):  # a few points of programmes, by which neither model leads
         return Priority.NONE
-    return FIGURES[loss.name].priority
+    if loss.label and loss.priority == Priority.LABELS:  # no gain in the other cells makes up for a lost cell type
+        return Priority.BIOLOGY
+    return loss.priority
 
 
 def join_changes(changes: Figures, limits: Thresholds) -> str:
@@ -187,13 +187,13 @@ def join_changes(changes: Figures, limits: Thresholds) -> str:
         return "worse"
     overall = changes.where(label="")
     undecided = overall.where(reading="undecided")
-    leads = find_leads(overall) or list(filter(_is_asked_by_name, overall.where(reading="better")))
+    leads = find_leads(overall)
     if not leads:
         return "undecided" if undecided else "not worse"
 
     # A loss that is likely, though not shown, stands in the way if it would come before the lead.
     for change in undecided:
-        comes_first = _is_asked_by_name(change) or FIGURES[change.name].priority < FIGURES[leads[0].name].priority
+        comes_first = change.is_asked_by_name or change.priority < leads[0].priority
         if comes_first and as_gain(change).value < -find_margin(change, limits):
             return "undecided"
     return "better"

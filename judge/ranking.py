@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations, product
 
-from ..measure.catalogue import AMONG_OWN_LABEL, FIGURES, Priority
-from ..measure.figures import Figure, Figures
+from ..measure.catalogue import AMONG_OWN_LABEL, FIGURES
+from ..measure.figures import Figure, Figures, Priority
 from ..measure.unjudged import Unjudged
 from ..probes.significance import NARROWEST
 from ..study.schema import Thresholds
@@ -69,8 +69,8 @@ def _select_ranked_rows(figures: Figures) -> Figures:
     return select_whole(pool_figures(in_first_sets.assign(pair_set="")))
 
 
-def _find_first_priority(leads: Figures) -> Priority:
-    return FIGURES[leads[0].name].priority if leads else Priority.NONE
+def _find_first_priority(leads: Figures) -> int:
+    return leads[0].priority if leads else Priority.NONE
 
 
 def _beats(model: str, other: str, leads: Leads) -> bool:
@@ -87,7 +87,7 @@ def _find_best(models: list[str], leads: Leads, by_model: dict[str, Figures], li
             trailing = [
                 model
                 for other, model in permutations(best, 2)
-                if any(FIGURES[lead.name].priority == priority for lead in leads[other, model])
+                if any(lead.priority == priority for lead in leads[other, model])
             ]
             best = [model for model in best if model not in trailing] or best
 
@@ -115,7 +115,7 @@ def _measure_gaps(first: str, by_model: dict[str, Figures]) -> Figures:
 
 def _find_costs(first: str, rivals: list[str], leads: Leads) -> Figures:
     over_first = Figures(lead for rival in rivals for lead in leads[rival, first])
-    by_figure = over_first.group_by("name").values()
+    by_figure = over_first.group_by("name", "target").values()
     return Figures(max(rows, key=lambda lead: as_gain(lead).value) for rows in by_figure)
 
 
@@ -135,7 +135,8 @@ def _find_mistaken_labels(by_model: dict[str, Figures], candidates: list[str], l
 def _find_obstacle(first: str, rivals: list[str], leads: Leads, unjudged: Sequence[Unjudged]) -> Unjudged | None:
     """Finds a column that was not judged, if a rival is not beaten before that column's figure would decide."""
     for column in unjudged:
-        priority = min(kind.priority for kind in FIGURES.values() if kind.judges == column.key)
+        # Labels and batches also decide who votes, so the biology shown rests on them.
+        priority = Priority.RESPONSE if column.key == "condition" else Priority.BIOLOGY
         for rival in rivals:
             is_settled = _beats(first, rival, leads) and _find_first_priority(leads[first, rival]) < priority
             if column.could_decide and not is_settled:

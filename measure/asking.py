@@ -137,8 +137,9 @@ def _find_control(study: Study, conditions: list[str]) -> str:
 def _list_uncompared(study: Study) -> list[str]:
     if not study.has_pairs:
         return ["mixing"]  # label transfer takes its place
-    # Two groups have their confusion in place of label transfer, and are held to batches only if the study names them.
-    return ["label_transfer"] if study.data.batch else ["label_transfer", "batch_mixing"]
+    # Two groups are held to their proteins and their confusion, and to batches only if the study names them.
+    of_an_atlas = ["shown", "shown_among_own_label", "label_transfer"]
+    return of_an_atlas if study.data.batch else [*of_an_atlas, "batch_mixing"]
 
 
 def _find_shared_donors(donors: Array, groups: Array, rows: Array) -> list[str]:

@@ -5,16 +5,16 @@ It then appears in the tables, in `compare`, in the gate, in a `Monitor` and in 
 
 from collections.abc import Callable
 from dataclasses import replace
-from enum import IntEnum
 from typing import NamedTuple
 
 from ..probes.arrays import codes_of, thinned_evenly
 from ..study.schema import ALL
 from .conditions import measure_responses_kept
-from .figures import Figure, Figures
+from .figures import Figure, Figures, Priority
 from .layout import ASKED_IN_AN_ATLAS
 from .mixing import batch_mixing, confusion
 from .neighbours import find_neighbours
+from .question import Question
 from .shown import score_votes, vote_on_targets
 from .spaces import Space
 from .transfer import transfer_labels
@@ -47,7 +47,7 @@ def measure_shown(space: Space) -> list[Figure]:
 def measure_shown_among_own_label(space: Space) -> list[Figure]:
     """Measures `shown` with voters of the cell's own label and donor, where a model gains nothing by knowing labels."""
     question, asked = space.question, space.asked
-    if question.kind.are_labels or not space.question.has_labels:
+    if question.kind.are_labels or not question.has_labels or AMONG_OWN_LABEL in question.uncompared:
         return []
     strata = codes_of(question.layout.batches, question.labels)
     votes = vote_on_targets(find_neighbours(space.geometry, strata, asked.rows, asked.rows), asked.targets)
@@ -70,16 +70,6 @@ def measure_batch_mixing(space: Space) -> list[Figure]:
 
 def measure_responses(space: Space) -> list[Figure]:
     return measure_responses_kept(space.geometry, space.question, space.asked.responses, space.cells.rna)
-
-
-class Priority(IntEnum):
-    """The order in which figures decide between two models. A lead in one outweighs a loss in any later one."""
-
-    RESPONSE = 1
-    BIOLOGY = 2
-    LABELS = 3  # after the biology, as training on the labels wins these
-    BATCHES = 4  # after those, as noise mixes batches too
-    NONE = 5  # it can make a model worse, but never puts one ahead
 
 
 class FigureKind(NamedTuple):
@@ -173,6 +163,15 @@ def measure_space(space: Space) -> Figures:
 def neighbour_figures() -> list[str]:
     """Names the figures of a space that tables show."""
     return [name for name, kind in FIGURES.items() if kind.measure and name != AMONG_OWN_LABEL]
+
+
+def find_priority(figure: Figure, question: Question) -> Priority:
+    """Two groups are asked what can be read of their proteins, so that takes the place of the biology shown."""
+    if figure.name == "embedding" and "shown" in question.uncompared:
+        return Priority.BIOLOGY
+    if figure.is_asked_by_name:
+        return Priority.NAMED
+    return FIGURES[figure.name].priority
 
 
 def current_version(name: str, label: str) -> int:

@@ -23,7 +23,7 @@ from .figures import BUCKET_UNIT, DONORS, Figure, Figures, bucket_error, in_one_
 from .layout import by_batch
 from .neighbours import Geometry, Neighbours, Points, find_neighbours
 from .question import Question
-from .signatures import Signature, cap_response, find_signature
+from .signatures import Signature, check_alignment, find_signature
 
 FEWEST_CELLS = 8  # of one label, donor and condition
 MOST_CELLS = 1500  # of a label
@@ -188,11 +188,11 @@ def measure_responses_kept(geometry: Geometry, question: Question, in_rna: list[
         influences.append(of_ratio / max(ratio, 1))  # a share ends at 1, however far the ratio passes it
         median_loss = float(np.median(before.by_donor - after.by_donor))
         if response.signature and isinstance(geometry, Points):
-            cap = cap_response(geometry.values[response.rows], response.signature)
-            if cap < min(ratio, 1):
-                # Its neighbours share their condition for another reason, so they say nothing of donors or genes.
-                unearned += min(ratio, 1) - cap
-                ratio, of_ratio, median_loss, neighbours = cap, influences[-1], 1 - cap, None
+            aligned_share = check_alignment(geometry.values[response.rows], response.signature)
+            if aligned_share is not None:
+                # If neighbours share their condition, that is for another reason. So they say nothing of the response.
+                unearned += max(min(ratio, 1) - aligned_share, 0)
+                ratio, of_ratio, median_loss, neighbours = aligned_share, influences[-1], 1 - aligned_share, None
         name = name_response(response.label, response.condition)
         kept.append(Figure.from_influences("condition_kept", ratio, influences[-1], name))
 

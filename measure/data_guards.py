@@ -123,6 +123,8 @@ def _require_levels(cells: Cells, question: Question, rows: Array) -> None:
     if len(values) <= MOST_LEVELS or not all(map(NUMBER.fullmatch, values)):
         return
     samples = codes_of(question.labels[rows], question.layout.donors[rows], question.conditions[rows])
+    if question.control:  # numbered guides, which are not cut up by label
+        samples = question.conditions[rows]
     if np.mean(batch_sizes(samples) < FEWEST_CELLS) > 0.25:
         raise StudyError(
             f"The condition {cells.columns['condition']!r} is continuous: it has {len(values):,} different numbers, "

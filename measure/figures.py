@@ -5,6 +5,7 @@ Each measuring step adds rows, `judge` reads them, and the tables of a result ar
 
 import math
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
@@ -20,6 +21,17 @@ RNA = "RNA"  # in place of a depth: the RNA's own components
 
 # What a figure is computed among.
 CELLS, PAIRS, DONORS = "cells", "pairs", "donors"
+
+
+class Priority(IntEnum):
+    """The order in which figures decide between two models. A lead in one outweighs a loss in any later one."""
+
+    RESPONSE = 1
+    BIOLOGY = 2
+    LABELS = 3  # after the biology, as training on the labels wins these
+    BATCHES = 4  # after those, as noise mixes batches too
+    NAMED = 5  # a protein that an atlas's study names, or a head
+    NONE = 6  # it can make a model worse, but never puts one ahead
 
 
 class FigureKey(NamedTuple):
@@ -55,6 +67,7 @@ class Figure:
     versus: str = ""  # the model or depth that was subtracted or, in a scan, the second label
     is_final: bool = False  # it is of the final embedding, z
     is_compared: bool = False  # `compare` and the gate hold one model against another in it
+    priority: int = Priority.NONE  # of a compared figure, in this study
     is_of_programmes: bool = False  # the study's targets are made of the RNA, and are no second measurement
 
     # Its value, and how sure that is.
@@ -84,6 +97,11 @@ class Figure:
     @property
     def key(self) -> FigureKey:
         return FigureKey(self.pair_set, self.target, self.name, self.label)
+
+    @property
+    def is_asked_by_name(self) -> bool:
+        """Whether it is of a protein that the study names, or of the head that it gives."""
+        return self.name == "head" or self.target not in ("", ALL)
 
     def with_interval(self, family: int = 1, most: float = math.inf) -> Self:
         """Sets the t-interval that holds for a whole `family` of figures at once, and ends at `most` or below."""

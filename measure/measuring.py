@@ -9,7 +9,7 @@ from ..engine.threads import in_threads
 from ..probes.arrays import Array
 from ..probes.graphs import NeighbourGraph
 from ..reading.cells import Cells
-from .catalogue import FIGURES, measure_space
+from .catalogue import FIGURES, find_priority, measure_space
 from .figures import RNA, Figures
 from .genes import FoundGenes, find_lost_genes
 from .levels import Embedded
@@ -155,8 +155,9 @@ def _finish(
     marked = Figures()
     for row in figures:
         if row.depth == z:
-            is_compared = row.name in FIGURES and row.pair_set in answered_sets and question.compares(row.key)
-            row = replace(row, is_final=True, is_compared=is_compared, is_of_programmes=question.kind.are_programmes)
+            row = replace(row, is_final=True, is_of_programmes=question.kind.are_programmes)
+            if row.name in FIGURES and row.pair_set in answered_sets and question.compares(row.key):
+                row = replace(row, is_compared=True, priority=int(find_priority(row, question)))
         marked.append(row)
 
     asked = reference.asked[0]

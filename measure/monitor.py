@@ -112,10 +112,9 @@ def _name_neighbour_figures(figures: Figures, watch: Watch) -> dict[str, float]:
         is_named = ALL in question.reported or name == "mixing"
         if is_named and name not in question.uncompared:
             values[name] = math.nan
-    of_everything = ("", ALL) if ALL in question.reported else ("",)
     by_key = {row.key: row for row in figures}
     for row in watch.reference.figures:
-        if row.name in neighbour_figures() and row.target in of_everything and question.compares(row.key):
+        if row.name in neighbour_figures() and row.target in ("", ALL) and question.compares(row.key):
             name = f"{row.name}/{row.label}" if row.label else row.name
             values[name] = _read_value(by_key.get(row.key))
     return values

@@ -117,7 +117,7 @@ def lookalikes_of(opened: Opened, embedded: Embedded) -> Lookalikes:
 
 def tabulate_facts(opened: Opened, embedded: Embedded) -> Figures:
     """Gives a row for each thing that is known of a model beside its figures, and that bears on a verdict."""
-    cells, question, model = opened.cells, opened.question, opened.model
+    question, model = opened.question, opened.model
     facts = Figures([Figure(name="cells", count=len(question.layout.order))])
 
     # We feed a model RNA alone, but one that was made elsewhere may have been given more.
@@ -127,8 +127,16 @@ def tabulate_facts(opened: Opened, embedded: Embedded) -> Figures:
         facts.append(Figure(name="is_a_graph"))
     if embedded.negative_control:
         facts.append(Figure(name="negative_control", note=embedded.negative_control))
-    elif cells.has_rna and (model.is_stored or model.paths):
-        z, components = embedded.as_geometry(question.metric), components_of(cells.rna, question.layout, opened.runner)
-        if column := opened.runner.run("Checking embeddings", seen_column, z, components, question):
-            facts.append(Figure(name="has_seen", note=column))
+    elif model.is_stored or model.paths:
+        facts += find_seen(opened, embedded)
     return facts.assign(is_final=True)
+
+
+def find_seen(opened: Opened, embedded: Embedded) -> Figures:
+    """Gives the row "has_seen", if a model that was made elsewhere gives the labels or conditions too exactly."""
+    if not opened.cells.has_rna:
+        return Figures()
+    question, runner = opened.question, opened.runner
+    components = components_of(opened.cells.rna, question.layout, runner)
+    column = runner.run("Checking embeddings", seen_column, embedded.as_geometry(question.metric), components, question)
+    return Figures([Figure(name="has_seen", note=column)] if column else [])

@@ -108,12 +108,8 @@ class Question:
 
     def compares(self, figure: FigureKey) -> bool:
         """Says whether one model is held against another in this figure."""
-        if figure.name in self.uncompared:
-            return False
-        if figure.name.startswith("shown") and ALL not in self.reported:
-            # Two groups are held to each protein by regression, and to all together by their neighbours.
-            return figure.target == ALL and not figure.label
-        return figure.target in ("", *self.reported)
+        targets = self.reported or [ALL]  # two groups may be ranked without naming their proteins
+        return figure.target in ("", *targets) and figure.name not in self.uncompared
 
     def obstacle(self, place: int, is_counted: Array) -> str | None:
         """Why there is no answer for the target at this `place`, among the cells that count."""

@@ -59,8 +59,8 @@ def find_signature(logs: Any, components: Array, conditions: Array, strata: Arra
     return Signature(expression[:, :GENES] @ differences[:GENES], contrast, samples)
 
 
-def cap_response(embedding: Array, signature: Signature) -> float:
-    """Gives the most of the response that the embedding can be said to keep: 1, unless it fails the test.
+def check_alignment(embedding: Array, signature: Signature) -> float | None:
+    """Gives None if the embedding passes the test, and else the share of the response that it is shown to hold.
 
     Noise flattens a regression's slopes by its R². So that is the share which a sound embedding would predict.
     """
@@ -68,7 +68,7 @@ def cap_response(embedding: Array, signature: Signature) -> float:
         _reduce(embedding), signature.scores, signature.contrast, signature.samples
     )
     if share > max(LEAST_ALIGNMENT * r_squared, SURE * error):
-        return 1.0
+        return None
     shown_share = share - SURE * error
     return shown_share / r_squared if shown_share > 0 else 0.0
 

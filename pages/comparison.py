@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from ..judge.comparison import Outcome, find_leads, join_changes
 from ..judge.diagnosis import Assessment
 from ..judge.pooling import select_whole
-from ..measure.catalogue import FIGURES
 from ..measure.figures import Figure, Figures
 from ..measure.setup import Setup
 from ..study.schema import ALL, Thresholds
@@ -126,7 +125,7 @@ def _show_comparison(comparison: Comparison) -> Page:
         worse_labels = [change for change in changes.where(reading="worse") if change.label]
         worse_labels.sort(key=lambda change: change.high)
         names_pair_sets = len(changes.group_by("pair_set")) > 1
-        overall = sorted(changes.where(label=""), key=lambda change: FIGURES[change.name].priority)
+        overall = sorted(changes.where(label=""), key=lambda change: change.priority)
         for change in overall + worse_labels[:MOST_NAMED]:
             subject = subject_of(change.key, names_pair_sets) + (f" in {dataset}" if dataset else "")
             old, new = change.baseline, change.baseline + change.value
@@ -140,8 +139,8 @@ def _show_comparison(comparison: Comparison) -> Page:
     if worse:
         where = f" It is worse in {some_of(worse, MOST_NAMED)}."
     elif comparison.verdict == "better":
-        leads = select_whole(comparison.outcome.changes).where(reading="better", label="")
-        subjects = [subject_of(lead.key, False) for lead in find_leads(leads) or leads]
+        leads = find_leads(select_whole(comparison.outcome.changes))
+        subjects = [subject_of(lead.key, False) for lead in leads]
         where = f" It leads in {some_of(list(dict.fromkeys(subjects)), MOST_NAMED)}."
     return [
         *paragraph(Bold(VERDICTS[comparison.verdict]), where, _tell_first_difference(comparison)),

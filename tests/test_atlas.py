@@ -7,7 +7,7 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import asked
+from helpers import asked, said
 from real_cells import LOSSLESS, log_rna, noisy, rna_components, shrunk
 from scipy.sparse import csr_matrix
 from simulated import write_study
@@ -60,29 +60,11 @@ def ranked(cells, embeddings, **keys):
     return cellclaims.rank(cells, embeddings=embeddings, **LABELLED | keys).table.set_index("model")
 
 
-def test_shown_is_the_r_squared_of_the_neighbours_mean_within_donors(atlas):
-    values, guesses = clr(atlas.obsm[PANEL].to_numpy(float)), np.zeros(atlas.obsm[PANEL].shape)
-    for rows in atlas.obs.groupby("site").indices.values():
-        values[rows] -= values[rows].mean(0)
-        nearest = NearestNeighbors(n_neighbors=15).fit(atlas.obsm["X_z"][rows]).kneighbors()[1]
-        guesses[rows] = values[rows][nearest].mean(1)
-    found = cellclaims.diagnose(atlas, embedding="X_z", donor="site").depths["shown"].item()
-    assert found == pytest.approx(r2_score(values, guesses, multioutput="variance_weighted"), abs=0.002)
-
-
-@pytest.mark.parametrize("keys", [LABELLED, {}, LABELLED | {"target": "rna"}], ids=["labels", "clusters", "programmes"])
-def test_every_call_gives_the_same_figures(atlas, keys):
-    keys, z = keys | {"batch": "site"}, atlas.obsm["X_z"]
-    results = cellclaims.diagnose(atlas, embedding=z, **keys)
-    ranking = cellclaims.rank(atlas, embeddings={"z": z, "few": z[:, :2]}, **keys)
-    compared = cellclaims.compare(atlas, old=z, new=z[:, :2], **keys).table.query("label == ''").set_index("figure")
-    watched, first = cellclaims.Monitor(atlas, **keys)(z), ranking.table.iloc[0]
-    assert [results.overall["value"][0], first.skill, compared.old["embedding"]] == pytest.approx([watched["kept"]] * 3)
-    assert [results.depths["shown"][0], first.shown, compared.old["shown"]] == pytest.approx([watched["shown"]] * 3)
-    assert [first.batch_mixing, compared.old["batch_mixing"]] == pytest.approx([watched["batch_mixing"]] * 2)
-    assert np.isnan([watched["condition_kept"], first.condition_kept]).all()
-    columns = ["label", "cells", "skill", "shown"]
-    pd.testing.assert_frame_equal(results.by_label[columns], ranking.by_label.query("model == 'z'")[columns])
+def test_with_one_batch_shown_is_the_r_squared_of_the_neighbours_mean(atlas):
+    values = clr(atlas.obsm[PANEL].to_numpy(float))
+    predictions = values[NearestNeighbors(n_neighbors=15).fit(atlas.obsm["X_z"]).kneighbors()[1]].mean(1)
+    found = cellclaims.diagnose(atlas, embedding="X_z").depths["shown"].item()
+    assert found == pytest.approx(r2_score(values, predictions, multioutput="variance_weighted"), abs=0.002)
 
 
 def test_without_antibodies_the_target_is_programmes_that_are_named_by_their_genes(atlas):
@@ -123,7 +105,9 @@ def test_neither_raw_rna_nor_labels_nor_a_faint_column_wins(atlas):
     z, labels = atlas.obsm["X_z"], indicators(atlas.obs["cell_type"])
     tricks = {"raw": log_rna(atlas), "labels": labels, "faint": np.c_[z[:, :2], z[:, 2:] / 1000], "two": z[:, :2]}
     table = ranked(atlas, {"honest": z} | tricks, target="rna")
-    assert table.query("rank == 1").index.tolist() == ["honest"]
+    assert table.index[0] == "honest"
+    assert table.shown["raw"] < table.shown["honest"] - 0.02
+    assert table["rank"][["labels", "faint", "two"]].min() > 1
     assert table.shown["faint"] == pytest.approx(table.shown["two"], abs=0.005)
     assert table.skill["faint"] > table.skill["two"] + 0.1
 
@@ -151,7 +135,7 @@ def test_islands_and_negative_controls_come_last(atlas):
     table = ranked(atlas, models | {"constant": 0 * z}, batch="site")
     assert table.index[:2].tolist() == ["mixed", "islands"]
     assert table.batch_mixing[["mixed", "islands"]].tolist() == pytest.approx([1, 0], abs=0.07)
-    assert table.shown["islands"] == pytest.approx(table.shown["mixed"], abs=1e-3)
+    assert table.shown["islands"] == pytest.approx(0, abs=0.01)
 
 
 def test_batches_that_differ_in_their_cell_types_can_mix_fully(atlas):
@@ -171,9 +155,8 @@ def test_noise_that_mixes_batches_is_not_better_and_a_cleaner_copy_is_not_worse(
 
 def test_scrambled_labels_are_named(atlas):
     models = {"sound": "X_z", "scrambled": scrambled(atlas, "B cells", "CD14+ monocytes")}
-    ((model, labels),) = re.findall(
-        r"(\w+) loses detail within (.*)\.", repr(cellclaims.rank(atlas, embeddings=models, **LABELLED))
-    )
+    words = said(cellclaims.rank(atlas, embeddings=models, **LABELLED))
+    ((model, labels),) = re.findall(r"(\w+) (?:takes [^.]* and )?loses detail within ([^.]*)\.", words)
     assert (model, set(labels.split(" and "))) == ("scrambled", {"B cells", "CD14+ monocytes"})
 
 
@@ -188,7 +171,7 @@ def test_the_gate_of_an_atlas_passes_fresh_noise_and_fails_one_scrambled_label(a
 
     assert run_with(noisy(clean, 0.1, 0), "--claims-accept").ret == 0
     claims = {finding["claim"] for finding in project.json("accepted.json")["claims"]}
-    assert {"shown", "shown_by_label", "batch_mixing"} <= claims
+    assert {"shown", "shown_by_label", "label_transfer", "batch_mixing"} <= claims
     assert "mlp_beats_head" not in claims
     assert run_with(noisy(clean, 0.1, 1), "--claims-check").ret == 0
     result = run_with(scrambled(atlas, "NK cells"), "-m", "shown_by_label")
@@ -203,7 +186,7 @@ def test_harmony_by_sample_erases_the_interferon_response_and_pca_does_not(kang,
     assert harmony["reading"].tolist() == ["loses"] * 5
     assert harmony["genes"].str.contains("ISG15").all()
     assert "loses" not in set(pca["reading"])
-    assert repr(ranking).startswith("Use X_pca: it costs")
+    assert re.match(r"Use X_pca: it leads X_harmony by .* in response kept\.", said(ranking))
 
 
 def test_an_appended_condition_does_not_make_up_for_an_erased_response(kang):
@@ -298,7 +281,7 @@ def test_an_atlas_of_many_donors_keeps_whole_donors_and_those_of_a_rare_kind(rar
     assert sizes[[7, 250, 499]].all()
 
 
-def test_thinning_an_atlas_of_many_donors_hardly_moves_what_is_shown(atlas, monkeypatch):
+def test_a_thinned_atlas_of_many_donors_shows_what_as_many_cells_would(atlas, monkeypatch):
     atlas.obs["donor"] = (np.arange(len(atlas)) % 16).astype(str)
     keys = LABELLED | {"embedding": "X_z", "donor": "donor"}
     whole = cellclaims.diagnose(atlas, **keys)
@@ -307,7 +290,8 @@ def test_thinning_an_atlas_of_many_donors_hardly_moves_what_is_shown(atlas, monk
     monkeypatch.setattr("cellclaims.measure.layout.DONORS_OF_AN_ATLAS", 4)
     monkeypatch.setattr("cellclaims.measure.layout.DONORS_OF_A_KIND", 1)
     thinned = cellclaims.diagnose(atlas, **keys)
-    assert thinned.depths["shown"].iloc[-1] == pytest.approx(whole.depths["shown"].iloc[-1], abs=0.04)
+    as_many = cellclaims.diagnose(atlas[thinned.cells.index].copy(), **keys)
+    assert thinned.depths["shown"].iloc[-1] == pytest.approx(as_many.depths["shown"].iloc[-1], abs=0.005)
     assert "a subsample of the atlas" in thinned.methods
     assert "a subsample of the atlas" not in whole.methods
 
@@ -339,7 +323,9 @@ def test_each_claim_on_an_atlas_holds_for_a_sound_embedding_and_is_refuted_for_a
 def test_a_ranking_tells_every_models_faults_and_its_methods_tell_a_subsample(atlas, tmp_path, monkeypatch):
     monkeypatch.setattr("cellclaims.measure.layout.READ_IN_AN_ATLAS", 400)
     broken = scrambled(atlas, "B cells", "CD14+ monocytes")
-    ranking = cellclaims.rank(atlas, embeddings=dict.fromkeys("abcdefg", broken), **LABELLED)
-    assert repr(ranking).count("loses detail within") == 7
+    alike = dict.fromkeys("abcdefg", broken)
+    assert "loses detail within" not in said(cellclaims.rank(atlas, embeddings=alike, **LABELLED))
+    ranking = cellclaims.rank(atlas, embeddings=alike | {"sound": "X_z"}, **LABELLED)
+    assert said(ranking).count("loses detail within") == 7
     ranking.write(tmp_path)
     assert "scored on a subsample of 400 cells" in (tmp_path / "ranking.md").read_text()

@@ -128,10 +128,12 @@ def test_a_lead_in_biology_outweighs_a_loss_in_mixing_but_not_one_in_a_label(cel
 def test_a_few_points_of_programmes_leave_two_models_level_but_still_fail_a_gate(shared):
     cells = anndata.read_h5ad(shared / "data/real_models.h5ad")
     ranking = cellclaims.rank(cells, embeddings=["X_pca10", "X_actinn_1"], target="rna")
-    assert ranking.table["shown_gap_low"].max() > 0.02
+    assert ranking.table["shown_gap"].max() > 0.03
     assert ranking.table["rank"].tolist() == [1, 1]
     assert "Antibodies or labels could" in said(ranking)
-    assert cellclaims.compare(cells, old="X_pca10", new="X_actinn_1", target="rna").verdict == "worse"
+    comparison = cellclaims.compare(cells, old="X_pca10", new="X_scanvi", target="rna")
+    shown = comparison.table.query("figure == 'shown' and label == ''").iloc[0]
+    assert (-0.05 < shown.high < -0.02, shown.verdict) == (True, "worse")
 
 
 def test_a_screen_names_the_erased_knock_outs_and_a_tell_does_not_hide_them(shared):

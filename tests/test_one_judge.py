@@ -1,7 +1,6 @@
 """`rank`, `compare`, the gate and the claims read the same figures by the same rules. The cells are real."""
 
 import json
-import re
 
 import anndata
 import numpy as np
@@ -67,8 +66,8 @@ def test_no_two_calls_disagree_about_two_models(cells, models, keys):
     assert claim.verdict == CLAIM_BY_VERDICT[forth.verdict]
     if forth.verdict == "better":
         assert (back.verdict, ranks[new] < ranks[old]) == ("worse", True)
-    if forth.verdict == "worse" and back.verdict == "not worse" and not re.search("has seen them|Traded", said(back)):
-        assert ranks[old] < ranks[new]
+    if ranks[old] < ranks[new] and "has seen them" not in said(forth):
+        assert forth.verdict == "worse"
 
 
 def test_the_gate_finds_leaked_labels_no_more_worth_accepting_than_compare_does(cells, project):
@@ -123,9 +122,10 @@ def test_a_figure_takes_one_function_and_one_line(cells, own_cache, monkeypatch)
     assert any(str(change).startswith("The purity is worse") for change in changes)
 
 
-def test_dropping_an_integration_is_not_better_where_rank_prefers_it(shared):
+def test_dropping_an_integration_is_worse_where_rank_prefers_it(shared):
     kits = anndata.read_h5ad(shared / "data/pbmc_three_kits.h5ad")
     kits.obs["donor"] = np.arange(len(kits)) % 2  # made up: each is in all three kits
     keys = {"label": "cell_type", "batch": "batch"}
     assert cellclaims.rank(kits, embeddings=["X_pca", "X_harmony"], **keys).table["model"][0] == "X_harmony"
-    assert cellclaims.compare(kits, old="X_harmony", new="X_pca", **keys).verdict != "better"
+    assert cellclaims.compare(kits, old="X_harmony", new="X_pca", **keys).verdict == "worse"
+    assert cellclaims.compare(kits, old="X_pca", new="X_harmony", **keys).verdict == "better"

@@ -24,7 +24,7 @@ def test_a_figure_has_its_tables_intervals_and_whole_editable_text(pbmc, kind):
         figure, row = found.plot(), found.table.iloc[0]
     elif kind == "ranking":
         found = rank(pbmc, **asked, embeddings={LONG: "X_4", "PCA": "X_z"})
-        figure, row = found.plot(), {end: found.table[f"shown_{end}"][0] for end in ("low", "high")}
+        figure, row = found.plot(), {end: found.table[f"gap_{end}"][1] for end in ("low", "high")}
     else:
         found = diagnose(pbmc, **asked, embedding="X_4")
         figure, row = found.plot(genes=kind == "genes"), (found.genes if kind == "genes" else found.overall).iloc[0]

@@ -182,18 +182,18 @@ def test_study_files_are_ranked_with_their_depths_and_heads_whatever_the_order_o
     assert main(["rank", "poor/study.toml", "good/study.toml"]) == 0
     assert pd.read_csv("reports/ranking/ranking.csv")["model"].tolist() == ["good", "poor"]
     said = " ".join(capsys.readouterr().out.split())
-    assert re.search(r"^Use good: .*good loses .* in its head.*poor .*is best read at layer 1", said)
+    assert re.search(r"^Use good: .*good [^.]*loses [^.]* in its head.*poor .*is best read at layer 1", said)
     assert main(["rank", "poor/study.toml"]) == 2
     assert "The last run broke" in (tmp_path / "reports/ranking/ranking.md").read_text()
 
 
-def test_a_rankings_gaps_allow_for_every_two_models(checkpoints):
+def test_a_rankings_gap_does_not_depend_on_the_other_models(checkpoints):
     def width(names):
         ranking = cellclaims.rank(checkpoints, embeddings=names, **ASKED)
         return ranking.table["gap_high"].iloc[-1] - ranking.table["gap_low"].iloc[-1]
 
     two = {"good": "step300", "poor": "step100"}
-    assert width(two | {"b": "step300", "c": "step300"}) / width(two) == pytest.approx(2.63 / 1.96, abs=0.03)
+    assert width(two | {"b": "step300", "c": "step300"}) == pytest.approx(width(two))
 
 
 def test_in_a_ranking_an_antibody_counts_by_how_much_it_varies(checkpoints):

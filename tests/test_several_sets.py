@@ -29,7 +29,11 @@ def test_each_set_has_its_own_figures_and_counts_alike(sets, tmp_path):
     means = ranking.by_dataset.groupby("model")["shown"].mean()
     assert ranking.table.set_index("model")["shown"].to_dict() == pytest.approx(means.to_dict())
     ranking.write(tmp_path)
-    assert list(pd.read_csv(tmp_path / "for_a_paper.csv"))[1:] == ["model", "large", "small", "mean of the sets"]
+    assert pd.read_csv(tmp_path / "for_a_paper.csv")["Data set"].unique().tolist() == [
+        "large",
+        "small",
+        "mean of the sets",
+    ]
     assert "small (250 cells)" in (tmp_path / "ranking_sets.svg").read_text()
 
 

@@ -13,7 +13,7 @@ from ...measure.maps import Maps, lay_out
 from ...probes.arrays import Array
 from ..formats.pictures import Plot, make_printable, wrap_text
 from ..plots import COLOURS, LINES, MARKERS, draw_intervals, in_percent
-from .sets import RankedSet, find_by_model, list_orders, title_compared_figures, title_figures
+from .sets import RankedSet, find_by_model, list_orders, title_deciding_figures, title_figures
 
 MAPS_ABREAST, MOST_MAPS = 6, 12
 MOST_IN_A_LEGEND = 20
@@ -55,7 +55,7 @@ def _plot_why(ranked: RankedSet, where: str) -> Plot:
     order = ranked.order
     first, *others = order.ranks
     gaps: Gaps = {}
-    for name, title in title_compared_figures(order).items():
+    for name, title in title_deciding_figures(order).items():
         by_model = {model: as_gain(gap) for model in others if (gap := order.gaps.first(name=name, versus=model))}
         if by_model:
             gaps[title] = find_margin(next(iter(by_model.values())), order.limits), by_model
@@ -156,10 +156,11 @@ def _draw_legend(axes: Any, column: str, colours: dict[str, Any]) -> None:
 
 def _plot_sets(whole: Order, sets: dict[str, RankedSet]) -> Plot:
     titles, models, panels = title_figures(whole), list(whole.ranks), {}
+    biology = "shown" if "shown" in titles else "embedding"
     for name, order in list_orders(whole, sets).items():
         if name in sets:
             name += f" ({sets[name].setup.cells:,} cells)"
-        series = {titles[one]: find_by_model(order, one, models) for one in ("shown", "batch_mixing") if one in titles}
+        series = {titles[one]: find_by_model(order, one, models) for one in (biology, "batch_mixing") if one in titles}
         panels[name] = {title: rows for title, rows in series.items() if rows}
     return Plot("Models by data set", draw_intervals, panels, "%")
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from ...judge.comparison import as_gain
 from ...judge.diagnosis import Assessment
 from ...judge.ranking import Order
-from ...measure.catalogue import FIGURES
 from ...measure.figures import Figure, Figures
 from ...measure.setup import Setup
 from ..formats.blocks import PARTS, Bold, Caution, Heading, Page, bullets, paragraph, section, table
@@ -38,6 +37,7 @@ from ..words import (
     percent,
     points,
     seen_in_words,
+    subject_of,
     with_range,
 )
 from .plots import plot_ranking
@@ -54,7 +54,8 @@ NOT_GIVEN = "\N{EN DASH}"
 HALVED = "One model learnt from the proteins of half the cells, so all are scored on the other half."
 ORDER = (
     "Two models were ordered by the first of these figures in which the paired interval of their gap lay wholly beyond "
-    "a margin: the response kept, the biology shown, label transfer and batch mixing."
+    "a margin: the response kept, the biology shown, label transfer and batch mixing. For two groups, what a "
+    "regression read and their confusion took the place of the second and third."
 )
 
 
@@ -190,7 +191,7 @@ def _tell_choice(order: Order) -> str:
     if order.reasons:
         lead = as_gain(order.reasons[0])
         gap = f"{in_points(lead.value)} ({points(lead.low)} to {points(lead.high)})"
-        sentences = [f"{choice}: it leads {lead.versus} by {gap} in {FIGURES[lead.name].title}."]
+        sentences = [f"{choice}: it leads {lead.versus} by {gap} in {_name_figure(lead)}."]
     elif level:
         sentences = [f"{choice}: none of them leads another by more than the margin in any figure."]
     else:
@@ -198,14 +199,19 @@ def _tell_choice(order: Order) -> str:
 
     if order.costs:
         costs = [
-            f"{in_points(as_gain(cost).value)} of {FIGURES[cost.name].title} against {cost.model}"
-            for cost in order.costs
+            f"{in_points(as_gain(cost).value)} of {_name_figure(cost)} against {cost.model}" for cost in order.costs
         ]
         sentences.append(f"That costs {in_a_row(costs)}.")
     if level and any(row.is_of_programmes for row in order.figures[first]):
         more = "Antibodies" if order.figures[first].find("label_transfer") else "Antibodies or labels"
         sentences.append(f"The RNA alone cannot choose between close models. {more} could.")
     return " ".join(sentences)
+
+
+def _name_figure(figure: Figure) -> str:
+    if figure.name == "embedding" and figure.is_asked_by_name:
+        return f"what can be read of {figure.target}"
+    return subject_of(figure.key, names_set=False)
 
 
 def _list_own_faults(ranked: RankedSet) -> dict[str, Assessment]:

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from ...judge.diagnosis import Assessment
 from ...judge.ranking import Order
 from ...measure.catalogue import FIGURES, neighbour_figures
-from ...measure.figures import Figure
+from ...measure.figures import Figure, Priority
 from ...measure.maps import Maps
 from ...measure.setup import Setup
+
+READABLE = "Readable"
 
 
 @dataclass(frozen=True)
@@ -32,16 +34,19 @@ def list_orders(whole: Order, sets: dict[str, RankedSet]) -> dict[str, Order]:
     return orders
 
 
-def title_compared_figures(order: Order) -> dict[str, str]:
-    """Titles the neighbours' figures in which these models are compared, in the order in which they decide."""
-    compared = {row.name for rows in order.figures.values() for row in rows.where(is_compared=True)}
-    names = sorted(neighbour_figures(), key=lambda name: FIGURES[name].priority)
-    return {name: FIGURES[name].title.capitalize() for name in names if name in compared}
+def title_deciding_figures(order: Order) -> dict[str, str]:
+    """Titles the figures that order these models, by their priority."""
+    compared = [row for rows in order.figures.values() for row in rows.where(is_compared=True, label="")]
+    titles = {name: FIGURES[name].title.capitalize() for name in neighbour_figures()}
+    if any(row.name == "embedding" and row.priority == Priority.BIOLOGY for row in compared):
+        titles["embedding"] = READABLE
+    by_priority = sorted(compared, key=lambda row: row.priority)
+    return {row.name: titles[row.name] for row in by_priority if row.name in titles}
 
 
 def title_figures(order: Order) -> dict[str, str]:
-    """Adds what a regression reads, which decides nothing."""
-    return title_compared_figures(order) | {"embedding": "Readable"}
+    """Adds what a regression reads, which decides nothing in an atlas."""
+    return title_deciding_figures(order) | {"embedding": READABLE}
 
 
 def find_by_model(order: Order, name: str, models: list[str] | None = None) -> dict[str, Figure]:
