@@ -281,3 +281,15 @@ def test_lora_layers_go_on_learning_and_their_weights_are_exactly_as_they_were()
     model(values).sum().backward()
     assert [layer.update.grad is not None for layer in model] == [True, False]
     assert [name for name, weight in model.state_dict().items() if not torch.equal(weight, before[name])] == []
+
+
+@pytest.mark.parametrize("as_batch", [dict, lambda **batch: (*batch.values(),)], ids=["dict", "tuple"])
+def test_a_shuffled_loader_may_carry_ids_that_the_module_does_not_take(as_batch):
+    module, values = torch.nn.Linear(4, 3), torch.randn(20, 4)
+    cells = [as_batch(input=row, cell_id=f"cell {number}") for number, row in enumerate(values)]
+    loader = DataLoader(cells, batch_size=6, shuffle=True)
+    wrapped = torch.nn.Sequential(module)
+    found = capture(wrapped, loader, layers="0", ids=lambda batch: batch["cell_id" if as_batch is dict else 1])["0"]
+    np.testing.assert_allclose(
+        found.loc[[f"cell {number}" for number in range(20)]], module(values).detach(), atol=1e-6
+    )

@@ -1,6 +1,7 @@
 """The user's batches: whether they give the cells in order, and how each is passed to the module."""
 
 import copy
+import inspect
 import random
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import ExitStack, contextmanager
@@ -92,6 +93,17 @@ def run_batch(module: torch.nn.Module, batch: Any, forward: Callable[..., Any] |
             "For batches of (x, y) that is forward=lambda batch: module(batch[0]), and for a module that takes the "
             "whole batch, forward=lambda batch: module(batch)."
         ) from error
+
+
+def without_ids(batch: Any, ids: Any, module: torch.nn.Module) -> Any:
+    """Leaves the cells' ids out of what the module is called with, unless its forward has a place for them."""
+    parameters = inspect.signature(module.forward).parameters
+    if isinstance(batch, Mapping):
+        return {name: value for name, value in batch.items() if value is not ids or name in parameters}
+    if isinstance(batch, tuple | list):
+        required = sum(parameter.default is parameter.empty for parameter in parameters.values())
+        return [value for value in batch if value is not ids] if len(batch) > required else batch
+    return batch
 
 
 def move_batch(batch: Any, device: torch.device | None) -> Any:

@@ -9,7 +9,15 @@ import torch
 
 from ...probes.arrays import Array
 from ...study.errors import StudyError, listed
-from .batches import find_tensors, keeping_generators, move_batch, require_cells_in_order, require_every_cell, run_batch
+from .batches import (
+    find_tensors,
+    keeping_generators,
+    move_batch,
+    require_cells_in_order,
+    require_every_cell,
+    run_batch,
+    without_ids,
+)
 from .masks import Masks
 from .modules import Layers, evaluating, find_layers, list_layers, on_one_device, uncompiled
 from .pooling import PooledLayers, Pooling, says_tokens_first
@@ -86,10 +94,13 @@ def capture(
 
         for batch in tqdm(batches, "Embedding", leave=False, disable=None if progress is None else not progress):
             batch = move_batch(batch, device)
-            if ids:
-                cell_ids += _as_text(ids(batch))
             masks.begin(batch, mask(batch) if mask else None)
-            run_batch(on_one_device(module), batch, forward)
+            inputs = batch
+            if ids:
+                batch_ids = ids(batch)
+                cell_ids += _as_text(batch_ids)
+                inputs = batch if forward else without_ids(batch, batch_ids, on_one_device(module))
+            run_batch(on_one_device(module), inputs, forward)
             _require_calls(by_pattern, outputs, module)
             pooled.add(
                 outputs, [tensor.shape for tensor in find_tensors(batch) if tensor.dim() and not tensor.is_nested]
