@@ -1,11 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
-STUDIES := $(if $(findstring --study,$(ARGS)),,--study example-nk --study example)
 
 .PHONY: claims test test-latest lint
 
 claims: .venv/installed
-	$(BIN)/pytest -n auto $(STUDIES) $(ARGS)
+	$(BIN)/pytest -n auto $(ARGS)
 
 test: .venv/installed
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest tests -n auto --dist worksteal $(ARGS)

@@ -13,7 +13,15 @@ from .measure.figures import Figures
 from .measure.maps import prepare_maps
 from .measure.measuring import measure_in_detail
 from .measure.particulars import collect_particulars
-from .measure.pipeline import Opened, embed, lookalikes_of, reference_for, tabulate_facts, top_level_for
+from .measure.pipeline import (
+    Opened,
+    embed,
+    lookalikes_of,
+    measure_other_seeds,
+    reference_for,
+    tabulate_facts,
+    top_level_for,
+)
 from .measure.scan import scan_model
 from .measure.setup import setup_of
 from .measure.several import MeasuredSet, measure_all
@@ -45,6 +53,7 @@ def diagnose_study(opened: Opened) -> Results:
     return Results(
         setup=setup_of(opened, list(embedded.depths), unjudged_columns),
         figures=figures,
+        final=pool_figures(Figures(figures.where(is_final=True) + measure_other_seeds(opened))),
         assessment=assessment,
         unjudged=measured.unjudged,
         particulars=collect_particulars(opened, embedded, lookalikes, measured.details),

@@ -1,8 +1,10 @@
 """Conditions that several claims share, and that a claim of your own can use."""
 
+from collections.abc import Callable
+
 from ..evidence.evidence import Evidence
 from ..judge.claims import NO_HEAD
-from ..judge.conditions import Condition
+from ..judge.conditions import Condition, Verdict
 from ..study.schema import ALL
 
 
@@ -32,11 +34,22 @@ def lacks_head(evidence: Evidence) -> str | None:
     return None if evidence.fitting.has_head else NO_HEAD
 
 
-def as_the_headline_allows(found: Condition, evidence: Evidence, part: str, protein: str, pair_set: str) -> Condition:
-    """Under `calibrated`, a read-out that blames a part holds only where the diagnosis blames it too."""
-    if evidence.method.name == "published" or (part == "head" and not evidence.material.has_head):
-        return found
-    return found & evidence.loses(part, protein, pair_set)
+def in_either(overall: Condition, among_lookalikes: Condition) -> Condition:
+    """A loss counts over all the cells or among the look-alikes. Where those are too few, all the cells decide."""
+    return overall if among_lookalikes.verdict == Verdict.NOT_EVALUABLE else overall | among_lookalikes
+
+
+def part_loses(part: str, evidence: Evidence, protein: str, pair_set: str) -> Condition:
+    """The "head" or the "encoder" loses a part of what it is given."""
+    margin, little = evidence.thresholds.skill_margin, evidence.thresholds.little_loss
+    overall = evidence.overall(part, protein, pair_set).above(margin, refuted_below=little)
+    among_lookalikes = evidence.share(part, protein, pair_set).above(margin, refuted_below=little)
+    return in_either(overall, among_lookalikes)
+
+
+def has_encoder(evidence: Evidence) -> bool:
+    """Without RNA, nothing comes before the first depth."""
+    return evidence.opened.cells.has_rna or len(evidence.depths) > 1
 
 
 def has_pairs(evidence: Evidence) -> bool:
@@ -49,3 +62,8 @@ def reports_all_targets(evidence: Evidence) -> bool:
 
 def transfers_labels(evidence: Evidence) -> bool:
     return reports_all_targets(evidence) and bool(evidence.study.data.label)
+
+
+def labels_with(fewest_cells: int) -> Callable[[Evidence], list[str]]:
+    """For `over`: a label with fewer cells has no figure, and would only add a claim that cannot be evaluated."""
+    return lambda evidence: [label for label, cells in evidence.label_sizes.items() if cells >= fewest_cells]

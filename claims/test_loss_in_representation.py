@@ -1,27 +1,43 @@
+"""Rule 2: the difference is in the RNA, and the encoder loses it."""
+
 import pytest
 
+from cellclaims.claims.rules import has_encoder, in_either
 from cellclaims.judge.claims import LACKING_PARTS
 
 
 def calibrated(evidence, depth, protein, pair_set):
-    return evidence.loses("encoder", protein, pair_set, by=depth) & evidence.loses("encoder", protein, pair_set)
+    margin, little = evidence.thresholds.skill_margin, evidence.thresholds.little_loss
+
+    def is_lost_by(depth, among):
+        is_lost = evidence.lost_by(depth, protein, pair_set, among).above(margin, refuted_below=little)
+        if depth == evidence.z or not is_lost.holds:
+            return is_lost
+        # A layer's tokens may hold what their mean does not. So only a fall at some step shows that it was lost there.
+        return is_lost.provided(evidence.fall_by(depth, protein, pair_set, among).above(margin))
+
+    by_this_depth = in_either(is_lost_by(depth, "cells"), is_lost_by(depth, "pairs"))
+    in_the_end = in_either(is_lost_by(evidence.z, "cells"), is_lost_by(evidence.z, "pairs"))
+    return by_this_depth & in_the_end
 
 
 def published(evidence, depth, protein, pair_set):
+    ridge_is_no_better = evidence.compare("linear", "head", depth, protein, pair_set).is_not_better()
     near_chance = evidence.order_rate(depth, pair_set).below(evidence.thresholds.chance)
-    return evidence.compare("linear", "head", depth, protein, pair_set).is_not_better() & near_chance
+    return ridge_is_no_better & near_chance
 
 
 RULES = {"calibrated": calibrated, "published": published}
 
 
-def depths(evidence):
-    return {"calibrated": evidence.nonlinear_depths, "published": evidence.depths}[evidence.method.name]
-
-
 def lacks(evidence):
-    has_encoder = evidence.opened.cells.has_rna or len(evidence.depths) > 1
-    return None if has_encoder or evidence.method.name == "published" else LACKING_PARTS["encoder"]
+    return None if has_encoder(evidence) or evidence.method.name == "published" else LACKING_PARTS["encoder"]
+
+
+def depths(evidence):
+    """Without RNA the first depth is what the others are held against."""
+    has_first = evidence.opened.cells.has_rna or evidence.method.name == "published"
+    return evidence.depths if has_first else evidence.depths[1:]
 
 
 @pytest.mark.loss_in_representation

@@ -1,6 +1,25 @@
+"""Rule 3: a better read-out of the same embedding gets the difference back."""
+
 import pytest
 
-from cellclaims.claims.rules import as_the_headline_allows, has_pairs, lacks_head, nonlinear_depths
+from cellclaims.claims.rules import has_pairs, lacks_head, nonlinear_depths, part_loses
+
+
+def calibrated(evidence, depth, protein, pair_set):
+    gain = evidence.compare("mlp", "head", depth, protein, pair_set)
+    is_better = gain.skill.above(evidence.thresholds.skill_margin)
+    if not gain.is_on_random_pairs:  # whose gaps any fair read-out has about in full
+        is_better = gain.gap_ratio.above(evidence.thresholds.gap_margin) & is_better
+    if not evidence.material.has_head:  # a stand-in has no share
+        return is_better
+    return is_better & part_loses("head", evidence, protein, pair_set)
+
+
+def published(evidence, depth, protein, pair_set):
+    return evidence.compare("mlp", "head", depth, protein, pair_set).gap_ratio.above(0)
+
+
+RULES = {"calibrated": calibrated, "published": published}
 
 
 @pytest.mark.mlp_beats_head
@@ -9,5 +28,4 @@ from cellclaims.claims.rules import as_the_headline_allows, has_pairs, lacks_hea
 @pytest.mark.over(depth=nonlinear_depths)
 def test_mlp_beats_head(claim, evidence, depth, protein, pair_set):
     """The MLP is a better read-out of the gap than the head."""
-    is_better = evidence.compare("mlp", "head", depth, protein, pair_set).is_better()
-    claim(as_the_headline_allows(is_better, evidence, "head", protein, pair_set))
+    claim(RULES[evidence.method.name](evidence, depth, protein, pair_set))

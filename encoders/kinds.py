@@ -30,9 +30,9 @@ KINDS: dict[str, type[Model]] = {
 
 
 def model_of(study: Study) -> Model:
-    """The study's [model], checked."""
+    """The study's [model], checked. Of several seeds, it is the first."""
     try:
-        model = _of_its_kind(study.model)
+        model = _of_its_kind(study.split_seeds()[0].model)
         require(
             model.has_random_weights or not study.controls.random_weights, f"a {model.kind} model has no random_weights"
         )

@@ -4,11 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ..encoders.loading import FoundModel
 from ..engine.runner import Runner
 from ..judge.claims import (
+    estimate_fall_by,
     estimate_figure,
     estimate_gain,
+    estimate_loss_by,
     estimate_share,
     judge_loss,
     judge_no_loss,
@@ -21,7 +25,7 @@ from ..judge.conditions import Condition, Estimate
 from ..judge.methods import METHODS, Comparison
 from ..judge.shares import Budget
 from ..measure.catalogue import neighbour_figures
-from ..measure.figures import CELLS, PAIRS, FigureKey
+from ..measure.figures import CELLS, PAIRS, FigureKey, Figures
 from ..measure.measurements import MEASUREMENT_COLUMNS, Identity, Measurement
 from ..measure.pairs import LeftOut, Lookalikes
 from ..measure.pipeline import open_study
@@ -70,7 +74,7 @@ class Evidence:
 
         self.thresholds = self.study.thresholds
         self.proteins = self.study.asked_about
-        self.labels, self.responses = work.labels, work.responses
+        self.labels, self.label_sizes, self.responses = work.labels, work.label_sizes, work.responses
         self.depths, self.z = self.material.depths, self.material.z
         self.nonlinear_depths = self.fitting.nonlinear_depths
         self.ablations = list(self.fitting.heads.ablations)
@@ -87,6 +91,9 @@ class Evidence:
         self.readouts = work.read_by(method)
         self.consulted: dict[Identity, Measurement] = {}  # the figures that claims have asked for
 
+    def __repr__(self) -> str:
+        return f"Evidence({self.study.name!r})"
+
     def answer(self) -> Results:
         """The diagnosis."""
         return self.work.diagnose()
@@ -94,6 +101,15 @@ class Evidence:
     def lookalikes(self) -> Lookalikes:
         """The pairs of the budget. Read-outs have their own, within folds."""
         return self.work.find_lookalikes()
+
+    def pairs_in(self, pair_set: str) -> Array:
+        """The look-alike pairs that the three rules read, as (pairs, 2) rows of the embeddings."""
+        if not self.study.has_pairs:
+            return np.empty((0, 2), int)
+        selection = self.selections[pair_set]
+        if self.method.name == "published":
+            return self.fold_pairs.rows(selection)
+        return self.lookalikes().among(self.material.mask(selection)).rows
 
     def overall(self, part: str, protein: str, pair_set: str, step: str | None = None) -> Estimate:
         """A line of overall.csv, as a fraction.
@@ -110,7 +126,7 @@ class Evidence:
 
     def figure(self, name: str, *, label: str = "", depth: str | None = None, protein: str = ALL) -> Estimate:
         """Its "kept", "shown", "label_transfer", "batch_mixing" or "condition_kept", overall or in one `label`."""
-        scores = self.answer().at(self._depth(depth) or self.z)
+        scores = self._figures_at(depth)
         return estimate_figure(scores, self._wanted(name, label, protein))
 
     def gain(self, name: str, *, over: str, label: str = "", depth: str | None = None, protein: str = ALL) -> Estimate:
@@ -118,14 +134,14 @@ class Evidence:
 
         The other is "pca", a depth, an obsm key, or the "accepted" model. A label's interval allows for all labels.
         """
-        wanted, ours = self._wanted(name, label, protein), self.answer().at(self._depth(depth) or self.z)
+        wanted, ours = self._wanted(name, label, protein), self._figures_at(depth)
         theirs = self.work.measure_rival(str(over), name == "kept")
         return estimate_gain(ours, theirs, wanted, str(over), family=len(self.labels) if label else 1)
 
     def is_nowhere_worse_than(self, other: str) -> Condition:
         """As `compare` has it, overall and in every label. `other` is as in `gain`."""
         theirs, answer = self.work.measure_rival(str(other), True), self.answer()
-        outcome = compare_models(theirs, answer.figures.where(is_final=True), self.thresholds, answer.unjudged)
+        outcome = compare_models(theirs, answer.final, self.thresholds, answer.unjudged)
         return judge_nowhere_worse(outcome)
 
     def keeps_response(self, label: str) -> Condition:
@@ -139,10 +155,23 @@ class Evidence:
         figure = self.answer().confusion_by_depth(pair_set).get(depth)
         return make_estimate(f"mixing({depth})", figure, "the groups share no donor, or the data has no RNA")
 
-    def loses(self, part: str, protein: str, pair_set: str, by: str | None = None) -> Condition:
-        """Supported where the part "loses", and refuted where it loses "little". `by` a depth, the encoder so far."""
-        depth = self._depth(by)
-        return judge_loss(self._budget(protein, pair_set), part, None if depth == self.z else depth)
+    def lost_by(self, depth: str, protein: str, pair_set: str, among: str = "cells") -> Estimate:
+        """The share that the RNA holds, and that can be read neither at this depth nor at any later one.
+
+        It is `among` all the "cells", or the look-alike "pairs". At z it is the encoder's whole share.
+        """
+        budget, depth = self._budget(protein, pair_set), self._depth(depth) or self.z
+        if depth == self.z:
+            return estimate_share(budget, "encoder", None, _require_look(among))
+        return estimate_loss_by(budget, depth, _require_look(among))
+
+    def fall_by(self, depth: str, protein: str, pair_set: str, among: str = "cells") -> Estimate:
+        """The surest fall at any step up to a depth before z: the best level before it, less the best from it on."""
+        return estimate_fall_by(self._budget(protein, pair_set), self._depth(depth) or self.z, _require_look(among))
+
+    def loses(self, part: str, protein: str, pair_set: str) -> Condition:
+        """Supported where the "head" or "encoder" reads "loses", and refuted where it reads "little"."""
+        return judge_loss(self._budget(protein, pair_set), part)
 
     def no_loss(self, protein: str, pair_set: str) -> Condition:
         """Supported where that is the diagnosis, and refuted where a part loses."""
@@ -210,6 +239,11 @@ class Evidence:
         """The same fits, read by another method or without a label or donor."""
         return _View(self.work, method or self.method.name, left_out)
 
+    def _figures_at(self, depth: str | None) -> Figures:
+        """Those at z are the mean of the model's seeds."""
+        depth = self._depth(depth) or self.z
+        return self.answer().final if depth == self.z else self.answer().at(depth)
+
     def _wanted(self, name: str, label: str, protein: str) -> FigureKey:
         names = {"kept": "embedding"} | {name: name for name in neighbour_figures() if name != "mixing"}
         labels = self.responses if name == "condition_kept" else self.labels
@@ -273,6 +307,12 @@ class Evidence:
                 readouts = (replace(readout, depth=at) if moves else readout for readout, moves in resolved)
                 members.add(ReadoutFigure(metric, *readouts))
         return frozenset(members)
+
+
+def _require_look(among: str) -> str:
+    if among not in (CELLS, PAIRS):
+        raise ClaimError(f"A share is among the {CELLS!r} or the {PAIRS!r}, and not {among!r}.")
+    return among
 
 
 class _View(Evidence):

@@ -26,7 +26,8 @@ class StudyWork:
     def __init__(self, opened: Opened) -> None:
         method = METHODS[opened.study.method]
         self.opened = opened
-        self.labels = list(label_sizes(opened.question))
+        self.label_sizes = label_sizes(opened.question)
+        self.labels = list(self.label_sizes)
         self.responses = self.labels
         if opened.question.control:
             screened = product(opened.question.screened_labels, opened.question.perturbations)

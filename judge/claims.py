@@ -3,13 +3,13 @@
 from typing import get_args
 
 from ..measure.conditions import name_response
-from ..measure.figures import CELLS, Figure, FigureKey, Figures, bounds
+from ..measure.figures import CELLS, PAIRS, Figure, FigureKey, Figures, bounds
 from ..study.errors import ClaimError, listed
 from ..study.schema import ALL
 from .comparison import Outcome
 from .conditions import Condition, Estimate, Verdict
 from .diagnosis import NO_READINGS
-from .shares import LOSING, Budget, Part, join_readings
+from .shares import LOSING, Budget, Look, Part
 
 NO_HEAD = "the study gives no predictions of the model's own head"
 LACKING_PARTS = {
@@ -36,7 +36,7 @@ def make_estimate(name: str, figure: Figure | None, problem: str | None = None) 
 
 def estimate_share(budget: Budget, part: str, step: str | None, among: str) -> Estimate:
     _require_part(part, step)
-    look, word = (budget.cells, "overall") if among == CELLS else (budget.pairs, "share")
+    look, word = _choose_look(budget, among)
     name = f"{word}({part} at {step})" if step else f"{word}({part})"
     share = look.shares.first(part=part, step=step or "")
     if share:
@@ -44,23 +44,41 @@ def estimate_share(budget: Budget, part: str, step: str | None, among: str) -> E
     return make_estimate(name, None, look.problem or _explain_missing_share(budget, part))
 
 
-def judge_loss(budget: Budget, part: str, by: str | None) -> Condition:
-    """Reads both looks as the first screen does. `by` a depth before z, it is of the encoder's steps until there."""
-    _require_part(part, by)
-    if by:
-        name = f"({part} by {by})"
-        overall, mixed = budget.cells.so_far.first(step=by), budget.pairs.so_far.first(step=by)
-    else:
-        name = f"({part})"
-        overall, mixed = budget.total(part), budget.share(part)
-    if not overall:
-        return make_estimate(f"overall{name}", None, budget.cells.problem or LACKING_PARTS[part]).above(0)
+def estimate_loss_by(budget: Budget, depth: str, among: str) -> Estimate:
+    """Gives what the RNA holds, less the most that can be read at a depth before z or at any later one."""
+    look, word = _choose_look(budget, among)
+    return make_estimate(f"{word}(encoder by {depth})", look.so_far.first(step=depth), _explain_look(budget, look))
 
-    estimates = [make_estimate(f"overall{name}", overall)]
-    if mixed:
-        estimates.append(make_estimate(f"share{name}", mixed))
-    reading = join_readings([overall, mixed])
-    return Condition(OF_A_LOSS[reading], f"the {part} {REASONS[reading]}", tuple(estimates))
+
+def estimate_fall_by(budget: Budget, depth: str, among: str) -> Estimate:
+    """Gives the surest lasting fall of any step up to a depth before z. The first depth has no step before it."""
+    look, word = _choose_look(budget, among)
+    name, steps = f"{word}(fall by {depth})", [lost.step for lost in look.so_far]
+    if depth not in steps:
+        return make_estimate(name, None, _explain_look(budget, look))
+    falls = [fall for fall in look.falls if fall.step in steps[: steps.index(depth) + 1]]
+    if not falls:
+        return Estimate(name, 0.0, 0.0, 0.0, is_of_budget=True)
+    return make_estimate(name, max(falls, key=lambda fall: fall.low))
+
+
+def _choose_look(budget: Budget, among: str) -> tuple[Look, str]:
+    return (budget.cells, "overall") if among == CELLS else (budget.pairs, "share")
+
+
+def _explain_look(budget: Budget, look: Look) -> str:
+    return look.problem or _explain_missing_share(budget, "encoder")
+
+
+def judge_loss(budget: Budget, part: str) -> Condition:
+    """Reads both looks as the first screen does."""
+    _require_part(part, None)
+    overall, among_lookalikes = (estimate_share(budget, part, None, among) for among in (CELLS, PAIRS))
+    if overall.problem:
+        return overall.above(0)
+    estimates = (overall,) if among_lookalikes.problem else (overall, among_lookalikes)
+    reading = budget.reading(part)
+    return Condition(OF_A_LOSS[reading], f"the {part} {REASONS[reading]}", estimates)
 
 
 def judge_no_loss(budget: Budget) -> Condition:
@@ -71,7 +89,7 @@ def judge_no_loss(budget: Budget) -> Condition:
     estimates = [kept]
     for part in ("head", "encoder"):
         if budget.total(part):
-            estimates += judge_loss(budget, part, None).estimates
+            estimates += judge_loss(budget, part).estimates
     verdict = Verdict.INCONCLUSIVE
     if budget.diagnosis == "no_loss":
         verdict = Verdict.SUPPORTED

@@ -42,9 +42,13 @@ class RecordedEstimate(BaseModel):
     low: float | None
     high: float | None
 
-    def __str__(self) -> str:
+    @property
+    def interval(self) -> str:
         value = "undefined" if self.value is None else f"{self.value:.3f}"
-        return f"{self.name} {value}" + ("" if self.low is None else f" [{self.low:.3f}, {self.high:.3f}]")
+        return value if self.low is None else f"{value} [{self.low:.3f}, {self.high:.3f}]"
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.interval}"
 
 
 class Finding(BaseModel):
@@ -90,9 +94,16 @@ class Finding(BaseModel):
         """No `protein`, or all, stands for any."""
         return self.pair_set in (None, pair_set) and (protein in ("", ALL) or self.protein in (None, protein))
 
+    @property
+    def is_evaluated(self) -> bool:
+        return self.verdict != Verdict.NOT_EVALUABLE
+
+    @property
+    def grounds(self) -> str:
+        return "; ".join(map(str, self.conditions)) if self.is_evaluated else self.reason
+
     def __str__(self) -> str:
-        grounds = [self.reason] if self.verdict == Verdict.NOT_EVALUABLE else map(str, self.conditions)
-        return f"{self.verdict}: {'; '.join(grounds)}"
+        return f"{self.verdict}: {self.grounds}"
 
 
 def _rounded(value: float) -> float | None:
@@ -116,6 +127,7 @@ class RecordedFigure(BaseModel):
     version: int = 1
     value: float
     buckets: list[int]
+    by_seed: list[float] = []  # if the value is the mean of several
 
     @model_validator(mode="after")
     def _can_be_paired(self) -> Self:
@@ -133,6 +145,7 @@ class RecordedFigure(BaseModel):
             version=current_version(row.name, row.label),
             value=round(row.value, 6),
             buckets=row.buckets,
+            by_seed=[round(value, 6) for value in row.by_seed],
         )
 
     @property
@@ -240,7 +253,9 @@ class Findings(BaseModel):
         figures = Figures()
         for score in self.scores:
             if score.is_current:
-                figures.append(Figure(**score.key._asdict(), value=score.value, buckets=score.buckets))
+                figures.append(
+                    Figure(**score.key._asdict(), value=score.value, buckets=score.buckets, by_seed=score.by_seed)
+                )
         if self.has_seen:
             figures.append(Figure(name="has_seen", note=self.has_seen))
         return figures
@@ -282,10 +297,11 @@ def compare_findings(old: Finding, new: Finding) -> str:
     """Says how a claim's finding has changed, or nothing if it has not."""
     before = {figure.name: figure for figure in old.conditions}
     moved = [now.name for now in new.conditions if now.name in before and _disjoint(now, before[now.name])]
+    are_alike = before == {figure.name: figure for figure in new.conditions}
     if new.verdict == Verdict.NOT_EVALUABLE != old.verdict:
         return "became not evaluable"
     # A share of 5 points can read "loses" or "little", so between those two only figures that moved are a reversal.
-    if new.verdict == OPPOSITE.get(old.verdict) and (moved or not new.reads_budget or old.conditions == new.conditions):
+    if new.verdict == OPPOSITE.get(old.verdict) and (moved or not new.reads_budget or are_alike):
         return "reversed"
     if moved:
         return f"moved: the intervals of {', '.join(moved)} are disjoint"

@@ -71,3 +71,19 @@ def _pool_facts(figures: Figures) -> Figures:
         if len(controls) == len(rows.group_by("dataset", "seed")):
             facts.append(controls[0])
     return facts
+
+
+def lend_seed_spread(figures: Figures, of_same_model: Figures) -> Figures:
+    """Gives rows of one training run the spread that other runs of the same model have shown.
+
+    One run shows no spread, but is as much a draw as the others were.
+    """
+    spreads = {row.key: row.by_seed for row in of_same_model if row.by_seed}
+    lent = Figures()
+    for row in figures:
+        if not row.by_seed and (values := spreads.get(row.key)):
+            # Scaled so that the standard error of their mean is the standard deviation of one run.
+            deviations = (np.array(values) - np.mean(values)) * np.sqrt(len(values))
+            row = replace(row, by_seed=(row.value + deviations).tolist())
+        lent.append(row)
+    return lent

@@ -59,6 +59,7 @@ class Look:
 
     shares: Figures = field(default_factory=Figures)  # each part, followed by its steps
     so_far: Figures = field(default_factory=Figures)  # what the encoder has lost by each depth before z
+    falls: Figures = field(default_factory=Figures)  # at each step: the best level before it, less the best from it on
     given_back: Figures = field(default_factory=Figures)  # by the first gene, the first two and so on
     leads: dict[str, float] = field(default_factory=dict)  # of the embedding or head over our readers of the RNA
     problem: str | None = None  # why there are no shares
@@ -217,15 +218,10 @@ def _read_look(figures: Figures, rules: _Rules) -> Look:
             may_lose = step.part == "head" or step.step in blamed
             shares.append(_read_share(step, rules, len(its_steps), may_lose))
 
-    # What is lost by a depth counts once some step up to there is blamed.
-    so_far, is_located = Figures(), False
-    for lost in figures.where(name="lost_so_far"):
-        is_located = is_located or lost.step in blamed
-        so_far.append(_read_share(lost, rules, len(steps), may_lose=is_located))
-
     return Look(
         shares=shares,
-        so_far=so_far,
+        so_far=Figures(_read_share(lost, rules, len(steps)) for lost in figures.where(name="lost_so_far")),
+        falls=Figures(falls),
         given_back=Figures(_read_share(gain, rules) for gain in figures.where(name="given_back")),
         leads=_read_leads(figures.where(name="lead"), rules),
         count=shares[0].count if shares else 0,

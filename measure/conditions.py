@@ -117,7 +117,7 @@ def _choose_screen_cells(question: Question, rows: Array) -> Iterator[tuple[str,
                 yield label, condition, perturbed[:0]
                 continue
             sizes = np.bincount(donors[perturbed], minlength=donors.max() + 1).clip(min=CONTROLS_IN_A_DONOR)
-            matched = [thinned(of_donor, sizes[donor]) for donor, of_donor in controls.items()]
+            matched = [thinned(of_donor, int(sizes[donor])) for donor, of_donor in controls.items()]
             yield label, condition, np.concatenate([perturbed, *matched])
 
 

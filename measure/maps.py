@@ -54,7 +54,7 @@ def lay_out(neighbours: Array) -> Array:
     places = random.normal(size=size) + 1j * random.normal(size=size)  # complex, so that a place is one number
 
     def sum_by_cell(ends: Array, forces: Array) -> Array:
-        return np.bincount(ends, forces.real, size) + 1j * np.bincount(ends, forces.imag, size)
+        return np.bincount(ends, np.real(forces), size) + 1j * np.bincount(ends, np.imag(forces), size)
 
     degrees = np.bincount(np.r_[cells, others], minlength=size).clip(min=1)
     for _ in range(SMOOTHING_STEPS):  # power iteration gives a rough spectral layout to start from

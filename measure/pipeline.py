@@ -1,6 +1,6 @@
 """The one way from a study to its figures. Every call, and every claim that reads the budget, comes through here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -140,3 +140,18 @@ def find_seen(opened: Opened, embedded: Embedded) -> Figures:
     components = components_of(opened.cells.rna, question.layout, runner)
     column = runner.run("Checking embeddings", seen_column, embedded.as_geometry(question.metric), components, question)
     return Figures([Figure(name="has_seen", note=column)] if column else [])
+
+
+def measure_other_seeds(opened: Opened) -> Figures:
+    """Gives the rows at z of each seed but the first. The study's head is the first's, so they are read without it."""
+    others = []
+    for study in opened.study.split_seeds()[1:]:
+        with of_the_model():
+            others.append(replace(opened, model=load_model(study, opened.cells, opened.runner), head=None))
+    embedded = list(map(embed, others))
+    measured = opened.runner.map(list(map(plan_measuring, others, embedded)))
+
+    figures = Figures()
+    for seed, (other, its_depths, its_rows) in enumerate(zip(others, embedded, measured, strict=True), 1):
+        figures += Figures([*its_rows.figures, *tabulate_facts(other, its_depths)]).assign(seed=seed)
+    return figures.where(is_final=True)

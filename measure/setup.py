@@ -13,7 +13,7 @@ from .. import __version__
 from ..engine.fingerprints import digest
 from ..reading.cells import Rna
 from ..reading.target_kinds import TargetKind
-from ..study.schema import ALL, LABEL, Split
+from ..study.schema import ALL, LABEL, Split, Study
 from .cautions import about_the_cells, cells_in_use
 from .identity import identify_cells
 from .pairs import NEAREST_SHARE
@@ -116,12 +116,22 @@ def setup_of(opened: Opened, depths: list[str], unjudged: Sequence[Unjudged] = (
         question=study.question(),
         cell_digests=identify_cells(cells, question),
         provenance=provenance,
-        cautions=about_the_cells(cells, question, list(unjudged)),
+        cautions=_tell_seeds(study) + about_the_cells(cells, question, list(unjudged)),
     )
 
 
 def _title(excluded: list[str]) -> str:
     return f"Without {', '.join(excluded)}" if excluded else "All labels"
+
+
+def _tell_seeds(study: Study) -> list[str]:
+    seeds = len(study.split_seeds())
+    if seeds == 1:
+        return []
+    return [
+        f"The model has {seeds} seeds. The gate, and claims on its figures at z, take their mean and allow for their "
+        "spread. The shares, the tables and the three rules are of the first seed."
+    ]
 
 
 def choices(opened: Opened, depths: list[str]) -> dict[str, str]:

@@ -48,6 +48,7 @@ def measure_all(entrants: Entrants, runner: Runner, refusal: str, is_ranking: bo
     Every guard on every model comes before any long work. A ranking may have negative controls, and needs no proteins
     to be named.
     """
+    entrants = {dataset: _split_seeds(models) for dataset, models in entrants.items()}
     opened = {dataset: _open_set(dataset, models, runner, len(entrants) > 1) for dataset, models in entrants.items()}
     for dataset, by_entrant in opened.items():
         first = next(iter(by_entrant.values()))
@@ -64,6 +65,10 @@ def measure_all(entrants: Entrants, runner: Runner, refusal: str, is_ranking: bo
         if not at_z.find("shown"):
             raise StudyError(f"{refusal}: no target varies within a donor.")
     return sets
+
+
+def _split_seeds(models: Mapping[str, list[Study]]) -> dict[str, list[Study]]:
+    return {model: [seed for study in studies for seed in study.split_seeds()] for model, studies in models.items()}
 
 
 def _measure_set(

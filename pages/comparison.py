@@ -13,14 +13,14 @@ from ..judge.pooling import select_whole
 from ..measure.figures import Figure, Figures
 from ..measure.setup import Setup
 from ..study.schema import ALL, Thresholds
-from .formats.blocks import Bold, Caution, Heading, Page, paragraph, table
+from .formats.blocks import Bold, Caution, Heading, Page, paragraph
 from .formats.folders import write_report_files
 from .formats.html import html_fragment
 from .formats.markdown import markdown
 from .formats.notices import notice, now
 from .formats.text import plain_text
 from .methods import methods_section
-from .plots import in_percent
+from .sections import list_told_changes, show_changes
 from .sentences import beyond_rna
 from .tables import stack_datasets, tabulate_changes
 from .words import GRAPH_AND_ANTIBODIES, depth_in_words, percent, seen_in_words, some_of, subject_of
@@ -31,10 +31,6 @@ if TYPE_CHECKING:
 ONE_HEAD = "Only one of the studies gives its head's predictions, so the heads are not compared."
 HEADER = ("", "OLD", "NEW", "change, in points", "NEW is")
 MOST_NAMED = 3
-NOTES = {
-    "mixing": "Less confusion is better.",
-    "outweighed": "A loss is outweighed if NEW leads in a figure that matters more.",
-}
 VERDICTS = {
     "worse": "NEW is worse than OLD.",
     "better": "NEW is better than OLD.",
@@ -119,33 +115,15 @@ def _tell_cautions(compared: ComparedSet) -> Iterator[str]:
 
 
 def _show_comparison(comparison: Comparison) -> Page:
-    """Labels get a row only where they are worst. The comparison's table has all."""
-    rows, worse, notes = [], [], []
-    for dataset, changes in comparison.outcome.changes.group_by("dataset").items():
-        worse_labels = [change for change in changes.where(reading="worse") if change.label]
-        worse_labels.sort(key=lambda change: change.high)
-        names_pair_sets = len(changes.group_by("pair_set")) > 1
-        overall = sorted(changes.where(label=""), key=lambda change: change.priority)
-        for change in overall + worse_labels[:MOST_NAMED]:
-            subject = subject_of(change.key, names_pair_sets) + (f" in {dataset}" if dataset else "")
-            old, new = change.baseline, change.baseline + change.value
-            interval = "{:+.1f} ({:+.1f} to {:+.1f})".format(*in_percent(change))
-            rows.append([subject, f"{old:.1%}", f"{new:.1%}", interval, change.reading])
-            if change.reading == "worse":
-                worse.append(subject)
-            notes += [NOTES[word] for word in (change.name, change.reading) if word in NOTES]
-
-    where = ""
-    if worse:
+    changes, where = comparison.outcome.changes, ""
+    if worse := [subject for subject, change in list_told_changes(changes) if change.reading == "worse"]:
         where = f" It is worse in {some_of(worse, MOST_NAMED)}."
     elif comparison.verdict == "better":
-        leads = find_leads(select_whole(comparison.outcome.changes))
-        subjects = [subject_of(lead.key, False) for lead in leads]
+        subjects = [subject_of(lead.key, False) for lead in find_leads(select_whole(changes))]
         where = f" It leads in {some_of(list(dict.fromkeys(subjects)), MOST_NAMED)}."
     return [
         *paragraph(Bold(VERDICTS[comparison.verdict]), where, _tell_first_difference(comparison)),
-        *table(HEADER, rows),
-        *paragraph(" ".join([*dict.fromkeys(notes), "Brackets hold paired 95% intervals."])),
+        *show_changes(changes, HEADER),
         *map(Caution, comparison.notes),
     ]
 

@@ -1,16 +1,23 @@
 """The parts of a page that a diagnosis and a ranking share: labels, responses, and a budget as a bar."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from ..judge.diagnosis import NO_READINGS
 from ..measure.catalogue import FIGURES, neighbour_figures
 from ..measure.conditions import name_response
 from ..measure.figures import Figure, Figures, from_one_field
-from .formats.blocks import PARTS, Bar, Legend, Page, Segment, section, table
-from .words import named, percent, some_of, with_range
+from .formats.blocks import PARTS, Bar, Legend, Page, Segment, paragraph, section, table
+from .plots import in_percent
+from .words import named, percent, some_of, subject_of, with_range
 
 NAMED_PERTURBATIONS, NAMED_MISTAKES = 6, 2
 OFTEN_RIGHT = 0.9
+WORST_LABELS = 3
+NOTES_ON_CHANGES = {
+    "mixing": "Less confusion is better.",
+    "outweighed": "A loss is outweighed if the new model leads in a figure that matters more.",
+}
 
 
 def tell_erased(responses: Figures) -> str:
@@ -85,6 +92,36 @@ def _tell_of_a_label(row: Figure | None) -> str:
     if not row:
         return ""
     return f"{with_range(row)}, {named(row.note)}" if row.note and row.value < OFTEN_RIGHT else with_range(row)
+
+
+def list_told_changes(changes: Figures) -> list[tuple[str, Figure]]:
+    """Names the changes that get a row, by their priority. Labels get one only where they are worst."""
+    told = []
+    for dataset, in_dataset in changes.group_by("dataset").items():
+        overall = sorted(in_dataset.where(label=""), key=lambda change: change.priority)
+        worse_labels = [change for change in in_dataset.where(reading="worse") if change.label]
+        worse_labels.sort(key=lambda change: change.high)
+        names_pair_sets = len(in_dataset.group_by("pair_set")) > 1
+        where = f" in {dataset}" if dataset else ""
+        for change in overall + worse_labels[:WORST_LABELS]:
+            told.append((subject_of(change.key, names_pair_sets) + where, change))
+    return told
+
+
+def tell_change(change: Figure) -> str:
+    return "{:+.1f} ({:+.1f} to {:+.1f})".format(*in_percent(change))
+
+
+def show_changes(changes: Figures, header: Sequence[str]) -> Page:
+    """Shows an old and a new model side by side."""
+    rows, notes = [], []
+    for subject, change in list_told_changes(changes):
+        old, new = change.baseline, change.baseline + change.value
+        rows.append([subject, f"{old:.1%}", f"{new:.1%}", tell_change(change), change.reading])
+        notes += [NOTES_ON_CHANGES[word] for word in (change.name, change.reading) if word in NOTES_ON_CHANGES]
+    if not rows:
+        return []
+    return table(header, rows) + paragraph(" ".join([*dict.fromkeys(notes), "Brackets hold paired 95% intervals."]))
 
 
 def show_bar(shares: Figures, title: str = "") -> Bar:

@@ -1,35 +1,35 @@
 """--claims-accept: the only writer of accepted.json."""
 
 from itertools import filterfalse
-from pathlib import Path
 
 from filelock import FileLock
 
 from ..judge.findings import Findings, RecordedFigure, in_study_order, read_findings
-from ..measure.pipeline import Opened
-from ..measure.question import respelt
 from ..pages.claims.run import ClaimsRun
 from ..pages.diagnosis.results import Results
 from ..pages.formats.writing import write_file
 from ..study.errors import StudyError
+from .cases import Case
 from .gate import Gate
 
 
 def require_acceptable(run: ClaimsRun, gate: Gate, skipped_files: list[str]) -> None:
     if skipped := [*skipped_files, *(finding.key for finding in run.findings if finding.was_skipped)]:
         raise StudyError(f"{skipped[0]} was skipped, and a skipped claim cannot be accepted. Deselect it.")
-    if not run.findings:
+    if not (run.findings or run.is_full):
         raise StudyError("No claim was selected, so there is nothing to accept.")
     if gate.other_question and not run.is_full:
         raise StudyError("The question changed, so a part of the findings cannot join the rest. Accept a full run.")
 
 
-def accept(results: Results, run: ClaimsRun, opened: Opened, folder: Path) -> None:
+def accept(results: Results, run: ClaimsRun, case: Case) -> None:
     """A partial run keeps the other findings, as they stand now: another run may have accepted some meanwhile."""
+    folder = case.folder
     path, now = folder / "accepted.json", results.record()
     with FileLock(folder / ".accepted.lock", 600):
-        before = None if run.is_full else read_accepted(folder, opened)
-        gate = Gate(before, opened.study, cells=now.cells)
+        before = None if run.is_full else read_findings(path)
+        before = before and before.with_proteins_named(case.spellings)
+        gate = Gate(before, case.gate.study, cells=now.cells)
         require_acceptable(run, gate, [])
         claims = gate.old | now.by_key()
         diagnoses = {(one.pair_set, one.protein): one for one in (before or now).diagnoses}
@@ -53,9 +53,3 @@ def accept(results: Results, run: ClaimsRun, opened: Opened, folder: Path) -> No
             claims=in_study_order(claims.values(), results.setup),
         )
         write_file(path, accepted.text())
-
-
-def read_accepted(folder: Path, opened: Opened) -> Findings | None:
-    """With its proteins as the study now spells them."""
-    accepted = read_findings(folder / "accepted.json")
-    return accepted and accepted.with_proteins_named(respelt(accepted.proteins, opened.cells, opened.question))

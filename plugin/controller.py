@@ -1,29 +1,31 @@
 """The part of the plugin that only the controlling process has: it gathers findings, gates and writes."""
 
 import json
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 import pytest
 
-from ..evidence.tables import add_tables
 from ..judge.findings import Finding, Key, in_study_order
 from ..measure.measurements import Measurement
-from ..measure.setup import Setup, setup_of
+from ..pages.claims.grids import summary_page
 from ..pages.claims.run import ClaimsRun
 from ..pages.diagnosis.results import Results
-from ..pages.formats.notices import replace_page
-from ..study.errors import StudyError
+from ..pages.formats.notices import notice, replace_page
+from ..pages.sections import list_told_changes, tell_change
 from . import terminal
-from .accepting import accept, require_acceptable
+from .accepting import require_acceptable
+from .cases import Case
+from .concluding import answer, gate_claims, gate_model, noting_errors, write_report
 from .discovery import claims_under
 from .messages import Message
 from .selection import would_select
 
 BROKE = pytest.ExitCode.INTERRUPTED
+NOT_THE_SAME = (
+    "The study {!r} is not the same in every test and worker. If those are different models, give each Evidence its "
+    "own name=. If they are one, seed it and put it in eval mode, as every worker makes it anew."
+)
 
 
 class Controller:
@@ -35,7 +37,9 @@ class Controller:
         self.messages: dict[str, Message] = {}  # by test
         self.broke: list[str] = []
         self.has_started = False  # some claim
-        self.results: Results | None = None
+        self.cases: dict[str, Case] = {}  # the studies that some test has begun, by name
+        self.concluded: list[tuple[Case, Results]] = []
+        self.failures_of_no_study: list[str] = []
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -57,6 +61,7 @@ class Controller:
         output = getattr(node, "workeroutput", {})
         self.run.deselected |= output.get("cellclaims_deselected", False)
         self.run.collected |= {Key(*key) for key in json.loads(output.get("cellclaims_collected", "[]"))}
+        self.run.not_asked |= output.get("cellclaims_not_asked", {})
         if error:
             self.broke.append("a worker crashed")
 
@@ -67,16 +72,30 @@ class Controller:
             self.broke.append(f"{report.nodeid} could not be collected")
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if Message.is_on(report) and not (self.has_started or self.run.is_dry):
-            self.has_started = True
-            replace_page(self.run.folder, "report")  # a run that is killed must not leave the last "passes" behind
         if report.when == "call" or not report.passed:
             self.reported.add(report.nodeid)
+        if not Message.is_on(report) or self.run.is_dry:
+            return
         message = Message.on(report)
+        self.has_started = True
+        self._meet_study(message)
         if message.broke and not self.broke:  # the first cause; workers often meet the same one
             self.broke.append(message.broke)
         if message.finding:
             self.messages[report.nodeid] = message
+
+    def _meet_study(self, message: Message) -> None:
+        if not message.study:
+            return
+        if message.study not in self.cases:
+            case = self.run.named.get(message.study) or (message.case and Case.unpack(message.case))
+            if not case:
+                return
+            self.cases[case.name] = case
+            replace_page(case.folder, "report")  # a run that is killed must not leave the last "passes" behind
+        first = self.cases[message.study].sketch
+        if first and message.sketch and not first.matches(message.sketch):
+            self.broke.append(NOT_THE_SAME.format(message.study))
 
     def pytest_report_teststatus(self, report: pytest.TestReport) -> Any:
         finding = Message.on(report).finding
@@ -93,112 +112,137 @@ class Controller:
         if self.run.is_dry or self.run.failure or self.is_of_other_tests:
             return
         if session.exitstatus == pytest.ExitCode.USAGE_ERROR:
-            replace_page(self.run.folder, "report", "pytest refused its options.")
+            for case in self.run.named.values():
+                replace_page(case.folder, "report", "pytest refused its options.")
             return
-        setup = setup_of(self.run.evidence.opened, self.run.evidence.depths)
-        claims = self._conclude(session, setup)
-        self.results = Results(setup, measurements=self._consulted(), claims=claims)
-        if not self.run.accepting:
-            self._gate(claims)
-        if not (self.selected or claims.broke or claims.failures):
-            self.results = None  # nothing ran, so the last report stands
-            return
-        if not claims.broke:  # else nothing more may be computable
-            with _noting_errors(claims):
-                self._answer(claims)
-        self._write(self.results, claims)
-        is_unshown = claims.broke and not session.testsfailed
-        self._fail_run(session, [*claims.failures, *(["cellclaims: the run broke"] if is_unshown else [])])
-        if claims.broke:
-            session.exitstatus = BROKE
-        elif claims.failures or claims.unmet:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
-    def _answer(self, claims: ClaimsRun) -> None:
-        """Adds the diagnosis, and holds it against the accepted one unless it is to be accepted."""
-        run = self.run
-        results = self.results = replace(run.evidence.answer(), measurements=self._consulted(), claims=claims)
-        add_tables(results, run.evidence, claims.is_full and run.needs_all_readouts)
-        if run.accepting:
-            require_acceptable(claims, run.gate, self.skipped_files)
-            claims.was_accepted = True
-        else:
-            claims.model_is, changes = run.gate.of_model(
-                results.figures, claims.findings, claims.is_full, results.unjudged
-            )
-            claims.changes[:0] = changes
+        is_complete = self._check_that_all_reported(session)
+        self._check_claims_of_no_study()
+        cases = self._choose_cases()
+        for case in cases:
+            claims = self._collect_claims(case, is_complete)
+            if results := self._conclude(case, claims):
+                self.concluded.append((case, results))
+                self.run.summarise(summary_page(case.setup, claims))
+                self._report_gate(session, claims, f"gate[{case.name}]" if len(cases) > 1 else "gate")
+        if self.failures_of_no_study or (self.broke and not self.concluded):
+            self.run.summarise(notice(" ".join([*self.broke, *self.failures_of_no_study])))
+        if self.failures_of_no_study:
+            self._add_test(session, "claims", self.failures_of_no_study)
+        self._set_exit_status(session)
 
-    def _write(self, results: Results, claims: ClaimsRun) -> None:
-        """accepted.json comes last, so that it changes only if all else went well."""
-        was_sound = not claims.broke
-        with _noting_errors(claims):
-            results.write(self.run.folder)
-            if claims.was_accepted:
-                accept(results, claims, self.run.evidence.opened, self.run.folder)
-        if was_sound and claims.broke:
-            replace_page(self.run.folder, "report", claims.broke[0])
-
-    def _missing(self, claims: ClaimsRun) -> list[Key]:
-        run, evaluated = self.run, {finding.key for finding in claims.findings}
-        absent = [key for key in run.gate.old if key not in evaluated]
-        if claims.is_full or claims.broke or not run.scope.whole:
-            return absent if claims.is_full else []
-        # --lf does not collect the files in which nothing failed, so there only a claim's name shows that it exists.
-        names, is_last_failed = run.scope.names, self.config.getoption("lf", False)
-        deleted = [key for key in absent if (key.claim not in names if is_last_failed else key not in run.collected)]
-        return [key for key in deleted if would_select(self.config, key, run.evidence.z, names)]
-
-    def _conclude(self, session: pytest.Session, setup: Setup) -> ClaimsRun:
-        by_key: dict[Key, tuple[Finding, Message]] = {}
-        for message in self.messages.values():
-            if (finding := message.finding) and by_key.setdefault(finding.key, (finding, message))[0] is not finding:
-                self.broke.append(f"two claims are named {finding.claim}; rename one")
+    def _check_that_all_reported(self, session: pytest.Session) -> bool:
         silent = [nodeid for nodeid in self.selected if nodeid not in self.reported]
         if 0 < (self.config.option.maxfail or 0) <= session.testsfailed:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED  # xdist calls -x an interruption
         elif silent and not self.broke:
             self.broke.append(f"{len(silent)} of {len(self.selected)} tests never reported, such as {silent[0]}")
-        findings = in_study_order((finding for finding, _ in by_key.values()), setup)
-        messages = [by_key[finding.key][1] for finding in findings]
+        return not silent
+
+    def _check_claims_of_no_study(self) -> None:
+        """A fixture that skips leaves its study unknown, and so unchecked. That must not pass for a gate."""
+        if not self.run.asks_for_the_gate or self.broke:
+            return
+        if skipped := [nodeid for nodeid, message in self.messages.items() if not message.study]:
+            self.failures_of_no_study.append(f"{skipped[0]} was skipped, so its study may not have been gated.")
+        elif not (self.cases or self.run.named):
+            self.failures_of_no_study.append("No test was given an Evidence, so no study was gated.")
+
+    def _choose_cases(self) -> list[Case]:
+        """A named study that a selection leaves out keeps its last report, unless the selection has no study at all."""
+        named = self.run.named
+        if self.cases and not self.run.is_full:
+            named = {name: case for name, case in named.items() if name in self.cases}
+        return [*named.values(), *(case for name, case in sorted(self.cases.items()) if name not in named)]
+
+    def _conclude(self, case: Case, claims: ClaimsRun) -> Results | None:
+        """Gives None where nothing ran, so that the last report stands."""
+        if not self.run.accepting:
+            gate_claims(case, claims, self._list_missing(case, claims), self.skipped_files)
+        if not (self.selected or claims.broke or claims.failures):
+            return None
+        has_all_tables = bool(claims.is_full and case.evidence and self.run.needs_all_readouts(case.evidence))
+        results = Results(case.setup, measurements=self._list_consulted(case), claims=claims)
+        if not claims.broke:  # else nothing more may be computable
+            with noting_errors(claims):
+                results = answer(case, results, has_all_tables)
+                if self.run.accepting:
+                    require_acceptable(claims, case.gate, self.skipped_files)
+                    claims.was_accepted = True
+                else:
+                    gate_model(case, results, claims)
+        write_report(case, results, claims)
+        return results
+
+    def _list_missing(self, case: Case, claims: ClaimsRun) -> list[Key]:
+        """Lists the accepted findings that this run should have evaluated, and did not."""
+        run, evaluated = self.run, {finding.key for finding in claims.findings}
+        absent = [key for key in case.gate.old if key not in evaluated]
+        if claims.is_full or claims.broke or not run.scope.whole:
+            return absent if claims.is_full else []
+        # --lf does not collect the files in which nothing failed, so there only a claim's name shows that it exists.
+        names, is_last_failed = run.scope.names, self.config.getoption("lf", False)
+        deleted = [key for key in absent if (key.claim not in names if is_last_failed else key not in run.collected)]
+        return [key for key in deleted if would_select(self.config, key, case.setup.z, names)]
+
+    def _collect_claims(self, case: Case, is_complete: bool) -> ClaimsRun:
+        by_key: dict[Key, tuple[Finding, Message]] = {}
+        for message in self._list_messages(case):
+            if (finding := message.finding) and by_key.setdefault(finding.key, (finding, message))[0] is not finding:
+                self.broke.append(f"two claims are named {finding.claim}; rename one")
+        findings = in_study_order((finding for finding, _ in by_key.values()), case.setup)
+        sent = [by_key[finding.key] for finding in findings]
+        has_head_in_a_claim = any("head" in line.readout for line in self._list_consulted(case))
         return ClaimsRun(
             findings=findings,
-            statements={finding.claim: message.statement for finding, message in zip(findings, messages, strict=True)},
-            alternatives=[other for message in messages for other in message.alternatives],
-            is_full=self.run.is_full and not (silent or self.broke),
+            statements={finding.claim: message.statement for finding, message in sent},
+            alternatives=[other for _, message in sent for other in message.alternatives],
+            is_full=self.run.is_full and is_complete and not self.broke,
             broke=list(dict.fromkeys(self.broke)),
-            has_stand_in=not setup.given_head and any("head" in line.readout for line in self._consulted()),
-            unmet=[finding for finding, message in zip(findings, messages, strict=True) if message.is_unmet],
+            has_stand_in=has_head_in_a_claim and not case.setup.given_head,
+            unmet=[finding for finding, message in sent if message.is_unmet],
+            own_claims={finding.claim for finding, message in sent if not message.is_shipped},
+            not_asked=self.run.not_asked.get(case.name, {}),
         )
 
-    def _consulted(self) -> list[Measurement]:
-        lines = {line.identity: line for message in self.messages.values() for line in message.measurements}
+    def _list_messages(self, case: Case) -> list[Message]:
+        return [message for message in self.messages.values() if message.study == case.name]
+
+    def _list_consulted(self, case: Case) -> list[Measurement]:
+        lines = {line.identity: line for message in self._list_messages(case) for line in message.measurements}
         return [lines[identity] for identity in sorted(lines)]
 
-    def _gate(self, claims: ClaimsRun) -> None:
-        gate = self.run.gate
-        of_run = gate.of_run({finding.key for finding in claims.findings}, self._missing(claims), self.skipped_files)
-        claims.changes = [*of_run, *filter(None, map(gate.of_claim, claims.findings))]
-        claims.was_compared = gate.accepted is not None
+    def _report_gate(self, session: pytest.Session, claims: ClaimsRun, name: str) -> None:
+        """The gate is one test, in JUnit too, however many claims a cause touches."""
+        failures = claims.failures
+        if claims.broke and not session.testsfailed:
+            failures.append("cellclaims: the run broke")
+        if failures or (claims.was_compared and not claims.broke):
+            changes = [(subject, tell_change(change)) for subject, change in list_told_changes(claims.model_changes)]
+            self._add_test(session, name, failures, [("verdict", claims.model_is or "not compared"), *changes])
 
-    def _fail_run(self, session: pytest.Session, messages: list[str]) -> None:
-        """The gate fails as one test, in JUnit too, however many claims a cause touches."""
-        if messages:
-            session.testscollected += 1
-            for when in ("setup", "call", "teardown"):
-                text = "\n".join(messages) if when == "call" else None
-                place = ("accepted.json", None, "gate")
-                report = pytest.TestReport("cellclaims::gate", place, {}, "failed" if text else "passed", text, when)
-                self.config.hook.pytest_runtest_logreport(report=report)
+    def _add_test(
+        self, session: pytest.Session, name: str, failures: list[str], properties: Sequence[tuple[str, str]] = ()
+    ) -> None:
+        session.testscollected += 1
+        for when in ("setup", "call", "teardown"):
+            text = "\n".join(failures) if failures and when == "call" else None
+            outcome, place = "failed" if text else "passed", ("accepted.json", None, name)
+            report = pytest.TestReport(
+                f"cellclaims::{name}", place, {}, outcome, text, when, user_properties=properties
+            )
+            self.config.hook.pytest_runtest_logreport(report=report)
+
+    def _set_exit_status(self, session: pytest.Session) -> None:
+        runs = [results.claims for _, results in self.concluded if results.claims]
+        if self.broke or any(claims.broke for claims in runs):
+            session.exitstatus = BROKE
+        elif self.failures_of_no_study or any(claims.failures or claims.unmet for claims in runs):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self.results and self.results.claims:
-            terminal.summarise(terminalreporter, self.results, self.results.claims, self.run.folder)
-
-
-@contextmanager
-def _noting_errors(claims: ClaimsRun) -> Iterator[None]:
-    """An error that left this hook would exit 1, which says that a finding changed."""
-    try:
-        yield
-    except Exception as error:
-        claims.broke.append(str(error) if isinstance(error, StudyError) else traceback.format_exc())
+        for case, results in self.concluded:
+            assert results.claims
+            terminal.summarise(terminalreporter, results, results.claims, case.folder)
+        if not self.concluded and not self.is_of_other_tests:
+            terminal.explain_no_report(terminalreporter, list(dict.fromkeys(self.broke)), self.run.not_asked)

@@ -2,17 +2,21 @@
 
 import ast
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from fnmatch import fnmatch
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 import pytest
 
 INSTALLED = Path(__file__).resolve().parents[1] / "claims"
+FIXTURES = ("claim", "evidence")
+FUNCTION = "<claims_study>"  # in place of a study's path, where a conftest.py makes it in Python
 GATE_OPTIONS = ("claims_accept", "claims_check", "claims_strict")
 
 
@@ -20,7 +24,8 @@ GATE_OPTIONS = ("claims_accept", "claims_check", "claims_strict")
 class Scope:
     """What the controller decides, and sends to its workers."""
 
-    study: str
+    study: str  # empty where all come from the tests' own fixtures
+    conftest_folder: str  # of the conftest.py that names it
     home: str  # a relative `study` starts here, and a shipped study's report goes here
     added: list[str]  # installed claim files that pytest would not collect by itself
     names: list[str]  # of all claims; each is a marker
@@ -47,11 +52,21 @@ class Target(NamedTuple):
     arguments: list[str]
 
 
+def list_conftests(config: pytest.Config) -> dict[Path, ModuleType]:
+    """Gives those that pytest has loaded so far, by their folders."""
+    modules = [plugin for plugin in config.pluginmanager.get_plugins() if isinstance(plugin, ModuleType)]
+    files = {Path(vars(module).get("__file__") or "").resolve(): module for module in modules}
+    return {file.parent: module for file, module in files.items() if file.name == "conftest.py"}
+
+
 def find_targets(config: pytest.Config) -> list[Target]:
     """Each --study; else that of the conftest.py nearest to each path, and of any below it."""
     here = config.invocation_params.dir
-    loaded = [getattr(plugin, "__dict__", {}) for plugin in config.pluginmanager.get_plugins()]
-    studies = {Path(of["__file__"]).resolve().parent: str(of["claims_study"]) for of in loaded if "claims_study" in of}
+    studies = {}
+    for folder, conftest in list_conftests(config).items():
+        if hasattr(conftest, "claims_study"):
+            is_a_path = isinstance(conftest.claims_study, str | os.PathLike)
+            studies[folder] = str(conftest.claims_study) if is_a_path else FUNCTION
     deepest = max(studies, key=lambda folder: len(folder.parts), default=here)
     if named := config.getoption("study"):
         return [Target(study, str(here), deepest, config.args) for study in dict.fromkeys(named)]
@@ -76,7 +91,8 @@ def _studies_below(path: Path, config: pytest.Config) -> dict[Path, str]:
         if file.name == "conftest.py" and not _is_ignored(file, config):
             with suppress(OSError):
                 if named := re.search(
-                    r"""(?m)^claims_study\b[^=]*=(?:\s*["']([^"']+)["'])?""", file.read_text("utf-8", "ignore")
+                    r"""(?m)^(?:def claims_study\b|claims_study\b[^=]*=(?:\s*["']([^"']+)["'])?)""",
+                    file.read_text("utf-8", "ignore"),
                 ):
                     found[file.parent] = named[1] or ""
     return found
@@ -85,7 +101,7 @@ def _studies_below(path: Path, config: pytest.Config) -> dict[Path, str]:
 def find_scope(config: pytest.Config) -> Scope | None:
     targets = find_targets(config)
     if not targets:
-        return _refuse_to_gate(config, "No study is named. Pass --study FILE, or set claims_study in conftest.py.")
+        return _find_scope_of_fixtures(config)
     target = targets[config.getoption("claims_only_study") or 0]
     if not target.study:
         raise pytest.UsageError(f"{target.folder} has a study of its own. Name that folder on the command line.")
@@ -99,6 +115,7 @@ def find_scope(config: pytest.Config) -> Scope | None:
         return _refuse_to_gate(config, f"There are no claims in {' '.join(config.args)}, so there is nothing to gate.")
     return Scope(
         study=target.study,
+        conftest_folder=str(target.folder),
         home=target.home,
         added=uncollected if is_whole else [],
         names=sorted({Path(file).stem.removeprefix("test_") for file in installed}.union(*own_claims.values())),
@@ -106,6 +123,34 @@ def find_scope(config: pytest.Config) -> Scope | None:
         arguments=None if target.arguments == config.args else target.arguments,
         of_others=list(map(str, others)),
         studies=len(targets),
+    )
+
+
+def _find_scope_of_fixtures(config: pytest.Config) -> Scope | None:
+    """Where no study is named, tests may still make claims on an `evidence` fixture of their own."""
+    home = config.rootpath.resolve()
+    paths = [(config.invocation_params.dir / argument.split("::")[0]).resolve() for argument in config.args]
+    # Another project may well have a fixture called evidence. That is ours only beside `claim`, or under the gate.
+    is_gated = any(map(config.getoption, GATE_OPTIONS))
+    if not any(claims_under(path, FIXTURES if is_gated else ("claim",)) for path in paths):
+        return _refuse_to_gate(
+            config,
+            "No study is named. Pass --study FILE, set claims_study in conftest.py, or write an evidence fixture.",
+        )
+
+    own_claims = _own_claims(paths, [])
+    names_tests = any("::" in argument for argument in config.args)
+    has_all_files = _covers(config, paths, home) or claims_under(home).keys() <= own_claims.keys()
+    return Scope(
+        study="",
+        conftest_folder=str(home),
+        home=str(home),
+        added=[],
+        names=sorted(set().union(*own_claims.values())),
+        whole=has_all_files and not names_tests and not any(_is_ignored(file, config) for file in own_claims),
+        arguments=None,
+        of_others=[],
+        studies=1,
     )
 
 
@@ -138,15 +183,16 @@ def _is_ignored(file: Path, config: pytest.Config) -> bool:
     return by_pattern or any(file.is_relative_to((here / path).resolve()) for path in config.getoption("ignore") or ())
 
 
-def claims_under(path: Path) -> dict[Path, list[str]]:
-    """By file, the names of the tests that take the `claim` or `evidence` fixture."""
+def claims_under(path: Path, fixtures: tuple[str, ...] = FIXTURES) -> dict[Path, list[str]]:
+    """By file, the names of the tests that take any of these fixtures."""
     found = {}
     for file in _python_files(path):
         with suppress(OSError, SyntaxError, ValueError):
-            functions = [node for node in ast.walk(ast.parse(file.read_bytes())) if isinstance(node, ast.FunctionDef)]
-            claims = [
-                node for node in functions if any(argument.arg in ("claim", "evidence") for argument in node.args.args)
-            ]
+            source = file.read_bytes()
+            if not any(fixture.encode() in source for fixture in fixtures):  # most files need not be parsed
+                continue
+            functions = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)]
+            claims = [node for node in functions if any(argument.arg in fixtures for argument in node.args.args)]
             if names := [node.name.removeprefix("test_") for node in claims if node.name.startswith("test")]:
                 found[file] = names
     return found

@@ -5,9 +5,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from ..judge.comparison import compare_models
+from ..judge.comparison import Outcome, compare_models
 from ..judge.conditions import Verdict
 from ..judge.findings import Finding, Findings, Key, compare_findings
+from ..judge.pooling import lend_seed_spread
 from ..measure.catalogue import FIGURES
 from ..measure.figures import Figure, FigureKey, Figures
 from ..measure.setup import display_names
@@ -91,29 +92,33 @@ class Gate:
             return change(why, self.strict or (fails and not self.accepted.scores), "rule")
         return change(what, fails, "reversed" if what == "reversed" else "other") if what else None
 
-    def of_run(self, evaluated: Collection[Key], missing: Collection[Key], skipped_files: list[str]) -> list[Change]:
+    def of_run(
+        self, evaluated: Collection[Key], missing: Collection[Key], skipped_files: list[str], is_full: bool
+    ) -> list[Change]:
         """`missing` holds the accepted findings that this run should have evaluated, and did not."""
         if not self.accepted:
             return [Change("Nothing", "is accepted yet. Run with --claims-accept", True)] if self.is_demanding else []
         if skipped_files:
             skipped = (Change(file, "was skipped", self.fails_on_change or self.check) for file in skipped_files)
             return [*self.other_question, *skipped]
-        gone = list(map(self._gone, missing))
-        if self.is_demanding and not evaluated and not any(change.fails for change in gone):
+        # Earlier releases accepted a claim that cannot apply as one finding without estimates.
+        gone = [self._gone(key) for key in missing if self.old[key].is_evaluated or self.old[key].conditions]
+        if self.is_demanding and not (evaluated or is_full) and not any(change.fails for change in gone):
             return [Change("No claim", "was evaluated", True)]
         return self.other_question or gone
 
     def of_model(
         self, figures: Figures, findings: list[Finding], is_full: bool, unjudged: Sequence[Unjudged] = ()
-    ) -> tuple[str, list[Change]]:
-        """Gives the verdict of `compare` against the accepted model, in the figures that this run asks about."""
+    ) -> tuple[Outcome | None, list[Change]]:
+        """Gives what `compare` finds against the accepted model, in the figures that this run asks about."""
         if not self.accepted or self.other_question:
-            return "", []
+            return None, []
         before = {score.key: score for score in self.accepted.scores}
         after = {row.key: row for row in figures.where(is_compared=True)}
         asked = [key for key in before | after if self.asks_about(key.pair_set, key.target, findings, is_full)]
 
-        old, new = self.accepted.to_figures(), figures.where(is_final=True)
+        accepted = self.accepted.to_figures()
+        old, new = lend_seed_spread(accepted, figures), lend_seed_spread(figures, accepted)
         outcome = compare_models(old, new, self.study.thresholds, unjudged, self.studies)
         outcome = replace(outcome, changes=Figures(row for row in outcome.changes if row.key in asked))
         told = [
@@ -139,7 +144,7 @@ class Gate:
         for column in unjudged:
             if column.could_decide:
                 changes.append(Change(f"The {column.key} {column.column!r}", "is not judged", False, kind="unchecked"))
-        return outcome.verdict, changes
+        return outcome, changes
 
     def asks_about(self, pair_set: str, protein: str, findings: list[Finding], is_full: bool) -> bool:
         return is_full or any(finding.is_about(pair_set, protein) for finding in findings)

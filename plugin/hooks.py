@@ -12,7 +12,7 @@ SCOPE = pytest.StashKey[Scope | None]()
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("cellclaims").addoption
-    add("--study", action="append", metavar="FILE", help="a study file, example or bone-marrow; may be repeated")
+    add("--study", action="append", metavar="FILE", help="a study file or a shipped study; may be repeated")
     add("--study-data", metavar="FILE", help="a local copy of the study's data")
     add("--study-model", metavar="FOLDER", help="a local copy of the study's model")
     for name in ("protein", "depth", "pair-set"):
@@ -20,6 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--claims-accept", action="store_true", help="record the evaluated findings in accepted.json")
     add("--claims-check", action="store_true", help="also fail on any claim that is not accepted yet")
     add("--claims-strict", action="store_true", help="also fail on a drift to or from inconclusive")
+    add("--claims-summary", metavar="FILE", help="append the gate's verdict and the rules' grids as Markdown")
     add("--claims-only-study", type=int, help=argparse.SUPPRESS)  # of several, the one that this process runs
     add("--claims-scheduler", metavar="ADDRESS", help="compute on the Dask cluster at this address")
 

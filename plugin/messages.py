@@ -6,14 +6,19 @@ from pydantic import BaseModel, ConfigDict
 from ..judge.findings import Finding
 from ..measure.measurements import Measurement
 from ..pages.claims.run import Alternative
+from .cases import Sketch
 
 
 class Message(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
+    study: str | None = None  # its name; none if the test did not get as far as its evidence
+    case: str | None = None  # packed, the first time that a process meets a study from a fixture
+    sketch: Sketch | None = None
     broke: str | None = None
     finding: Finding | None = None
     is_unmet: bool = False  # it must hold, and does not
+    is_shipped: bool = False
     statement: str = ""
     measurements: list[Measurement] = []
     alternatives: list[Alternative] = []

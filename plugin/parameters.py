@@ -2,22 +2,49 @@
 
 import itertools
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
+
+import pytest
 
 from ..evidence.evidence import Evidence
 from ..judge.findings import Key
+from ..study.schema import ALL
 
 AXES = ("variant", "depth", "protein", "pair_set")
 
 
-def parameter_sets(names: Collection[str], over: Mapping[str, Any], evidence: Evidence) -> list[dict[str, Any]]:
-    """`over` holds the arguments of the claim's marker of that name: lists, or functions of the evidence."""
-    ranges = {"depth": evidence.depths, "protein": evidence.proteins, "pair_set": evidence.pair_sets}
-    ranges |= {"label": evidence.labels, **over}
-    axes = [axis for axis in ("label", *AXES) if axis in names and axis in ranges]
-    values: list[Any] = [given(evidence) if callable(given) else given for given in map(ranges.__getitem__, axes)]
-    return [dict(zip(axes, row, strict=True)) for row in itertools.product(*values)]
+def list_members(metafunc: pytest.Metafunc, evidence: Evidence | None) -> list[dict[str, Any]]:
+    """Gives a set of arguments for each value of the axes that a test takes, and does not parametrise itself.
+
+    The marker `over` has lists, or functions of the evidence. A fixture's study is not known yet.
+    """
+    over = metafunc.definition.get_closest_marker("over")
+    ranges: dict[str, Any] = dict(over.kwargs) if over else {}
+    if evidence:
+        of_study = {"depth": evidence.depths, "protein": evidence.proteins, "pair_set": evidence.pair_sets}
+        if ALL in evidence.proteins or evidence.study.data.condition:
+            of_study["label"] = evidence.labels
+        ranges = of_study | ranges
+        ranges |= {axis: given(evidence) for axis, given in ranges.items() if callable(given)}
+
+    taken = set(metafunc.fixturenames) - _list_parametrised(metafunc)
+    axes = [axis for axis in ("label", *AXES) if axis in taken and axis in ranges and not callable(ranges[axis])]
+    return [dict(zip(axes, row, strict=True)) for row in itertools.product(*(ranges[axis] for axis in axes))]
+
+
+def _list_parametrised(metafunc: pytest.Metafunc) -> set[str]:
+    names = set()
+    for mark in metafunc.definition.iter_markers("parametrize"):
+        written = mark.args[0] if mark.args else mark.kwargs["argnames"]
+        names.update(map(str.strip, written.split(",") if isinstance(written, str) else written))
+    return names
+
+
+def has_own_evidence(metafunc: pytest.Metafunc) -> bool:
+    """Says whether the test's own file or class gives it `evidence`, beside any study that is named."""
+    is_defined = any(hasattr(owner, "evidence") for owner in (metafunc.module, metafunc.cls))
+    return is_defined or "evidence" in _list_parametrised(metafunc)
 
 
 def label(value: object) -> str:
@@ -27,7 +54,7 @@ def label(value: object) -> str:
 
 def key_of(name: str, parameters: Mapping[str, Any]) -> Key:
     """Parameters of the claim's own make up its variant."""
-    variant = [label(value) for axis, value in parameters.items() if axis not in AXES[1:]]
+    variant = [label(value) for axis, value in parameters.items() if axis not in (*AXES[1:], "evidence")]
     depth, protein, pair_set = (
         label(parameters[axis]) if parameters.get(axis) is not None else None for axis in AXES[1:]
     )

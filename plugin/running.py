@@ -9,34 +9,31 @@ from typing import Any
 
 import pytest
 
-from ..encoders.loading import FoundModel
 from ..engine import progress
-from ..engine.runner import Runner
 from ..evidence.evidence import Evidence
 from ..evidence.readouts.measurements import compute_all
 from ..fixtures import claim, session
+from ..fixtures.claim import Claim
 from ..judge.conditions import Condition, Verdict
-from ..judge.findings import SKIPPED, Finding, Key
-from ..measure.identity import identify_cells
-from ..measure.measurements import read_reference
-from ..pages.claims.run import Alternative
-from ..pages.formats.folders import require_replaceable
-from ..pages.formats.notices import folder_of_refused, replace_page
-from ..study.errors import ClaimError, StudyError, listed
-from ..study.loading import find_study, load_study, report_folder
-from ..study.schema import ALL
-from .accepting import read_accepted
+from ..judge.findings import Key
+from ..pages.formats.blocks import Page
+from ..pages.formats.notices import append_summary, folder_of_refused, notice, replace_page
+from ..study.errors import StudyError
+from .cases import Case
 from .controller import Controller
-from .discovery import GATE_OPTIONS, INSTALLED, Scope
-from .gate import Gate
+from .discovery import FIXTURES, GATE_OPTIONS, INSTALLED, Scope
 from .messages import Message
-from .parameters import AXES, key_of, label, parameter_sets
+from .opening import open_named_cases
+from .parameters import AXES, has_own_evidence, key_of, label, list_members
 from .robustness import Robustness
-from .rules import basis_of
+from .verdicts import ALTERNATIVES, KEY, judge_test
 
-KEY = pytest.StashKey[Key]()
-ALTERNATIVES = pytest.StashKey[list[Alternative]]()
+PACKED_CASE = pytest.StashKey[str]()
 NO_MEMBER = object()
+OVERRIDDEN = (
+    "gets its evidence from a fixture, in place of the study that is named. So its verdict would not be of the model "
+    "in that study's report and gate. Make claims_study a function that returns this Evidence, or give it another name."
+)
 
 
 def start(config: pytest.Config, scope: Scope) -> None:
@@ -68,8 +65,12 @@ class InstalledClaims(pytest.Module):
 class Run:
     def __init__(self, config: pytest.Config, scope: Scope) -> None:
         self.config, self.scope = config, scope
-        self.deselected = self.is_computed = False
+        self.named: dict[str, Case] = {}  # the studies that claims_study or --study gives
+        self.met: dict[Evidence, Case] = {}  # those, and the ones that tests have got from fixtures of their own
+        self.robustness: dict[str, Robustness] = {}  # by study, once all its read-outs are computed
+        self.deselected = False
         self.collected: set[Key] = set()  # before any is deselected
+        self.not_asked: dict[str, dict[str, str]] = {}  # by study and claim, why that cannot apply
         self.is_dry: bool = config.option.collectonly or config.option.setuponly
         self.accepting: bool = config.option.claims_accept
         self.asks_for_the_gate = any(map(config.getoption, GATE_OPTIONS))
@@ -90,38 +91,26 @@ class Run:
     def refuse(self) -> None:
         """Ends a run that needs a study which could not be opened."""
         assert self.failure
-        if not self.is_dry and (folder := folder_of_refused(self.scope.study, Path(self.scope.home))):
-            replace_page(folder, "report", str(self.failure))
+        if not self.is_dry:
+            if folder := folder_of_refused(self.scope.study, Path(self.scope.home)):
+                replace_page(folder, "report", str(self.failure))
+            self.summarise(notice(str(self.failure)))
         if isinstance(self.failure, StudyError):
             raise pytest.UsageError(str(self.failure)) from None
         raise self.failure
 
+    def summarise(self, page: Page) -> None:
+        if path := self.config.option.claims_summary:
+            append_summary(self.config.invocation_params.dir / Path(path).expanduser(), page)
+
     def _open(self) -> None:
-        option, sent = self.config.option, getattr(self.config, "workerinput", None)
+        option = self.config.option
         if self.accepting and (option.claims_check or option.claims_strict):
             raise StudyError("--claims-accept replaces what --claims-check and --claims-strict compare with. Pass one.")
-        home = Path(self.scope.home)
-        study = load_study(find_study(self.scope.study, home), option.study_data, option.study_model)
-        self.folder = report_folder(study, home)
-        if not (self.is_dry or sent):
-            require_replaceable(self.folder, "report", ["report.md", "report.html", "findings.json"])
-        read_reference(study)  # a wrong table is told now, not after hours of work
-        found = FoundModel(*self.scope.found_model) if self.scope.found_model else None
-        self.evidence = self.config.stash[session.EVIDENCE] = Evidence(
-            study, found_model=found, runner=Runner(option.claims_scheduler)
-        )
-        accepted = read_accepted(self.folder, self.evidence.opened)
-        cells = identify_cells(self.evidence.opened.cells, self.evidence.opened.question) if accepted else {}
-        demands = option.claims_check, option.claims_strict
-        self.gate = Gate(accepted, self.evidence.study, *demands, self.scope.studies, cells)
-        if accepted and not self.gate.other_question:
-            self.evidence.work.accepted = accepted.to_figures()
-        self.robustness = Robustness(self.evidence)
-        self.scope.found_model = FoundModel.from_model(self.evidence.opened.model)
-        for axis in AXES[1:]:
-            known = getattr(self.evidence, f"{axis}s")
-            if unknown := [value for value in getattr(option, axis) or () if value not in known]:
-                raise StudyError(f"--{axis.replace('_', '-')} names {listed(unknown)}; the study has {listed(known)}.")
+        is_writing = not (self.is_dry or hasattr(self.config, "workerinput"))
+        self.named = open_named_cases(self.config, self.scope, is_writing)
+        self.met = {case.evidence: case for case in self.named.values() if case.evidence}
+        self.config.stash[session.STUDIES] = {case.name: evidence for evidence, case in self.met.items()}
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         return str(collection_path.resolve()) in self.scope.of_others or None
@@ -141,39 +130,76 @@ class Run:
 
     @pytest.hookimpl(trylast=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        if self.failure or not {"claim", "evidence"} & set(metafunc.fixturenames):
+        if self.failure or not set(FIXTURES) & set(metafunc.fixturenames):
             return
-        only_if = metafunc.definition.get_closest_marker("only_if")
-        if only_if and not only_if.kwargs["function"](self.evidence):
-            metafunc.parametrize("evidence", [NO_MEMBER])
-            return
-        over = metafunc.definition.get_closest_marker("over")
-        written = (mark.args[0] for mark in metafunc.definition.iter_markers("parametrize") if mark.args)
-        given = {name.strip() for names in written for name in (names.split(",") if isinstance(names, str) else names)}
-        axes = [*AXES, "label"] if ALL in self.evidence.proteins or self.evidence.study.data.condition else AXES
-        names = [name for name in axes if name in metafunc.fixturenames and name not in given]
-        # An empty list would become a skipped test, and a skipped claim fails the gate.
-        found = parameter_sets(names, over.kwargs if over else {}, self.evidence) or [dict.fromkeys(names, NO_MEMBER)]
-        if found[0] and self._lacks(metafunc.definition):  # one test says so for all
-            metafunc.parametrize(names, [[None] * len(names)], ids=[""])
-        elif found[0]:
-            rows = [list(member.values()) for member in found]
-            metafunc.parametrize(list(found[0]), rows, ids=["-".join(map(label, row)) for row in rows])
+        studies = self.config.stash[session.STUDIES]
+        if not studies or has_own_evidence(metafunc):
+            members = list_members(metafunc, None)
+        else:
+            members = []
+            for name, evidence in studies.items():
+                of_study = {"evidence": name} if len(studies) > 1 and "evidence" in metafunc.fixturenames else {}
+                if self._applies(metafunc.definition, evidence):
+                    members += [of_study | member for member in list_members(metafunc, evidence)]
 
-    def _lacks(self, test: pytest.Item) -> str | None:
-        needs = test.get_closest_marker("needs")
-        return needs.kwargs["function"](self.evidence) if needs else None
+        if not members:  # an empty list would become a skipped test, and a skipped claim fails the gate
+            fixture = next(name for name in FIXTURES if name in metafunc.fixturenames)
+            metafunc.parametrize(fixture, [NO_MEMBER])
+        elif names := list(members[0]):
+            rows = [[member.get(name) for name in names] for member in members]
+            ids = ["-".join(map(label, row)) for row in rows]
+            by_study: dict[str, Any] = {"indirect": ["evidence"], "scope": "session"} if "evidence" in names else {}
+            metafunc.parametrize(names, rows, ids=ids, **by_study)
+
+    def _applies(self, test: pytest.Item, evidence: Evidence) -> bool:
+        """A claim that cannot apply to a study is not collected for it, unless it must hold."""
+        only_if = test.get_closest_marker("only_if")
+        if only_if and not only_if.kwargs["function"](evidence):
+            return False
+        if (lacking := _find_lack(test, evidence)) and not test.get_closest_marker("must_hold"):
+            self.not_asked.setdefault(evidence.study.name, {})[test.name.removeprefix("test_")] = lacking
+            return False
+        return True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: Any) -> bool | None:
-        """A claim that cannot apply gets its verdict without being run."""
-        if KEY in pyfuncitem.stash and (lacking := self._lacks(pyfuncitem)):
+        """Opens the test's study. A claim that turns out not to apply gets its verdict without being run."""
+        case = self._find_case(pyfuncitem)
+        if case and case.evidence and _is_a_claim(pyfuncitem) and (lacking := _find_lack(pyfuncitem, case.evidence)):
             pyfuncitem.funcargs["claim"](Condition(Verdict.NOT_EVALUABLE, lacking))
             return True
         return None
 
+    def _find_case(self, item: Any) -> Case | None:
+        """A test without `claim` brings its study to the gate only in a run that has all tests, or asks for that."""
+        evidence = _get_evidence(item)
+        if not evidence:
+            return self._get_only_case() if _is_a_claim(item) else None
+        if not (_is_a_claim(item) or self.is_full or self.asks_for_the_gate):
+            return None
+        if evidence not in self.met:
+            if _is_shipped(item) or evidence.study.name in self.named:
+                raise StudyError(f"{item.nodeid} {OVERRIDDEN}")
+            folder = Path(self.scope.home, "reports", evidence.study.name)
+            case = Case.open(evidence, folder, self.config, self.scope.studies, is_from_python=True)
+            item.stash[PACKED_CASE] = case.pack()
+            self.met[evidence] = case
+        return self.met[evidence]
+
+    def _get_case(self, item: Any) -> Case | None:
+        """Gives the study of a test that may have failed or been skipped before it had its evidence."""
+        evidence = _get_evidence(item)
+        if evidence:
+            return self.met.get(evidence)
+        return self.named.get(str(_parameters(item).get("evidence"))) or self._get_only_case()
+
+    def _get_only_case(self) -> Case | None:
+        return next(iter(self.named.values())) if len(self.named) == 1 else None
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        final_depths = [None, *([case.setup.z for case in self.named.values()] or ["z"])]
+        chosen = {axis: self.config.getoption(axis) for axis in AXES[1:]}
         kept, unwanted = [], []
         for item in items:
             key = key_of(getattr(item, "originalname", ""), _parameters(item))
@@ -182,78 +208,83 @@ class Run:
                 self.collected.add(key)
                 if key.claim in self.scope.names:
                     item.add_marker(key.claim)
-                if self.failure or key.depth in (None, self.evidence.z):
+                if self.failure or key.depth in final_depths:
                     item.add_marker("primary")
-            chosen = {axis: self.config.getoption(axis) for axis in AXES[1:]}
             is_wanted = all(not values or getattr(key, axis) in values for axis, values in chosen.items())
-            (kept if is_wanted or (KEY in item.stash and (self.failure or self._lacks(item))) else unwanted).append(
-                item
-            )
+            (kept if is_wanted or (KEY in item.stash and self.failure) else unwanted).append(item)
         items[:] = kept
-        getattr(self.config, "workeroutput", {})["cellclaims_collected"] = json.dumps(list(self.collected))
+
+        output = getattr(self.config, "workeroutput", {})
+        output["cellclaims_collected"] = json.dumps(list(self.collected))
+        output["cellclaims_not_asked"] = self.not_asked
         if unwanted:
             self.config.hook.pytest_deselected(items=unwanted)
 
     def pytest_deselected(self, items: Iterable[pytest.Item]) -> None:
-        self.deselected |= any(KEY in item.stash for item in items)
+        self.deselected |= any(KEY in item.stash or self._is_of_a_fixtures_study(item) for item in items)
         getattr(self.config, "workeroutput", {})["cellclaims_deselected"] = self.deselected
+
+    def _is_of_a_fixtures_study(self, item: pytest.Item) -> bool:
+        return not self.scope.study and "evidence" in getattr(item, "fixturenames", ())
 
     @property
     def is_full(self) -> bool:
         return self.scope.whole and not self.deselected and not self.config.getoption("lf", False)
 
-    @property
-    def needs_all_readouts(self) -> bool:
-        """A full run of claims on look-alike pairs writes every table of the read-outs."""
-        return self.is_full and self.evidence.study.has_pairs
+    def needs_all_readouts(self, evidence: Evidence) -> bool:
+        """A full run of the shipped claims on look-alike pairs writes every table of the read-outs."""
+        return self.is_full and evidence.study.has_pairs and evidence.study.name in self.named
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: Any) -> Generator[None]:
-        is_in_full_run = KEY in item.stash and self.needs_all_readouts
-        if is_in_full_run and not self.is_computed:
+        case = self._get_case(item) if KEY in item.stash else None
+        if not (case and case.evidence and self.needs_all_readouts(case.evidence)):
+            return (yield)
+        if case.name not in self.robustness:
             # A full run needs everything. Asked for at once, there is always other work while one fit is long.
-            self.is_computed = True
-            compute_all(self.evidence.readouts)
+            self.robustness[case.name] = Robustness(case.evidence)
+            compute_all(case.evidence.readouts)
         yield
-        # A user's claim may have side effects, so it is not asked again.
-        if is_in_full_run and item.path.parent.resolve() == INSTALLED and not self._lacks(item):
-            asked = self.robustness.ask_again(item.function, item.stash[KEY], _parameters(item))
+        if _is_shipped(item):  # a user's claim may have side effects, so it is not asked again
+            parameters = {name: value for name, value in _parameters(item).items() if name != "evidence"}
+            asked = self.robustness[case.name].ask_again(item.function, item.stash[KEY], parameters)
             item.stash[ALTERNATIVES] = list(asked)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         report = yield
-        if KEY in item.stash and (call.when == "call" or not report.passed):
-            self._judge(item, call, report).attach_to(report)
-        elif KEY in item.stash and call.when == "setup":
-            Message().attach_to(report)  # which tells the controller that a claim has begun
+        case = self._get_case(item) if KEY in item.stash or PACKED_CASE in item.stash else None
+        if _is_a_claim(item) and (call.when == "call" or not report.passed):
+            message = judge_test(item, call, report, case)
+        elif (_is_a_claim(item) and call.when == "setup") or (PACKED_CASE in item.stash and call.when == "call"):
+            message = Message()  # which tells the controller that a study has begun
+        else:
+            return report
+        if case:
+            message.study, message.sketch = case.name, case.sketch
+            message.case = item.stash.get(PACKED_CASE, None)
+        message.is_shipped = _is_shipped(item)
+        message.attach_to(report)
         return report
 
-    def _judge(self, item: Any, call: pytest.CallInfo[None], report: pytest.TestReport) -> Message:
-        consulted, self.evidence.consulted = list(self.evidence.consulted.values()), {}
-        if report.failed:
-            if call.excinfo and isinstance(call.excinfo.value, ClaimError):
-                report.longrepr = mistake = str(call.excinfo.value)
-                return Message(
-                    finding=Finding.of(item.stash[KEY], Condition(Verdict.NOT_EVALUABLE, mistake)), is_unmet=True
-                )
-            if call.excinfo and isinstance(call.excinfo.value, StudyError):
-                report.longrepr = item.session.shouldstop = "cellclaims stopped; its message follows"
-                return Message(broke=str(call.excinfo.value))
-            return Message(broke=f"{item.stash[KEY].claim} raised an error")
-        condition = Condition(Verdict.NOT_EVALUABLE, SKIPPED) if report.skipped else item.funcargs["claim"].condition
-        if condition is None:
-            report.outcome, report.longrepr = "failed", "The test takes `claim`, but never calls it."
-            return Message(broke=f"{item.stash[KEY].claim} never calls claim()")
-        finding = Finding.of(item.stash[KEY], condition)
-        finding.basis = basis_of(finding.claim, condition, self.evidence.opened)
-        item.user_properties.append(("verdict", finding.verdict.value))
-        is_unmet = bool(item.get_closest_marker("must_hold")) and finding.verdict != Verdict.SUPPORTED
-        if is_unmet:
-            report.outcome, report.longrepr = "failed", f"{finding.key} must hold, but is {finding}"
-            vars(report).pop("wasxfail", None)
-        statement = " ".join((item.function.__doc__ or "").strip().split("\n\n")[0].split())
-        alternatives = item.stash.get(ALTERNATIVES, [])
-        return Message(
-            finding=finding, is_unmet=is_unmet, statement=statement, measurements=consulted, alternatives=alternatives
-        )
+
+def _get_evidence(item: Any) -> Evidence | None:
+    """Gives the test's `evidence` or, if its fixture has another name, the first that it takes."""
+    arguments = getattr(item, "funcargs", None) or {}
+    return next(
+        (value for value in (arguments.get("evidence"), *arguments.values()) if isinstance(value, Evidence)), None
+    )
+
+
+def _is_a_claim(item: Any) -> bool:
+    """Another project's tests may have a fixture called claim of their own."""
+    return KEY in item.stash and isinstance((item.funcargs or {}).get("claim", Claim()), Claim)
+
+
+def _is_shipped(item: pytest.Item) -> bool:
+    return item.path.parent.resolve() == INSTALLED
+
+
+def _find_lack(test: pytest.Item, evidence: Evidence) -> str | None:
+    needs = test.get_closest_marker("needs")
+    return needs.kwargs["function"](evidence) if needs else None

@@ -1,12 +1,12 @@
 """The studies behind `rank` and `compare`: one for each data set, model and seed."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from .errors import StudyError, listed
-from .keywords import study_of
+from .keywords import list_seeds, study_of
 from .schema import Head, Study
 
 Entrants = dict[str, dict[str, list[Study]]]  # by data set, then by model, then by seed
@@ -35,7 +35,8 @@ def of_embeddings(sources: Any, embeddings: Any, heads: Any, scale: str | None, 
         its_keys = {key: own(value, name) for key, value in keys.items()}
         entrants[str(name)] = {
             str(model): [
-                _study(source, own(seed, name), own(heads.get(model), name), scale, its_keys) for seed in _seeds(given)
+                _study(source, own(seed, name), own(heads.get(model), name), scale, its_keys)
+                for seed in list_seeds(given)
             ]
             for model, given in models.items()
         }
@@ -56,12 +57,6 @@ def of_files(files: Any, keys: dict[str, Any]) -> Entrants:
 
 def are_several(sources: Any) -> bool:
     return isinstance(sources, Mapping) and not hasattr(sources, "obsm")
-
-
-def _seeds(model: Any) -> Sequence[Any]:
-    """A list of models is one model's seeds. A list of rows is an embedding."""
-    is_of_models = isinstance(model, list | tuple) and model and not isinstance(model[0], list | tuple)
-    return model if is_of_models and getattr(model[0], "ndim", 2) == 2 else [model]
 
 
 def _study(source: Any, model: Any, head: Any, scale: str | None, keys: dict[str, Any]) -> Study:

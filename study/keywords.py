@@ -1,7 +1,7 @@
 """A study from a call's arguments: a study file or cells, with the file's keys as keywords."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -66,13 +66,33 @@ def _with_arrays_named(keywords: dict[str, Any]) -> tuple[dict[str, Any], dict[s
         arrays[name] = value
         return name
 
+    def name_seeds(value: Any, depth: str) -> Any:
+        first, *others = list_seeds(value)
+        if not others:
+            return named(first, f"array {depth}")
+        return [named(one, f"array {depth}, seed {seed}") for seed, one in enumerate([first, *others], 1)]
+
     embedding = keywords.get("embedding")
-    if isinstance(embedding, Mapping):
-        embedding = {depth: named(value, f"array {depth}") for depth, value in embedding.items()}
-    else:
-        embedding = named(embedding, "array z")
+    if embedding is not None:
+        embedding = {depth: name_seeds(value, depth) for depth, value in _by_depth(embedding).items()}
     predictions = named(keywords.get("predictions"), "array of predictions")
     return keywords | {"embedding": embedding, "predictions": predictions}, arrays
+
+
+def _by_depth(embedding: Any) -> Mapping[Any, Any]:
+    """A list of dicts, as `capture` gives one for each seed, becomes a dict of lists."""
+    seeds = list_seeds(embedding)
+    if not all(isinstance(seed, Mapping) for seed in seeds):
+        return {"z": embedding}
+    if any(list(seed) != list(seeds[0]) for seed in seeds):
+        raise StudyError("A list of embeddings is one model's seeds, so each must have the same depths.")
+    return seeds[0] if len(seeds) == 1 else {depth: [seed[depth] for seed in seeds] for depth in seeds[0]}
+
+
+def list_seeds(model: Any) -> Sequence[Any]:
+    """A list of models is one model's seeds. A list of rows is an embedding."""
+    is_of_models = isinstance(model, list | tuple) and model and not isinstance(model[0], list | tuple)
+    return model if is_of_models and getattr(model[0], "ndim", 2) == 2 else [model]
 
 
 def _by_section(keywords: dict[str, Any]) -> dict[str, Any]:
@@ -81,8 +101,7 @@ def _by_section(keywords: dict[str, Any]) -> dict[str, Any]:
     if "embedding" in given:
         if "model" in given:
             raise StudyError("embedding= and model= each name the model to study. Give one of them.")
-        depths = given.pop("embedding")
-        given["model"] = {"kind": "precomputed", "depths": {"z": depths} if isinstance(depths, str) else depths}
+        given["model"] = {"kind": "precomputed", "depths": given.pop("embedding")}
     keys = {name: value for name, value in given.items() if name in Study.model_fields}
     for name, value in given.items():
         if name not in Study.model_fields:
@@ -120,6 +139,8 @@ def _as_in_a_file(value: Any) -> Any:
         raise StudyError(
             "Only an embedding or predictions can be a table. Store any other in the AnnData, and name it."
         )
+    if isinstance(value, list | tuple):
+        return list(map(_as_in_a_file, value))
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.tolist() if hasattr(value, "tolist") else value

@@ -209,6 +209,28 @@ class Study(Section):
         labels = sorted({label for some in named for label in some})
         return AskedTargets(target, self.proteins, [] if target == "proteins" else first_group, labels)
 
+    def without_arrays(self) -> Self:
+        """Gives its keys alone, which are light enough to send to another process."""
+        study = self.model_copy()
+        study._in_memory = {}
+        return study
+
+    def split_seeds(self) -> list[Self]:
+        """Gives a study for each of the model's seeds. A list for a depth has one place for each seed."""
+        depths = self.model.get("depths")
+        if self.model.get("kind") != "precomputed" or not isinstance(depths, dict):
+            return [self]
+        counts = {len(places) for places in depths.values() if isinstance(places, list)}
+        if not counts:
+            return [self]
+        if len(counts) > 1 or 0 in counts:
+            raise StudyError("A list in model.depths is the model's seeds, so each list must have one entry a seed.")
+        studies = []
+        for seed in range(counts.pop()):
+            of_seed = {depth: places[seed] if isinstance(places, list) else places for depth, places in depths.items()}
+            studies.append(self.model_copy(update={"model": self.model | {"depths": of_seed}}))
+        return studies
+
     def of_labels(self) -> Self:
         """Once the labels are known to be the target."""
         return self.model_copy(update={"target": LABEL, "proteins": [LABEL] if self.groups else []})

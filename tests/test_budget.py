@@ -214,7 +214,7 @@ def test_a_claim_never_contradicts_the_headline(name, tmp_path):
 def test_a_readout_blames_no_part_that_the_headline_clears(data):
     evidence = Evidence(data, **KEYS)
     assert {finding.verdict for finding in asked(evidence, "mlp_beats_head", depth="z")} == {"supported"}
-    evidence.loses = lambda *about: ~Evidence.loses(evidence, *about)  # as if the diagnosis cleared the head
+    evidence.overall = evidence.share = lambda *about: Evidence.overall(evidence, "noise", *about[1:])  # a tiny share
     assert {finding.verdict for finding in asked(evidence, "mlp_beats_head", depth="z")} == {"refuted"}
 
 

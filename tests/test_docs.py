@@ -20,7 +20,7 @@ from cellclaims.study import schema
 def test_the_manual_from_a_file_to_a_gated_checkpoint(data, tmp_path):
     def shell(command):
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        environment = os.environ | {"PATH": path, "GITHUB_STEP_SUMMARY": "summary.md"}
+        environment = os.environ | {"PATH": path, "GITHUB_STEP_SUMMARY": "step.md"}
         return subprocess.check_output(["bash", "-ec", command], cwd=tmp_path, env=environment, text=True)
 
     def follow(page):
@@ -39,9 +39,9 @@ def test_the_manual_from_a_file_to_a_gated_checkpoint(data, tmp_path):
     gated = follow("ci")
     assert "The gate passes" in gated
     assert "NEW is " in gated
-    shell(re.search(r"run: (sed .*)", blocks("ci", "yaml")[0][1])[1])
-    summary = (tmp_path / "summary.md").read_text()
-    assert "Brackets hold 95% intervals" in summary
+    shell(re.search(r"run: (pytest .*)", blocks("ci", "yaml")[0][1])[1])
+    summary = (tmp_path / "step.md").read_text()
+    assert "The gate passes" in summary
     assert "## Claims" not in summary
 
 
@@ -91,7 +91,7 @@ def test_the_atlas_builders_page_is_a_program_that_runs(pbmc, tmp_path, monkeypa
         pbmc.obsm[name] = pbmc.obsm["X_z"][:, :width]
     exec("".join(code for _, code in blocks("for-atlases", "python")), {"adata": pbmc})
     assert "Use X_" in capsys.readouterr().out
-    assert (tmp_path / "ranking/ranking_plane.svg").exists()
+    assert (tmp_path / "ranking/ranking_why.svg").exists()
 
 
 def test_the_developers_page_is_a_program_that_runs(tmp_path, monkeypatch, capsys):
@@ -105,13 +105,19 @@ def test_the_developers_page_is_a_program_that_runs(tmp_path, monkeypatch, capsy
     )
     assert found["choices"]["encoder.layers.1 cls"] == pytest.approx(states[:, 0].detach().numpy(), abs=1e-4)
 
-    for name, text in (*blocks("for-developers", "toml"), blocks("for-developers", "python")[-1]):
-        (tmp_path / name).write_text(text)
-    result = forked(*blocks("for-developers", "sh")[0][1].split())
-    assert result.ret == 0
-    verdicts = {
-        one["claim"]: one["verdict"]
-        for one in json.loads((tmp_path / "reports/mine/accepted.json").read_text())["claims"]
-    }
+    # A repository of its own: the model, a unit test, and the page's claims.
+    source = blocks("for-developers", "python")[0][1]
+    (tmp_path / "model.py").write_text(source)
+    (tmp_path / "test_shapes.py").write_text("from model import genes\ndef test_cls(): assert (genes[:, 0] == 1).all()")
+    name, claims = blocks("for-developers", "python")[-1]
+    (tmp_path / name).write_text(claims)
+    accept, check = (line.partition("#")[0].split() for line in blocks("for-developers", "sh")[0][1].splitlines())
+    assert forked(*accept).ret == 0
+    accepted = json.loads((tmp_path / "reports/mine/accepted.json").read_text())
+    verdicts = {one["claim"]: one["verdict"] for one in accepted["claims"]}
     assert verdicts["beats_pca"] == "refuted"
-    assert "not_evaluable" not in (verdicts["no_label_is_worse"], verdicts["first_layer_is_better"])
+    assert verdicts["first_layer_is_better"] != "not_evaluable"
+
+    (tmp_path / "model.py").write_text(source.replace(".topk(47)", ".topk(47)\nvalues[:, 4:] = 0"))  # a regression
+    assert forked(*check).ret == 1
+    assert "The biology shown is worse" in (tmp_path / "summary.md").read_text()

@@ -48,9 +48,9 @@ def ask_the_gate(cells, old, new, keys):
     accepted = Findings.model_validate_json(cellclaims.diagnose(cells, embedding=old, **keys).record().text())
     evidence = cellclaims.Evidence(cells, embedding=new, **keys)
     results = evidence.answer()
-    verdict, changes = Gate(accepted, evidence.study).of_model(results.figures, [], True, results.unjudged)
-    assert any(change.fails for change in changes) == (verdict == "worse")
-    return verdict
+    outcome, changes = Gate(accepted, evidence.study).of_model(results.final, [], True, results.unjudged)
+    assert any(change.fails for change in changes) == (outcome.verdict == "worse")
+    return outcome.verdict
 
 
 @settings(max_examples=14)
@@ -118,7 +118,7 @@ def test_a_figure_takes_one_function_and_one_line(cells, own_cache, monkeypatch)
     assert evidence.figure("purity").value == pytest.approx(noisy.purity)
     record = cellclaims.diagnose(cells, embedding="none", **ATLAS).record().text()
     gate = Gate(Findings.model_validate(json.loads(record)), evidence.study)
-    _, changes = gate.of_model(evidence.answer().figures, [], True)
+    _, changes = gate.of_model(evidence.answer().final, [], True)
     assert any(str(change).startswith("The purity is worse") for change in changes)
 
 

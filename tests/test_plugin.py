@@ -50,16 +50,14 @@ Call.__init__ = __init__
 """
 
 
-def test_without_a_head_none_is_trained_and_each_claim_on_it_is_one_test(project, data):
+def test_without_a_head_none_is_trained_and_no_claim_on_it_is_collected(project, data, workers):
     project.write(data, edited((OWN_HEAD, ""), ('in = "X_in", 1 = "X_1", 2 = "X_2", ', "")))
     project.pytester.makeconftest(SPY)
-    assert project.run().ret == 0
-    on_head = [
-        (own["claim"], own["protein"], own["verdict"]) for own in project.json()["claims"] if "head" in own["claim"]
-    ]
-    assert on_head == [("loss_in_head", None, "not_evaluable"), ("mlp_beats_head", None, "not_evaluable")]
+    assert project.run(*workers).ret == 0
+    assert not [own for own in project.json()["claims"] if "head" in own["claim"]]
     assert "stand-in that" not in project.text("report.md")
-    assert project.run("-m", "loss_in_head", "--protein", "P1").ret == 0
+    assert "loss_in_head is not asked, as the study gives no predictions" in project.text("report.md")
+    project.run("-m", "loss_in_head", *workers).stdout.fnmatch_lines(["*loss_in_head is not asked of simulated, as*"])
 
 
 def test_a_head_on_an_unknown_scale_has_a_share_and_no_gaps(project, data):

@@ -111,7 +111,7 @@ def test_numeric_labels_with_a_gap_as_pandas_saves_them(data, tmp_path):
 
 
 def test_a_missing_study_lists_those_that_ship():
-    with pytest.raises(StudyError, match="'bone-marrow', 'example-nk', 'example'"):
+    with pytest.raises(StudyError, match="'bone-marrow', 'example-nk', 'example', 'nk-t'"):
         Evidence("nowhere.toml")
 
 

@@ -154,6 +154,6 @@ def test_a_layer_that_loses_is_the_encoders_loss_though_the_file_lacks_the_genes
     own = results.depths.set_index("depth")["value"]
     assert encoder(results).value == pytest.approx(own["1"] - own["z"], abs=0.03)
     assert "between layer 1 and layer 2" in " ".join(repr(results).split())
-    assert cellclaims.Evidence(cells, **keys).loses("encoder", "CD56", "all", by="2").verdict == "supported"
+    assert cellclaims.Evidence(cells, **keys).lost_by("2", "CD56", "all").above(0.02).holds
     for spot in cellclaims.scan(cells, **keys).table.itertuples():
         assert spot.value == pytest.approx(results.budget.query("part == 'encoder'")["value"].iloc[0], abs=0.01)

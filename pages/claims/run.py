@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from ...judge.conditions import Verdict
 from ...judge.findings import Finding, Key
+from ...measure.figures import Figures
 from ...study.errors import listed
 
 
@@ -52,6 +53,9 @@ class ClaimsRun:
     changes: list[Change] = field(default_factory=list)
     unmet: list[Finding] = field(default_factory=list)  # claims that must hold, and do not
     model_is: str = ""  # the verdict of `compare` against the accepted model
+    model_changes: Figures = field(default_factory=Figures)  # and its paired differences
+    own_claims: set[str] = field(default_factory=set)  # the names of those that we do not ship
+    not_asked: dict[str, str] = field(default_factory=dict)  # by claim, why it cannot apply to this study
     was_compared: bool = False
     was_accepted: bool = False
 
@@ -74,6 +78,9 @@ class ClaimsRun:
     def notes(self) -> list[str]:
         """The changes that fail nothing."""
         return list(causes([change for change in self.changes if not change.fails]))
+
+    def tell_not_asked(self) -> list[str]:
+        return [f"{claim} is not asked, as {reason}." for claim, reason in sorted(self.not_asked.items())]
 
     def status(self) -> str:
         if self.broke:

@@ -6,6 +6,7 @@ from ...measure.figures import RNA, Figure, Figures
 from ...measure.regression.shares import POPULATION_DONORS
 from ...measure.setup import Setup
 from ...study.schema import ALL
+from ..claims.grids import show_grids, show_own_claims
 from ..claims.published import reference_summary
 from ..claims.run import ClaimsRun
 from ..formats.blocks import PARTS, Bold, Heading, Link, Page, bullets, paragraph, section, table
@@ -50,7 +51,8 @@ def main_page(report: Report, files: list[str]) -> Page:
     page += first_screen(report)
     page += _status(run) if run else paragraph(f"Written on {now()}.")
     page += show_answer_plots(report)
-    page += _changes(run) if run else []
+    if run:
+        page += show_grids(setup, run) + show_own_claims(run) + _changes(run)
     page += _show_details(report) + _show_in_full(report) + _shares(report) + _depths(report)
     if run:
         page += section("Against the controls", bullets([line] for line in against_controls(setup, run)))
@@ -126,6 +128,7 @@ def _claims(setup: Setup, run: ClaimsRun) -> Page:
         note += " Its rules do not read the shares above, and may disagree with them."
     if run.has_stand_in:
         note += " Claims that name the head speak of a stand-in that cellclaims trained, not of the model's own."
+    note = " ".join([note, *run.tell_not_asked()])
     rows = ([claim, *counts, run.statements[claim]] for claim, counts in run.counts().items())
     return section("Claims", table(["claim", *Verdict, "what it says"], rows), note)
 

@@ -17,6 +17,7 @@ from ..claims.run import ClaimsRun
 class Report:
     setup: Setup
     figures: Figures = field(default_factory=Figures)
+    final: Figures = field(default_factory=Figures)  # those by which it is compared: at z, as the mean of any seeds
     assessment: Assessment = field(default_factory=Assessment)
     unjudged: list[Unjudged] = field(default_factory=list)
     particulars: Particulars = field(default_factory=Particulars)

@@ -143,15 +143,16 @@ class Results(Report):
 
     def record(self) -> Findings:
         """As in findings.json."""
+        seen = self.final.first(name="has_seen")
         return Findings(
             study=self.setup.name,
             question=self.setup.question,
             cells=self.setup.cell_digests,
-            has_seen=self.assessment.has_seen,
+            has_seen=seen.note if seen else "",
             partial=not (self.claims and self.claims.is_full),
             diagnoses=self.diagnoses,
             budgets=list(map(record_budget, self.asked_budgets)),
-            scores=list(map(RecordedFigure.from_figure, self.figures.where(is_compared=True))),
+            scores=list(map(RecordedFigure.from_figure, self.final.where(is_compared=True))),
             claims=self.claims.findings if self.claims else [],
             provenance=self.setup.provenance,
         )

@@ -34,6 +34,13 @@ def replace_page(folder: Path, stem: str, error: str | None = None) -> None:
             write_report_files(folder, stem, present, is_whole=False)
 
 
+def append_summary(path: Path, page: Page) -> None:
+    """Other steps of a CI job may have written to the same file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a", encoding="utf-8") as file:
+        file.write("\n" * bool(file.tell()) + markdown(page))
+
+
 def folder_of_refused(study: str, home: Path) -> Path | None:
     """Where the reports of a study that may not be valid, or even there, would be."""
     with suppress(StudyError, OSError):

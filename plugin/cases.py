@@ -1,0 +1,90 @@
+"""One study of a pytest run, with its report folder and its gate. A run may have several."""
+
+import base64
+import pickle
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pytest
+from pydantic import BaseModel
+
+from ..evidence.evidence import Evidence
+from ..judge.findings import read_findings
+from ..measure.question import respelt
+from ..measure.setup import Setup, setup_of
+from ..pages.diagnosis.results import Results
+from .gate import Gate
+
+SAMPLED_CELLS, SAMPLED_COLUMNS = 8, 4
+
+
+class Sketch(BaseModel):
+    """Enough of a study that Python made to tell whether two tests, or two workers, were given the same one."""
+
+    question: str
+    values: list[float]  # a few of each depth and of any head
+
+    @classmethod
+    def from_evidence(cls, evidence: Evidence) -> Self:
+        embedded, tested = evidence.material.embedded(), evidence.opened.question.layout.tested
+        tables = [*embedded.depths.values(), *([embedded.head.panel] if embedded.head else [])]
+        rows = tested[:: max(len(tested) // SAMPLED_CELLS, 1)]
+        values = np.concatenate([table[rows, :SAMPLED_COLUMNS].ravel() for table in tables])
+        return cls(question=repr(evidence.study.question()), values=np.nan_to_num(values).tolist())
+
+    def matches(self, other: "Sketch") -> bool:
+        """A GPU may round the same model otherwise in each process."""
+        if self.question != other.question or len(self.values) != len(other.values):
+            return False
+        return np.allclose(self.values, other.values, atol=1e-3 * np.std(self.values))
+
+
+@dataclass
+class Case:
+    """Each process that has a study's `evidence` opens its case.
+
+    The controller never sees a fixture. So a study from one is sent to it, with `results` in place of the evidence.
+    """
+
+    folder: Path
+    setup: Setup
+    gate: Gate
+    spellings: dict[str, str]  # what the study now calls each accepted protein
+    sketch: Sketch | None  # none for a study file, which every process reads alike
+    evidence: Evidence | None
+    results: Results | None = None
+
+    @classmethod
+    def open(cls, evidence: Evidence, folder: Path, config: pytest.Config, studies: int, is_from_python: bool) -> Self:
+        opened = evidence.opened
+        setup = setup_of(opened, evidence.depths)
+        accepted, spellings = read_findings(folder / "accepted.json"), {}
+        if accepted:
+            spellings = respelt(accepted.proteins, opened.cells, opened.question)
+            accepted = accepted.with_proteins_named(spellings)
+
+        check, strict = config.option.claims_check, config.option.claims_strict
+        gate = Gate(accepted, evidence.study.without_arrays(), check, strict, studies, setup.cell_digests)
+        if accepted and not gate.other_question:
+            evidence.work.accepted = accepted.to_figures()
+        sketch = Sketch.from_evidence(evidence) if is_from_python else None
+        return cls(folder, setup, gate, spellings, sketch, evidence)
+
+    @property
+    def name(self) -> str:
+        return self.setup.name
+
+    def answer(self) -> Results:
+        results = self.results or (self.evidence and self.evidence.answer())
+        assert results
+        return results
+
+    def pack(self) -> str:
+        """It goes only from one process of this pytest run to another, so a pickle is safe."""
+        return base64.b64encode(pickle.dumps(replace(self, evidence=None, results=self.answer()))).decode()
+
+    @staticmethod
+    def unpack(text: str) -> "Case":
+        return pickle.loads(base64.b64decode(text))
