@@ -1,5 +1,6 @@
 """A saved scVI, scANVI or totalVI. The study's cells are laid out as its own were, and scvi-tools does the rest."""
 
+import re
 import shutil
 import tempfile
 from dataclasses import replace
@@ -16,7 +17,7 @@ from scipy.sparse import csr_matrix, vstack
 
 from ..probes.arrays import Array
 from ..probes.hardware import device
-from ..reading.counts import COUNTS_LAYER, not_corrected, not_proportional, not_whole
+from ..reading.counts import COUNTS_LAYER, NO_COUNTS_LAYER, not_corrected, not_proportional, not_whole
 from ..reading.features import without_genome
 from ..reading.genes import describe_genes, ensembl_id
 from ..reading.matrices import Matrix
@@ -28,6 +29,8 @@ from .model import Files, Outputs
 from .saved_files import AS_EMBEDDING, Saved, blaming_the_file, codes_of
 from .saved_totalvi import Panels, on_whole_panel, require_blind
 from .vae import outputs_of
+
+NORMALISED_LAYER = re.compile(r"(?<![a-z])(log|norm|scale|cpm|tpm|cp10k)", re.IGNORECASE)
 
 
 def read_saved(class_names: tuple[str, ...], files: Files, data: Training, is_declared_blind: bool) -> Outputs:
@@ -100,6 +103,7 @@ def _are_counts(matrix: Matrix) -> bool:
 def _place(registered: str, matrices: dict[str, Matrix], origin: Origin, trained_on_counts: bool) -> str:
     if registered in matrices and _are_counts(matrices[registered]):
         return registered
+    _require_layer_of_counts(registered, matrices)
     fault = f"The model was set up on {registered}, which " + (
         "holds scaled or logged values" if registered in matrices else "the data lacks"
     )
@@ -115,6 +119,28 @@ def _place(registered: str, matrices: dict[str, Matrix], origin: Origin, trained
         f'{fault}. If it trained on such counts as {origin.place} holds, set data.counts = "{origin.place}". '
         f"If not, {AS_EMBEDDING}."
     )
+
+
+def _require_layer_of_counts(registered: str, matrices: dict[str, Matrix]) -> None:
+    """Counts cannot stand in for a layer that held something else, even where the study names them."""
+    if registered == "X" or COUNTS_LAYER.fullmatch(registered.lower()):
+        return
+    fault = f"The model was set up on {registered}, which"
+    if registered in matrices:
+        raise StudyError(
+            f"{fault} holds scaled or logged values. If it trained on those, {AS_EMBEDDING}. "
+            "If it trained on counts, put them in that layer."
+        )
+    if NO_COUNTS_LAYER.search(registered):
+        raise StudyError(
+            f"{fault} the data lacks. By its name that layer held other values than counts, so counts cannot stand in. "
+            f"Prepare your cells as the model's authors did and store the result in {registered}, or {AS_EMBEDDING}."
+        )
+    if NORMALISED_LAYER.search(registered):
+        raise StudyError(
+            f"{fault} the data lacks. By its name that layer held scaled or logged values, so counts cannot stand in: "
+            f"{AS_EMBEDDING}. If it did train on counts, put them in that layer."
+        )
 
 
 def _gene_columns(genes: list[str], matrix: Matrix, antibodies: set[str]) -> Array:

@@ -165,6 +165,28 @@ def test_an_scvi_is_never_fed_normalised_values(cells, plain, keys_of):
     stops("did not train on counts", cells, keys_of(trained("SCVI", cells.copy()), save_anndata=True))
 
 
+def test_counts_never_stand_in_for_a_layer_of_bins(cells, keys_of):
+    bins = cells.X.copy()
+    bins.data = np.digitize(bins.data, [0, 2, 4, 8]).astype(np.float32)
+    cells.layers["binned"] = bins
+    keys = keys_of(model := trained("SCVI", cells.copy(), {"layer": "binned"}))
+    assert_own_z(opened(cells, keys), model)
+    assert_own_z(opened(cells, keys, counts="X"), model)
+    del cells.layers["binned"]
+    for named in ({}, {"counts": "X"}):
+        stops("counts cannot stand in.*store the result in layers/binned", cells, keys, **named)
+
+
+def test_counts_never_stand_in_for_a_layer_of_logs(cells, keys_of):
+    for layer in ("data", "log1p_norm"):
+        cells.layers[layer] = per_10000(cells.X).log1p()
+    by_values = keys_of(trained("SCVI", cells.copy(), {"layer": "data"}))
+    by_name = keys_of(trained("SCVI", cells.copy(), {"layer": "log1p_norm"}))
+    del cells.layers["log1p_norm"]
+    stops("layers/data, which holds scaled or logged values.*in obsm", cells, by_values, counts="X")
+    stops("layers/log1p_norm, which the data lacks.*counts cannot stand in", cells, by_name, counts="X")
+
+
 def test_missing_genes_are_zeros_only_for_a_query_that_lacked_them(cells, plain, keys_of):
     keys, query = keys_of(plain("SCVI")), cells[:, 20:].copy()
     stops("lacks 20 of the model's 500 genes", query, keys)
