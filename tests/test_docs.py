@@ -121,3 +121,16 @@ def test_the_developers_page_is_a_program_that_runs(tmp_path, monkeypatch, capsy
     (tmp_path / "model.py").write_text(source.replace(".topk(47)", ".topk(47)\nvalues[:, 4:] = 0"))  # a regression
     assert forked(*check).ret == 1
     assert "The biology shown is worse" in (tmp_path / "summary.md").read_text()
+
+
+def test_the_readmes_grid_is_that_of_the_accepted_findings():
+    accepted = json.loads((ROOT / "reports/nk-t/accepted.json").read_text())["claims"]
+    rows = re.findall(r"(?m)^\| (in|\d|z) \| (.*) \|$", (ROOT / "README.md").read_text("utf-8"))
+    assert len(rows) == 3
+    for depth, row in rows:
+        for protein, cell in zip(["CD56", "CD16", "CD3"], row.split(" | "), strict=True):
+            wanted = {"claim": "loss_in_representation", "depth": depth, "protein": protein, "pair_set": "all"}
+            (finding,) = [one for one in accepted if wanted.items() <= one.items()]
+            assert cell.startswith(
+                "{} {value:.3f} [{low:.3f}, {high:.3f}]".format(finding["verdict"], **finding["conditions"][0])
+            )

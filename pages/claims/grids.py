@@ -11,7 +11,10 @@ from .run import ClaimsRun
 RULES = {
     "loss_in_head": "Is it lost in the head?",
     "loss_in_representation": "Is it lost in the representation, by this depth?",
-    "mlp_beats_head": "Does an MLP on this depth beat the head?",
+    "mlp_beats_head": (
+        "Does an MLP on this depth beat the head? It must gain {margin:g} in R² and, on look-alikes, {gap:g} in gap "
+        "ratio, and the head must lose."
+    ),
     "no_loss": "Is little lost anywhere?",
 }
 # What an estimate is called in a grid, by how its name begins. The share over all cells needs no word.
@@ -32,17 +35,25 @@ HOW_TO_READ = (
 
 def show_grids(setup: Setup, run: ClaimsRun, level: int = 2) -> Page:
     """Shows a grid for each rule and pair set that the run has."""
+    thresholds = setup.question["thresholds"]
+    limits = {
+        "margin": thresholds["skill_margin"],
+        "little": thresholds["little_loss"],
+        "gap": thresholds["gap_margin"],
+    }
+    is_calibrated = setup.method == "calibrated"
+
     page: Page = []
     for claim, question in RULES.items():
         for pair_set in setup.pair_sets:
             findings = [one for one in run.findings if (one.claim, one.pair_set) == (claim, pair_set)]
             title = f"{claim}, pair set {pair_set}"
-            page += section(title, _show_grid(findings, setup), question, level + 1)
+            note = question.format(**limits) if is_calibrated else ""
+            page += section(title, _show_grid(findings, setup), note, level + 1)
 
-    limits = setup.question["thresholds"]
     note = "The verdicts follow the published method. Each cell has the estimate that decided it, with its interval."
-    if setup.method == "calibrated":
-        note = HOW_TO_READ.format(margin=limits["skill_margin"], little=limits["little_loss"])
+    if is_calibrated:
+        note = HOW_TO_READ.format(**limits)
     return section("The reading rules", page, note, level)
 
 
