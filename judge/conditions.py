@@ -21,7 +21,8 @@ class Condition:
 
     verdict: Verdict
     reason: str
-    estimates: tuple["Estimate", ...] = ()  # the first is one that decided the verdict
+    estimates: tuple["Estimate", ...] = ()
+    decided_by: str = ""  # the name of one that decided the verdict, if that is not the first
 
     @property
     def holds(self) -> bool:
@@ -57,12 +58,12 @@ class Condition:
 
     def _join(self, other: "Condition", decisive: Verdict) -> "Condition":
         precedence = [Verdict.NOT_EVALUABLE, decisive, Verdict.INCONCLUSIVE, OPPOSITE[decisive]]
-        first, second = sorted((self, other), key=lambda condition: precedence.index(condition.verdict))
-        reasons = first.reason.split("; ")
-        if second.verdict == first.verdict:
-            reasons += second.reason.split("; ")
-        estimates = {estimate.name: estimate for estimate in first.estimates + second.estimates}
-        return Condition(first.verdict, "; ".join(dict.fromkeys(reasons)), tuple(estimates.values()))
+        verdict = min(self.verdict, other.verdict, key=precedence.index)
+        deciding = [condition for condition in (self, other) if condition.verdict == verdict]
+        reasons = [reason for condition in deciding for reason in condition.reason.split("; ")]
+        estimates = {estimate.name: estimate for estimate in self.estimates + other.estimates}
+        decided_by = deciding[0].decided_by or next((estimate.name for estimate in deciding[0].estimates), "")
+        return Condition(verdict, "; ".join(dict.fromkeys(reasons)), tuple(estimates.values()), decided_by)
 
 
 @dataclass(frozen=True, repr=False)

@@ -60,6 +60,7 @@ class Finding(BaseModel):
     verdict: Verdict
     reason: str
     conditions: list[RecordedEstimate]
+    decided_by: str = ""  # one of those, if it is not the first
     basis: dict[str, str] = {}  # see plugin/rules.py
     reads_budget: bool = False
 
@@ -79,6 +80,7 @@ class Finding(BaseModel):
             verdict=condition.verdict,
             reason=condition.reason,
             conditions=figures,
+            decided_by=condition.decided_by,
             reads_budget=any(estimate.is_of_budget for estimate in condition.estimates),
         )
 
@@ -97,6 +99,10 @@ class Finding(BaseModel):
     @property
     def is_evaluated(self) -> bool:
         return self.verdict != Verdict.NOT_EVALUABLE
+
+    @property
+    def deciding(self) -> RecordedEstimate:
+        return next((estimate for estimate in self.conditions if estimate.name == self.decided_by), self.conditions[0])
 
     @property
     def grounds(self) -> str:

@@ -244,5 +244,6 @@ class Controller:
         for case, results in self.concluded:
             assert results.claims
             terminal.summarise(terminalreporter, results, results.claims, case.folder)
-        if not self.concluded and not self.is_of_other_tests:
-            terminal.explain_no_report(terminalreporter, list(dict.fromkeys(self.broke)), self.run.not_asked)
+        if not self.concluded and not self.is_of_other_tests:  # no study was reached
+            for message in dict.fromkeys(self.broke):
+                terminalreporter.write_line(f"ERROR: {message}", red=True)

@@ -71,6 +71,7 @@ class Run:
         self.deselected = False
         self.collected: set[Key] = set()  # before any is deselected
         self.not_asked: dict[str, dict[str, str]] = {}  # by study and claim, why that cannot apply
+        self.unanswerable: set[str] = set()  # such claims that are collected all the same
         self.is_dry: bool = config.option.collectonly or config.option.setuponly
         self.accepting: bool = config.option.claims_accept
         self.asks_for_the_gate = any(map(config.getoption, GATE_OPTIONS))
@@ -139,27 +140,33 @@ class Run:
             members = []
             for name, evidence in studies.items():
                 of_study = {"evidence": name} if len(studies) > 1 and "evidence" in metafunc.fixturenames else {}
-                if self._applies(metafunc.definition, evidence):
-                    members += [of_study | member for member in list_members(metafunc, evidence)]
+                members += [of_study | member for member in self._list_members(metafunc, evidence)]
 
         if not members:  # an empty list would become a skipped test, and a skipped claim fails the gate
             fixture = next(name for name in FIXTURES if name in metafunc.fixturenames)
             metafunc.parametrize(fixture, [NO_MEMBER])
         elif names := list(members[0]):
             rows = [[member.get(name) for name in names] for member in members]
-            ids = ["-".join(map(label, row)) for row in rows]
+            ids = ["-".join(label(value) for value in row if value is not None) for row in rows]
             by_study: dict[str, Any] = {"indirect": ["evidence"], "scope": "session"} if "evidence" in names else {}
             metafunc.parametrize(names, rows, ids=ids, **by_study)
 
-    def _applies(self, test: pytest.Item, evidence: Evidence) -> bool:
-        """A claim that cannot apply to a study is not collected for it, unless it must hold."""
+    def _list_members(self, metafunc: pytest.Metafunc, evidence: Evidence) -> list[dict[str, Any]]:
+        """A claim that cannot apply to a study is left out. If it is asked for by name or must hold, one test says so."""
+        test, option = metafunc.definition, self.config.option
         only_if = test.get_closest_marker("only_if")
         if only_if and not only_if.kwargs["function"](evidence):
-            return False
-        if (lacking := _find_lack(test, evidence)) and not test.get_closest_marker("must_hold"):
-            self.not_asked.setdefault(evidence.study.name, {})[test.name.removeprefix("test_")] = lacking
-            return False
-        return True
+            return []
+        members = list_members(metafunc, evidence)
+        if not (lacking := _find_lack(test, evidence)):
+            return members
+
+        name = test.name.removeprefix("test_")
+        if test.get_closest_marker("must_hold") or name in f"{option.markexpr} {option.keyword}":
+            self.unanswerable.add(name)
+            return [dict.fromkeys(members[0] if members else set(AXES) & set(metafunc.fixturenames))]
+        self.not_asked.setdefault(evidence.study.name, {})[name] = lacking
+        return []
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: Any) -> bool | None:
@@ -211,7 +218,8 @@ class Run:
                 if self.failure or key.depth in final_depths:
                     item.add_marker("primary")
             is_wanted = all(not values or getattr(key, axis) in values for axis, values in chosen.items())
-            (kept if is_wanted or (KEY in item.stash and self.failure) else unwanted).append(item)
+            is_kept_anyway = KEY in item.stash and (self.failure or key.claim in self.unanswerable)
+            (kept if is_wanted or is_kept_anyway else unwanted).append(item)
         items[:] = kept
 
         output = getattr(self.config, "workeroutput", {})
@@ -245,7 +253,9 @@ class Run:
             self.robustness[case.name] = Robustness(case.evidence)
             compute_all(case.evidence.readouts)
         yield
-        if _is_shipped(item):  # a user's claim may have side effects, so it is not asked again
+        if _is_shipped(item) and not _find_lack(
+            item, case.evidence
+        ):  # a user's claim may have side effects, so it is not asked again
             parameters = {name: value for name, value in _parameters(item).items() if name != "evidence"}
             asked = self.robustness[case.name].ask_again(item.function, item.stash[KEY], parameters)
             item.stash[ALTERNATIVES] = list(asked)

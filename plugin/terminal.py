@@ -36,19 +36,6 @@ def summarise(terminal: pytest.TerminalReporter, results: Results, run: ClaimsRu
     write(f"Report: {relative_path(folder / 'report.html')}")
 
 
-def explain_no_report(
-    terminal: pytest.TerminalReporter, broke: list[str], not_asked: dict[str, dict[str, str]]
-) -> None:
-    """Says why no study was reached, or why the claims that -m or -k names were not collected."""
-    for message in broke:
-        terminal.write_line(f"ERROR: {message}", red=True)
-    selection = f"{terminal.config.option.markexpr} {terminal.config.option.keyword}"
-    for study, reasons in not_asked.items():
-        for claim, reason in reasons.items():
-            if claim in selection:
-                terminal.write_line(f"cellclaims: {claim} is not asked of {study}, as {reason}.", yellow=True)
-
-
 def _list_claims(terminal: pytest.TerminalReporter, results: Results, run: ClaimsRun) -> None:
     for finding in run.findings:
         terminal.write_line(f"{finding.key} {finding}")

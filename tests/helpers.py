@@ -225,3 +225,10 @@ def antibody_for(wanted, names, data):
     return choices_of(Evidence(data, **HEADLESS_KEYS | {"proteins": [wanted]}))["Proteins"].removeprefix(
         f"{wanted} is "
     )
+
+
+def deciding(finding):
+    """The estimate that decided a finding of findings.json."""
+    return next(
+        (one for one in finding["conditions"] if one["name"] == finding["decided_by"]), finding["conditions"][0]
+    )

@@ -219,7 +219,14 @@ CASES = {
 
 
 def test_every_claim_has_its_worlds():
-    of_an_atlas = {"shown", "shown_by_label", "batch_mixing", "condition_kept"}  # which test_atlas.py asks
+    of_an_atlas = {
+        "label_transfer",
+        "label_transfer_by_label",
+        "shown",
+        "shown_by_label",
+        "batch_mixing",
+        "condition_kept",
+    }  # which test_atlas.py asks
     assert set(CASES) | of_an_atlas == {path.stem.removeprefix("test_") for path in (ROOT / "claims").glob("test_*.py")}
 
 

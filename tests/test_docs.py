@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import PAGES, ROOT, blocks, inspected
+from helpers import PAGES, ROOT, blocks, deciding, inspected
 from processes import forked
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
@@ -132,5 +132,5 @@ def test_the_readmes_grid_is_that_of_the_accepted_findings():
             wanted = {"claim": "loss_in_representation", "depth": depth, "protein": protein, "pair_set": "all"}
             (finding,) = [one for one in accepted if wanted.items() <= one.items()]
             assert cell.startswith(
-                "{} {value:.3f} [{low:.3f}, {high:.3f}]".format(finding["verdict"], **finding["conditions"][0])
+                "{} {value:.3f} [{low:.3f}, {high:.3f}]".format(finding["verdict"], **deciding(finding))
             )

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import KEYS, ROOT, asked, edited, with_model
+from helpers import KEYS, ROOT, asked, deciding, edited, with_model
 from processes import forked
 from simulated import WORLDS, simulate
 
@@ -189,7 +189,7 @@ def test_the_report_and_the_summary_have_a_grid_for_each_rule_and_junit_has_the_
         for finding in project.json()["claims"]:
             grid = page.split(f"# {finding['claim']}, pair set {finding['pair_set']}")[1].split("\n#")[0]
             row = re.search(rf"(?m)^\| {finding['depth']} \|(.*)\|$", grid)[1].split("|")
-            interval = "{value:.3f} [{low:.3f}, {high:.3f}]".format(**finding["conditions"][0])
+            interval = "{value:.3f} [{low:.3f}, {high:.3f}]".format(**deciding(finding))
             assert f"{finding['verdict']} {interval}" in row[["P1", "P2"].index(finding["protein"])]
 
     cases = {case.get("name"): case for case in ElementTree.parse(project.path / "junit.xml").iter("testcase")}

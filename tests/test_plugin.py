@@ -57,7 +57,8 @@ def test_without_a_head_none_is_trained_and_no_claim_on_it_is_collected(project,
     assert not [own for own in project.json()["claims"] if "head" in own["claim"]]
     assert "stand-in that" not in project.text("report.md")
     assert "loss_in_head is not asked, as the study gives no predictions" in project.text("report.md")
-    project.run("-m", "loss_in_head", *workers).stdout.fnmatch_lines(["*loss_in_head is not asked of simulated, as*"])
+    assert project.run("-m", "loss_in_head", "--protein", "P1", *workers).ret == 0
+    assert [(own["protein"], own["verdict"]) for own in project.json()["claims"]] == [(None, "not_evaluable")]
 
 
 def test_a_head_on_an_unknown_scale_has_a_share_and_no_gaps(project, data):

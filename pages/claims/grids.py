@@ -69,7 +69,7 @@ def _tell_finding(finding: Finding) -> str:
     verdict = finding.verdict.replace("_", " ")
     if not finding.is_evaluated or not finding.conditions:
         return f"{verdict}: {finding.reason}"
-    deciding = finding.conditions[0]
+    deciding = finding.deciding
     return f"{verdict} {deciding.interval} {_name_estimate(deciding.name, finding.claim)}".strip()
 
 
