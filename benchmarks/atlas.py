@@ -192,7 +192,7 @@ def trained_seeds(options: Options) -> None:
     sets = {"triana_integrated": MARROW, "pbmc_three_kits": {"label": "cell_type", "batch": "batch"}}
     for name, keys in sets.items():
         cells = options.cells(name)
-        seeds = [scvi_embedding(cells, keys["batch"], seed) for seed in range(5)]
+        seeds = [scvi_embedding(cells, keys["batch"], seed) for seed in range(5, 10)]
         for target in ("proteins", "rna") if ANTIBODIES in cells.obsm else ("rna",):
             with scratch():
                 pairs = permutations(seeds, 2)

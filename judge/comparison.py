@@ -107,7 +107,9 @@ def find_margin(figure: Figure, limits: Thresholds) -> float:
 def _find_least_loss(figure: Figure, limits: Thresholds) -> float:
     """A label has fewer cells than the whole, and two seeds differ more in it."""
     margin = getattr(limits, FIGURES[figure.name].margin)
-    return max(margin, limits.mixing_margin) if figure.label else margin
+    if not figure.label:
+        return margin
+    return max(margin, limits.little_loss if figure.name == "label_transfer" else limits.mixing_margin)
 
 
 def as_gain(change: Figure) -> Figure:

@@ -33,7 +33,7 @@ class Key(NamedTuple):
         return "-".join(filter(None, [self.variant, self.depth, self.protein, self.pair_set]))
 
     def __str__(self) -> str:
-        return f"{self.claim}[{self.member}]"
+        return f"{self.claim}[{self.member}]" if self.member else self.claim
 
 
 class RecordedEstimate(BaseModel):

@@ -127,7 +127,10 @@ class Figure:
             buckets=[],
             by_seed=[],
         )
-        return difference.with_interval(family)
+        # The spread of a few seeds has so few degrees of freedom that a family's t would be 20 or more. So the seeds
+        # widen each interval alone, and the family is allowed for as it would be without them.
+        half = max(half_width(error, freedom), half_width(error, of_cells[1], family))
+        return replace(difference, low=difference.value - half, high=difference.value + half)
 
 
 class Figures(list[Figure]):

@@ -152,7 +152,7 @@ class Run:
             metafunc.parametrize(names, rows, ids=ids, **by_study)
 
     def _list_members(self, metafunc: pytest.Metafunc, evidence: Evidence) -> list[dict[str, Any]]:
-        """A claim that cannot apply to a study is left out. If it is asked for by name or must hold, one test says so."""
+        """A claim that cannot apply to a study is left out. If it is named or must hold, one test says so."""
         test, option = metafunc.definition, self.config.option
         only_if = test.get_closest_marker("only_if")
         if only_if and not only_if.kwargs["function"](evidence):

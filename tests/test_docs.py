@@ -118,7 +118,7 @@ def test_the_developers_page_is_a_program_that_runs(tmp_path, monkeypatch, capsy
     assert verdicts["beats_pca"] == "refuted"
     assert verdicts["first_layer_is_better"] != "not_evaluable"
 
-    (tmp_path / "model.py").write_text(source.replace(".topk(47)", ".topk(47)\nvalues[:, 4:] = 0"))  # a regression
+    (tmp_path / "model.py").write_text(source.replace("(genes + 2)", "(genes % 7 + 2)"))  # a broken vocabulary
     assert forked(*check).ret == 1
     assert "The biology shown is worse" in (tmp_path / "summary.md").read_text()
 

@@ -90,8 +90,9 @@ def show_own_claims(run: ClaimsRun, level: int = 2) -> Page:
     rows = []
     for finding in run.findings:
         if finding.claim in run.own_claims:
-            name = finding.key if finding.key.member else finding.claim
-            rows.append([name, finding.verdict.replace("_", " "), finding.grounds, run.statements[finding.claim]])
+            rows.append(
+                [finding.key, finding.verdict.replace("_", " "), finding.grounds, run.statements[finding.claim]]
+            )
     return section("Your claims", table(["claim", "verdict", "estimates", "what it says"], rows), level=level)
 
 
