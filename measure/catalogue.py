@@ -7,13 +7,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..probes.arrays import codes_of, thinned_evenly
+import numpy as np
+
 from ..study.schema import ALL
 from .conditions import measure_responses_kept
 from .figures import Figure, Figures, Priority
-from .layout import ASKED_IN_AN_ATLAS
 from .mixing import batch_mixing, confusion
-from .neighbours import find_neighbours
 from .question import Question
 from .shown import score_votes, vote_on_targets
 from .spaces import Space
@@ -45,12 +44,11 @@ def measure_shown(space: Space) -> list[Figure]:
 
 
 def measure_shown_among_own_label(space: Space) -> list[Figure]:
-    """Measures `shown` with voters of the cell's own label and donor, where a model gains nothing by knowing labels."""
+    """Measures `shown` with voters of the cell's own label, where a model gains nothing by knowing labels."""
     question, asked = space.question, space.asked
     if question.kind.are_labels or not question.has_labels or AMONG_OWN_LABEL in question.uncompared:
         return []
-    strata = codes_of(question.layout.batches, question.labels)
-    votes = vote_on_targets(find_neighbours(space.geometry, strata, asked.rows, asked.rows), asked.targets)
+    votes = vote_on_targets(space.like_neighbours, asked.targets)
     figure = score_votes(votes, asked.targets, question.layout.buckets, is_in_label=question.labels >= 0)
     return [replace(figure, name=AMONG_OWN_LABEL, target=ALL)] if figure else []
 
@@ -63,9 +61,8 @@ def measure_label_transfer(space: Space) -> list[Figure]:
 
 
 def measure_batch_mixing(space: Space) -> list[Figure]:
-    rows = space.asked.rows
-    rows = thinned_evenly(rows, space.question.labels[rows], ASKED_IN_AN_ATLAS)
-    return batch_mixing(space.geometry, space.question, rows)
+    batches = space.question.batches_to_mix[space.asked.rows]
+    return batch_mixing(space.like_neighbours, space.question) if np.any(batches != batches[:1]) else []
 
 
 def measure_responses(space: Space) -> list[Figure]:

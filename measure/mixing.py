@@ -6,7 +6,7 @@ from ..probes.arrays import Array, codes_of
 from ..probes.sample import batch_sizes, centred
 from ..probes.significance import wilson_interval
 from .figures import BUCKETS, Figure, round_buckets
-from .neighbours import Geometry, Neighbours, find_neighbours
+from .neighbours import Neighbours
 from .question import Question
 
 FEWEST_EXPECTED = 5.0  # cells' worth of neighbours that chance would take from another batch, and islands would not
@@ -42,26 +42,18 @@ def mean_share(neighbours: Neighbours, kinds: Array, strata: Array, buckets: Arr
     return Figure(name="mixing", value=value, low=low, high=high, buckets=round_buckets(by_bucket))
 
 
-def batch_mixing(geometry: Geometry, question: Question, rows: Array) -> list[Figure]:
+def batch_mixing(neighbours: Neighbours, question: Question) -> list[Figure]:
     """Measures how often a cell's neighbours are of another batch, from 0 for islands to 1 for chance.
 
-    They are sought among the `rows` of the same label and condition. So batches may differ in their cell types, and a
-    model gains nothing by pulling unlike cells together. The figure of all cells comes before each label's.
+    The `neighbours` are of the same label and condition. So batches may differ in their cell types, and a model gains
+    nothing by pulling unlike cells together. The figure of all cells comes before each label's.
     """
-    batches = question.batches_to_mix
-    rows = rows[(question.labels[rows] >= 0) | (not question.label_names)]
-    if len(np.unique(batches[rows])) < 2:
-        return []
-    strata, sizes, of_own_batch = np.zeros((3, len(batches)), int)
-    strata[rows] = codes_of(question.labels[rows], question.conditions[rows])
-    sizes[rows] = batch_sizes(strata[rows])
-    of_own_batch[rows] = batch_sizes(codes_of(strata[rows], batches[rows]))
-    neighbours = find_neighbours(geometry, strata, rows, rows)
-
-    cells = neighbours.rows
-    chance = (sizes - of_own_batch)[cells] / (sizes[cells] - 1)
+    cells, batches = neighbours.rows, question.batches_to_mix
+    strata = codes_of(question.labels[cells], question.conditions[cells])
+    sizes, of_own_batch = batch_sizes(strata), batch_sizes(codes_of(strata, batches[cells]))
+    chance = (sizes - of_own_batch) / np.maximum(sizes - 1, 1)
     # A batch with few cells of a label has neighbours in others, even if it is an island.
-    least = np.maximum(1 - (of_own_batch[cells] - 1) / neighbours.counts, 0)
+    least = np.maximum(1 - (of_own_batch - 1) / neighbours.counts, 0)
     observed, expected = neighbours.mixing(batches) - least, chance - least
     effects = neighbours.effects_on_mixing(batches)
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ..probes.arrays import Array, thinned_evenly
+from ..probes.arrays import Array, codes_of, thinned_evenly
 from ..reading.cells import Cells
 from .conditions import RnaResponse, find_rna_responses
 from .layout import ASKED_IN_AN_ATLAS, MOST_CANDIDATES
@@ -81,6 +81,15 @@ class Space:
     def votes(self) -> Votes:
         """The voters' prediction of all the targets."""
         return vote_on_targets(self.voters, self.asked.targets)
+
+    @cached_property
+    def like_neighbours(self) -> Neighbours:
+        """The neighbours among cells of the same label and condition, in any batch."""
+        question, rows = self.question, self.asked.rows
+        rows = thinned_evenly(rows, question.labels[rows], ASKED_IN_AN_ATLAS)
+        if question.label_names:
+            rows = rows[question.labels[rows] >= 0]
+        return find_neighbours(self.geometry, codes_of(question.labels, question.conditions), rows, rows)
 
     def cell_errors(self) -> Array:
         """Gives each row of the data the squared error of its voters' mean, where the usual variation is 1."""
