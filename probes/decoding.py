@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import solve
 
 from .arrays import Array, Features, thinned
+from .feature_maps import MOST_COLUMNS, find_leading_subspace
 
 FOLDS = 5
 FEWEST_CELLS, MANY_CELLS = 2000, 8000
@@ -36,11 +37,12 @@ class Decoder:
     folds: Array
     pulls: Array
     columns: int
+    is_truncated: bool  # the embedding may have more directions than were read
 
     @property
     def cells_needed(self) -> int | None:
         """If the embedding is too wide for these cells to show that it lacks anything: how many would do."""
-        is_settled = self.basis.shape[1] <= SETTLED_WIDTH * len(self.training_rows)
+        is_settled = not self.is_truncated and self.basis.shape[1] <= SETTLED_WIDTH * len(self.training_rows)
         return None if is_settled else 100 * math.ceil(self.columns / SETTLED_WIDTH / 100)
 
     def of(self, rows: Array) -> "Decoder":
@@ -70,13 +72,22 @@ def fit_decoder(embedding: Array, cells: Array, training_rows: Array, components
     fold_of, place = np.zeros(len(embedding), int), np.full(len(embedding), -1)
     fold_of[cells], place[training_rows] = np.arange(len(cells)) % FOLDS, np.arange(len(training_rows))
     features = Features.standardised(embedding, training_rows)
-    # In float64, or standardising would round away the faintest directions.
-    table = (np.asarray(embedding[training_rows], np.float64) - features.mean) / features.scale
+    subspace = None
+    if features.width > max(MOST_COLUMNS, SETTLED_WIDTH * len(training_rows)):
+        # So few cells could not show that it lacks anything, and an exact fit would take most of a run's time.
+        subspace = find_leading_subspace(features[training_rows])
+
+    def read(some_rows: Array) -> Array:
+        if subspace is not None:
+            return np.asarray(features[some_rows] @ subspace, np.float64)
+        # In float64, or standardising would round away the faintest directions.
+        return (np.asarray(embedding[some_rows], np.float64) - features.mean) / features.scale
+
+    table = read(training_rows)
     basis, spectrum = _orthonormal(table)
     coordinates = basis[place[rows]]
     if (is_new := place[rows] < 0).any():
-        others = (np.asarray(embedding[rows[is_new]], np.float64) - features.mean) / features.scale
-        coordinates[is_new] = others @ (table.T @ basis / spectrum)
+        coordinates[is_new] = read(rows[is_new]) @ (table.T @ basis / spectrum)
     shares = spectrum / spectrum.max(initial=0)
     diagonal = 1 + STEADYING + _best_penalty(basis, shares, components - components.mean(0)) / shares
     pulls = np.empty(coordinates.shape, np.float32)
@@ -84,7 +95,14 @@ def fit_decoder(embedding: Array, cells: Array, training_rows: Array, components
         is_ours = fold_of[rows] == fold
         pulls[is_ours] = _solved(coordinates[is_ours], diagonal, basis[fold_of[training_rows] == fold])
     return Decoder(
-        training_rows, fold_of[training_rows], basis.astype(np.float32), rows, fold_of[rows], pulls, features.width
+        training_rows=training_rows,
+        training_folds=fold_of[training_rows],
+        basis=basis.astype(np.float32),
+        rows=rows,
+        folds=fold_of[rows],
+        pulls=pulls,
+        columns=features.width,
+        is_truncated=subspace is not None and len(spectrum) == subspace.shape[1],
     )
 
 

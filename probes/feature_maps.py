@@ -1,9 +1,9 @@
 """The features of a level's readers: linear ones and Gaussian kernels. They see no protein."""
 
 import numpy as np
-from scipy.linalg import eigh
+from scipy.linalg import eigh, qr
 
-from .arrays import Array, Features, unit_rows
+from .arrays import Array, Features, thinned, unit_rows
 
 KERNEL_STEPS = 300
 PIVOTS_AT_ONCE = 20
@@ -11,6 +11,10 @@ ROUNDING = 1e-4
 RNA_COMPONENTS = 30
 FEW_COMPONENTS = 8
 WIDE, NARROW = 1.0, 0.3  # kernels
+# An exact decomposition grows with the cube of the columns. A table with more than the RNA's 2,000 genes is read in
+# its leading directions, beyond which a ridge regression shrinks nearly all away.
+MOST_COLUMNS, LEADING_DIRECTIONS = 2048, 768
+SPARE_DIRECTIONS = 100
 
 
 def feature_maps(values: Array, has_all_kernels: bool = True) -> list[Array]:
@@ -56,11 +60,26 @@ def _stored(table: Array) -> Array:
 
 def leading_axes(values: Array, count: int) -> Array:
     """(columns, axes) of unit length, along which the rows vary most; the largest first."""
+    if values.shape[1] > MOST_COLUMNS:
+        subspace = find_leading_subspace(values - values.mean(0), count + SPARE_DIRECTIONS)
+        return subspace @ leading_axes(values @ subspace, count)
     table = np.asarray(values - values.mean(0), np.float64)
     is_wide = table.shape[1] > len(table)
     products = table @ table.T if is_wide else table.T @ table
     vectors = eigh(products, subset_by_index=(max(len(products) - count, 0), len(products) - 1))[1][:, ::-1]
     return unit_rows(vectors.T @ table).T if is_wide else vectors
+
+
+def find_leading_subspace(table: Array, count: int = LEADING_DIRECTIONS) -> Array:
+    """Gives orthonormal (columns, directions) near those in which a centred table varies most.
+
+    This is a randomised range finder with one power step, which starts from some of the rows. It is exact for a table
+    whose rank is no more than `count`.
+    """
+    table = np.asarray(table, np.float32)
+    some_rows = table[thinned(np.arange(len(table)), count)]
+    start = qr(some_rows.T, mode="economic", check_finite=False)[0]
+    return np.asarray(qr(table.T @ (table @ start), mode="economic", check_finite=False)[0])
 
 
 def standardised(values: Array) -> Array:
@@ -69,7 +88,9 @@ def standardised(values: Array) -> Array:
 
 
 def narrowed(values: Array) -> Array:
-    """No more columns than rows, with the same inner products between the rows."""
+    """No more columns than rows, with the same inner products between the rows, or nearly so for a very wide table."""
+    if values.shape[1] > MOST_COLUMNS and len(values) > LEADING_DIRECTIONS:
+        return values @ find_leading_subspace(values)
     if values.shape[1] <= len(values):
         return values
     table = values.astype(np.float64)

@@ -4,6 +4,7 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
+from common import CD4_AND_CD8
 from helpers import among_lookalikes, diagnosis, total, whole_report
 from scipy.stats import ortho_group
 from textbook import log_normalised
@@ -139,3 +140,16 @@ def test_a_published_models_head_gets_an_answer(shared):
     results = diagnosed(anndata.read_h5ad(shared / "data/pbmc10k_spider.h5ad")[::4].copy(), **keys)
     assert total(results, "kept").low > 0.5
     assert total(results, "head").high < 0.2
+
+
+def test_a_very_wide_embedding_is_read_as_well_as_the_narrow_one_that_it_spreads_out(pbmc10k):
+    """Of full rank, it is too wide for these cells to show any loss."""
+    keys, rng = pbmc10k.uns["keys"] | CD4_AND_CD8 | {"proteins": ["CD8a"]}, np.random.default_rng(0)
+    narrow = pbmc10k.obsm["X_z"][:, :3]
+    spread = narrow @ rng.normal(size=(3, 2500))
+    of_narrow, of_spread, of_noisy = (
+        diagnose(pbmc10k, embedding=z, **keys) for z in (narrow, spread, spread + rng.normal(0, 0.1, spread.shape))
+    )
+    for wide in (of_spread, of_noisy):
+        assert total(wide, "kept").value == pytest.approx(total(of_narrow, "kept").value, abs=0.02)
+    assert [total(one, "encoder").reading for one in (of_narrow, of_spread, of_noisy)] == ["loses", "loses", "unsure"]
