@@ -1,11 +1,14 @@
 """Exact nearest neighbours by cosine or by distance."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from .arrays import Array, Features, blocks, unit_rows
 
 REFERENCES_AT_ONCE = 1 << 15
 QUERIES_AT_ONCE = 256
+GROUPS_A_NEIGHBOUR = 8
 
 
 def nearest(
@@ -35,11 +38,12 @@ def nearest(
         offsets = np.einsum("ij,ij->i", table, table) / 2
         if by_cosine:  # a row of zeros has no direction, and is as far from all as a right angle is
             offsets[~features[references[chunk]].any(1)] += np.float32(0.5 / spread**2)
+        is_kept_apart = None if apart is None else _pair_equals(apart[queries], apart[references[chunk]])
         for part in blocks(np.arange(len(queries)), QUERIES_AT_ONCE):
             found = centred(queries[part]) @ table.T
             found -= offsets
-            if apart is not None:
-                found[apart[queries[part], None] == apart[references[chunk]]] = -np.inf
+            if is_kept_apart:
+                found[is_kept_apart(part)] = -np.inf
             where = _largest(found, min(k, len(chunk)))
             best = np.hstack([scores[part], np.take_along_axis(found, where, 1)])
             where = np.hstack([places[part], chunk[where]])
@@ -48,12 +52,35 @@ def nearest(
     return places
 
 
+def _pair_equals(ours: Array, theirs: Array) -> Callable[[Array], tuple[Array, Array]]:
+    """Gives a function from some places in `ours` to the (row, column) of each equal value in `theirs`."""
+    order = np.argsort(theirs, kind="stable")
+    starts, ends = (np.searchsorted(theirs[order], ours, side) for side in ("left", "right"))
+
+    def pair(places: Array) -> tuple[Array, Array]:
+        counts = ends[places] - starts[places]
+        rows = np.repeat(np.arange(len(places)), counts)
+        within_run = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        return rows, order[starts[places][rows] + within_run]
+
+    return pair
+
+
 def _largest(scores: Array, k: int) -> Array:
-    """The places of each row's k largest scores, rising."""
-    is_kept = scores >= np.partition(scores, -k, axis=1)[:, -k, None]
-    for row in np.flatnonzero(is_kept.sum(1) > k):  # it has a tie for the last place
-        is_kept[row, np.argsort(-scores[row], kind="stable")[k:]] = False
-    return np.flatnonzero(is_kept).reshape(-1, k) % scores.shape[1]
+    """Gives the places of each row's k largest scores, the largest first. Ties go to the earlier place."""
+    # The k largest of some groups' maxima are k scores, so the least of them bounds the answer from below.
+    # Few scores pass that bound, and only those are sorted.
+    rows, columns = scores.shape
+    groups = min(GROUPS_A_NEIGHBOUR * k, columns)
+    maxima = scores[:, : columns - columns % groups].reshape(rows, -1, groups).max(1)
+    bounds = np.partition(maxima, -k, axis=1)[:, -k, None]
+    row, column = np.divmod(np.flatnonzero(scores >= bounds), columns)
+
+    place = np.arange(len(row)) - np.searchsorted(row, row)  # among those of its row
+    shape = rows, place.max() + 1
+    passing_scores, passing_columns = np.full(shape, -np.inf, scores.dtype), np.zeros(shape, int)
+    passing_scores[row, place], passing_columns[row, place] = scores[row, column], column
+    return np.take_along_axis(passing_columns, np.argsort(-passing_scores, axis=1, kind="stable")[:, :k], axis=1)
 
 
 def nearest_others(features: Features, cells: Array, candidates: Array, k: int, by_cosine: bool = True) -> Array:
