@@ -17,10 +17,9 @@ from .measure.pipeline import (
     Opened,
     embed,
     lookalikes_of,
+    measure_baselines,
     measure_other_seeds,
-    reference_for,
     tabulate_facts,
-    top_level_for,
 )
 from .measure.scan import scan_model
 from .measure.setup import setup_of
@@ -38,8 +37,7 @@ def diagnose_study(opened: Opened) -> Results:
     study, cells, question = opened.study, opened.cells, opened.question
     embedded = embed(opened)
     lookalikes = lookalikes_of(opened, embedded) if study.has_pairs else None
-    reference = reference_for(cells, question, opened.runner)
-    top = top_level_for(cells, question, opened.runner, embedded)
+    reference, top = measure_baselines(cells, question, opened.runner, embedded)
     measured = opened.runner.run(
         "Reading each level", measure_in_detail, cells, question, reference, top, embedded, lookalikes
     )

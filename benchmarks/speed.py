@@ -3,7 +3,8 @@
 PEER_PYTHON=... python benchmarks/speed.py --data FOLDER [PART ...]
 
 FOLDER holds triana_bm.h5ad, and atlas.h5ad: any atlas with the columns cell_type and donor, and the embeddings X_a, X_b
-and X_d0 to X_d10. PEER_PYTHON is an interpreter that has scanpy and scib-metrics.
+and X_d0 to X_d10. `wide` needs W_a and W_b too, of 5,120 columns.
+PEER_PYTHON is an interpreter that has scanpy and scib-metrics.
 """
 
 import os
@@ -15,6 +16,7 @@ from pathlib import Path
 
 import psutil
 from common import Options, row, run, scratch
+from known_orders import simulate_samples
 from real_cells import noisy, rna_components
 
 START = "import sys\npath, keys = sys.argv[1], {'label': 'cell_type', 'donor': 'donor'}\n"
@@ -57,7 +59,7 @@ Benchmarker(anndata.read_h5ad(path), 'donor', 'cell_type_broad', ['X_a', 'X_b', 
 """
 
 
-def timed(name: str, script: str, path: Path, is_peer: bool = False) -> None:
+def timed(name: str, script: str, path: Path, is_peer: bool = False, cores: int | None = None) -> None:
     """Memory is the most that the process holds beside the files that it maps."""
     python, script = (
         (os.environ["PEER_PYTHON"], script) if is_peer else (sys.executable, f"import cellclaims\n{script}")
@@ -70,6 +72,8 @@ def timed(name: str, script: str, path: Path, is_peer: bool = False) -> None:
             process = subprocess.Popen(
                 [python, "-c", START + script, path.resolve()], cwd=folder, stdout=said, stderr=said
             )
+            if cores:
+                psutil.Process(process.pid).cpu_affinity(psutil.Process().cpu_affinity()[:cores])
             while process.poll() is None:
                 with suppress(psutil.Error):
                     memory = psutil.Process(process.pid).memory_info()
@@ -79,7 +83,7 @@ def timed(name: str, script: str, path: Path, is_peer: bool = False) -> None:
     assert not process.returncode, text
     seconds = after.children_user + after.children_system - before.children_user - before.children_system
     notes = [line for line in text.splitlines() if line.startswith("of which")]
-    row(name, f"{seconds:.0f} s of CPU", f"{time.monotonic() - start:.0f} s", f"{peak / 1e9:.1f} GB", *notes)
+    row(name, f"{seconds:.1f} s of CPU", f"{time.monotonic() - start:.1f} s", f"{peak / 1e9:.1f} GB", *notes)
 
 
 def calls(options: Options) -> None:
@@ -92,6 +96,29 @@ def calls(options: Options) -> None:
 def rank_alone(options: Options) -> None:
     """For an atlas.h5ad that has only X_a and X_b."""
     timed("rank of two", RANK, options.data / "atlas.h5ad")
+
+
+def wide(options: Options) -> None:
+    """Embeddings of 5,120 columns against those of 512."""
+    for prefix in ("X", "W"):
+        path = options.data / "atlas.h5ad"
+        timed(f"diagnose {prefix}_a", f"cellclaims.diagnose(path, embedding='{prefix}_a', **keys)", path)
+        timed(f"rank {prefix}_a and {prefix}_b", RANK.replace("X_", f"{prefix}_"), path)
+
+
+def one_core(options: Options) -> None:
+    """To set beside the times by the clock that `calls` gives."""
+    for name in ("rank of two", "scan"):
+        timed(f"{name}, on one core", CALLS[name], options.data / "atlas.h5ad", cores=1)
+
+
+def screens(options: Options) -> None:
+    """16,000 simulated cells in 2 and in 200 conditions."""
+    for conditions in (2, 200):
+        with scratch() as folder:
+            simulate_samples(1, conditions, 8000 // conditions).cells.write_h5ad(path := folder / "cells.h5ad")
+            keys = "embeddings=['keeps', 'erases'], label='label', condition='condition', control=0"
+            timed(f"rank, {conditions} conditions", f"cellclaims.rank(path, {keys})", path)
 
 
 def against_scib(options: Options) -> None:
@@ -109,4 +136,4 @@ def against_scib(options: Options) -> None:
 
 
 if __name__ == "__main__":
-    run(__doc__, (calls, rank_alone, against_scib))
+    run(__doc__, (calls, rank_alone, wide, one_core, screens, against_scib))

@@ -21,7 +21,7 @@ from .figures import CELLS, Figure, Figures
 from .levels import Embedded
 from .measuring import Reference, measure
 from .model_guards import ModelChecks
-from .pipeline import reference_for, top_level_for
+from .pipeline import measure_baselines
 from .question import Question
 from .regression.top_level import TopLevel
 from .unjudged import Unjudged, find_unjudged
@@ -53,7 +53,7 @@ def start_watch(study: Study) -> Watch:
     question.require_answer(cells, "There is nothing to monitor")
     seen = guards.measurements(cells, question.layout.order)
     checks = ModelChecks(cells, question, study.head, runner)
-    reference, top = reference_for(cells, question, runner), top_level_for(cells, question, runner)
+    reference, top = measure_baselines(cells, question, runner)
     return Watch(cells, question, reference, top, checks, seen)
 
 

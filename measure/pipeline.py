@@ -79,26 +79,34 @@ def depths_of(opened: Opened) -> list[str]:
     return depths
 
 
-def reference_for(cells: Cells, question: Question, runner: Runner) -> Reference:
-    """Measures what no model changes about the neighbours."""
+def plan_reference(cells: Cells, question: Question, runner: Runner) -> Call[Reference]:
+    """Names the step that measures what no model changes about the neighbours."""
     components = components_of(cells.rna, question.layout, runner) if cells.has_rna else np.empty((len(cells), 0))
-    return runner.run("Finding neighbours in the RNA", measure_reference, cells, question, components)
+    return runner.plan("Finding neighbours in the RNA", measure_reference, cells, question, components)
 
 
-def top_level_for(cells: Cells, question: Question, runner: Runner, embedded: Embedded | None = None) -> TopLevel:
-    """Fits the regressions that a model is held against: on the RNA or, without that, on its own first depth."""
+def measure_baselines(
+    cells: Cells, question: Question, runner: Runner, embedded: Embedded | None = None
+) -> tuple[Reference, TopLevel]:
+    """Gives, side by side, the neighbours and the regressions that a model is held against.
+
+    They are those of the RNA. Without that, the regressions are of the model's own first depth.
+    """
     top = top_of(cells, embedded)
     components = components_of(top, question.layout, runner)
-    return runner.run("Reading the RNA's level", fit_top_level, question, top, components)
+    reference = plan_reference(cells, question, runner)
+    top_level = runner.plan("Reading the RNA's level", fit_top_level, question, top, components)
+    runner.prepare([reference, top_level])
+    return reference.result, top_level.result
 
 
 def plan_measuring(opened: Opened, embedded: Embedded) -> Call[Measured]:
     """Names the measuring step without running it, so that several models can share the cores."""
     cells, question, runner = opened.cells, opened.question, opened.runner
-    reference = reference_for(cells, question, runner)
     if embedded.graph:
+        reference = plan_reference(cells, question, runner).result
         return runner.plan("Reading a graph", measure_graph, cells, question, reference, embedded.graph)
-    top = top_level_for(cells, question, runner, embedded)
+    reference, top = measure_baselines(cells, question, runner, embedded)
     return runner.plan("Reading each level", measure, cells, question, reference, top, embedded)
 
 
