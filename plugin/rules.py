@@ -14,6 +14,8 @@ RULES = {
     "mlp_beats_head": "the head must lose",
     "depth_keeps_gap": "the encoder must lose",
     "lookalike_specific": "the gaps must shrink",
+    "shown": "across batches",
+    "shown_by_label": "across batches",
 }
 ONLY_PUBLISHED = ("head_inaccurate", "loss_unlocated")
 
