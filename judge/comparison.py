@@ -41,7 +41,10 @@ class Outcome:
             return "worse"
         if self.is_incomplete:
             return "undecided"
-        return join_changes(select_whole(self.changes), self.limits)
+        verdict = join_changes(select_whole(self.changes), self.limits)
+        if verdict == "better" and "new" in self.seen:
+            return "not worse"  # were it accepted, no honest model could be held against it
+        return verdict
 
 
 def compare_models(

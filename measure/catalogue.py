@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..study.schema import ALL
-from .conditions import measure_responses_kept
 from .figures import Figure, Figures, Priority
 from .mixing import batch_mixing, confusion
 from .question import Question
+from .responses import measure_responses_kept
 from .shown import score_votes, vote_on_targets
 from .spaces import Space
 from .transfer import transfer_labels

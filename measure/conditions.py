@@ -1,4 +1,4 @@
-"""The response to a condition: how much of it an embedding erases, and in which genes.
+"""Which responses to a condition the RNA shows. `responses.py` then measures how much of each a model keeps.
 
 A response is how much more often than by chance a cell's neighbours share its condition. Where donors have several
 conditions, neighbours are of the cell's own donor. Where a condition belongs to the donor, so does every batch effect,
@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.special import ndtr
 
 from ..probes.arrays import Array, codes_of, thinned, thinned_evenly
@@ -19,11 +18,11 @@ from ..probes.pseudobulk import differing_genes
 from ..probes.sample import batch_sizes, centred
 from ..probes.significance import adjust_p_values, critical
 from ..reading.cells import Rna
-from .figures import BUCKET_UNIT, DONORS, Figure, Figures, bucket_error, in_one_field
+from .figures import BUCKET_UNIT
 from .layout import by_batch
 from .neighbours import Geometry, Neighbours, Points, find_neighbours
 from .question import Question
-from .signatures import Signature, check_alignment, find_signature
+from .signatures import Signature, find_signature
 
 FEWEST_CELLS = 8  # of one label, donor and condition
 MOST_CELLS = 1500  # of a label
@@ -35,9 +34,6 @@ MANY_DONORS = 8  # with fewer, every donor must show it
 ONE_SIDED = 1.645
 FALSE_RESPONSES = 0.05  # the false discovery rate of a screen
 FEWEST_GENES, FALSE_GENES = 3, 0.2  # so many, at this false discovery rate
-MOSTLY = 0.5  # an embedding that only seems to keep so much of the responses was told the conditions
-NAMED_ERASED_GENES = 5
-NO_RESPONSE, NO_VERDICT = "no_response", "no_verdict"
 
 
 @dataclass(frozen=True)
@@ -122,10 +118,10 @@ def _choose_screen_cells(question: Question, rows: Array) -> Iterator[tuple[str,
 
 
 def _measure_in_rna(response: RnaResponse, rna: Rna, components: Array, question: Question) -> RnaResponse:
-    neighbours = _neighbours(Points(components, question.metric), question, response)
+    neighbours = find_response_neighbours(Points(components, question.metric), question, response)
     if len(np.unique(question.conditions[neighbours.rows])) < 2:
         return response
-    found = _agreement(neighbours, question, response)
+    found = measure_agreement(neighbours, question, response)
     if response.condition and response.is_within_donors:
         # A screen has few cells of a perturbation in each of its replicates, so most of them will do.
         is_there = bool(np.median(found.by_donor) > 0)
@@ -168,50 +164,6 @@ def _add_signature(response: RnaResponse, rna: Rna, components: Array, question:
     return replace(response, signature=signature)
 
 
-def measure_responses_kept(geometry: Geometry, question: Question, in_rna: list[RnaResponse], rna: Rna) -> list[Figure]:
-    """Measures the share of the response that is kept: the mean of those that the RNA shows, and each of them.
-
-    Each response also gets a row "response_lost", which is its line in conditions.csv.
-    """
-    kept, influences, losses, unearned = Figures(), [], Figures(), 0.0
-    for response in in_rna:
-        lost = Figure(name="response_lost", label=response.label, condition=response.condition)
-        if not (response.found and response.is_there):
-            losses.append(replace(lost, reading=NO_RESPONSE if response.found else NO_VERDICT))
-            continue
-        neighbours = _neighbours(geometry, question, response)
-        before, after = response.found, _agreement(neighbours, question, response)
-
-        # The delta method, for the ratio of the two agreements.
-        ratio = after.value / before.value
-        of_ratio = (after.by_bucket - ratio * before.by_bucket) / before.value
-        influences.append(of_ratio / max(ratio, 1))  # a share ends at 1, however far the ratio passes it
-        median_loss = float(np.median(before.by_donor - after.by_donor))
-        if response.signature and isinstance(geometry, Points):
-            aligned_share = check_alignment(geometry.values[response.rows], response.signature)
-            if aligned_share is not None:
-                # If neighbours share their condition, that is for another reason. So they say nothing of the response.
-                unearned += max(min(ratio, 1) - aligned_share, 0)
-                ratio, of_ratio, median_loss, neighbours = aligned_share, influences[-1], 1 - aligned_share, None
-        name = name_response(response.label, response.condition)
-        kept.append(Figure.from_influences("condition_kept", ratio, influences[-1], name))
-
-        error, freedom = bucket_error(of_ratio, sizes=of_ratio)
-        lost = replace(lost, value=1 - ratio, error=error, freedom=freedom)
-        if lost.value > question.little_loss:
-            lost = replace(lost, note=in_one_field(_name_erased_genes(neighbours, question, response, rna)))
-        losses += [lost, replace(lost, among=DONORS, value=median_loss, note="")]
-
-    if not kept:
-        return losses
-    # No share passes 1, so a response that is exaggerated hides none that is erased.
-    mean = float(np.mean([row.value for row in kept]))
-    figures = [Figure.from_influences("condition_kept", mean, np.mean(influences, 0)), *kept, *losses]
-    if unearned / len(kept) > MOSTLY:
-        figures.append(Figure(name="has_seen", note="conditions"))
-    return figures
-
-
 def _in_donors_with_several(rows: Array, question: Question) -> Array:
     return rows[count_kinds_beside(question.layout.donors[rows], question.conditions[rows]) > 1]
 
@@ -226,14 +178,14 @@ def count_kinds_beside(ours: Array, theirs: Array) -> Array:
     return np.bincount(np.unique(np.c_[ours, theirs], axis=0)[:, 0])[ours]
 
 
-def _neighbours(space: Geometry, question: Question, response: RnaResponse) -> Neighbours:
+def find_response_neighbours(geometry: Geometry, question: Question, response: RnaResponse) -> Neighbours:
     donors, rows = question.layout.donors, response.rows
     if response.is_within_donors:
-        return find_neighbours(space, donors, rows, rows)
-    return find_neighbours(space, question.labels, rows, rows, apart=donors)
+        return find_neighbours(geometry, donors, rows, rows)
+    return find_neighbours(geometry, question.labels, rows, rows, apart=donors)
 
 
-def _agreement(neighbours: Neighbours, question: Question, response: RnaResponse) -> Agreement:
+def measure_agreement(neighbours: Neighbours, question: Question, response: RnaResponse) -> Agreement:
     """Each condition counts alike."""
     donors, conditions = (codes_of(column[neighbours.rows]) for column in (question.layout.donors, question.conditions))
     in_donor, in_sample = batch_sizes(donors), batch_sizes(codes_of(donors, conditions))
@@ -242,10 +194,10 @@ def _agreement(neighbours: Neighbours, question: Question, response: RnaResponse
     else:
         chance = 1 - (batch_sizes(conditions) - in_sample) / (len(donors) - in_donor)
     chance = np.maximum(chance, 1e-3)
-    by_cell = 1 - neighbours.mixing(question.conditions) / chance
+    by_cell = np.where(neighbours.has_any, 1 - neighbours.mixing(question.conditions) / chance, 0)
     weights = 1 / batch_sizes(conditions) / (conditions.max() + 1)
-    pulls = neighbours.effects_on_mixing(question.conditions) * -(weights / chance)[:, None]
-    by_bucket = neighbours.influence(weights * centred(by_cell, conditions), pulls, question.layout.buckets)
+    effects = neighbours.effects_on_mixing(question.conditions) * -(weights / chance)[:, None]
+    by_bucket = neighbours.influence(weights * centred(by_cell, conditions), effects, question.layout.buckets)
     sizes = np.bincount(donors)
     errors = np.sqrt(np.bincount(donors, np.square(centred(by_cell, donors))) / sizes / np.maximum(sizes - 1, 1))
     by_donor = np.bincount(donors, weights * by_cell) / np.bincount(donors, weights)
@@ -259,20 +211,3 @@ def _holds_in_donors(by_donor: Array, doubts: Array) -> bool:
     # Donors are each other's neighbours, so they count as half as many.
     error = by_donor.std(ddof=1) / np.sqrt(len(by_donor) / 2)
     return bool(by_donor.mean() > critical(len(by_donor) - 1) * error)
-
-
-def _name_erased_genes(neighbours: Neighbours | None, question: Question, response: RnaResponse, rna: Rna) -> list[str]:
-    """Names those that differ most between the conditions, once each cell is held against any `neighbours`."""
-    rows = response.rows
-    conditions = codes_of(question.conditions[rows])
-    strata = question.layout.donors[rows] if response.is_within_donors else 0 * conditions
-    contrasts = centred(np.eye(conditions.max() + 1)[conditions], strata)
-    if neighbours:
-        places = np.zeros(len(question.labels), int)
-        places[rows] = np.arange(len(rows))
-        cell, number = np.nonzero(neighbours.nearest >= 0)
-        entries = 1 / neighbours.counts[cell], (places[neighbours.nearest[cell, number]], places[neighbours.rows[cell]])
-        contrasts -= csr_array(entries, (len(rows), len(rows))) @ contrasts
-    erased = np.square(contrasts.T @ rna.logs(rows)).sum(0)
-    names = rna.genes.names
-    return [names[gene] for gene in np.argsort(-erased, kind="stable")[:NAMED_ERASED_GENES]]

@@ -63,8 +63,14 @@ class Neighbours:
     following: Array
 
     @property
+    def has_any(self) -> Array:
+        """In a graph, a cell may reach none."""
+        return self.nearest[:, 0] != NONE
+
+    @property
     def counts(self) -> Array:
-        return (self.nearest != NONE).sum(1)
+        """How many neighbours each cell has, but at least 1, to divide by."""
+        return np.maximum((self.nearest != NONE).sum(1), 1)
 
     def look_up(self, kinds: Array) -> Array:
         """Gives the neighbours' `kinds`, which are codes by row of the data. A kind of -1 is none."""
@@ -113,7 +119,7 @@ def find_neighbours(
 ) -> Neighbours:
     """Finds the neighbours of each of `rows`, among the `candidates` of its stratum with another value in `apart`.
 
-    `strata` and `apart` are codes by row of the data. A cell that has no such neighbour is left out.
+    `strata` and `apart` are codes by row of the data. A stratum with under two such cells is left out.
     """
     if apart is None:
         apart = np.arange(len(strata))
@@ -132,8 +138,7 @@ def find_neighbours(
         tables.append(table)
 
     table = np.vstack(tables, dtype=np.int32)
-    neighbours = Neighbours(np.concatenate(found_rows), table[:, :-1], table[:, -1:])
-    return neighbours.select(neighbours.counts > 0)
+    return Neighbours(np.concatenate(found_rows), table[:, :-1], table[:, -1:])
 
 
 @dataclass(frozen=True)

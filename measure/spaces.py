@@ -72,7 +72,7 @@ class Space:
             # A walk in a small graph finds fewer cells of other batches than a search of the embedding behind it would.
             for_voting = geometry.as_graph(question.layout.tested, question.listed_neighbours)
         neighbours, voters = asked.electorate.search(for_voting, asked.rows)
-        neighbours = neighbours.select(neighbours.counts > 0)
+        neighbours = neighbours.select(neighbours.has_any)
         if question.group_names:
             neighbours = find_neighbours(geometry, question.layout.batches, asked.rows, asked.candidates)
         return cls(geometry, cells, question, asked, neighbours, voters, is_asked_in_full)

@@ -83,7 +83,8 @@ class Comparison:
             where = f"In {name}: " if name else ""
             notes += [where + note for note in _tell_cautions(compared)]
         for side, column in self.outcome.seen.items():
-            notes.append(f"{side.upper()} {seen_in_words(column)} So a lead that it could owe to them does not count.")
+            result = "it is not called better" if side == "new" else "a lead that it could owe to them does not count"
+            notes.append(f"{side.upper()} {seen_in_words(column)} So {result}.")
         return notes
 
     def write(self, folder: str | os.PathLike[str]) -> None:

@@ -258,3 +258,15 @@ def test_the_order_never_contradicts_the_table(cells):
         if table["rank"][ahead] < table["rank"][behind]:
             gaps = [table[figure][ahead] - table[figure][behind] for figure in DECIDING]
             assert any(gap > margin for gap, margin in zip(gaps, DECIDING.values(), strict=True))
+
+
+def test_a_graph_in_which_no_donor_reaches_another_keeps_no_response_between_donors(cells):
+    cells.obs["donor"], counts = (np.arange(len(cells)) % 4).astype(str), cells.X.toarray()
+    cells.obs["disease"] = cells.obs["donor"] < "2"
+    counts[cells.obs["disease"], 100:115] += 3
+    cells.X = csr_matrix(counts)
+    models = {"z": rna_components(cells, 12)}
+    models["islands"] = kneighbors_graph(with_islands(models["z"], cells.obs["donor"]), 15)
+    table = rank(cells, models, batch="donor", condition="disease").table.set_index("model")
+    assert table.loc["islands", ["condition_kept", "batch_mixing"]].tolist() == pytest.approx([0, 0], abs=0.02)
+    assert table.condition_kept["z"] > 0.9
