@@ -13,7 +13,7 @@ from ..measure.catalogue import AMONG_OWN_LABEL, FIGURES
 from ..measure.figures import RNA, Figure, Figures, Priority
 from ..measure.unjudged import Unjudged
 from ..study.schema import Thresholds
-from .pooling import WHOLE, select_whole
+from .pooling import WHOLE, select_whole, with_spread_of
 
 # What a model would lead in by repeating a column that it was given.
 WON_BY_SEEING = {
@@ -85,7 +85,14 @@ def read_changes(old: Figures, new: Figures, limits: Thresholds, repeats: int = 
     changes = Figures()
     for row in shared:
         family = repeats * others if _is_one_of_many(row) else repeats
-        changes.append(_read_change(row.minus(before[row.key], family), limits))
+        change = _read_change(row.minus(before[row.key], family), limits)
+        if change.reading == "undecided" and row.by_seed and before[row.key].by_seed:
+            # Runs that collapse would widen the very interval that judges them. So a loss is also held against
+            # the spread of the old model's seeds alone.
+            steady = with_spread_of(row, before[row.key].by_seed)
+            as_steady = _read_change(steady.minus(before[row.key], family), limits)
+            change = as_steady if as_steady.reading == "worse" else change
+        changes.append(change)
     return changes
 
 

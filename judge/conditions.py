@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import NoReturn
 
 
 class Verdict(StrEnum):
@@ -115,6 +116,11 @@ class Estimate:
     @property
     def ends(self) -> tuple[float, float]:
         return (self.value, self.value) if self.by_point else (self.low, self.high)
+
+    def __gt__(self, other: object) -> NoReturn:
+        raise TypeError("An estimate has an interval: write estimate.above(x).holds, or compare estimate.value.")
+
+    __lt__ = __ge__ = __le__ = __gt__
 
     def __repr__(self) -> str:
         if self.problem:

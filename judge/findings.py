@@ -215,6 +215,7 @@ class Findings(BaseModel):
     cells: dict[str, str] = {}  # see measure/identity.py
     has_seen: str = ""  # the "labels" or "conditions", if the embedding gives them too exactly
     partial: bool = False
+    is_from_python: bool = False  # of accepted findings: a fixture or function gave the study
     diagnoses: list[Diagnosis]
     budgets: list[dict[str, Any]] = []
     scores: list[RecordedFigure] = []

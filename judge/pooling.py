@@ -73,17 +73,19 @@ def _pool_facts(figures: Figures) -> Figures:
     return facts
 
 
+def with_spread_of(row: Figure, seeds: list[float]) -> Figure:
+    """Gives a row the standard error that its runs would have, if they varied as these `seeds` do."""
+    runs = max(len(row.by_seed), 1)
+    deviations = (np.array(seeds) - np.mean(seeds)) * np.sqrt(len(seeds) / runs)
+    return replace(row, by_seed=(row.value + deviations).tolist())
+
+
 def lend_seed_spread(figures: Figures, of_same_model: Figures) -> Figures:
     """Gives rows of one training run the spread that other runs of the same model have shown.
 
     One run shows no spread, but is as much a draw as the others were.
     """
     spreads = {row.key: row.by_seed for row in of_same_model if row.by_seed}
-    lent = Figures()
-    for row in figures:
-        if not row.by_seed and (values := spreads.get(row.key)):
-            # Scaled so that the standard error of their mean is the standard deviation of one run.
-            deviations = (np.array(values) - np.mean(values)) * np.sqrt(len(values))
-            row = replace(row, by_seed=(row.value + deviations).tolist())
-        lent.append(row)
-    return lent
+    return Figures(
+        with_spread_of(row, spreads[row.key]) if row.key in spreads and not row.by_seed else row for row in figures
+    )

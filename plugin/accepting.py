@@ -48,6 +48,7 @@ def accept(results: Results, run: ClaimsRun, case: Case) -> None:
             question=now.question,
             cells=before.cells if before else now.cells,  # of findings that are kept, they may not be known
             has_seen=now.has_seen,
+            is_from_python=case.sketch is not None,
             diagnoses=list(diagnoses.values()),
             scores=sorted(scores, key=lambda score: score.key),
             claims=in_study_order(claims.values(), results.setup),

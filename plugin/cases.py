@@ -2,6 +2,7 @@
 
 import base64
 import pickle
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -15,6 +16,7 @@ from ..judge.findings import read_findings
 from ..measure.question import respelt
 from ..measure.setup import Setup, setup_of
 from ..pages.diagnosis.results import Results
+from ..study.errors import StudyError
 from .gate import Gate
 
 SAMPLED_CELLS, SAMPLED_COLUMNS = 8, 4
@@ -88,3 +90,13 @@ class Case:
     @staticmethod
     def unpack(text: str) -> "Case":
         return pickle.loads(base64.b64decode(text))
+
+
+def list_accepted_from_python(reports: Path) -> list[str]:
+    """Names the accepted studies that a fixture or function gave. A study file's may be run by another command."""
+    names = []
+    for path in sorted(reports.glob("*/accepted.json")):
+        with suppress(StudyError):  # it is told when its own study runs
+            if (accepted := read_findings(path)) and accepted.is_from_python:
+                names.append(path.parent.name)
+    return names

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -15,7 +16,7 @@ from ..pages.formats.notices import notice, replace_page
 from ..pages.sections import list_told_changes, tell_change
 from . import terminal
 from .accepting import require_acceptable
-from .cases import Case
+from .cases import Case, Sketch, list_accepted_from_python
 from .concluding import answer, gate_claims, gate_model, noting_errors, write_report
 from .discovery import claims_under
 from .messages import Message
@@ -25,6 +26,10 @@ BROKE = pytest.ExitCode.INTERRUPTED
 NOT_THE_SAME = (
     "The study {!r} is not the same in every test and worker. If those are different models, give each Evidence its "
     "own name=. If they are one, seed it and put it in eval mode, as every worker makes it anew."
+)
+NOT_RUN = (
+    "The study {0!r} has accepted findings, but no test was given it. If it is retired, delete reports/{0}. "
+    "To gate only some studies, select them with -k."
 )
 
 
@@ -78,24 +83,25 @@ class Controller:
             return
         message = Message.on(report)
         self.has_started = True
-        self._meet_study(message)
+        self._meet_studies(message)
         if message.broke and not self.broke:  # the first cause; workers often meet the same one
             self.broke.append(message.broke)
         if message.finding:
             self.messages[report.nodeid] = message
 
-    def _meet_study(self, message: Message) -> None:
-        if not message.study:
-            return
-        if message.study not in self.cases:
-            case = self.run.named.get(message.study) or (message.case and Case.unpack(message.case))
-            if not case:
-                return
+    def _meet_studies(self, message: Message) -> None:
+        for case in map(Case.unpack, message.cases):
+            self._begin(case, case.sketch)
+        if case := self.run.named.get(message.study) or self.cases.get(message.study or ""):
+            self._begin(case, message.sketch)
+
+    def _begin(self, case: Case, sketch: Sketch | None) -> None:
+        if case.name not in self.cases:
             self.cases[case.name] = case
             replace_page(case.folder, "report")  # a run that is killed must not leave the last "passes" behind
-        first = self.cases[message.study].sketch
-        if first and message.sketch and not first.matches(message.sketch):
-            self.broke.append(NOT_THE_SAME.format(message.study))
+        first = self.cases[case.name].sketch
+        if first and sketch and not first.matches(sketch):
+            self.broke.append(NOT_THE_SAME.format(case.name))
 
     def pytest_report_teststatus(self, report: pytest.TestReport) -> Any:
         finding = Message.on(report).finding
@@ -140,13 +146,17 @@ class Controller:
         return not silent
 
     def _check_claims_of_no_study(self) -> None:
-        """A fixture that skips leaves its study unknown, and so unchecked. That must not pass for a gate."""
+        """A fixture that skips, or has lost a parameter, leaves a study unchecked. That must not pass for a gate."""
         if not self.run.asks_for_the_gate or self.broke:
             return
         if skipped := [nodeid for nodeid, message in self.messages.items() if not message.study]:
             self.failures_of_no_study.append(f"{skipped[0]} was skipped, so its study may not have been gated.")
         elif not (self.cases or self.run.named):
             self.failures_of_no_study.append("No test was given an Evidence, so no study was gated.")
+        elif self.run.is_full and not (self.run.accepting or self.config.option.study):
+            for name in list_accepted_from_python(Path(self.run.scope.home, "reports")):
+                if name not in self.cases and name not in self.run.named:
+                    self.failures_of_no_study.append(NOT_RUN.format(name))
 
     def _choose_cases(self) -> list[Case]:
         """A named study that a selection leaves out keeps its last report, unless the selection has no study at all."""

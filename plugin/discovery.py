@@ -135,7 +135,8 @@ def _find_scope_of_fixtures(config: pytest.Config) -> Scope | None:
     if not any(claims_under(path, FIXTURES if is_gated else ("claim",)) for path in paths):
         return _refuse_to_gate(
             config,
-            "No study is named. Pass --study FILE, set claims_study in conftest.py, or write an evidence fixture.",
+            "No study is named, and no test here takes a fixture `evidence`, so there is nothing to gate. "
+            "Pass --study FILE, set claims_study in conftest.py, or run the tests that take that fixture.",
         )
 
     own_claims = _own_claims(paths, [])

@@ -13,7 +13,7 @@ class Message(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
     study: str | None = None  # its name; none if the test did not get as far as its evidence
-    case: str | None = None  # packed, the first time that a process meets a study from a fixture
+    cases: list[str] = []  # packed, the first time that a process meets a study from a fixture
     sketch: Sketch | None = None
     broke: str | None = None
     finding: Finding | None = None

@@ -28,7 +28,7 @@ from .parameters import AXES, has_own_evidence, key_of, label, list_members
 from .robustness import Robustness
 from .verdicts import ALTERNATIVES, KEY, judge_test
 
-PACKED_CASE = pytest.StashKey[str]()
+PACKED_CASES = pytest.StashKey[list[str]]()
 NO_MEMBER = object()
 OVERRIDDEN = (
     "gets its evidence from a fixture, in place of the study that is named. So its verdict would not be of the model "
@@ -170,34 +170,32 @@ class Run:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: Any) -> bool | None:
-        """Opens the test's study. A claim that turns out not to apply gets its verdict without being run."""
-        case = self._find_case(pyfuncitem)
+        """Opens the test's studies. A claim that turns out not to apply gets its verdict without being run."""
+        # A test without `claim` brings its study to the gate only in a run that has all tests, or asks for that.
+        if _is_a_claim(pyfuncitem) or self.is_full or self.asks_for_the_gate:
+            for evidence in _list_evidence(pyfuncitem):
+                self._meet(evidence, pyfuncitem)
+
+        case = self._get_case(pyfuncitem)
         if case and case.evidence and _is_a_claim(pyfuncitem) and (lacking := _find_lack(pyfuncitem, case.evidence)):
             pyfuncitem.funcargs["claim"](Condition(Verdict.NOT_EVALUABLE, lacking))
             return True
         return None
 
-    def _find_case(self, item: Any) -> Case | None:
-        """A test without `claim` brings its study to the gate only in a run that has all tests, or asks for that."""
-        evidence = _get_evidence(item)
-        if not evidence:
-            return self._get_only_case() if _is_a_claim(item) else None
-        if not (_is_a_claim(item) or self.is_full or self.asks_for_the_gate):
-            return None
-        if evidence not in self.met:
-            if _is_shipped(item) or evidence.study.name in self.named:
-                raise StudyError(f"{item.nodeid} {OVERRIDDEN}")
-            folder = Path(self.scope.home, "reports", evidence.study.name)
-            case = Case.open(evidence, folder, self.config, self.scope.studies, is_from_python=True)
-            item.stash[PACKED_CASE] = case.pack()
-            self.met[evidence] = case
-        return self.met[evidence]
+    def _meet(self, evidence: Evidence, item: pytest.Item) -> None:
+        if evidence in self.met:
+            return
+        if _is_shipped(item) or evidence.study.name in self.named:
+            raise StudyError(f"{item.nodeid} {OVERRIDDEN}")
+        folder = Path(self.scope.home, "reports", evidence.study.name)
+        case = Case.open(evidence, folder, self.config, self.scope.studies, is_from_python=True)
+        item.stash.setdefault(PACKED_CASES, []).append(case.pack())
+        self.met[evidence] = case
 
     def _get_case(self, item: Any) -> Case | None:
         """Gives the study of a test that may have failed or been skipped before it had its evidence."""
-        evidence = _get_evidence(item)
-        if evidence:
-            return self.met.get(evidence)
+        if studies := _list_evidence(item):
+            return self.met.get(studies[0])
         return self.named.get(str(_parameters(item).get("evidence"))) or self._get_only_case()
 
     def _get_only_case(self) -> Case | None:
@@ -263,27 +261,26 @@ class Run:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         report = yield
-        case = self._get_case(item) if KEY in item.stash or PACKED_CASE in item.stash else None
+        case = self._get_case(item) if KEY in item.stash or PACKED_CASES in item.stash else None
         if _is_a_claim(item) and (call.when == "call" or not report.passed):
             message = judge_test(item, call, report, case)
-        elif (_is_a_claim(item) and call.when == "setup") or (PACKED_CASE in item.stash and call.when == "call"):
+        elif (_is_a_claim(item) and call.when == "setup") or (PACKED_CASES in item.stash and call.when == "call"):
             message = Message()  # which tells the controller that a study has begun
         else:
             return report
         if case:
             message.study, message.sketch = case.name, case.sketch
-            message.case = item.stash.get(PACKED_CASE, None)
+        message.cases = item.stash.get(PACKED_CASES, [])
         message.is_shipped = _is_shipped(item)
         message.attach_to(report)
         return report
 
 
-def _get_evidence(item: Any) -> Evidence | None:
-    """Gives the test's `evidence` or, if its fixture has another name, the first that it takes."""
+def _list_evidence(item: Any) -> list[Evidence]:
+    """Lists the studies among a test's arguments. Its claim is filed under the first, which is `evidence` if it can."""
     arguments = getattr(item, "funcargs", None) or {}
-    return next(
-        (value for value in (arguments.get("evidence"), *arguments.values()) if isinstance(value, Evidence)), None
-    )
+    values = [arguments.get("evidence"), *arguments.values()]
+    return list(dict.fromkeys(value for value in values if isinstance(value, Evidence)))
 
 
 def _is_a_claim(item: Any) -> bool:

@@ -61,4 +61,6 @@ def _explain_failure(item: Any, call: pytest.CallInfo[None], report: pytest.Test
     if isinstance(error, StudyError):
         report.longrepr = item.session.shouldstop = "cellclaims stopped; its message follows"
         return Message(broke=str(error))
+    if call.when == "setup":
+        return Message(broke=f"a fixture of {item.name} raised {error!r}")
     return Message(broke=f"{key.claim} raised an error")

@@ -255,3 +255,26 @@ def test_seeds_give_the_same_figures_in_a_claim_as_in_a_ranking(data):
     assert (shown.value, shown.low) == pytest.approx(tuple(ranked.loc["seeds", ["shown", "shown_low"]]))
     with pytest.raises(cellclaims.StudyError, match="one entry a seed"):
         cellclaims.Evidence(data, embedding={"1": ["X_1"] * 2, "z": ["X_z"] * 3})
+
+
+def test_seeds_that_collapse_cannot_hide_in_their_own_spread(data):
+    z, rng = data.obsm["X_z"], np.random.default_rng(0)
+    old, new = ([z + rng.normal(0, size * z.std(0), z.shape) for size in sizes] for sizes in ((0.1,) * 3, (0.1, 2, 2)))
+    assert cellclaims.compare(data, old=old, new=new, label="label").verdict == "worse"
+
+
+def test_every_study_of_a_test_is_gated_and_one_that_is_gone_is_missed(pytester, monkeypatch):
+    source = MAKING + "".join(
+        f"@pytest.fixture(scope='session')\ndef {fixture}(): return make('{name}')\n"
+        for fixture, name in (("evidence", "early"), ("late", "late"))
+    )
+    test = "def test_both(claim, evidence, late):\n    claim(late.figure('shown').above(-1))"
+    pytester.makepyfile(source + test)
+    assert (run("--claims-accept").ret, run("--claims-check").ret) == (0, 0)
+    monkeypatch.setenv("SPOILT", "late")
+    run("--claims-check").stdout.fnmatch_lines(["FAILED cellclaims::gate?late?*"])
+
+    pytester.makepyfile(source + test.replace(", late", "").replace("late.", "evidence."))
+    result = run("--claims-check")
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(["*'late' has accepted findings, but no test was given it*"])

@@ -11,6 +11,7 @@ from ...judge.conditions import Verdict
 from ...judge.findings import Finding, Key
 from ...measure.figures import Figures
 from ...study.errors import listed
+from ..words import counted
 
 
 class Alternative(BaseModel):
@@ -91,7 +92,7 @@ class ClaimsRun:
 
     def _of_the_gate(self) -> str:
         if self.was_accepted:
-            return f"{len(self.findings):,} findings were accepted."
+            return f"The model's figures and {counted(len(self.findings), 'finding')} were accepted."
         if not self.was_compared:
             return "Nothing was compared: no findings are accepted yet (--claims-accept)."
         count, kinds = len(self.failures), Counter(change.kind for change in self.changes)
