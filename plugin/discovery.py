@@ -132,7 +132,8 @@ def _find_scope_of_fixtures(config: pytest.Config) -> Scope | None:
     paths = [(config.invocation_params.dir / argument.split("::")[0]).resolve() for argument in config.args]
     # Another project may well have a fixture called evidence. That is ours only beside `claim`, or under the gate.
     is_gated = any(map(config.getoption, GATE_OPTIONS))
-    if not any(claims_under(path, FIXTURES if is_gated else ("claim",)) for path in paths):
+    has_claims = any(claims_under(path, FIXTURES if is_gated else ("claim",)) for path in paths)
+    if not has_claims or (not is_gated and _defines_claim(config, paths)):
         return _refuse_to_gate(
             config,
             "No study is named, and no test here takes a fixture `evidence`, so there is nothing to gate. "
@@ -153,6 +154,16 @@ def _find_scope_of_fixtures(config: pytest.Config) -> Scope | None:
         of_others=[],
         studies=1,
     )
+
+
+def _defines_claim(config: pytest.Config, paths: list[Path]) -> bool:
+    """Says whether the project has a fixture called claim of its own, in which case its tests are none of ours."""
+    conftests = [folder / "conftest.py" for folder in list_conftests(config)]
+    for file in (*conftests, *(file for path in paths for file in _python_files(path))):
+        with suppress(OSError):
+            if b"def claim(" in file.read_bytes():
+                return True
+    return False
 
 
 def _refuse_to_gate(config: pytest.Config, why: str) -> None:

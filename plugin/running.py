@@ -284,8 +284,9 @@ def _list_evidence(item: Any) -> list[Evidence]:
 
 
 def _is_a_claim(item: Any) -> bool:
-    """Another project's tests may have a fixture called claim of their own."""
-    return KEY in item.stash and isinstance((item.funcargs or {}).get("claim", Claim()), Claim)
+    """Another project's tests may have an argument called claim of their own."""
+    arguments = _parameters(item) | (item.funcargs or {})
+    return KEY in item.stash and isinstance(arguments.get("claim", Claim()), Claim)
 
 
 def _is_shipped(item: pytest.Item) -> bool:

@@ -160,9 +160,12 @@ def test_a_fixtures_claim_takes_listed_proteins_and_is_told_to_list_them(pyteste
 def test_another_projects_claim_and_evidence_are_left_alone(pytester):
     pytester.makepyfile(
         "import pytest\n@pytest.fixture\ndef claim(): return 5\n@pytest.fixture\ndef evidence(): return 6\n"
-        "def test_insurance(claim, evidence): assert claim < evidence"
+        "def test_insurance(claim, evidence): assert claim < evidence\n"
+        "def test_broken(missing, claim): ..."
     )
-    run().assert_outcomes(passed=1)
+    result = run()
+    result.assert_outcomes(passed=1, errors=1)
+    assert result.ret == 1
     assert not (pytester.path / "reports").exists()
 
 
