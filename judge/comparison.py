@@ -188,7 +188,7 @@ def _find_priority(loss: Figure, limits: Thresholds) -> int:
         return min(Priority)
     if as_gain(loss).high >= -find_margin(loss, limits):  # a few points of programmes, by which neither model leads
         return Priority.NONE
-    if loss.label and loss.priority == Priority.LABELS:  # no gain in the other cells makes up for a lost cell type
+    if loss.name == "label_transfer" and loss.note:  # no gain elsewhere makes up for a type that is taken for another
         return Priority.BIOLOGY
     return loss.priority
 

@@ -56,7 +56,7 @@ def rank_models(figures: Figures, limits: Thresholds, unjudged: Sequence[Unjudge
         costs=_find_costs(first, honest, leads),
         mistaken_labels=_find_mistaken_labels(by_model, candidates, limits),
         limits=limits,
-        obstacle=_find_obstacle(first, honest, leads, unjudged),
+        obstacle=_find_obstacle(first, honest, leads, unjudged, limits),
     )
 
 
@@ -132,13 +132,19 @@ def _find_mistaken_labels(by_model: dict[str, Figures], candidates: list[str], l
     return Figures(sorted(mistaken, key=lambda change: change.high))
 
 
-def _find_obstacle(first: str, rivals: list[str], leads: Leads, unjudged: Sequence[Unjudged]) -> Unjudged | None:
-    """Finds a column that was not judged, if a rival is not beaten before that column's figure would decide."""
-    for column in unjudged:
-        # Labels and batches also decide who votes, so the biology shown rests on them.
-        priority = Priority.RESPONSE if column.key == "condition" else Priority.BIOLOGY
-        for rival in rivals:
-            is_settled = _beats(first, rival, leads) and _find_first_priority(leads[first, rival]) < priority
-            if column.could_decide and not is_settled:
-                return column
+def _find_obstacle(
+    first: str, rivals: list[str], leads: Leads, unjudged: Sequence[Unjudged], limits: Thresholds
+) -> Unjudged | None:
+    """Finds a column that was not judged, if it could have put a rival first."""
+    for column, rival in product(unjudged, rivals):
+        lead = leads[first, rival][0] if _beats(first, rival, leads) else None
+        if column.could_decide and not (lead and _is_beyond_doubt(lead, column, limits)):
+            return column
     return None
+
+
+def _is_beyond_doubt(lead: Figure, column: Unjudged, limits: Thresholds) -> bool:
+    """Labels and batches also decide who votes. So without them, only a wide lead in the biology stands."""
+    if column.key == "condition":
+        return False
+    return lead.priority == Priority.RESPONSE or (lead.priority == Priority.BIOLOGY and lead.low > limits.little_loss)

@@ -115,7 +115,7 @@ CHANGES = {
 def changes_in(text):
     """What the gate says of each claim. One line speaks for all those with the same cause."""
     found = {}
-    for first, what in re.findall(r"(\w+)\[\] (.*)", text.replace("\\", "")):
+    for first, what in re.findall(rf"(?m)^(?:- )?({'|'.join(CHANGES)}) (.*)", text.replace("\\", "")):
         others = re.search(r"The same goes for \d+ more, of (.*)\.$", what)
         found |= dict.fromkeys([first, *(others[1].split(", ") if others else ())], what)
     return found
@@ -272,7 +272,7 @@ def with_released(project, name):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("tests/released/*.json")), ids=lambda path: path.stem)
 def test_what_a_release_accepted_opens_whole(path):
     released, opened = json.loads(path.read_text()), read_findings(path)
-    later_keys = {"basis": {}, "reads_budget": False}
+    later_keys = {"basis": {}, "decided_by": "", "reads_budget": False}
     assert [later_keys | claim for claim in released["claims"]] == opened.model_dump(mode="json")["claims"]
     scores = [
         (score["figure"], score["value"], score.get("lots") or score["buckets"]) for score in released.get("scores", ())

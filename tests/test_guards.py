@@ -197,7 +197,8 @@ def test_compare_sees_a_worse_head_and_stops_at_a_shuffled_one(tmp_path, capsys)
     old, worse, shuffled = (str(tmp_path / name / "study.toml") for name in ("old", "worse", "shuffled"))
     assert main(["compare", old, worse]) == 1
     assert re.search(
-        r"P1 in the embedding .* [-+]0\.0 .* not worse *\n.*P1 in the head .*\) +worse", capsys.readouterr().out
+        r"P1 in the embedding .* [-+]0\.0 .* not worse *\n(?:.*\n)*.*P1 in the head .*\) +worse",
+        capsys.readouterr().out,
     )
     assert main(["compare", old, shuffled]) == 2
 
