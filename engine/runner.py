@@ -25,6 +25,7 @@ from .trimming import trim, trim_at_exit
 
 T = TypeVar("T", covariant=True)
 R = TypeVar("R")
+Item = TypeVar("Item")
 P = ParamSpec("P")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -100,6 +101,11 @@ class Runner:
                 _compute_on_cluster(missing, self.scheduler)
             else:
                 _compute_here(missing)
+
+    def overlap(self, work: Callable[[Item], R], items: Sequence[Item]) -> list[R]:
+        """Maps a function that runs short steps of its own, so that those of several items share the cores."""
+        with single_threaded(with_torch=False):
+            return in_threads(work, items, threads=1 if self.scheduler else None)
 
     def without_cache(self) -> Self:
         """For arguments that live only in this process, such as an AnnData."""

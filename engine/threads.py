@@ -1,12 +1,15 @@
 """Calls in threads: each on one core, stopped at once by Ctrl-C, and leaving the process as it was."""
 
 import ctypes
+import operator
 import threading
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, nullcontext
-from typing import TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from itertools import islice
+from typing import TypeVar, cast
 
 from .machine import available_threads
 
@@ -15,6 +18,10 @@ R = TypeVar("R")
 NAME = "cellclaims worker"
 turn = threading.RLock()
 users_code = threading.RLock()  # held while it runs, as it may keep state between two of its lines
+SECONDS_BETWEEN_CHECKS = 0.05  # a thread that waits cannot be stopped, so it wakes this often
+
+_threads_on_cores: set[threading.Thread] = set()
+_cores_changed = threading.Condition()
 
 
 class _Stopped(BaseException):
@@ -49,29 +56,104 @@ def limits(with_torch: bool) -> ExitStack:
 
 
 def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int | None = None) -> list[R]:
-    """By default on all the cores that we may use. Work that already shares them is not divided again."""
-    threads = 1 if _is_worker() else threads or available_threads()
-    busy, lock = set[int](), threading.Lock()
+    """Maps `work` over the items, by default on all the cores that we may use.
 
-    def tracked(item: T) -> R:
-        try:
-            with lock:
-                busy.add(threading.get_ident())
-            return work(item)
-        finally:
-            with lock:
-                busy.discard(threading.get_ident())
-
-    if threads == 1 or len(items) <= 1:
+    The caller takes one item after another, and a helper joins in whenever a core is free. So these maps can nest:
+    the last long item of an outer map shares its own parts, and no more items run at once than there are cores.
+    """
+    if len(items) <= 1:
         return [work(item) for item in items]
-    pool = ThreadPoolExecutor(threads, NAME)
+    cores = threads or available_threads()
+    outcomes = [Future[R]() for _ in items]
+    queue = deque(zip(items, outcomes, strict=True))
+
+    def help_out() -> None:
+        with suppress(KeyboardInterrupt, _Stopped), _on_a_core(lambda: not queue or len(_threads_on_cores) < cores):
+            _work_through(queue, work)
+
+    helpers = [threading.Thread(target=help_out, name=NAME) for _ in range(min(cores, len(items)) - 1)]
+    with _on_a_core():
+        try:
+            for helper in helpers:
+                helper.start()
+            _work_through(queue, work)
+            _lend_core_to(helpers)
+        except BaseException:
+            queue.clear()
+            _stop(helpers)
+            raise
+    return [outcome.result() for outcome in outcomes]
+
+
+def side_by_side(first: Callable[[], T], second: Callable[[], R]) -> tuple[T, R]:
+    """Calls both, at the same time if a core is free."""
+    return cast(tuple[T, R], tuple(in_threads(operator.call, [first, second])))
+
+
+def _work_through(queue: deque[tuple[T, Future[R]]], work: Callable[[T], R]) -> None:
+    """After an error no further item is begun. They are taken in order, so the first that fails is always reached."""
+    while True:
+        try:
+            item, outcome = queue.popleft()
+        except IndexError:
+            return
+        try:
+            outcome.set_result(work(item))
+        except BaseException as error:
+            queue.clear()
+            outcome.set_exception(error)
+            if isinstance(error, KeyboardInterrupt | _Stopped):
+                raise
+
+
+@contextmanager
+def _on_a_core(may_start: Callable[[], bool] = lambda: True) -> Iterator[None]:
+    """Counts this thread among those that use a core. One that is counted already stays so afterwards."""
+    thread = threading.current_thread()
+    was_counted = thread in _threads_on_cores
     try:
-        return list(pool.map(tracked, items))
-    except KeyboardInterrupt:
-        pool.shutdown(wait=False, cancel_futures=True)
-        with lock:
-            for thread in busy:  # only the main thread gets signals, and a call may take minutes
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(_Stopped))
-        raise
+        with _cores_changed:
+            _cores_changed.wait_for(may_start)
+            _threads_on_cores.add(thread)
+        yield
     finally:
-        pool.shutdown(cancel_futures=True)
+        if was_counted:
+            _threads_on_cores.add(thread)
+        else:
+            _leave_core()
+
+
+def _leave_core() -> None:
+    with _cores_changed:
+        _threads_on_cores.discard(threading.current_thread())
+        _cores_changed.notify_all()
+
+
+def _lend_core_to(helpers: list[threading.Thread]) -> None:
+    """Waits until they have finished."""
+    _leave_core()
+    for helper in helpers:
+        while helper.is_alive():
+            helper.join(SECONDS_BETWEEN_CHECKS)
+
+
+def _stop(helpers: list[threading.Thread]) -> None:
+    """Raises an exception within each. Only the main thread gets signals, and an item may take minutes."""
+    with _cores_changed:
+        for helper in helpers:
+            if helper.ident and helper.is_alive():
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(helper.ident), ctypes.py_object(_Stopped))
+    _lend_core_to(helpers)
+
+
+def read_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Gives the items, and fetches each in another thread while the one before is in use. None may be None.
+
+    That starts with the second, as many callers only glance at the first.
+    """
+    yield from islice(items, 1)
+    with ThreadPoolExecutor(1, NAME) as reader:
+        following = reader.submit(next, items, None)
+        while (item := following.result()) is not None:
+            following = reader.submit(next, items, None)
+            yield item

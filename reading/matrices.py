@@ -15,6 +15,7 @@ from anndata.io import read_elem, sparse_dataset
 from scipy.sparse import csr_array, issparse
 
 from ..engine.scratch import on_disk
+from ..engine.threads import read_ahead
 from ..study.errors import StudyError, listed
 from ..study.limits import check_size
 
@@ -43,6 +44,9 @@ class Matrix:
 
     def blocks(self, step: int | None = None) -> Iterator[Any]:
         """Runs of so many rows as canonical float32 CSR, however they are stored."""
+        return read_ahead(self._read_blocks(step))
+
+    def _read_blocks(self, step: int | None) -> Iterator[Any]:
         start = 0
         for rows in _runs_of_rows(self.node, step):
             block: Any = csr_array(rows, dtype=np.float32, copy=not is_stored(self.node))

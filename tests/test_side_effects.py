@@ -160,3 +160,29 @@ def test_on_windows_the_data_may_be_on_another_drive(data, tmp_path, monkeypatch
     assert codes == (0, 0)
     assert f'path = "{tmp_path}/cells.h5ad"' in (tmp_path / "study.toml").read_text()
     assert f"Report: {tmp_path}/reports/cells/scan.html" in capsys.readouterr().out
+
+
+def test_nested_maps_share_the_cores_and_never_exceed_them():
+    running, most, both_inside = set(), [], threading.Barrier(2, timeout=60)
+
+    def inner(number):
+        running.add(number)
+        most.append(len(running))
+        if number in (10, 11):  # they meet only if the core of the finished outer item joins in
+            both_inside.wait()
+        time.sleep(0.01)
+        running.remove(number)
+        return -number
+
+    found = in_threads(lambda numbers: in_threads(inner, numbers, 2), [range(10, 16), range(3)], 2)
+    assert found == [[-number for number in range(10, 16)], [0, -1, -2]]
+    assert max(most) == 2
+
+
+def test_a_parallel_map_raises_the_error_of_its_first_item_that_fails():
+    def fail(number):
+        time.sleep(0.2 if number == 0 else 0)
+        raise ValueError(number)
+
+    with pytest.raises(ValueError, match="0"):
+        in_threads(fail, range(5), 2)
