@@ -18,7 +18,7 @@ import numpy as np
 
 from . import cache
 from .codec import flatten, rebuild
-from .fingerprints import remember_sha
+from .fingerprints import Checksum, remember_checksum
 
 MAPPED_ABOVE = 8 << 20  # bytes; a mapped array holds a file descriptor, and a smaller one is simply read
 APART_ABOVE = 32 << 10
@@ -61,12 +61,12 @@ class Entry:
         path = cache.root() / "entries" / key
         try:
             checksum, _, content = path.read_bytes().partition(b"\n")
-            if checksum.decode() != hashlib.sha256(content).hexdigest():
+            if checksum.decode() != Checksum(content).hexdigest():
                 raise ValueError("it changed")
             manifest, _, self._small = content.partition(b"\n")
             self._manifest = json.loads(manifest)
             apart = [
-                about["sha256"] for number, about in enumerate(self._manifest["arrays"]) if self._start(number) < 0
+                about["checksum"] for number, about in enumerate(self._manifest["arrays"]) if self._start(number) < 0
             ]
             for used in (path, *map(_array_path, apart)):
                 cache.touch(used)
@@ -90,7 +90,7 @@ class Entry:
             return np.frombuffer(raw, about["dtype"]).reshape(about["shape"])
         if (array := _recent.get((self, number))) is not None:
             return array
-        path = _array_path(about["sha256"])
+        path = _array_path(about["checksum"])
         try:
             if number not in self._checked and not _is_sound(path):
                 raise DamagedError(path.name)
@@ -101,18 +101,18 @@ class Entry:
                 array = np.frombuffer(path.read_bytes(), about["dtype"]).reshape(about["shape"])
         except (FileNotFoundError, ValueError) as error:
             raise DamagedError(path.name) from error
-        remember_sha(array, about["sha256"])
+        remember_checksum(array, about["checksum"])
         _recent.add((self, number), array)
         return array
 
 
-def _array_path(sha256: str) -> Path:
-    return cache.root() / "arrays" / sha256
+def _array_path(checksum: str) -> Path:
+    return cache.root() / "arrays" / checksum
 
 
 def _is_sound(path: Path) -> bool:
     with suppress(FileNotFoundError), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest() == path.name
+        return hashlib.file_digest(file, Checksum).hexdigest() == path.name
     return False
 
 
@@ -129,7 +129,7 @@ class _Draft:
     """An array that is written a run of rows at a time. It is `held` in memory for as long as it is small."""
 
     def __init__(self, path: Path, like: np.ndarray) -> None:
-        self.path, self.dtype, self.shape, self.sha256 = path, like.dtype, [0, *like.shape[1:]], hashlib.sha256()
+        self.path, self.dtype, self.shape, self.checksum = path, like.dtype, [0, *like.shape[1:]], Checksum()
         self.held: bytes | None = b""
 
     def append(self, rows: np.ndarray) -> None:
@@ -137,7 +137,7 @@ class _Draft:
             raise TypeError(f"A piece of {rows.dtype} {rows.shape} cannot join {self.dtype} {self.shape}.")
         raw = np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data
         self.shape[0] += len(rows)
-        self.sha256.update(raw)
+        self.checksum.update(raw)
         if self.held is not None and len(self.held) + len(raw) <= APART_ABOVE:
             self.held += raw
             return
@@ -146,11 +146,11 @@ class _Draft:
         self.held = None
 
     def about(self) -> dict[str, Any]:
-        return {"dtype": self.dtype.str, "shape": self.shape, "sha256": self.sha256.hexdigest()}
+        return {"dtype": self.dtype.str, "shape": self.shape, "checksum": self.checksum.hexdigest()}
 
     def put_in_place(self) -> None:
         """A sound copy stays, as another machine may have it mapped."""
-        path = cache.folder("arrays") / self.sha256.hexdigest()
+        path = cache.folder("arrays") / self.checksum.hexdigest()
         if not _is_sound(path):
             self.path.replace(path)
 
@@ -175,5 +175,5 @@ def store(key: str, pieces: Iterable[Any]) -> None:
                     draft.put_in_place()
             manifest = {"arrays": [draft.about() for draft in drafts], "starts": starts, "result": tree}
             content = b"\n".join([json.dumps(manifest).encode(), small])
-            Path(aside, key).write_bytes(b"\n".join([hashlib.sha256(content).hexdigest().encode(), content]))
+            Path(aside, key).write_bytes(b"\n".join([Checksum(content).hexdigest().encode(), content]))
             Path(aside, key).replace(cache.folder("entries") / key)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..study.errors import StudyError
 from . import cache
-from .fingerprints import digest
+from .fingerprints import Checksum, digest
 
 SETTLED_NS = 3 * 10**9
 
@@ -64,7 +64,7 @@ class File:
         for name in self._stamps:
             try:
                 with (self.path / name).open("rb") as file:
-                    contents[name] = hashlib.file_digest(file, "sha256").hexdigest()
+                    contents[name] = hashlib.file_digest(file, Checksum).hexdigest()
             except OSError as error:
                 raise StudyError(f"Cannot read {self.path / name}: {error.strerror}.") from None
         return digest(contents)

@@ -12,34 +12,38 @@ from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
+from xxhash import xxh3_128
 
 from .sources import is_installed, source_digest
 
-_known_shas: dict[int, str] = {}  # by the id of a living array
+# It guards against accidents, not forgery, and reads gigabytes ten times as fast as SHA-256.
+Checksum: Any = xxh3_128
+
+_known_checksums: dict[int, str] = {}  # by the id of a living array
 
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, default=_plain).encode()).hexdigest()[:32]
 
 
-def sha_of(array: np.ndarray) -> str:
+def find_checksum(array: np.ndarray) -> str:
     """An array that nothing can change is read only once."""
-    if id(array) in _known_shas:
-        return _known_shas[id(array)]
-    sha = hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).hexdigest()
+    if id(array) in _known_checksums:
+        return _known_checksums[id(array)]
+    checksum = Checksum(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).hexdigest()
     if array.flags.owndata and not array.flags.writeable:
-        remember_sha(array, sha)
-    return sha
+        remember_checksum(array, checksum)
+    return checksum
 
 
-def remember_sha(array: np.ndarray, sha: str) -> None:
-    _known_shas[id(array)] = sha
-    weakref.finalize(array, _known_shas.pop, id(array), None)
+def remember_checksum(array: np.ndarray, checksum: str) -> None:
+    _known_checksums[id(array)] = checksum
+    weakref.finalize(array, _known_checksums.pop, id(array), None)
 
 
 def _plain(value: Any) -> object:
     if isinstance(value, np.ndarray):
-        return [value.dtype.str, value.shape, sha_of(value)]
+        return [value.dtype.str, value.shape, find_checksum(value)]
     if isinstance(value, BaseModel):
         return [_code(type(value)), value.model_dump()]
     if inspect.isfunction(value):

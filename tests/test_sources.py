@@ -13,7 +13,7 @@ from cellclaims.engine import sources
 
 # These fetch, lock, schedule or draw progress bars, and so have no say in a result.
 PLUMBING = {"cloudpickle", "distributed", "filelock", "huggingface_hub", "joblib", "platformdirs", "pooch", "psutil"}
-PLUMBING |= {"threadpoolctl", "tqdm", "pydantic_core"}
+PLUMBING |= {"threadpoolctl", "tqdm", "pydantic_core", "xxhash"}
 MODEL = """
 class load:
     def __init__(*given): pass
