@@ -1,5 +1,6 @@
 """Checks on what the user hands us. Each stops a study that would else get a confident and wrong answer."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ from .levels import dense
 MOST_CELLS = 1500
 FEWEST_CELLS = 60  # in fewer, nothing can be shown either way
 COMPONENTS = 5
+COLUMNS_AT_A_GLANCE = 200
 FEWEST_FILLED = 10  # cells with one row
 TELLING = 0.6  # a rank correlation
 RUN = 40  # rows of the file
@@ -72,7 +74,7 @@ def check_embedding(name: str, values: Array, rows: Array, ids: Array) -> None:
             f"The embedding {name!r} is missing, NaN or infinite for {len(broken):,} cells, such as "
             f"{listed(ids[broken[:3]])}. Embed every cell under its own id, or take those out of the data."
         )
-    if np.mean(are_one_row(values[rows[:: len(rows) // 2000 + 1]])) > 0.5:
+    if np.mean(are_one_row(values[rows[:: len(rows) // 500 + 1]])) > 0.5:
         raise CollapsedError(f"The embedding {name!r} has collapsed: most cells have one row. Check how it was saved.")
 
 
@@ -202,12 +204,20 @@ def _where_silent(table: Array, targets: Array, batches: Array, seen: Measuremen
 
 
 def _says_nothing(table: Array, targets: Array, batches: Array) -> bool:
-    features = standardised(table)
-    for read in (lambda: features, lambda: kernel_features(features, 1)):
-        best, cells = _correlation(read(), targets, batches)
+    for features in _read_in_turn(table):
+        best, cells = _correlation(features, targets, batches)
         if not cells or best * np.sqrt(cells) > min(SURE_CORRELATION, np.sqrt(cells) / 5):
             return False
     return True
+
+
+def _read_in_turn(table: Array) -> Iterator[Array]:
+    """Gives ever more costly features of a table. Nearly every real one says something in the first."""
+    if table.shape[1] > 2 * COLUMNS_AT_A_GLANCE:
+        yield standardised(table[:, thinned(np.arange(table.shape[1]), COLUMNS_AT_A_GLANCE)])
+    features = standardised(table)
+    yield features
+    yield kernel_features(features, 1)
 
 
 def _correlation(features: Array, targets: Array, batches: Array) -> tuple[float, int]:

@@ -81,7 +81,7 @@ def embedding_level(embedding: Array, decoder: Decoder, logs: Logs, basis: Basis
     if width < len(basis.genes):  # what is decoded has no more dimensions than the embedding
         genes = genes @ np.linalg.qr(genes.T @ decoder.basis)[0]
     components = decoder.decode(known @ basis.axes)
-    tables = feature_maps(np.asarray(embedding[decoder.rows], np.float32), basis.has_all_kernels)
+    tables = feature_maps(np.asarray(embedding[decoder.rows], np.float32), basis.has_all_kernels, decoder.subspace)
     tables += rna_maps(decoder.decode(genes), components, basis.has_all_kernels)
 
     def decoded(columns: Array) -> Array:
@@ -98,7 +98,8 @@ def components_level(components: Array) -> Level:
 def programme_level(embedding: Array, decoder: Decoder, components: Array, programmes: Array) -> Level:
     """The last two are the training cells'. Both are decoded, so a lossless embedding is read as the RNA is."""
     decoded = components_level(decoder.decode(components))
-    tables = feature_maps(np.asarray(embedding[decoder.rows], np.float32), has_all_kernels=False)
+    values = np.asarray(embedding[decoder.rows], np.float32)
+    tables = feature_maps(values, has_all_kernels=False, subspace=decoder.subspace)
     tables.append(standardised(decoder.decode(np.nan_to_num(programmes))))
     return replace(decoded, tables=tables + decoded.tables)
 

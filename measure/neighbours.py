@@ -5,7 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from ..probes.arrays import Array, Features, codes_of, thinned
+from ..engine.threads import in_threads
+from ..probes.arrays import Array, Features, blocks, codes_of, thinned
 from ..probes.graphs import NONE, NeighbourGraph
 from ..probes.neighbours import nearest
 from .figures import BUCKETS
@@ -16,6 +17,7 @@ CELLS_A_NEIGHBOUR = 10  # among few cells there are fewer neighbours, or they wo
 # Voters are sought among this many neighbours. Without a limit, an island for each batch would do as well as an
 # integration. With 15 or 30, adding noise to an embedding would help it.
 REACH = 50
+CELLS_TO_A_THREAD = 2560
 
 
 class Geometry(Protocol):
@@ -41,8 +43,11 @@ class Points:
     metric: str = "euclidean"
 
     def find_nearest(self, rows: Array, candidates: Array, count: int, apart: Array) -> Array:
-        by_cosine = self.metric == "cosine"
-        return candidates[nearest(Features.raw(self.values), rows, candidates, count, by_cosine, apart)]
+        def search(some_rows: Array) -> Array:
+            return nearest(Features.raw(self.values), some_rows, candidates, count, self.metric == "cosine", apart)
+
+        parts = list(blocks(rows, CELLS_TO_A_THREAD)) or [rows]
+        return candidates[np.vstack(in_threads(search, parts))]
 
     def as_graph(self, rows: Array, count: int) -> NeighbourGraph:
         count = min(count, len(rows) - 1)

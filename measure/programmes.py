@@ -95,7 +95,7 @@ def find_programmes(
     counts = rna.counts.rows(rows)
     normalisation = Normalisation.of(rna, counts, genes, is_linear_in_logs)
     beyond_depth = without_depth(sequencing_depths(counts, rna.has_umis), batches)
-    halves = [beyond_depth(normalisation.table(half)) for half in halves_of(counts, rna.has_umis)]
+    halves = in_threads(lambda half: beyond_depth(normalisation.table(half)), halves_of(counts, rna.has_umis))
 
     # Axes that had seen both halves would find a repeat in their noise.
     fitted = halves[0] if rna.has_umis else beyond_depth(normalisation.table(counts))

@@ -4,6 +4,7 @@ It needs no fit. So the raw RNA cannot win it, as its distances are noise; nor c
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from .figures import Figure, in_buckets
 from .neighbours import Neighbours
 from .question import Question
 
-CELLS_AT_ONCE = 512
+CELLS_AT_ONCE = 128
 FEWEST_CELLS = 20
 BACKFITTING_STEPS = 30
 
@@ -37,7 +38,13 @@ class AdjustedTargets:
 
     def locate(self, rows: Array) -> Array:
         """Gives the places in the tables of some rows of the data."""
-        return np.searchsorted(self.rows, rows)
+        return self._places_by_row[rows]
+
+    @cached_property
+    def _places_by_row(self) -> Array:
+        places = np.zeros(self.rows.max(initial=0) + 1, np.int32)
+        places[self.rows] = np.arange(len(self.rows))
+        return places
 
 
 def adjust_targets(question: Question, places: Array, rows: Array) -> AdjustedTargets:
@@ -109,22 +116,27 @@ def vote_on_targets(voters: Neighbours, targets: AdjustedTargets, place: int | N
     values = np.vstack([targets.values[:, columns], np.full(len(columns), np.nan)], dtype=np.float32)
     is_known, filled = np.isfinite(values).astype(np.float32), np.nan_to_num(values)
     at_cells = targets.locate(voters.rows)
-    at_voters = np.where(voters.nearest == NONE, -1, targets.locate(voters.nearest))
+    at_voters = np.where(voters.nearest == NONE, len(values) - 1, targets.locate(voters.nearest))
     at_following = np.where(voters.following == NONE, -1, targets.locate(voters.following))[:, 0]
 
-    errors = np.zeros((len(at_cells), len(columns)), np.float32)
+    # A row of this matrix sums over one cell's voters.
+    row_starts = np.arange(len(at_cells) + 1) * at_voters.shape[1]
+    ballots = np.ones(at_voters.size, np.float32)
+    adjacency = csr_array((ballots, at_voters.ravel(), row_starts), (len(at_cells), len(values)))
+    counts = np.maximum(adjacency @ is_known, 1)
+    predictions = adjacency @ filled / counts
+    errors = values[at_cells] - predictions
+
+    # A voter's effect is the first-order change in the squared error, were the following one to take its place.
+    # Where none follows, the others' mean does.
+    substitutes = np.where(is_known[at_following], filled[at_following], predictions)
+    slopes = np.nan_to_num(2 * errors / counts)
+    substitute_terms = slopes * substitutes
     effects = np.zeros(at_voters.shape, np.float32)
     for some in blocks(np.arange(len(errors)), CELLS_AT_ONCE):
-        votes, has_voted = filled[at_voters[some]], is_known[at_voters[some]]
-        counts = np.maximum(has_voted.sum(1), 1)
-        predictions = votes.sum(1) / counts
-        errors[some] = values[at_cells[some]] - predictions
-
-        # A voter's effect is the first-order change in the squared error, were the following one to take its place.
-        # Where none follows, the others' mean does.
-        substitutes = np.where(is_known[at_following[some]], filled[at_following[some]], predictions)
-        slopes = np.nan_to_num(2 * errors[some] / counts)
-        effects[some] = (has_voted @ (slopes * substitutes)[..., None] - votes @ slopes[..., None])[..., 0]
+        with_substitute = is_known[at_voters[some]] @ substitute_terms[some, :, None]
+        with_voter = filled[at_voters[some]] @ slopes[some, :, None]
+        effects[some] = (with_substitute - with_voter)[..., 0]
     return Votes(voters, columns, np.square(errors), effects)
 
 

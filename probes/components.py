@@ -23,8 +23,11 @@ def log_normalised(counts: Any) -> Any:
 
 def column_sums(values: Any) -> Array:
     """Of a CSR matrix's values, and of their squares."""
-    numbers = values.data.astype(np.float64)
-    return np.stack([np.bincount(values.indices, one, values.shape[1]) for one in (numbers, numbers**2)])
+    table = type(values)((values.data.astype(np.float64), values.indices, values.indptr), values.shape)
+    ones = np.ones(table.shape[0])
+    sums = ones @ table
+    np.square(table.data, out=table.data)
+    return np.stack([sums, ones @ table])
 
 
 def most_variable(read: Callable[[Array], Any], cells: Array, count: int = GENES) -> tuple[Array, Array]:
@@ -48,7 +51,7 @@ def principal_components(
     def centred(rows: Array) -> Array:
         return read(rows)[:, genes].toarray() - mean[genes].astype(np.float32)
 
-    covariance = np.zeros((len(genes), len(genes)))
+    covariance = np.zeros((len(genes), len(genes)), np.float32)
     for values in map(centred, blocks(train)):
         covariance += values.T @ values
     count = min(most, len(genes), len(train) - 1)

@@ -8,7 +8,6 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import solve
 
 from .arrays import Array, Features, thinned
 from .feature_maps import MOST_COLUMNS, find_leading_subspace
@@ -37,7 +36,12 @@ class Decoder:
     folds: Array
     pulls: Array
     columns: int
-    is_truncated: bool  # the embedding may have more directions than were read
+    subspace: Array | None  # the leading directions in which it was read, if it was not read whole
+
+    @property
+    def is_truncated(self) -> bool:
+        """Whether the embedding may have more directions than were read."""
+        return self.subspace is not None and self.basis.shape[1] == self.subspace.shape[1]
 
     @property
     def cells_needed(self) -> int | None:
@@ -102,7 +106,7 @@ def fit_decoder(embedding: Array, cells: Array, training_rows: Array, components
         folds=fold_of[rows],
         pulls=pulls,
         columns=features.width,
-        is_truncated=subspace is not None and len(spectrum) == subspace.shape[1],
+        subspace=subspace,
     )
 
 
@@ -129,7 +133,7 @@ def _best_penalty(basis: Array, shares: Array, known: Array) -> float:
 def _solved(coordinates: Array, diagonal: Array, left_out: Array) -> Array:
     """`coordinates` times the inverse of (diagonal - left_outᵀ left_out), by Woodbury's identity if quicker."""
     if len(diagonal) <= len(left_out):
-        return solve(np.diag(diagonal) - left_out.T @ left_out, coordinates.T, assume_a="pos").T
+        return np.linalg.solve(np.diag(diagonal) - left_out.T @ left_out, coordinates.T).T
     scaled = left_out / diagonal
-    inner = solve(np.eye(len(left_out)) - scaled @ left_out.T, scaled @ coordinates.T, assume_a="pos")
+    inner = np.linalg.solve(np.eye(len(left_out)) - scaled @ left_out.T, scaled @ coordinates.T)
     return coordinates / diagonal + inner.T @ scaled

@@ -1,7 +1,7 @@
 """The features of a level's readers: linear ones and Gaussian kernels. They see no protein."""
 
 import numpy as np
-from scipy.linalg import eigh, qr
+from scipy.linalg import eigh, lu
 
 from .arrays import Array, Features, thinned, unit_rows
 
@@ -17,12 +17,13 @@ MOST_COLUMNS, LEADING_DIRECTIONS = 2048, 768
 SPARE_DIRECTIONS = 100
 
 
-def feature_maps(values: Array, has_all_kernels: bool = True) -> list[Array]:
-    """An embedding's own. Each is (cells, features)."""
+def feature_maps(values: Array, has_all_kernels: bool = True, subspace: Array | None = None) -> list[Array]:
+    """An embedding's own. Each is (cells, features). A very wide one may come with its leading `subspace`."""
     kernels = [(values, WIDE)]
     if has_all_kernels:
         kernels += [(values, NARROW), (standardised(values), WIDE)]
-    return _maps(standardised(values), kernels)
+    linear = standardised(values)
+    return _maps(linear if subspace is None else linear @ subspace, kernels)
 
 
 def rna_maps(genes: Array, components: Array, has_all_kernels: bool = True) -> list[Array]:
@@ -63,7 +64,7 @@ def leading_axes(values: Array, count: int) -> Array:
     if values.shape[1] > MOST_COLUMNS:
         subspace = find_leading_subspace(values - values.mean(0), count + SPARE_DIRECTIONS)
         return subspace @ leading_axes(values @ subspace, count)
-    table = np.asarray(values - values.mean(0), np.float64)
+    table = np.asarray(values - values.mean(0), np.float32)
     is_wide = table.shape[1] > len(table)
     products = table @ table.T if is_wide else table.T @ table
     vectors = eigh(products, subset_by_index=(max(len(products) - count, 0), len(products) - 1))[1][:, ::-1]
@@ -78,8 +79,18 @@ def find_leading_subspace(table: Array, count: int = LEADING_DIRECTIONS) -> Arra
     """
     table = np.asarray(table, np.float32)
     some_rows = table[thinned(np.arange(len(table)), count)]
-    start = qr(some_rows.T, mode="economic", check_finite=False)[0]
-    return np.asarray(qr(table.T @ (table @ start), mode="economic", check_finite=False)[0])
+    start = _condition(some_rows.T)
+    spanning = _condition(table.T @ (table @ start))
+
+    # Cholesky QR, which well-conditioned columns allow. Householder's takes longer than all the products.
+    precise = spanning.astype(np.float64)
+    factor = np.linalg.cholesky(precise.T @ precise)
+    return spanning @ np.linalg.inv(factor).T.astype(np.float32)
+
+
+def _condition(columns: Array) -> Array:
+    """Gives well-conditioned columns that span these: the L of their LU decomposition."""
+    return lu(columns, permute_l=True, check_finite=False)[0]
 
 
 def standardised(values: Array) -> Array:

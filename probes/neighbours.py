@@ -9,6 +9,7 @@ from .arrays import Array, Features, blocks, unit_rows
 REFERENCES_AT_ONCE = 1 << 15
 QUERIES_AT_ONCE = 256
 GROUPS_A_NEIGHBOUR = 8
+CELLS_FOR_THE_CENTRE = 256
 
 
 def nearest(
@@ -24,11 +25,14 @@ def nearest(
 
     # Pooled states all lie far from 0, so they differ only in digits that float32 drops. About their centre and in
     # units of their spread, those digits are kept.
-    some = rows_of(references[:1024]).astype(np.float64)
-    centre, spread = some.mean(0), some.std(0).max() or 1
+    some = rows_of(references[:CELLS_FOR_THE_CENTRE])
+    centre, spread = some.mean(0, dtype=np.float64).astype(some.dtype), float(some.std(0).max()) or 1
 
     def centred(rows: Array) -> Array:
-        return ((rows_of(rows) - centre) / spread).astype(np.float32)
+        values = rows_of(rows)
+        values -= centre
+        values /= spread
+        return values.astype(np.float32, copy=False)
 
     # Filled in place: small results kept between large temporaries would stop the heap from shrinking.
     shape = len(queries), min(k, len(references))

@@ -68,7 +68,8 @@ class Counts:
         """A piece of one, from a CSR block that follows so many `stored` entries."""
         data = block.data.copy() if np.isfinite(block.data).all() else np.nan_to_num(block.data)
         ends = block.indptr[1:].astype(np.int64) + stored
-        return cls(data, block.indices.astype(np.int32), ends, block.shape[1])
+        columns = block.indices.astype(np.uint16 if block.shape[1] <= 1 << 16 else np.int32)  # a quarter less to store
+        return cls(data, columns, ends, block.shape[1])
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -82,10 +83,17 @@ class Counts:
         from scipy.sparse import csr_array
 
         starts, ends = np.where(rows > 0, self.ends[rows - 1], 0), self.ends[rows]
-        runs = [slice(0), *map(slice, starts.tolist(), ends.tolist())]
-        data, columns = (np.concatenate([stored[run] for run in runs]) for stored in (self.data, self.columns))
+        runs = list(map(slice, starts.tolist(), ends.tolist()))
+        data = _join_runs(self.data, runs)
+        columns = _join_runs(self.columns, runs).astype(np.int32)
         pointers = np.r_[0, np.cumsum(ends - starts)].astype(np.int32)
         return csr_array((data, columns, pointers), shape=(len(rows), self.width))
+
+
+def _join_runs(values: Array, runs: list[slice]) -> Array:
+    """np.concatenate would give up Python's lock for each run, and then wait for it behind another thread."""
+    view = np.ascontiguousarray(values).data
+    return np.frombuffer(bytearray().join(view[run] for run in runs), values.dtype)
 
 
 @dataclass(frozen=True)
