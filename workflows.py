@@ -19,6 +19,7 @@ from .measure.pipeline import (
     lookalikes_of,
     measure_baselines,
     measure_other_seeds,
+    plan_leak_checks,
     tabulate_facts,
 )
 from .measure.scan import scan_model
@@ -38,9 +39,11 @@ def diagnose_study(opened: Opened) -> Results:
     embedded = embed(opened)
     lookalikes = lookalikes_of(opened, embedded) if study.has_pairs else None
     reference, top = measure_baselines(cells, question, opened.runner, embedded)
-    measured = opened.runner.run(
+    measuring = opened.runner.plan(
         "Reading each level", measure_in_detail, cells, question, reference, top, embedded, lookalikes
     )
+    opened.runner.prepare([measuring, *plan_leak_checks(opened, embedded)])
+    measured = measuring.result
     figures = Figures(measured.figures + tabulate_facts(opened, embedded))
 
     assessment = assess_model(figures, study.thresholds)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..engine.runner import Runner
+from ..engine.runner import Call, Runner
 from ..probes.arrays import Array, Fold, codes_of
 from ..reading.cells import Cells
 from ..reading.features import match_antibody
@@ -77,11 +77,12 @@ def ask(
         settings = codes_of(*(column[layout.order] for column in (layout.donors, batches_to_mix, conditions)))
         labels = runner.run("Clustering", clusters_of, components_of(cells.rna, layout, runner), layout.order, settings)
         label_names = [f"cluster {number + 1}" for number in range(labels.max() + 1)]
+    label_check = runner.plan("Checking the labels", are_their_own, cells, layout.order)
     targets = cells.targets
     if targets.kind.are_programmes and not is_scan:
         rows = layout.order[groups[layout.order] >= 0]
         finding = runner.plan("Finding gene programmes", programme_targets, cells.rna, rows, layout.strata, labels)
-        runner.prepare([finding, plan_components(cells.rna, layout, runner)])  # side by side
+        runner.prepare([finding, plan_components(cells.rna, layout, runner), label_check])  # side by side
         targets = finding.result
 
     sample = choose_sample(layout, groups, None if study.groups else labels)
@@ -117,7 +118,7 @@ def ask(
     )
     if study.data.condition and not is_scan:
         require_clear_conditions(cells, question, runner)
-    return _with_labels_checked(question, cells, runner)
+    return _with_labels_checked(question, cells, runner, label_check)
 
 
 def _find_control(study: Study, conditions: list[str]) -> str:
@@ -155,11 +156,11 @@ def _coded(column: Array) -> tuple[list[str], Array]:
     return names[int(has_none) :].tolist(), (codes - has_none).astype(np.int32)
 
 
-def _with_labels_checked(question: Question, cells: Cells, runner: Runner) -> Question:
+def _with_labels_checked(question: Question, cells: Cells, runner: Runner, label_check: Call[bool]) -> Question:
     layout = question.layout
     if not question.group_names:
         require_labels_to_compare(cells, layout, question.kind, question.fewest_cells)
-    if not runner.run("Checking the labels", are_their_own, cells, layout.order):
+    if not label_check.result:
         return replace(question, problem=NOT_THEIR_LABELS)
     if not question.kind.are_labels:
         return question

@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from ..engine.threads import in_threads
+from ..engine.threads import in_threads, side_by_side
 from ..probes.arrays import Array
 from ..probes.graphs import NeighbourGraph
 from ..reading.cells import Cells
@@ -63,9 +63,11 @@ class Measured:
 
 def measure(cells: Cells, question: Question, reference: Reference, top: TopLevel, embedded: Embedded) -> Measured:
     """Measures the figures by which a model is ranked, compared and monitored."""
-    regression = regress(cells, question, top, embedded)
+    regression, (of_neighbours, _) = side_by_side(
+        lambda: regress(cells, question, top, embedded),
+        lambda: _measure_neighbours(cells, question, reference, embedded),
+    )
     figures = _tabulate_regression(regression, reference, has_each_target=question.are_named)
-    of_neighbours, _ = _measure_neighbours(cells, question, reference, embedded)
     return _finish(Figures(figures + of_neighbours), cells, question, reference, embedded.z)
 
 
@@ -78,9 +80,11 @@ def measure_in_detail(
     lookalikes: Lookalikes | None,
 ) -> Measured:
     """Measures the same for a diagnosis, with every target's shares, those among any `lookalikes`, and the genes."""
-    regression = regress(cells, question, top, embedded, lookalikes)
+    regression, (of_neighbours, space) = side_by_side(
+        lambda: regress(cells, question, top, embedded, lookalikes),
+        lambda: _measure_neighbours(cells, question, reference, embedded),
+    )
     figures = _tabulate_regression(regression, reference, has_each_target=True)
-    of_neighbours, space = _measure_neighbours(cells, question, reference, embedded)
     figures += of_neighbours
 
     genes = find_lost_genes(regression, cells, embedded) if question.are_named else []

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..encoders.encoding import EncodingModel
 from ..encoders.model import Model, Outputs
-from ..engine.runner import Runner
+from ..engine.runner import Call, Runner
 from ..probes.arrays import Array, codes_of, thinned_evenly
 from ..probes.feature_maps import kernel_features, standardised
 from ..probes.graphs import NeighbourGraph
@@ -122,21 +122,25 @@ class ModelChecks:
                 raise StudyError("pairs.embedding needs principal components, and the data has no RNA matrix.")
             return components_of(self.cells.rna, self.question.layout, self.runner)
         values = model.read_other_embedding(name)
-        self._check_stored(name, values, is_by_position=False)
+        self.runner.map([self._plan_stored_check(name, values, is_by_position=False)])
         return values
 
     def _check_depths(self, depths: dict[str, Array], model: Model) -> None:
         if model.is_stored:
-            for depth, values in depths.items():
-                self._check_stored(model.name_depth(depth), values, model.is_by_position(depth))
+            checks = [
+                self._plan_stored_check(model.name_depth(depth), values, model.is_by_position(depth))
+                for depth, values in depths.items()
+            ]
+            self.runner.map(checks)
         else:
             rows = self.question.layout.order
             self.runner.run("Checking embeddings", guards.check_depths, depths, rows, self.cells.ids)
 
-    def _check_stored(self, name: str, values: Array, is_by_position: bool) -> None:
+    def _plan_stored_check(self, name: str, values: Array, is_by_position: bool) -> Call[None]:
         rows, ids = self.question.layout.order, self.cells.ids
         seen = self.runner.run("Checking the data", guards.measurements, self.cells, rows)
-        self.runner.run("Checking embeddings", guards.check_stored, name, values, rows, ids, seen, is_by_position)
+        arguments = name, values, rows, ids, seen, is_by_position
+        return self.runner.plan("Checking embeddings", guards.check_stored, *arguments)
 
 
 def seen_column(geometry: Geometry, components: Array, question: Question) -> str:

@@ -135,19 +135,32 @@ def tabulate_facts(opened: Opened, embedded: Embedded) -> Figures:
         facts.append(Figure(name="is_a_graph"))
     if embedded.negative_control:
         facts.append(Figure(name="negative_control", note=embedded.negative_control))
-    elif model.is_stored or model.paths:
-        facts += find_seen(opened, embedded)
+    for check in plan_leak_checks(opened, embedded):
+        facts += tabulate_seen(check.result)
     return facts.assign(is_final=True)
 
 
+def plan_leak_checks(opened: Opened, embedded: Embedded) -> list[Call[str]]:
+    """Only a model that was made elsewhere can have been given the labels or conditions."""
+    is_from_elsewhere = opened.model.is_stored or bool(opened.model.paths)
+    if is_from_elsewhere and opened.cells.has_rna and not embedded.negative_control:
+        return [_plan_leak_check(opened, embedded)]
+    return []
+
+
 def find_seen(opened: Opened, embedded: Embedded) -> Figures:
-    """Gives the row "has_seen", if a model that was made elsewhere gives the labels or conditions too exactly."""
-    if not opened.cells.has_rna:
-        return Figures()
+    """Gives the row "has_seen", if an embedding gives the labels or conditions too exactly."""
+    return tabulate_seen(_plan_leak_check(opened, embedded).result) if opened.cells.has_rna else Figures()
+
+
+def tabulate_seen(column: str) -> Figures:
+    return Figures([Figure(name="has_seen", note=column)] if column else [])
+
+
+def _plan_leak_check(opened: Opened, embedded: Embedded) -> Call[str]:
     question, runner = opened.question, opened.runner
     components = components_of(opened.cells.rna, question.layout, runner)
-    column = runner.run("Checking embeddings", seen_column, embedded.as_geometry(question.metric), components, question)
-    return Figures([Figure(name="has_seen", note=column)] if column else [])
+    return runner.plan("Checking embeddings", seen_column, embedded.as_geometry(question.metric), components, question)
 
 
 def measure_other_seeds(opened: Opened) -> Figures:

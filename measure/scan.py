@@ -1,5 +1,6 @@
 """A model's blind spots: the pairs of labels that it mixes, and the targets in which their look-alike cells differ."""
 
+import operator
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -182,15 +183,23 @@ def scan_model(opened: Opened) -> Scanned:
     embedded = embed(opened)
     pairing = find_pairing_embedding(opened, embedded)
 
-    mixed = [] if question.group_names else runner.run("Finding mixed labels", mixed_labels, question, pairing)
-    most = affordable_pairs(cells)
-    if len(mixed) > most:
-        mixed = runner.run("Screening pairs of labels", likeliest_first, mixed, cells, question, embedded)
-
-    # All the questions share these.
-    components = components_of(top_of(cells, embedded), question.layout, runner)
+    # All the questions share the components and the decoder. Those are found while the pairs of labels are chosen.
     z = embedded.depths[embedded.z]
-    decoder = runner.run("Decoding the RNA", decoder_of, z, question, components, question.layout.order)
+
+    def decode_rna() -> tuple[Array, Decoder]:
+        components = components_of(top_of(cells, embedded), question.layout, runner)
+        return components, runner.run("Decoding the RNA", decoder_of, z, question, components, question.layout.order)
+
+    most = affordable_pairs(cells)
+
+    def choose_pairs() -> list[MixedLabels]:
+        mixed = [] if question.group_names else runner.run("Finding mixed labels", mixed_labels, question, pairing)
+        if len(mixed) > most:
+            return runner.run("Screening pairs of labels", likeliest_first, mixed, cells, question, embedded)
+        return mixed
+
+    prepared: list[Any] = runner.overlap(operator.call, [decode_rna, choose_pairs])
+    (components, decoder), mixed = prepared
 
     shared = cells, question, embedded, pairing, components, decoder
     pairs = [

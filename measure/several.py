@@ -16,7 +16,7 @@ from ..study.schema import Study, differences
 from .figures import Figures
 from .levels import Embedded
 from .neighbours import REACH, Geometry
-from .pipeline import Opened, embed_or_read_graph, open_study, plan_measuring, tabulate_facts
+from .pipeline import Opened, embed_or_read_graph, open_study, plan_leak_checks, plan_measuring, tabulate_facts
 from .question import respelt
 from .unjudged import Unjudged
 
@@ -81,8 +81,10 @@ def _measure_set(
     fewest = min((one.graph.usual_count for one in embedded.values() if one.graph), default=REACH)
     if fewest < REACH:
         opened = {name: _with_listed_neighbours(one, max(fewest, FEWEST_LISTED)) for name, one in opened.items()}
-    results = opened[first].runner.map([plan_measuring(opened[entrant], embedded[entrant]) for entrant in opened])
-    measured = dict(zip(opened, results, strict=True))
+    measuring = {entrant: plan_measuring(opened[entrant], embedded[entrant]) for entrant in opened}
+    leak_checks = [check for entrant in opened for check in plan_leak_checks(opened[entrant], embedded[entrant])]
+    opened[first].runner.prepare([*measuring.values(), *leak_checks])
+    measured = {entrant: call.result for entrant, call in measuring.items()}
     facts = {entrant: tabulate_facts(opened[entrant], embedded[entrant]) for entrant in opened}
 
     figures, has_head, geometries = Figures(), {}, {}
@@ -127,11 +129,16 @@ def _open_set(
 
 
 def _embed_set(name: str, opened: Mapping[str, Opened], refusal: str, is_ranking: bool) -> dict[str, Embedded]:
-    embedded = {}
+    def embed(entrant: str) -> Embedded:
+        with _naming(entrant):
+            return embed_or_read_graph(opened[entrant], may_be_control=is_ranking)
+
+    # Stored embeddings come first, as their guards are quick. Models that have to run take the cores in turn.
+    stored = [entrant for entrant in opened if opened[entrant].model.is_stored]
+    runner = next(iter(opened.values())).runner
     with _in_data_set(name):
-        for entrant in sorted(opened, key=lambda entrant: not opened[entrant].model.is_stored):
-            with _naming(entrant):
-                embedded[entrant] = embed_or_read_graph(opened[entrant], may_be_control=is_ranking)
+        embedded = dict(zip(stored, runner.overlap(embed, stored), strict=True))
+        embedded |= {entrant: embed(entrant) for entrant in opened if entrant not in stored}
         if all(one.negative_control for one in embedded.values()):
             raise StudyError(f"{refusal}. {next(iter(embedded.values())).negative_control}")
     return embedded
