@@ -53,7 +53,7 @@ _read = cache(read_h5ad)
 @contextmanager
 def scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["CELLCLAIMS_CACHE"] = folder
+        os.environ["CELLCLAIMS_CACHE"] = str(Path(folder, "cache"))
         yield Path(folder)
 
 

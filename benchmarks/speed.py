@@ -2,8 +2,8 @@
 
 PEER_PYTHON=... python benchmarks/speed.py --data FOLDER [PART ...]
 
-FOLDER holds triana_bm.h5ad, and atlas.h5ad: any atlas with the columns cell_type and donor, and the embeddings X_a, X_b
-and X_d0 to X_d10. `wide` needs W_a and W_b too, of 5,120 columns.
+FOLDER holds triana_bm.h5ad, pbmc10k.h5ad and atlas.h5ad: any atlas with the columns cell_type and donor, and the
+embeddings X_a, X_b and X_d0 to X_d10. `wide` needs W_a and W_b too, of 5,120 columns.
 PEER_PYTHON is an interpreter that has scanpy and scib-metrics.
 """
 
@@ -14,15 +14,27 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import pandas as pd
 import psutil
 from common import Options, row, run, scratch
 from known_orders import simulate_samples
-from real_cells import noisy, rna_components
+from real_cells import ANTIBODIES, noisy, rna_components
+from sklearn.model_selection import cross_val_predict
+from sklearn.neighbors import KNeighborsRegressor
+
+from cellclaims.probes.targets import clr
 
 START = "import sys\npath, keys = sys.argv[1], {'label': 'cell_type', 'donor': 'donor'}\n"
 STUDY = """name = "{name}"
 data = {{ path = "{path}", label = "cell_type" }}
 model = {{ kind = "precomputed", depths = {{ z = "{key}" }} }}
+"""
+TWO_GROUPS = """name = "groups"
+proteins = ["CD56", "CD16", "CD3"]
+data = { path = "cells.h5ad", label = "cell_type" }
+groups = { NK = ["NK cells"], T = ["CD4+ T cells", "CD8+ T cells"] }
+model = { kind = "precomputed", depths = { z = "X_a" } }
+head = { predictions = "head", scale = "clr" }
 """
 RANK = "cellclaims.rank(path, embeddings=['X_a', 'X_b'], **keys)"
 CALLS = {
@@ -106,6 +118,22 @@ def wide(options: Options) -> None:
         timed(f"rank {prefix}_a and {prefix}_b", RANK.replace("X_", f"{prefix}_"), path)
 
 
+def two_groups(options: Options) -> None:
+    """NK against T cells of pbmc10k, with three proteins, 32 components and a head."""
+    cells = options.cells("pbmc10k")
+    cells.obsm["X_a"] = rna_components(cells)
+    panel = cells.obsm[ANTIBODIES]
+    predicted = cross_val_predict(KNeighborsRegressor(15), cells.obsm["X_a"], clr(panel.to_numpy(float)))
+    cells.obsm["head"] = pd.DataFrame(predicted, panel.index, panel.columns)
+    with scratch() as folder:
+        cells.write_h5ad(folder / "cells.h5ad")
+        (study := folder / "groups.toml").write_text(TWO_GROUPS)
+        timed("diagnose", "cellclaims.diagnose(path)", study)
+        for workers in ("0", "auto"):
+            script = f"import pytest\nassert pytest.main([f'--study={{path}}', '-q', '-n{workers}']) == 0"
+            timed(f"pytest -n {workers}", script, study)
+
+
 def one_core(options: Options) -> None:
     """To set beside the times by the clock that `calls` gives."""
     for name in ("rank of two", "scan"):
@@ -136,4 +164,4 @@ def against_scib(options: Options) -> None:
 
 
 if __name__ == "__main__":
-    run(__doc__, (calls, rank_alone, wide, one_core, screens, against_scib))
+    run(__doc__, (calls, rank_alone, wide, two_groups, one_core, screens, against_scib))

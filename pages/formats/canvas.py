@@ -30,6 +30,12 @@ class EditableFigure(matplotlib.figure.Figure):
         with _one_at_a_time, rc_context(EDITABLE):
             super().savefig(*arguments, **keys)
 
+    def fix_layout(self) -> None:
+        """Lays the figure out once. With a layout engine, every save would first draw it an extra time."""
+        if engine := self.get_layout_engine():
+            engine.execute(self)
+        self.set_layout_engine(None)
+
     def _repr_png_(self) -> bytes:
         self.savefig(png := io.BytesIO(), format="png")
         return png.getvalue()

@@ -61,8 +61,8 @@ def render_plot(plot: Plot) -> Picture:
     png, svg = io.BytesIO(), io.StringIO()
     with blank_figure() as figure:
         plot.draw_on(figure)
+        figure.fix_layout()
         figure.savefig(png, format="png", dpi=150, pil_kwargs={"compress_level": 3})
-        figure.set_layout_engine("none")  # it is laid out now
         figure.savefig(svg, format="svg", metadata={"Date": None})
     return Picture(svg.getvalue(), np.frombuffer(png.getvalue(), np.uint8))
 
