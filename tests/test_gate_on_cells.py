@@ -1,5 +1,6 @@
 """The gate says "passes" only of a model that it measured, on the accepted cells. The cells are simulated."""
 
+import json
 import re
 import shutil
 
@@ -7,6 +8,10 @@ import numpy as np
 import pytest
 from helpers import OWN_HEAD, ROOT, edited
 from simulated import WORLDS, simulate
+
+from cellclaims import Evidence
+from cellclaims.measure.identity import identify_cells
+from cellclaims.study.loading import SHIPPED
 
 ONE_CLAIM = ("-m", "loss_in_representation")
 
@@ -45,6 +50,16 @@ def test_other_cells_are_another_question_and_the_same_ones_in_another_order_are
     assert project.run(*ONE_CLAIM, "--claims-accept").ret == 2  # a part of the findings cannot join the rest
     project.write(saved_otherwise(data))
     project.run(*ONE_CLAIM).stdout.fnmatch_lines(["The gate passes."])
+
+
+def test_the_shipped_cells_have_the_digests_that_were_accepted_for_them(tmp_path):
+    """Users commit these digests, so a change in how they are made would fail every gate."""
+    accepted = json.loads((ROOT / "reports/nk-t/accepted.json").read_text())["cells"]
+    question, _ = (SHIPPED / "nk-t.toml").read_text().split("[model]")
+    (tmp_path / "study.toml").write_text(question + '[model]\nkind = "pca"')
+    shutil.copy(SHIPPED / "nk-t.h5ad", tmp_path)
+    loaded = Evidence(tmp_path / "study.toml").opened
+    assert identify_cells(loaded.cells, loaded.question) == accepted
 
 
 def test_any_claim_has_the_model_compared_and_a_part_of_it_is_not_said_to_pass(project):
