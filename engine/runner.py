@@ -21,7 +21,7 @@ from .codec import joined
 from .fingerprints import digest
 from .machine import available_threads, local_device, release_gpu, uses_gpu
 from .threads import in_threads, single_threaded
-from .trimming import trim, trim_at_exit
+from .trimming import trim_at_exit, trim_if_due
 
 T = TypeVar("T", covariant=True)
 R = TypeVar("R")
@@ -61,7 +61,7 @@ class Runner:
             progress = "ipykernel" in sys.modules or sys.stderr.isatty()
         start = time.time()
         yield cls(scheduler, shows_bars=bool(progress))
-        trim(start)
+        trim_if_due(start)
 
     @overload
     def plan(

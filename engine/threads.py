@@ -2,14 +2,16 @@
 
 import ctypes
 import operator
+import sys
 import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import lru_cache
 from itertools import islice
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from .machine import available_threads
 
@@ -43,7 +45,6 @@ def single_threaded(with_torch: bool = True) -> Iterator[None]:
 def limits(with_torch: bool) -> ExitStack:
     """They reach only the libraries that are loaded, so this loads them. torch takes seconds, so only if asked."""
     import scipy.linalg  # noqa: F401
-    from threadpoolctl import threadpool_limits
 
     restoring = ExitStack()
     if with_torch:
@@ -51,15 +52,23 @@ def limits(with_torch: bool) -> ExitStack:
 
         restoring.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
-    restoring.enter_context(threadpool_limits(1))
+    restoring.enter_context(_find_thread_pools(len(sys.modules)).limit(limits=1))
     return restoring
+
+
+@lru_cache(maxsize=1)
+def _find_thread_pools(imported_modules: int) -> Any:
+    """The search takes longer than a small step, and only an import can change its result."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int | None = None) -> list[R]:
     """Maps `work` over the items, by default on all the cores that we may use.
 
     The caller takes one item after another, and a helper joins in whenever a core is free. So these maps can nest:
-    the last long item of an outer map shares its own parts, and no more items run at once than there are cores.
+    the last long item of an outer map shares its own parts. A helper asks for a core anew before each item.
     """
     if len(items) <= 1:
         return [work(item) for item in items]
@@ -68,15 +77,18 @@ def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int | None =
     queue = deque(zip(items, outcomes, strict=True))
 
     def help_out() -> None:
-        with suppress(KeyboardInterrupt, _Stopped), _on_a_core(lambda: not queue or len(_threads_on_cores) < cores):
-            _work_through(queue, work)
+        with suppress(KeyboardInterrupt, _Stopped):
+            while queue:
+                with _on_a_core(lambda: not queue or len(_threads_on_cores) < cores):
+                    _work_on_next(queue, work)
 
     helpers = [threading.Thread(target=help_out, name=NAME) for _ in range(min(cores, len(items)) - 1)]
     with _on_a_core():
         try:
             for helper in helpers:
                 helper.start()
-            _work_through(queue, work)
+            while queue:
+                _work_on_next(queue, work)
             _lend_core_to(helpers)
         except BaseException:
             queue.clear()
@@ -90,20 +102,19 @@ def side_by_side(first: Callable[[], T], second: Callable[[], R]) -> tuple[T, R]
     return cast(tuple[T, R], tuple(in_threads(operator.call, [first, second])))
 
 
-def _work_through(queue: deque[tuple[T, Future[R]]], work: Callable[[T], R]) -> None:
+def _work_on_next(queue: deque[tuple[T, Future[R]]], work: Callable[[T], R]) -> None:
     """After an error no further item is begun. They are taken in order, so the first that fails is always reached."""
-    while True:
-        try:
-            item, outcome = queue.popleft()
-        except IndexError:
-            return
-        try:
-            outcome.set_result(work(item))
-        except BaseException as error:
-            queue.clear()
-            outcome.set_exception(error)
-            if isinstance(error, KeyboardInterrupt | _Stopped):
-                raise
+    try:
+        item, outcome = queue.popleft()
+    except IndexError:
+        return  # another thread took the last one
+    try:
+        outcome.set_result(work(item))
+    except BaseException as error:
+        queue.clear()
+        outcome.set_exception(error)
+        if isinstance(error, KeyboardInterrupt | _Stopped):
+            raise
 
 
 @contextmanager
