@@ -1,5 +1,7 @@
 """All that is computed for one study. Each thing is computed once, when a claim first needs it."""
 
+import operator
+from functools import partial
 from itertools import product
 
 from ..engine.memo import remembered
@@ -16,6 +18,7 @@ from ..workflows import diagnose_study
 from .readouts.figures import Resampling
 from .readouts.fits import Fitting
 from .readouts.material import Material
+from .readouts.measurements import compute_all
 from .readouts.pairs import FoldPairs
 from .readouts.readouts import Readouts
 
@@ -41,6 +44,12 @@ class StudyWork:
     @remembered
     def diagnose(self) -> Results:
         return diagnose_study(self.opened)
+
+    def compute_everything(self) -> None:
+        """Runs the diagnosis beside the fits of the read-outs, as much of it can use only one core."""
+        self.material.embedded()  # both need it, and a model is loaded only once
+        fit_readouts = partial(compute_all, self.read_by(self.opened.study.method))
+        self.opened.runner.overlap(operator.call, [fit_readouts, self.diagnose])
 
     @remembered
     def read_by(self, method: str) -> Readouts:

@@ -11,7 +11,6 @@ import pytest
 
 from ..engine import progress
 from ..evidence.evidence import Evidence
-from ..evidence.readouts.measurements import compute_all
 from ..fixtures import claim, session
 from ..fixtures.claim import Claim
 from ..judge.conditions import Condition, Verdict
@@ -249,7 +248,7 @@ class Run:
         if case.name not in self.robustness:
             # A full run needs everything. Asked for at once, there is always other work while one fit is long.
             self.robustness[case.name] = Robustness(case.evidence)
-            compute_all(case.evidence.readouts)
+            case.evidence.work.compute_everything()
         yield
         if _is_shipped(item) and not _find_lack(
             item, case.evidence
