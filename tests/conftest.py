@@ -48,7 +48,8 @@ def quick_start(request, monkeypatch):
     """Other packages' plugins, and the rewriting of their asserts, take most of a nested pytest's start."""
     if "pytester" in request.fixturenames:
         request.getfixturevalue("pytester")  # which clears the variable
-    monkeypatch.setenv("PYTEST_ADDOPTS", " ".join(f"-p no:{name}" for name in OTHER_PLUGINS) + " --assert=plain")
+    unused = [*OTHER_PLUGINS, "unraisableexception"]  # which collects garbage five times as a run ends
+    monkeypatch.setenv("PYTEST_ADDOPTS", " ".join(f"-p no:{name}" for name in unused) + " --assert=plain")
 
 
 @pytest.fixture(scope="session", autouse=True)

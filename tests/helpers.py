@@ -17,8 +17,9 @@ import pandas as pd
 from processes import forked
 from simulated import STUDY, write_study
 
-from cellclaims import Evidence, diagnose
+from cellclaims import Evidence
 from cellclaims.cli import main
+from cellclaims.measure.setup import choices
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
@@ -133,8 +134,8 @@ def wait_for(condition):
 
 
 def choices_of(evidence):
-    """The report's table "Choices made", as findings.json has it."""
-    return json.loads(diagnose(evidence.study).record().text())["provenance"]["choices"]
+    """The table "Choices made" of the report and of `cellclaims inspect`, without the cost of a diagnosis."""
+    return choices(evidence.opened, evidence.depths)
 
 
 def inspected(data, folder, study):
