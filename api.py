@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from .engine.runner import Runner
 from .engine.threads import single_threaded
-from .measure.cautions import about_the_cells
-from .measure.monitor import start_watch, watched
-from .measure.pipeline import open_study
+from .measure.cautions import list_data_cautions
+from .measure.monitor import prepare_monitor, score_embedding
+from .measure.pipeline import load_cells_and_model
 from .pages.comparison import Comparison
 from .pages.diagnosis.results import Results
 from .pages.ranking.results import Ranking
 from .pages.scan import Scan
-from .reading.read import read
-from .study.entrants import of_embeddings, of_files
+from .reading.read import read_study_cells
+from .study.entrants import models_from_embeddings, models_from_files
 from .study.errors import StudyError
-from .study.keywords import study_of
+from .study.keywords import make_study
 from .study.schema import PROGRAMMES, Study
-from .workflows import compare_entrants, diagnose_study, rank_entrants, scan_study
+from .workflows import compare_studies, diagnose_study, rank_studies, scan_study
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -116,11 +116,14 @@ def diagnose(
     """
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
     keys |= {"batch": batch, "condition": condition, "control": control, "metric": metric}
-    asked = study_of(study, keys | {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale})
+    asked = make_study(
+        study,
+        keys | {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale},
+    )
     with Runner.for_a_call(scheduler, progress) as runner:
-        opened = open_study(asked, runner)
-        opened.study.require_question()
-        return diagnose_study(opened)
+        loaded = load_cells_and_model(asked, runner)
+        loaded.study.require_question()
+        return diagnose_study(loaded)
 
 
 def scan(
@@ -167,21 +170,30 @@ def scan(
     ['first', 'second', 'protein']
     """
     if keys.get("pair_sets"):
-        raise StudyError("A scan has no pair sets. To leave labels out, use exclude={column: [labels]}.")
+        raise StudyError(
+            "A scan has no pair sets. To leave labels out, use exclude={column: [labels]}."
+        )
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
     keys |= {"batch": batch, "condition": condition, "control": control, "metric": metric}
-    asked = study_of(study, keys | {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale})
+    asked = make_study(
+        study,
+        keys | {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale},
+    )
     with Runner.for_a_call(scheduler, progress) as runner:
         if groups and asked.target == PROGRAMMES:
-            raise StudyError("A scan asks two groups about their labels. For their programmes, use diagnose.")
-        cells = read(asked, runner)  # the study's own proteins say in which table the targets are
-        opened = open_study(
+            raise StudyError(
+                "A scan asks two groups about their labels. For their programmes, use diagnose."
+            )
+        cells = read_study_cells(
+            asked, runner
+        )  # the study's own proteins say in which table the targets are
+        loaded = load_cells_and_model(
             asked.for_a_scan(keeps_groups=groups is not None, keeps_proteins=proteins is not None),
             runner,
             cells,
             is_scan=True,
         )
-        return scan_study(opened)
+        return scan_study(loaded)
 
 
 def rank(
@@ -236,13 +248,15 @@ def rank(
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
     keys |= {"batch": batch, "condition": condition, "control": control, "metric": metric}
     if embeddings is None:
-        entrants = of_files(studies, keys | {"predictions": predictions, "scale": scale})
+        entrants = models_from_files(studies, keys | {"predictions": predictions, "scale": scale})
     else:
-        entrants = of_embeddings(studies, embeddings, predictions or {}, scale, keys)
+        entrants = models_from_embeddings(studies, embeddings, predictions or {}, scale, keys)
     if len(next(iter(entrants.values()))) < 2:
-        raise StudyError("A ranking needs two models or more: several study files, or several embeddings.")
+        raise StudyError(
+            "A ranking needs two models or more: several study files, or several embeddings."
+        )
     with Runner.for_a_call(scheduler, progress) as runner:
-        return rank_entrants(entrants, runner)
+        return rank_studies(entrants, runner)
 
 
 def compare(
@@ -296,16 +310,25 @@ def compare(
     keys |= {"batch": batch, "condition": condition, "control": control, "metric": metric}
     given = tuple(argument is not None for argument in (study, new_study, old, new))
     if given == (True, False, True, True):
-        entrants = of_embeddings(study, {"old": old, "new": new}, predictions or {}, scale, keys)
-        names = [model if isinstance(model, str) else name for name, model in (("old", old), ("new", new))]
+        entrants = models_from_embeddings(
+            study, {"old": old, "new": new}, predictions or {}, scale, keys
+        )
+        names = [
+            model if isinstance(model, str) else name
+            for name, model in (("old", old), ("new", new))
+        ]
     elif given in ((True, True, False, False), (False, False, True, True)):
         files = (old, new) if study is None else (study, new_study)
-        before, after = (study_of(file, keys | {"predictions": predictions, "scale": scale}) for file in files)
+        before, after = (
+            make_study(file, keys | {"predictions": predictions, "scale": scale}) for file in files
+        )
         entrants, names = {"": {"old": [before], "new": [after]}}, [before.name, after.name]
     else:
-        raise StudyError("Give two study files, or cells with two embeddings: compare(adata, old=..., new=..., ...).")
+        raise StudyError(
+            "Give two study files, or cells with two embeddings: compare(adata, old=..., new=..., ...)."
+        )
     with Runner.for_a_call(scheduler, progress) as runner:
-        return compare_entrants(entrants, runner, names)
+        return compare_studies(entrants, runner, names)
 
 
 class Monitor:
@@ -349,14 +372,27 @@ class Monitor:
         metric: Metric | None = None,
         **keys: Any,
     ) -> None:
-        if given := [name for name in ("embedding", "model", "predictions", "pair_sets") if keys.get(name) is not None]:
+        if given := [
+            name
+            for name in ("embedding", "model", "predictions", "pair_sets")
+            if keys.get(name) is not None
+        ]:
             raise StudyError(
                 f"A Monitor takes no {given[0]}. Give each embedding and its predictions when you call it."
             )
-        keys |= {"label": label, "groups": groups, "proteins": proteins, "scale": scale, "donor": donor, "model": {}}
+        keys |= {
+            "label": label,
+            "groups": groups,
+            "proteins": proteins,
+            "scale": scale,
+            "donor": donor,
+            "model": {},
+        }
         keys |= {"batch": batch, "condition": condition, "control": control, "metric": metric}
-        self._watch = start_watch(study_of(cells, keys))
-        for caution in about_the_cells(self._watch.cells, self._watch.question, self._watch.unjudged):
+        self._watch = prepare_monitor(make_study(cells, keys))
+        for caution in list_data_cautions(
+            self._watch.cells, self._watch.question, self._watch.unjudged
+        ):
             warnings.warn(caution, stacklevel=2)
 
     def __call__(self, embedding: Any, predictions: Any = None) -> dict[str, float]:
@@ -373,4 +409,4 @@ class Monitor:
         An embedding that has collapsed or is not finite gets NaN, so that the training goes on.
         """
         with single_threaded(with_torch=False):
-            return watched(self._watch, embedding, predictions)
+            return score_embedding(self._watch, embedding, predictions)

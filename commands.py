@@ -14,7 +14,7 @@ from .engine.machine import available_threads
 from .engine.runner import Runner
 from .engine.trimming import limit
 from .evidence.evidence import Evidence
-from .measure.setup import choices
+from .measure.setup import list_choices
 from .measure.several import NotComparableError
 from .pages.comparison import write_no_comparison
 from .pages.formats.folders import require_replaceable
@@ -27,11 +27,13 @@ from .study.schema import Data
 
 def _open(options: Namespace) -> Evidence:
     runner = Runner(scheduler=getattr(options, "claims_scheduler", None))
-    return Evidence(load_study(options.study, options.study_data, options.study_model), runner=runner)
+    return Evidence(
+        load_study(options.study, options.study_data, options.study_model), runner=runner
+    )
 
 
 def init(options: Namespace) -> None:
-    from .starter import starter_study
+    from .starter import draft_study
 
     study, conftest, line = Path("study.toml"), Path("conftest.py"), 'claims_study = "study.toml"'
     if study.exists():
@@ -39,24 +41,39 @@ def init(options: Namespace) -> None:
     for path in (options.data, options.proteins_path, options.obs_path):
         if path and not path.exists():
             raise StudyError(f"There is no file {path}.")
-    said = Data(path="?", label=options.label, proteins_key=options.proteins_key, rna_key=options.rna_key)
-    text = starter_study(options.data, options.proteins_path, options.obs_path, said, Path.cwd(), not options.atlas)
+    said = Data(
+        path="?", label=options.label, proteins_key=options.proteins_key, rna_key=options.rna_key
+    )
+    text = draft_study(
+        options.data, options.proteins_path, options.obs_path, said, Path.cwd(), not options.atlas
+    )
     write_file(study, text)
     if conftest.exists():
-        print(f"conftest.py is left as it is. For plain `pytest` to run this study, it needs the line: {line}")
+        print(
+            f"conftest.py is left as it is. For plain `pytest` to run this study, it needs the line: {line}"
+        )
     else:
         write_file(conftest, f"{line}  # the study that `pytest` runs in this folder\n")
     _ignore_reports(Path(".gitignore"), tomllib.loads(text)["name"])
-    print("Wrote study.toml. Check its guesses, then run:\n  cellclaims inspect study.toml\n  pytest -n auto")
+    print(
+        "Wrote study.toml. Check its guesses, then run:\n  cellclaims inspect study.toml\n  pytest -n auto"
+    )
 
 
 def _ignore_reports(path: Path, study_name: str) -> None:
     """Reports hold cell ids, and only the accepted findings belong in version control. Other lines stay."""
-    rules = [f"/reports/{study_name}/*", f"!/reports/{study_name}/accepted.json", "/reports/ranking/"]
+    rules = [
+        f"/reports/{study_name}/*",
+        f"!/reports/{study_name}/accepted.json",
+        "/reports/ranking/",
+    ]
     before = path.read_bytes() if path.exists() else b""
     if {rule.encode() for rule in rules} <= set(before.splitlines()):
         return
-    lines = ["# The reports of cellclaims, which hold cell ids. If you rename the study, rename it here too.", *rules]
+    lines = [
+        "# The reports of cellclaims, which hold cell ids. If you rename the study, rename it here too.",
+        *rules,
+    ]
     with path.open("ab") as file:
         if before:
             file.write(b"\n")
@@ -65,27 +82,40 @@ def _ignore_reports(path: Path, study_name: str) -> None:
 
 def inspect(options: Namespace) -> None:
     evidence = _open(options)
-    opened = evidence.opened
-    for name, choice in {"Study": evidence.study.name, **choices(evidence.opened, evidence.depths)}.items():
+    loaded = evidence.loaded
+    for name, choice in {
+        "Study": evidence.study.name,
+        **list_choices(evidence.loaded, evidence.depths),
+    }.items():
         print(f"{name:12} {choice}")
     if not evidence.study.has_pairs:
         return
-    counts = cells_by_group(evidence)
+    counts = count_cells_by_group(evidence)
     width = max(12, *map(len, counts))
     is_folded = len(evidence.material.folds) > 1
     header = ["train", "validation", "test", "test, all folds"][: 3 + is_folded]
     for name, row in [("\nFirst fold" if is_folded else "\nCells", header), *counts.items()]:
-        print(f"{name:{width + name.count(chr(10))}}" + "".join(f"{cell:>16}" for cell in row[: len(header)]))
-    if opened.model.is_ready(opened.question.folds[0]):
+        print(
+            f"{name:{width + name.count(chr(10))}}"
+            + "".join(f"{cell:>16}" for cell in row[: len(header)])
+        )
+    if loaded.model.is_ready(loaded.question.folds[0]):
         by_set = {
-            name: evidence.lookalikes().among(kept.mask(opened.cells)) for name, kept in evidence.selections.items()
+            name: evidence.lookalikes().among(kept.mask(loaded.cells))
+            for name, kept in evidence.selections.items()
         }
         pairs = [f"{len(lookalikes.pairs):,} in {name}" for name, lookalikes in by_set.items()]
         print(f"\nLook-alike pairs: {', '.join(pairs)}")
     else:
         print("\nLook-alike pairs: known once the cells are embedded (cellclaims embed)")
-    times = [f"{seconds / 60:.1f} min for {step}" for step, seconds in expected_seconds(evidence).items() if seconds]
-    print(f"Expected time, roughly, on {available_threads()} cores: {' and '.join(times)}. Finished work is reused.")
+    times = [
+        f"{seconds / 60:.1f} min for {step}"
+        for step, seconds in estimate_seconds(evidence).items()
+        if seconds
+    ]
+    print(
+        f"Expected time, roughly, on {available_threads()} cores: {' and '.join(times)}. Finished work is reused."
+    )
 
 
 def embed(options: Namespace) -> None:
@@ -93,9 +123,13 @@ def embed(options: Namespace) -> None:
     if out:
         _require_new_file(out)
     evidence = _open(options)
-    cells, depths = evidence.opened.cells, evidence.material.embedded().depths
-    precision = evidence.opened.model.choose_precision().format
-    state = "cached" if evidence.opened.model.is_reusable else "embedded, and not kept without model.reads"
+    cells, depths = evidence.loaded.cells, evidence.material.embedded().depths
+    precision = evidence.loaded.model.choose_precision().format
+    state = (
+        "cached"
+        if evidence.loaded.model.is_reusable
+        else "embedded, and not kept without model.reads"
+    )
     print(f"{len(cells):,} cells at depths {', '.join(depths)} are {state} ({precision}).")
     if out:
         from .reading.embeddings import write_embeddings
@@ -166,7 +200,9 @@ def _noting_a_break(folder: Path | None, stem: str) -> Iterator[None]:
 
 def cache(options: Namespace) -> None:
     sizes = store.sizes()
-    print(f"{store.root()}: {sum(sizes.values()) / 1e6:,.1f} MB, with {sizes['downloads'] / 1e6:,.1f} MB of downloads")
+    print(
+        f"{store.root()}: {sum(sizes.values()) / 1e6:,.1f} MB, with {sizes['downloads'] / 1e6:,.1f} MB of downloads"
+    )
     print(f"The limit is {limit() / 1e9:g} GB; CELLCLAIMS_CACHE_GB sets another.")
     if options.clear:
         store.clear()
@@ -179,17 +215,17 @@ SECONDS_A_COMPARED_PAIR = 2e-8
 SECONDS_A_TABLE_ROW = 0.1
 
 
-def cells_by_group(evidence: Evidence) -> dict[str, list[int]]:
+def count_cells_by_group(evidence: Evidence) -> dict[str, list[int]]:
     """Training, validation and test cells of the first fold, and the test cells of all folds."""
-    groups, first = evidence.opened.question.groups, evidence.material.folds[0]
-    parts = [first.train, first.validation, first.test, evidence.opened.question.layout.tested]
+    groups, first = evidence.loaded.question.groups, evidence.material.folds[0]
+    parts = [first.train, first.validation, first.test, evidence.loaded.question.layout.tested]
     return {
         name: [int((groups[rows] == group).sum()) for rows in parts]
         for name, group in zip([*evidence.study.groups, "(neither)"], (0, 1, -1), strict=True)
     }
 
 
-def expected_seconds(evidence: Evidence) -> dict[str, float]:
+def estimate_seconds(evidence: Evidence) -> dict[str, float]:
     """A rough guide for a cold run here."""
     study, folds = evidence.study, evidence.material.folds
     train, depths = sum(len(fold.train) for fold in folds), len(evidence.nonlinear_depths)
@@ -198,10 +234,20 @@ def expected_seconds(evidence: Evidence) -> dict[str, float]:
     )
     a_cell = depths * SECONDS_A_TRAINING_CELL["mlp"] + heads * SECONDS_A_TRAINING_CELL["head"]
     compared = sum(len(fold.train) * (len(fold.test) + len(fold.validation)) for fold in folds)
-    tables = 4 * len(evidence.depths) * len(evidence.pair_sets) * len(evidence.proteins) * SECONDS_A_TABLE_ROW
-    fits = study.probes.seeds * train * a_cell + 2 * depths * compared * SECONDS_A_COMPARED_PAIR + tables
+    tables = (
+        4
+        * len(evidence.depths)
+        * len(evidence.pair_sets)
+        * len(evidence.proteins)
+        * SECONDS_A_TABLE_ROW
+    )
+    fits = (
+        study.probes.seeds * train * a_cell
+        + 2 * depths * compared * SECONDS_A_COMPARED_PAIR
+        + tables
+    )
     passes = 2 if study.controls.random_weights else 1
     return {
-        "embedding": passes * evidence.opened.model.estimate_seconds() / available_threads(),
+        "embedding": passes * evidence.loaded.model.estimate_seconds() / available_threads(),
         "fits and intervals": 15 + fits / available_threads(),
     }

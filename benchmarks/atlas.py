@@ -16,9 +16,6 @@ import numpy as np
 import pandas as pd
 import scanpy
 from anndata import AnnData
-from common import CD4_AND_CD8, NK_AND_T, Options, count, drawn, each, row, run, scratch
-from known_orders import laid_on
-from real_cells import ANTIBODIES, log_rna, noisy, rna_components
 from scipy.sparse import csr_matrix
 from scipy.stats import spearmanr
 from sklearn.decomposition import PCA
@@ -27,6 +24,9 @@ from sklearn.neighbors import NearestNeighbors
 import cellclaims
 from cellclaims.probes.arrays import Array
 from cellclaims.probes.targets import clr
+from common import CD4_AND_CD8, NK_AND_T, Options, count, drawn, each, row, run, scratch
+from known_orders import laid_on
+from real_cells import ANTIBODIES, log_rna, noisy, rna_components
 
 MARROW = {"label": "cell_type_broad", "batch": "donor"}
 SIX_ANTIBODIES = ["CD3", "CD19", "CD14", "CD34", "CD56", "CD8"]
@@ -272,7 +272,7 @@ def screen(options: Options) -> None:
     }
 
     def losing_pairs(embedding: Array, target: dict[str, str], most: int) -> list[tuple[str, str]]:
-        with scratch(), patch("cellclaims.measure.scan.affordable_pairs", return_value=most):
+        with scratch(), patch("cellclaims.measure.scan.count_affordable_pairs", return_value=most):
             spots = cellclaims.scan(cells, embedding=embedding, label="cell_type", donor="donor", **target).table
         losses = spots.query("reading == 'loses' and first != second")
         return list(dict.fromkeys(zip(losses["first"], losses["second"], strict=True)))

@@ -8,6 +8,11 @@ FOLDER holds pbmc10k.h5ad, triana_bm.h5ad and checkpoints.h5ad.
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy.optimize import brentq
+from scipy.sparse import csr_matrix
+
+from cellclaims import scan
+from cellclaims.measure.figures import bounds
 from common import (
     CD4_AND_CD8,
     MARROW,
@@ -26,11 +31,6 @@ from common import (
     scratch,
 )
 from real_cells import LOSSLESS, noisy, out_of_fold_head, rna_components, shrunk
-from scipy.optimize import brentq
-from scipy.sparse import csr_matrix
-
-from cellclaims import scan
-from cellclaims.measure.figures import bounds
 
 PLANTED = 0.25
 KEYS = {"head": PBMC | WITH_HEAD, "encoder": PBMC}  # by the part in which a loss is planted

@@ -11,7 +11,6 @@ import sys
 import numpy as np
 import pandas as pd
 from anndata import AnnData, read_h5ad
-from real_cells import ANTIBODIES, rna_components
 from scipy.sparse import csr_matrix
 from sklearn.cluster import KMeans
 from sklearn.linear_model import RidgeCV
@@ -21,6 +20,7 @@ from sklearn.preprocessing import StandardScaler
 import cellclaims
 from cellclaims.probes.targets import clr
 from cellclaims.study.loading import SHIPPED
+from real_cells import ANTIBODIES, rna_components
 
 CLUSTERS = 12
 # A cluster gets the first of these labels whose marker most of its cells express, and else is "other T".

@@ -22,7 +22,6 @@ import torch
 import transformers
 from safetensors.torch import save_file
 from scipy import sparse
-from simulated import STUDY, WORLDS, simulate, write_study
 
 from cellclaims import Evidence
 from cellclaims.encoders.precision import TOLERANCE, relative_error
@@ -34,6 +33,7 @@ from cellclaims.engine.threads import single_threaded
 from cellclaims.probes.hardware import device, half_precisions, linear
 from cellclaims.reading.genes import Genes
 from cellclaims.study.loading import SHIPPED, load_study
+from simulated import STUDY, WORLDS, simulate, write_study
 
 CONFIG = {"d_model": 512, "nlayers": 12, "nheads": 8, "d_hid": 1024, "layer_activation": "gelu"}
 IDS = [f"ENSG{number:011}" for number in range(12_052)]

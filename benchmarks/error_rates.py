@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
-from parts import run_parts
 
 from cellclaims.judge.conditions import Estimate, Verdict
 from cellclaims.judge.methods import METHODS, Comparison
@@ -18,8 +17,9 @@ from cellclaims.probes.ceiling import noise_ceiling
 from cellclaims.probes.intervals import Statistic, calibrated_interval, critical_value, published_interval
 from cellclaims.probes.pairs import effective_cells, gaps
 from cellclaims.probes.resamples import resample_weights
-from cellclaims.probes.targets import clr, scaled, upper_bounds
+from cellclaims.probes.targets import clr, scale_to_bounds, upper_bounds
 from cellclaims.study.schema import Thresholds
+from parts import run_parts
 
 SIZES = (100, 300, 1000, 2000)
 SHAPES = ("even", "hubs", "ties")
@@ -198,14 +198,14 @@ def ceiling_world(seed: int, level: float, effect: float) -> list[float]:
     bounds = upper_bounds(clr(counts))
 
     def to_gaps(values: Array) -> Array:
-        return gaps(scaled(clr(values), bounds)[:, :1], pairs)
+        return gaps(scale_to_bounds(clr(values), bounds)[:, :1], pairs)
 
     # The best possible read-out knows each cell's mean over its counting noise.
     best, measured = (
         np.mean([to_gaps(rng.poisson(expected)) for _ in range(100)], 0)[:, 0],
         to_gaps(counts)[:, 0],
     )
-    true = [metric(best, measured, metrics.once(1000))[0] for metric in METRICS]
+    true = [metric(best, measured, metrics.unit_weights(1000))[0] for metric in METRICS]
     return [*true, *np.ravel(noise_ceiling(counts, to_gaps, seed))]
 
 

@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 import psutil
 from anndata import AnnData
-from common import MARROW, NK_AND_T, PBMC, Options, cost, count, drawn, each, row, run, scratch
-from real_cells import noisy, rna_components
 
 from cellclaims import Evidence, Monitor, compare
 from cellclaims.judge.findings import read_findings
 from cellclaims.plugin.gate import Gate
 from cellclaims.study.loading import load_study
+from common import MARROW, NK_AND_T, PBMC, Options, cost, count, drawn, each, row, run, scratch
+from real_cells import noisy, rna_components
 
 THREE = PBMC | {"proteins": ["CD56", "CD16", "CD3"]}
 
@@ -97,8 +97,8 @@ def whole_gate(options: Options) -> None:
     def is_red(old: str, new: str, mode: str) -> bool:
         now, study = found[new]
         gate = Gate(found[old][0], study.model_copy(update={"gate": mode}))
-        _, changes = gate.of_model(now.to_figures().assign(is_final=True, is_compared=True), now.claims, True)
-        changes += filter(None, map(gate.of_claim, now.claims))
+        _, changes = gate.check_model(now.to_figures().assign(is_final=True, is_compared=True), now.claims, True)
+        changes += filter(None, map(gate.check_claim, now.claims))
         print(
             *(f"{old} to {new}: {change}\n" for change in changes if change.fails and mode == "changed"),
             end="",

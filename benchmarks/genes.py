@@ -8,10 +8,11 @@ FOLDER holds pbmc10k.h5ad, triana_bm.h5ad and checkpoints.h5ad. All parts use re
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from common import CD4_AND_CD8, NK_AND_T, PBMC, Options, count, diagnosed, drawn, each, points, row, run
-from real_cells import LOSSLESS, noisy, rna_components
 from scipy.sparse import csr_matrix, hstack
 from sklearn.cluster import KMeans
+
+from common import CD4_AND_CD8, NK_AND_T, PBMC, Options, count, diagnosed, drawn, each, points, row, run
+from real_cells import LOSSLESS, noisy, rna_components
 
 T4, T8, NK = "CD4+ T cells", "CD8+ T cells", "NK cells"
 # The file, the column of labels, two labels, a protein that parts them, and the genes that textbooks give for it.

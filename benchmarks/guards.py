@@ -18,9 +18,7 @@ import h5py
 import numpy as np
 import pandas as pd
 from anndata import AnnData, read_h5ad
-from real_cells import ANTIBODIES, rna_components, without_direction
 from scipy.sparse import csr_array, csr_matrix
-from simulated import DEPTHS, WORLDS, simulate
 from sklearn.cluster import KMeans
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import Ridge
@@ -29,9 +27,11 @@ from sklearn.neighbors import KNeighborsRegressor
 
 from cellclaims import Evidence, StudyError
 from cellclaims.probes.arrays import Array
-from cellclaims.probes.components import log_normalised
+from cellclaims.probes.components import log_normalise
 from cellclaims.probes.targets import clr
 from cellclaims.reading.predictions import SCALES
+from real_cells import ANTIBODIES, rna_components, without_direction
+from simulated import DEPTHS, WORLDS, simulate
 
 DECLARED = ("counts", "log1p", "clr", "clr_across_cells")
 SUBSAMPLE = 300
@@ -130,7 +130,7 @@ def by_length(cells: AnnData) -> Array:
 def embeddings(cells: AnnData, rng: np.random.Generator) -> list[Case]:
     z, counts = cells.obsm["X_z"], cells.obsm[ANTIBODIES].to_numpy(float)
     first, second = (z[cells.obs["label"] == labels[0]].mean(0) for labels in keys_of(cells)["groups"].values())
-    projected = log_normalised(csr_array(cells.X)) @ rng.normal(size=(cells.n_vars, 8))
+    projected = log_normalise(csr_array(cells.X)) @ rng.normal(size=(cells.n_vars, 8))
     return [
         Case("good embedding", "32 components", z),
         Case("poor embedding", "2 components", z[:, :2]),

@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from common import Options, count, row, run, scratch
-from real_cells import ANTIBODIES, log_rna, noisy, rna_components
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import shortest_path
 from sklearn.neighbors import kneighbors_graph
 
 import cellclaims
 from cellclaims.probes.arrays import Array
+from common import Options, count, row, run, scratch
+from real_cells import ANTIBODIES, log_rna, noisy, rna_components
 
 INTERFERON_PATHWAY = ["IFNGR1", "IFNGR2", "JAK2", "STAT1"]
 SCIB = """

@@ -5,12 +5,12 @@ python benchmarks/planted.py [--worlds 20]
 
 from collections import Counter
 
-from common import scratch
 from joblib import Parallel, delayed
-from parts import run_parts
-from simulated import WORLDS, simulate, write_study
 
 from cellclaims import diagnose
+from common import scratch
+from parts import run_parts
+from simulated import WORLDS, simulate, write_study
 
 
 def diagnosed(world: str, cells: int, seed: int) -> list[str]:

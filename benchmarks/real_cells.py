@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from sklearn.neural_network import MLPRegressor
 
 from cellclaims.probes.arrays import Array
-from cellclaims.probes.components import log_normalised
+from cellclaims.probes.components import log_normalise
 from cellclaims.probes.targets import clr
 
 ANTIBODIES = "protein_expression"
@@ -18,7 +18,7 @@ HEAD_FOLDS = 3
 
 
 def log_rna(cells: AnnData) -> Array:
-    return log_normalised(csr_array(cells.X)).toarray()
+    return log_normalise(csr_array(cells.X)).toarray()
 
 
 def rna_components(cells: AnnData, count: int = 32) -> Array:

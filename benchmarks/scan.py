@@ -5,11 +5,10 @@ python benchmarks/scan.py [--worlds 50] [lossless] [planted]
 
 from typing import Any
 
+from cellclaims import scan
 from common import scratch
 from parts import run_parts
 from simulated import simulate_atlas
-
-from cellclaims import scan
 
 CELLS = 1800
 

@@ -16,13 +16,13 @@ from pathlib import Path
 
 import pandas as pd
 import psutil
-from common import Options, row, run, scratch
-from known_orders import simulate_samples
-from real_cells import ANTIBODIES, noisy, rna_components
 from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
 
 from cellclaims.probes.targets import clr
+from common import Options, row, run, scratch
+from known_orders import simulate_samples
+from real_cells import ANTIBODIES, noisy, rna_components
 
 START = "import sys\npath, keys = sys.argv[1], {'label': 'cell_type', 'donor': 'donor'}\n"
 STUDY = """name = "{name}"

@@ -17,9 +17,9 @@ import anndata
 import numpy as np
 import pandas as pd
 import psutil
-from plain_study import plain_seconds
 
 from cellclaims.probes.arrays import blocks
+from plain_study import plain_seconds
 
 DEPTHS = ["in", *map(str, range(1, 13)), "z"]
 NONLINEAR = ["in", "3", "6", "9", "12", "z"]

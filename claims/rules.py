@@ -17,11 +17,15 @@ def at_z(evidence: Evidence) -> list[str]:
 
 
 def head_compresses(evidence: Evidence, protein: str, pair_set: str) -> Condition:
-    return evidence.gap_ratio("head", evidence.z, protein, pair_set).below(evidence.thresholds.compressed)
+    return evidence.gap_ratio("head", evidence.z, protein, pair_set).below(
+        evidence.thresholds.compressed
+    )
 
 
 def no_probe_beats_head(evidence: Evidence, depth: str, protein: str, pair_set: str) -> Condition:
-    linear, mlp = (evidence.compare(probe, "head", depth, protein, pair_set) for probe in ("linear", "mlp"))
+    linear, mlp = (
+        evidence.compare(probe, "head", depth, protein, pair_set) for probe in ("linear", "mlp")
+    )
     return linear.is_not_better() & mlp.is_not_better()
 
 
@@ -36,7 +40,9 @@ def lacks_head(evidence: Evidence) -> str | None:
 
 def in_either(overall: Condition, among_lookalikes: Condition) -> Condition:
     """A loss counts over all the cells or among the look-alikes. Where those are too few, all the cells decide."""
-    return overall if among_lookalikes.verdict == Verdict.NOT_EVALUABLE else overall | among_lookalikes
+    return (
+        overall if among_lookalikes.verdict == Verdict.NOT_EVALUABLE else overall | among_lookalikes
+    )
 
 
 def part_loses(part: str, evidence: Evidence, protein: str, pair_set: str) -> Condition:
@@ -49,7 +55,7 @@ def part_loses(part: str, evidence: Evidence, protein: str, pair_set: str) -> Co
 
 def has_encoder(evidence: Evidence) -> bool:
     """Without RNA, nothing comes before the first depth."""
-    return evidence.opened.cells.has_rna or len(evidence.depths) > 1
+    return evidence.loaded.cells.has_rna or len(evidence.depths) > 1
 
 
 def has_pairs(evidence: Evidence) -> bool:
@@ -66,4 +72,6 @@ def transfers_labels(evidence: Evidence) -> bool:
 
 def labels_with(fewest_cells: int) -> Callable[[Evidence], list[str]]:
     """For `over`: a label with fewer cells has no figure, and would only add a claim that cannot be evaluated."""
-    return lambda evidence: [label for label, cells in evidence.label_sizes.items() if cells >= fewest_cells]
+    return lambda evidence: [
+        label for label, cells in evidence.label_sizes.items() if cells >= fewest_cells
+    ]

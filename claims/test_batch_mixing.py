@@ -5,7 +5,9 @@ from cellclaims.judge.diagnosis import WELL_MIXED
 
 
 def has_batches(evidence):
-    return evidence.study.data.batch or (reports_all_targets(evidence) and evidence.opened.cells.columns["batch"])
+    return evidence.study.data.batch or (
+        reports_all_targets(evidence) and evidence.loaded.cells.columns["batch"]
+    )
 
 
 @pytest.mark.batch_mixing

@@ -4,7 +4,7 @@ from cellclaims.claims.rules import has_pairs
 
 
 def lacks(evidence):
-    is_known = evidence.opened.cells.has_rna or evidence.method.name == "published"
+    is_known = evidence.loaded.cells.has_rna or evidence.method.name == "published"
     return None if is_known else "the data has no RNA matrix"
 
 

@@ -8,4 +8,6 @@ from cellclaims.claims.rules import has_pairs
 @pytest.mark.over(depth=lambda evidence: evidence.nonlinear_depths[1:])
 def test_depth_adds(claim, evidence, depth, protein, pair_set):
     """The MLP reads the gap better from this depth than from the model's input."""
-    claim(evidence.compare("mlp", f"mlp@{evidence.depths[0]}", depth, protein, pair_set).is_better())
+    claim(
+        evidence.compare("mlp", f"mlp@{evidence.depths[0]}", depth, protein, pair_set).is_better()
+    )

@@ -9,4 +9,8 @@ from cellclaims.claims.rules import at_z, has_pairs
 def test_head_change_recovers(claim, evidence, variant, depth, protein, pair_set):
     """Retrained with this one change, the reference head is a better read-out of the gap."""
     family = [(changed, "reference_head") for changed in evidence.ablations]
-    claim(evidence.compare(variant, "reference_head", depth, protein, pair_set, among=family).is_better())
+    claim(
+        evidence.compare(
+            variant, "reference_head", depth, protein, pair_set, among=family
+        ).is_better()
+    )

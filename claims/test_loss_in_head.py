@@ -15,7 +15,9 @@ def calibrated(evidence, depth, protein, pair_set):
 
 
 def published(evidence, depth, protein, pair_set):
-    ridge_beats_head = evidence.compare("linear", "head", depth, protein, pair_set).gap_ratio.above(0)
+    ridge_beats_head = evidence.compare("linear", "head", depth, protein, pair_set).gap_ratio.above(
+        0
+    )
     ordered_well = evidence.order_rate(depth, pair_set).above(evidence.thresholds.ordered)
     return ridge_beats_head & ordered_well
 

@@ -10,7 +10,9 @@ def calibrated(evidence, depth, protein, pair_set):
     margin, little = evidence.thresholds.skill_margin, evidence.thresholds.little_loss
 
     def is_lost_by(depth, among):
-        is_lost = evidence.lost_by(depth, protein, pair_set, among).above(margin, refuted_below=little)
+        is_lost = evidence.lost_by(depth, protein, pair_set, among).above(
+            margin, refuted_below=little
+        )
         if depth == evidence.z or not is_lost.holds:
             return is_lost
         # A layer's tokens may hold what their mean does not. So only a fall at some step shows that it was lost there.
@@ -22,7 +24,9 @@ def calibrated(evidence, depth, protein, pair_set):
 
 
 def published(evidence, depth, protein, pair_set):
-    ridge_is_no_better = evidence.compare("linear", "head", depth, protein, pair_set).is_not_better()
+    ridge_is_no_better = evidence.compare(
+        "linear", "head", depth, protein, pair_set
+    ).is_not_better()
     near_chance = evidence.order_rate(depth, pair_set).below(evidence.thresholds.chance)
     return ridge_is_no_better & near_chance
 
@@ -31,12 +35,16 @@ RULES = {"calibrated": calibrated, "published": published}
 
 
 def lacks(evidence):
-    return None if has_encoder(evidence) or evidence.method.name == "published" else LACKING_PARTS["encoder"]
+    return (
+        None
+        if has_encoder(evidence) or evidence.method.name == "published"
+        else LACKING_PARTS["encoder"]
+    )
 
 
 def depths(evidence):
     """Without RNA the first depth is what the others are held against."""
-    has_first = evidence.opened.cells.has_rna or evidence.method.name == "published"
+    has_first = evidence.loaded.cells.has_rna or evidence.method.name == "published"
     return evidence.depths if has_first else evidence.depths[1:]
 
 

@@ -1,6 +1,11 @@
 import pytest
 
-from cellclaims.claims.rules import at_z_if_published, has_pairs, head_compresses, no_probe_beats_head
+from cellclaims.claims.rules import (
+    at_z_if_published,
+    has_pairs,
+    head_compresses,
+    no_probe_beats_head,
+)
 
 
 @pytest.mark.loss_unlocated
@@ -8,4 +13,7 @@ from cellclaims.claims.rules import at_z_if_published, has_pairs, head_compresse
 @pytest.mark.over(depth=at_z_if_published)
 def test_loss_unlocated(claim, evidence, depth, protein, pair_set):
     """The head compresses the gap, and no probe does better."""
-    claim(head_compresses(evidence, protein, pair_set) & no_probe_beats_head(evidence, depth, protein, pair_set))
+    claim(
+        head_compresses(evidence, protein, pair_set)
+        & no_probe_beats_head(evidence, depth, protein, pair_set)
+    )

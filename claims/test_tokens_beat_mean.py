@@ -3,7 +3,11 @@ import pytest
 from cellclaims.claims.rules import has_pairs
 from cellclaims.evidence.readouts.tokens import BEYOND_THE_MEAN, TOKEN_PROBES
 
-RIVALS = {f"{probe}_on_{summary}": f"{probe}_on_gene_mean" for probe in TOKEN_PROBES for summary in BEYOND_THE_MEAN}
+RIVALS = {
+    f"{probe}_on_{summary}": f"{probe}_on_gene_mean"
+    for probe in TOKEN_PROBES
+    for summary in BEYOND_THE_MEAN
+}
 
 
 @pytest.mark.tokens_beat_mean
@@ -15,5 +19,7 @@ RIVALS = {f"{probe}_on_{summary}": f"{probe}_on_gene_mean" for probe in TOKEN_PR
 )
 def test_tokens_beat_mean(claim, evidence, variant, depth, protein, pair_set):
     """A probe reads the gap better from the tokens' states than from their plain mean."""
-    gain = evidence.compare(variant, RIVALS[variant], depth, protein, pair_set, among=list(RIVALS.items()))
+    gain = evidence.compare(
+        variant, RIVALS[variant], depth, protein, pair_set, among=list(RIVALS.items())
+    )
     claim(gain.is_better())

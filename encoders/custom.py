@@ -15,7 +15,7 @@ from ..engine.threads import users_code
 from ..reading.genes import Genes
 from ..study.errors import StudyError
 from .encoding import EncodingModel
-from .model import Files, named_files
+from .model import Files, resolve_files
 from .protocol import Encoder
 from .steps import Variant
 
@@ -26,7 +26,9 @@ OFFERED = ("embed", "known_genes", "summarise_tokens", "predict")  # see protoco
 class Custom(EncodingModel):
     path: str
     weights: str | None = None
-    reads: list[str] | None = None  # every other file or folder that the code reads, if the user vouches for that
+    reads: list[str] | None = (
+        None  # every other file or folder that the code reads, if the user vouches for that
+    )
     incidental_keys: ClassVar[tuple[str, ...]] = ("path", "weights")
     is_users_code: ClassVar[bool] = True
 
@@ -35,27 +37,41 @@ class Custom(EncodingModel):
         return self.reads is not None
 
     def files(self, home: Path) -> Files:
-        files = named_files(home, weights=self.weights, path=self.path)
-        files |= named_files(home, **{f"reads {number}": path for number, path in enumerate(self.reads or ())})
+        files = resolve_files(home, weights=self.weights, path=self.path)
+        files |= resolve_files(
+            home, **{f"reads {number}": path for number, path in enumerate(self.reads or ())}
+        )
         script = files["path"]
-        return files | {f"source {path.relative_to(script.parent)}": path for path in imported_beside(script)}
+        return files | {
+            f"source {path.relative_to(script.parent)}": path for path in list_local_imports(script)
+        }
 
     def choices(self, files: Files) -> dict[str, str]:
         if self.is_reusable:
             return {}
-        return {"Cache": "the model runs afresh each time, until model.reads lists the other files that it reads"}
+        return {
+            "Cache": "the model runs afresh each time, until model.reads lists the other files that it reads"
+        }
 
     def load(self, files: Files, genes: Genes, variant: Variant) -> Encoder:
         script = files["path"]
-        beside = {path.relative_to(script.parent).parts[0].removesuffix(".py") for path in imported_beside(script)}
+        beside = {
+            path.relative_to(script.parent).parts[0].removesuffix(".py")
+            for path in list_local_imports(script)
+        }
         imports = OwnImports([str(script.parent)], {MODULE, *beside})
         with imports.in_place():
             module = _run(script)
             if not hasattr(module, "load"):
-                raise StudyError(f"{script} has no function load(genes, weights). See docs/models.md.")
+                raise StudyError(
+                    f"{script} has no function load(genes, weights). See docs/models.md."
+                )
             encoder = module.load(genes, files.get("weights"))
             offered = {name: getattr(encoder, name) for name in OFFERED if hasattr(encoder, name)}
-        wrapped = {name: imports.in_place()(part) if callable(part) else part for name, part in offered.items()}
+        wrapped = {
+            name: imports.in_place()(part) if callable(part) else part
+            for name, part in offered.items()
+        }
         return cast(Encoder, SimpleNamespace(**wrapped))
 
 
@@ -82,8 +98,14 @@ class OwnImports:
     @contextmanager
     def in_place(self) -> Iterator[None]:
         with users_code:
-            hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if self._is_own(name)}
-            callers_modules, callers_path, callers_setting = set(sys.modules), sys.path[:], sys.dont_write_bytecode
+            hidden = {
+                name: sys.modules.pop(name) for name in list(sys.modules) if self._is_own(name)
+            }
+            callers_modules, callers_path, callers_setting = (
+                set(sys.modules),
+                sys.path[:],
+                sys.dont_write_bytecode,
+            )
             sys.modules.update(self.modules)
             sys.path[:0] = self.folders
             sys.dont_write_bytecode = True  # which can outlive an edit made within the same second
@@ -93,11 +115,15 @@ class OwnImports:
             finally:
                 sys.dont_write_bytecode = callers_setting
                 added = [
-                    name for name in sys.modules.keys() - callers_modules if _is_the_users(name, sys.modules[name])
+                    name
+                    for name in sys.modules.keys() - callers_modules
+                    if _is_the_users(name, sys.modules[name])
                 ]
                 self.modules = {name: sys.modules.pop(name) for name in added}
                 self.folders = list(
-                    dict.fromkeys([*self.folders, *(one for one in sys.path if one not in callers_path)])
+                    dict.fromkeys(
+                        [*self.folders, *(one for one in sys.path if one not in callers_path)]
+                    )
                 )
                 sys.path[:] = callers_path
                 sys.modules.update(hidden)
@@ -118,10 +144,12 @@ def _file_of(module: object) -> Path:
 def _is_the_users(name: str, module: object) -> bool:
     """Installed libraries stay, as many cannot be imported twice."""
     file = _file_of(module)
-    return file.is_absolute() and not is_installed(file) and not name.startswith(("cellclaims.", "__"))
+    return (
+        file.is_absolute() and not is_installed(file) and not name.startswith(("cellclaims.", "__"))
+    )
 
 
-def imported_beside(script: Path) -> list[Path]:
+def list_local_imports(script: Path) -> list[Path]:
     """Lists the files under a script's folder that it imports, directly or not. An edit there changes it too."""
     found, waiting = set(), [script]
     while waiting:

@@ -30,16 +30,24 @@ def read_dictionary(path: Path, pickled: bool = False) -> dict[str, Any]:
         if not isinstance(found, dict):
             raise TypeError(f"it holds a {type(found).__name__}")
     except (pickle.UnpicklingError, EOFError, ValueError, TypeError) as error:
-        raise StudyError(f"{path} is not a plain dictionary: {error}. Fetch the file again.") from None
+        raise StudyError(
+            f"{path} is not a plain dictionary: {error}. Fetch the file again."
+        ) from None
     return found
 
 
 def read_symbols(path: Path, known: Collection[str]) -> dict[str, str]:
     """Symbol to Ensembl id, from a .pkl or .json dictionary, or a text table that has both."""
     if path.suffix in (".pkl", ".json"):
-        pairs = [(str(key), str(value)) for key, value in read_dictionary(path, path.suffix == ".pkl").items()]
+        pairs = [
+            (str(key), str(value))
+            for key, value in read_dictionary(path, path.suffix == ".pkl").items()
+        ]
     else:
         rows, _ = read_rows(path, known, "gene names")
-        pairs = [(next((c for c in row if c and not ensembl_id(c)), ""), max(row, key=ensembl_id)) for row in rows]
+        pairs = [
+            (next((c for c in row if c and not ensembl_id(c)), ""), max(row, key=ensembl_id))
+            for row in rows
+        ]
     ordered = (sorted(pair, key=ensembl_id) for pair in pairs)
     return {symbol: ensembl_id(gene) for symbol, gene in ordered if symbol and ensembl_id(gene)}

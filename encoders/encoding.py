@@ -14,7 +14,7 @@ from ..engine.fingerprints import digest
 from ..engine.machine import hardware_name
 from ..engine.runner import Call, Runner
 from ..engine.threads import single_threaded
-from ..probes.arrays import Array, Fold, seed_for
+from ..probes.arrays import Array, Fold, derive_seed
 from ..reading.cells import Counts
 from ..reading.genes import Genes
 from . import steps
@@ -46,7 +46,9 @@ class EncodingModel(Model):
             inputs = replace(inputs, run_key=self._make_run_key(inputs))
         opened = super().open(inputs)
         counts, exact = inputs.cells.rna.counts, Recipe(self, inputs, "fp32")
-        opened._description = opened.plan_step(exact, "Loading the model", steps.describe, counts).result
+        opened._description = opened.plan_step(
+            exact, "Loading the model", steps.describe, counts
+        ).result
         return opened
 
     def _make_run_key(self, inputs: ModelInputs) -> str:
@@ -55,12 +57,16 @@ class EncodingModel(Model):
         A few cells do not show every such change. So unless the study lists what it reads, no other run has its key.
         """
         with single_threaded():
-            outputs = steps.probe_outputs(Recipe(self, inputs, "fp32").load(), inputs.cells.rna.counts)
+            outputs = steps.probe_outputs(
+                Recipe(self, inputs, "fp32").load(), inputs.cells.rna.counts
+            )
         return digest(outputs) if self.is_reusable else uuid.uuid4().hex
 
     def untrained(self) -> Self:
         """Gives the same model with random weights."""
-        untrained = super().open(replace(self.inputs, random_seed=seed_for(self.inputs.seed, "weights")))
+        untrained = super().open(
+            replace(self.inputs, random_seed=derive_seed(self.inputs.seed, "weights"))
+        )
         untrained._description = replace(self.description, has_head=False)
         return untrained
 
@@ -89,18 +95,23 @@ class EncodingModel(Model):
 
     def compute(self, fold: Fold) -> Outputs:
         runner, depths = self.inputs.source.runner, self.description.depths
-        shards = self._plan_shards("Embedding", steps.shard)
-        joins = [runner.plan("Joining shards", steps.join, shards, depth) for depth in depths]
+        shards = self._plan_shards("Embedding", steps.embed_shard)
+        joins = [runner.plan("Joining shards", steps.join_depth, shards, depth) for depth in depths]
         embeddings = dict(zip(depths, join_shards(runner, shards, joins), strict=True))
         if not self.has_head:
             return Outputs(embeddings)
         shards = self._plan_shards("Predicting", steps.predict_shard)
-        (head,) = join_shards(runner, shards, [runner.plan("Joining shards", steps.join_predictions, shards)])
+        (head,) = join_shards(
+            runner, shards, [runner.plan("Joining shards", steps.join_predictions, shards)]
+        )
         return replace(head, depths=embeddings)
 
     def describe_run(self, fold: Fold) -> dict[str, str]:
         precision = self.choose_precision()
-        return {"Known genes": self.description.known, "Precision": f"{precision.format} ({precision.why})"}
+        return {
+            "Known genes": self.description.known,
+            "Precision": f"{precision.format} ({precision.why})",
+        }
 
     def is_ready(self, fold: Fold) -> bool:
         return not self._count_share_left()
@@ -111,13 +122,17 @@ class EncodingModel(Model):
         if not share_left:
             return 0.0
         arguments = counts, self.description, self._name_hardware()
-        seconds = self.plan_step(self.make_recipe(), "Timing the model", steps.seconds_a_cell, *arguments).result
+        seconds = self.plan_step(
+            self.make_recipe(), "Timing the model", steps.time_one_cell, *arguments
+        ).result
         return seconds * len(counts) * share_left
 
     def tokenise(self) -> Counts | None:
         if self.vocabulary is None:
             return None
-        return self.plan_step(self.make_recipe(), "Tokenising", steps.tokens, self.inputs.cells.rna.counts).result
+        return self.plan_step(
+            self.make_recipe(), "Tokenising", steps.tokenise_cells, self.inputs.cells.rna.counts
+        ).result
 
     def choose_precision(self) -> Precision:
         if not self.asked_precision:
@@ -126,21 +141,34 @@ class EncodingModel(Model):
             return Precision(self.asked_precision, "pinned by the study")
         exact = Recipe(self, self.inputs, "fp32")
         arguments = exact, self.inputs.cells.rna.counts, self.description, self._name_hardware()
-        return self.plan_step(exact, "Checking precision", steps.choose_precision, *arguments).result
+        return self.plan_step(
+            exact, "Checking precision", steps.choose_precision, *arguments
+        ).result
 
     def make_recipe(self) -> Recipe:
         return Recipe(self, self.inputs, self.choose_precision().format)
 
-    def plan_step(self, recipe: Recipe, label: str, function: Callable[..., Any], *arguments: Any) -> Call[Any]:
+    def plan_step(
+        self, recipe: Recipe, label: str, function: Callable[..., Any], *arguments: Any
+    ) -> Call[Any]:
         """Plans a cached function of the encoder and these arguments."""
-        return self.inputs.source.runner.plan(label, steps.with_encoder, recipe, function, *arguments)
+        return self.inputs.source.runner.plan(
+            label, steps.with_encoder, recipe, function, *arguments
+        )
 
     def _plan_shards(self, label: str, function: Callable[..., Any]) -> list[Call[Any]]:
         recipe, counts = self.make_recipe(), self.inputs.cells.rna.counts
-        return [self.plan_step(recipe, label, function, counts, start) for start in range(0, len(counts), steps.SHARD)]
+        return [
+            self.plan_step(recipe, label, function, counts, start)
+            for start in range(0, len(counts), steps.SHARD)
+        ]
 
     def _count_share_left(self) -> float:
-        return float(np.mean([not shard.is_done() for shard in self._plan_shards("Embedding", steps.shard)]))
+        return float(
+            np.mean(
+                [not shard.is_done() for shard in self._plan_shards("Embedding", steps.embed_shard)]
+            )
+        )
 
     def _name_hardware(self) -> list[str | None]:
         return hardware_name(is_on_cluster=bool(self.inputs.source.runner.scheduler))

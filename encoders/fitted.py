@@ -8,7 +8,7 @@ import numpy as np
 
 from ..engine.files import File, reading
 from ..engine.runner import Call
-from ..probes.arrays import Array, Fold, seed_for
+from ..probes.arrays import Array, Fold, derive_seed
 from ..reading.cells import Counts, Targets
 from ..reading.genes import Genes
 from ..reading.read import open_source
@@ -76,7 +76,12 @@ class FittedModel(Model):
         if not files:
             return self._plan_training(fold).result
         # A saved model reads the matrix and columns that it was set up on, so all the data is among its arguments.
-        origin = Origin(source.keys.rna_key, rna.place or "", bool(source.keys.counts), source.read_annotations())
+        origin = Origin(
+            source.keys.rna_key,
+            rna.place or "",
+            bool(source.keys.counts),
+            source.read_annotations(),
+        )
         arguments = self.essentials(), files, self._choose_training(fold), origin, source.origin
         return source.origin_runner.run("Reading the model", run_saved, *arguments)
 
@@ -91,7 +96,9 @@ class FittedModel(Model):
 
     def _plan_training(self, fold: Fold) -> Call[Outputs]:
         runner = self.inputs.source.runner
-        return runner.plan("Training the model", run_fitted, self.essentials(), self._choose_training(fold))
+        return runner.plan(
+            "Training the model", run_fitted, self.essentials(), self._choose_training(fold)
+        )
 
     def _choose_training(self, fold: Fold) -> Training:
         """RNA holds no answer, so it is kept from training only for test cells that the study names."""
@@ -104,7 +111,7 @@ class FittedModel(Model):
             ids=cells.ids,
             donors=cells.donors,
             rows=cells.by_id(np.concatenate(rows)),
-            seed=seed_for(self.inputs.seed, "model") % 2**31,
+            seed=derive_seed(self.inputs.seed, "model") % 2**31,
             proteins=without_test_cells(cells.targets, fold.test) if self.has_head else None,
         )
 
@@ -113,15 +120,21 @@ def run_fitted(model: FittedModel, training: Training) -> Outputs:
     return model.run({}, training)
 
 
-def run_saved(model: FittedModel, files: dict[str, File], training: Training, origin: Origin, source: Any) -> Outputs:
+def run_saved(
+    model: FittedModel, files: dict[str, File], training: Training, origin: Origin, source: Any
+) -> Outputs:
     data_files = [source] if isinstance(source, File) else []
     with reading([*files.values(), *data_files]):
         paths = {role: file.path for role, file in files.items()}
-        return model.run(paths, replace(training, origin=replace(origin, source=open_source(source))))
+        return model.run(
+            paths, replace(training, origin=replace(origin, source=open_source(source)))
+        )
 
 
 def without_test_cells(targets: Targets, test: Array) -> BlindedPanel:
     if targets.counts is None:
         raise StudyError("This model learns from antibody counts, and the data has none.")
     is_test = np.isin(np.arange(len(targets.counts)), test)
-    return BlindedPanel(targets.names, np.where(is_test[:, None], np.float32(0), targets.counts), is_test)
+    return BlindedPanel(
+        targets.names, np.where(is_test[:, None], np.float32(0), targets.counts), is_test
+    )

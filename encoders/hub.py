@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 from ..reading.genes import Genes
-from ..study.errors import StudyError, listed
+from ..study.errors import StudyError, quote_all
 from .encoding import EncodingModel
-from .model import Files, existing
+from .model import Files, require_existing
 
 TEXT_MODEL_FILES = ["*.json", "*.txt", "*.model", "model*.safetensors"]
 
@@ -30,17 +30,24 @@ class HubModel(EncodingModel):
         if (folder := home / Path(self.path).expanduser()).is_dir():
             return folder
         if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", self.path):
-            raise StudyError(f"model.path must be a Hub id or a folder, and there is no folder {folder}.")
+            raise StudyError(
+                f"model.path must be a Hub id or a folder, and there is no folder {folder}."
+            )
         return None
 
     def fetch(self, home: Path, name: str) -> Path:
         """`name` is a path in the authors' repository. A folder may mirror that, or hold the file itself."""
         if not (folder := self.local_folder(home)):
             return self.download(home, name)
-        places = [folder / name, folder / Path(name).name]  # the repository's root may hold another size
+        places = [
+            folder / name,
+            folder / Path(name).name,
+        ]  # the repository's root may hold another size
         if "config.json" not in name:
             places += [above / name for above in folder.resolve().parents[:4]]
-        return next((place for place in places if place.exists()), None) or existing(places[1])
+        return next((place for place in places if place.exists()), None) or require_existing(
+            places[1]
+        )
 
     def download(self, home: Path, name: str | None) -> Path:
         """One file, or with no `name` a text model's folder. Offline, the Hub's client uses its earlier copy."""
@@ -52,13 +59,19 @@ class HubModel(EncodingModel):
                 return Path(hub.hf_hub_download(self.path, name, revision=revision))
             for patterns in (TEXT_MODEL_FILES, ["pytorch_model*.bin"]):
                 folder = Path(
-                    hub.snapshot_download(self.path, revision=revision, allow_patterns=patterns, ignore_patterns="*/*")
+                    hub.snapshot_download(
+                        self.path, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"
+                    )
                 )
                 if any(folder.glob("*.safetensors")) or any(folder.glob("*.bin")):
                     return folder
             raise OSError("it has no PyTorch weights")
-        except Exception as error:  # the client passes on its HTTP library's errors, which share no base
-            said = " ".join(str(error).split())[:600]  # that a repository is gated comes after the first line
+        except (
+            Exception
+        ) as error:  # the client passes on its HTTP library's errors, which share no base
+            said = " ".join(str(error).split())[
+                :600
+            ]  # that a repository is gated comes after the first line
             raise StudyError(
                 f"There is no folder {home / self.path}, and {name or 'the model'} could not be downloaded "
                 f"from the Hub's {self.path} ({said}). "
@@ -67,10 +80,12 @@ class HubModel(EncodingModel):
 
     def require_size(self, size: str, sizes: tuple[str, ...]) -> None:
         if size not in sizes:
-            raise StudyError(f"model.size is {size!r}; a {self.kind} model comes in {listed(sizes)}.")
+            raise StudyError(
+                f"model.size is {size!r}; a {self.kind} model comes in {quote_all(sizes)}."
+            )
 
 
-def symbol_table(files: Files, genes: Genes) -> dict[str, str]:
+def read_symbol_table(files: Files, genes: Genes) -> dict[str, str]:
     """Symbol to Ensembl id, where the study names such a table."""
     from .dictionaries import read_symbols
 

@@ -9,7 +9,7 @@ from ..reading.cells import Cells
 from ..reading.read import DataSource
 from ..study.schema import Study
 from .fitted import FittedModel
-from .kinds import model_of
+from .kinds import parse_model
 from .model import Model, ModelInputs
 
 
@@ -24,9 +24,15 @@ class FoundModel(NamedTuple):
         return cls({role: str(path) for role, path in model.paths.items()}, model.inputs.run_key)
 
 
-def load_model(study: Study, cells: Cells, runner: Runner, found: FoundModel | None = None) -> Model:
-    model = model_of(study)
-    paths = {role: Path(path) for role, path in found.files.items()} if found else model.files(study.folder)
+def load_model(
+    study: Study, cells: Cells, runner: Runner, found: FoundModel | None = None
+) -> Model:
+    model = parse_model(study)
+    paths = (
+        {role: Path(path) for role, path in found.files.items()}
+        if found
+        else model.files(study.folder)
+    )
     inputs = ModelInputs(
         source=DataSource.from_study(study, runner),
         cells=cells,
@@ -39,5 +45,5 @@ def load_model(study: Study, cells: Cells, runner: Runner, found: FoundModel | N
 
 
 def learns_proteins(study: Study) -> bool:
-    model = model_of(study)
+    model = parse_model(study)
     return isinstance(model, FittedModel) and model.learns_proteins

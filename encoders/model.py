@@ -44,7 +44,9 @@ class ModelInputs:
     files: dict[str, File]  # the model's own, by role
     seed: int
     are_test_cells_named: bool  # by the study, and not dealt into folds
-    run_key: str | None = None  # joins the cache's keys where the files may not decide what the model does
+    run_key: str | None = (
+        None  # joins the cache's keys where the files may not decide what the model does
+    )
     random_seed: int | None = None  # with one, the model's weights are drawn afresh
 
 
@@ -154,15 +156,21 @@ class Model(Section):
         return False
 
 
-def existing(path: Path) -> Path:
+def require_existing(path: Path) -> Path:
     if not path.exists():
-        raise StudyError(f"The model needs {path}, which does not exist. Put it there, or mend [model].")
+        raise StudyError(
+            f"The model needs {path}, which does not exist. Put it there, or mend [model]."
+        )
     return path
 
 
-def named_files(home: Path, **paths: str | None) -> Files:
+def resolve_files(home: Path, **paths: str | None) -> Files:
     """Those of a model's keys that are given, as files."""
-    return {role: existing(home / Path(path).expanduser()) for role, path in paths.items() if path}
+    return {
+        role: require_existing(home / Path(path).expanduser())
+        for role, path in paths.items()
+        if path
+    }
 
 
 def require_counts(rna: Rna) -> None:

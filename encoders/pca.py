@@ -22,9 +22,12 @@ class Pca(FittedModel):
         return ["z"]
 
     def run(self, files: Files, data: Training) -> Outputs:
-        from ..probes.components import log_normalised, principal_components
+        from ..probes.components import log_normalise, principal_components
 
         z = principal_components(
-            lambda rows: log_normalised(data.counts.rows(rows)), len(data.counts), data.rows, self.components
+            lambda rows: log_normalise(data.counts.rows(rows)),
+            len(data.counts),
+            data.rows,
+            self.components,
         )
         return Outputs({"z": z}, f"{z.shape[1]} components, fitted to {len(data.rows):,} cells")

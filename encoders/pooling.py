@@ -68,9 +68,14 @@ class TokenEncoder:
 
     def _summaries(self, cells: list[Cell], genes: Array, numbers: list[int]) -> Array:
         """(cells, depths, the two means and then each marker, width)."""
-        masks = [np.vstack([c.pooled, c.pooled, (c.genes == genes[:, None]) & (c.genes >= 0)]) for c in cells]
+        masks = [
+            np.vstack([c.pooled, c.pooled, (c.genes == genes[:, None]) & (c.genes >= 0)])
+            for c in cells
+        ]
         weights = _averaging(cells, masks).unflatten(0, (len(cells), -1))
-        passed = list(self.layers([cell.tokens for cell in cells], {max(number, 1) for number in numbers}))
+        passed = list(
+            self.layers([cell.tokens for cell in cells], {max(number, 1) for number in numbers})
+        )
         summaries = []
         for number in numbers:
             received = passed[max(number, 1)][1]
@@ -84,9 +89,13 @@ class TokenEncoder:
         ranked = self.ranker(counts)
         # An empty cell passes as a known gene and is blanked after, so that any shard has the right shape.
         empty = np.array([not len(genes) for genes in ranked])
-        cells = self.tokenise([genes if len(genes) else self.ranker.genes.max(keepdims=True) for genes in ranked])
+        cells = self.tokenise(
+            [genes if len(genes) else self.ranker.genes.max(keepdims=True) for genes in ranked]
+        )
         order = np.argsort([len(cell.tokens) for cell in cells], kind="stable")
-        batches = _batches([cells[place] for place in order], TOKENS_AT_ONCE.get(device().type, 32_768))
+        batches = _batches(
+            [cells[place] for place in order], TOKENS_AT_ONCE.get(device().type, 32_768)
+        )
         by_batch = []
         with attention_kernels():
             for batch in batches:
@@ -95,7 +104,9 @@ class TokenEncoder:
                     empty_cache()
         results = np.concatenate(by_batch)[np.argsort(order)]
         if not np.isfinite(results).all():
-            raise StudyError('The model gave values that are not finite. Check its weights; try precision = "fp32".')
+            raise StudyError(
+                'The model gave values that are not finite. Check its weights; try precision = "fp32".'
+            )
         results[empty] = np.nan
         return results
 
@@ -120,12 +131,16 @@ def _shrinking(work: Callable[[list[Cell]], Array], cells: list[Cell]) -> Array:
             raise
     if len(cells) == 1:
         raise StudyError("The GPU has no room for one cell. Free it, or set CELLCLAIMS_DEVICE=cpu.")
-    return np.concatenate([_shrinking(work, half) for half in (cells[: len(cells) // 2], cells[len(cells) // 2 :])])
+    return np.concatenate(
+        [_shrinking(work, half) for half in (cells[: len(cells) // 2], cells[len(cells) // 2 :])]
+    )
 
 
 def _averaging(cells: list[Cell], masks: list[Array]) -> torch.Tensor:
     """A matrix whose product with the batch's states is the mean over each row of each cell's mask."""
-    weights = np.zeros((len(cells), len(masks[0]), sum(len(cell.tokens) for cell in cells)), np.float32)
+    weights = np.zeros(
+        (len(cells), len(masks[0]), sum(len(cell.tokens) for cell in cells)), np.float32
+    )
     start = 0
     for of_cell, mask in zip(weights, masks, strict=True):
         of_cell[:, start : start + mask.shape[1]] = mask / np.maximum(mask.sum(1, keepdims=True), 1)

@@ -12,7 +12,7 @@ from ..reading.read import run_reader
 from ..study.errors import StudyError
 from ..study.section import Text, require
 from ..study.text import TEXT_TABLES
-from .model import Files, Model, Outputs, named_files
+from .model import Files, Model, Outputs, resolve_files
 
 FILES = (".npy", ".npz", ".pt", ".parquet", ".h5ad", *TEXT_TABLES)
 
@@ -31,25 +31,33 @@ class Precomputed(Model):
 
     @model_validator(mode="after")
     def _ends_at_z(self) -> Self:
-        require("z" not in list(self.depths)[:-1], "depths go from shallow to deep, so z must come last")
+        require(
+            "z" not in list(self.depths)[:-1], "depths go from shallow to deep, so z must come last"
+        )
         return self
 
     def files(self, home: Path) -> Files:
-        arrays = {f"depth {depth}": place for depth, place in self.depths.items() if suffix_of(place) in FILES}
+        arrays = {
+            f"depth {depth}": place
+            for depth, place in self.depths.items()
+            if suffix_of(place) in FILES
+        }
         for place in self.depths.values():
             if suffix_of(place) not in (*FILES, "") and (home / place).is_file():
                 raise StudyError(
                     f"An embedding's file must be one of {', '.join(FILES)}, which {place} is not. "
                     "If it is an .h5mu or Zarr store, give it as model.path, and its obsm keys as the depths."
                 )
-        return named_files(home, ids=self.ids, path=self.path, **arrays)
+        return resolve_files(home, ids=self.ids, path=self.path, **arrays)
 
     def compute(self, fold: Fold) -> Outputs:
         return Outputs({depth: self._read_depth(depth) for depth in self.depths})
 
     def describe_run(self, fold: Fold) -> dict[str, str]:
         if any(map(self.is_by_position, self.depths)):
-            return {"Arrays": "rows are taken to be in the cells' order, unless they are a table with cell ids"}
+            return {
+                "Arrays": "rows are taken to be in the cells' order, unless they are a table with cell ids"
+            }
         return {}
 
     def find_graph(self) -> NeighbourGraph | None:
@@ -65,13 +73,19 @@ class Precomputed(Model):
         return self.depths[depth]
 
     def is_by_position(self, depth: str) -> bool:
-        source, name, file = self.inputs.source, self.depths[depth], self.paths.get(f"depth {depth}")
+        source, name, file = (
+            self.inputs.source,
+            self.depths[depth],
+            self.paths.get(f"depth {depth}"),
+        )
         if name in source.in_memory:
             return not run_reader("embeddings:has_ids", source.in_memory[name])
         if not file or self.ids or suffix_of(name) in (*TEXT_TABLES, ".h5ad"):
             return False
         if suffix_of(name) == ".parquet":
-            return source.read_embedding_file("embeddings:lacks_ids", DataFile(file), self.inputs.cells.ids)
+            return source.read_embedding_file(
+                "embeddings:lacks_ids", DataFile(file), self.inputs.cells.ids
+            )
         return True
 
     def _read_depth(self, depth: str) -> Array:

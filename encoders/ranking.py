@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from ..probes.arrays import Array
 from ..reading.genes import Genes
-from ..study.errors import StudyError, listed
+from ..study.errors import StudyError, quote_all
 
 KNOWN_FLOOR = 0.1
 
@@ -31,16 +31,25 @@ class Ranker:
         merged.sort_indices()
         falling = -merged.data / self.medians[merged.indices]
         spans = map(slice, merged.indptr[:-1], merged.indptr[1:])
-        return [merged.indices[span][np.argsort(falling[span], kind="stable")[: self.most]] for span in spans]
+        return [
+            merged.indices[span][np.argsort(falling[span], kind="stable")[: self.most]]
+            for span in spans
+        ]
 
     def received(self, counts: Any) -> Any:
         """As CSR in the columns of the counts: which genes reach the model, the higher the earlier they come."""
         ranked, columns = self(counts), np.flatnonzero(self.genes >= 0)
-        heights = np.log1p(1000 / np.concatenate([np.arange(1, len(genes) + 1) for genes in ranked]))
+        heights = np.log1p(
+            1000 / np.concatenate([np.arange(1, len(genes) + 1) for genes in ranked])
+        )
         ends = np.cumsum([0, *map(len, ranked)])
-        by_gene = csr_array((heights, np.concatenate(ranked), ends), (len(ranked), len(self.medians)), np.float32)
+        by_gene = csr_array(
+            (heights, np.concatenate(ranked), ends), (len(ranked), len(self.medians)), np.float32
+        )
         shape = (len(self.medians), len(self.genes))
-        return by_gene @ csr_array((np.ones(len(columns), np.float32), (self.genes[columns], columns)), shape)
+        return by_gene @ csr_array(
+            (np.ones(len(columns), np.float32), (self.genes[columns], columns)), shape
+        )
 
 
 def rank_by_median(
@@ -52,7 +61,10 @@ def rank_by_median(
     renamed: Mapping[str, str] | None = None,
 ) -> Ranker:
     """A ranker over a vocabulary of Ensembl ids. A column without an id is looked up in `symbols`."""
-    ids = [known or symbols.get(symbol, "") for known, symbol in zip(genes.ids, genes.symbols, strict=True)]
+    ids = [
+        known or symbols.get(symbol, "")
+        for known, symbol in zip(genes.ids, genes.symbols, strict=True)
+    ]
     numbers = np.array([tokens.get((renamed or {}).get(gene, gene), -1) for gene in ids])
     if np.mean(numbers >= 0) < KNOWN_FLOOR:
         raise StudyError(
@@ -68,7 +80,7 @@ def rank_by_median(
 def _why_unknown(genes: Genes, has_table: bool) -> str:
     names = [known or symbol for known, symbol in zip(genes.ids, genes.symbols, strict=True)]
     if np.mean([bool(re.match(r"ENSMUSG|[A-Z][a-z]", name)) for name in names]) > 0.5:
-        return f"They look like mouse genes ({listed(names[:3])}) and the model is human: map them to orthologues."
+        return f"They look like mouse genes ({quote_all(names[:3])}) and the model is human: map them to orthologues."
     if not any(genes.ids) and not has_table:
         return "The data has no Ensembl ids. Add them as a column of var, or name a table in model.symbols."
-    return f"The model reads human Ensembl ids; the data has {listed(names[:3])}."
+    return f"The model reads human Ensembl ids; the data has {quote_all(names[:3])}."

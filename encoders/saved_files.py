@@ -30,18 +30,26 @@ def blaming_the_file(files: Files) -> Iterator[None]:
         ) from error
 
 
-class Saved:
+class SavedModel:
     """`field` is scvi-tools' name for an input, such as "X", "proteins", "batch" or "panel"."""
 
     def __init__(self, files: Files) -> None:
         with blaming_the_file(files):
             content = torch.load(files["model"], map_location="cpu", weights_only=False)
-            self.files, self.weights, self.attributes = files, content["model_state_dict"], content["attr_dict"]
+            self.files, self.weights, self.attributes = (
+                files,
+                content["model_state_dict"],
+                content["attr_dict"],
+            )
             self.registry: dict[str, Any] = self.attributes["registry_"]
             self.class_name: str = self.registry["model_name"]
             self.setup: dict[str, Any] = self.registry["setup_args"]
             self.is_mudata = self.registry.get("setup_method_name") == "setup_mudata"
-            self.genes = list(map(str, self.state("X")["column_names"] if self.is_mudata else content["var_names"]))
+            self.genes = list(
+                map(
+                    str, self.state("X")["column_names"] if self.is_mudata else content["var_names"]
+                )
+            )
             self.size: int = self.state("X")["n_obs"]
             self.options: dict[str, Any] = dict(self.attributes["init_params_"]["non_kwargs"])
             for more in self.attributes["init_params_"]["kwargs"].values():
@@ -64,7 +72,11 @@ class Saved:
             return
         with open_store(path) as store:
             is_its_own = read(store[""].uns.get("_scvi_uuid")) == self.registry.get("_scvi_uuid")
-            yield store if is_its_own and self.rna(store) and len(store[""].obs) == self.size else None
+            yield (
+                store
+                if is_its_own and self.rna(store) and len(store[""].obs) == self.size
+                else None
+            )
 
     def rna(self, cells: Store) -> Matrix | None:
         modality, place = self.location("X")
@@ -84,8 +96,12 @@ class Saved:
         if not (name := self.setup.get(f"{field}_key")):
             return np.zeros(size, int)
         column = self.column(name, field, annotations)
-        return np.full(size, -1) if column is None else codes_of(column, self.state(field)["categorical_mapping"])
+        return (
+            np.full(size, -1)
+            if column is None
+            else encode_categories(column, self.state(field)["categorical_mapping"])
+        )
 
 
-def codes_of(column: Array, categories: Array) -> Array:
+def encode_categories(column: Array, categories: Array) -> Array:
     return pd.Index(as_text(categories)).get_indexer(column)

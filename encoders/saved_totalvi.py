@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..probes.arrays import Array
-from ..reading.features import matches
+from ..reading.features import find_matches
 from ..reading.matrices import read_table
 from ..reading.stores import Store
-from ..study.errors import StudyError, listed
+from ..study.errors import StudyError, quote_all
 from .fitted import BlindedPanel
 from .model import Outputs
-from .saved_files import Saved
+from .saved_files import SavedModel
 from .vae import Decoder
 
 RETRAIN = "Or drop model.path, and cellclaims trains one fairly."
@@ -23,10 +23,15 @@ CHANCE_OF_ONE_BARCODE = 0.1  # two samples share fewer than this
 class Panels:
     """scvi-tools notes which antibodies were measured for each panel. Without a `panel_key`, each batch is one."""
 
-    def __init__(self, saved: Saved, annotations: dict[str, Array], size: int) -> None:
+    def __init__(self, saved: SavedModel, annotations: dict[str, Array], size: int) -> None:
         self.saved, self.field = saved, "panel" if saved.setup.get("panel_key") else "batch"
-        self.batches, self.panels = (saved.codes_in_data(field, annotations, size) for field in ("batch", self.field))
-        self.masks = {int(code): mask for code, mask in saved.state("proteins").get("protein_batch_mask", {}).items()}
+        self.batches, self.panels = (
+            saved.codes_in_data(field, annotations, size) for field in ("batch", self.field)
+        )
+        self.masks = {
+            int(code): mask
+            for code, mask in saved.state("proteins").get("protein_batch_mask", {}).items()
+        }
         self.blank = [code for code, mask in self.masks.items() if not mask.any()]
         if not self.blank or saved.options.get("override_missing_proteins"):
             raise StudyError(
@@ -41,7 +46,9 @@ class Panels:
             )
         self.names = list(map(str, saved.state("proteins")["column_names"]))
         if all(map(str.isdigit, self.names)):
-            raise StudyError(f"This totalVI has no antibody names. Train it with protein_names_uns_key. {RETRAIN}")
+            raise StudyError(
+                f"This totalVI has no antibody names. Train it with protein_names_uns_key. {RETRAIN}"
+            )
         # Proteins pull a batch's factors apart. Without any they move as one, and a query's stay frozen at 0.
         factors = np.asarray(saved.weights["log_per_batch_efficiency"])
         had_proteins = np.ptp(factors, axis=0) > 1e-3
@@ -53,13 +60,17 @@ class Panels:
         if not self.blank_in:
             raise StudyError(
                 "Cannot tell which of this totalVI's batches had the panel without proteins. Give the data its columns "
-                f"{listed([saved.setup['batch_key'], saved.setup['panel_key']])}, or save it with save_anndata=True."
+                f"{quote_all([saved.setup['batch_key'], saved.setup['panel_key']])}, or save it with save_anndata=True."
             )
         is_listed = np.isin(np.arange(len(self.measured)), pairs[:, 0])
         self.is_unlisted, is_frozen = had_proteins & ~is_listed, is_listed & ~factors.any(0)
-        split = [saved.attributes.get(f"{part}_indices_", ()) for part in ("train", "validation", "test")]
+        split = [
+            saved.attributes.get(f"{part}_indices_", ()) for part in ("train", "validation", "test")
+        ]
         self.had_other_cells = bool(
-            is_frozen.any() or (had_proteins & ~self.measured.any(1)).any() or sum(map(np.size, split)) != saved.size
+            is_frozen.any()
+            or (had_proteins & ~self.measured.any(1)).any()
+            or sum(map(np.size, split)) != saved.size
         )
         self.is_guessed = self.is_unlisted.any() & ~self.measured.any(0)
         guess = "its files do not say which antibodies its other batches measured, so its head takes it to be all"
@@ -69,13 +80,19 @@ class Panels:
         pairs = np.c_[list(self.masks), list(self.masks)]
         if self.field == "panel":
             with self.saved.cells() as cells:
-                both = [self.saved.codes(field, cells) for field in ("batch", "panel")] if cells else None
+                both = (
+                    [self.saved.codes(field, cells) for field in ("batch", "panel")]
+                    if cells
+                    else None
+                )
             pairs = np.unique(np.stack(both or [self.batches, self.panels], 1), axis=0)
         return pairs[(pairs[:, 0] >= 0) & np.isin(pairs[:, 1], list(self.masks))]
 
     def without_proteins(self) -> dict[str, Any]:
         """Columns that put each cell in a batch that had cells without proteins: its own, if that had."""
-        batches = np.where(np.isin(self.batches, list(self.blank_in)), self.batches, min(self.blank_in))
+        batches = np.where(
+            np.isin(self.batches, list(self.blank_in)), self.batches, min(self.blank_in)
+        )
         codes = {"panel": np.full(len(batches), self.blank[0]), "batch": batches}
         return {
             name: self.saved.state(field)["categorical_mapping"][codes[field]]
@@ -84,23 +101,36 @@ class Panels:
         }
 
     def decoder(self) -> Decoder:
-        return Decoder(self.names, self.measured | np.outer(self.is_unlisted, self.is_guessed), self.batches)
+        return Decoder(
+            self.names, self.measured | np.outer(self.is_unlisted, self.is_guessed), self.batches
+        )
 
 
-def require_blind(panels: Panels, counts: Any, ids: Array, is_test: Array, is_declared: bool) -> str:
+def require_blind(
+    panels: Panels, counts: Any, ids: Array, is_test: Array, is_declared: bool
+) -> str:
     """That it trained on no test cell's proteins; and what that rests on. No declaration overrules its own cells."""
-    key, in_blank = panels.saved.setup.get(f"{panels.field}_key"), np.isin(panels.panels[is_test], panels.blank)
-    blank = listed(panels.saved.state(panels.field)["categorical_mapping"][panels.blank], 5)
+    key, in_blank = (
+        panels.saved.setup.get(f"{panels.field}_key"),
+        np.isin(panels.panels[is_test], panels.blank),
+    )
+    blank = quote_all(panels.saved.state(panels.field)["categorical_mapping"][panels.blank], 5)
     resplit = f"Test only on cells that it had without proteins ({key} {blank}), by [split]."
     with panels.saved.cells() as cells:
-        seen, is_certain = _among_saved(panels, cells, counts, ids, is_test) if cells else (np.zeros(0, bool), False)
+        seen, is_certain = (
+            _among_saved(panels, cells, counts, ids, is_test)
+            if cells
+            else (np.zeros(0, bool), False)
+        )
     if seen.any():
         raise StudyError(
-            f"This totalVI trained on the proteins of {seen.sum():,} test cells, such as {listed(ids[seen][:3])}. "
+            f"This totalVI trained on the proteins of {seen.sum():,} test cells, such as {quote_all(ids[seen][:3])}. "
             f"{resplit} {RETRAIN}"
         )
     if panels.had_other_cells:
-        doubt = "it learnt from cells that its files do not list, such as a query model's reference."
+        doubt = (
+            "it learnt from cells that its files do not list, such as a query model's reference."
+        )
     elif is_certain:
         return "the cells saved with it hold no test cell's proteins"
     elif cells:
@@ -120,32 +150,39 @@ def require_blind(panels: Panels, counts: Any, ids: Array, is_test: Array, is_de
     )
 
 
-def _among_saved(panels: Panels, cells: Store, counts: Any, ids: Array, is_test: Array) -> tuple[Array, bool]:
+def _among_saved(
+    panels: Panels, cells: Store, counts: Any, ids: Array, is_test: Array
+) -> tuple[Array, bool]:
     """The test cells that it had with proteins, and whether there can be no more. Ids change, so RNA tells a cell."""
     saved = panels.saved
     rna, (modality, place) = saved.rna(cells), saved.location("proteins")
     assert rna
     stored = cells[modality].matrices[place].node if saved.is_mudata else cells[""].obsm[place]
-    is_stained = ~np.isin(saved.codes(panels.field, cells), panels.blank) | read_table(stored, place, "antibodies")[
-        0
-    ].any(1)
+    is_stained = ~np.isin(saved.codes(panels.field, cells), panels.blank) | read_table(
+        stored, place, "antibodies"
+    )[0].any(1)
     weights = np.random.default_rng(0).integers(2**62, size=counts.shape[1])
     ours = counts.astype(np.int64) @ weights
     theirs = np.concatenate([block.astype(np.int64) @ weights for block in rna.blocks()])
     unexplained = list(Counter(theirs[is_stained].tolist()) - Counter(ours[~is_test].tolist()))
     seen = is_test & (ours != 0) & np.isin(ours, unexplained)
-    by_id = is_test & np.isin(ids, cells[""].obs.index[np.isin(theirs, unexplained) & is_stained].to_numpy(str))
+    by_id = is_test & np.isin(
+        ids, cells[""].obs.index[np.isin(theirs, unexplained) & is_stained].to_numpy(str)
+    )
     were_all_blank = theirs.any() and np.isin(ours[is_test], theirs[~is_stained]).all()
     if not were_all_blank and by_id.sum() > CHANCE_OF_ONE_BARCODE * is_test.sum():
         seen |= by_id
     return seen, bool(were_all_blank or not unexplained)
 
 
-def on_whole_panel(outputs: Outputs, panel: BlindedPanel, used: Array) -> Outputs:
+def scale_to_whole_panel(outputs: Outputs, panel: BlindedPanel, used: Array) -> Outputs:
     """CLR divides by a mean over the whole panel. The part of it that a head lacks is estimated from training cells."""
-    found = [matches(name, outputs.proteins) for name in panel.names]
-    reverse = [matches(name, panel.names) for name in outputs.proteins]
-    found = [[own for own, of in enumerate(reverse) if of == [at]] or places for at, places in enumerate(found)]
+    found = [find_matches(name, outputs.proteins) for name in panel.names]
+    reverse = [find_matches(name, panel.names) for name in outputs.proteins]
+    found = [
+        [own for own, of in enumerate(reverse) if of == [at]] or places
+        for at, places in enumerate(found)
+    ]
     is_lacking = np.array([len(places) != 1 for places in found])
     if not is_lacking.any() or is_lacking.all():
         return outputs

@@ -26,10 +26,14 @@ def seeded_scvi(seed: int) -> Iterator[None]:
 
             undo.callback(_set_levels, _levels() | callers_levels)
             undo.callback(setattr, scvi.settings, "seed", scvi.settings.seed)
-            _set_levels(dict.fromkeys(("scvi", "lightning.pytorch", "lightning.fabric"), logging.ERROR))
+            _set_levels(
+                dict.fromkeys(("scvi", "lightning.pytorch", "lightning.fabric"), logging.ERROR)
+            )
             scvi.settings.seed = seed
             yield
-    except SystemExit as stop:  # Lightning's answer to Ctrl-C and to SIGTERM, for which its code is 0
+    except (
+        SystemExit
+    ) as stop:  # Lightning's answer to Ctrl-C and to SIGTERM, for which its code is 0
         if isinstance(stop.__context__, KeyboardInterrupt):
             raise KeyboardInterrupt from None
         signal.raise_signal(signal.SIGTERM)  # now that the process's own handler is back
@@ -41,11 +45,16 @@ def _remember_process(undo: ExitStack) -> None:
     undo.callback(random.setstate, random.getstate())
     undo.callback(np.random.set_state, np.random.get_state())
     cards = "mps" if torch.backends.mps.is_available() else "cuda"  # a seed reaches every one
-    undo.enter_context(torch.random.fork_rng(range(getattr(torch, cards).device_count()), device_type=cards))
+    undo.enter_context(
+        torch.random.fork_rng(range(getattr(torch, cards).device_count()), device_type=cards)
+    )
     for flag in ("deterministic", "benchmark"):
         undo.callback(setattr, torch.backends.cudnn, flag, getattr(torch.backends.cudnn, flag))
     for number in (signal.SIGINT, signal.SIGTERM):
-        if threading.current_thread() is threading.main_thread() and (handler := signal.getsignal(number)) is not None:
+        if (
+            threading.current_thread() is threading.main_thread()
+            and (handler := signal.getsignal(number)) is not None
+        ):
             undo.callback(signal.signal, number, handler)
 
 

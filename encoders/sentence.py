@@ -10,8 +10,8 @@ from pydantic import Field
 from ..probes.arrays import Array
 from ..reading.genes import Genes
 from ..study.errors import StudyError
-from .hub import HubModel, symbol_table
-from .model import Files, named_files
+from .hub import HubModel, read_symbol_table
+from .model import Files, resolve_files
 from .protocol import Encoder
 from .steps import Variant
 
@@ -21,21 +21,27 @@ class Sentence(HubModel):
 
     def files(self, home: Path) -> Files:
         folder = self.local_folder(home) or self.download(home, None)
-        return named_files(home, symbols=self.symbols) | {"folder": folder}
+        return resolve_files(home, symbols=self.symbols) | {"folder": folder}
 
     def load(self, files: Files, genes: Genes, variant: Variant) -> Encoder:
-        return _encoder(files["folder"], genes, symbol_table(files, genes), self.genes, variant)
+        return _encoder(
+            files["folder"], genes, read_symbol_table(files, genes), self.genes, variant
+        )
 
 
-def _encoder(folder: Path, genes: Genes, symbols: dict[str, str], top: int, variant: Variant) -> Encoder:
+def _encoder(
+    folder: Path, genes: Genes, symbols: dict[str, str], top: int, variant: Variant
+) -> Encoder:
     import transformers
 
     from .pooling import Cell, TokenEncoder
-    from .pretrained import layers_of, load_pretrained
+    from .pretrained import convert_layers, load_pretrained
     from .ranking import KNOWN_FLOOR, Ranker
 
     by_id = {gene: symbol for symbol, gene in symbols.items()}
-    names = np.array([name or by_id.get(gene, "") for name, gene in zip(genes.symbols, genes.ids, strict=True)])
+    names = np.array(
+        [name or by_id.get(gene, "") for name, gene in zip(genes.symbols, genes.ids, strict=True)]
+    )
     names[np.char.isdigit(names)] = ""
     if np.mean(names != "") < KNOWN_FLOOR:
         raise StudyError(
@@ -51,20 +57,38 @@ def _encoder(folder: Path, genes: Genes, symbols: dict[str, str], top: int, vari
         if len(tokeniser) <= len(tokeniser.all_special_ids):
             raise ValueError("it has no vocabulary")
     except (OSError, ValueError) as error:
-        raise StudyError(f"Cannot load the tokeniser in {folder}: {error}. Fetch its files again.") from None
-    longest = min(tokeniser.model_max_length, getattr(model.config, "max_position_embeddings", 1 << 20))
+        raise StudyError(
+            f"Cannot load the tokeniser in {folder}: {error}. Fetch its files again."
+        ) from None
+    longest = min(
+        tokeniser.model_max_length, getattr(model.config, "max_position_embeddings", 1 << 20)
+    )
     one_at_a_time = threading.Lock()
 
     def tokenise(ranked: list[Array]) -> list[Cell]:
         with one_at_a_time:
-            encoded = tokeniser([" ".join(words[in_order]) for in_order in ranked], return_offsets_mapping=True)
+            encoded = tokeniser(
+                [" ".join(words[in_order]) for in_order in ranked], return_offsets_mapping=True
+            )
         cells = []
-        for in_order, ids, spans in zip(ranked, encoded["input_ids"], encoded["offset_mapping"], strict=True):
+        for in_order, ids, spans in zip(
+            ranked, encoded["input_ids"], encoded["offset_mapping"], strict=True
+        ):
             if len(ids) > longest:
-                raise StudyError(f"A sentence has {len(ids)} pieces; the model reads {longest}. Lower model.genes.")
+                raise StudyError(
+                    f"A sentence has {len(ids)} pieces; the model reads {longest}. Lower model.genes."
+                )
             start, end = np.array(spans).T
             word = np.searchsorted(np.cumsum(np.char.str_len(words[in_order]) + 1), end, "right")
-            cells.append(Cell(np.array(ids), np.where(end > start, in_order[word], -1), np.ones(len(ids), bool)))
+            cells.append(
+                Cell(
+                    np.array(ids),
+                    np.where(end > start, in_order[word], -1),
+                    np.ones(len(ids), bool),
+                )
+            )
         return cells
 
-    return TokenEncoder(ranker, tokenise, layers_of(model, variant.precision, variant.random_seed))
+    return TokenEncoder(
+        ranker, tokenise, convert_layers(model, variant.precision, variant.random_seed)
+    )

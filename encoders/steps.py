@@ -12,7 +12,7 @@ from ..engine import resident
 from ..engine.files import reading
 from ..engine.fingerprints import digest
 from ..engine.runner import Call, holds_model
-from ..probes.arrays import Array, are_one_row, blocks, unit_rows
+from ..probes.arrays import Array, blocks, mark_usual_rows, unit_rows
 from ..reading.cells import Counts
 from ..study.errors import StudyError
 from .model import ModelInputs, Outputs, Precision
@@ -37,7 +37,11 @@ class Recipe:
     """All that an encoder is loaded from. It is the argument of a cached function, where the encoder could not be."""
 
     def __init__(self, model: Any, inputs: ModelInputs, precision: str) -> None:
-        self.model, self.files, self.genes = model.essentials(), inputs.files, inputs.cells.rna.genes
+        self.model, self.files, self.genes = (
+            model.essentials(),
+            inputs.files,
+            inputs.cells.rna.genes,
+        )
         self.variant, self.run_key = Variant(precision, inputs.random_seed), inputs.run_key
 
     def __getstate__(self) -> dict[str, Any]:
@@ -50,7 +54,9 @@ class Recipe:
 
     def load(self, precision: str | None = None) -> Encoder:
         paths = {role: file.path for role, file in self.files.items()}
-        return self.model.load(paths, self.genes, replace(self.variant, precision=precision or self.variant.precision))
+        return self.model.load(
+            paths, self.genes, replace(self.variant, precision=precision or self.variant.precision)
+        )
 
 
 @holds_model
@@ -81,9 +87,13 @@ def embed_rows(encoder: Encoder, counts: Counts, rows: Array) -> ByDepth:
     """With z after the model's own depths."""
     found = encoder.embed(counts.rows(rows))
     depths = {str(depth): np.asarray(values, np.float32) for depth, values in found.items()}
-    if not depths or any(values.ndim != 2 or len(values) != len(rows) for values in depths.values()):
+    if not depths or any(
+        values.ndim != 2 or len(values) != len(rows) for values in depths.values()
+    ):
         shapes = {depth: values.shape for depth, values in depths.items()}
-        raise StudyError(f"embed() must give (cells, width) for each depth; for {len(rows)} cells it gave {shapes}.")
+        raise StudyError(
+            f"embed() must give (cells, width) for each depth; for {len(rows)} cells it gave {shapes}."
+        )
     last = depths.pop("z", None)
     return depths | {"z": unit_rows(list(depths.values())[-1]) if last is None else last}
 
@@ -99,7 +109,9 @@ def probe_outputs(encoder: Encoder, counts: Counts) -> ByDepth:
                 "embed() gives its rows in another order than the cells that it is given. If it sorts the cells, "
                 "put the rows back before returning them."
             )
-    return forth | ({"head": _predict(encoder, counts, rows)[1]} if isinstance(encoder, HasHead) else {})
+    return forth | (
+        {"head": _predict(encoder, counts, rows)[1]} if isinstance(encoder, HasHead) else {}
+    )
 
 
 def _spread_by_length(genes_a_cell: Array, count: int) -> Array:
@@ -116,13 +128,15 @@ def describe(encoder: Encoder, counts: Counts) -> Description:
         totals += block.sum(0, dtype=np.float64)
     genes = np.concatenate(by_block)
     if not genes.any():
-        raise StudyError("No cell has a count of any gene that the model knows. Check the gene names.")
+        raise StudyError(
+            "No cell has a count of any gene that the model knows. Check the gene names."
+        )
     some = embed_rows(encoder, counts, _spread_by_length(genes, WITNESS_CELLS))
     share = totals[known].sum() / totals.sum()
     words = f"{known.sum():,} of {len(known):,} genes ({known.mean():.0%}), with {share:.0%} of the counts"
     return Description(
         list(some),
-        [depth for depth, values in some.items() if are_one_row(values).all()],
+        [depth for depth, values in some.items() if mark_usual_rows(values).all()],
         genes,
         isinstance(encoder, HasTokens),
         isinstance(encoder, HasHead),
@@ -136,12 +150,12 @@ def _ranker_of(encoder: Encoder) -> Ranker | None:
     return ranker if isinstance(ranker, Ranker) else None
 
 
-def tokens(encoder: Encoder, counts: Counts) -> Iterator[Counts]:
+def tokenise_cells(encoder: Encoder, counts: Counts) -> Iterator[Counts]:
     ranker, stored = _ranker_of(encoder), 0
     assert ranker
     for rows in blocks(np.arange(len(counts))):
         block = ranker.received(counts.rows(rows))
-        yield Counts.of(block, stored)
+        yield Counts.from_block(block, stored)
         stored += block.nnz
 
 
@@ -169,17 +183,19 @@ def choose_precision(
     return Precision("fp32", "; ".join(notes) or "this hardware has no 16-bit products")
 
 
-def seconds_a_cell(encoder: Encoder, counts: Counts, description: Description, hardware: object) -> float:
+def time_one_cell(
+    encoder: Encoder, counts: Counts, description: Description, hardware: object
+) -> float:
     rows, start = description.sample(6), time.perf_counter()
     embed_rows(encoder, counts, rows)
     return (time.perf_counter() - start) / len(rows)
 
 
-def shard(encoder: Encoder, counts: Counts, start: int) -> ByDepth:
+def embed_shard(encoder: Encoder, counts: Counts, start: int) -> ByDepth:
     return embed_rows(encoder, counts, np.arange(start, min(start + SHARD, len(counts))))
 
 
-def join(shards: Sequence[Call[ByDepth]], depth: str) -> Iterator[Array]:
+def join_depth(shards: Sequence[Call[ByDepth]], depth: str) -> Iterator[Array]:
     """It is given the shards' calls, and reads one at a time, as all their results would not fit in memory."""
     for shard in shards:
         yield shard.result[depth]
@@ -188,13 +204,19 @@ def join(shards: Sequence[Call[ByDepth]], depth: str) -> Iterator[Array]:
 def _predict(encoder: HasHead, counts: Counts, rows: Array) -> tuple[list[str], Array]:
     found = encoder.predict(counts.rows(rows))
     if not hasattr(found, "keys") or any(np.shape(found[name]) != (len(rows),) for name in found):
-        raise StudyError("predict() must give a DataFrame or a dict, with a value for each cell under each protein.")
-    return list(map(str, found)), np.stack([np.asarray(found[name], np.float32) for name in found], 1)
+        raise StudyError(
+            "predict() must give a DataFrame or a dict, with a value for each cell under each protein."
+        )
+    return list(map(str, found)), np.stack(
+        [np.asarray(found[name], np.float32) for name in found], 1
+    )
 
 
 def predict_shard(encoder: Encoder, counts: Counts, start: int) -> Outputs:
     assert isinstance(encoder, HasHead)
-    return Outputs({}, "", *_predict(encoder, counts, np.arange(start, min(start + SHARD, len(counts)))))
+    return Outputs(
+        {}, "", *_predict(encoder, counts, np.arange(start, min(start + SHARD, len(counts))))
+    )
 
 
 def join_predictions(shards: Sequence[Call[Outputs]]) -> Iterator[Outputs]:

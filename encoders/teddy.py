@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, ClassVar
 from ..reading.genes import Genes
 from ..study.errors import StudyError
 from ..study.text import read_text
-from .hub import HubModel, symbol_table
-from .model import Files, named_files
+from .hub import HubModel, read_symbol_table
+from .model import Files, resolve_files
 from .protocol import Encoder
 from .steps import Variant
 
@@ -27,9 +27,12 @@ class Teddy(HubModel):
 
     def files(self, home: Path) -> Files:
         self.require_size(self.size, SIZES)
-        files = named_files(home, symbols=self.symbols, medians=self.medians)
+        files = resolve_files(home, symbols=self.symbols, medians=self.medians)
         names = {"config": "config.json", "vocabulary": "vocab.txt", "weights": "model.safetensors"}
-        files |= {role: self.fetch(home, f"teddy/models/teddy_g/{self.size}/{name}") for role, name in names.items()}
+        files |= {
+            role: self.fetch(home, f"teddy/models/teddy_g/{self.size}/{name}")
+            for role, name in names.items()
+        }
         return files | {"medians": files.get("medians") or self.fetch(home, MEDIANS)}
 
     def choices(self, files: Files) -> dict[str, str]:
@@ -45,10 +48,16 @@ class Teddy(HubModel):
         tokens = {name.strip(): token for token, name in enumerate(lines) if name.startswith("ENS")}
         medians = read_dictionary(files["medians"])
         if not tokens or max(tokens.values()) >= len(stack.tokens):
-            raise StudyError(f"{files['vocabulary']} is not the vocabulary of these weights. Use their own.")
+            raise StudyError(
+                f"{files['vocabulary']} is not the vocabulary of these weights. Use their own."
+            )
         if not medians.keys() & tokens.keys():
-            raise StudyError(f"{files['medians']} has none of the model's genes. Use TEDDY's own medians.")
-        ranker = rank_by_median(genes, symbol_table(files, genes), tokens, medians, len(stack.positions))
+            raise StudyError(
+                f"{files['medians']} has none of the model's genes. Use TEDDY's own medians."
+            )
+        ranker = rank_by_median(
+            genes, read_symbol_table(files, genes), tokens, medians, len(stack.positions)
+        )
         return TokenEncoder(ranker, genes_as_tokens, stack)
 
 
@@ -57,21 +66,31 @@ def _stack(files: Files, precision: str, random_seed: int | None) -> "Stack":
     from safetensors.torch import load_file
 
     from .dictionaries import read_dictionary
-    from .stack import Layer, Stack, Weights, randomised
+    from .stack import Layer, Stack, Weights, randomise_weights
 
     config = read_dictionary(files["config"])
     for key in ("d_model", "d_hid", "nlayers", "nheads", "layer_activation"):
         if key not in config:
-            raise StudyError(f"{files['config']} has no {key}. Use the config.json of a TEDDY-G checkpoint.")
+            raise StudyError(
+                f"{files['config']} has no {key}. Use the config.json of a TEDDY-G checkpoint."
+            )
     if config["layer_activation"] not in ("gelu", "relu"):
-        raise StudyError(f"layer_activation is {config['layer_activation']!r}; TEDDY-G has gelu or relu.")
+        raise StudyError(
+            f"layer_activation is {config['layer_activation']!r}; TEDDY-G has gelu or relu."
+        )
     try:
         tensors = load_file(files["weights"])
     except (SafetensorError, OSError) as error:
-        raise StudyError(f"{files['weights']} is a broken download ({error}). Delete it and fetch it again.") from None
+        raise StudyError(
+            f"{files['weights']} is a broken download ({error}). Delete it and fetch it again."
+        ) from None
     if f"encoder.layers.{config['nlayers']}.linear1.weight" in tensors:
-        raise StudyError(f"The checkpoint has more than the {config['nlayers']} layers of {files['config']}.")
-    weights = Weights(tensors if random_seed is None else randomised(tensors, random_seed), precision)
+        raise StudyError(
+            f"The checkpoint has more than the {config['nlayers']} layers of {files['config']}."
+        )
+    weights = Weights(
+        tensors if random_seed is None else randomise_weights(tensors, random_seed), precision
+    )
     weights.take("encoder.layers.0.linear1.weight", config["d_hid"], config["d_model"])
     layers = [
         Layer(
@@ -84,7 +103,12 @@ def _stack(files: Files, precision: str, random_seed: int | None) -> "Stack":
         )
         for at in (f"encoder.layers.{number}." for number in range(config["nlayers"]))
     ]
-    tokens, positions = weights.take("embeddings.weight"), weights.take("position_embeddings.weight")
+    tokens, positions = (
+        weights.take("embeddings.weight"),
+        weights.take("position_embeddings.weight"),
+    )
     positions = positions[: config.get("max_position_embeddings")]
     heads, activation = config["nheads"], config["layer_activation"]
-    return Stack(tokens, positions, layers, heads, activation, 1e-5, pre_norm=bool(config.get("pre_norm")))
+    return Stack(
+        tokens, positions, layers, heads, activation, 1e-5, pre_norm=bool(config.get("pre_norm"))
+    )

@@ -15,7 +15,7 @@ import torch
 from scipy.sparse import csr_matrix, vstack
 
 from ..probes.arrays import Array, blocks
-from ..probes.components import log_normalised, most_variable
+from ..probes.components import find_variable_genes, log_normalise
 from ..probes.hardware import device
 from .fitted import Training
 from .model import Outputs
@@ -34,8 +34,10 @@ class Decoder:
 
 
 def train(class_name: str, epochs: int, data: Training) -> Outputs:
-    columns, _ = most_variable(lambda rows: log_normalised(data.counts.rows(rows)), data.rows)
-    counts = csr_matrix(vstack([data.counts.rows(rows)[:, columns] for rows in blocks(np.arange(len(data.ids)))]))
+    columns, _ = find_variable_genes(lambda rows: log_normalise(data.counts.rows(rows)), data.rows)
+    counts = csr_matrix(
+        vstack([data.counts.rows(rows)[:, columns] for rows in blocks(np.arange(len(data.ids)))])
+    )
     names, panel = np.char.add("batch ", data.donors), data.proteins
     held_out = np.char.add(names, HELD_OUT)
     batches = np.where(panel.is_test, held_out, names) if panel else names
@@ -50,7 +52,10 @@ def train(class_name: str, epochs: int, data: Training) -> Outputs:
     note = f"trained for {epochs} epochs on {len(data.rows):,} cells and {len(columns):,} genes"
     everyone, decoder = anndata.AnnData(counts), None
     if panel:
-        everyone.obsm["proteins"], unstained = np.zeros_like(panel.counts), np.unique(held_out[panel.is_test])
+        everyone.obsm["proteins"], unstained = (
+            np.zeros_like(panel.counts),
+            np.unique(held_out[panel.is_test]),
+        )
         everyone.obs["batch"] = np.where(np.isin(held_out, unstained), held_out, unstained[0])
         counted = np.asarray(cells.obsm["proteins"])
         measured = np.stack([counted[batches[data.rows] == batch].any(0) for batch in known])
@@ -58,17 +63,21 @@ def train(class_name: str, epochs: int, data: Training) -> Outputs:
         note += f", without the proteins of the {panel.is_test.sum():,} test cells"
     else:
         everyone.obs["batch"] = known[0]  # which scVI's encoder does not read
-    return outputs_of(model, everyone, data.ids, note, decoder)
+    return collect_outputs(model, everyone, data.ids, note, decoder)
 
 
 @torch.inference_mode()
-def outputs_of(model: Any, cells: Any, ids: Array, note: str, decoder: Decoder | None) -> Outputs:
+def collect_outputs(
+    model: Any, cells: Any, ids: Array, note: str, decoder: Decoder | None
+) -> Outputs:
     """z is scvi-tools' own, and the layers are what its encoder passes on meanwhile."""
     encoder, layers = model.module.encoder if decoder else model.module.z_encoder, {}
     for number, block in enumerate(encoder.encoder.fc_layers, 1):
         last = [layer for layer in block if layer is not None][-1]
         parts = layers[str(number)] = []
-        last.register_forward_hook(lambda _layer, _inputs, output, parts=parts: parts.append(output.cpu().numpy()))
+        last.register_forward_hook(
+            lambda _layer, _inputs, output, parts=parts: parts.append(output.cpu().numpy())
+        )
     by_id = np.argsort(ids, kind="stable")  # the mean of a logistic normal is sampled
     layers["z"] = [model.get_latent_representation(cells, indices=by_id, batch_size=256)]
     depths = {name: np.vstack(parts)[np.argsort(by_id)] for name, parts in layers.items()}
@@ -81,9 +90,14 @@ def outputs_of(model: Any, cells: Any, ids: Array, note: str, decoder: Decoder |
 
 def _predicted(model: Any, cells: Any, z: Array, decoder: Decoder) -> Array:
     """As in the cell's own batch, or else the mean over batches that measured the antibody."""
-    manager, names = model.get_anndata_manager(cells), {"cat_covs": "categorical", "cont_covs": "continuous"}
+    manager, names = (
+        model.get_anndata_manager(cells),
+        {"cat_covs": "categorical", "cont_covs": "continuous"},
+    )
     given = {"z": z} | {
-        name: np.asarray(manager.get_from_registry(key), np.float32 if name == "cont_covs" else np.int64)
+        name: np.asarray(
+            manager.get_from_registry(key), np.float32 if name == "cont_covs" else np.int64
+        )
         for name, kind in names.items()
         if (key := f"extra_{kind}_covs") in manager.data_registry
     }
@@ -94,7 +108,10 @@ def _predicted(model: Any, cells: Any, z: Array, decoder: Decoder) -> Array:
         counts = _expected_counts(model.module, inputs, np.maximum(own, 0))
         if (is_elsewhere := ~decoder.measured[own] | (own < 0)[:, None]).any():
             others = np.flatnonzero(averaged.any(1))
-            mean = sum(weights[to] * _expected_counts(model.module, inputs, np.full_like(own, to)) for to in others)
+            mean = sum(
+                weights[to] * _expected_counts(model.module, inputs, np.full_like(own, to))
+                for to in others
+            )
             counts = np.where(is_elsewhere, mean, counts)
         parts.append(counts)
     return np.vstack(parts)
@@ -104,7 +121,9 @@ def _expected_counts(module: Any, inputs: dict[str, Array], batches: Array) -> A
     """The decoder's mean, with the background that the measurements hold too. Nothing is sampled."""
     ones, codes = torch.ones(len(batches), 1), torch.from_numpy(batches[:, None])
     tensors = {name: torch.from_numpy(values) for name, values in inputs.items()}
-    found = module.generative(library_gene=ones, size_factor=ones, batch_index=codes, label=0 * codes, **tensors)
+    found = module.generative(
+        library_gene=ones, size_factor=ones, batch_index=codes, label=0 * codes, **tensors
+    )
     of_proteins = found["py_"]
     background = torch.exp(of_proteins["back_alpha"] + of_proteins["back_beta"] ** 2 / 2)
     is_background = torch.sigmoid(of_proteins["mixing"])

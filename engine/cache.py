@@ -19,13 +19,19 @@ from filelock import FileLock, Timeout
 from ..study.errors import StudyError
 
 OWN_FOLDERS = ("entries", "arrays", "unpacked", "unfinished", "locks", "digests", "downloads")
-OWN_NAME = re.compile(r"[0-9a-f]{32}(?:[0-9a-f]{32}|-.+|/\d+|/manifest)?|tmp[-\w]+/.+|(gpu|progress)-.+")
+OWN_NAME = re.compile(
+    r"[0-9a-f]{32}(?:[0-9a-f]{32}|-.+|/\d+|/manifest)?|tmp[-\w]+/.+|(gpu|progress)-.+"
+)
 
 
 def root() -> Path:
     named = os.environ.get("CELLCLAIMS_CACHE")
     # A folder of our own inside the named one, so that clearing it can touch nothing else.
-    return Path(named).expanduser().absolute() / "cellclaims" if named else platformdirs.user_cache_path("cellclaims")
+    return (
+        Path(named).expanduser().absolute() / "cellclaims"
+        if named
+        else platformdirs.user_cache_path("cellclaims")
+    )
 
 
 def folder(name: str) -> Path:
@@ -40,14 +46,18 @@ def writing() -> Iterator[None]:
         yield
     except OSError as error:
         fix = "Make room (see `cellclaims cache`), or point CELLCLAIMS_CACHE elsewhere. Finished work is kept."
-        raise StudyError(f"Cannot write to the cache in {root()}: {error.strerror}. {fix}") from None
+        raise StudyError(
+            f"Cannot write to the cache in {root()}: {error.strerror}. {fix}"
+        ) from None
 
 
 def draft_folder() -> tempfile.TemporaryDirectory[str]:
     """For files that are still being written. Its name says whose it is, so that a killed run's can be removed."""
     with writing():
         return tempfile.TemporaryDirectory(
-            prefix=f"{draft_prefix()}{os.getpid()}-", dir=folder("unfinished"), ignore_cleanup_errors=True
+            prefix=f"{draft_prefix()}{os.getpid()}-",
+            dir=folder("unfinished"),
+            ignore_cleanup_errors=True,
         )
 
 
@@ -64,7 +74,9 @@ class OwnFile(NamedTuple):
 
 def own_files(name: str) -> Iterator[OwnFile]:
     """Those in a folder of ours that we wrote. Other processes may remove them meanwhile."""
-    top = os.path.join(root(), name, "")  # as text, since a Path for each of 100,000 files takes seconds
+    top = os.path.join(
+        root(), name, ""
+    )  # as text, since a Path for each of 100,000 files takes seconds
     for place, _, names in os.walk(top):
         for path in (os.path.join(place, file) for file in names):
             with suppress(OSError):

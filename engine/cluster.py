@@ -13,7 +13,7 @@ from ..study.errors import StudyError
 from . import cache, entries
 from .fingerprints import digest
 from .machine import local_device
-from .threads import limits
+from .threads import limit_threads
 
 WAIT_FOR_WORKERS = 3600
 
@@ -23,12 +23,16 @@ def _client(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
-        raise StudyError("A scheduler needs Dask. Install cellclaims with its `dask` extra.") from None
+        raise StudyError(
+            "A scheduler needs Dask. Install cellclaims with its `dask` extra."
+        ) from None
     try:
         client = Client(address, set_as_default=False)
         client.wait_for_workers(1, WAIT_FOR_WORKERS)
     except (OSError, ValueError) as error:
-        raise StudyError(f"No Dask workers answer at {address}: {error}. Check the address.") from None
+        raise StudyError(
+            f"No Dask workers answer at {address}: {error}. Check the address."
+        ) from None
     return client
 
 
@@ -39,7 +43,12 @@ def cluster_device(address: str) -> str:
 
 def run_on_cluster(calls: list[Any], address: str) -> None:
     client = _client(address)
-    futures = client.map(_compute, [_packed(call) for call in calls], cache_parent=str(cache.root().parent), pure=False)
+    futures = client.map(
+        _compute,
+        [_packed(call) for call in calls],
+        cache_parent=str(cache.root().parent),
+        pure=False,
+    )
     try:
         client.gather(futures)
     finally:
@@ -49,7 +58,7 @@ def run_on_cluster(calls: list[Any], address: str) -> None:
 @remember
 def _limit_threads() -> ExitStack:
     """For as long as the worker lives."""
-    return limits(with_torch=True)
+    return limit_threads(with_torch=True)
 
 
 def _compute(packed: bytes, cache_parent: str) -> None:
@@ -64,7 +73,11 @@ def _packed(call: Any) -> bytes:
 
     class Pickler(cloudpickle.Pickler):
         def persistent_id(self, obj: Any) -> str | None:
-            if not isinstance(obj, np.ndarray) or obj.nbytes <= entries.APART_ABOVE or obj.dtype.hasobject:
+            if (
+                not isinstance(obj, np.ndarray)
+                or obj.nbytes <= entries.APART_ABOVE
+                or obj.dtype.hasobject
+            ):
                 return None
             if not entries.exists(key := digest(obj)):
                 entries.store(key, [obj])
@@ -79,4 +92,6 @@ class _Unpickler(pickle.Unpickler):
         try:
             return entries.Entry(pid).read()
         except entries.DamagedError:
-            raise StudyError(f"The cluster's workers need {cache.root()} on a shared file system.") from None
+            raise StudyError(
+                f"The cluster's workers need {cache.root()} on a shared file system."
+            ) from None

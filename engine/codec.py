@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 Tree = dict[str, Any]
-Numbered = dict[int, tuple[int, np.ndarray]]  # by id, so that an array in several places is stored once
+Numbered = dict[
+    int, tuple[int, np.ndarray]
+]  # by id, so that an array in several places is stored once
 PLAIN = (str, int, float, bool, type(None))
 
 
@@ -30,8 +32,13 @@ def flatten(value: Any, arrays: Numbered) -> Tree:
         return {"parts": {name: flatten(item, arrays) for name, item in value.items()}}
     if is_dataclass(value):
         # A field that has its default is left out, which keeps a table of many rows small.
-        given = [field.name for field in fields(value) if getattr(value, field.name) is not field.default]
-        return {"class": _name_class(value), "parts": {name: flatten(getattr(value, name), arrays) for name in given}}
+        given = [
+            field.name for field in fields(value) if getattr(value, field.name) is not field.default
+        ]
+        return {
+            "class": _name_class(value),
+            "parts": {name: flatten(getattr(value, name), arrays) for name in given},
+        }
     raise TypeError(f"A cached function cannot give a {type(value).__name__}.")
 
 
@@ -53,13 +60,18 @@ def _name_class(value: object) -> list[str]:
 
 
 def _find_class(module: str, name: str) -> type:
-    found = getattr(importlib.import_module(module) if module.startswith("cellclaims.") else sys.modules[module], name)
+    found = getattr(
+        importlib.import_module(module)
+        if module.startswith("cellclaims.")
+        else sys.modules[module],
+        name,
+    )
     if not (isinstance(found, type) and (is_dataclass(found) or issubclass(found, list))):
         raise TypeError(f"{module}.{name} is no dataclass or list.")
     return found
 
 
-def joined(pieces: Iterable[Any]) -> Any:
+def join_pieces(pieces: Iterable[Any]) -> Any:
     """Pieces of one form as one value: their arrays are joined on the first axis, and the last gives the rest."""
     tree: Tree = {}
     parts: dict[int, list[np.ndarray]] = {}

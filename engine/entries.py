@@ -20,7 +20,9 @@ from . import cache
 from .codec import flatten, rebuild
 from .fingerprints import Checksum, remember_checksum
 
-MAPPED_ABOVE = 8 << 20  # bytes; a mapped array holds a file descriptor, and a smaller one is simply read
+MAPPED_ABOVE = (
+    8 << 20
+)  # bytes; a mapped array holds a file descriptor, and a smaller one is simply read
 APART_ABOVE = 32 << 10
 RECENT_BYTES = 192 << 20
 
@@ -66,7 +68,9 @@ class Entry:
             manifest, _, self._small = content.partition(b"\n")
             self._manifest = json.loads(manifest)
             apart = [
-                about["checksum"] for number, about in enumerate(self._manifest["arrays"]) if self._start(number) < 0
+                about["checksum"]
+                for number, about in enumerate(self._manifest["arrays"])
+                if self._start(number) < 0
             ]
             for used in (path, *map(_array_path, apart)):
                 cache.touch(used)
@@ -96,7 +100,9 @@ class Entry:
                 raise DamagedError(path.name)
             self._checked.add(number)
             if path.stat().st_size > MAPPED_ABOVE:
-                array = np.asarray(np.memmap(path, about["dtype"], "r", shape=tuple(about["shape"])))
+                array = np.asarray(
+                    np.memmap(path, about["dtype"], "r", shape=tuple(about["shape"]))
+                )
             else:
                 array = np.frombuffer(path.read_bytes(), about["dtype"]).reshape(about["shape"])
         except (FileNotFoundError, ValueError) as error:
@@ -129,12 +135,23 @@ class _Draft:
     """An array that is written a run of rows at a time. It is `held` in memory for as long as it is small."""
 
     def __init__(self, path: Path, like: np.ndarray) -> None:
-        self.path, self.dtype, self.shape, self.checksum = path, like.dtype, [0, *like.shape[1:]], Checksum()
+        self.path, self.dtype, self.shape, self.checksum = (
+            path,
+            like.dtype,
+            [0, *like.shape[1:]],
+            Checksum(),
+        )
         self.held: bytes | None = b""
 
     def append(self, rows: np.ndarray) -> None:
-        if rows.dtype.hasobject or rows.dtype != self.dtype or list(rows.shape[1:]) != self.shape[1:]:
-            raise TypeError(f"A piece of {rows.dtype} {rows.shape} cannot join {self.dtype} {self.shape}.")
+        if (
+            rows.dtype.hasobject
+            or rows.dtype != self.dtype
+            or list(rows.shape[1:]) != self.shape[1:]
+        ):
+            raise TypeError(
+                f"A piece of {rows.dtype} {rows.shape} cannot join {self.dtype} {self.shape}."
+            )
         raw = np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data
         self.shape[0] += len(rows)
         self.checksum.update(raw)
@@ -163,7 +180,9 @@ def store(key: str, pieces: Iterable[Any]) -> None:
         for piece in pieces:
             tree = flatten(piece, numbered := {})
             arrays = [array for _, array in numbered.values()]
-            drafts = drafts or [_Draft(Path(aside, str(number)), array) for number, array in enumerate(arrays)]
+            drafts = drafts or [
+                _Draft(Path(aside, str(number)), array) for number, array in enumerate(arrays)
+            ]
             for draft, array in zip(drafts, arrays, strict=True):
                 draft.append(array)
         small, starts = bytearray(), []
@@ -173,7 +192,13 @@ def store(key: str, pieces: Iterable[Any]) -> None:
                 small += draft.held or b""
                 if draft.held is None:
                     draft.put_in_place()
-            manifest = {"arrays": [draft.about() for draft in drafts], "starts": starts, "result": tree}
+            manifest = {
+                "arrays": [draft.about() for draft in drafts],
+                "starts": starts,
+                "result": tree,
+            }
             content = b"\n".join([json.dumps(manifest).encode(), small])
-            Path(aside, key).write_bytes(b"\n".join([Checksum(content).hexdigest().encode(), content]))
+            Path(aside, key).write_bytes(
+                b"\n".join([Checksum(content).hexdigest().encode(), content])
+            )
             Path(aside, key).replace(cache.folder("entries") / key)

@@ -34,16 +34,22 @@ class File:
 
     def require_unchanged(self) -> None:
         # Not the inode, which differs between the machines of a cluster.
-        before, now = ({name: stamp[:3] for name, stamp in of.items()} for of in (self._stamps, self._stamp()))
+        before, now = (
+            {name: stamp[:3] for name, stamp in of.items()} for of in (self._stamps, self._stamp())
+        )
         if before != now:
             raise StudyError(f"{self.path} changed during the run. Run again once it is written.")
 
     def _stamp(self) -> dict[str, list[int]]:
         folders = islice(os.walk(self.path, followlinks=True), self._levels)
-        files = sorted(Path(folder, name) for folder, _, names in folders for name in names) or [self.path]
+        files = sorted(Path(folder, name) for folder, _, names in folders for name in names) or [
+            self.path
+        ]
         files = [file for file in files if file.is_file() and file.parent.name != "__pycache__"]
         found = {str(file.relative_to(self.path)): file.stat() for file in files}
-        return {name: [s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino] for name, s in found.items()}
+        return {
+            name: [s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino] for name, s in found.items()
+        }
 
     def _remembered_content(self) -> str:
         """Remembered for as long as the change time stands, which no copy or `touch` can set back."""

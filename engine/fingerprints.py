@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import BaseModel
 from xxhash import xxh3_128
 
-from .sources import is_installed, source_digest
+from .sources import digest_source, is_installed
 
 # It guards against accidents, not forgery, and reads gigabytes ten times as fast as SHA-256.
 Checksum: Any = xxh3_128
@@ -57,10 +57,10 @@ def _plain(value: Any) -> object:
 
 
 def _code(value: Any) -> list[str]:
-    return [value.__module__, value.__qualname__, source_digest(Path(inspect.getfile(value)))]
+    return [value.__module__, value.__qualname__, digest_source(Path(inspect.getfile(value)))]
 
 
-def estimator_digest(value: Any, run: str = "") -> str:
+def digest_estimator(value: Any, run: str = "") -> str:
     """Of a scikit-learn estimator's parameters, and the source of every class and function among them.
 
     The user's own code may read anything, so it is known by the name of this `run`, and no other run reuses its fits.
@@ -68,16 +68,16 @@ def estimator_digest(value: Any, run: str = "") -> str:
     import joblib
 
     if isinstance(value, list | tuple):
-        return digest([estimator_digest(item, run) for item in value])
+        return digest([digest_estimator(item, run) for item in value])
     if isinstance(value, partial):
-        return estimator_digest([value.func, value.args, sorted(value.keywords.items())], run)
+        return digest_estimator([value.func, value.args, sorted(value.keywords.items())], run)
     if inspect.isclass(value) or inspect.isfunction(value):
         captured = [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]
         line = getattr(getattr(value, "__code__", None), "co_firstlineno", 0)
         sources = [_library_source(base) or run for base in getattr(value, "__mro__", [value])]
-        return digest([value.__qualname__, line, sources, estimator_digest(captured, run)])
+        return digest([value.__qualname__, line, sources, digest_estimator(captured, run)])
     if hasattr(value, "get_params"):
-        return estimator_digest([type(value), sorted(value.get_params(deep=False).items())], run)
+        return digest_estimator([type(value), sorted(value.get_params(deep=False).items())], run)
     return digest([joblib.hash(value), _library_source(type(value)) or run])
 
 

@@ -17,7 +17,9 @@ def usable_cores() -> int:
     return joblib.cpu_count()
 
 
-def usable_memory(groups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+def usable_memory(
+    groups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+) -> int:
     """Within the limits of a container or a SLURM job, which may stand on any control group above ours."""
     import psutil
 
@@ -27,9 +29,14 @@ def usable_memory(groups: Path = Path("/sys/fs/cgroup"), membership: Path = Path
     if most > 0:
         limits.append(max(most - psutil.Process().memory_info().vms, 0))
     with suppress(OSError):
-        ours += [Path(line.split(":", 2)[2].lstrip("/")) for line in membership.read_text().splitlines()]
+        ours += [
+            Path(line.split(":", 2)[2].lstrip("/")) for line in membership.read_text().splitlines()
+        ]
     for group in {above for path in ours for above in (path, *path.parents)}:
-        for file in (groups / group / "memory.max", groups / "memory" / group / "memory.limit_in_bytes"):
+        for file in (
+            groups / group / "memory.max",
+            groups / "memory" / group / "memory.limit_in_bytes",
+        ):
             with suppress(OSError, ValueError):
                 limits.append(int(file.read_text()))
     return min(limits)
@@ -41,7 +48,9 @@ def worker_count() -> int:
 
 def available_threads() -> int:
     """Gives the calls that this process makes at once. Each takes one thread, so results do not depend on this."""
-    processes = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))  # that share this machine's cores
+    processes = int(
+        os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)
+    )  # that share this machine's cores
     return max(min(usable_cores(), 2 * worker_count()) // processes, 1)
 
 
@@ -63,8 +72,12 @@ def local_device() -> str:
         return named.partition(":")[0]
     if sys.platform == "darwin":
         return "mps" if platform.machine() == "arm64" else "cpu"
-    has_card = bool(shutil.which("nvidia-smi")) or any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd")))
-    return "cuda" if has_card and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") else "cpu"
+    has_card = bool(shutil.which("nvidia-smi")) or any(
+        map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd"))
+    )
+    return (
+        "cuda" if has_card and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") else "cpu"
+    )
 
 
 def hardware_name(is_on_cluster: bool) -> list[str | None]:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def remembered(method: Method) -> Method:
+def cached_method(method: Method) -> Method:
     """Like `functools.cache`, but the results live and die with the method's object."""
     attribute = f"_{method.__name__}_results"
 

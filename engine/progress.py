@@ -15,7 +15,7 @@ QUIET_SECONDS = 8  # before the first line of progress
 
 
 @contextmanager
-def shown() -> Iterator[None]:
+def logging_to_stderr() -> Iterator[None]:
     """On the real standard error, past pytest's capture and from workers too."""
     with os.fdopen(os.dup(2), "w", errors="replace") as stream:
         handler = logging.StreamHandler(stream)
@@ -30,7 +30,7 @@ def shown() -> Iterator[None]:
 
 
 @contextmanager
-def told(calls: Sequence[Any], shows_bars: bool) -> Iterator[None]:
+def reporting(calls: Sequence[Any], shows_bars: bool) -> Iterator[None]:
     """Shows how many of the calls are done: as a bar, or in the log, ever more rarely."""
     finished, start = threading.Event(), time.monotonic()
 
@@ -38,7 +38,9 @@ def told(calls: Sequence[Any], shows_bars: bool) -> Iterator[None]:
         pause = QUIET_SECONDS
         while not finished.wait(QUIET_SECONDS):
             # One of a run's workers speaks for all.
-            with cache.lock(f"progress-{os.environ.get('PYTEST_XDIST_TESTRUNUID', os.getpid())}", 0) as is_ours:
+            with cache.lock(
+                f"progress-{os.environ.get('PYTEST_XDIST_TESTRUNUID', os.getpid())}", 0
+            ) as is_ours:
                 while is_ours and (left := [call.label for call in calls if not call.is_done()]):
                     step = left[0] + (" and more" if len(set(left)) > 1 else "")
                     done, taken = len(calls) - len(left), time.monotonic() - start

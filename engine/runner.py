@@ -17,7 +17,7 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar, overload
 from ..study.errors import StudyError
 from . import cache, entries, progress, resident
 from .cluster import cluster_device, run_on_cluster
-from .codec import joined
+from .codec import join_pieces
 from .fingerprints import digest
 from .machine import available_threads, local_device, release_gpu, uses_gpu
 from .threads import in_threads, single_threaded
@@ -68,17 +68,25 @@ class Runner:
         self, label: str, function: Callable[P, Iterator[R]], /, *given: P.args, **named: P.kwargs
     ) -> "Call[R]": ...
     @overload
-    def plan(self, label: str, function: Callable[P, R], /, *given: P.args, **named: P.kwargs) -> "Call[R]": ...
-    def plan(self, label: str, function: Callable[..., Any], /, *given: Any, **named: Any) -> "Call[Any]":
+    def plan(
+        self, label: str, function: Callable[P, R], /, *given: P.args, **named: P.kwargs
+    ) -> "Call[R]": ...
+    def plan(
+        self, label: str, function: Callable[..., Any], /, *given: Any, **named: Any
+    ) -> "Call[Any]":
         """Names a call without making it, so that it can join others in `map` or `prepare`."""
         bound = inspect.signature(function).bind(*given, **named)
         bound.apply_defaults()
         return Call(self, label, function, bound.args)
 
     @overload
-    def run(self, label: str, function: Callable[P, Iterator[R]], /, *given: P.args, **named: P.kwargs) -> R: ...
+    def run(
+        self, label: str, function: Callable[P, Iterator[R]], /, *given: P.args, **named: P.kwargs
+    ) -> R: ...
     @overload
-    def run(self, label: str, function: Callable[P, R], /, *given: P.args, **named: P.kwargs) -> R: ...
+    def run(
+        self, label: str, function: Callable[P, R], /, *given: P.args, **named: P.kwargs
+    ) -> R: ...
     def run(self, label: str, function: Callable[..., Any], /, *given: Any, **named: Any) -> Any:
         """Gives the function's result, from the cache if it was called with the same content before."""
         return self.plan(label, function, *given, **named).result
@@ -96,7 +104,7 @@ class Runner:
         missing = list({call.key: call for call in calls if not call.is_done()}.values())
         if not missing:
             return
-        with progress.told(missing, self.shows_bars):
+        with progress.reporting(missing, self.shows_bars):
             if self.scheduler:
                 _compute_on_cluster(missing, self.scheduler)
             else:
@@ -115,7 +123,9 @@ class Runner:
 class Call(Generic[T]):
     """A function and its arguments, which are plain values."""
 
-    def __init__(self, runner: Runner, label: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    def __init__(
+        self, runner: Runner, label: str, function: Callable[..., Any], arguments: tuple[Any, ...]
+    ) -> None:
         self.runner, self.label, self.function, self.arguments = runner, label, function, arguments
         self.uses_torch = any(getattr(part, "uses_torch", False) for part in (function, *arguments))
         self.device = None
@@ -138,11 +148,13 @@ class Call(Generic[T]):
         if not self.runner.uses_cache:
             with single_threaded(with_torch=self.uses_torch):
                 result = self.function(*self.arguments)
-                return joined(result) if isinstance(result, Iterator) else result
+                return join_pieces(result) if isinstance(result, Iterator) else result
         for _ in range(RETRIES):
             with suppress(entries.DamagedError):
                 return self._open().read()
-            progress.log.warning("%s is damaged or gone in the cache, and is computed again", self.label)
+            progress.log.warning(
+                "%s is damaged or gone in the cache, and is computed again", self.label
+            )
             entries.discard(self.key)
             self._entry = None
         return self._open().read()
@@ -183,7 +195,9 @@ def _compute_on_cluster(calls: list[Call[Any]], scheduler: str) -> None:
 
 def _compute_here(calls: list[Call[Any]]) -> None:
     # One process at a time has the model on a GPU, so that the card holds one copy of it.
-    if on_gpu := [call for call in calls if getattr(call.function, "holds_model", False) and uses_gpu()]:
+    if on_gpu := [
+        call for call in calls if getattr(call.function, "holds_model", False) and uses_gpu()
+    ]:
         with cache.lock(f"gpu-{socket.gethostname()}", 24 * PATIENCE):
             _share(on_gpu, threads=1)
             release_gpu()

@@ -12,7 +12,7 @@ from ..study.errors import StudyError
 HELD_IN_MEMORY = 8 << 20  # bytes
 
 
-def on_disk(blocks: Iterable[np.ndarray], width: int) -> np.ndarray:
+def spill_to_disk(blocks: Iterable[np.ndarray], width: int) -> np.ndarray:
     """Runs of rows as one float32 array. A large one is mapped from a file that has no name, so it leaves no litter."""
     blocks, held, size = iter(blocks), [np.empty((0, width), np.float32)], 0
     while size <= HELD_IN_MEMORY:

@@ -24,7 +24,7 @@ LIBRARIES = {
 
 
 @cache
-def source_digest(file: Path) -> str:
+def digest_source(file: Path) -> str:
     """Digests all that a function in this file may run. A file from elsewhere may run all of ours."""
     file = file.resolve()
     folders = list(LIBRARIES)
@@ -52,4 +52,6 @@ def _find_version(library: str) -> str | None:
 
 def is_installed(file: Path) -> bool:
     """Says whether it is part of Python or of a library, and not the user's own."""
-    return file.is_relative_to(sys.base_prefix) or bool({"site-packages", "dist-packages"} & set(file.parts))
+    return file.is_relative_to(sys.base_prefix) or bool(
+        {"site-packages", "dist-packages"} & set(file.parts)
+    )

@@ -38,11 +38,15 @@ def _is_worker() -> bool:
 def single_threaded(with_torch: bool = True) -> Iterator[None]:
     """The limits are the whole process's, so callers in several threads take turns. A worker has its caller's."""
     # Calls that silence warnings in several threads can leave them silenced.
-    with nullcontext() if _is_worker() else turn, warnings.catch_warnings(), limits(with_torch):
+    with (
+        nullcontext() if _is_worker() else turn,
+        warnings.catch_warnings(),
+        limit_threads(with_torch),
+    ):
         yield
 
 
-def limits(with_torch: bool) -> ExitStack:
+def limit_threads(with_torch: bool) -> ExitStack:
     """They reach only the libraries that are loaded, so this loads them. torch takes seconds, so only if asked."""
     import scipy.linalg  # noqa: F401
 
@@ -82,7 +86,9 @@ def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int | None =
                 with _on_a_core(lambda: not queue or len(_threads_on_cores) < cores):
                     _work_on_next(queue, work)
 
-    helpers = [threading.Thread(target=help_out, name=NAME) for _ in range(min(cores, len(items)) - 1)]
+    helpers = [
+        threading.Thread(target=help_out, name=NAME) for _ in range(min(cores, len(items)) - 1)
+    ]
     with _on_a_core():
         try:
             for helper in helpers:
@@ -153,7 +159,9 @@ def _stop(helpers: list[threading.Thread]) -> None:
     with _cores_changed:
         for helper in helpers:
             if helper.ident and helper.is_alive():
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(helper.ident), ctypes.py_object(_Stopped))
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                    ctypes.c_ulong(helper.ident), ctypes.py_object(_Stopped)
+                )
     _lend_core_to(helpers)
 
 

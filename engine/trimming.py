@@ -30,7 +30,9 @@ def limit() -> float:
     with suppress(ValueError):
         if float(given) >= 0:
             return 1e9 * float(given)
-    raise StudyError(f"CELLCLAIMS_CACHE_GB is {given!r}. Give a number of gigabytes, such as {DEFAULT_GIGABYTES}.")
+    raise StudyError(
+        f"CELLCLAIMS_CACHE_GB is {given!r}. Give a number of gigabytes, such as {DEFAULT_GIGABYTES}."
+    )
 
 
 def trim(sparing_since: float) -> None:
@@ -63,7 +65,9 @@ def _remove_abandoned() -> None:
     for file in cache.own_files("unfinished"):
         folder = os.path.dirname(file.path)
         owner = re.match(rf"{cache.draft_prefix()}(\d+)-", os.path.basename(folder))
-        if (owner and not psutil.pid_exists(int(owner[1]))) or file.used < time.time() - ABANDONED_AFTER:
+        if (
+            owner and not psutil.pid_exists(int(owner[1]))
+        ) or file.used < time.time() - ABANDONED_AFTER:
             with suppress(OSError):
                 os.unlink(file.path)
                 os.rmdir(folder)  # once it is empty

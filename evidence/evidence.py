@@ -24,20 +24,20 @@ from ..judge.comparison import compare_models
 from ..judge.conditions import Condition, Estimate
 from ..judge.methods import METHODS, Comparison
 from ..judge.shares import Budget
-from ..measure.catalogue import neighbour_figures
-from ..measure.figures import CELLS, PAIRS, FigureKey, Figures
+from ..measure.catalogue import list_neighbour_figures
+from ..measure.figures import CELLS, PAIRS, READABLE, FigureKey, Figures
 from ..measure.measurements import MEASUREMENT_COLUMNS, Identity, Measurement
 from ..measure.pairs import LeftOut, Lookalikes
-from ..measure.pipeline import open_study
+from ..measure.pipeline import load_cells_and_model
 from ..measure.regression.targets import TOKENS
 from ..pages.diagnosis.results import Results
 from ..probes.arrays import Array
 from ..probes.metrics import METRICS
-from ..study.errors import ClaimError, listed
-from ..study.keywords import study_of
+from ..study.errors import ClaimError, quote_all
+from ..study.keywords import make_study
 from ..study.schema import ALL
 from .readouts.figures import QUOTIENTS, ReadoutFigure
-from .readouts.measurements import all_measurements, pair_table
+from .readouts.measurements import list_measurements, tabulate_pairs
 from .readouts.names import HEAD_READOUT, Readout
 from .work import StudyWork
 
@@ -61,28 +61,39 @@ class Evidence:
     """
 
     def __init__(
-        self, study: Any, *, found_model: FoundModel | None = None, runner: Runner | None = None, **keys: Any
+        self,
+        study: Any,
+        *,
+        found_model: FoundModel | None = None,
+        runner: Runner | None = None,
+        **keys: Any,
     ) -> None:
-        opened = open_study(study_of(study, keys), runner or Runner(), found=found_model)
-        opened.study.require_question()
-        self._look_at(StudyWork(opened), opened.study.method, left_out=None)
+        loaded = load_cells_and_model(
+            make_study(study, keys), runner or Runner(), found=found_model
+        )
+        loaded.study.require_question()
+        self._look_at(StudyWork(loaded), loaded.study.method, left_out=None)
 
     def _look_at(self, work: StudyWork, method: str, left_out: LeftOut | None) -> None:
-        self.work, self.opened, self.study = work, work.opened, work.opened.study
+        self.work, self.loaded, self.study = work, work.loaded, work.loaded.study
         self.material, self.fold_pairs = work.material, work.fold_pairs
         self.fitting, self.figures = work.fitting, work.resampling
 
         self.thresholds = self.study.thresholds
         self.proteins = self.study.asked_about
-        self.labels, self.label_sizes, self.responses = work.labels, work.label_sizes, work.responses
+        self.labels, self.label_sizes, self.responses = (
+            work.labels,
+            work.label_sizes,
+            work.responses,
+        )
         self.depths, self.z = self.material.depths, self.material.z
         self.nonlinear_depths = self.fitting.nonlinear_depths
         self.ablations = list(self.fitting.heads.ablations)
         self.token_depths = self.fitting.tokens.depths if self.fitting.tokens else []
         self.token_pair_sets = [self.fitting.tokens.pair_set] if self.fitting.tokens else []
 
-        self.pair_sets = list(self.opened.question.pair_sets)
-        self.selections = self.opened.question.pair_sets
+        self.pair_sets = list(self.loaded.question.pair_sets)
+        self.selections = self.loaded.question.pair_sets
         if left_out:
             self.selections = dict.fromkeys(self.pair_sets, left_out.selection)
         self._left_out = str(left_out) if left_out else ""
@@ -124,19 +135,25 @@ class Evidence:
         step = depth if depth == TOKENS else self._depth(depth)
         return estimate_share(self._budget(protein, pair_set), part, step, PAIRS)
 
-    def figure(self, name: str, *, label: str = "", depth: str | None = None, protein: str = ALL) -> Estimate:
+    def figure(
+        self, name: str, *, label: str = "", depth: str | None = None, protein: str = ALL
+    ) -> Estimate:
         """Its "kept", "shown", "label_transfer", "batch_mixing" or "condition_kept", overall or in one `label`."""
         scores = self._figures_at(depth)
         return estimate_figure(scores, self._wanted(name, label, protein))
 
-    def gain(self, name: str, *, over: str, label: str = "", depth: str | None = None, protein: str = ALL) -> Estimate:
+    def gain(
+        self, name: str, *, over: str, label: str = "", depth: str | None = None, protein: str = ALL
+    ) -> Estimate:
         """That figure less another embedding's on the same cells, with a paired interval.
 
         The other is "pca", a depth, an obsm key, or the "accepted" model. A label's interval allows for all labels.
         """
         wanted, ours = self._wanted(name, label, protein), self._figures_at(depth)
         theirs = self.work.measure_rival(str(over), name == "kept")
-        return estimate_gain(ours, theirs, wanted, str(over), family=len(self.labels) if label else 1)
+        return estimate_gain(
+            ours, theirs, wanted, str(over), family=len(self.labels) if label else 1
+        )
 
     def is_nowhere_worse_than(self, other: str) -> Condition:
         """As `compare` has it, overall and in every label. `other` is as in `gain`."""
@@ -146,14 +163,18 @@ class Evidence:
 
     def keeps_response(self, label: str) -> Condition:
         """Supported where conditions.csv reads "little", and refuted where it reads "loses"."""
-        return judge_response_kept(self.answer().assessment.responses, self._wanted("condition_kept", label, ALL).label)
+        return judge_response_kept(
+            self.answer().assessment.responses, self._wanted("condition_kept", label, ALL).label
+        )
 
     def mixing(self, pair_set: str, depth: str | None = None) -> Estimate:
         """A line of mixing.csv: at z, at another depth, or in the "RNA"."""
         self._require_known(None, pair_set)
         depth = depth if depth == "RNA" else self._depth(depth) or self.z
         figure = self.answer().confusion_by_depth(pair_set).get(depth)
-        return make_estimate(f"mixing({depth})", figure, "the groups share no donor, or the data has no RNA")
+        return make_estimate(
+            f"mixing({depth})", figure, "the groups share no donor, or the data has no RNA"
+        )
 
     def lost_by(self, depth: str, protein: str, pair_set: str, among: str = "cells") -> Estimate:
         """The share that the RNA holds, and that can be read neither at this depth nor at any later one.
@@ -167,7 +188,9 @@ class Evidence:
 
     def fall_by(self, depth: str, protein: str, pair_set: str, among: str = "cells") -> Estimate:
         """The surest fall at any step up to a depth before z: the best level before it, less the best from it on."""
-        return estimate_fall_by(self._budget(protein, pair_set), self._depth(depth) or self.z, _require_look(among))
+        return estimate_fall_by(
+            self._budget(protein, pair_set), self._depth(depth) or self.z, _require_look(among)
+        )
 
     def loses(self, part: str, protein: str, pair_set: str) -> Condition:
         """Supported where the "head" or "encoder" reads "loses", and refuted where it reads "little"."""
@@ -184,7 +207,9 @@ class Evidence:
 
         Under `calibrated`, read-outs of two embeddings or depths are compared on pairs that neither chose.
         """
-        rivals = [self.fitting.resolve(readout, str(depth or self.z))[0] for readout in (one, other)]
+        rivals = [
+            self.fitting.resolve(readout, str(depth or self.z))[0] for readout in (one, other)
+        ]
         at_random = self.method.pits_on_random_pairs and self.fitting.read_other_embeddings(*rivals)
         gap_ratio, skill = (
             self._estimate(metric, (one, other), depth, protein, pair_set, among, at_random)
@@ -195,7 +220,9 @@ class Evidence:
     def score(self, metric: str, readout: Any, depth: str, protein: str, pair_set: str) -> Estimate:
         """Any metric of `probes/metrics.py`, by name."""
         if metric not in (*METRICS, *QUOTIENTS):
-            raise ClaimError(f"There is no metric {metric!r}. Use one of {listed([*METRICS, *QUOTIENTS])}.")
+            raise ClaimError(
+                f"There is no metric {metric!r}. Use one of {quote_all([*METRICS, *QUOTIENTS])}."
+            )
         return self._estimate(metric, (readout,), depth, protein, pair_set)
 
     def gap_ratio(self, readout: Any, depth: str, protein: str, pair_set: str) -> Estimate:
@@ -224,7 +251,8 @@ class Evidence:
         import pandas as pd
 
         return pd.DataFrame(
-            [line.row for line in all_measurements(self.readouts)], columns=pd.Index(MEASUREMENT_COLUMNS)
+            [line.row for line in list_measurements(self.readouts)],
+            columns=pd.Index(MEASUREMENT_COLUMNS),
         )
 
     def pairs(self) -> "DataFrame":
@@ -233,7 +261,9 @@ class Evidence:
 
         readouts = [Readout("linear", depth=self.z), Readout("mlp", depth=self.z)]
         readouts += [HEAD_READOUT] if self.fitting.has_head else []
-        return pd.DataFrame(pair_table(self.figures, [one for one in readouts if not self.fitting.lacks(one)]))
+        return pd.DataFrame(
+            tabulate_pairs(self.figures, [one for one in readouts if not self.fitting.lacks(one)])
+        )
 
     def view(self, method: str | None = None, left_out: LeftOut | None = None) -> "Evidence":
         """The same fits, read by another method or without a label or donor."""
@@ -245,12 +275,18 @@ class Evidence:
         return self.answer().final if depth == self.z else self.answer().at(depth)
 
     def _wanted(self, name: str, label: str, protein: str) -> FigureKey:
-        names = {"kept": "embedding"} | {name: name for name in neighbour_figures() if name != "mixing"}
+        names = {"kept": READABLE} | {
+            name: name for name in list_neighbour_figures() if name != "mixing"
+        }
         labels = self.responses if name == "condition_kept" else self.labels
-        for value, known in ((name, names), (label, ["", *labels]), (protein, [ALL, *self.proteins])):
+        for value, known in (
+            (name, names),
+            (label, ["", *labels]),
+            (protein, [ALL, *self.proteins]),
+        ):
             if value not in known:
                 raise ClaimError(
-                    f"A claim asks for {value!r}. Use one of {listed(dict.fromkeys(filter(None, known)))}."
+                    f"A claim asks for {value!r}. Use one of {quote_all(dict.fromkeys(filter(None, known)))}."
                 )
         return FigureKey(self.pair_sets[0], protein, names[name], label)
 
@@ -265,7 +301,9 @@ class Evidence:
     def _require_known(self, protein: str | None, pair_set: str) -> None:
         for value, known in ((protein, [*self.proteins, None]), (pair_set, self.pair_sets)):
             if value not in known:
-                raise ClaimError(f"A claim asks for {value!r}, but the study has {listed(filter(None, known))}.")
+                raise ClaimError(
+                    f"A claim asks for {value!r}, but the study has {quote_all(filter(None, known))}."
+                )
 
     def _estimate(
         self,
@@ -279,9 +317,13 @@ class Evidence:
     ) -> Estimate:
         self._require_known(protein, pair_set)
         if not self.study.has_pairs:
-            raise ClaimError("Read-outs on look-alike pairs need two groups. For an atlas, use figure() and gain().")
+            raise ClaimError(
+                "Read-outs on look-alike pairs need two groups. For an atlas, use figure() and gain()."
+            )
         selection, depth = self.selections[pair_set], str(depth or self.z)
-        figure = ReadoutFigure(metric, *(self.fitting.resolve(readout, depth)[0] for readout in named))
+        figure = ReadoutFigure(
+            metric, *(self.fitting.resolve(readout, depth)[0] for readout in named)
+        )
         if lacking := self.figures.lacks(figure):
             return Estimate(str(figure), problem=lacking)
         doublets = self.method.heeds_doublets and self.work.find_doublet_problem(pair_set)
@@ -289,22 +331,32 @@ class Evidence:
             return Estimate(str(figure), problem=doublets)
         family = self._family(metric, [named, *among], depth)
         if at_random:  # the tables are of the look-alikes, so this joins none
-            estimate = self.readouts.estimate(figure, protein, replace(selection, is_at_random=True), family)
+            estimate = self.readouts.estimate(
+                figure, protein, replace(selection, is_at_random=True), family
+            )
             return replace(estimate, name=f"{figure} on random pairs", is_on_random_pairs=True)
         estimate = self.readouts.estimate(figure, protein, selection, family)
-        for shown in dict.fromkeys([figure, *(ReadoutFigure(metric, readout) for readout in figure.readouts)]):
+        for shown in dict.fromkeys(
+            [figure, *(ReadoutFigure(metric, readout) for readout in figure.readouts)]
+        ):
             measurement = self.readouts.measurement(shown, protein, pair_set, selection)
             self.consulted[measurement.identity] = measurement
         return estimate
 
-    def _family(self, metric: str, variants: list[tuple[Any, ...]], depth: str) -> frozenset[ReadoutFigure]:
+    def _family(
+        self, metric: str, variants: list[tuple[Any, ...]], depth: str
+    ) -> frozenset[ReadoutFigure]:
         """At z a family is the claim's variants; at any other depth, those at all depths."""
         members = set()
         for variant in variants:
             resolved = [self.fitting.resolve(readout, depth) for readout in variant]
-            shared = [at for at in self.depths if all(at in moves for _, moves in resolved if moves)]
+            shared = [
+                at for at in self.depths if all(at in moves for _, moves in resolved if moves)
+            ]
             for at in [depth] if depth == self.z else [depth, *shared]:
-                readouts = (replace(readout, depth=at) if moves else readout for readout, moves in resolved)
+                readouts = (
+                    replace(readout, depth=at) if moves else readout for readout, moves in resolved
+                )
                 members.add(ReadoutFigure(metric, *readouts))
         return frozenset(members)
 

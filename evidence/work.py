@@ -4,20 +4,20 @@ import operator
 from functools import partial
 from itertools import product
 
-from ..engine.memo import remembered
+from ..engine.memo import cached_method
 from ..judge.methods import METHODS
 from ..measure.conditions import name_response
 from ..measure.figures import RNA, Figures
-from ..measure.levels import Embedded
+from ..measure.levels import Embeddings
 from ..measure.pairs import Lookalikes
-from ..measure.pipeline import Opened, depths_of, find_seen, lookalikes_of, plan_measuring
-from ..measure.setup import label_sizes
+from ..measure.pipeline import LoadedStudy, find_leak, get_lookalikes, list_depths, plan_measuring
+from ..measure.setup import count_label_sizes
 from ..pages.diagnosis.results import Results
-from ..study.errors import ClaimError, StudyError, listed
+from ..study.errors import ClaimError, StudyError, quote_all
 from ..workflows import diagnose_study
 from .readouts.figures import Resampling
 from .readouts.fits import Fitting
-from .readouts.material import Material
+from .readouts.material import ReadoutInputs
 from .readouts.measurements import compute_all
 from .readouts.pairs import FoldPairs
 from .readouts.readouts import Readouts
@@ -26,58 +26,69 @@ from .readouts.readouts import Readouts
 class StudyWork:
     """An `Evidence` and its views share this."""
 
-    def __init__(self, opened: Opened) -> None:
-        method = METHODS[opened.study.method]
-        self.opened = opened
-        self.label_sizes = label_sizes(opened.question)
+    def __init__(self, loaded: LoadedStudy) -> None:
+        method = METHODS[loaded.study.method]
+        self.loaded = loaded
+        self.label_sizes = count_label_sizes(loaded.question)
         self.labels = list(self.label_sizes)
         self.responses = self.labels
-        if opened.question.control:
-            screened = product(opened.question.screened_labels, opened.question.perturbations)
-            self.responses = [name_response(label, name) for label, name in screened if label in ("", *self.labels)]
-        self.material = Material(opened, depths_of(opened))
+        if loaded.question.control:
+            screened = product(loaded.question.screened_labels, loaded.question.perturbations)
+            self.responses = [
+                name_response(label, name)
+                for label, name in screened
+                if label in ("", *self.labels)
+            ]
+        self.material = ReadoutInputs(loaded, list_depths(loaded))
         self.fold_pairs = FoldPairs(self.material, method)
         self.fitting = Fitting(self.material, self.fold_pairs, method)
         self.resampling = Resampling(self.fitting, self.fold_pairs)
         self.accepted = Figures()  # the accepted model's, in a pytest run
 
-    @remembered
+    @cached_method
     def diagnose(self) -> Results:
-        return diagnose_study(self.opened)
+        return diagnose_study(self.loaded)
 
     def compute_everything(self) -> None:
         """Runs the diagnosis beside the fits of the read-outs, as much of it can use only one core."""
         self.material.embedded()  # both need it, and a model is loaded only once
-        fit_readouts = partial(compute_all, self.read_by(self.opened.study.method))
-        self.opened.runner.overlap(operator.call, [fit_readouts, self.diagnose])
+        fit_readouts = partial(compute_all, self.read_by(self.loaded.study.method))
+        self.loaded.runner.overlap(operator.call, [fit_readouts, self.diagnose])
 
-    @remembered
+    @cached_method
     def read_by(self, method: str) -> Readouts:
         return Readouts(self.resampling, METHODS[method])
 
-    @remembered
+    @cached_method
     def find_lookalikes(self) -> Lookalikes:
-        return lookalikes_of(self.opened, self.material.embedded())
+        return get_lookalikes(self.loaded, self.material.embedded())
 
-    @remembered
+    @cached_method
     def find_doublet_problem(self, pair_set: str) -> str | None:
-        is_counted = self.material.mask(self.opened.question.pair_sets[pair_set])
+        is_counted = self.material.mask(self.loaded.question.pair_sets[pair_set])
         return self.find_lookalikes().among(is_counted).doublet_problem
 
-    @remembered
+    @cached_method
     def measure_rival(self, name: str, needs_regressions: bool) -> Figures:
         """Gives the figures of the "accepted" model, of a depth, of "pca" or of an obsm table."""
-        opened, depths = self.opened, self.material.depths
+        loaded, depths = self.loaded, self.material.depths
         if name == "accepted":
             return self.accepted
         if name in depths:
             return self.diagnose().figures.where(depth=name)
-        if name == "pca" and not needs_regressions:  # what neighbours show in the RNA's components is known already
+        if (
+            name == "pca" and not needs_regressions
+        ):  # what neighbours show in the RNA's components is known already
             return self.diagnose().figures.where(depth=RNA)
         try:
-            values = opened.checks.read_other_embedding(name, opened.model)
+            values = loaded.checks.read_other_embedding(name, loaded.model)
         except StudyError as error:
-            fix = f'Name "pca", "accepted", an obsm key, or one of the depths {listed(depths)}.'
+            fix = f'Name "pca", "accepted", an obsm key, or one of the depths {quote_all(depths)}.'
             raise ClaimError(f"A claim is held against {name!r}. {error} {fix}") from None
-        rival = Embedded({"z": values})
-        return Figures([*plan_measuring(opened, rival).result.figures.where(is_final=True), *find_seen(opened, rival)])
+        rival = Embeddings({"z": values})
+        return Figures(
+            [
+                *plan_measuring(loaded, rival).result.figures.where(is_final=True),
+                *find_leak(loaded, rival),
+            ]
+        )

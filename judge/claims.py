@@ -3,13 +3,13 @@
 from typing import get_args
 
 from ..measure.conditions import name_response
-from ..measure.figures import CELLS, PAIRS, Figure, FigureKey, Figures, bounds
-from ..study.errors import ClaimError, listed
+from ..measure.figures import CELLS, PAIRS, READABLE, Figure, FigureKey, Figures, bounds
+from ..study.errors import ClaimError, quote_all
 from ..study.schema import ALL
 from .comparison import Outcome
 from .conditions import Condition, Estimate, Verdict
 from .diagnosis import NO_READINGS
-from .shares import LOSING, Budget, Look, Part
+from .shares import LOSING, Budget, Decomposition, Part
 
 NO_HEAD = "the study gives no predictions of the model's own head"
 LACKING_PARTS = {
@@ -24,7 +24,11 @@ LACKING_FIGURES = {
 }
 # The verdict of the claim that something is lost.
 OF_A_LOSS = {"loses": Verdict.SUPPORTED, "little": Verdict.REFUTED, "unsure": Verdict.INCONCLUSIVE}
-REASONS = {"loses": "is shown to lose", "little": "is shown to lose little", "unsure": "may or may not lose"}
+REASONS = {
+    "loses": "is shown to lose",
+    "little": "is shown to lose little",
+    "unsure": "may or may not lose",
+}
 
 
 def make_estimate(name: str, figure: Figure | None, problem: str | None = None) -> Estimate:
@@ -47,7 +51,9 @@ def estimate_share(budget: Budget, part: str, step: str | None, among: str) -> E
 def estimate_loss_by(budget: Budget, depth: str, among: str) -> Estimate:
     """Gives what the RNA holds, less the most that can be read at a depth before z or at any later one."""
     look, word = _choose_look(budget, among)
-    return make_estimate(f"{word}(encoder by {depth})", look.so_far.first(step=depth), _explain_look(budget, look))
+    return make_estimate(
+        f"{word}(encoder by {depth})", look.so_far.first(step=depth), _explain_look(budget, look)
+    )
 
 
 def estimate_fall_by(budget: Budget, depth: str, among: str) -> Estimate:
@@ -62,18 +68,20 @@ def estimate_fall_by(budget: Budget, depth: str, among: str) -> Estimate:
     return make_estimate(name, max(falls, key=lambda fall: fall.low))
 
 
-def _choose_look(budget: Budget, among: str) -> tuple[Look, str]:
+def _choose_look(budget: Budget, among: str) -> tuple[Decomposition, str]:
     return (budget.cells, "overall") if among == CELLS else (budget.pairs, "share")
 
 
-def _explain_look(budget: Budget, look: Look) -> str:
+def _explain_look(budget: Budget, look: Decomposition) -> str:
     return look.problem or _explain_missing_share(budget, "encoder")
 
 
 def judge_loss(budget: Budget, part: str) -> Condition:
     """Reads both looks as the first screen does."""
     _require_part(part, None)
-    overall, among_lookalikes = (estimate_share(budget, part, None, among) for among in (CELLS, PAIRS))
+    overall, among_lookalikes = (
+        estimate_share(budget, part, None, among) for among in (CELLS, PAIRS)
+    )
     if overall.problem:
         return overall.above(0)
     estimates = (overall,) if among_lookalikes.problem else (overall, among_lookalikes)
@@ -100,10 +108,14 @@ def judge_no_loss(budget: Budget) -> Condition:
 
 def estimate_figure(figures: Figures, wanted: FigureKey) -> Estimate:
     """`figures` are those of one embedding."""
-    return make_estimate(_name_figure(wanted), _find(figures, wanted), _explain_missing_figure(wanted))
+    return make_estimate(
+        _name_figure(wanted), _find(figures, wanted), _explain_missing_figure(wanted)
+    )
 
 
-def estimate_gain(ours: Figures, theirs: Figures, wanted: FigureKey, other: str, family: int) -> Estimate:
+def estimate_gain(
+    ours: Figures, theirs: Figures, wanted: FigureKey, other: str, family: int
+) -> Estimate:
     name = f"{_name_figure(wanted)} over {other}"
     figure, rival = _find(ours, wanted), _find(theirs, wanted)
     if not figure:
@@ -122,12 +134,20 @@ def judge_nowhere_worse(outcome: Outcome) -> Condition:
         names = ", ".join(estimate.name for estimate in estimates)
         return Condition(Verdict.REFUTED, f"it is worse in {names}", estimates)
     if outcome.verdict == "undecided":
-        return Condition(Verdict.INCONCLUSIVE, "these cells cannot rule out that it is worse", estimates)
-    return Condition(Verdict.SUPPORTED, "it is not worse overall, and not shown to be worse in any label", estimates)
+        return Condition(
+            Verdict.INCONCLUSIVE, "these cells cannot rule out that it is worse", estimates
+        )
+    return Condition(
+        Verdict.SUPPORTED,
+        "it is not worse overall, and not shown to be worse in any label",
+        estimates,
+    )
 
 
 def judge_response_kept(responses: Figures, label: str) -> Condition:
-    loss = next((row for row in responses if name_response(row.label, row.condition) == label), None)
+    loss = next(
+        (row for row in responses if name_response(row.label, row.condition) == label), None
+    )
     if not loss:
         return Condition(Verdict.NOT_EVALUABLE, "there is no condition")
     if loss.reading in NO_READINGS:
@@ -141,7 +161,7 @@ def _find(figures: Figures, wanted: FigureKey) -> Figure | None:
 
 
 def _name_figure(key: FigureKey) -> str:
-    name = "kept" if key.name == "embedding" else key.name
+    name = "kept" if key.name == READABLE else key.name
     about = ", ".join(part for part in (key.target, key.label) if part not in ("", ALL))
     return f"{name}({about})" if about else name
 
@@ -160,6 +180,6 @@ def _require_part(part: str, step: str | None) -> None:
     part_with_step = "head" if step in ("scale", "information") else "encoder"
     if part not in get_args(Part) or (step and part != part_with_step):
         raise ClaimError(
-            f"A share is one of {listed(get_args(Part))}. Only the encoder's has a depth as its step, and only the "
+            f"A share is one of {quote_all(get_args(Part))}. Only the encoder's has a depth as its step, and only the "
             "head's has 'scale' or 'information'."
         )

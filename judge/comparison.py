@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from ..measure.catalogue import AMONG_OWN_LABEL, FIGURES
-from ..measure.figures import RNA, Figure, Figures, Priority
-from ..measure.unjudged import Unjudged
+from ..measure.figures import READABLE, RNA, Figure, Figures, Priority
+from ..measure.unjudged import UnjudgedColumn
 from ..study.schema import Thresholds
 from .pooling import WHOLE, select_whole, with_spread_of
 
@@ -31,7 +31,9 @@ class Outcome:
 
     changes: Figures  # with one error rate for all data sets, the whole first
     limits: Thresholds
-    seen: dict[str, str]  # the "labels" or "conditions" that "old" or "new" has seen, and the other has not
+    seen: dict[
+        str, str
+    ]  # the "labels" or "conditions" that "old" or "new" has seen, and the other has not
     is_incomplete: bool  # a column was not judged, in which the new model could be worse
 
     @property
@@ -48,7 +50,11 @@ class Outcome:
 
 
 def compare_models(
-    old: Figures, new: Figures, limits: Thresholds, unjudged: Sequence[Unjudged] = (), studies: int = 1
+    old: Figures,
+    new: Figures,
+    limits: Thresholds,
+    unjudged: Sequence[UnjudgedColumn] = (),
+    studies: int = 1,
 ) -> Outcome:
     """Compares two models in every figure that both have. Each is given at one depth, with its seeds pooled.
 
@@ -70,7 +76,9 @@ def compare_models(
         for in_pair_set in differences.group_by("pair_set").values():
             changes += _outweigh_losses(_doubt_leads(in_pair_set, seen_here), limits)
         seen |= seen_here
-    return Outcome(changes, limits, seen, is_incomplete=any(column.could_decide for column in unjudged))
+    return Outcome(
+        changes, limits, seen, is_incomplete=any(column.could_decide for column in unjudged)
+    )
 
 
 def read_changes(old: Figures, new: Figures, limits: Thresholds, repeats: int = 1) -> Figures:
@@ -119,7 +127,9 @@ def _find_least_loss(figure: Figure, limits: Thresholds) -> float:
     margin = getattr(limits, FIGURES[figure.name].margin)
     if not figure.label:
         return margin
-    return max(margin, limits.little_loss if figure.name == "label_transfer" else limits.mixing_margin)
+    return max(
+        margin, limits.little_loss if figure.name == "label_transfer" else limits.mixing_margin
+    )
 
 
 def as_gain(change: Figure) -> Figure:
@@ -143,7 +153,11 @@ def _read_change(change: Figure, limits: Thresholds) -> Figure:
 
 
 def _find_unequal_knowledge(old: Figures, new: Figures) -> dict[str, str]:
-    seen = {side: row.note for side, rows in (("old", old), ("new", new)) if (row := rows.first(name="has_seen"))}
+    seen = {
+        side: row.note
+        for side, rows in (("old", old), ("new", new))
+        if (row := rows.first(name="has_seen"))
+    }
     return {} if seen.get("old") == seen.get("new") else seen
 
 
@@ -186,9 +200,13 @@ def _outweigh_losses(changes: Figures, limits: Thresholds) -> Figures:
 def _find_priority(loss: Figure, limits: Thresholds) -> int:
     if loss.is_asked_by_name:  # the study cares for just that, so nothing outweighs it
         return min(Priority)
-    if as_gain(loss).high >= -find_margin(loss, limits):  # a few points of programmes, by which neither model leads
+    if as_gain(loss).high >= -find_margin(
+        loss, limits
+    ):  # a few points of programmes, by which neither model leads
         return Priority.NONE
-    if loss.name == "label_transfer" and loss.note:  # no gain elsewhere makes up for a type that is taken for another
+    if (
+        loss.name == "label_transfer" and loss.note
+    ):  # no gain elsewhere makes up for a type that is taken for another
         return Priority.BIOLOGY
     return loss.priority
 
@@ -216,8 +234,10 @@ def find_first_difference(old: Figures, new: Figures, limits: Thresholds) -> Fig
 
     Each is given with all its rows, of one seed and data set. Models with other depths cannot be compared so.
     """
-    compared = {row.key for row in new.where(name="embedding", label="", is_compared=True)}
-    before, after = ([row for row in rows if row.key in compared and row.depth != RNA] for rows in (old, new))
+    compared = {row.key for row in new.where(name=READABLE, label="", is_compared=True)}
+    before, after = (
+        [row for row in rows if row.key in compared and row.depth != RNA] for rows in (old, new)
+    )
     by_depth = Figures(after).group_by("depth")
     matches = {(row.depth, row.key): row for row in before}
     if len(by_depth) < 2 or matches.keys() != {(row.depth, row.key) for row in after}:

@@ -55,7 +55,11 @@ class Condition:
     def __repr__(self) -> str:
         # pytest shortens a long text in its middle, so the intervals come first.
         intervals = "; ".join(map(repr, self.estimates))
-        return f"{self.verdict}: {intervals} ({self.reason})" if intervals else f"{self.verdict}: {self.reason}"
+        return (
+            f"{self.verdict}: {intervals} ({self.reason})"
+            if intervals
+            else f"{self.verdict}: {self.reason}"
+        )
 
     def _join(self, other: "Condition", decisive: Verdict) -> "Condition":
         precedence = [Verdict.NOT_EVALUABLE, decisive, Verdict.INCONCLUSIVE, OPPOSITE[decisive]]
@@ -63,8 +67,12 @@ class Condition:
         deciding = [condition for condition in (self, other) if condition.verdict == verdict]
         reasons = [reason for condition in deciding for reason in condition.reason.split("; ")]
         estimates = {estimate.name: estimate for estimate in self.estimates + other.estimates}
-        decided_by = deciding[0].decided_by or next((estimate.name for estimate in deciding[0].estimates), "")
-        return Condition(verdict, "; ".join(dict.fromkeys(reasons)), tuple(estimates.values()), decided_by)
+        decided_by = deciding[0].decided_by or next(
+            (estimate.name for estimate in deciding[0].estimates), ""
+        )
+        return Condition(
+            verdict, "; ".join(dict.fromkeys(reasons)), tuple(estimates.values()), decided_by
+        )
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,7 +107,9 @@ class Estimate:
         if refuted_below is None:
             if high < bound.ends[0]:
                 return Condition(Verdict.REFUTED, f"{self.name} is below {bound.name}", estimates)
-            return Condition(Verdict.INCONCLUSIVE, f"{self.name} may be either side of {bound.name}", estimates)
+            return Condition(
+                Verdict.INCONCLUSIVE, f"{self.name} may be either side of {bound.name}", estimates
+            )
         if high < refuted_below:
             return Condition(Verdict.REFUTED, f"{self.name} is below {refuted_below:g}", estimates)
         reason = f"{self.name} is not shown to be above {bound.name}, nor below {refuted_below:g}"
@@ -118,7 +128,9 @@ class Estimate:
         return (self.value, self.value) if self.by_point else (self.low, self.high)
 
     def __gt__(self, other: object) -> NoReturn:
-        raise TypeError("An estimate has an interval: write estimate.above(x).holds, or compare estimate.value.")
+        raise TypeError(
+            "An estimate has an interval: write estimate.above(x).holds, or compare estimate.value."
+        )
 
     __lt__ = __ge__ = __le__ = __gt__
 

@@ -12,7 +12,10 @@ from .shares import Budget, read_budgets, read_loss, with_discovery_intervals
 
 WELL_MIXED = 0.7
 LITTLE_OF_A_RESPONSE = 0.25
-NO_READINGS = {NO_RESPONSE: "the RNA shows no response", NO_VERDICT: "too few donors or cells have two conditions"}
+NO_READINGS = {
+    NO_RESPONSE: "the RNA shows no response",
+    NO_VERDICT: "too few donors or cells have two conditions",
+}
 
 
 @dataclass(frozen=True)
@@ -20,14 +23,24 @@ class Assessment:
     """The verdicts on one model in one data set. All but the budgets are of the first pair set."""
 
     budgets: list[Budget] = field(default_factory=list)  # none for a model with several seeds
-    responses: Figures = field(default_factory=Figures)  # the share of each label's response that is lost
-    weak_labels: list[str] = field(default_factory=list)  # where z shows clearly less than PCA; the worst first
-    gain_over_pca: Figure | None = None  # in the biology shown; it reads "more", "less" or "as much"
+    responses: Figures = field(
+        default_factory=Figures
+    )  # the share of each label's response that is lost
+    weak_labels: list[str] = field(
+        default_factory=list
+    )  # where z shows clearly less than PCA; the worst first
+    gain_over_pca: Figure | None = (
+        None  # in the biology shown; it reads "more", "less" or "as much"
+    )
     keeps_batches_apart: bool = False
     has_seen: str = ""  # the "labels" or "conditions", if it gives them too exactly
 
     def find_budget(self, protein: str, pair_set: str) -> Budget:
-        return next(budget for budget in self.budgets if (budget.protein, budget.pair_set) == (protein, pair_set))
+        return next(
+            budget
+            for budget in self.budgets
+            if (budget.protein, budget.pair_set) == (protein, pair_set)
+        )
 
 
 def assess_model(figures: Figures, limits: Thresholds) -> Assessment:
@@ -39,7 +52,9 @@ def assess_model(figures: Figures, limits: Thresholds) -> Assessment:
     by_label = zip(*(seed.responses for seed in seeds), strict=True)
     return Assessment(
         responses=Figures(map(_join_responses, by_label)),
-        weak_labels=[label for label in first.weak_labels if all(label in seed.weak_labels for seed in seeds)],
+        weak_labels=[
+            label for label in first.weak_labels if all(label in seed.weak_labels for seed in seeds)
+        ],
         keeps_batches_apart=all(seed.keeps_batches_apart for seed in seeds),
         has_seen=max(seed.has_seen for seed in seeds),
     )
@@ -63,7 +78,9 @@ def _read_responses(losses: Figures, limits: Thresholds) -> Figures:
     """The donor is the unit, so a response is lost only if it is in the median donor too."""
     median_losses = {(row.label, row.condition): row.value for row in losses.where(among=DONORS)}
     measured = [loss for loss in losses.where(among=CELLS) if loss.reading not in NO_READINGS]
-    with_intervals = {(loss.label, loss.condition): loss for loss in _set_intervals(measured, limits)}
+    with_intervals = {
+        (loss.label, loss.condition): loss for loss in _set_intervals(measured, limits)
+    }
 
     responses = Figures()
     for row in losses.where(among=CELLS):

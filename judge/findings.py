@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError, model_validator
 from ..measure.catalogue import FIGURES, current_version
 from ..measure.figures import BUCKETS, Figure, FigureKey, Figures
 from ..measure.setup import Setup
-from ..study.errors import StudyError, listed
+from ..study.errors import StudyError, quote_all
 from ..study.schema import ALL, Thresholds
 from ..study.section import explain, require
 from ..study.text import read_text
@@ -65,7 +65,7 @@ class Finding(BaseModel):
     reads_budget: bool = False
 
     @classmethod
-    def of(cls, key: Key, condition: Condition) -> Self:
+    def from_condition(cls, key: Key, condition: Condition) -> Self:
         figures = [
             RecordedEstimate(
                 name=estimate.name,
@@ -94,7 +94,9 @@ class Finding(BaseModel):
 
     def is_about(self, pair_set: str, protein: str) -> bool:
         """No `protein`, or all, stands for any."""
-        return self.pair_set in (None, pair_set) and (protein in ("", ALL) or self.protein in (None, protein))
+        return self.pair_set in (None, pair_set) and (
+            protein in ("", ALL) or self.protein in (None, protein)
+        )
 
     @property
     def is_evaluated(self) -> bool:
@@ -102,7 +104,10 @@ class Finding(BaseModel):
 
     @property
     def deciding(self) -> RecordedEstimate:
-        return next((estimate for estimate in self.conditions if estimate.name == self.decided_by), self.conditions[0])
+        return next(
+            (estimate for estimate in self.conditions if estimate.name == self.decided_by),
+            self.conditions[0],
+        )
 
     @property
     def grounds(self) -> str:
@@ -137,8 +142,11 @@ class RecordedFigure(BaseModel):
 
     @model_validator(mode="after")
     def _can_be_paired(self) -> Self:
-        require(self.figure in FIGURES, f"the figure must be one of {listed(FIGURES)}")
-        require(len(self.buckets) > 1 and BUCKETS % len(self.buckets) == 0, f"there must be {BUCKETS} buckets")
+        require(self.figure in FIGURES, f"the figure must be one of {quote_all(FIGURES)}")
+        require(
+            len(self.buckets) > 1 and BUCKETS % len(self.buckets) == 0,
+            f"there must be {BUCKETS} buckets",
+        )
         return self
 
     @classmethod
@@ -233,7 +241,10 @@ class Findings(BaseModel):
             question = question | {"thresholds": Thresholds().model_dump() | thresholds}
         scores = record.get("scores", [])
         if record["format"] == 3 and isinstance(scores, list):  # format 3 calls the buckets lots
-            scores = [one | {"buckets": one.get("lots")} if isinstance(one, dict) else one for one in scores]
+            scores = [
+                one | {"buckets": one.get("lots")} if isinstance(one, dict) else one
+                for one in scores
+            ]
         return record | {"format": 5, "question": question, "scores": scores}
 
     def with_proteins_named(self, names: Mapping[str, str]) -> Self:
@@ -245,9 +256,16 @@ class Findings(BaseModel):
         return self.model_copy(
             update={
                 "question": self.question | {"proteins": sorted(map(renamed, self.proteins))},
-                "diagnoses": [one.model_copy(update={"protein": renamed(one.protein)}) for one in self.diagnoses],
-                "scores": [one.model_copy(update={"protein": renamed(one.protein)}) for one in self.scores],
-                "claims": [one.model_copy(update={"protein": renamed(one.protein)}) for one in self.claims],
+                "diagnoses": [
+                    one.model_copy(update={"protein": renamed(one.protein)})
+                    for one in self.diagnoses
+                ],
+                "scores": [
+                    one.model_copy(update={"protein": renamed(one.protein)}) for one in self.scores
+                ],
+                "claims": [
+                    one.model_copy(update={"protein": renamed(one.protein)}) for one in self.claims
+                ],
             }
         )
 
@@ -261,7 +279,12 @@ class Findings(BaseModel):
         for score in self.scores:
             if score.is_current:
                 figures.append(
-                    Figure(**score.key._asdict(), value=score.value, buckets=score.buckets, by_seed=score.by_seed)
+                    Figure(
+                        **score.key._asdict(),
+                        value=score.value,
+                        buckets=score.buckets,
+                        by_seed=score.by_seed,
+                    )
                 )
         if self.has_seen:
             figures.append(Figure(name="has_seen", note=self.has_seen))
@@ -286,7 +309,11 @@ def in_study_order(findings: Iterable[Finding], setup: Setup) -> list[Finding]:
         return known.index(name) if name and name in known else -1, name or ""
 
     def place(finding: Finding) -> tuple[object, ...]:
-        axes = (setup.pair_sets, finding.pair_set), (setup.proteins, finding.protein), (setup.depths, finding.depth)
+        axes = (
+            (setup.pair_sets, finding.pair_set),
+            (setup.proteins, finding.protein),
+            (setup.depths, finding.depth),
+        )
         return finding.claim, finding.variant or "", *(among(*axis) for axis in axes)
 
     return sorted(findings, key=place)
@@ -303,7 +330,11 @@ def read_findings(path: Path) -> Findings | None:
 def compare_findings(old: Finding, new: Finding) -> str:
     """Says how a claim's finding has changed, or nothing if it has not."""
     before = {figure.name: figure for figure in old.conditions}
-    moved = [now.name for now in new.conditions if now.name in before and _disjoint(now, before[now.name])]
+    moved = [
+        now.name
+        for now in new.conditions
+        if now.name in before and _disjoint(now, before[now.name])
+    ]
     are_alike = before == {figure.name: figure for figure in new.conditions}
     if new.verdict == Verdict.NOT_EVALUABLE != old.verdict:
         return "became not evaluable"
@@ -314,7 +345,11 @@ def compare_findings(old: Finding, new: Finding) -> str:
         return f"moved: the intervals of {', '.join(moved)} are disjoint"
     if new.verdict != old.verdict:
         return f"drifted from {old.verdict} to {new.verdict}"
-    return "" if before.keys() == {figure.name for figure in new.conditions} else "rests on other conditions"
+    return (
+        ""
+        if before.keys() == {figure.name for figure in new.conditions}
+        else "rests on other conditions"
+    )
 
 
 def _disjoint(one: RecordedEstimate, other: RecordedEstimate) -> bool:

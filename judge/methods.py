@@ -17,7 +17,9 @@ class Method(ABC):
     needs_groups_to_differ: bool
     pairs_within_donors: bool
     heeds_doublets: bool
-    pits_on_random_pairs: bool  # two embeddings or depths, as pairs that one of them chose are hardest for that one
+    pits_on_random_pairs: (
+        bool  # two embeddings or depths, as pairs that one of them chose are hardest for that one
+    )
     most_pairs: int | None  # beyond these, they are thinned
 
     @abstractmethod
@@ -58,7 +60,9 @@ class Calibrated(Method):
         by_skill = gain.skill.above(gain.margins.skill_margin)
         if gain.is_on_random_pairs:  # whose gaps any fair read-out has about in full
             return by_skill
-        return gain.gap_ratio.above(gain.margins.gap_margin) & by_skill  # the gap ratio alone rewards noise
+        return (
+            gain.gap_ratio.above(gain.margins.gap_margin) & by_skill
+        )  # the gap ratio alone rewards noise
 
 
 class Published(Method):
@@ -83,7 +87,11 @@ class Published(Method):
     def is_not_better(self, gain: "Comparison") -> Condition:
         """An interval around 0 is taken for the absence of a gain."""
         absent = ~self.is_better(gain)
-        return replace(absent, verdict=Verdict.SUPPORTED) if absent.verdict == Verdict.INCONCLUSIVE else absent
+        return (
+            replace(absent, verdict=Verdict.SUPPORTED)
+            if absent.verdict == Verdict.INCONCLUSIVE
+            else absent
+        )
 
     def head_seeds(self, study: Study) -> int:
         return 1 if study.head.recipe == "source" else study.probes.seeds

@@ -37,7 +37,10 @@ def select_whole(pooled: Figures) -> Figures:
 
 
 def _pool_seeds(figures: Figures) -> Figures:
-    return Figures(_average(seeds, are_seeds=True) for seeds in figures.group_by("model", *FigureKey._fields).values())
+    return Figures(
+        _average(seeds, are_seeds=True)
+        for seeds in figures.group_by("model", *FigureKey._fields).values()
+    )
 
 
 def _average(rows: Figures, are_seeds: bool = False) -> Figure:
@@ -47,12 +50,14 @@ def _average(rows: Figures, are_seeds: bool = False) -> Figure:
     values = [row.value for row in rows]
     by_seed = values if are_seeds else []
     buckets = np.mean([row.buckets for row in rows], 0)
-    error, freedom = welch_satterthwaite([bucket_error(buckets * BUCKET_UNIT, sizes=buckets), seed_error(by_seed)])
+    error, freedom = welch_satterthwaite(
+        [bucket_error(buckets * BUCKET_UNIT, sizes=buckets), seed_error(by_seed)]
+    )
     mean = replace(
         rows[0],
         value=float(np.mean(values)),
-        error=error,
-        freedom=freedom,
+        standard_error=error,
+        degrees_of_freedom=freedom,
         buckets=np.round(buckets).astype(int).tolist(),
         by_seed=by_seed,
         is_of_programmes=any(row.is_of_programmes for row in rows),
@@ -87,5 +92,6 @@ def lend_seed_spread(figures: Figures, of_same_model: Figures) -> Figures:
     """
     spreads = {row.key: row.by_seed for row in of_same_model if row.by_seed}
     return Figures(
-        with_spread_of(row, spreads[row.key]) if row.key in spreads and not row.by_seed else row for row in figures
+        with_spread_of(row, spreads[row.key]) if row.key in spreads and not row.by_seed else row
+        for row in figures
     )

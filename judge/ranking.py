@@ -6,13 +6,15 @@ from itertools import permutations, product
 
 from ..measure.catalogue import AMONG_OWN_LABEL, FIGURES
 from ..measure.figures import Figure, Figures, Priority
-from ..measure.unjudged import Unjudged
+from ..measure.unjudged import UnjudgedColumn
 from ..probes.significance import NARROWEST
 from ..study.schema import Thresholds
 from .comparison import as_gain, compare_models, find_leads, find_margin, is_deciding, read_changes
 from .pooling import pool_figures, select_whole
 
-Leads = dict[tuple[str, str], Figures]  # by two models: the figures in which the first leads, by priority
+Leads = dict[
+    tuple[str, str], Figures
+]  # by two models: the figures in which the first leads, by priority
 
 
 @dataclass(frozen=True)
@@ -20,23 +22,31 @@ class Order:
     """The verdict of a ranking, in one data set or over several."""
 
     ranks: dict[str, int]  # by model, the best first; models that are level share a rank
-    figures: dict[str, Figures]  # by model: those of z in the first pair set, pooled, and the facts about it
+    figures: dict[
+        str, Figures
+    ]  # by model: those of z in the first pair set, pooled, and the facts about it
     gaps: Figures  # the first model's figures, less those of the model that each is `versus`
     reasons: Figures  # for each model that the first is ahead of, the lead that decided; the best such model first
-    costs: Figures  # the largest lead in each figure that a model without a caution has over the first
+    costs: (
+        Figures  # the largest lead in each figure that a model without a caution has over the first
+    )
     mistaken_labels: Figures  # the labels that a model transfers clearly worse than another does, the worst first
     limits: Thresholds
-    obstacle: Unjudged | None  # a column that was not judged, and could have put another model first
+    obstacle: (
+        UnjudgedColumn | None
+    )  # a column that was not judged, and could have put another model first
 
 
-def rank_models(figures: Figures, limits: Thresholds, unjudged: Sequence[Unjudged]) -> Order:
+def rank_models(figures: Figures, limits: Thresholds, unjudged: Sequence[UnjudgedColumn]) -> Order:
     """Orders the models of a table. Negative controls come last, whatever they lead in."""
     by_model = _select_ranked_rows(figures).group_by("model")
     controls = [model for model, rows in by_model.items() if rows.first(name="negative_control")]
     candidates = [model for model in by_model if model not in controls]
     leads: Leads = {}
     for model, other in permutations(by_model, 2):
-        leads[model, other] = find_leads(compare_models(by_model[other], by_model[model], limits).changes)
+        leads[model, other] = find_leads(
+            compare_models(by_model[other], by_model[model], limits).changes
+        )
 
     ranks: dict[str, int] = {}
     for left in (list(candidates), controls):
@@ -74,10 +84,14 @@ def _find_first_priority(leads: Figures) -> int:
 
 
 def _beats(model: str, other: str, leads: Leads) -> bool:
-    return model != other and _find_first_priority(leads[model, other]) < _find_first_priority(leads[other, model])
+    return model != other and _find_first_priority(leads[model, other]) < _find_first_priority(
+        leads[other, model]
+    )
 
 
-def _find_best(models: list[str], leads: Leads, by_model: dict[str, Figures], limits: Thresholds) -> list[str]:
+def _find_best(
+    models: list[str], leads: Leads, by_model: dict[str, Figures], limits: Thresholds
+) -> list[str]:
     """Finds the models that no other beats. They share a rank."""
     best = [model for model in models if not any(_beats(other, model, leads) for other in models)]
     if not best:
@@ -98,7 +112,11 @@ def _find_best(models: list[str], leads: Leads, by_model: dict[str, Figures], li
 
 def _sum_in_margins(figures: Figures, limits: Thresholds) -> float:
     """Adds up the deciding figures, each in units of its margin. It only says which of level models is listed first."""
-    rows = [row for row in figures.where(is_compared=True) if is_deciding(row) and row.name != AMONG_OWN_LABEL]
+    rows = [
+        row
+        for row in figures.where(is_compared=True)
+        if is_deciding(row) and row.name != AMONG_OWN_LABEL
+    ]
     return sum(as_gain(row).value / max(find_margin(row, limits), NARROWEST) for row in rows)
 
 
@@ -119,11 +137,17 @@ def _find_costs(first: str, rivals: list[str], leads: Leads) -> Figures:
     return Figures(max(rows, key=lambda lead: as_gain(lead).value) for rows in by_figure)
 
 
-def _find_mistaken_labels(by_model: dict[str, Figures], candidates: list[str], limits: Thresholds) -> Figures:
+def _find_mistaken_labels(
+    by_model: dict[str, Figures], candidates: list[str], limits: Thresholds
+) -> Figures:
     """Each label is held against the model that transfers it best, of those that have not seen the labels."""
     recalls = {model: by_model[model].where(name="label_transfer") for model in candidates}
-    honest = [model for model in candidates if not by_model[model].first(name="has_seen", note="labels")]
-    by_label = Figures(row for model in honest for row in recalls[model] if row.label).group_by("label")
+    honest = [
+        model for model in candidates if not by_model[model].first(name="has_seen", note="labels")
+    ]
+    by_label = Figures(row for model in honest for row in recalls[model] if row.label).group_by(
+        "label"
+    )
     best = Figures(max(rows, key=lambda row: row.value) for rows in by_label.values())
 
     mistaken = Figures()
@@ -133,8 +157,12 @@ def _find_mistaken_labels(by_model: dict[str, Figures], candidates: list[str], l
 
 
 def _find_obstacle(
-    first: str, rivals: list[str], leads: Leads, unjudged: Sequence[Unjudged], limits: Thresholds
-) -> Unjudged | None:
+    first: str,
+    rivals: list[str],
+    leads: Leads,
+    unjudged: Sequence[UnjudgedColumn],
+    limits: Thresholds,
+) -> UnjudgedColumn | None:
     """Finds a column that was not judged, if it could have put a rival first."""
     for column, rival in product(unjudged, rivals):
         lead = leads[first, rival][0] if _beats(first, rival, leads) else None
@@ -143,8 +171,10 @@ def _find_obstacle(
     return None
 
 
-def _is_beyond_doubt(lead: Figure, column: Unjudged, limits: Thresholds) -> bool:
+def _is_beyond_doubt(lead: Figure, column: UnjudgedColumn, limits: Thresholds) -> bool:
     """Labels and batches also decide who votes. So without them, only a wide lead in the biology stands."""
     if column.key == "condition":
         return False
-    return lead.priority == Priority.RESPONSE or (lead.priority == Priority.BIOLOGY and lead.low > limits.little_loss)
+    return lead.priority == Priority.RESPONSE or (
+        lead.priority == Priority.BIOLOGY and lead.low > limits.little_loss
+    )

@@ -17,7 +17,9 @@ def judge_agreement(ours: Measurement | None, theirs: Measurement) -> str:
     if math.isfinite(ours.low + theirs.low):
         agrees = ours.low <= theirs.high + ROUNDING and theirs.low <= ours.high + ROUNDING
     else:
-        agrees = abs(ours.value - theirs.value) <= max(PUBLISHED_TOLERANCE, 0.05 * abs(theirs.value))
+        agrees = abs(ours.value - theirs.value) <= max(
+            PUBLISHED_TOLERANCE, 0.05 * abs(theirs.value)
+        )
     return "agrees" if agrees else "differs"
 
 
@@ -33,14 +35,24 @@ def judge_against_control(finding: Finding) -> str | None:
     return "not told apart from"
 
 
-def judge_last_layer(measurements: list[Measurement], z: str, layer: str) -> tuple[bool, dict[str, float]]:
+def judge_last_layer(
+    measurements: list[Measurement], z: str, layer: str
+) -> tuple[bool, dict[str, float]]:
     """Says whether ridge gives the same at z and at the last layer, and by metric, the largest difference."""
     ridge = {
-        line.identity: line.value for line in measurements if line.readout == "linear" and math.isfinite(line.value)
+        line.identity: line.value
+        for line in measurements
+        if line.readout == "linear" and math.isfinite(line.value)
     }
     largest: dict[str, float] = {}
     for identity, at_z in ridge.items():
         at_layer = ridge.get(identity._replace(depth=layer))
-        if identity.depth == z != layer and identity.metric in LAST_LAYER_TOLERANCE and at_layer is not None:
+        if (
+            identity.depth == z != layer
+            and identity.metric in LAST_LAYER_TOLERANCE
+            and at_layer is not None
+        ):
             largest[identity.metric] = max(largest.get(identity.metric, 0), abs(at_z - at_layer))
-    return all(difference <= LAST_LAYER_TOLERANCE[metric] for metric, difference in largest.items()), largest
+    return all(
+        difference <= LAST_LAYER_TOLERANCE[metric] for metric, difference in largest.items()
+    ), largest

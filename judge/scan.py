@@ -31,7 +31,9 @@ def read_scan(figures: Figures, unmeasured_pairs: int, limits: Thresholds) -> li
     shares = figures.where(name="share")
 
     # The same cells chose which pairs to measure, so the others count as tests that found nothing.
-    of_pairs = Figures(share for share in shares if not is_of_a_state(share)).group_by("label", "versus")
+    of_pairs = Figures(share for share in shares if not is_of_a_state(share)).group_by(
+        "label", "versus"
+    )
     untested = unmeasured_pairs * max(map(len, of_pairs.values()), default=0)
 
     in_pca = _read_losses(figures.where(name="lost_in_pca"), untested, limits)
@@ -41,7 +43,9 @@ def read_scan(figures: Figures, unmeasured_pairs: int, limits: Thresholds) -> li
         key = (*_locate(loss), loss.part)
         is_blind_spot = loss.reading == "loses"
         if key in beyond_pca:
-            scanned.append(ScannedLoss(loss, in_pca[key], is_blind_spot and beyond_pca[key].reading == "loses"))
+            scanned.append(
+                ScannedLoss(loss, in_pca[key], is_blind_spot and beyond_pca[key].reading == "loses")
+            )
         else:
             scanned.append(ScannedLoss(loss, None, is_blind_spot))
 
@@ -69,7 +73,9 @@ def _find_limits(loss: Figure, limits: Thresholds) -> tuple[float, float]:
     return limits.skill_margin, limits.little_loss
 
 
-def _read_losses(losses: Figures, untested: int, limits: Thresholds) -> dict[tuple[str, ...], Figure]:
+def _read_losses(
+    losses: Figures, untested: int, limits: Thresholds
+) -> dict[tuple[str, ...], Figure]:
     """Reads one family of tests, and gives each by its place and part."""
     margins = [_find_limits(loss, limits)[0] for loss in losses]
     read = {}

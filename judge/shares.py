@@ -7,15 +7,19 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..measure.figures import CELLS, DONORS, PAIRS, Figure, Figures
+from ..measure.figures import CELLS, DONORS, PAIRS, READABLE, Figure, Figures
 from ..measure.genes import NAMED_GENES
-from ..probes.significance import NARROWEST, discovery_criticals
+from ..probes.significance import NARROWEST, discovery_thresholds
 from ..study.schema import ALL, Thresholds
 
 Part = Literal["kept", "head", "encoder", "unread", "noise"]
 
 LOOKS = 2  # a part is judged over all cells, and again among look-alikes
-LOSING = {"head": {"head"}, "representation": {"encoder"}, "both": {"head", "encoder"}}  # the parts, by diagnosis
+LOSING = {
+    "head": {"head"},
+    "representation": {"encoder"},
+    "both": {"head", "encoder"},
+}  # the parts, by diagnosis
 FAR_BEYOND = 0.05  # a lead over our readers of the RNA that is hard to get without the answers
 ALL_BUT_EXACT = 0.9
 TOO_WIDE = "the embedding has too many columns for these cells"
@@ -54,14 +58,22 @@ class BestDepth(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Look:
+class Decomposition:
     """One target's shares over all cells, or among look-alikes, each with its interval and reading."""
 
     shares: Figures = field(default_factory=Figures)  # each part, followed by its steps
-    so_far: Figures = field(default_factory=Figures)  # what the encoder has lost by each depth before z
-    falls: Figures = field(default_factory=Figures)  # at each step: the best level before it, less the best from it on
-    given_back: Figures = field(default_factory=Figures)  # by the first gene, the first two and so on
-    leads: dict[str, float] = field(default_factory=dict)  # of the embedding or head over our readers of the RNA
+    so_far: Figures = field(
+        default_factory=Figures
+    )  # what the encoder has lost by each depth before z
+    falls: Figures = field(
+        default_factory=Figures
+    )  # at each step: the best level before it, less the best from it on
+    given_back: Figures = field(
+        default_factory=Figures
+    )  # by the first gene, the first two and so on
+    leads: dict[str, float] = field(
+        default_factory=dict
+    )  # of the embedding or head over our readers of the RNA
     problem: str | None = None  # why there are no shares
     count: int = 0  # of the cells or pairs
 
@@ -72,13 +84,19 @@ class Budget:
 
     protein: str
     pair_set: str
-    cells: Look
-    pairs: Look
+    cells: Decomposition
+    pairs: Decomposition
     lacks_pairs: bool = False  # the problem of the pairs is that they are too few
-    population: Figures = field(default_factory=Figures)  # each part's interval for donors like these
+    population: Figures = field(
+        default_factory=Figures
+    )  # each part's interval for donors like these
     best_depth: BestDepth | None = None
-    is_from_rna: bool = False  # a target that is no antibody, and that the RNA gives all but exactly
-    without: dict[str, "Budget"] = field(default_factory=dict)  # by the label or donor that is left out
+    is_from_rna: bool = (
+        False  # a target that is no antibody, and that the RNA gives all but exactly
+    )
+    without: dict[str, "Budget"] = field(
+        default_factory=dict
+    )  # by the label or donor that is left out
 
     def total(self, part: str, step: str = "") -> Figure | None:
         """Finds a share over all cells."""
@@ -116,7 +134,11 @@ class Budget:
         """The diagnosis without a label or donor, where that is another."""
         if not self.is_answered:
             return {}
-        return {name: fewer.diagnosis for name, fewer in self.without.items() if fewer.diagnosis != self.diagnosis}
+        return {
+            name: fewer.diagnosis
+            for name, fewer in self.without.items()
+            if fewer.diagnosis != self.diagnosis
+        }
 
     def contradicts(self, diagnosis: str) -> bool:
         """Says whether another diagnosis, on fewer pairs, says more than that those are too few."""
@@ -187,7 +209,9 @@ def _read_budget(figures: Figures, target: str, pair_set: str, rules: _Rules) ->
         population=_read_population(whole, budget),
         best_depth=_find_best_depth(whole),
         is_from_rna=bool(rna_alone and rna_alone.value > ALL_BUT_EXACT),
-        without={name: _read_looks(rows, target, pair_set, rules) for name, rows in by_subset.items()},
+        without={
+            name: _read_looks(rows, target, pair_set, rules) for name, rows in by_subset.items()
+        },
     )
 
 
@@ -197,14 +221,16 @@ def _read_looks(figures: Figures, target: str, pair_set: str, rules: _Rules) -> 
     if on_cells.problem:
         on_pairs = on_cells
     elif not (on_pairs.shares or on_pairs.problem):
-        on_pairs = Look(problem=NO_PAIRS_ASKED)
+        on_pairs = Decomposition(problem=NO_PAIRS_ASKED)
     lacks_pairs = bool(figures.first(name="too_few_pairs"))
-    return Budget(protein=target, pair_set=pair_set, cells=on_cells, pairs=on_pairs, lacks_pairs=lacks_pairs)
+    return Budget(
+        protein=target, pair_set=pair_set, cells=on_cells, pairs=on_pairs, lacks_pairs=lacks_pairs
+    )
 
 
-def _read_look(figures: Figures, rules: _Rules) -> Look:
+def _read_look(figures: Figures, rules: _Rules) -> Decomposition:
     if obstacle := figures.first(name="no_answer") or figures.first(name="too_few_pairs"):
-        return Look(problem=obstacle.note, count=obstacle.count)
+        return Decomposition(problem=obstacle.note, count=obstacle.count)
 
     # A step is blamed only if its depth and all later ones are shown to have less than an earlier one.
     steps = figures.where(name="share", part="encoder")[1:]
@@ -218,9 +244,11 @@ def _read_look(figures: Figures, rules: _Rules) -> Look:
             may_lose = step.part == "head" or step.step in blamed
             shares.append(_read_share(step, rules, len(its_steps), may_lose))
 
-    return Look(
+    return Decomposition(
         shares=shares,
-        so_far=Figures(_read_share(lost, rules, len(steps)) for lost in figures.where(name="lost_so_far")),
+        so_far=Figures(
+            _read_share(lost, rules, len(steps)) for lost in figures.where(name="lost_so_far")
+        ),
         falls=Figures(falls),
         given_back=Figures(_read_share(gain, rules) for gain in figures.where(name="given_back")),
         leads=_read_leads(figures.where(name="lead"), rules),
@@ -272,7 +300,9 @@ def _read_population(figures: Figures, budget: Budget) -> Figures:
     for share in figures.where(name="share", among=DONORS):
         here, elsewhere = budget.total(share.part), share.with_interval(most=1.0)
         assert here
-        population.append(replace(share, low=min(elsewhere.low, here.low), high=max(elsewhere.high, here.high)))
+        population.append(
+            replace(share, low=min(elsewhere.low, here.low), high=max(elsewhere.high, here.high))
+        )
     return population
 
 
@@ -284,7 +314,7 @@ def _find_best_depth(figures: Figures) -> BestDepth | None:
     behind = [row.with_interval(family=len(rows) - 1) for row in rows]
     first, z, best = behind[0], behind[-1], behind[0].versus
     earliest = next(row for row in behind if row.low <= 0)
-    skills = {row.depth: row.value for row in figures.where(name="embedding", label="")}
+    skills = {row.depth: row.value for row in figures.where(name=READABLE, label="")}
     return BestDepth(
         depth=best,
         skill=skills[best],
@@ -296,15 +326,19 @@ def _find_best_depth(figures: Figures) -> BestDepth | None:
     )
 
 
-def with_discovery_intervals(losses: list[Figure], margins: list[float], untested: int = 0) -> list[Figure]:
+def with_discovery_intervals(
+    losses: list[Figure], margins: list[float], untested: int = 0
+) -> list[Figure]:
     """Sets intervals so that, of those which lie above their margins, at most 1 in 20 is expected to be false.
 
     So many `untested` losses count as tests that found nothing.
     """
     excesses = np.array([loss.value for loss in losses]) - margins
-    errors = np.array([loss.error for loss in losses])
-    freedoms = np.array([loss.freedom for loss in losses])
-    half_widths = np.maximum(discovery_criticals(excesses, errors, freedoms, untested) * errors, NARROWEST)
+    errors = np.array([loss.standard_error for loss in losses])
+    freedoms = np.array([loss.degrees_of_freedom for loss in losses])
+    half_widths = np.maximum(
+        discovery_thresholds(excesses, errors, freedoms, untested) * errors, NARROWEST
+    )
     return [
         replace(loss, low=loss.value - half_width, high=loss.value + half_width)
         for loss, half_width in zip(losses, half_widths.tolist(), strict=True)

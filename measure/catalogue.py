@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..study.schema import ALL
-from .figures import Figure, Figures, Priority
+from .figures import READABLE, Figure, Figures, Priority
 from .mixing import batch_mixing, confusion
 from .question import Question
 from .responses import measure_responses_kept
@@ -34,22 +34,34 @@ def measure_shown(space: Space) -> list[Figure]:
 
     figures = {(ALL, ""): score_votes(space.votes, targets, buckets)}
     if question.are_named:
-        for place in targets.places.tolist():
+        for place in targets.positions.tolist():
             votes = vote_on_targets(space.voters, targets, place)
             figures[question.names[place], ""] = score_votes(votes, targets, buckets)
     if space.is_asked_in_full:
         for code, label in enumerate(question.label_names):
-            figures[ALL, label] = score_votes(space.votes, targets, buckets, question.labels == code)
-    return [replace(figure, target=target, label=label) for (target, label), figure in figures.items() if figure]
+            figures[ALL, label] = score_votes(
+                space.votes, targets, buckets, question.labels == code
+            )
+    return [
+        replace(figure, target=target, label=label)
+        for (target, label), figure in figures.items()
+        if figure
+    ]
 
 
 def measure_shown_among_own_label(space: Space) -> list[Figure]:
     """Measures `shown` with voters of the cell's own label, where a model gains nothing by knowing labels."""
     question, asked = space.question, space.asked
-    if question.kind.are_labels or not question.has_labels or AMONG_OWN_LABEL in question.uncompared:
+    if (
+        question.kind.are_labels
+        or not question.has_labels
+        or AMONG_OWN_LABEL in question.uncompared
+    ):
         return []
     votes = vote_on_targets(space.like_neighbours, asked.targets)
-    figure = score_votes(votes, asked.targets, question.layout.buckets, is_in_label=question.labels >= 0)
+    figure = score_votes(
+        votes, asked.targets, question.layout.buckets, is_in_label=question.labels >= 0
+    )
     return [replace(figure, name=AMONG_OWN_LABEL, target=ALL)] if figure else []
 
 
@@ -62,11 +74,17 @@ def measure_label_transfer(space: Space) -> list[Figure]:
 
 def measure_batch_mixing(space: Space) -> list[Figure]:
     batches = space.question.batches_to_mix[space.asked.rows]
-    return batch_mixing(space.like_neighbours, space.question) if np.any(batches != batches[:1]) else []
+    return (
+        batch_mixing(space.like_neighbours, space.question)
+        if np.any(batches != batches[:1])
+        else []
+    )
 
 
 def measure_responses(space: Space) -> list[Figure]:
-    return measure_responses_kept(space.geometry, space.question, space.asked.responses, space.cells.rna)
+    return measure_responses_kept(
+        space.geometry, space.question, space.asked.responses, space.cells.rna
+    )
 
 
 class FigureKind(NamedTuple):
@@ -88,8 +106,12 @@ class FigureKind(NamedTuple):
 
 AMONG_OWN_LABEL = "shown_among_own_label"  # only a model that has seen the labels is judged by it, and no table has it
 FIGURES = {
-    "embedding": FigureKind("embedding", "it holds {} of the variation", None, "skill_margin", version_in_label=2),
-    "head": FigureKind("head", "it keeps {} of the variation", None, "skill_margin", is_in_label_table=False),
+    READABLE: FigureKind(
+        "embedding", "it holds {} of the variation", None, "skill_margin", version_in_label=2
+    ),
+    "head": FigureKind(
+        "head", "it keeps {} of the variation", None, "skill_margin", is_in_label_table=False
+    ),
     "mixing": FigureKind(
         "confusion",
         "{} of the neighbours are of another type",
@@ -157,14 +179,14 @@ def measure_space(space: Space) -> Figures:
     return figures.assign(pair_set=space.asked.pair_set)
 
 
-def neighbour_figures() -> list[str]:
+def list_neighbour_figures() -> list[str]:
     """Names the figures of a space that tables show."""
     return [name for name, kind in FIGURES.items() if kind.measure and name != AMONG_OWN_LABEL]
 
 
 def find_priority(figure: Figure, question: Question) -> Priority:
     """Two groups are asked what can be read of their proteins, so that takes the place of the biology shown."""
-    if figure.name == "embedding" and "shown" in question.uncompared:
+    if figure.name == READABLE and "shown" in question.uncompared:
         return Priority.BIOLOGY
     if figure.is_asked_by_name:
         return Priority.NAMED

@@ -4,19 +4,21 @@ import numpy as np
 
 from ..probes.sample import batch_sizes
 from ..reading.cells import Cells
-from ..study.errors import listed
+from ..study.errors import quote_all
 from .asking import AS_COPIES
-from .data_guards import apart_in_words, labels_apart
+from .data_guards import describe_confounded_labels, find_confounded_labels
 from .neighbours import REACH
 from .question import Question
-from .unjudged import Unjudged
+from .unjudged import UnjudgedColumn
 
 COMPUTED_FROM_RNA = "then this shows how much of that computation the model keeps, and is no independent test of it."
 MOST_CELLS = 0.75
 SMALL_DONOR = 50
 
 
-def about_the_cells(cells: Cells, question: Question, unjudged: list[Unjudged]) -> list[str]:
+def list_data_cautions(
+    cells: Cells, question: Question, unjudged: list[UnjudgedColumn]
+) -> list[str]:
     """What every call says of the data, whatever the model."""
     layout, kind = question.layout, question.kind
     found = [one.sentence for one in unjudged]
@@ -28,15 +30,25 @@ def about_the_cells(cells: Cells, question: Question, unjudged: list[Unjudged]) 
             f"label transfer of every model were found through a graph of its nearest {count}."
         )
     if copies := question.left_out.get(AS_COPIES, 0):
-        found.append(f"{copies:,} cells are there twice, with identical counts. Each is counted once.")
-    if len(cells) - sum(question.left_out.values()) + copies < MOST_CELLS * (len(cells) - cells.excluded):
-        found.append(f"Many cells are left out. In use are {cells_in_use(cells, question)}.")
+        found.append(
+            f"{copies:,} cells are there twice, with identical counts. Each is counted once."
+        )
+    if len(cells) - sum(question.left_out.values()) + copies < MOST_CELLS * (
+        len(cells) - cells.excluded
+    ):
+        found.append(
+            f"Many cells are left out. In use are {describe_cells_in_use(cells, question)}."
+        )
     if layout.has_donors and np.median(batch_sizes(layout.batches[layout.tested])) < SMALL_DONOR:
         found.append(
             f"Most donors have under {SMALL_DONOR} test cells, so a cell's neighbours are less alike than usual."
         )
-    if not question.group_names and (apart := labels_apart(cells, layout, question.fewest_cells)):
-        found.append(f"{apart_in_words(apart, cells)}. What tells those from the rest is not judged.")
+    if not question.group_names and (
+        apart := find_confounded_labels(cells, layout, question.fewest_cells)
+    ):
+        found.append(
+            f"{describe_confounded_labels(apart, cells)}. What tells those from the rest is not judged."
+        )
     return found + _about_the_rna(cells) + _lacking(cells, question)
 
 
@@ -52,13 +64,17 @@ def _about_the_rna(cells: Cells) -> list[str]:
             "If it was corrected for batches, what that removed cannot be missed: store the counts."
         )
     elif not rna.has_umis:
-        found.append(f"The RNA in {rna.place} counts no single molecules, as with reads without UMIs or TPM. {coarser}")
+        found.append(
+            f"The RNA in {rna.place} counts no single molecules, as with reads without UMIs or TPM. {coarser}"
+        )
     if not rna.has_genes.all():
         measured = cells.splits.order
-        without_rna = set(cells.donors[measured].tolist()) - set(cells.donors[rna.has_genes].tolist()) - {""}
+        without_rna = (
+            set(cells.donors[measured].tolist()) - set(cells.donors[rna.has_genes].tolist()) - {""}
+        )
         if without_rna:
             found.append(
-                f"All cells of {listed(sorted(without_rna), 8)} are left out, as {rna.place} is empty for them."
+                f"All cells of {quote_all(sorted(without_rna), 8)} are left out, as {rna.place} is empty for them."
             )
     return found
 
@@ -66,15 +82,21 @@ def _about_the_rna(cells: Cells) -> list[str]:
 def _lacking(cells: Cells, question: Question) -> list[str]:
     kind, found = question.kind, []
     if cells.columns["condition"] and not cells.columns["donor"]:
-        found.append("No donors are named, so a response to the condition cannot be told from a batch effect.")
+        found.append(
+            "No donors are named, so a response to the condition cannot be told from a batch effect."
+        )
     if not cells.has_rna:
-        found.append("The data has no RNA, so what is lost before the first layer that you gave cannot be seen.")
+        found.append(
+            "The data has no RNA, so what is lost before the first layer that you gave cannot be seen."
+        )
     if kind.may_be_a_score:
-        found.append(f"If a target was computed from this RNA, as gene scores are, {COMPUTED_FROM_RNA}")
+        found.append(
+            f"If a target was computed from this RNA, as gene scores are, {COMPUTED_FROM_RNA}"
+        )
     return found
 
 
-def cells_in_use(cells: Cells, question: Question) -> str:
+def describe_cells_in_use(cells: Cells, question: Question) -> str:
     notes = [f"{count:,} dropped {reason}" for reason, count in question.left_out.items()]
-    notes += ["the atlas is thinned, sparing its rare labels"] if question.is_thinned else []
+    notes += ["the atlas is thinned, sparing its rare labels"] if question.is_subsampled else []
     return "; ".join([f"{len(question.layout.order):,} of {len(cells):,}", *notes])

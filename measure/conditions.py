@@ -13,13 +13,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtr
 
-from ..probes.arrays import Array, codes_of, thinned, thinned_evenly
+from ..probes.arrays import Array, factorise, subsample, subsample_evenly
 from ..probes.pseudobulk import differing_genes
-from ..probes.sample import batch_sizes, centred
-from ..probes.significance import adjust_p_values, critical
+from ..probes.sample import batch_sizes, centre_within
+from ..probes.significance import adjust_p_values, critical_t
 from ..reading.cells import Rna
 from .figures import BUCKET_UNIT
-from .layout import by_batch
+from .layout import group_by_batch
 from .neighbours import Geometry, Neighbours, Points, find_neighbours
 from .question import Question
 from .signatures import Signature, find_signature
@@ -64,7 +64,9 @@ def name_response(label: str, condition: str) -> str:
     return " in ".join(filter(None, [condition, label]))
 
 
-def find_rna_responses(rna: Rna, components: Array, question: Question, rows: Array) -> list[RnaResponse]:
+def find_rna_responses(
+    rna: Rna, components: Array, question: Question, rows: Array
+) -> list[RnaResponse]:
     rows = rows[question.conditions[rows] >= 0]
     if not len(rows):
         return []
@@ -75,7 +77,9 @@ def find_rna_responses(rna: Rna, components: Array, question: Question, rows: Ar
     for label, condition, cells in choose_cells(question, rows):
         if len(cells):
             cells = (
-                _in_donors_with_several(cells, question) if is_within_donors else _in_several_donors(cells, question)
+                _in_donors_with_several(cells, question)
+                if is_within_donors
+                else _in_several_donors(cells, question)
             )
         response = RnaResponse(label, condition, cells, is_within_donors)
         if len(np.unique(question.conditions[cells])) > 1:
@@ -93,10 +97,16 @@ def _choose_label_cells(question: Question, rows: Array) -> Iterator[tuple[str, 
         cells = rows[question.labels[rows] == code]
         if not len(cells):
             continue
-        samples = codes_of(donors[cells], conditions[cells])
+        samples = factorise(donors[cells], conditions[cells])
         # Hundreds of samples get more cells, or thinning would leave each with too few to be compared.
-        cells = thinned_evenly(cells, samples, max(MOST_CELLS, 2 * FEWEST_CELLS * (samples.max() + 1)))
-        yield label, "", cells[batch_sizes(codes_of(donors[cells], conditions[cells])) >= FEWEST_CELLS]
+        cells = subsample_evenly(
+            cells, samples, max(MOST_CELLS, 2 * FEWEST_CELLS * (samples.max() + 1))
+        )
+        yield (
+            label,
+            "",
+            cells[batch_sizes(factorise(donors[cells], conditions[cells])) >= FEWEST_CELLS],
+        )
 
 
 def _choose_screen_cells(question: Question, rows: Array) -> Iterator[tuple[str, str, Array]]:
@@ -105,19 +115,29 @@ def _choose_screen_cells(question: Question, rows: Array) -> Iterator[tuple[str,
     for label in question.screened_labels:
         cells = rows[question.label_of_row[rows] == label] if label else rows
         is_control = question.conditions[cells] == question.condition_names.index(question.control)
-        controls = {donors[near[0]]: near for _, near in by_batch(donors, cells, cells[is_control]) if len(near)}
+        controls = {
+            donors[near[0]]: near
+            for _, near in group_by_batch(donors, cells, cells[is_control])
+            if len(near)
+        }
         for condition in question.perturbations:
             is_perturbed = question.conditions[cells] == question.condition_names.index(condition)
-            perturbed = thinned(cells[is_perturbed], MOST_PERTURBED)
+            perturbed = subsample(cells[is_perturbed], MOST_PERTURBED)
             if len(perturbed) < FEWEST_PERTURBED:
                 yield label, condition, perturbed[:0]
                 continue
-            sizes = np.bincount(donors[perturbed], minlength=donors.max() + 1).clip(min=CONTROLS_IN_A_DONOR)
-            matched = [thinned(of_donor, int(sizes[donor])) for donor, of_donor in controls.items()]
+            sizes = np.bincount(donors[perturbed], minlength=donors.max() + 1).clip(
+                min=CONTROLS_IN_A_DONOR
+            )
+            matched = [
+                subsample(of_donor, int(sizes[donor])) for donor, of_donor in controls.items()
+            ]
             yield label, condition, np.concatenate([perturbed, *matched])
 
 
-def _measure_in_rna(response: RnaResponse, rna: Rna, components: Array, question: Question) -> RnaResponse:
+def _measure_in_rna(
+    response: RnaResponse, rna: Rna, components: Array, question: Question
+) -> RnaResponse:
     neighbours = find_response_neighbours(Points(components, question.metric), question, response)
     if len(np.unique(question.conditions[neighbours.rows])) < 2:
         return response
@@ -129,9 +149,18 @@ def _measure_in_rna(response: RnaResponse, rna: Rna, components: Array, question
         is_there = _holds_in_donors(found.by_donor, ONE_SIDED * found.errors)
     if not (is_there or response.is_within_donors or found.value <= WEAKEST):
         # A batch effect can hide a real response in one donor's neighbours, though its genes show it.
-        donors, conditions = (codes_of(one[response.rows]) for one in (question.layout.donors, question.conditions))
-        is_there = differing_genes(rna.logs(response.rows), donors, conditions, FALSE_GENES) >= FEWEST_GENES
-    return replace(response, found=found, is_there=is_there and _is_strong(found, question.conditions[response.rows]))
+        donors, conditions = (
+            factorise(one[response.rows]) for one in (question.layout.donors, question.conditions)
+        )
+        is_there = (
+            differing_genes(rna.logs(response.rows), donors, conditions, FALSE_GENES)
+            >= FEWEST_GENES
+        )
+    return replace(
+        response,
+        found=found,
+        is_there=is_there and _is_strong(found, question.conditions[response.rows]),
+    )
 
 
 def _is_strong(found: Agreement, conditions: Array) -> bool:
@@ -146,7 +175,12 @@ def _keep_discoveries(responses: list[RnaResponse]) -> list[RnaResponse]:
     tested = {place: response.found for place, response in enumerate(responses) if response.found}
     if not tested:
         return responses
-    z_scores = np.array([found.value / max(np.linalg.norm(found.by_bucket), BUCKET_UNIT) for found in tested.values()])
+    z_scores = np.array(
+        [
+            found.value / max(np.linalg.norm(found.by_bucket), BUCKET_UNIT)
+            for found in tested.values()
+        ]
+    )
     rates = dict(zip(tested, adjust_p_values(ndtr(-z_scores)).tolist(), strict=True))
     return [
         replace(response, is_there=response.is_there and rates[place] <= FALSE_RESPONSES)
@@ -154,13 +188,17 @@ def _keep_discoveries(responses: list[RnaResponse]) -> list[RnaResponse]:
     ]
 
 
-def _add_signature(response: RnaResponse, rna: Rna, components: Array, question: Question) -> RnaResponse:
+def _add_signature(
+    response: RnaResponse, rna: Rna, components: Array, question: Question
+) -> RnaResponse:
     if not response.is_there:
         return response
     rows = response.rows
-    donors, conditions = codes_of(question.layout.donors[rows]), question.conditions[rows]
+    donors, conditions = factorise(question.layout.donors[rows]), question.conditions[rows]
     strata = donors if response.is_within_donors else np.zeros_like(donors)
-    signature = find_signature(rna.logs(rows), components[rows], conditions, strata, codes_of(donors, conditions))
+    signature = find_signature(
+        rna.logs(rows), components[rows], conditions, strata, factorise(donors, conditions)
+    )
     return replace(response, signature=signature)
 
 
@@ -178,28 +216,43 @@ def count_kinds_beside(ours: Array, theirs: Array) -> Array:
     return np.bincount(np.unique(np.c_[ours, theirs], axis=0)[:, 0])[ours]
 
 
-def find_response_neighbours(geometry: Geometry, question: Question, response: RnaResponse) -> Neighbours:
+def find_response_neighbours(
+    geometry: Geometry, question: Question, response: RnaResponse
+) -> Neighbours:
     donors, rows = question.layout.donors, response.rows
     if response.is_within_donors:
         return find_neighbours(geometry, donors, rows, rows)
     return find_neighbours(geometry, question.labels, rows, rows, apart=donors)
 
 
-def measure_agreement(neighbours: Neighbours, question: Question, response: RnaResponse) -> Agreement:
+def measure_agreement(
+    neighbours: Neighbours, question: Question, response: RnaResponse
+) -> Agreement:
     """Each condition counts alike."""
-    donors, conditions = (codes_of(column[neighbours.rows]) for column in (question.layout.donors, question.conditions))
-    in_donor, in_sample = batch_sizes(donors), batch_sizes(codes_of(donors, conditions))
+    donors, conditions = (
+        factorise(column[neighbours.rows])
+        for column in (question.layout.donors, question.conditions)
+    )
+    in_donor, in_sample = batch_sizes(donors), batch_sizes(factorise(donors, conditions))
     if response.is_within_donors:
-        chance = (in_donor - in_sample) / np.maximum(in_donor - 1, 1)  # that a neighbour has another condition
+        chance = (in_donor - in_sample) / np.maximum(
+            in_donor - 1, 1
+        )  # that a neighbour has another condition
     else:
         chance = 1 - (batch_sizes(conditions) - in_sample) / (len(donors) - in_donor)
     chance = np.maximum(chance, 1e-3)
     by_cell = np.where(neighbours.has_any, 1 - neighbours.mixing(question.conditions) / chance, 0)
     weights = 1 / batch_sizes(conditions) / (conditions.max() + 1)
     effects = neighbours.effects_on_mixing(question.conditions) * -(weights / chance)[:, None]
-    by_bucket = neighbours.influence(weights * centred(by_cell, conditions), effects, question.layout.buckets)
+    by_bucket = neighbours.influence(
+        weights * centre_within(by_cell, conditions), effects, question.layout.buckets
+    )
     sizes = np.bincount(donors)
-    errors = np.sqrt(np.bincount(donors, np.square(centred(by_cell, donors))) / sizes / np.maximum(sizes - 1, 1))
+    errors = np.sqrt(
+        np.bincount(donors, np.square(centre_within(by_cell, donors)))
+        / sizes
+        / np.maximum(sizes - 1, 1)
+    )
     by_donor = np.bincount(donors, weights * by_cell) / np.bincount(donors, weights)
     return Agreement(float(weights @ by_cell), by_bucket, by_donor, errors)
 
@@ -210,4 +263,4 @@ def _holds_in_donors(by_donor: Array, doubts: Array) -> bool:
         return bool((by_donor > doubts).all())
     # Donors are each other's neighbours, so they count as half as many.
     error = by_donor.std(ddof=1) / np.sqrt(len(by_donor) / 2)
-    return bool(by_donor.mean() > critical(len(by_donor) - 1) * error)
+    return bool(by_donor.mean() > critical_t(len(by_donor) - 1) * error)

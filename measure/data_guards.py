@@ -6,17 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from ..engine.runner import Runner
-from ..probes.arrays import Array, blocks, codes_of, thinned, unit_rows
-from ..probes.sample import SMALLEST_BATCH, Sample, batch_sizes, centred
-from ..probes.significance import critical
+from ..probes.arrays import Array, blocks, factorise, subsample, unit_rows
+from ..probes.sample import SMALLEST_BATCH, Sample, batch_sizes, centre_within
+from ..probes.significance import critical_t
 from ..reading.cells import Cells, Rna
 from ..reading.target_kinds import TargetKind
-from ..study.errors import StudyError, listed
+from ..study.errors import StudyError, quote_all
 from . import guards
 from .conditions import FEWEST_CELLS, find_rna_responses
-from .count_split import SURE, repeats
+from .count_split import SURE, measure_reproducibility
 from .layout import Layout
-from .levels import components_of
+from .levels import get_components
 from .question import Question
 
 FEWEST_GENES = 20  # two cells with fewer may have the same counts by chance
@@ -27,17 +27,27 @@ MOST_LEVELS = 20  # of a dose or a time
 NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?")
 
 
-def copies_among(cells: Cells, rows: Array) -> Array:
+def mark_duplicates(cells: Cells, rows: Array) -> Array:
     """By row of the data: which of `rows` repeat an earlier one. A copy would train the reader that is tested on it."""
     is_copy = np.zeros(len(cells), bool)
     if cells.has_rna:
         rows = rows[cells.rna.counts.genes_a_cell[rows] >= FEWEST_GENES]
         signs = cells.rna.signs[rows]
     else:
-        rows = rows if len(cells.targets.names) >= 4 and not cells.targets.kind.may_come_from_rna else rows[:0]
+        rows = (
+            rows
+            if len(cells.targets.names) >= 4 and not cells.targets.kind.may_come_from_rna
+            else rows[:0]
+        )
         weights = np.random.default_rng(0).random(len(cells.targets.names))
         signs = np.concatenate(
-            [np.empty(0), *((np.nan_to_num(cells.targets.values[some]) * weights).sum(1) for some in blocks(rows))]
+            [
+                np.empty(0),
+                *(
+                    (np.nan_to_num(cells.targets.values[some]) * weights).sum(1)
+                    for some in blocks(rows)
+                ),
+            ]
         )
     is_copy[rows] = True
     is_copy[rows[np.unique(signs, return_index=True)[1]]] = False
@@ -46,7 +56,9 @@ def copies_among(cells: Cells, rows: Array) -> Array:
 
 def require_cells_to_compare(cells: Cells, layout: Layout) -> None:
     sizes = batch_sizes(layout.batches[layout.tested])
-    names = " + ".join(dict.fromkeys(filter(None, [cells.columns["donor"], cells.columns["batch"]])))
+    names = " + ".join(
+        dict.fromkeys(filter(None, [cells.columns["donor"], cells.columns["batch"]]))
+    )
     if names and np.mean(sizes < SMALLEST_BATCH) > 0.5:
         raise StudyError(
             f"Cells are compared within a donor or batch, and most values of the column {names!r} "
@@ -54,7 +66,7 @@ def require_cells_to_compare(cells: Cells, layout: Layout) -> None:
         )
 
 
-def labels_apart(cells: Cells, layout: Layout, fewest: float) -> list[str]:
+def find_confounded_labels(cells: Cells, layout: Layout, fewest: float) -> list[str]:
     """Those with cells enough for a verdict, but too few in a donor or batch that has cells of another label."""
     rows = layout.tested[cells.labels[layout.tested] != ""]
     names, labels = np.unique(cells.labels[rows], return_inverse=True)
@@ -67,47 +79,61 @@ def labels_apart(cells: Cells, layout: Layout, fewest: float) -> list[str]:
     return names[is_enough & (meeting < fewest)].tolist()
 
 
-def apart_in_words(apart: list[str], cells: Cells) -> str:
+def describe_confounded_labels(apart: list[str], cells: Cells) -> str:
     return (
         f"Cells are compared within a donor or batch (the column {cells.columns['donor']!r}), and "
-        f"{listed(apart, 8)} {'is' if len(apart) == 1 else 'are'} hardly in one with any other label"
+        f"{quote_all(apart, 8)} {'is' if len(apart) == 1 else 'are'} hardly in one with any other label"
     )
 
 
-def require_labels_to_compare(cells: Cells, layout: Layout, kind: TargetKind, fewest: float) -> None:
+def require_labels_to_compare(
+    cells: Cells, layout: Layout, kind: TargetKind, fewest: float
+) -> None:
     """Where the labels are the target, a score would silently leave out those that meet no other."""
     if not kind.are_labels:
         return
     if len(names := sorted(set(cells.labels[layout.tested].tolist()) - {""})) < 2:
         raise StudyError(
-            f"The column {cells.columns['label']!r} has only one label, {listed(names)}, so there are none to tell "
+            f"The column {cells.columns['label']!r} has only one label, {quote_all(names)}, so there are none to tell "
             "apart. Name another as data.label."
         )
-    if apart := labels_apart(cells, layout, fewest):
+    if apart := find_confounded_labels(cells, layout, fewest):
         raise StudyError(
-            f'{apart_in_words(apart, cells)}. Name another column as data.donor, or "" to compare across all cells; '
+            f'{describe_confounded_labels(apart, cells)}. Name another column as data.donor, or "" to compare across all cells; '
             "or leave those out with data.exclude."
         )
 
 
-def are_their_own(cells: Cells, rows: Array) -> bool:
+def are_labels_informative(cells: Cells, rows: Array) -> bool:
     """Whether the labels say anything of their cells, or there are too few within donors to tell."""
-    rows = thinned(rows[cells.labels[rows] != ""], 2 * guards.MOST_CELLS)
+    rows = subsample(rows[cells.labels[rows] != ""], 2 * guards.MOST_CELLS)
     names, counts = np.unique(cells.labels[rows], return_counts=True)
-    sample = replace(Sample.of_all(np.unique(cells.donors[rows], return_inverse=True)[1]), rows=rows)
+    sample = replace(
+        Sample.from_all_cells(np.unique(cells.donors[rows], return_inverse=True)[1]), rows=rows
+    )
     labels = (cells.labels[rows, None] == names[np.argsort(-counts)[:MOST_LABELS]]).astype(float)
-    if np.square(centred(labels, sample.batches)).sum() < guards.FEWEST_CELLS:
+    if np.square(centre_within(labels, sample.batches)).sum() < guards.FEWEST_CELLS:
         return True
     if not cells.targets.kind.may_come_from_rna:
-        panel = np.nan_to_num(cells.targets.values[rows] - np.ma.masked_invalid(cells.targets.values[rows]).mean(0))
-        ours, theirs = (unit_rows(centred(table, sample.batches).T) for table in (labels, np.asarray(panel)))
-        if np.abs(ours @ theirs.T).max() * np.sqrt(len(rows)) > critical(len(rows), 50 * len(ours) * len(theirs)):
+        panel = np.nan_to_num(
+            cells.targets.values[rows] - np.ma.masked_invalid(cells.targets.values[rows]).mean(0)
+        )
+        ours, theirs = (
+            unit_rows(centre_within(table, sample.batches).T)
+            for table in (labels, np.asarray(panel))
+        )
+        if np.abs(ours @ theirs.T).max() * np.sqrt(len(rows)) > critical_t(
+            len(rows), 50 * len(ours) * len(theirs)
+        ):
             return True
     if not cells.has_rna:
         return True
     # Most labels are plain in a few cells, and splitting the counts of all is slow. That first look asks far more.
-    glance = repeats(cells.rna, labels, sample, CELLS_AT_A_GLANCE)
-    return bool((glance.evidence > 2 * SURE).any() or repeats(cells.rna, labels, sample).is_told.any())
+    glance = measure_reproducibility(cells.rna, labels, sample, CELLS_AT_A_GLANCE)
+    return bool(
+        (glance.evidence > 2 * SURE).any()
+        or measure_reproducibility(cells.rna, labels, sample).is_told.any()
+    )
 
 
 def require_clear_conditions(cells: Cells, question: Question, runner: Runner) -> None:
@@ -122,7 +148,9 @@ def _require_levels(cells: Cells, question: Question, rows: Array) -> None:
     values = np.unique(cells.conditions[rows]).tolist()
     if len(values) <= MOST_LEVELS or not all(map(NUMBER.fullmatch, values)):
         return
-    samples = codes_of(question.labels[rows], question.layout.donors[rows], question.conditions[rows])
+    samples = factorise(
+        question.labels[rows], question.layout.donors[rows], question.conditions[rows]
+    )
     if question.control:  # numbered guides, which are not cut up by label
         samples = question.conditions[rows]
     if np.mean(batch_sizes(samples) < FEWEST_CELLS) > 0.25:
@@ -144,7 +172,7 @@ def _require_labels_without_them(cells: Cells, rows: Array) -> None:
                 by_type.setdefault(cell_type, set()).add(label)
     if twins := next((labels for labels in by_type.values() if len(labels) > 1), None):
         raise StudyError(
-            f"The labels in {cells.columns['label']!r} include the condition, as in {listed(sorted(twins), 2)}. "
+            f"The labels in {cells.columns['label']!r} include the condition, as in {quote_all(sorted(twins), 2)}. "
             "Conditions are compared within a label, so name a column with the cell types alone."
         )
 
@@ -154,8 +182,10 @@ def _require_no_blank_controls(cells: Cells, question: Question, runner: Runner)
     is_blank = cells.conditions == ""
     if (blanks := is_blank[question.layout.tested].sum()) < FEWEST_CELLS:
         return
-    blank_or_not = replace(question, conditions=np.where(is_blank, 1, question.conditions.clip(max=0)), control="")
-    components = components_of(cells.rna, question.layout, runner)
+    blank_or_not = replace(
+        question, conditions=np.where(is_blank, 1, question.conditions.clip(max=0)), control=""
+    )
+    components = get_components(cells.rna, question.layout, runner)
     if runner.run("Checking the conditions", shows_a_response, cells.rna, components, blank_or_not):
         raise StudyError(
             f"The condition {cells.columns['condition']!r} is missing for {blanks:,} cells, and their RNA differs from "
@@ -165,4 +195,7 @@ def _require_no_blank_controls(cells: Cells, question: Question, runner: Runner)
 
 
 def shows_a_response(rna: Rna, components: Array, question: Question) -> bool:
-    return any(response.is_there for response in find_rna_responses(rna, components, question, question.layout.tested))
+    return any(
+        response.is_there
+        for response in find_rna_responses(rna, components, question, question.layout.tested)
+    )

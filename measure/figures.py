@@ -17,6 +17,8 @@ from ..study.schema import ALL
 
 BUCKETS = 200  # cells are dealt into these by their ids, so that two models' figures can be paired without the cells
 BUCKET_UNIT = 1e-6
+# The figure of what a regression reads from an embedding, as accepted.json names it.
+READABLE = "embedding"
 RNA = "RNA"  # in place of a depth: the RNA's own components
 
 # What a figure is computed among.
@@ -68,16 +70,20 @@ class Figure:
     is_final: bool = False  # it is of the final embedding, z
     is_compared: bool = False  # `compare` and the gate hold one model against another in it
     priority: int = Priority.NONE  # of a compared figure, in this study
-    is_of_programmes: bool = False  # the study's targets are made of the RNA, and are no second measurement
+    is_of_programmes: bool = (
+        False  # the study's targets are made of the RNA, and are no second measurement
+    )
 
     # Its value, and how sure that is.
     value: float = math.nan
     low: float = math.nan
     high: float = math.nan
-    error: float = math.nan  # the standard error
-    freedom: float = math.nan  # the degrees of freedom of that error
+    standard_error: float = math.nan  # the standard error
+    degrees_of_freedom: float = math.nan  # the degrees of freedom of that error
     count: int = 0  # of the cells or pairs behind it
-    buckets: list[int] = field(default_factory=list)  # each bucket's influence on the value, in BUCKET_UNITs
+    buckets: list[int] = field(
+        default_factory=list
+    )  # each bucket's influence on the value, in BUCKET_UNITs
     by_seed: list[float] = field(default_factory=list)  # if it is the mean of several seeds
     baseline: float = math.nan  # if it is a difference, the value that was subtracted
     note: str = ""
@@ -91,7 +97,14 @@ class Figure:
         """Makes the row of a share that cannot pass 1, from each bucket's influence on it."""
         error, freedom = bucket_error(influences, sizes=influences)
         buckets = round_buckets(influences)
-        row = cls(name=name, label=label, value=min(float(value), 1.0), error=error, freedom=freedom, buckets=buckets)
+        row = cls(
+            name=name,
+            label=label,
+            value=min(float(value), 1.0),
+            standard_error=error,
+            degrees_of_freedom=freedom,
+            buckets=buckets,
+        )
         return row.with_interval(most=1.0)
 
     @property
@@ -105,7 +118,7 @@ class Figure:
 
     def with_interval(self, family: int = 1, most: float = math.inf) -> Self:
         """Sets the t-interval that holds for a whole `family` of figures at once, and ends at `most` or below."""
-        half = half_width(self.error, self.freedom, family)
+        half = half_width(self.standard_error, self.degrees_of_freedom, family)
         return replace(self, low=self.value - half, high=min(self.value + half, most))
 
     def minus(self, other: "Figure", family: int = 1) -> "Figure":
@@ -116,14 +129,16 @@ class Figure:
         theirs = np.reshape(other.buckets, (-1, count)).sum(0) * BUCKET_UNIT
 
         of_cells = bucket_error(ours - theirs, sizes=np.abs(ours) + np.abs(theirs))
-        error, freedom = welch_satterthwaite([of_cells, seed_error(self.by_seed), seed_error(other.by_seed)])
+        error, freedom = welch_satterthwaite(
+            [of_cells, seed_error(self.by_seed), seed_error(other.by_seed)]
+        )
         difference = replace(
             self,
             versus=other.model,
             value=self.value - other.value,
             baseline=other.value,
-            error=error,
-            freedom=freedom,
+            standard_error=error,
+            degrees_of_freedom=freedom,
             buckets=[],
             by_seed=[],
         )
@@ -148,7 +163,11 @@ class Figures(list[Figure]):
 
     def find(self, name: str, target: str = ALL, label: str = "") -> Figure | None:
         """Finds a figure among those of one embedding. One that reads no target fits any."""
-        fitting = (row for row in self if row.name == name and row.label == label and row.target in (target, ""))
+        fitting = (
+            row
+            for row in self
+            if row.name == name and row.label == label and row.target in (target, "")
+        )
         return next(fitting, None)
 
     def group_by(self, *columns: str) -> dict[Any, "Figures"]:
@@ -176,7 +195,7 @@ def round_buckets(influences: Array) -> list[int]:
     return np.round(influences / BUCKET_UNIT).astype(int).tolist()
 
 
-def in_buckets(influences: Array) -> Array:
+def spread_over_buckets(influences: Array) -> Array:
     """Deals things that are no cells, but are the same for every model, into the buckets. So they are paired too."""
     return np.bincount(np.arange(len(influences)) % BUCKETS, influences, BUCKETS)
 
@@ -195,10 +214,14 @@ def seed_error(values: list[float]) -> tuple[float, int]:
     return float(np.std(values, ddof=1) / np.sqrt(len(values))), len(values) - 1
 
 
-def in_one_field(names: list[str]) -> str:
+def join_gene_names(names: list[str]) -> str:
     """Parted by spaces, unless a name has one of its own: then each ends with a semicolon."""
-    return " ".join(f"{name};" for name in names) if any(" " in name for name in names) else " ".join(names)
+    return (
+        " ".join(f"{name};" for name in names)
+        if any(" " in name for name in names)
+        else " ".join(names)
+    )
 
 
-def from_one_field(field: str) -> list[str]:
+def split_gene_names(field: str) -> list[str]:
     return field.removesuffix(";").split("; ") if ";" in field else field.split()

@@ -10,15 +10,15 @@ from scipy.sparse import vstack
 from ..probes.arrays import Array, blocks
 from ..probes.decoding import Decoder
 from ..probes.feature_maps import kernel_features
-from ..probes.sample import Sample, centred
+from ..probes.sample import Sample, centre_within
 from ..probes.significance import false_discovery_rates
 from ..reading.cells import Cells, Counts, Rna
 from .count_split import FEWEST_EXPRESSING
 from .figures import Figures
 from .layout import Layout
-from .levels import Embedded, Logs, group_means
+from .levels import Embeddings, LogReader, group_means
 from .regression.fitting import Regression
-from .regression.targets import Counted, Residuals
+from .regression.targets import CountedTarget, Residuals
 from .regression.top_level import GENE_FOLDS, nested_gains
 
 NAMED_GENES = 3
@@ -44,20 +44,26 @@ class GeneResiduals:
     decoder: Decoder
     smooth: Array  # orthonormal curves in z
 
-    def likeliest(self, errors: Array, count: int) -> Array:
+    def screen_genes(self, errors: Array, count: int) -> Array:
         """The expressed genes that go most with any of the `errors` (test cells, targets), before z is taken off."""
         if len(self.expressed) <= count:
             return self.expressed
         logs: Any = vstack([block[:, self.expressed] for block in self.measured], "csc")
         means, squared = logs.mean(0), np.square(errors).T
-        spreads = squared @ logs.power(2) - 2 * means * (squared @ logs) + np.outer(squared.sum(1), means**2)
+        spreads = (
+            squared @ logs.power(2)
+            - 2 * means * (squared @ logs)
+            + np.outer(squared.sum(1), means**2)
+        )
         evidence = np.square(errors.T @ logs) / np.maximum(spreads, 1e-20)
         return np.sort(self.expressed[np.argsort(-evidence.max(0), kind="stable")[:count]])
 
-    def of(self, genes: Array) -> Array:
+    def read_columns(self, genes: Array) -> Array:
         """(test cells, genes). Zero for a gene that z holds."""
-        values = centred(_dense(self.measured, genes), self.batches, np.float32)
-        held = centred(self.decoder.decode(_dense(self.known, genes)), self.batches, np.float32)
+        values = centre_within(_dense(self.measured, genes), self.batches, np.float32)
+        held = centre_within(
+            self.decoder.decode(_dense(self.known, genes)), self.batches, np.float32
+        )
         whole = _products(values, values)
         held *= _products(values, held) / np.maximum(_products(held, held), 1e-30)
         values -= held
@@ -67,24 +73,26 @@ class GeneResiduals:
         return values
 
 
-def gene_residuals(sample: Sample, embedding: Array, logs: Logs, decoder: Decoder) -> GeneResiduals:
+def prepare_gene_residuals(
+    sample: Sample, embedding: Array, logs: LogReader, decoder: Decoder
+) -> GeneResiduals:
     rows, batches = sample.rows[sample.test], sample.batches[sample.test]
     measured = _by_gene(logs, rows)
     cells_a_gene = np.sum([np.diff(block.indptr) for block in measured], 0)
     features = min(len(rows) // CELLS_A_FEATURE + 1, MOST_SMOOTH_FEATURES)
-    curves = centred(kernel_features(embedding[rows], 1, features), batches)
+    curves = centre_within(kernel_features(embedding[rows], 1, features), batches)
     return GeneResiduals(
         cells=sample.test,
         batches=batches,
         expressed=np.flatnonzero(cells_a_gene >= FEWEST_EXPRESSING),
         measured=measured,
         known=_by_gene(logs, decoder.training_rows),
-        decoder=decoder.of(rows),
+        decoder=decoder.select_cells(rows),
         smooth=np.linalg.qr(curves)[0].astype(np.float32),
     )
 
 
-def _by_gene(logs: Logs, rows: Array) -> list[Any]:
+def _by_gene(logs: LogReader, rows: Array) -> list[Any]:
     """Some cells' sparse values, from which a few genes are quickly taken."""
     return [logs(some).tocsc() for some in blocks(rows)]
 
@@ -118,18 +126,20 @@ class FoundGenes:
     given_back: Figures
 
 
-def find_lost_genes(regression: Regression, cells: Cells, embedded: Embedded) -> list[FoundGenes]:
+def find_lost_genes(regression: Regression, cells: Cells, embedded: Embeddings) -> list[FoundGenes]:
     """Finds each target's genes in each pair set. An embedding that is too wide for its cells gets none."""
     sample, question = regression.sample, regression.question
     if not (cells.has_rna and len(sample.test)) or regression.decoder.cells_needed:
         return []
-    genes = gene_residuals(sample, embedded.depths[embedded.z], cells.rna.logs, regression.decoder)
+    genes = prepare_gene_residuals(
+        sample, embedded.depths[embedded.z], cells.rna.logs, regression.decoder
+    )
 
     asked = []
     for place, residuals in regression.residuals.items():
         for subset in regression.subsets:
             if not subset.without:
-                counted = Counted.of(residuals.values, residuals.sample, subset)
+                counted = CountedTarget.from_sample(residuals.values, residuals.sample, subset)
                 asked.append((subset.pair_set, question.names[place], residuals, counted))
     errors = [_left_by_z(residuals, counted)[genes.cells] for *_, residuals, counted in asked]
 
@@ -138,13 +148,17 @@ def find_lost_genes(regression: Regression, cells: Cells, embedded: Embedded) ->
         asked, find_genes(genes, errors), strict=True
     ):
         names = [gene_names[column] for column in discoveries.columns]
-        given_back = _tabulate_gains(names[: gains.shape[1]], gains, genes.cells, residuals, counted, question.layout)
+        given_back = _tabulate_gains(
+            names[: gains.shape[1]], gains, genes.cells, residuals, counted, question.layout
+        )
         given_back = given_back.assign(pair_set=pair_set, target=target)
         found.append(FoundGenes(pair_set, target, names, *discoveries, given_back))
     return found
 
 
-def find_genes(residuals: GeneResiduals, errors: Sequence[Array]) -> Iterator[tuple[Discoveries, Array]]:
+def find_genes(
+    residuals: GeneResiduals, errors: Sequence[Array]
+) -> Iterator[tuple[Discoveries, Array]]:
     """For each of `errors`, which is what z leaves of a target in the test cells, and 0 in those that do not count.
 
     With the discoveries come their gains (test cells, genes): what the first, the first two and so on add to z's
@@ -153,9 +167,13 @@ def find_genes(residuals: GeneResiduals, errors: Sequence[Array]) -> Iterator[tu
     if not errors:
         return
     table = np.stack(errors, 1).astype(np.float32)
-    genes = residuals.likeliest(table, MOST_TESTED)
-    untested = np.zeros(len(residuals.expressed) - len(genes))  # which count as tests without any evidence
-    for by_fold, of_target in zip(_sums_by_fold(residuals, genes, table).swapaxes(0, 1), table.T, strict=True):
+    genes = residuals.screen_genes(table, MOST_TESTED)
+    untested = np.zeros(
+        len(residuals.expressed) - len(genes)
+    )  # which count as tests without any evidence
+    for by_fold, of_target in zip(
+        _sums_by_fold(residuals, genes, table).swapaxes(0, 1), table.T, strict=True
+    ):
         cells = int(np.count_nonzero(of_target))
         evidence = _evidence(by_fold.sum(0), cells)
         rates = false_discovery_rates(np.r_[evidence, untested], cells - 1)
@@ -166,12 +184,15 @@ def find_genes(residuals: GeneResiduals, errors: Sequence[Array]) -> Iterator[tu
         needed, columns = np.unique(genes[chosen], return_inverse=True)
         gains = np.zeros((len(of_target), 0))
         if len(needed):
-            values, counts = np.ascontiguousarray(residuals.of(needed).T), range(1, chosen.shape[1] + 1)
+            values, counts = (
+                np.ascontiguousarray(residuals.read_columns(needed).T),
+                range(1, chosen.shape[1] + 1),
+            )
             gains = nested_gains(values, columns.reshape(chosen.shape), of_target, counts)
         yield Discoveries(genes[order], evidence[order], rates[order]), gains
 
 
-def _left_by_z(residuals: Residuals, counted: Counted) -> Array:
+def _left_by_z(residuals: Residuals, counted: CountedTarget) -> Array:
     """By cell of the sample; 0 in those that do not count."""
     errors, variation = np.zeros(len(residuals.values)), counted.variation
     if variation.varies:
@@ -180,7 +201,12 @@ def _left_by_z(residuals: Residuals, counted: Counted) -> Array:
 
 
 def _tabulate_gains(
-    names: list[str], gains: Array, cells: Array, residuals: Residuals, counted: Counted, layout: Layout
+    names: list[str],
+    gains: Array,
+    cells: Array,
+    residuals: Residuals,
+    counted: CountedTarget,
+    layout: Layout,
 ) -> Figures:
     """Gives a row for each gene: what it adds to z's skill, together with the genes before it."""
     if not names:
@@ -191,7 +217,7 @@ def _tabulate_gains(
     by_count = {}
     for count, gain in enumerate(added.T):
         errors = residuals.of_cells - gain[sample.test], residuals.of_pairs - sample.gaps(gain)
-        by_count[str(count)] = counted.of_errors(*errors)
+        by_count[str(count)] = counted.score_errors(*errors)
 
     figures = Figures()
     for among, skills in counted.skills(by_count, layout).items():
@@ -206,7 +232,7 @@ def _sums_by_fold(residuals: GeneResiduals, genes: Array, errors: Array) -> Arra
     squared = np.square(errors)
     sums = np.zeros((GENE_FOLDS, errors.shape[1], len(genes), 2), np.float32)
     for places in blocks(np.arange(len(genes)), max(VALUES_AT_ONCE // len(errors), 64)):
-        values = residuals.of(genes[places])
+        values = residuals.read_columns(genes[places])
         for fold in range(GENE_FOLDS):
             ours = slice(fold, None, GENE_FOLDS)
             sums[fold, ..., 0][:, places] = errors[ours].T @ values[ours]
@@ -228,10 +254,12 @@ class GeneFacts:
     share_among_tokens: Array
 
 
-def gene_facts(rna: Rna, tokens: Counts | None, groups: Array, rows: Array) -> GeneFacts:
+def collect_gene_facts(rna: Rna, tokens: Counts | None, groups: Array, rows: Array) -> GeneFacts:
     expressed, received = np.zeros((2, rna.counts.width))
     for some in blocks(rows) if tokens else ():
         is_expressed = rna.counts.rows(some) > 0
         expressed += is_expressed.sum(0)
         received += (is_expressed * (tokens.rows(some) > 0)).sum(0) if tokens else 0
-    return GeneFacts(group_means(rna.logs, rows, groups[rows]).argmax(0), received / np.maximum(expressed, 1))
+    return GeneFacts(
+        group_means(rna.logs, rows, groups[rows]).argmax(0), received / np.maximum(expressed, 1)
+    )

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..probes.arrays import Array, Fold, codes_of, thinned, thinned_evenly
+from ..probes.arrays import Array, Fold, factorise, subsample, subsample_evenly
 from ..probes.sample import NO_PAIRS, Holdout, Sample
 from .figures import BUCKETS
 
@@ -25,7 +25,7 @@ DONORS_OF_A_KIND = 10
 ENOUGH_IN_A_DONOR = 50  # cells of one kind
 
 
-def holdouts_of(folds: Sequence[Fold], is_explicit: bool) -> list[Holdout]:
+def make_holdouts(folds: Sequence[Fold], is_explicit: bool) -> list[Holdout]:
     """By rows of the data. Folds dealt at random say nothing that leaving out each pair does not."""
     every = np.concatenate([folds[0].train, folds[0].validation, folds[0].test])
     if not is_explicit:
@@ -52,8 +52,13 @@ class Layout:
     buckets: Array
 
     @classmethod
-    def of(
-        cls, ids: Array, donors: Array, order: Array, holdouts: list[Holdout], strata: Array | None = None
+    def from_cells(
+        cls,
+        ids: Array,
+        donors: Array,
+        order: Array,
+        holdouts: list[Holdout],
+        strata: Array | None = None,
     ) -> "Layout":
         """A batch is the cells of one stratum that one fit predicts."""
         holdout_of = np.zeros(len(ids), int)
@@ -71,7 +76,9 @@ class Layout:
 
     @cached_property
     def tested(self) -> Array:
-        return self.order[np.isin(self.order, np.concatenate([holdout.test for holdout in self.holdouts]))]
+        return self.order[
+            np.isin(self.order, np.concatenate([holdout.test for holdout in self.holdouts]))
+        ]
 
     @property
     def has_donors(self) -> bool:
@@ -88,27 +95,28 @@ def choose_sample(layout: Layout, groups: Array, labels: Array | None = None) ->
     tested, order = layout.tested, layout.order
     parts = [tested, order[~np.isin(order, tested)]]
     if labels is None:
-        chosen = [affordable(part, groups) for part in parts]
+        chosen = [subsample_groups(part, groups) for part in parts]
     else:
-        chosen = [thinned_evenly(part, labels[part], READ_IN_AN_ATLAS) for part in parts]
+        chosen = [subsample_evenly(part, labels[part], READ_IN_AN_ATLAS) for part in parts]
     rows = order[np.isin(order, np.concatenate(chosen))]
     holdouts = [
-        Holdout(*(np.flatnonzero(np.isin(rows, of)) for of in (one.train, one.test))) for one in layout.holdouts
+        Holdout(*(np.flatnonzero(np.isin(rows, of)) for of in (one.train, one.test)))
+        for one in layout.holdouts
     ]
     batches = np.unique(layout.batches[rows], return_inverse=True)[1]
     sample = Sample(rows, batches, holdouts, NO_PAIRS)
     return sample.among(np.ones(len(rows), bool))
 
 
-def affordable(rows: Array, groups: Array) -> Array:
+def subsample_groups(rows: Array, groups: Array) -> Array:
     """The groups' cells among `rows`. Many are thinned at one rate, so that the groups keep their proportions."""
     rows = rows[groups[rows] >= 0]
     sizes = np.bincount(groups[rows])
     rarer = sizes[sizes > 0].min(initial=max(len(rows), 1))
-    return thinned(rows, max(MOST_CELLS, len(rows) * CELLS_OF_A_RARE_GROUP // rarer))
+    return subsample(rows, max(MOST_CELLS, len(rows) * CELLS_OF_A_RARE_GROUP // rarer))
 
 
-def by_batch(batches: Array, rows: Array, candidates: Array) -> Iterator[tuple[Array, Array]]:
+def group_by_batch(batches: Array, rows: Array, candidates: Array) -> Iterator[tuple[Array, Array]]:
     """For each batch: those of `rows` that it has, and its `candidates`, among which are all of `rows`."""
     candidates = candidates[np.argsort(batches[candidates], kind="stable")]
     is_asked = np.zeros(len(batches), bool)
@@ -117,14 +125,14 @@ def by_batch(batches: Array, rows: Array, candidates: Array) -> Iterator[tuple[A
         yield near[is_asked[near]], near
 
 
-def thinned_atlas(layout: Layout, labels: Array, conditions: Array, batches: Array) -> Layout:
+def subsample_atlas(layout: Layout, labels: Array, conditions: Array, batches: Array) -> Layout:
     """Chooses which cells of a large atlas are measured. The columns are codes by row of the data.
 
     Neighbours are of a cell's own donor. A few cells from each of a thousand donors would have none of their own type,
     and a coarse embedding would win. So whole donors are left out first, and only then cells of the commonest labels.
     """
     rows = layout.order
-    donors = codes_of(layout.donors[rows])
+    donors = factorise(layout.donors[rows])
     is_chosen = _drawn_donors(donors)
     for kinds in (labels[rows], conditions[rows], np.isin(rows, layout.tested)):
         is_chosen = _with_rare_kinds(is_chosen, donors, kinds, DONORS_OF_A_KIND)
@@ -132,7 +140,7 @@ def thinned_atlas(layout: Layout, labels: Array, conditions: Array, batches: Arr
     if of_a_batch := min(DONORS_OF_AN_ATLAS // len(np.unique(batches[rows])), DONORS_OF_A_KIND):
         is_chosen = _with_rare_kinds(is_chosen, donors, batches[rows], of_a_batch)
     rows = rows[is_chosen[donors]]
-    return layout.among(thinned_evenly(rows, labels[rows], CELLS_OF_AN_ATLAS))
+    return layout.among(subsample_evenly(rows, labels[rows], CELLS_OF_AN_ATLAS))
 
 
 def _drawn_donors(donors: Array) -> Array:
@@ -147,7 +155,9 @@ def _with_rare_kinds(is_chosen: Array, donors: Array, kinds: Array, count: int) 
     """A kind of cell brings the `count` donors that are richest in it, if those have more than all the chosen ones."""
     is_chosen = is_chosen.copy()
     for kind in np.unique(kinds):
-        cells = np.minimum(np.bincount(donors[kinds == kind], minlength=len(is_chosen)), ENOUGH_IN_A_DONOR)
+        cells = np.minimum(
+            np.bincount(donors[kinds == kind], minlength=len(is_chosen)), ENOUGH_IN_A_DONOR
+        )
         # Of donors that are equally rich, the chosen ones come first.
         richest = np.lexsort((~is_chosen, -cells))[:count]
         if cells[richest].sum() > cells[is_chosen].sum():

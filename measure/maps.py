@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..probes.arrays import Array, codes_of, thinned_evenly
+from ..probes.arrays import Array, factorise, subsample_evenly
 from ..probes.graphs import NONE
 from ..reading.cells import Cells
 from .neighbours import Geometry, count_neighbours
@@ -26,13 +26,15 @@ class Maps:
 
 def prepare_maps(cells: Cells, question: Question, geometries: dict[str, Geometry]) -> Maps:
     rows = question.layout.tested[question.groups[question.layout.tested] >= 0]
-    rows = thinned_evenly(rows, question.labels[rows], CELLS_ON_A_MAP)
+    rows = subsample_evenly(rows, question.labels[rows], CELLS_ON_A_MAP)
     places = np.full(len(cells) + 1, NONE)  # its last entry is the place of NONE
     places[rows] = np.arange(len(rows))
 
     neighbours = {}
     for model, geometry in geometries.items():
-        nearest = geometry.find_nearest(rows, rows, count_neighbours(len(rows)), apart=np.arange(len(cells)))
+        nearest = geometry.find_nearest(
+            rows, rows, count_neighbours(len(rows)), apart=np.arange(len(cells))
+        )
         neighbours[model] = places[nearest]
 
     columns = {
@@ -40,7 +42,10 @@ def prepare_maps(cells: Cells, question: Question, geometries: dict[str, Geometr
         cells.columns["label"] or "cluster": question.label_of_row[rows],
         cells.columns["condition"]: cells.conditions[rows],
     }
-    return Maps({name: values for name, values in columns.items() if name and codes_of(values).any()}, neighbours)
+    return Maps(
+        {name: values for name, values in columns.items() if name and factorise(values).any()},
+        neighbours,
+    )
 
 
 def lay_out(neighbours: Array) -> Array:
@@ -51,14 +56,21 @@ def lay_out(neighbours: Array) -> Array:
     random = np.random.default_rng(0)
     size = len(neighbours)
     cells, others = np.nonzero(neighbours != NONE)[0], neighbours[neighbours != NONE]
-    places = random.normal(size=size) + 1j * random.normal(size=size)  # complex, so that a place is one number
+    places = random.normal(size=size) + 1j * random.normal(
+        size=size
+    )  # complex, so that a place is one number
 
     def sum_by_cell(ends: Array, forces: Array) -> Array:
-        return np.bincount(ends, np.real(forces), size) + 1j * np.bincount(ends, np.imag(forces), size)
+        return np.bincount(ends, np.real(forces), size) + 1j * np.bincount(
+            ends, np.imag(forces), size
+        )
 
     degrees = np.bincount(np.r_[cells, others], minlength=size).clip(min=1)
     for _ in range(SMOOTHING_STEPS):  # power iteration gives a rough spectral layout to start from
-        places = (places + (sum_by_cell(cells, places[others]) + sum_by_cell(others, places[cells])) / degrees) / 2
+        places = (
+            places
+            + (sum_by_cell(cells, places[others]) + sum_by_cell(others, places[cells])) / degrees
+        ) / 2
         places = (places - places.mean()) / places.std()
 
     for epoch in range(EPOCHS):

@@ -12,7 +12,7 @@ from ..reading.cells import Cells
 from .catalogue import FIGURES, find_priority, measure_space
 from .figures import RNA, Figures
 from .genes import FoundGenes, find_lost_genes
-from .levels import Embedded
+from .levels import Embeddings
 from .neighbours import Geometry, Neighbours, Points
 from .pairs import Lookalikes
 from .question import Question
@@ -21,26 +21,30 @@ from .regression.shares import tabulate_pooled, tabulate_targets
 from .regression.targets import Gaps
 from .regression.top_level import TopLevel
 from .regression.within_labels import read_within_labels
-from .spaces import AskedCells, Space, choose_asked_cells
-from .unjudged import Unjudged, find_unjudged
+from .spaces import QueryCells, Space, choose_query_cells
+from .unjudged import UnjudgedColumn, find_unjudged
 
 
 @dataclass(frozen=True)
-class Reference:
+class NeighbourBaseline:
     """What no model changes about the neighbours: the cells that are asked about, and the RNA's own figures."""
 
-    asked: list[AskedCells]  # for each pair set
+    asked: list[QueryCells]  # for each pair set
     figures: Figures  # none without RNA
     cell_errors: Array  # of each cell's voters in the RNA
 
 
-def measure_reference(cells: Cells, question: Question, components: Array) -> Reference:
-    asked = [choose_asked_cells(pair_set, cells, question, components) for pair_set in question.pair_sets]
+def measure_neighbour_baseline(
+    cells: Cells, question: Question, components: Array
+) -> NeighbourBaseline:
+    asked = [
+        choose_query_cells(pair_set, cells, question, components) for pair_set in question.pair_sets
+    ]
     if not cells.has_rna:
-        return Reference(asked, Figures(), np.zeros(len(cells), np.float32))
+        return NeighbourBaseline(asked, Figures(), np.zeros(len(cells), np.float32))
     in_rna = Points(components, question.metric)
     figures, space = _measure_depth(in_rna, RNA, cells, question, asked, is_asked_in_full=True)
-    return Reference(asked, figures, space.cell_errors())
+    return NeighbourBaseline(asked, figures, space.cell_errors())
 
 
 @dataclass(frozen=True)
@@ -55,13 +59,19 @@ class Details:
 
 
 @dataclass(frozen=True)
-class Measured:
+class ModelFigures:
     figures: Figures
-    unjudged: list[Unjudged]
+    unjudged: list[UnjudgedColumn]
     details: Details | None = None
 
 
-def measure(cells: Cells, question: Question, reference: Reference, top: TopLevel, embedded: Embedded) -> Measured:
+def measure(
+    cells: Cells,
+    question: Question,
+    reference: NeighbourBaseline,
+    top: TopLevel,
+    embedded: Embeddings,
+) -> ModelFigures:
     """Measures the figures by which a model is ranked, compared and monitored."""
     regression, (of_neighbours, _) = side_by_side(
         lambda: regress(cells, question, top, embedded),
@@ -74,11 +84,11 @@ def measure(cells: Cells, question: Question, reference: Reference, top: TopLeve
 def measure_in_detail(
     cells: Cells,
     question: Question,
-    reference: Reference,
+    reference: NeighbourBaseline,
     top: TopLevel,
-    embedded: Embedded,
+    embedded: Embeddings,
     lookalikes: Lookalikes | None,
-) -> Measured:
+) -> ModelFigures:
     """Measures the same for a diagnosis, with every target's shares, those among any `lookalikes`, and the genes."""
     regression, (of_neighbours, space) = side_by_side(
         lambda: regress(cells, question, top, embedded, lookalikes),
@@ -101,13 +111,17 @@ def measure_in_detail(
     return _finish(figures, cells, question, reference, embedded.z, details)
 
 
-def measure_graph(cells: Cells, question: Question, reference: Reference, graph: NeighbourGraph) -> Measured:
+def measure_graph(
+    cells: Cells, question: Question, reference: NeighbourBaseline, graph: NeighbourGraph
+) -> ModelFigures:
     """Measures the figures of the neighbours, which are all that a graph has."""
     figures, _ = _measure_depth(graph, "z", cells, question, reference.asked, is_asked_in_full=True)
     return _finish(Figures(figures + reference.figures), cells, question, reference, "z")
 
 
-def _tabulate_regression(regression: Regression, reference: Reference, has_each_target: bool) -> Figures:
+def _tabulate_regression(
+    regression: Regression, reference: NeighbourBaseline, has_each_target: bool
+) -> Figures:
     figures = Figures()
     for asked in reference.asked:
         figures += tabulate_pooled(regression, asked.pair_set, asked.targets)
@@ -117,16 +131,23 @@ def _tabulate_regression(regression: Regression, reference: Reference, has_each_
 
 
 def _measure_neighbours(
-    cells: Cells, question: Question, reference: Reference, embedded: Embedded
+    cells: Cells, question: Question, reference: NeighbourBaseline, embedded: Embeddings
 ) -> tuple[Figures, Space]:
     """Gives the rows that rest on nearby cells, at every depth and in the RNA, and z's space for the first pair set."""
     z, figures = embedded.z, Figures()
     for asked in reference.asked:
-        figures += read_within_labels(embedded.depths[z], question, asked).assign(pair_set=asked.pair_set, depth=z)
+        figures += read_within_labels(embedded.depths[z], question, asked).assign(
+            pair_set=asked.pair_set, depth=z
+        )
 
     def measure_depth(depth: str) -> tuple[Figures, Space]:
         return _measure_depth(
-            Points(embedded.depths[depth], question.metric), depth, cells, question, reference.asked, depth == z
+            Points(embedded.depths[depth], question.metric),
+            depth,
+            cells,
+            question,
+            reference.asked,
+            depth == z,
         )
 
     figures += reference.figures
@@ -138,7 +159,12 @@ def _measure_neighbours(
 
 
 def _measure_depth(
-    geometry: Geometry, depth: str, cells: Cells, question: Question, asked: list[AskedCells], is_asked_in_full: bool
+    geometry: Geometry,
+    depth: str,
+    cells: Cells,
+    question: Question,
+    asked: list[QueryCells],
+    is_asked_in_full: bool,
 ) -> tuple[Figures, Space]:
     """Gives the neighbours' figures in every pair set, and the space of the first."""
     spaces = [Space.search(geometry, cells, question, of_set, is_asked_in_full) for of_set in asked]
@@ -150,12 +176,12 @@ def _finish(
     figures: Figures,
     cells: Cells,
     question: Question,
-    reference: Reference,
+    reference: NeighbourBaseline,
     z: str,
     details: Details | None = None,
-) -> Measured:
+) -> ModelFigures:
     """Marks the rows that are of z and those that are compared, and finds the columns that no row answers for."""
-    answered_sets = {asked.pair_set for asked in reference.asked if len(asked.targets.places)}
+    answered_sets = {asked.pair_set for asked in reference.asked if len(asked.targets.positions)}
     marked = Figures()
     for row in figures:
         if row.depth == z:
@@ -166,4 +192,4 @@ def _finish(
 
     asked = reference.asked[0]
     at_z = marked.where(is_final=True, pair_set=asked.pair_set)
-    return Measured(marked, find_unjudged(cells, question, asked, at_z), details)
+    return ModelFigures(marked, find_unjudged(cells, question, asked, at_z), details)

@@ -6,14 +6,16 @@ from typing import Protocol
 import numpy as np
 
 from ..engine.threads import in_threads
-from ..probes.arrays import Array, Features, blocks, codes_of, thinned
+from ..probes.arrays import Array, Features, blocks, factorise, subsample
 from ..probes.graphs import NONE, NeighbourGraph
-from ..probes.neighbours import nearest
+from ..probes.neighbours import find_nearest
 from .figures import BUCKETS
-from .layout import MOST_CANDIDATES, by_batch
+from .layout import MOST_CANDIDATES, group_by_batch
 
 NEIGHBOURS = 15
-CELLS_A_NEIGHBOUR = 10  # among few cells there are fewer neighbours, or they would be most of those cells
+CELLS_A_NEIGHBOUR = (
+    10  # among few cells there are fewer neighbours, or they would be most of those cells
+)
 # Voters are sought among this many neighbours. Without a limit, an island for each batch would do as well as an
 # integration. With 15 or 30, adding noise to an embedding would help it.
 REACH = 50
@@ -44,7 +46,14 @@ class Points:
 
     def find_nearest(self, rows: Array, candidates: Array, count: int, apart: Array) -> Array:
         def search(some_rows: Array) -> Array:
-            return nearest(Features.raw(self.values), some_rows, candidates, count, self.metric == "cosine", apart)
+            return find_nearest(
+                Features.raw(self.values),
+                some_rows,
+                candidates,
+                count,
+                self.metric == "cosine",
+                apart,
+            )
 
         parts = list(blocks(rows, CELLS_TO_A_THREAD)) or [rows]
         return candidates[np.vstack(in_threads(search, parts))]
@@ -95,7 +104,9 @@ class Neighbours:
 
     def effects_on_mixing(self, kinds: Array) -> Array:
         """Gives by how much each neighbour moves its cell's mixing, against the one that would take its place."""
-        return (self.are_other(kinds).astype(float) - self.next_nearest().are_other(kinds)) / self.counts[:, None]
+        return (
+            self.are_other(kinds).astype(float) - self.next_nearest().are_other(kinds)
+        ) / self.counts[:, None]
 
     def influence(self, own: Array, effects: Array, bins: Array, size: int = BUCKETS) -> Array:
         """Sums what the cells of each bin add to a figure: their `own` terms, and their `effects` as neighbours."""
@@ -129,8 +140,8 @@ def find_neighbours(
     if apart is None:
         apart = np.arange(len(strata))
     found_rows, tables = [np.empty(0, int)], [np.empty((0, NEIGHBOURS + 1), int)]
-    for chosen, near in by_batch(strata, rows, candidates):
-        near = thinned(near, MOST_CANDIDATES)
+    for chosen, near in group_by_batch(strata, rows, candidates):
+        near = subsample(near, MOST_CANDIDATES)
         _, sizes_kept_apart = np.unique(apart[near], return_counts=True)
         others = len(near) - sizes_kept_apart.max(initial=0)
         if not len(chosen) or others < 2:
@@ -147,7 +158,7 @@ def find_neighbours(
 
 
 @dataclass(frozen=True)
-class Electorate:
+class VoterPool:
     """The cells that may vote on another's targets and label, and from which batches.
 
     A cell's voters are of other batches. So an embedding gains nothing by what it knows of a cell's own batch, and
@@ -159,12 +170,16 @@ class Electorate:
     has_own_batch_voting: Array  # by row of the data
 
     @classmethod
-    def from_columns(cls, rows: Array, batches: Array, labels: Array, conditions: Array) -> "Electorate":
+    def from_columns(
+        cls, rows: Array, batches: Array, labels: Array, conditions: Array
+    ) -> "VoterPool":
         """Any neighbour may vote on a cell whose label and condition the other batches hardly have."""
-        kinds = codes_of(labels, conditions)
-        kinds_by_batch = codes_of(kinds, batches)
+        kinds = factorise(labels, conditions)
+        kinds_by_batch = factorise(kinds, batches)
         in_all_batches = np.bincount(kinds[rows], minlength=kinds.max() + 1)[kinds]
-        in_own_batch = np.bincount(kinds_by_batch[rows], minlength=kinds_by_batch.max() + 1)[kinds_by_batch]
+        in_own_batch = np.bincount(kinds_by_batch[rows], minlength=kinds_by_batch.max() + 1)[
+            kinds_by_batch
+        ]
         return cls(rows, batches, in_all_batches - in_own_batch < NEIGHBOURS)
 
     def search(self, geometry: Geometry, rows: Array) -> tuple[Neighbours, Neighbours]:
@@ -173,7 +188,9 @@ class Electorate:
         reach = min(max(count * REACH // NEIGHBOURS, count + 1), len(self.rows) - 1)
         found = np.full((len(rows), max(reach, count + 1)), NONE, np.int32)
         if reach > 0:
-            found[:, :reach] = geometry.find_nearest(rows, self.rows, reach, apart=np.arange(len(self.batches)))
+            found[:, :reach] = geometry.find_nearest(
+                rows, self.rows, reach, apart=np.arange(len(self.batches))
+            )
         within_reach = Neighbours(rows, found, found[:, :0])
 
         may_vote = within_reach.are_other(self.batches) | self.has_own_batch_voting[rows, None]

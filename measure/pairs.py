@@ -6,22 +6,24 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..probes.arrays import Array, Features, blocks, thinned, unit_rows
+from ..probes.arrays import Array, Features, blocks, subsample, unit_rows
 from ..probes.blends import fit_blend
-from ..probes.feature_maps import kernel_features, standardised
-from ..probes.neighbours import nearest_others
+from ..probes.feature_maps import kernel_features, standardise
+from ..probes.neighbours import find_nearest_others
 from ..probes.pairs import effective_cells
-from ..probes.readers import fit_reader
+from ..probes.readers import fit_ridge_model
 from ..probes.sample import NO_PAIRS, Holdout, Sample
 from ..reading.cells import Cells
-from .layout import MOST_CANDIDATES, by_batch
-from .levels import Logs, dense, group_means
+from .layout import MOST_CANDIDATES, group_by_batch
+from .levels import LogReader, group_means, read_dense
 from .neighbours import Neighbours, Points, find_neighbours
 from .question import Question, Selection
 
 NEAREST_SHARE = 0.015  # at a fixed number of neighbours, shares drift as cells are added
 FEWEST_NEIGHBOURS = 10
-WIDEST_SHARE = 0.05  # of a small donor; ten neighbours would cover much of it, and be no look-alikes
+WIDEST_SHARE = (
+    0.05  # of a small donor; ten neighbours would cover much of it, and be no look-alikes
+)
 MOST_PAIRS = 30_000
 
 
@@ -91,19 +93,26 @@ def find_lookalikes(cells: Cells, question: Question, embedding: Array) -> Looka
     groups, sample = question.groups, question.sample
     batches = [
         (chosen[groups[chosen] == 0], chosen[groups[chosen] == 1], candidates)
-        for chosen, candidates in by_batch(question.layout.batches, question.tested, question.layout.tested)
+        for chosen, candidates in group_by_batch(
+            question.layout.batches, question.tested, question.layout.tested
+        )
     ]
-    found = lookalike_pairs(embedding, batches, question.neighbours)
+    found = find_lookalike_pairs(embedding, batches, question.neighbours)
     if effective_cells(found) < question.fewest_cells and question.neighbours is None:
-        found = lookalike_pairs(embedding, batches, None, widening=2)  # looser pairs are better than none
+        found = find_lookalike_pairs(
+            embedding, batches, None, widening=2
+        )  # looser pairs are better than none
     place = np.zeros(len(groups), int)
     place[sample.rows] = np.arange(len(sample.rows))
     pairs = np.unique(place[found], axis=0)
-    return Lookalikes(pairs, sample.rows[pairs], look_like_doublets(cells, question))
+    return Lookalikes(pairs, sample.rows[pairs], mark_doublets(cells, question))
 
 
-def lookalike_pairs(
-    embedding: Array, batches: list[tuple[Array, Array, Array]], neighbours: int | None, widening: int = 1
+def find_lookalike_pairs(
+    embedding: Array,
+    batches: list[tuple[Array, Array, Array]],
+    neighbours: int | None,
+    widening: int = 1,
 ) -> Array:
     """(pairs, 2) rows in which one cell is among the other's nearest by cosine, thinned to MOST_PAIRS.
 
@@ -111,7 +120,7 @@ def lookalike_pairs(
     """
     rng, kept, draws = np.random.default_rng(0), NO_PAIRS, np.empty(0)
     for first, second, candidates in batches:
-        for found in close_pairs(embedding, first, second, candidates, neighbours, widening):
+        for found in find_close_pairs(embedding, first, second, candidates, neighbours, widening):
             kept, draws = np.vstack([kept, found]), np.r_[draws, rng.random(len(found))]
             if len(kept) > MOST_PAIRS:
                 drawn = np.sort(np.argpartition(draws, MOST_PAIRS)[:MOST_PAIRS])
@@ -119,18 +128,27 @@ def lookalike_pairs(
     return kept
 
 
-def close_pairs(
-    embedding: Array, first: Array, second: Array, candidates: Array, neighbours: int | None, widening: int = 1
+def find_close_pairs(
+    embedding: Array,
+    first: Array,
+    second: Array,
+    candidates: Array,
+    neighbours: int | None,
+    widening: int = 1,
 ) -> Iterator[Array]:
     if neighbours is None:
         # A share of a random part of the cells reaches as far as that share of them all.
-        candidates = thinned(candidates, MOST_CANDIDATES)
+        candidates = subsample(candidates, MOST_CANDIDATES)
         usual = max(round(NEAREST_SHARE * len(candidates)), FEWEST_NEIGHBOURS)
         neighbours = min(widening * usual, int(WIDEST_SHARE * len(candidates)))
     if not (len(first) and len(second) and neighbours and len(candidates) > 1):
         return
-    reach = _reach(embedding, np.r_[first, second], candidates, min(neighbours, len(candidates) - 1))
-    of_first, of_second = np.split(reach - 1e-13, [len(first)])  # two products may round one cosine differently
+    reach = _reach(
+        embedding, np.r_[first, second], candidates, min(neighbours, len(candidates) - 1)
+    )
+    of_first, of_second = np.split(
+        reach - 1e-13, [len(first)]
+    )  # two products may round one cosine differently
     for columns in blocks(np.arange(len(second)), 8192):
         table = _unit(embedding, second[columns])
         for rows in blocks(np.arange(len(first)), 512):
@@ -141,9 +159,11 @@ def close_pairs(
 
 def _reach(embedding: Array, cells: Array, candidates: Array, neighbours: int) -> Array:
     """Each cell's cosine with the farthest of its neighbours."""
-    farthest = nearest_others(Features.raw(embedding), cells, candidates, neighbours)[:, -1]
+    farthest = find_nearest_others(Features.raw(embedding), cells, candidates, neighbours)[:, -1]
     parts = blocks(np.arange(len(cells)))
-    return np.concatenate([(_unit(embedding, cells[at]) * _unit(embedding, farthest[at])).sum(1) for at in parts])
+    return np.concatenate(
+        [(_unit(embedding, cells[at]) * _unit(embedding, farthest[at])).sum(1) for at in parts]
+    )
 
 
 def _unit(embedding: Array, rows: Array) -> Array:
@@ -151,12 +171,14 @@ def _unit(embedding: Array, rows: Array) -> Array:
     return unit_rows(embedding[rows].astype(np.float64))
 
 
-def look_like_doublets(cells: Cells, question: Question) -> Array:
+def mark_doublets(cells: Cells, question: Question) -> Array:
     """For each cell of the sample: whether it is large for its label and donor, and has both groups' markers."""
     rna, targets, rows = cells.rna, question.targets, question.sample.rows
     groups = question.groups[rows]
     if not (rna.is_empty or rna.fault):
-        sizes = np.concatenate([np.empty(0), *(rna.counts.rows(some).sum(1) for some in blocks(rows))])
+        sizes = np.concatenate(
+            [np.empty(0), *(rna.counts.rows(some).sum(1) for some in blocks(rows))]
+        )
     elif targets.counts is not None:
         sizes = np.nansum(targets.counts[rows], 1)
     else:
@@ -165,12 +187,14 @@ def look_like_doublets(cells: Cells, question: Question) -> Array:
         markers = _signatures(rna.logs, rows, groups)
     else:
         markers = targets.values[rows] if targets.counts is None else np.log1p(targets.counts[rows])
-    kinds = np.unique(np.c_[cells.labels[rows], cells.donors[rows]], axis=0, return_inverse=True)[1].ravel()
+    kinds = np.unique(np.c_[cells.labels[rows], cells.donors[rows]], axis=0, return_inverse=True)[
+        1
+    ].ravel()
     usual = np.array([np.median(sizes[kinds == kind]) for kind in range(kinds.max(initial=-1) + 1)])
     return (sizes > MORE_COUNTS * usual[kinds]) & _has_both_markers(markers, groups)
 
 
-def look_mislabelled(cells: Cells, question: Question, components: Array | None) -> Array:
+def mark_mislabelled(cells: Cells, question: Question, components: Array | None) -> Array:
     """For each cell of the sample, by its RNA's `components` and its antibodies. No model has a say."""
     rows, found = question.sample.rows, np.zeros(len(cells), bool)
     tables = [] if components is None else [components[rows]]
@@ -181,16 +205,22 @@ def look_mislabelled(cells: Cells, question: Question, components: Array | None)
     if tables:
         found[rows] = _look_like_other_group(tables, question.groups[rows], question.sample)
     if components is not None:
-        in_rna = find_neighbours(Points(components), question.layout.batches, question.tested, question.layout.tested)
+        in_rna = find_neighbours(
+            Points(components), question.layout.batches, question.tested, question.layout.tested
+        )
         found[_look_like_neither_group(in_rna, question.groups, cells.labels)] = True
     return found[rows]
 
 
-def _signatures(logs: Logs, rows: Array, groups: Array) -> Array:
+def _signatures(logs: LogReader, rows: Array, groups: Array) -> Array:
     """Markers for cells without antibodies: the mean expression of the genes that are highest in each group."""
     order = np.argsort(np.subtract(*group_means(logs, rows, groups)), kind="stable")
     return np.stack(
-        [dense(logs, rows, genes).mean(1) for genes in (order[:SIGNATURE_GENES], order[-SIGNATURE_GENES:])], 1
+        [
+            read_dense(logs, rows, genes).mean(1)
+            for genes in (order[:SIGNATURE_GENES], order[-SIGNATURE_GENES:])
+        ],
+        1,
     )
 
 
@@ -198,7 +228,9 @@ def _has_both_markers(panel: Array, groups: Array) -> Array:
     panel = panel[:, np.isfinite(panel).all(0)]
     if not (panel.shape[1] and (groups == 0).any() and (groups == 1).any()):
         return np.zeros(len(panel), bool)
-    first, second = (np.quantile(panel[groups == group], [0.25, 0.5, 0.75], axis=0) for group in (0, 1))
+    first, second = (
+        np.quantile(panel[groups == group], [0.25, 0.5, 0.75], axis=0) for group in (0, 1)
+    )
     spread = np.maximum((first[2] - first[0] + second[2] - second[0]) / 2.7, 1e-9)
     apart, middle = (first[1] - second[1]) / spread, (first[1] + second[1]) / 2
     markers = [apart.argmax(), apart.argmin()]
@@ -209,7 +241,10 @@ def _has_both_markers(panel: Array, groups: Array) -> Array:
 
 FAR = 3.0  # robust standard deviations from the cell's own group
 SURELY_OTHER = 0.75  # of the way from its own group's usual cell to the other's
-AMONG_STRANGERS, USUAL_STRANGERS = 0.9, 0.3  # shares of a cell's neighbours that are in neither group
+AMONG_STRANGERS, USUAL_STRANGERS = (
+    0.9,
+    0.3,
+)  # shares of a cell's neighbours that are in neither group
 
 
 def _look_like_other_group(tables: list[Array], groups: Array, sample: Sample) -> Array:
@@ -217,10 +252,15 @@ def _look_like_other_group(tables: list[Array], groups: Array, sample: Sample) -
     cells, found = sample.test, np.zeros(len(groups), bool)
     if len(np.unique(groups[cells])) < 2:
         return found
-    sample, values = replace(sample, holdouts=[Holdout(cells, cells)], pairs=sample.pairs[:0]), groups.astype(float)
-    maps = [standardised(np.hstack(tables)), *(kernel_features(table, 1) for table in tables)]
-    readers = [fit_reader(table, values[:, None], sample) for table in maps]
-    scores = fit_blend([reader.predictors(values[:, None], sample)[0] for reader in readers], values, sample).cells
+    sample, values = (
+        replace(sample, holdouts=[Holdout(cells, cells)], pairs=sample.pairs[:0]),
+        groups.astype(float),
+    )
+    maps = [standardise(np.hstack(tables)), *(kernel_features(table, 1) for table in tables)]
+    readers = [fit_ridge_model(table, values[:, None], sample) for table in maps]
+    scores = fit_blend(
+        [reader.predictors(values[:, None], sample)[0] for reader in readers], values, sample
+    ).cells
     for group in (0, 1):
         is_ours = groups[cells] == group
         low, usual, high = np.quantile(scores[is_ours], [0.25, 0.5, 0.75])
@@ -236,5 +276,7 @@ def _look_like_neither_group(in_rna: Neighbours, groups: Array, labels: Array) -
     is_stranger = (groups[in_rna.nearest] < 0) & (labels[in_rna.nearest] != "") & is_there
     shares = is_stranger.sum(1) / is_there.sum(1)
     kinds = np.unique(labels[in_rna.rows], return_inverse=True)[1]
-    usual = np.array([np.median(shares[kinds == kind]) for kind in range(kinds.max(initial=-1) + 1)])
+    usual = np.array(
+        [np.median(shares[kinds == kind]) for kind in range(kinds.max(initial=-1) + 1)]
+    )
     return in_rna.rows[(shares >= AMONG_STRANGERS) & (usual[kinds] <= USUAL_STRANGERS)]

@@ -9,14 +9,14 @@ from typing import Any, Self
 import numpy as np
 
 from ..engine.threads import in_threads
-from ..probes.arrays import Array, blocks, thinned_evenly, unit_rows
-from ..probes.components import column_sums, most_variable
-from ..probes.sample import centred, orthonormal
+from ..probes.arrays import Array, blocks, subsample_evenly, unit_rows
+from ..probes.components import column_sums, find_variable_genes
+from ..probes.sample import centre_within, orthonormal_basis
 from ..reading.cells import Rna, Targets
 from ..reading.target_kinds import Programmes
 from ..study.errors import StudyError
 from .clusters import MOST_CLUSTERS, k_means
-from .count_split import SURE, halves_of, sequencing_depths, without_depth
+from .count_split import SURE, make_depth_remover, sequencing_depths, split_counts
 
 GENES = 2000
 MOST_PROGRAMMES = 30
@@ -37,10 +37,10 @@ class Normalisation:
     shares: Array | None
 
     @classmethod
-    def of(cls, rna: Rna, counts: Any, genes: int, is_linear_in_logs: bool) -> Self:
+    def from_counts(cls, rna: Rna, counts: Any, genes: int, is_linear_in_logs: bool) -> Self:
         """Logs are the last resort. They flatter the PCA of the logs, which has seen the same noise."""
         logs = rna.logged(counts)
-        chosen, _ = most_variable(lambda rows: logs[rows], np.arange(logs.shape[0]), genes)
+        chosen, _ = find_variable_genes(lambda rows: logs[rows], np.arange(logs.shape[0]), genes)
         if is_linear_in_logs or not rna.has_umis:
             return cls(rna, chosen, None)
         shares = column_sums(counts)[0, chosen] / max(counts.data.sum(), 1)
@@ -78,7 +78,9 @@ class FoundProgrammes:
     @property
     def names(self) -> list[str]:
         plain = ["/".join(genes) for genes in self.genes]
-        return [f"{name} ({at + 1})" if name in plain[:at] else name for at, name in enumerate(plain)]
+        return [
+            f"{name} ({at + 1})" if name in plain[:at] else name for at, name in enumerate(plain)
+        ]
 
 
 def find_programmes(
@@ -93,9 +95,11 @@ def find_programmes(
     from sklearn.utils.extmath import randomized_svd
 
     counts = rna.counts.rows(rows)
-    normalisation = Normalisation.of(rna, counts, genes, is_linear_in_logs)
-    beyond_depth = without_depth(sequencing_depths(counts, rna.has_umis), batches)
-    halves = in_threads(lambda half: beyond_depth(normalisation.table(half)), halves_of(counts, rna.has_umis))
+    normalisation = Normalisation.from_counts(rna, counts, genes, is_linear_in_logs)
+    beyond_depth = make_depth_remover(sequencing_depths(counts, rna.has_umis), batches)
+    halves = in_threads(
+        lambda half: beyond_depth(normalisation.table(half)), split_counts(counts, rna.has_umis)
+    )
 
     # Axes that had seen both halves would find a repeat in their noise.
     fitted = halves[0] if rna.has_umis else beyond_depth(normalisation.table(counts))
@@ -112,9 +116,9 @@ def find_programmes(
     return FoundProgrammes(normalisation, axes[:, is_kept], repeats[is_kept], len(rows), naming)
 
 
-def programme_targets(rna: Rna, rows: Array, donors: Array, labels: Array) -> Targets:
+def make_programme_targets(rna: Rna, rows: Array, donors: Array, labels: Array) -> Targets:
     """For the cells in `rows`; NaN for all others. `donors` and `labels` are codes by row of the data."""
-    fitted = thinned_evenly(rows, labels[rows], CELLS_FITTED)
+    fitted = subsample_evenly(rows, labels[rows], CELLS_FITTED)
     found = find_programmes(rna, fitted, donors[fitted])
     if not found.genes:
         raise StudyError(
@@ -134,7 +138,9 @@ def programme_targets(rna: Rna, rows: Array, donors: Array, labels: Array) -> Ta
     values[rows] = within
     noise = (1 - found.reliabilities) * within.var(0)
     # One that hardly repeats might not be found in other cells, so the pooled figures must allow for its absence.
-    return Targets.of(found.names, values, Programmes(), noise, doubts=1 - found.repeats)
+    return Targets.from_values(
+        found.names, values, Programmes(), noise, weight_errors=1 - found.repeats
+    )
 
 
 def _beyond_depth_in_like_cells(scores: Array, depths: Array, donors: Array) -> Array:
@@ -142,10 +148,10 @@ def _beyond_depth_in_like_cells(scores: Array, depths: Array, donors: Array) -> 
 
     An embedding would then gain by holding it, and a model that takes it out, as scVI does, would lose.
     """
-    scores = centred(scores, donors)
+    scores = centre_within(scores, donors)
     kinds = k_means(scores, int(np.clip(len(scores) // CELLS_OF_A_KIND, 1, MOST_CLUSTERS)))
     for kind in np.unique(kinds):
         is_ours = kinds == kind
-        depth = orthonormal(depths[is_ours, None], donors[is_ours])
+        depth = orthonormal_basis(depths[is_ours, None], donors[is_ours])
         scores[is_ours] -= depth @ (depth.T @ scores[is_ours])
     return scores

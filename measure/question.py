@@ -9,11 +9,11 @@ import numpy as np
 from ..probes.arrays import Array, Fold
 from ..probes.sample import Sample
 from ..reading.cells import Cells, Targets
-from ..reading.features import matches
+from ..reading.features import find_matches
 from ..reading.target_kinds import Labels, TargetKind
 from ..study.errors import StudyError
 from ..study.schema import ALL, LABEL
-from .count_split import Repeats, repeats
+from .count_split import Reproducibility, measure_reproducibility
 from .figures import FigureKey
 from .layout import Layout, choose_sample
 
@@ -66,9 +66,11 @@ class Question:
     reported: list[str]  # the targets that get an answer of their own; ALL is all of them together
     uncompared: list[str]  # the figures in which one model is not held against another
     folds: list[Fold]
-    is_halved: bool  # a model learns from the proteins of half the cells, so only the rest are tested
+    splits_counts: (
+        bool  # a model learns from the proteins of half the cells, so only the rest are tested
+    )
     layout: Layout
-    is_thinned: bool
+    is_subsampled: bool
     sample: Sample  # the groups' cells, thinned if they are many
     neighbours: int | None  # that make a look-alike, if the study says
     donors_with_each_group: list[str]
@@ -76,7 +78,9 @@ class Question:
     margin: float  # above which a share is a loss
     little_loss: float
     left_out: dict[str, int]  # how many cells, by the reason in words
-    listed_neighbours: int = 0  # if one model is a graph with so few, every model is read through such a graph
+    listed_neighbours: int = (
+        0  # if one model is a graph with so few, every model is read through such a graph
+    )
     problem: str | None = None  # with the labels, which keeps every target from an answer
 
     @property
@@ -95,7 +99,9 @@ class Question:
 
     @property
     def perturbations(self) -> list[str]:
-        return [name for name in self.condition_names if name != self.control] if self.control else []
+        return (
+            [name for name in self.condition_names if name != self.control] if self.control else []
+        )
 
     @property
     def screened_labels(self) -> list[str]:
@@ -142,7 +148,7 @@ class Question:
             raise StudyError(f"{refusal}: {self.obstacle(0, is_counted)}.")
 
 
-def about_labels(question: Question, cells: Cells, first: str, second: str) -> Question:
+def narrow_to_labels(question: Question, cells: Cells, first: str, second: str) -> Question:
     """A question of every cell, narrowed to two labels. Without measured targets, the label itself is asked about."""
     are_theirs = [question.labels == question.label_names.index(name) for name in (first, second)]
     groups = np.select(are_theirs, [0, 1], -1).astype(np.int8)
@@ -150,25 +156,33 @@ def about_labels(question: Question, cells: Cells, first: str, second: str) -> Q
     narrowed = replace(question, group_names=[first, second], groups=groups, sample=sample)
     if question.kind.is_measured:
         return narrowed
-    targets = Targets.of([LABEL], are_theirs[0][:, None].astype(np.float32), Labels())
+    targets = Targets.from_values([LABEL], are_theirs[0][:, None].astype(np.float32), Labels())
     narrowed = replace(narrowed, targets=targets, columns=np.array([0]), names=[LABEL])
-    return with_repeats(narrowed, repeats(cells.rna, narrowed.values(sample.rows), sample))
+    return drop_irreproducible_labels(
+        narrowed, measure_reproducibility(cells.rna, narrowed.values(sample.rows), sample)
+    )
 
 
-def about_targets(question: Question, is_kept: Array) -> Question:
-    return replace(question, columns=question.columns[is_kept], names=list(compress(question.names, is_kept)))
+def narrow_to_targets(question: Question, is_kept: Array) -> Question:
+    return replace(
+        question, columns=question.columns[is_kept], names=list(compress(question.names, is_kept))
+    )
 
 
-def with_repeats(question: Question, found: Repeats) -> Question:
+def drop_irreproducible_labels(question: Question, found: Reproducibility) -> Question:
     """Labels that cut through counting noise are no target."""
     if found.does_repeat.any():
-        return about_targets(question, found.does_repeat)
+        return narrow_to_targets(question, found.does_repeat)
     return replace(question, problem=NO_REPEAT if found.is_told.any() else NOT_TOLD)
 
 
-def respelt(names: Iterable[str], cells: Cells, question: Question) -> dict[str, str]:
+def match_target_names(names: Iterable[str], cells: Cells, question: Question) -> dict[str, str]:
     """For each of another study's `names` that means one of the question's targets: what the question calls it."""
     ours = dict(zip(question.columns.tolist(), question.names, strict=True))
     genes = set(cells.gene_names.tolist())
-    found = {name: matches(name, question.targets.names, genes) for name in names}
-    return {name: ours[columns[0]] for name, columns in found.items() if len(columns) == 1 and columns[0] in ours}
+    found = {name: find_matches(name, question.targets.names, genes) for name in names}
+    return {
+        name: ours[columns[0]]
+        for name, columns in found.items()
+        if len(columns) == 1 and columns[0] in ours
+    }

@@ -6,16 +6,24 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..probes.arrays import Array, codes_of
-from ..probes.sample import centred
+from ..probes.arrays import Array, factorise
+from ..probes.sample import centre_within
 from ..reading.cells import Rna
-from .conditions import Agreement, RnaResponse, find_response_neighbours, measure_agreement, name_response
-from .figures import DONORS, Figure, Figures, bucket_error, in_one_field
+from .conditions import (
+    Agreement,
+    RnaResponse,
+    find_response_neighbours,
+    measure_agreement,
+    name_response,
+)
+from .figures import DONORS, Figure, Figures, bucket_error, join_gene_names
 from .neighbours import Geometry, Neighbours, Points
 from .question import Question
 from .signatures import check_alignment
 
-MOSTLY = 0.5  # an embedding that only seems to keep so much of the responses was told the conditions
+MOSTLY = (
+    0.5  # an embedding that only seems to keep so much of the responses was told the conditions
+)
 NAMED_ERASED_GENES = 5
 NO_RESPONSE, NO_VERDICT = "no_response", "no_verdict"
 
@@ -33,7 +41,9 @@ class _Kept(NamedTuple):
         return self.influences / max(self.ratio, 1)
 
 
-def measure_responses_kept(geometry: Geometry, question: Question, in_rna: list[RnaResponse], rna: Rna) -> list[Figure]:
+def measure_responses_kept(
+    geometry: Geometry, question: Question, in_rna: list[RnaResponse], rna: Rna
+) -> list[Figure]:
     """Measures the share of the response that is kept: the mean of those that the RNA shows, and each of them.
 
     Each response also gets a row "response_lost", which is its line in conditions.csv.
@@ -47,12 +57,17 @@ def measure_responses_kept(geometry: Geometry, question: Question, in_rna: list[
         kept = _measure_kept(geometry, question, response, response.found)
         all_kept.append(kept)
         name = name_response(response.label, response.condition)
-        shares.append(Figure.from_influences("condition_kept", kept.ratio, kept.influences_on_share, name))
+        shares.append(
+            Figure.from_influences("condition_kept", kept.ratio, kept.influences_on_share, name)
+        )
 
         error, freedom = bucket_error(kept.influences, sizes=kept.influences)
-        lost = replace(lost, value=1 - kept.ratio, error=error, freedom=freedom)
+        lost = replace(lost, value=1 - kept.ratio, standard_error=error, degrees_of_freedom=freedom)
         if lost.value > question.little_loss:
-            lost = replace(lost, note=in_one_field(_name_erased_genes(kept.neighbours, question, response, rna)))
+            lost = replace(
+                lost,
+                note=join_gene_names(_name_erased_genes(kept.neighbours, question, response, rna)),
+            )
         losses += [lost, replace(lost, among=DONORS, value=kept.median_loss, note="")]
     if not all_kept:
         return losses
@@ -66,14 +81,18 @@ def measure_responses_kept(geometry: Geometry, question: Question, in_rna: list[
     return figures
 
 
-def _measure_kept(geometry: Geometry, question: Question, response: RnaResponse, in_rna: Agreement) -> _Kept:
+def _measure_kept(
+    geometry: Geometry, question: Question, response: RnaResponse, in_rna: Agreement
+) -> _Kept:
     neighbours = find_response_neighbours(geometry, question, response)
     in_model = measure_agreement(neighbours, question, response)
 
     # The delta method, for the ratio of the two agreements.
     ratio = in_model.value / in_rna.value
     influences = (in_model.by_bucket - ratio * in_rna.by_bucket) / in_rna.value
-    kept = _Kept(ratio, influences, float(np.median(in_rna.by_donor - in_model.by_donor)), neighbours)
+    kept = _Kept(
+        ratio, influences, float(np.median(in_rna.by_donor - in_model.by_donor)), neighbours
+    )
     if not (response.signature and isinstance(geometry, Points)):
         return kept
 
@@ -85,17 +104,22 @@ def _measure_kept(geometry: Geometry, question: Question, response: RnaResponse,
     return _Kept(aligned_share, kept.influences_on_share, 1 - aligned_share, None, unearned)
 
 
-def _name_erased_genes(neighbours: Neighbours | None, question: Question, response: RnaResponse, rna: Rna) -> list[str]:
+def _name_erased_genes(
+    neighbours: Neighbours | None, question: Question, response: RnaResponse, rna: Rna
+) -> list[str]:
     """Names those that differ most between the conditions, once each cell is held against any `neighbours`."""
     rows = response.rows
-    conditions = codes_of(question.conditions[rows])
+    conditions = factorise(question.conditions[rows])
     strata = question.layout.donors[rows] if response.is_within_donors else 0 * conditions
-    contrasts = centred(np.eye(conditions.max() + 1)[conditions], strata)
+    contrasts = centre_within(np.eye(conditions.max() + 1)[conditions], strata)
     if neighbours:
         places = np.zeros(len(question.labels), int)
         places[rows] = np.arange(len(rows))
         cell, number = np.nonzero(neighbours.nearest >= 0)
-        entries = 1 / neighbours.counts[cell], (places[neighbours.nearest[cell, number]], places[neighbours.rows[cell]])
+        entries = (
+            1 / neighbours.counts[cell],
+            (places[neighbours.nearest[cell, number]], places[neighbours.rows[cell]]),
+        )
         contrasts -= csr_array(entries, (len(rows), len(rows))) @ contrasts
     erased = np.square(contrasts.T @ rna.logs(rows)).sum(0)
     names = rna.genes.names

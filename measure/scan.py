@@ -9,28 +9,28 @@ import numpy as np
 from scipy.linalg import solve
 from scipy.special import ndtr
 
-from ..probes.arrays import Array, thinned, thinned_evenly
-from ..probes.components import GENES, most_variable
+from ..probes.arrays import Array, subsample, subsample_evenly
+from ..probes.components import GENES, find_variable_genes
 from ..probes.decoding import Decoder
-from ..probes.feature_maps import RNA_COMPONENTS, standardised
-from ..probes.sample import centred
-from ..probes.significance import critical
+from ..probes.feature_maps import RNA_COMPONENTS, standardise
+from ..probes.sample import centre_within
+from ..probes.significance import critical_t
 from ..reading.cells import Cells
 from ..study.errors import StudyError
-from .figures import PAIRS, Figure, Figures, in_one_field
+from .figures import PAIRS, Figure, Figures, join_gene_names
 from .genes import NAMED_GENES, FoundGenes, find_lost_genes
-from .layout import CELLS_OF_A_RARE_GROUP, by_batch
-from .levels import Embedded, components_of, dense, top_of
-from .pairs import Lookalikes, close_pairs, find_lookalikes
-from .pipeline import Opened, embed, find_pairing_embedding
-from .question import Question, about_labels, about_targets
-from .regression.fitting import Regression, decoder_of, regress
+from .layout import CELLS_OF_A_RARE_GROUP, group_by_batch
+from .levels import Embeddings, choose_top_level, get_components, read_dense
+from .pairs import Lookalikes, find_close_pairs, find_lookalikes
+from .pipeline import LoadedStudy, embed, find_pairing_embedding
+from .question import Question, narrow_to_labels, narrow_to_targets
+from .regression.fitting import Regression, fit_rna_decoder, regress
 from .regression.layers import keep_promising_layers
 from .regression.shares import tabulate_parts
-from .regression.skills import Skills, mean_of
-from .regression.targets import GAP, TOP, Z, alone
+from .regression.skills import Skills, average_over_pairs
+from .regression.targets import GAP, TOP, Z, name_depth_level
 from .regression.top_level import fit_top_level
-from .states import labels_with_states, states_of
+from .states import list_labels_with_states, measure_states
 
 # A pair's cost grows with the genes that its readers fit. With a whole transcriptome this allows 10 pairs.
 PAIRS_TIMES_SQUARED_GENES = 10 * GENES**2
@@ -48,18 +48,20 @@ class MixedLabels:
     cells: float
 
 
-def mixed_labels(question: Question, embedding: Array) -> list[MixedLabels]:
+def find_mixed_labels(question: Question, embedding: Array) -> list[MixedLabels]:
     """The pairs of labels that the embedding mixes enough for a verdict, the most mixed first."""
     names, labels = ["", *question.label_names], question.labels + 1
     layout = question.layout
     tested = layout.tested
     of_labels = [
-        thinned(tested[labels[tested] == code], CELLS_OF_A_RARE_GROUP) for code, name in enumerate(names) if name
+        subsample(tested[labels[tested] == code], CELLS_OF_A_RARE_GROUP)
+        for code, name in enumerate(names)
+        if name
     ]
     anchors = np.sort(np.concatenate([np.empty(0, int), *of_labels]))
     degrees = np.zeros((len(anchors), len(names)))  # each cell's look-alikes, by their label
-    for chosen, candidates in by_batch(layout.batches, anchors, tested):
-        for pairs in close_pairs(embedding, chosen, chosen, candidates, question.neighbours):
+    for chosen, candidates in group_by_batch(layout.batches, anchors, tested):
+        for pairs in find_close_pairs(embedding, chosen, chosen, candidates, question.neighbours):
             np.add.at(degrees, (np.searchsorted(anchors, pairs[:, 0]), labels[pairs[:, 1]]), 1)
     sums, squares = np.zeros((2, len(names), len(names)))
     np.add.at(sums, labels[anchors], degrees)
@@ -87,13 +89,17 @@ class Contrast:
 
     @property
     def can_be_read(self) -> bool:
-        return bool(self.question.names) and not (self.lookalikes.doublet_problem or self.question.problem)
+        return bool(self.question.names) and not (
+            self.lookalikes.doublet_problem or self.question.problem
+        )
 
 
-def contrast_of(cells: Cells, question: Question, embedding: Array, labels: MixedLabels | None) -> Contrast:
+def find_contrast(
+    cells: Cells, question: Question, embedding: Array, labels: MixedLabels | None
+) -> Contrast:
     """Without `labels`, of the question's own groups."""
     if labels:
-        question = about_labels(question, cells, labels.first, labels.second)
+        question = narrow_to_labels(question, cells, labels.first, labels.second)
     lookalikes = find_lookalikes(cells, question, embedding)
     sample = replace(question.sample, pairs=lookalikes.pairs)
     differs, sizes, clarity = np.zeros(len(question.names), bool), [], []
@@ -102,28 +108,35 @@ def contrast_of(cells: Cells, question: Question, embedding: Array, labels: Mixe
         is_known = np.isfinite(gaps)
         if not is_known.any():
             continue
-        skills = Skills.of({GAP: mean_of(gaps, sample, is_known)}, sample.pairs[is_known])
+        skills = Skills.from_skills(
+            {GAP: average_over_pairs(gaps, sample, is_known)}, sample.pairs[is_known]
+        )
         gap, error = skills.difference(GAP)
-        if skills.cells >= question.fewest_cells and abs(gap) > critical(skills.cells - 1, len(differs)) * error:
+        if (
+            skills.cells >= question.fewest_cells
+            and abs(gap) > critical_t(skills.cells - 1, len(differs)) * error
+        ):
             differs[place] = True
             sizes.append(np.mean(gaps[is_known] ** 2) / question.kind.unit(values))
             clarity.append(abs(gap) / max(gaps[is_known].std(), 1e-9))
-    return Contrast(about_targets(question, differs), lookalikes, np.array(sizes), np.array(clarity))
+    return Contrast(
+        narrow_to_targets(question, differs), lookalikes, np.array(sizes), np.array(clarity)
+    )
 
 
-def affordable_pairs(cells: Cells) -> int:
+def count_affordable_pairs(cells: Cells) -> int:
     return PAIRS_TIMES_SQUARED_GENES // int(np.clip(cells.rna.counts.width, 1, GENES)) ** 2
 
 
-def likeliest_first(
-    mixed: list[MixedLabels], cells: Cells, question: Question, embedded: Embedded
+def sort_by_likely_loss(
+    mixed: list[MixedLabels], cells: Cells, question: Question, embedded: Embeddings
 ) -> list[MixedLabels]:
     """By how many more of their cells a straight cut confuses in z than in the RNA, times how far their targets differ.
 
     With a head, also by how far it misses that difference.
     """
     rows = question.layout.tested[question.labels[question.layout.tested] >= 0]
-    rows = thinned_evenly(rows, question.labels[rows], SCREENED_CELLS)
+    rows = subsample_evenly(rows, question.labels[rows], SCREENED_CELLS)
     labels, donors = question.labels[rows], question.layout.strata[rows]
     members = (labels == np.arange(len(question.label_names))[:, None]).astype(np.float32)
 
@@ -132,7 +145,7 @@ def likeliest_first(
 
     def confused_in(table: Array) -> Array:
         """(labels, labels), by Fisher's discriminant with one covariance for all labels."""
-        table = centred(standardised(table), donors, np.float32)
+        table = centre_within(standardise(table), donors, np.float32)
         means, sizes = means_of(table), np.maximum(members.sum(1), 1)
         table -= means[labels]
         covariance = table.T @ table / len(table) + SHRINKAGE * np.eye(table.shape[1])
@@ -145,12 +158,16 @@ def likeliest_first(
         means = means_of(table)
         return np.square(means[:, None] - means).sum(2)
 
-    in_rna = confused_in(dense(cells.rna.logs, rows, most_variable(cells.rna.logs, rows)[0]))
+    in_rna = confused_in(
+        read_dense(cells.rna.logs, rows, find_variable_genes(cells.rna.logs, rows)[0])
+    )
     lost = confused_in(np.asarray(embedded.depths[embedded.z][rows])) - in_rna
     if question.kind.is_measured:
         lost *= squared_gaps(question.values(rows))
         if embedded.head:
-            lost += squared_gaps(question.values(rows) - embedded.head.of(rows, question.columns))
+            lost += squared_gaps(
+                question.values(rows) - embedded.head.select(rows, question.columns)
+            )
     place = question.label_names.index
     return sorted(mixed, key=lambda pair: -lost[place(pair.first), place(pair.second)])
 
@@ -165,37 +182,47 @@ class ScannedPair:
 
 
 @dataclass(frozen=True)
-class Scanned:
+class ScanFigures:
     pairs: list[ScannedPair]
     figures: Figures  # of those pairs, and of the states within each label
     unmeasured: list[MixedLabels]  # the likeliest to lose first
     depths: list[str]
 
 
-def scan_model(opened: Opened) -> Scanned:
+def scan_model(loaded: LoadedStudy) -> ScanFigures:
     """Which layer loses is left to a diagnosis."""
-    question, runner = opened.question, opened.runner
+    question, runner = loaded.question, loaded.runner
     if not question.label_names:
-        raise StudyError("A scan needs labels, or RNA to cluster, and the data has neither. Name them as data.label.")
+        raise StudyError(
+            "A scan needs labels, or RNA to cluster, and the data has neither. Name them as data.label."
+        )
     if question.problem and not question.group_names:
         raise StudyError(f"There is nothing to scan: {question.problem}.")
-    cells = replace(opened.cells, labels=question.label_of_row)
-    embedded = embed(opened)
-    pairing = find_pairing_embedding(opened, embedded)
+    cells = replace(loaded.cells, labels=question.label_of_row)
+    embedded = embed(loaded)
+    pairing = find_pairing_embedding(loaded, embedded)
 
     # All the questions share the components and the decoder. Those are found while the pairs of labels are chosen.
     z = embedded.depths[embedded.z]
 
     def decode_rna() -> tuple[Array, Decoder]:
-        components = components_of(top_of(cells, embedded), question.layout, runner)
-        return components, runner.run("Decoding the RNA", decoder_of, z, question, components, question.layout.order)
+        components = get_components(choose_top_level(cells, embedded), question.layout, runner)
+        return components, runner.run(
+            "Decoding the RNA", fit_rna_decoder, z, question, components, question.layout.order
+        )
 
-    most = affordable_pairs(cells)
+    most = count_affordable_pairs(cells)
 
     def choose_pairs() -> list[MixedLabels]:
-        mixed = [] if question.group_names else runner.run("Finding mixed labels", mixed_labels, question, pairing)
+        mixed = (
+            []
+            if question.group_names
+            else runner.run("Finding mixed labels", find_mixed_labels, question, pairing)
+        )
         if len(mixed) > most:
-            return runner.run("Screening pairs of labels", likeliest_first, mixed, cells, question, embedded)
+            return runner.run(
+                "Screening pairs of labels", sort_by_likely_loss, mixed, cells, question, embedded
+            )
         return mixed
 
     prepared: list[Any] = runner.overlap(operator.call, [decode_rna, choose_pairs])
@@ -208,7 +235,11 @@ def scan_model(opened: Opened) -> Scanned:
     ]
     is_whole = cells.has_rna and not (question.group_names or question.are_named)
     shared = cells.rna, question, z, components, decoder
-    states = [runner.plan("Scanning", states_of, label, *shared) for label in labels_with_states(question) if is_whole]
+    states = [
+        runner.plan("Scanning", measure_states, label, *shared)
+        for label in list_labels_with_states(question)
+        if is_whole
+    ]
     found: list[Any] = runner.map([*pairs, *states])
     scanned_pairs, of_states = found[: len(pairs)], found[len(pairs) :]
 
@@ -217,34 +248,42 @@ def scan_model(opened: Opened) -> Scanned:
         is_of_z = row.name == "share" and row.part == "encoder"
         # An embedding that is too wide for these cells cannot be shown to lack anything.
         figures.append(replace(row, cells_needed=decoder.cells_needed or 0) if is_of_z else row)
-    return Scanned(scanned_pairs, figures, mixed[most:], list(embedded.depths))
+    return ScanFigures(scanned_pairs, figures, mixed[most:], list(embedded.depths))
 
 
 def scan_pair(
     cells: Cells,
     question: Question,
-    embedded: Embedded,
+    embedded: Embeddings,
     pairing: Array,
     components: Array,
     decoder: Decoder,
     labels: MixedLabels | None,
 ) -> ScannedPair:
-    contrast = contrast_of(cells, question, pairing, labels)
+    contrast = find_contrast(cells, question, pairing, labels)
     question, lookalikes = contrast.question, contrast.lookalikes
     figures = Figures()
     if contrast.can_be_read:
-        top = fit_top_level(question, top_of(cells, embedded), components)
+        top = fit_top_level(question, choose_top_level(cells, embedded), components)
         embedded = keep_promising_layers(embedded, question, top, cells.has_rna)
         if cells.has_rna:  # plain PCA is read beside z, as if it were an earlier layer
-            embedded = replace(embedded, depths={PCA: components[:, :RNA_COMPONENTS]} | embedded.depths)
+            embedded = replace(
+                embedded, depths={PCA: components[:, :RNA_COMPONENTS]} | embedded.depths
+            )
         regression = regress(cells, question, top, embedded, lookalikes, decoder)
-        figures = _tabulate_losses(regression, find_lost_genes(regression, cells, embedded), contrast.sizes)
+        figures = _tabulate_losses(
+            regression, find_lost_genes(regression, cells, embedded), contrast.sizes
+        )
     first, second = question.group_names
     figures = figures.assign(label=first, versus=second, among=PAIRS)
-    return ScannedPair(first, second, bool(lookalikes.doublet_problem), bool(question.problem), figures)
+    return ScannedPair(
+        first, second, bool(lookalikes.doublet_problem), bool(question.problem), figures
+    )
 
 
-def _tabulate_losses(regression: Regression, genes: list[FoundGenes], squared_gaps: Array) -> Figures:
+def _tabulate_losses(
+    regression: Regression, genes: list[FoundGenes], squared_gaps: Array
+) -> Figures:
     """Gives each target's losses among the look-alikes, PCA's in the same pairs, and the squared gap behind them."""
     first_genes = {found.target: found.names[:NAMED_GENES] for found in genes}
     figures = Figures()
@@ -254,9 +293,14 @@ def _tabulate_losses(regression: Regression, genes: list[FoundGenes], squared_ga
             continue
         shares = tabulate_parts(regression, skills).assign(target=target)
         figures += shares.where(part="head")
-        figures += shares.where(part="encoder").assign(note=in_one_field(first_genes.get(target, [])))
+        figures += shares.where(part="encoder").assign(
+            note=join_gene_names(first_genes.get(target, []))
+        )
         if regression.has_rna:
-            of_pca = [skills.contrast("lost_in_pca", TOP, alone(PCA)), skills.contrast("beyond_pca", alone(PCA), Z)]
+            of_pca = [
+                skills.contrast("lost_in_pca", TOP, name_depth_level(PCA)),
+                skills.contrast("beyond_pca", name_depth_level(PCA), Z),
+            ]
             figures += Figures(of_pca).assign(target=target, part="encoder")
         figures.append(Figure(name="squared_gap", target=target, value=float(squared_gaps[place])))
     return figures

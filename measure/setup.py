@@ -14,12 +14,12 @@ from ..engine.fingerprints import digest
 from ..reading.cells import Rna
 from ..reading.target_kinds import TargetKind
 from ..study.schema import ALL, LABEL, Split, Study
-from .cautions import about_the_cells, cells_in_use
+from .cautions import describe_cells_in_use, list_data_cautions
 from .identity import identify_cells
 from .pairs import NEAREST_SHARE
-from .pipeline import Opened
+from .pipeline import LoadedStudy
 from .question import Question
-from .unjudged import Unjudged
+from .unjudged import UnjudgedColumn
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ class Setup:
     donors: int
     donors_with_each_group: int
     is_across_batches: bool  # a cell's voters are of other batches
-    is_thinned: bool
-    is_halved: bool
+    is_subsampled: bool
+    splits_counts: bool
     kind: TargetKind
     method: str
     seed: int
@@ -70,35 +70,42 @@ class Setup:
         return self.provenance["choices"]
 
 
-DERIVED = re.compile(r"pca|harmony|combat|diffmap|scanorama|lsi|(?<![a-z])ica|nmf|mde|phate|bbknn|mnn", re.IGNORECASE)
+DERIVED = re.compile(
+    r"pca|harmony|combat|diffmap|scanorama|lsi|(?<![a-z])ica|nmf|mde|phate|bbknn|mnn", re.IGNORECASE
+)
 LIBRARIES = ("numpy", "scikit-learn", "torch", "transformers")
 
 
-def setup_of(opened: Opened, depths: list[str], unjudged: Sequence[Unjudged] = ()) -> Setup:
-    study, cells, model, question = opened.study, opened.cells, opened.model, opened.question
+def describe_setup(
+    loaded: LoadedStudy, depths: list[str], unjudged: Sequence[UnjudgedColumn] = ()
+) -> Setup:
+    study, cells, model, question = loaded.study, loaded.cells, loaded.model, loaded.question
     versions = {"python": sys.version.split()[0], "cellclaims": __version__}
     provenance = {
         "versions": versions | {name: version(name) for name in LIBRARIES},
         "data": digest([cells.ids, cells.labels, cells.donors, cells.targets, cells.rna]),
         "model": digest(model.inputs.files) if model.paths else None,
         "precision": model.choose_precision().format,
-        "choices": choices(opened, depths),
+        "choices": list_choices(loaded, depths),
     }
     given_names = study.display_names or ({LABEL: "Labels"} if study.target == LABEL else {})
     return Setup(
         name=study.name,
         model=model.name_depth(depths[-1]) if model.is_stored else model.title,
-        given_head=opened.checks.has_head(model),
+        given_head=loaded.checks.has_head(model),
         columns=cells.columns,
-        label_sizes=label_sizes(question),
+        label_sizes=count_label_sizes(question),
         cells=int((question.groups[question.layout.tested] >= 0).sum()),
         cells_read=len(question.tested),
         targets=question.names,
-        missing_cells=dict(zip(study.proteins, missing_cells(opened), strict=True)),
+        missing_cells=dict(zip(study.proteins, count_missing_cells(loaded), strict=True)),
         groups=list(study.groups),
         proteins=study.asked_about,
-        display_names={ALL: f"All {question.kind.plural}"} | display_names(question.names, given_names),
-        pair_set_titles={name: _title(pair_set.exclude) for name, pair_set in study.pair_sets.items()},
+        display_names={ALL: f"All {question.kind.plural}"}
+        | make_display_names(question.names, given_names),
+        pair_set_titles={
+            name: _title(pair_set.exclude) for name, pair_set in study.pair_sets.items()
+        },
         has_rna=cells.has_rna,
         has_counts=cells.rna.has_umis,
         depths=depths,
@@ -106,17 +113,18 @@ def setup_of(opened: Opened, depths: list[str], unjudged: Sequence[Unjudged] = (
         or bool(model.is_stored and DERIVED.search(model.name_depth(depths[-1]))),
         donors=len(np.unique(question.layout.donors[question.layout.tested])),
         donors_with_each_group=len(question.donors_with_each_group),
-        is_across_batches=bool(cells.columns["batch"]) and "batch_mixing" not in question.uncompared,
-        is_thinned=question.is_thinned,
-        is_halved=question.is_halved,
+        is_across_batches=bool(cells.columns["batch"])
+        and "batch_mixing" not in question.uncompared,
+        is_subsampled=question.is_subsampled,
+        splits_counts=question.splits_counts,
         has_tokens=model.vocabulary is not None,
-        kind=opened.question.kind,
+        kind=loaded.question.kind,
         method=study.method,
         seed=study.seed,
         question=study.question(),
         cell_digests=identify_cells(cells, question),
         provenance=provenance,
-        cautions=_tell_seeds(study) + about_the_cells(cells, question, list(unjudged)),
+        cautions=_tell_seeds(study) + list_data_cautions(cells, question, list(unjudged)),
     )
 
 
@@ -134,8 +142,8 @@ def _tell_seeds(study: Study) -> list[str]:
     ]
 
 
-def choices(opened: Opened, depths: list[str]) -> dict[str, str]:
-    study, cells, model, question = opened.study, opened.cells, opened.model, opened.question
+def list_choices(loaded: LoadedStudy, depths: list[str]) -> dict[str, str]:
+    study, cells, model, question = loaded.study, loaded.cells, loaded.model, loaded.question
     pair_sets = [
         f"{name} excludes {', '.join(pair_set.exclude)}" if pair_set.exclude else name
         for name, pair_set in study.pair_sets.items()
@@ -146,16 +154,22 @@ def choices(opened: Opened, depths: list[str]) -> dict[str, str]:
         neighbours = f"the nearest {study.pairs.neighbours}"
     head = "not given; a claim that asks for one gets a small network that we train"
     if study.head.predictions:
-        head = f"yours, from {study.head.predictions}, read as {opened.checks.head_scale}"
-    elif opened.checks.has_head(model):
+        head = f"yours, from {study.head.predictions}, read as {loaded.checks.head_scale}"
+    elif loaded.checks.has_head(model):
         head = "the model's own"
     found = {
         "Data": study.data.path.replace("\\", "/").rstrip("/").rsplit("/")[-1],
-        "Cells": cells_in_use(cells, question),
+        "Cells": describe_cells_in_use(cells, question),
         "RNA": _rna(cells.rna),
         **cells.choices,
-        **({"Proteins": _proteins(opened)} if question.kind.is_measured and question.are_named else {}),
-        "Groups": "; ".join(f"{name} is {', '.join(labels)}" for name, labels in study.groups.items()),
+        **(
+            {"Proteins": _proteins(loaded)}
+            if question.kind.is_measured and question.are_named
+            else {}
+        ),
+        "Groups": "; ".join(
+            f"{name} is {', '.join(labels)}" for name, labels in study.groups.items()
+        ),
         "Selections": "; ".join(pair_sets),
         "Split": _split(study.split, question),
         "Model": f"{model.title}; depths {', '.join(depths)}",
@@ -172,12 +186,14 @@ def choices(opened: Opened, depths: list[str]) -> dict[str, str]:
     return found
 
 
-def label_sizes(question: Question) -> dict[str, int]:
+def count_label_sizes(question: Question) -> dict[str, int]:
     """Among the cells that are asked about."""
     rows = question.layout.tested
     labels = question.labels[rows[question.groups[rows] >= 0]]
     sizes = np.bincount(labels[labels >= 0], minlength=len(question.label_names))
-    return {name: size for name, size in zip(question.label_names, sizes.tolist(), strict=True) if size}
+    return {
+        name: size for name, size in zip(question.label_names, sizes.tolist(), strict=True) if size
+    }
 
 
 def _rna(rna: Rna) -> str:
@@ -186,24 +202,29 @@ def _rna(rna: Rna) -> str:
     return f"{rna.counts.width:,} genes from {rna.place}; {rna.saved_as}"
 
 
-def _proteins(opened: Opened) -> str:
-    question, found = opened.question, []
-    for name, column, missing in zip(opened.study.proteins, question.columns, missing_cells(opened), strict=False):
+def _proteins(loaded: LoadedStudy) -> str:
+    question, found = loaded.question, []
+    for name, column, missing in zip(
+        loaded.study.proteins, question.columns, count_missing_cells(loaded), strict=False
+    ):
         lacking = f" (not measured in {missing:,} cells)" if missing else ""
         found.append(f"{name} is {question.targets.names[column]}{lacking}")
     return "; ".join(found)
 
 
-def missing_cells(opened: Opened) -> list[int]:
+def count_missing_cells(loaded: LoadedStudy) -> list[int]:
     """For each of the study's proteins, in how many cells it is not measured."""
-    if not opened.study.proteins:
+    if not loaded.study.proteins:
         return []
-    return np.isnan(opened.question.values(opened.cells.splits.order)).sum(0).tolist()
+    return np.isnan(loaded.question.values(loaded.cells.splits.order)).sum(0).tolist()
 
 
 def _split(split: Split, question: Question) -> str:
-    held_out, validation = f"{len(question.folds)} folds, by {split.leave_out or 'label'}", "a fifth of the rest"
-    if question.is_halved:
+    held_out, validation = (
+        f"{len(question.folds)} folds, by {split.leave_out or 'label'}",
+        "a fifth of the rest",
+    )
+    if question.splits_counts:
         held_out = f"one, as the model learns from proteins: every other fold by {split.leave_out or 'label'} is tested"
     if split.column:
         held_out = f"test is {split.column} {', '.join(split.test)}"
@@ -213,14 +234,15 @@ def _split(split: Split, question: Question) -> str:
 
 
 VENDOR = re.compile(
-    r"[-_.: ]+(total-?seq[-_ ]?[a-d]?|[acgt]{8,})$|^(adt|ab|prot)[-_:]|[-_:](adt|ab)$|[:|].*", re.IGNORECASE
+    r"[-_.: ]+(total-?seq[-_ ]?[a-d]?|[acgt]{8,})$|^(adt|ab|prot)[-_:]|[-_:](adt|ab)$|[:|].*",
+    re.IGNORECASE,
 )
 
 
 CD_NUMBER = re.compile(r"cd(\d+[a-z]*)([-._]\d)?", re.IGNORECASE)
 
 
-def display_names(proteins: list[str], given: dict[str, str]) -> dict[str, str]:
+def make_display_names(proteins: list[str], given: dict[str, str]) -> dict[str, str]:
     """Without vendor and clone number, `cd56.2` as CD56, where that confuses no two of them."""
 
     def plain(name: str) -> str:

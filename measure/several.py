@@ -9,18 +9,31 @@ import numpy as np
 from ..encoders.loading import learns_proteins
 from ..engine.runner import Runner
 from ..probes.graphs import FEWEST_LISTED
-from ..reading.read import read
-from ..study.entrants import Entrants
+from ..reading.read import read_study_cells
+from ..study.entrants import ModelStudies
 from ..study.errors import ModelError, NoColumnError, StudyError
-from ..study.schema import Study, differences
+from ..study.schema import Study, list_differences
 from .figures import Figures
-from .levels import Embedded
+from .levels import Embeddings
 from .neighbours import REACH, Geometry
-from .pipeline import Opened, embed_or_read_graph, open_study, plan_leak_checks, plan_measuring, tabulate_facts
-from .question import respelt
-from .unjudged import Unjudged
+from .pipeline import (
+    LoadedStudy,
+    embed_or_read_graph,
+    load_cells_and_model,
+    plan_leak_checks,
+    plan_measuring,
+    tabulate_facts,
+)
+from .question import match_target_names
+from .unjudged import UnjudgedColumn
 
-MAY_DIFFER = ("thresholds", "label", "batch", "condition", "proteins")  # all but the first are compared by their values
+MAY_DIFFER = (
+    "thresholds",
+    "label",
+    "batch",
+    "condition",
+    "proteins",
+)  # all but the first are compared by their values
 
 
 class NotComparableError(StudyError):
@@ -34,33 +47,40 @@ class NotComparableError(StudyError):
 class MeasuredSet:
     """One data set of a ranking or comparison. The first model's study stands for all."""
 
-    opened: Opened
+    loaded: LoadedStudy
     depths: list[str]
     figures: Figures  # of every model and seed
-    unjudged: list[Unjudged]
+    unjudged: list[UnjudgedColumn]
     has_head: dict[str, bool]  # by model
     geometries: dict[str, Geometry]  # by model, of its first seed
 
 
-def measure_all(entrants: Entrants, runner: Runner, refusal: str, is_ranking: bool = False) -> dict[str, MeasuredSet]:
+def measure_all(
+    entrants: ModelStudies, runner: Runner, refusal: str, is_ranking: bool = False
+) -> dict[str, MeasuredSet]:
     """Measures every model in every data set. `refusal` begins the message if there is no answer.
 
     Every guard on every model comes before any long work. A ranking may have negative controls, and needs no proteins
     to be named.
     """
     entrants = {dataset: _split_seeds(models) for dataset, models in entrants.items()}
-    opened = {dataset: _open_set(dataset, models, runner, len(entrants) > 1) for dataset, models in entrants.items()}
-    for dataset, by_entrant in opened.items():
+    loaded = {
+        dataset: _open_set(dataset, models, runner, len(entrants) > 1)
+        for dataset, models in entrants.items()
+    }
+    for dataset, by_entrant in loaded.items():
         first = next(iter(by_entrant.values()))
         with _in_data_set(dataset):
             if not is_ranking:
                 first.study.require_question()
             first.question.require_answer(first.cells, refusal)
-    embedded = {dataset: _embed_set(dataset, opened[dataset], refusal, is_ranking) for dataset in entrants}
+    embedded = {
+        dataset: _embed_set(dataset, loaded[dataset], refusal, is_ranking) for dataset in entrants
+    }
 
     sets = {}
     for dataset, models in entrants.items():
-        sets[dataset] = _measure_set(dataset, models, opened[dataset], embedded[dataset])
+        sets[dataset] = _measure_set(dataset, models, loaded[dataset], embedded[dataset])
         at_z = sets[dataset].figures.where(is_final=True)
         if not at_z.find("shown"):
             raise StudyError(f"{refusal}: no target varies within a donor.")
@@ -68,24 +88,34 @@ def measure_all(entrants: Entrants, runner: Runner, refusal: str, is_ranking: bo
 
 
 def _split_seeds(models: Mapping[str, list[Study]]) -> dict[str, list[Study]]:
-    return {model: [seed for study in studies for seed in study.split_seeds()] for model, studies in models.items()}
+    return {
+        model: [seed for study in studies for seed in study.split_seeds()]
+        for model, studies in models.items()
+    }
 
 
 def _measure_set(
     dataset: str,
     models: Mapping[str, list[Study]],
-    opened: Mapping[str, Opened],
-    embedded: Mapping[str, Embedded],
+    loaded: Mapping[str, LoadedStudy],
+    embedded: Mapping[str, Embeddings],
 ) -> MeasuredSet:
-    first = next(iter(opened))
+    first = next(iter(loaded))
     fewest = min((one.graph.usual_count for one in embedded.values() if one.graph), default=REACH)
     if fewest < REACH:
-        opened = {name: _with_listed_neighbours(one, max(fewest, FEWEST_LISTED)) for name, one in opened.items()}
-    measuring = {entrant: plan_measuring(opened[entrant], embedded[entrant]) for entrant in opened}
-    leak_checks = [check for entrant in opened for check in plan_leak_checks(opened[entrant], embedded[entrant])]
-    opened[first].runner.prepare([*measuring.values(), *leak_checks])
+        loaded = {
+            name: _with_listed_neighbours(one, max(fewest, FEWEST_LISTED))
+            for name, one in loaded.items()
+        }
+    measuring = {entrant: plan_measuring(loaded[entrant], embedded[entrant]) for entrant in loaded}
+    leak_checks = [
+        check
+        for entrant in loaded
+        for check in plan_leak_checks(loaded[entrant], embedded[entrant])
+    ]
+    loaded[first].runner.prepare([*measuring.values(), *leak_checks])
     measured = {entrant: call.result for entrant, call in measuring.items()}
-    facts = {entrant: tabulate_facts(opened[entrant], embedded[entrant]) for entrant in opened}
+    facts = {entrant: tabulate_facts(loaded[entrant], embedded[entrant]) for entrant in loaded}
 
     figures, has_head, geometries = Figures(), {}, {}
     for model, seeds in models.items():
@@ -93,23 +123,31 @@ def _measure_set(
             rows = Figures([*measured[entrant].figures, *facts[entrant]])
             figures += rows.assign(dataset=dataset, model=model, seed=seed)
             has_head[model] = embedded[entrant].head is not None
-            geometries.setdefault(model, embedded[entrant].as_geometry(opened[entrant].question.metric))
+            geometries.setdefault(
+                model, embedded[entrant].as_geometry(loaded[entrant].question.metric)
+            )
 
     depths = list(embedded[first].depths) or [embedded[first].z]
-    return MeasuredSet(opened[first], depths, figures, measured[first].unjudged, has_head, geometries)
+    return MeasuredSet(
+        loaded[first], depths, figures, measured[first].unjudged, has_head, geometries
+    )
 
 
-def _with_listed_neighbours(opened: Opened, count: int) -> Opened:
-    return replace(opened, question=replace(opened.question, listed_neighbours=count))
+def _with_listed_neighbours(loaded: LoadedStudy, count: int) -> LoadedStudy:
+    return replace(loaded, question=replace(loaded.question, listed_neighbours=count))
 
 
 def _seed_names(model: str, seeds: list[Study]) -> list[str]:
-    return [model] if len(seeds) == 1 else [f"{model}, seed {number + 1}" for number in range(len(seeds))]
+    return (
+        [model]
+        if len(seeds) == 1
+        else [f"{model}, seed {number + 1}" for number in range(len(seeds))]
+    )
 
 
 def _open_set(
     name: str, models: Mapping[str, list[Study]], runner: Runner, is_one_of_several: bool
-) -> dict[str, Opened]:
+) -> dict[str, LoadedStudy]:
     studies = {
         entrant: study
         for model, seeds in models.items()
@@ -128,17 +166,19 @@ def _open_set(
             ) from None
 
 
-def _embed_set(name: str, opened: Mapping[str, Opened], refusal: str, is_ranking: bool) -> dict[str, Embedded]:
-    def embed(entrant: str) -> Embedded:
+def _embed_set(
+    name: str, loaded: Mapping[str, LoadedStudy], refusal: str, is_ranking: bool
+) -> dict[str, Embeddings]:
+    def embed(entrant: str) -> Embeddings:
         with _naming(entrant):
-            return embed_or_read_graph(opened[entrant], may_be_control=is_ranking)
+            return embed_or_read_graph(loaded[entrant], may_be_control=is_ranking)
 
     # Stored embeddings come first, as their guards are quick. Models that have to run take the cores in turn.
-    stored = [entrant for entrant in opened if opened[entrant].model.is_stored]
-    runner = next(iter(opened.values())).runner
+    stored = [entrant for entrant in loaded if loaded[entrant].model.is_stored]
+    runner = next(iter(loaded.values())).runner
     with _in_data_set(name):
         embedded = dict(zip(stored, runner.overlap(embed, stored), strict=True))
-        embedded |= {entrant: embed(entrant) for entrant in opened if entrant not in stored}
+        embedded |= {entrant: embed(entrant) for entrant in loaded if entrant not in stored}
         if all(one.negative_control for one in embedded.values()):
             raise StudyError(f"{refusal}. {next(iter(embedded.values())).negative_control}")
     return embedded
@@ -153,16 +193,20 @@ def _in_data_set(name: str) -> Iterator[None]:
         raise
 
 
-def open_all(studies: Mapping[str, Study], runner: Runner) -> dict[str, Opened]:
+def open_all(studies: Mapping[str, Study], runner: Runner) -> dict[str, LoadedStudy]:
     """The first's seed and thresholds stand for all."""
     first, *others = studies.values()
     for other in others:
-        if differing := [name for name in differences(first.question(), other.question()) if name not in MAY_DIFFER]:
+        if differing := [
+            name
+            for name in list_differences(first.question(), other.question())
+            if name not in MAY_DIFFER
+        ]:
             raise NotComparableError(", ".join(differing))
     shared = {"seed": first.seed, "proteins": first.proteins, "thresholds": first.thresholds}
     is_halved = any(map(learns_proteins, studies.values()))
-    first_cells = read(first, runner)
-    opened = {}
+    first_cells = read_study_cells(first, runner)
+    loaded = {}
     for name, study in studies.items():
         proteins, study = study.proteins, study.model_copy(update=shared)
         has_same_data = (study.folder, study.data, study.asked_targets()) == (
@@ -171,11 +215,15 @@ def open_all(studies: Mapping[str, Study], runner: Runner) -> dict[str, Opened]:
             first.asked_targets(),
         )
         with _naming(name):
-            opened[name] = open_study(study, runner, first_cells if has_same_data else None, is_halved=is_halved)
-        if sorted(respelt(proteins, opened[name].cells, opened[name].question).values()) != sorted(first.proteins):
+            loaded[name] = load_cells_and_model(
+                study, runner, first_cells if has_same_data else None, splits_counts=is_halved
+            )
+        if sorted(
+            match_target_names(proteins, loaded[name].cells, loaded[name].question).values()
+        ) != sorted(first.proteins):
             raise NotComparableError("proteins")
-        _require_same_cells(opened[name], next(iter(opened.values())))
-    return opened
+        _require_same_cells(loaded[name], next(iter(loaded.values())))
+    return loaded
 
 
 @contextmanager
@@ -187,17 +235,21 @@ def _naming(model: str) -> Iterator[None]:
         raise
 
 
-def _require_same_cells(one: Opened, other: Opened) -> None:
+def _require_same_cells(one: LoadedStudy, other: LoadedStudy) -> None:
     ours, theirs = one.question.layout.order, other.question.layout.order
     if not np.array_equal(one.cells.ids[ours], other.cells.ids[theirs]):
         raise NotComparableError("cells")
     if one.cells is other.cells:
         return
     for column in ("labels", "donors", "batches", "conditions"):
-        if not np.array_equal(getattr(one.cells, column)[ours], getattr(other.cells, column)[theirs]):
+        if not np.array_equal(
+            getattr(one.cells, column)[ours], getattr(other.cells, column)[theirs]
+        ):
             raise NotComparableError(column)
     if not np.array_equal(one.cells.splits.roles[:, ours], other.cells.splits.roles[:, theirs]):
         raise NotComparableError("splits")
     measured = one.question.values(ours), other.question.values(theirs)
-    if measured[0].shape != measured[1].shape or not np.allclose(*measured, rtol=1e-4, atol=1e-5, equal_nan=True):
+    if measured[0].shape != measured[1].shape or not np.allclose(
+        *measured, rtol=1e-4, atol=1e-5, equal_nan=True
+    ):
         raise NotComparableError("measurements")

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..probes.arrays import Array, blocks, codes_of
+from ..probes.arrays import Array, blocks, factorise
 from ..probes.graphs import NONE
-from .figures import Figure, in_buckets
+from .figures import Figure, spread_over_buckets
 from .neighbours import Neighbours
 from .question import Question
 
@@ -29,7 +29,7 @@ class AdjustedTargets:
     """
 
     rows: Array  # rising
-    places: Array  # of these targets among the question's
+    positions: Array  # of these targets among the question's
     scales: Array  # by which each was multiplied
     weight_errors: Array  # the standard error of each one's weight, if it was found in these cells
     values: Array  # their mean is 0
@@ -50,8 +50,10 @@ class AdjustedTargets:
 def adjust_targets(question: Question, places: Array, rows: Array) -> AdjustedTargets:
     rows = np.sort(rows)
     values = question.values(rows)[:, places]
-    scales = np.array([max(question.kind.unit(column), 1e-30) ** -0.5 for column in values.T], np.float32)
-    labels, strata = codes_of(question.labels[rows]), codes_of(question.layout.batches[rows])
+    scales = np.array(
+        [max(question.kind.unit(column), 1e-30) ** -0.5 for column in values.T], np.float32
+    )
+    labels, strata = factorise(question.labels[rows]), factorise(question.layout.batches[rows])
     values = _remove_offsets(values * scales, strata, labels)
 
     squared_deviations = _square_deviations(values, np.zeros(len(rows), int))
@@ -59,9 +61,11 @@ def adjust_targets(question: Question, places: Array, rows: Array) -> AdjustedTa
     if not question.kind.are_labels:
         in_label = _square_deviations(values, labels)
     weight_errors = np.zeros(len(places))
-    if question.targets.doubts is not None:
-        weight_errors = question.targets.doubts[question.columns[places]]
-    return AdjustedTargets(rows, places, scales, weight_errors, values, squared_deviations, in_label)
+    if question.targets.weight_errors is not None:
+        weight_errors = question.targets.weight_errors[question.columns[places]]
+    return AdjustedTargets(
+        rows, places, scales, weight_errors, values, squared_deviations, in_label
+    )
 
 
 def _remove_offsets(values: Array, strata: Array, labels: Array) -> Array:
@@ -85,7 +89,9 @@ def _remove_offsets(values: Array, strata: Array, labels: Array) -> Array:
 def _average_within(values: Array, groups: Array) -> tuple[Array, Array]:
     """Gives each cell the mean of the known values in its group, and their number."""
     cells = np.arange(len(groups))
-    members = csr_array((np.ones(len(cells), np.float32), (groups, cells)), (groups.max(initial=0) + 1, len(cells)))
+    members = csr_array(
+        (np.ones(len(cells), np.float32), (groups, cells)), (groups.max(initial=0) + 1, len(cells))
+    )
     is_known = np.isfinite(values)
     counts = members @ is_known.astype(np.float32)
     means = members @ np.where(is_known, values, 0) / np.maximum(counts, 1)
@@ -109,11 +115,15 @@ class Votes:
     effects: Array  # (cells, voters)
 
 
-def vote_on_targets(voters: Neighbours, targets: AdjustedTargets, place: int | None = None) -> Votes:
+def vote_on_targets(
+    voters: Neighbours, targets: AdjustedTargets, place: int | None = None
+) -> Votes:
     """Predicts all the targets, or the one at this `place` among the question's. No voters predict the overall mean."""
-    columns = np.flatnonzero((targets.places == place) | (place is None))
+    columns = np.flatnonzero((targets.positions == place) | (place is None))
     # A last row of NaN stands for the voter that a cell lacks.
-    values = np.vstack([targets.values[:, columns], np.full(len(columns), np.nan)], dtype=np.float32)
+    values = np.vstack(
+        [targets.values[:, columns], np.full(len(columns), np.nan)], dtype=np.float32
+    )
     is_known, filled = np.isfinite(values).astype(np.float32), np.nan_to_num(values)
     at_cells = targets.locate(voters.rows)
     at_voters = np.where(voters.nearest == NONE, len(values) - 1, targets.locate(voters.nearest))
@@ -149,13 +159,18 @@ def score_votes(
         is_scored, deviations = is_in_label[votes.voters.rows], targets.squared_deviations_in_label
     voters = votes.voters.select(is_scored)
     deviations = deviations[targets.locate(voters.rows)][:, votes.columns]
-    fit = r_squared(votes.squared_errors[is_scored], deviations, targets.weight_errors[votes.columns])
+    fit = r_squared(
+        votes.squared_errors[is_scored], deviations, targets.weight_errors[votes.columns]
+    )
     if not fit:
         return None
 
     is_counted = fit.by_cell != 0
     effects = votes.effects[is_scored] * is_counted[:, None] / -fit.total
-    value, by_bucket = fit.value, voters.influence(fit.by_cell, effects, buckets) + fit.of_weights
+    value, by_bucket = (
+        fit.value,
+        voters.influence(fit.by_cell, effects, buckets) + fit.weight_influences,
+    )
     if is_in_label is not None and value < 0:
         # Voters of other labels can err by many times a label's own variation, so R² has no floor there, and a
         # slight change in the model moves it by tens of points. Below 0 the share is therefore one of the error.
@@ -168,10 +183,12 @@ class RSquared(NamedTuple):
     value: float
     total: float  # the sum of the squared deviations
     by_cell: Array  # each cell's influence
-    of_weights: Array  # by bucket: the influence of the errors in the targets' weights
+    weight_influences: Array  # by bucket: the influence of the errors in the targets' weights
 
 
-def r_squared(squared_errors: Array, squared_deviations: Array, weight_errors: Array) -> RSquared | None:
+def r_squared(
+    squared_errors: Array, squared_deviations: Array, weight_errors: Array
+) -> RSquared | None:
     """Gives R² pooled over targets, or None if nothing varies. Both tables are (cells, targets).
 
     The influences give the standard error by the delta method, and let two models be paired on the same cells.
@@ -186,4 +203,6 @@ def r_squared(squared_errors: Array, squared_deviations: Array, weight_errors: A
 
     # The first-order effect of each entry on the ratio of the two sums.
     influences = ((1 - value) * squared_deviations - squared_errors) / total
-    return RSquared(value, total, influences.sum(1), in_buckets(weight_errors * influences.sum(0)))
+    return RSquared(
+        value, total, influences.sum(1), spread_over_buckets(weight_errors * influences.sum(0))
+    )

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..probes.arrays import Array, codes_of
-from ..probes.feature_maps import leading_axes
-from ..probes.sample import batch_sizes, centred
+from ..probes.arrays import Array, factorise
+from ..probes.feature_maps import find_principal_axes
+from ..probes.sample import batch_sizes, centre_within
 
 GENES = 50  # in a score
 MOST_AXES = 50
@@ -38,7 +38,9 @@ class _Prediction(NamedTuple):
     r_squared: float  # within the conditions
 
 
-def find_signature(logs: Any, components: Array, conditions: Array, strata: Array, samples: Array) -> Signature | None:
+def find_signature(
+    logs: Any, components: Array, conditions: Array, strata: Array, samples: Array
+) -> Signature | None:
     """Gives None unless cells of one condition are shown to vary along the response. Only then is there a test.
 
     All arguments have a row for each cell. `logs` is sparse. Conditions are compared within the `strata`.
@@ -52,7 +54,9 @@ def find_signature(logs: Any, components: Array, conditions: Array, strata: Arra
     # Nor must sequencing depth, which moves the genes that are switched on together.
     depths = np.log1p(np.diff(logs.indptr))
     half_scores = expression[:, ::2] @ differences[::2]
-    repeat = _predict_difference(_reduce(expression[:, 1::2]), half_scores, contrast, samples, depths)
+    repeat = _predict_difference(
+        _reduce(expression[:, 1::2]), half_scores, contrast, samples, depths
+    )
     if repeat.share < max(LEAST_REPEAT, (SURE + 1) * repeat.error):
         return None
 
@@ -75,18 +79,24 @@ def check_alignment(embedding: Array, signature: Signature) -> float | None:
 
 def _find_contrast(components: Array, conditions: Array, strata: Array) -> Array:
     """Weighs the cells for the difference between two conditions or, of more, for the largest one among them."""
-    conditions = codes_of(conditions)
+    conditions = factorise(conditions)
     means = np.zeros((conditions.max() + 1, components.shape[1]))
-    np.add.at(means, conditions, centred(components, strata) / batch_sizes(conditions)[:, None])
+    np.add.at(
+        means, conditions, centre_within(components, strata) / batch_sizes(conditions)[:, None]
+    )
     by_condition = np.linalg.svd(means - means.mean(0), full_matrices=False)[0][:, 0]
-    return centred(by_condition[conditions] / batch_sizes(conditions), strata)
+    return centre_within(by_condition[conditions] / batch_sizes(conditions), strata)
 
 
 def _reduce(table: Array) -> Array:
     """Keeps as many leading components as these cells can fit."""
     table = np.asarray(table, np.float32)
     axes = int(np.clip(len(table) // CELLS_AN_AXIS, 1, MOST_AXES))
-    return table if table.shape[1] <= axes else (table - table.mean(0)) @ leading_axes(table, axes)
+    return (
+        table
+        if table.shape[1] <= axes
+        else (table - table.mean(0)) @ find_principal_axes(table, axes)
+    )
 
 
 def _predict_difference(
@@ -96,13 +106,17 @@ def _predict_difference(
     differences = contrast @ features
     if nuisance is not None:  # it is fitted, and adds nothing to the prediction
         features, differences = np.c_[features, nuisance], np.r_[differences, 0]
-    design, response = centred(features, samples), centred(scores, samples)
+    design, response = centre_within(features, samples), centre_within(scores, samples)
     gram = design.T @ design
     inverse = np.linalg.pinv(gram + PENALTY * np.diag(gram.diagonal()), hermitian=True)
     residuals = response - design @ (inverse @ (design.T @ response))
     unexplained = (residuals @ residuals) / max(response @ response, 1e-12)
-    r_squared = float(1 - unexplained * len(design) / max(len(design) - design.shape[1], 1))  # adjusted
+    r_squared = float(
+        1 - unexplained * len(design) / max(len(design) - design.shape[1], 1)
+    )  # adjusted
 
     # The prediction is a weighted sum of the scores, so its sandwich error follows from those weights.
     weights = design @ (inverse @ differences) / max(float(contrast @ scores), 1e-12)
-    return _Prediction(float(weights @ response), float(np.linalg.norm(weights * residuals)), r_squared)
+    return _Prediction(
+        float(weights @ response), float(np.linalg.norm(weights * residuals)), r_squared
+    )

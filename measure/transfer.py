@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..probes.arrays import Array
-from ..probes.sample import batch_sizes, centred
+from ..probes.sample import batch_sizes, centre_within
 from ..probes.significance import wilson_interval
 from .figures import BUCKETS, Figure
 from .neighbours import Neighbours
@@ -33,19 +33,25 @@ def transfer_labels(voters: Neighbours, question: Question) -> list[Figure]:
 
     def score(is_scored: Array, label: str) -> Figure:
         labels = truths[is_scored]
-        weights = 1 / batch_sizes(labels) / len(np.unique(labels))  # so that every label counts alike
+        weights = (
+            1 / batch_sizes(labels) / len(np.unique(labels))
+        )  # so that every label counts alike
         accuracy = float(weights @ is_right[is_scored])
-        own = weights * centred(is_right[is_scored], labels)
+        own = weights * centre_within(is_right[is_scored], labels)
         weighted_effects = weights[:, None] * effects[is_scored]
-        by_bucket = voters.select(is_scored).influence(own, weighted_effects, question.layout.buckets, BUCKETS)
+        by_bucket = voters.select(is_scored).influence(
+            own, weighted_effects, question.layout.buckets, BUCKETS
+        )
         figure = Figure.from_influences("label_transfer", accuracy, by_bucket, label)
-        low, high = wilson_interval(figure.value, figure.error**2, weights)
+        low, high = wilson_interval(figure.value, figure.standard_error**2, weights)
         return replace(figure, low=low, high=high)
 
     figures = [score(np.ones(len(truths), bool), "")]
     for code in np.unique(truths).tolist():
         figure = score(truths == code, question.label_names[code])
-        mistakes, counts = np.unique(predictions[(truths == code) & (predictions != code)], return_counts=True)
+        mistakes, counts = np.unique(
+            predictions[(truths == code) & (predictions != code)], return_counts=True
+        )
         if len(mistakes) and mistakes[counts.argmax()] != NO_LABEL:
             figure = replace(figure, note=question.label_names[mistakes[counts.argmax()]])
         figures.append(figure)

@@ -10,22 +10,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..probes.arrays import Array, codes_of
+from ..probes.arrays import Array, factorise
 from ..probes.sample import batch_sizes
 from ..reading.cells import Cells
-from ..study.errors import listed
-from .catalogue import FIGURES, neighbour_figures
+from ..study.errors import quote_all
+from .catalogue import FIGURES, list_neighbour_figures
 from .conditions import FEWEST_CELLS, count_kinds_beside
 from .figures import Figure
 from .question import Question
-from .spaces import AskedCells
+from .spaces import QueryCells
 
 NOTABLE = 0.05  # of the cells; a value with fewer may go unjudged without a word
 MOST = 0.5
 
 
 @dataclass(frozen=True)
-class Unjudged:
+class UnjudgedColumn:
     """`key` is "label", "batch", "condition" or "protein". If it `could_decide`, no model is recommended."""
 
     key: str
@@ -41,9 +41,11 @@ class _Gap(NamedTuple):
     could_decide: bool = True
 
 
-def find_unjudged(cells: Cells, question: Question, asked: AskedCells, figures: list[Figure]) -> list[Unjudged]:
+def find_unjudged(
+    cells: Cells, question: Question, asked: QueryCells, figures: list[Figure]
+) -> list[UnjudgedColumn]:
     """Holds the columns that were named against the `figures` that one embedding got."""
-    figures = [row for row in figures if row.name in neighbour_figures()]
+    figures = [row for row in figures if row.name in list_neighbour_figures()]
     judged = {FIGURES[row.name].judges for row in figures}
     found = []
     for key in cells.named_keys:
@@ -59,7 +61,9 @@ def find_unjudged(cells: Cells, question: Question, asked: AskedCells, figures: 
     return found + _check_proteins(cells, question, asked, figures)
 
 
-def _check_proteins(cells: Cells, question: Question, asked: AskedCells, figures: list[Figure]) -> list[Unjudged]:
+def _check_proteins(
+    cells: Cells, question: Question, asked: QueryCells, figures: list[Figure]
+) -> list[UnjudgedColumn]:
     if not question.are_named:
         return []
     judged = {row.target for row in figures}
@@ -68,31 +72,48 @@ def _check_proteins(cells: Cells, question: Question, asked: AskedCells, figures
     for place, name in enumerate(question.names):
         if name not in judged:
             reason = question.obstacle(place, is_counted) or "it does not vary within a donor"
-            found.append(Unjudged("protein", name, f"The protein {name!r} is not judged: {reason}.", True))
+            found.append(
+                UnjudgedColumn(
+                    "protein", name, f"The protein {name!r} is not judged: {reason}.", True
+                )
+            )
     return found
 
 
-def unjudged_in_a_scan(cells: Cells) -> list[Unjudged]:
+def find_unjudged_in_a_scan(cells: Cells) -> list[UnjudgedColumn]:
     gap = _Gap("is not judged by a scan. Use diagnose or rank for that.")
     return [_tell(cells, key, gap) for key in cells.named_keys if key != "label"]
 
 
-def _tell(cells: Cells, key: str, gap: _Gap) -> Unjudged:
+def _tell(cells: Cells, key: str, gap: _Gap) -> UnjudgedColumn:
     column = cells.columns[key]
-    return Unjudged(key, column, f"The {key} {column!r} {gap.words}", gap.could_decide)
+    return UnjudgedColumn(key, column, f"The {key} {column!r} {gap.words}", gap.could_decide)
 
 
-def _check_labels(cells: Cells, question: Question, asked: AskedCells, figures: list[Figure]) -> list[_Gap]:
+def _check_labels(
+    cells: Cells, question: Question, asked: QueryCells, figures: list[Figure]
+) -> list[_Gap]:
     if question.group_names:
         return []
     if not any(row.label for row in figures):
-        return [_Gap("is not judged, as none of its values has enough cells in a donor. Name a coarser column.")]
+        return [
+            _Gap(
+                "is not judged, as none of its values has enough cells in a donor. Name a coarser column."
+            )
+        ]
     if (unlabelled := np.mean(question.labels[asked.candidates] < 0)) > MOST / 2:
-        return [_Gap(f"is missing for {unlabelled:.0%} of the cells, which count only in the biology overall.", False)]
+        return [
+            _Gap(
+                f"is missing for {unlabelled:.0%} of the cells, which count only in the biology overall.",
+                False,
+            )
+        ]
     return []
 
 
-def _check_batches(cells: Cells, question: Question, asked: AskedCells, figures: list[Figure]) -> list[_Gap]:
+def _check_batches(
+    cells: Cells, question: Question, asked: QueryCells, figures: list[Figure]
+) -> list[_Gap]:
     """Batches are mixed among the cells of one label and condition."""
     rows = asked.candidates
     batches, labels = question.batches_to_mix[rows], question.labels[rows]
@@ -101,11 +122,15 @@ def _check_batches(cells: Cells, question: Question, asked: AskedCells, figures:
 
     gaps = []
     if missing := np.sum(cells.batches[rows] == ""):
-        gaps.append(_Gap(f"is missing for {missing:,} cells, which count as a batch of their own.", False))
+        gaps.append(
+            _Gap(f"is missing for {missing:,} cells, which count as a batch of their own.", False)
+        )
 
     has_label = (labels >= 0) | (not question.label_names)
-    meets_in_label = has_label & (count_kinds_beside(codes_of(labels), batches) > 1)
-    is_compared = has_label & (count_kinds_beside(codes_of(labels, question.conditions[rows]), batches) > 1)
+    meets_in_label = has_label & (count_kinds_beside(factorise(labels), batches) > 1)
+    is_compared = has_label & (
+        count_kinds_beside(factorise(labels, question.conditions[rows]), batches) > 1
+    )
     has_figure = any(row.name == "batch_mixing" for row in figures)
     extent, is_left_out = _find_left_out(cells.batches[rows], is_compared & has_figure)
     if not extent:
@@ -124,17 +149,28 @@ def _check_batches(cells: Cells, question: Question, asked: AskedCells, figures:
     return [*gaps, _Gap(f"{extent}: {cause}", not is_harmless)]
 
 
-def _check_conditions(cells: Cells, question: Question, asked: AskedCells, figures: list[Figure]) -> list[_Gap]:
+def _check_conditions(
+    cells: Cells, question: Question, asked: QueryCells, figures: list[Figure]
+) -> list[_Gap]:
     """Conditions are compared within a label, and the donor is the unit."""
     gaps, has_value = [], question.conditions[asked.candidates] >= 0
     if not has_value.all():
-        gaps.append(_Gap(f"is missing for {np.sum(~has_value):,} cells, which are left out of the response.", False))
+        gaps.append(
+            _Gap(
+                f"is missing for {np.sum(~has_value):,} cells, which are left out of the response.",
+                False,
+            )
+        )
     rows = asked.candidates[has_value]
     labels, conditions = question.labels[rows], question.conditions[rows]
 
     measured = [response for response in asked.responses if response.found]
-    judged_labels = [label for response in measured for label in np.unique(question.labels[response.rows])]
-    judged_values = [value for response in measured for value in np.unique(question.conditions[response.rows])]
+    judged_labels = [
+        label for response in measured for label in np.unique(question.labels[response.rows])
+    ]
+    judged_values = [
+        value for response in measured for value in np.unique(question.conditions[response.rows])
+    ]
     is_compared = np.isin(labels, judged_labels) & np.isin(conditions, judged_values)
     extent, is_left_out = _find_left_out(cells.conditions[rows], is_compared)
     if extent:
@@ -142,23 +178,23 @@ def _check_conditions(cells: Cells, question: Question, asked: AskedCells, figur
         gaps.append(_Gap(f"{extent}: {cause}"))
     elif not any(response.is_there for response in measured):
         doubt = " But the RNA is not counts, and a correction for batches may have removed it. Store the counts."
-        words = "has no response in the RNA, so there is none for a model to lose." + doubt * bool(cells.rna.fault)
+        words = "has no response in the RNA, so there is none for a model to lose." + doubt * bool(
+            cells.rna.fault
+        )
         gaps.append(_Gap(words, bool(cells.rna.fault)))
     return gaps
 
 
 def _explain_conditions(labels: Array, conditions: Array, donors: Array, is_left_out: Array) -> str:
     # A few stray cells of another condition make no comparison.
-    others_in_label = batch_sizes(codes_of(labels)) - batch_sizes(codes_of(labels, conditions))
-    sample_sizes = batch_sizes(codes_of(labels, conditions, donors))
+    others_in_label = batch_sizes(factorise(labels)) - batch_sizes(factorise(labels, conditions))
+    sample_sizes = batch_sizes(factorise(labels, conditions, donors))
     no_label = "those cells have no label, and conditions are compared within a label. Label them, or name no labels."
     one_condition = (
         "conditions are compared within a label, and those cells' labels each have only one condition. "
         "Use labels that the conditions share."
     )
-    few_cells = (
-        f"under {FEWEST_CELLS} cells of a label and donor share a value. Join its values, or use coarser labels."
-    )
+    few_cells = f"under {FEWEST_CELLS} cells of a label and donor share a value. Join its values, or use coarser labels."
     causes = {
         no_label: labels >= 0,
         one_condition: others_in_label >= FEWEST_CELLS,
@@ -178,7 +214,7 @@ def _find_left_out(values: Array, is_compared: Array) -> tuple[str, Array]:
     names, sizes = np.unique(values, return_counts=True)
     left_out = np.setdiff1d(names[sizes > NOTABLE * len(values)], values[is_compared])
     if len(left_out):
-        return f"is not judged for {listed(left_out, 5)}", np.isin(values, left_out)
+        return f"is not judged for {quote_all(left_out, 5)}", np.isin(values, left_out)
     if is_compared.mean() < MOST:
         return f"is not judged in {1 - is_compared.mean():.0%} of the cells", ~is_compared
     return "", ~is_compared
@@ -194,7 +230,7 @@ def _commonest_cause(steps: dict[str, Array], is_left_out: Array, otherwise: str
     return max(failures, key=failures.__getitem__)
 
 
-CHECKS: dict[str, Callable[[Cells, Question, AskedCells, list[Figure]], list[_Gap]]] = {
+CHECKS: dict[str, Callable[[Cells, Question, QueryCells, list[Figure]], list[_Gap]]] = {
     "label": _check_labels,
     "batch": _check_batches,
     "condition": _check_conditions,

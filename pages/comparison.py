@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ..judge.comparison import Outcome, find_leads, join_changes
 from ..judge.diagnosis import Assessment
 from ..judge.pooling import select_whole
-from ..measure.figures import Figure, Figures
+from ..measure.figures import READABLE, Figure, Figures
 from ..measure.setup import Setup
 from ..study.schema import ALL, Thresholds
 from .formats.blocks import Bold, Caution, Heading, Page, paragraph
@@ -21,9 +21,16 @@ from .formats.notices import notice, now
 from .formats.text import plain_text
 from .methods import methods_section
 from .sections import list_told_changes, show_changes
-from .sentences import beyond_rna
+from .sentences import describe_lead_over_rna
 from .tables import stack_datasets, tabulate_changes
-from .words import GRAPH_AND_ANTIBODIES, depth_in_words, percent, seen_in_words, some_of, subject_of
+from .words import (
+    GRAPH_AND_ANTIBODIES,
+    depth_in_words,
+    describe_leak,
+    join_first_few,
+    name_figure,
+    percent,
+)
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -72,7 +79,9 @@ class Comparison:
     @property
     def by_dataset(self) -> "DataFrame":
         """Each data set's rows, as it would have them alone."""
-        tables = {name: tabulate_changes(compared.outcome.changes) for name, compared in self.sets.items()}
+        tables = {
+            name: tabulate_changes(compared.outcome.changes) for name, compared in self.sets.items()
+        }
         return stack_datasets(tables, names_first=True).to_frame()
 
     @property
@@ -83,8 +92,12 @@ class Comparison:
             where = f"In {name}: " if name else ""
             notes += [where + note for note in _tell_cautions(compared)]
         for side, column in self.outcome.seen.items():
-            result = "it is not called better" if side == "new" else "a lead that it could owe to them does not count"
-            notes.append(f"{side.upper()} {seen_in_words(column)} So {result}.")
+            result = (
+                "it is not called better"
+                if side == "new"
+                else "a lead that it could owe to them does not count"
+            )
+            notes.append(f"{side.upper()} {describe_leak(column)} So {result}.")
         return notes
 
     def write(self, folder: str | os.PathLike[str]) -> None:
@@ -112,16 +125,21 @@ def _tell_cautions(compared: ComparedSet) -> Iterator[str]:
             yield f"{side.upper()} {GRAPH_AND_ANTIBODIES}"
         for protein in setup.proteins if assessment.budgets else ():
             leads = assessment.find_budget(protein, setup.pair_sets[0]).beyond_rna
-            yield from (f"{side.upper()}, {protein}: {doubt}" for doubt in beyond_rna(leads, setup.kind))
+            yield from (
+                f"{side.upper()}, {protein}: {doubt}"
+                for doubt in describe_lead_over_rna(leads, setup.kind)
+            )
 
 
 def _show_comparison(comparison: Comparison) -> Page:
     changes, where = comparison.outcome.changes, ""
-    if worse := [subject for subject, change in list_told_changes(changes) if change.reading == "worse"]:
-        where = f" It is worse in {some_of(worse, MOST_NAMED)}."
+    if worse := [
+        subject for subject, change in list_told_changes(changes) if change.reading == "worse"
+    ]:
+        where = f" It is worse in {join_first_few(worse, MOST_NAMED)}."
     elif comparison.verdict == "better":
-        subjects = [subject_of(lead.key, False) for lead in find_leads(select_whole(changes))]
-        where = f" It leads in {some_of(list(dict.fromkeys(subjects)), MOST_NAMED)}."
+        subjects = [name_figure(lead.key, False) for lead in find_leads(select_whole(changes))]
+        where = f" It leads in {join_first_few(list(dict.fromkeys(subjects)), MOST_NAMED)}."
     return [
         *paragraph(Bold(VERDICTS[comparison.verdict]), where, _tell_first_difference(comparison)),
         *show_changes(changes, HEADER),
@@ -156,7 +174,10 @@ def _record(comparison: Comparison) -> dict[str, object]:
         "old": comparison.old,
         "new": comparison.new,
         "proteins": _record_proteins(changes, comparison.outcome.limits),
-        "mixing": {"old": confusion and confusion.baseline, "new": confusion and confusion.baseline + confusion.value},
+        "mixing": {
+            "old": confusion and confusion.baseline,
+            "new": confusion and confusion.baseline + confusion.value,
+        },
         "verdict": comparison.verdict,
         "figures": [dict(zip(columns, row, strict=True)) for row in rows],
         "first_depth_that_differs": first_difference and first_difference.depth,
@@ -168,7 +189,7 @@ def _record_proteins(changes: Figures, limits: Thresholds) -> list[dict[str, obj
     """A protein's verdict takes in the confusion of its pair set."""
     proteins = []
     for (pair_set, protein), rows in changes.where(label="").group_by("pair_set", "target").items():
-        if not rows.first(name="embedding"):
+        if not rows.first(name=READABLE):
             continue
         rows += changes.where(name="mixing", pair_set=pair_set)
         conditions = []
@@ -176,19 +197,29 @@ def _record_proteins(changes: Figures, limits: Thresholds) -> list[dict[str, obj
             name = f"skill({row.name})" if row.target else "mixing"
             conditions.append({"name": name, "value": row.value, "low": row.low, "high": row.high})
         verdict = join_changes(rows, limits)
-        proteins.append({"protein": protein, "pair_set": pair_set, "verdict": verdict, "conditions": conditions})
+        proteins.append(
+            {"protein": protein, "pair_set": pair_set, "verdict": verdict, "conditions": conditions}
+        )
     return proteins
 
 
 def write_no_comparison(folder: Path, error: str | None, is_not_comparable: bool = False) -> None:
     """In place of the last result. Without an `error`, it says that a run is under way."""
     page = (
-        [Heading("Not comparable", 1), *paragraph(f"Run on {now()}. {error}")] if is_not_comparable else notice(error)
+        [Heading("Not comparable", 1), *paragraph(f"Run on {now()}. {error}")]
+        if is_not_comparable
+        else notice(error)
     )
-    record = {"format": 1, "not_comparable" if is_not_comparable else "broke": error or "it has not finished"}
+    record = {
+        "format": 1,
+        "not_comparable" if is_not_comparable else "broke": error or "it has not finished",
+    }
     _write(folder, page, record)
 
 
 def _write(folder: Path, page: Page, record: dict[str, object]) -> None:
-    files = {"comparison.md": markdown(page), "comparison.json": json.dumps(record, indent=1) + "\n"}
+    files = {
+        "comparison.md": markdown(page),
+        "comparison.json": json.dumps(record, indent=1) + "\n",
+    }
     write_report_files(folder, "comparison", files)

@@ -6,17 +6,19 @@ from ..measure.neighbours import NEIGHBOURS, REACH
 from ..measure.setup import Setup
 from ..study.schema import ALL
 from .formats.blocks import Page, paragraph, section
-from .words import both_groups, counted, some_of
+from .words import count_noun, join_first_few, name_both_groups
 
 
-def methods(setup: Setup, model: str = "") -> str:
+def describe_methods(setup: Setup, model: str = "") -> str:
     """`model` says what was judged, if that is not the setup's own."""
     versions, limits = setup.provenance["versions"], setup.question["thresholds"]
-    cells = f"{setup.cells:,} {both_groups(setup.groups)}"
+    cells = f"{setup.cells:,} {name_both_groups(setup.groups)}"
     cells += (
-        f" from {counted(setup.donors, 'donor')} (column {setup.columns['donor']})" if setup.columns["donor"] else ""
+        f" from {count_noun(setup.donors, 'donor')} (column {setup.columns['donor']})"
+        if setup.columns["donor"]
+        else ""
     )
-    cells += ", a subsample of the atlas that spares its rare labels" * setup.is_thinned
+    cells += ", a subsample of the atlas that spares its rare labels" * setup.is_subsampled
     model = model or f"the model {setup.model!r}"
     sentences = [
         f"We evaluated {model} with cellclaims {versions['cellclaims']} (Python {versions['python']}, "
@@ -32,7 +34,7 @@ def methods(setup: Setup, model: str = "") -> str:
 
 
 def methods_section(setup: Setup, model: str = "", more: str = "") -> Page:
-    return section("Methods", paragraph(f"{methods(setup, model)} {more}".strip()))
+    return section("Methods", paragraph(f"{describe_methods(setup, model)} {more}".strip()))
 
 
 def _target(setup: Setup) -> str:
@@ -42,10 +44,12 @@ def _target(setup: Setup) -> str:
     if not setup.targets:  # a scan
         return "the label, between two labels; and within one, its own gene programmes"
     names = [setup.display_names[name] for name in setup.proteins if name != ALL]
-    targets = some_of(names, 8) if names else kind.counted(len(setup.targets))
+    targets = join_first_few(names, 8) if names else kind.counted(len(setup.targets))
     if not kind.are_programmes:
         return targets + ", as centred log ratios" * kind.are_counts
-    values, halves = ("Pearson residuals", "counts") if setup.has_counts else ("log expression", "genes")
+    values, halves = (
+        ("Pearson residuals", "counts") if setup.has_counts else ("log expression", "genes")
+    )
     return (
         f"{targets}: the leading within-donor components of the {values} that repeated between two halves of the "
         f"{halves}, less the effect of sequencing depth among like cells"

@@ -26,14 +26,22 @@ LINES: dict[str, dict[str, Any]] = {
     "from the RNA": {"color": "#666666", "linestyle": "--"},
     "random pairs": {"color": "#666666", "marker": "s"},
 }
-DOTS: list[dict[str, Any]] = [{"color": "#E69F00", "marker": "x", "ms": 3}, {"color": "#0072B2", "marker": "."}]
-SERIES: list[dict[str, Any]] = [{"color": "#0072B2", "marker": "o"}, {"color": "#D55E00", "marker": "s"}]
+DOTS: list[dict[str, Any]] = [
+    {"color": "#E69F00", "marker": "x", "ms": 3},
+    {"color": "#0072B2", "marker": "."},
+]
+SERIES: list[dict[str, Any]] = [
+    {"color": "#0072B2", "marker": "o"},
+    {"color": "#D55E00", "marker": "s"},
+]
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000"]
 MARKERS = "osD^vPX*"
 WITH_BAND = ("linear", "mlp", "head", "from this depth")
 MEASURED = "measured"
 
-Series = Mapping[str, Mapping[str, Figure]]  # by the name of a series, and then by the name of a row
+Series = Mapping[
+    str, Mapping[str, Figure]
+]  # by the name of a series, and then by the name of a row
 Point = Figure | Measurement
 
 
@@ -65,27 +73,43 @@ def draw_intervals(figure: Any, panels: Mapping[str, Series], axis: str) -> None
         for place, (name, by_row) in enumerate(series.items()):
             offset = 0.25 * (place - (len(series) - 1) / 2)
             heights = np.array(list(map(rows[number].index, by_row))) + offset
-            legend |= _draw_series(axes, name, list(by_row.values()), heights, SERIES[names.index(name)])
+            legend |= _draw_series(
+                axes, name, list(by_row.values()), heights, SERIES[names.index(name)]
+            )
         axes.set_yticks(range(len(rows[number])), labels[number])
         axes.tick_params(labelleft=not (shares_rows and number % across))
         axes.set_ylim(len(rows[number]) - 0.5, -0.5)
     if len(legend) > 1:
-        figure.legend(legend.values(), legend, loc="outside lower center", ncols=min(len(legend), 3))
+        figure.legend(
+            legend.values(), legend, loc="outside lower center", ncols=min(len(legend), 3)
+        )
 
 
-def _draw_series(axes: Any, name: str, rows: list[Figure], heights: Array, look: dict[str, Any]) -> dict[str, Any]:
+def _draw_series(
+    axes: Any, name: str, rows: list[Figure], heights: Array, look: dict[str, Any]
+) -> dict[str, Any]:
     """Returns what the legend needs of it."""
     values, lows, highs = np.array(list(map(in_percent, rows))).T
-    legend = {name: axes.errorbar(values, heights, xerr=np.abs([values - lows, highs - values]), ls="", **look)}
+    legend = {
+        name: axes.errorbar(
+            values, heights, xerr=np.abs([values - lows, highs - values]), ls="", **look
+        )
+    }
     is_hollow = np.array([row.reading in ("little", "unsure") for row in rows])
     if is_hollow.any():
-        (dots,) = axes.plot(values[is_hollow], heights[is_hollow], **look, ls="", mfc="white", zorder=3)
+        (dots,) = axes.plot(
+            values[is_hollow], heights[is_hollow], **look, ls="", mfc="white", zorder=3
+        )
         legend["no loss shown"] = dots
     return legend
 
 
 def draw_gaps(
-    figure: Any, panels: Mapping[str, Mapping[str, Array]], columns: int, axis: str, is_alone: bool = False
+    figure: Any,
+    panels: Mapping[str, Mapping[str, Array]],
+    columns: int,
+    axis: str,
+    is_alone: bool = False,
 ) -> None:
     """Draws a dot for each pair. A panel has the MEASURED gaps, and one or two predictions of them, the last on top."""
     legend = {}
@@ -95,7 +119,9 @@ def draw_gaps(
         legend["perfect"] = axes.axline((0, 0), slope=1, color="#666666", linewidth=0.8)
         names = [name for name in gaps if name != MEASURED]
         for name, look in zip(names, DOTS[-len(names) :], strict=True):
-            (legend[name],) = axes.plot(gaps[MEASURED], gaps[name], linestyle="", alpha=0.6, mew=0.6, **look)
+            (legend[name],) = axes.plot(
+                gaps[MEASURED], gaps[name], linestyle="", alpha=0.6, mew=0.6, **look
+            )
         ends = (*axes.get_xlim(), *axes.get_ylim())
         axes.set(xlim=(min(ends), max(ends)), ylim=(min(ends), max(ends)))
         axes.set(xlabel=wrap_text(f"measured {axis}", 36), ylabel="predicted")
@@ -103,7 +129,9 @@ def draw_gaps(
     names = list(reversed(legend))
     handles = [legend[name] for name in names]
     abreast = 1 if is_alone else 3
-    figure.legend(handles, names, loc="outside lower center", ncols=abreast, markerscale=2, labelspacing=0.2)
+    figure.legend(
+        handles, names, loc="outside lower center", ncols=abreast, markerscale=2, labelspacing=0.2
+    )
 
 
 def draw_by_depth(
@@ -121,9 +149,13 @@ def draw_by_depth(
         with_depth = [name for name, points in lines.items() if points[0].depth in depths]
         for name, points in lines.items():
             offset = 0.0
-            if name in with_depth and len(points) == 1:  # lone points stand side by side, or they would hide each other
+            if (
+                name in with_depth and len(points) == 1
+            ):  # lone points stand side by side, or they would hide each other
                 offset = 0.1 * (with_depth.index(name) - (len(with_depth) - 1) / 2)
-            legend[name] = _draw_line(axes, name, points, depths, offset, scale=100 if percent_axis else 1)
+            legend[name] = _draw_line(
+                axes, name, points, depths, offset, scale=100 if percent_axis else 1
+            )
 
     if is_from_zero:
         top = max(axes.get_ylim()[1] for axes in grid)
@@ -133,7 +165,9 @@ def draw_by_depth(
     figure.legend(legend.values(), legend, loc="outside lower center", ncols=abreast)
 
 
-def _draw_line(axes: Any, name: str, points: Sequence[Point], depths: list[str], offset: float, scale: int) -> Any:
+def _draw_line(
+    axes: Any, name: str, points: Sequence[Point], depths: list[str], offset: float, scale: int
+) -> Any:
     look = LINES.get(name, LINES["linear"])
     ends = -0.3, len(depths) - 0.7
     if points[0].depth in depths:
@@ -141,7 +175,9 @@ def _draw_line(axes: Any, name: str, points: Sequence[Point], depths: list[str],
         places = np.array([depths.index(point.depth) for point in points], float)
     else:
         points, places = [points[0], points[0]], np.array(ends)
-    values, lows, highs = scale * np.array([(point.value, point.low, point.high) for point in points]).T
+    values, lows, highs = (
+        scale * np.array([(point.value, point.low, point.high) for point in points]).T
+    )
 
     if len(places) == 1:
         axes.vlines(places + offset, lows, highs, color=look["color"])
@@ -163,4 +199,7 @@ def _add_panels(figure: Any, titles: list[str], columns: int, least_width: float
     rows = math.ceil(len(titles) / columns)
     figure.set_size_inches(max(3.1 * columns, least_width), 2.4 * rows + 0.8)
     titles = list(map(make_printable, titles))
-    return [figure.add_subplot(rows, columns, number, title=title) for number, title in enumerate(titles, 1)]
+    return [
+        figure.add_subplot(rows, columns, number, title=title)
+        for number, title in enumerate(titles, 1)
+    ]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..judge.scan import ScannedLoss, is_of_a_state
-from ..measure.figures import Figure, Figures, from_one_field
+from ..measure.figures import Figure, Figures, split_gene_names
 from ..measure.scan import MixedLabels, ScannedPair
 from ..measure.setup import Setup
 from ..reading.target_kinds import Labels
@@ -23,7 +23,7 @@ from .formats.text import plain_text
 from .methods import methods_section
 from .plots import draw_intervals
 from .tables import tabulate_scan
-from .words import counted, named, percent, with_range
+from .words import count_noun, name_label, percent, with_range
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -45,7 +45,9 @@ class Scan:
     setup: Setup
     losses: list[ScannedLoss]
     pairs: list[ScannedPair]
-    unmeasured: list[MixedLabels]  # confused pairs that were only screened, the likeliest to lose first
+    unmeasured: list[
+        MixedLabels
+    ]  # confused pairs that were only screened, the likeliest to lose first
 
     @property
     def table(self) -> "DataFrame":
@@ -55,7 +57,9 @@ class Scan:
     @property
     def cautions(self) -> list[str]:
         """What a reader must know to trust the answer."""
-        if self.setup.kind.are_programmes and self.pairs:  # pairs of labels are then asked about the labels
+        if (
+            self.setup.kind.are_programmes and self.pairs
+        ):  # pairs of labels are then asked about the labels
             return [*self.setup.cautions, Labels.caution]
         return self.setup.cautions
 
@@ -118,8 +122,10 @@ def _show_first_screen(scan: Scan) -> Page:
         more = ""
         if shared := _list_shared_losses(scan):
             more = f" Another {len(shared):,} show a loss that PCA may have too."
-        tests = counted(len(scan.losses), "test")
-        page += paragraph(f"{len(spots):,} of {tests} show a blind spot; 1 in 20 of those may be false.{more}")
+        tests = count_noun(len(scan.losses), "test")
+        page += paragraph(
+            f"{len(spots):,} of {tests} show a blind spot; 1 in 20 of those may be false.{more}"
+        )
         step = "Check whether these genes mark a state that you need."
         if pairs:
             step = "Diagnose the first pair as groups, to find its layer and gate it."
@@ -131,37 +137,39 @@ def _tell_verdict(scan: Scan) -> str:
     if spots := _list_blind_spots(scan):
         worst = spots[0].loss
         if is_of_a_state(worst):
-            return f"The model's worst blind spot is a state within {named(worst.label)}."
-        return f"The model's worst blind spot is between {named(worst.label)} and {named(worst.versus)}."
+            return f"The model's worst blind spot is a state within {name_label(worst.label)}."
+        return f"The model's worst blind spot is between {name_label(worst.label)} and {name_label(worst.versus)}."
 
     tests = _list_tests(scan)
     if not tests:
         if confused := len(scan.pairs) + len(scan.unmeasured):
             return (
-                f"Nothing to test: the model confuses {counted(confused, 'pair')} of labels, but their look-alike "
+                f"Nothing to test: the model confuses {count_noun(confused, 'pair')} of labels, but their look-alike "
                 "cells are not shown to differ in any target."
             )
         return f"Nothing to test: the model confuses 0 pairs of the {len(scan.setup.label_sizes)} labels."
     if shared := _list_shared_losses(scan):
         return (
-            f"No blind spot is shown: {len(shared):,} of {counted(len(tests), 'test')} show a loss, but none is shown "
+            f"No blind spot is shown: {len(shared):,} of {count_noun(len(tests), 'test')} show a loss, but none is shown "
             "to be larger than in plain PCA of the same cells."
         )
     unsure = len(tests.where(reading="unsure"))
     doubt = f"; {unsure:,} had too few cells to rule one out" if unsure else ""
-    return f"None of the {counted(len(tests), 'test')} shows a loss{doubt}."
+    return f"None of the {count_noun(len(tests), 'test')} shows a loss{doubt}."
 
 
 def _show_losses(scan: Scan, losses: list[ScannedLoss]) -> Page:
     rows = []
     for loss, in_pca, _ in losses:
-        cells, lost = f"{named(loss.label)} and {named(loss.versus)}", with_range(loss)
+        cells, lost = f"{name_label(loss.label)} and {name_label(loss.versus)}", with_range(loss)
         if is_of_a_state(loss):
-            cells = f"within {named(loss.label)}"
+            cells = f"within {name_label(loss.label)}"
         elif scan.setup.kind.is_measured:
             lost += f" of {scan.setup.display_names[loss.target]}"
-        genes = ", ".join(from_one_field(loss.note))
-        rows.append([cells, lost, loss.part, genes, percent(max(in_pca.value, 0)) if in_pca else ""])
+        genes = ", ".join(split_gene_names(loss.note))
+        rows.append(
+            [cells, lost, loss.part, genes, percent(max(in_pca.value, 0)) if in_pca else ""]
+        )
     return table(["Cells", "Lost", "In", "Genes", "PCA loses"], rows)
 
 
@@ -187,16 +195,24 @@ def _show_all_losses(scan: Scan) -> Page:
     )
     of_shared = "Every embedding drops something. These losses are not shown to be larger than those of plain PCA."
     return [
-        *section("The blind spots, worst first", _show_losses(scan, _list_blind_spots(scan)[:MOST_LISTED]), note),
         *section(
-            "Losses that PCA may have too", _show_losses(scan, _list_shared_losses(scan)[:MOST_LISTED]), of_shared
+            "The blind spots, worst first",
+            _show_losses(scan, _list_blind_spots(scan)[:MOST_LISTED]),
+            note,
+        ),
+        *section(
+            "Losses that PCA may have too",
+            _show_losses(scan, _list_shared_losses(scan)[:MOST_LISTED]),
+            of_shared,
         ),
     ]
 
 
 def _show_gates(scan: Scan) -> Page:
     page: Page = []
-    of_pairs = Figures(spot.loss for spot in _list_blind_spots(scan) if not is_of_a_state(spot.loss))
+    of_pairs = Figures(
+        spot.loss for spot in _list_blind_spots(scan) if not is_of_a_state(spot.loss)
+    )
     for losses in list(of_pairs.group_by("label", "versus").values())[:TOLD]:
         first, second = as_toml(losses[0].label), as_toml(losses[0].versus)
         target = 'target = "label"'
@@ -217,7 +233,9 @@ def _plot_scan(scan: Scan) -> dict[str, Plot]:
     plots = {"scan_worst": _plot_worst(scan)}
     of_pairs = Figures(spot for spot in _list_tests(scan) if not is_of_a_state(spot))
     if of_pairs and scan.setup.kind.is_measured:
-        plots["scan_heatmap"] = Plot("Where the difference is lost", _draw_heatmap, of_pairs, scan.setup.display_names)
+        plots["scan_heatmap"] = Plot(
+            "Where the difference is lost", _draw_heatmap, of_pairs, scan.setup.display_names
+        )
     return plots
 
 
@@ -230,12 +248,16 @@ def _plot_worst(scan: Scan) -> Plot:
         elif scan.setup.kind.is_measured:
             row += f": {scan.setup.display_names[worst.target]}"
         series.setdefault(f"in the {worst.part}", {})[row] = worst
-    return Plot(f"The worst losses ({scan.setup.cells:,} cells)", draw_intervals, {"": series}, "% lost")
+    return Plot(
+        f"The worst losses ({scan.setup.cells:,} cells)", draw_intervals, {"": series}, "% lost"
+    )
 
 
 def _draw_heatmap(figure: Any, spots: Figures, display_names: dict[str, str]) -> None:
     pairs = list(spots.group_by("label", "versus"))[:MOST_ROWS]
-    targets = list(dict.fromkeys(spot.target for spot in spots if (spot.label, spot.versus) in pairs))[:MOST_COLUMNS]
+    targets = list(
+        dict.fromkeys(spot.target for spot in spots if (spot.label, spot.versus) in pairs)
+    )[:MOST_COLUMNS]
     lost, marks = np.full((len(pairs), len(targets)), np.nan), {}
     for (first, second, target), parts in spots.group_by("label", "versus", "target").items():
         if (first, second) in pairs and target in targets:

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ..judge.diagnosis import NO_READINGS
-from ..measure.catalogue import FIGURES, neighbour_figures
+from ..measure.catalogue import FIGURES, list_neighbour_figures
 from ..measure.conditions import name_response
-from ..measure.figures import Figure, Figures, from_one_field
+from ..measure.figures import Figure, Figures, split_gene_names
 from .formats.blocks import PARTS, Bar, Legend, Page, Segment, paragraph, section, table
 from .plots import in_percent
-from .words import named, percent, some_of, subject_of, with_range
+from .words import join_first_few, name_figure, name_label, percent, with_range
 
 NAMED_PERTURBATIONS, NAMED_MISTAKES = 6, 2
 OFTEN_RIGHT = 0.9
@@ -28,34 +28,44 @@ def tell_erased(responses: Figures) -> str:
     responding = sum(response.reading not in NO_READINGS for response in responses)
     if losing[0].condition:
         worst_first = Figures(sorted(losing, key=lambda response: -response.low))
-        where = f"to {some_of(list(worst_first.group_by('condition')), NAMED_PERTURBATIONS)}"
+        where = f"to {join_first_few(list(worst_first.group_by('condition')), NAMED_PERTURBATIONS)}"
     elif len(losing) == 1:
-        where = f"in {named(losing[0].label)}"
+        where = f"in {name_label(losing[0].label)}"
     else:
         where = f"in {len(losing)} of {responding} labels"
-    genes = Counter(gene for response in losing for gene in from_one_field(response.note))
+    genes = Counter(gene for response in losing for gene in split_gene_names(response.note))
     commonest = ", ".join(gene for gene, _ in genes.most_common(3))
     return f"erases the response {where} ({commonest})"
 
 
 def tell_mistaken_labels(mistaken: Figures) -> str:
     """Says what follows "it", or nothing if every label is transferred as well as elsewhere."""
-    mistakes = [f"{named(row.label)} for {named(row.note)}" for row in mistaken if row.note]
-    return f"takes {some_of(mistakes, NAMED_MISTAKES)}" if mistakes else ""
+    mistakes = [
+        f"{name_label(row.label)} for {name_label(row.note)}" for row in mistaken if row.note
+    ]
+    return f"takes {join_first_few(mistakes, NAMED_MISTAKES)}" if mistakes else ""
 
 
 def show_responses(by_model: dict[str, Figures]) -> Page:
     """A screen's perturbations get a row only where the RNA shows a response."""
 
     def tell(response: Figure) -> str:
-        return NO_READINGS.get(response.reading) or f"{with_range(response)} {response.reading} {response.note}"
+        return (
+            NO_READINGS.get(response.reading)
+            or f"{with_range(response)} {response.reading} {response.note}"
+        )
 
     rows, left_out = [], 0
     for first, *others in zip(*by_model.values(), strict=True):
         if first.condition and first.reading in NO_READINGS:
             left_out += 1
         else:
-            rows.append([name_response(named(first.label), first.condition), *map(tell, (first, *others))])
+            rows.append(
+                [
+                    name_response(name_label(first.label), first.condition),
+                    *map(tell, (first, *others)),
+                ]
+            )
     note = ""
     if left_out:
         note = f"{left_out:,} more have no response in the RNA, or too few cells. conditions.csv lists all."
@@ -70,7 +80,7 @@ def show_labels(sizes: dict[str, int], by_model: dict[str, Figures]) -> Page:
         for label, cells in sizes.items():
             found = [figures.find(name, label=label) for figures in by_model.values()]
             if any(found):
-                rows.append([named(label), f"{cells:,}", *map(_tell_of_a_label, found)])
+                rows.append([name_label(label), f"{cells:,}", *map(_tell_of_a_label, found)])
         return table(["", "cells", *by_model], rows)
 
     of_biology = (
@@ -91,7 +101,11 @@ def show_labels(sizes: dict[str, int], by_model: dict[str, Figures]) -> Page:
 def _tell_of_a_label(row: Figure | None) -> str:
     if not row:
         return ""
-    return f"{with_range(row)}, {named(row.note)}" if row.note and row.value < OFTEN_RIGHT else with_range(row)
+    return (
+        f"{with_range(row)}, {name_label(row.note)}"
+        if row.note and row.value < OFTEN_RIGHT
+        else with_range(row)
+    )
 
 
 def list_told_changes(changes: Figures) -> list[tuple[str, Figure]]:
@@ -104,7 +118,7 @@ def list_told_changes(changes: Figures) -> list[tuple[str, Figure]]:
         names_pair_sets = len(in_dataset.group_by("pair_set")) > 1
         where = f" in {dataset}" if dataset else ""
         for change in overall + worse_labels[:WORST_LABELS]:
-            told.append((subject_of(change.key, names_pair_sets) + where, change))
+            told.append((name_figure(change.key, names_pair_sets) + where, change))
     return told
 
 
@@ -118,17 +132,26 @@ def show_changes(changes: Figures, header: Sequence[str]) -> Page:
     for subject, change in list_told_changes(changes):
         old, new = change.baseline, change.baseline + change.value
         rows.append([subject, f"{old:.1%}", f"{new:.1%}", tell_change(change), change.reading])
-        notes += [NOTES_ON_CHANGES[word] for word in (change.name, change.reading) if word in NOTES_ON_CHANGES]
+        notes += [
+            NOTES_ON_CHANGES[word]
+            for word in (change.name, change.reading)
+            if word in NOTES_ON_CHANGES
+        ]
     if not rows:
         return []
-    return table(header, rows) + paragraph(" ".join([*dict.fromkeys(notes), "Brackets hold paired 95% intervals."]))
+    return table(header, rows) + paragraph(
+        " ".join([*dict.fromkeys(notes), "Brackets hold paired 95% intervals."])
+    )
 
 
 def show_bar(shares: Figures, title: str = "") -> Bar:
     """A share below nothing is drawn as nothing, and the rest still fill the bar."""
     parts = [share for share in shares.where(step="") if share.value > 0]
     total = sum(share.value for share in parts)
-    segments = [Segment(part.part, part.value / total, percent(part.value), part.reading == "unsure") for part in parts]
+    segments = [
+        Segment(part.part, part.value / total, percent(part.value), part.reading == "unsure")
+        for part in parts
+    ]
     return Bar(segments, title)
 
 
@@ -140,5 +163,5 @@ def show_legend(page: Page) -> Legend:
 
 def title_leading_figures() -> dict[str, str]:
     """Titles the figures that a first screen has, in the order in which they decide."""
-    names = sorted(neighbour_figures(), key=lambda name: FIGURES[name].priority)
+    names = sorted(list_neighbour_figures(), key=lambda name: FIGURES[name].priority)
     return {name: FIGURES[name].title.capitalize() for name in names if name != "mixing"}

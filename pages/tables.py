@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from ..judge.ranking import Order
 from ..judge.scan import ScannedLoss
 from ..judge.shares import Budget
-from ..measure.catalogue import FIGURES, neighbour_figures
-from ..measure.figures import Figures, bounds
+from ..measure.catalogue import FIGURES, list_neighbour_figures
+from ..measure.figures import READABLE, Figures, bounds
 from ..measure.particulars import Columns, Gene
 from ..measure.setup import Setup
 from .formats.writing import csv_text
@@ -38,7 +38,7 @@ class DataTable(NamedTuple):
 
 def _name_bounds(names: Iterable[str]) -> list[str]:
     """Names the three columns of each figure, as in "shown", "shown_low" and "shown_high"."""
-    names = ["skill" if name == "embedding" else name for name in names]
+    names = ["skill" if name == READABLE else name for name in names]
     return [name + end for name, end in product(names, ("", "_low", "_high"))]
 
 
@@ -50,7 +50,16 @@ def tabulate_overall(budgets: list[Budget]) -> DataTable:
     rows = []
     for budget in budgets:
         for share in budget.cells.shares:
-            rows.append((budget.pair_set, budget.protein, share.part, share.step, *bounds(share), share.reading))
+            rows.append(
+                (
+                    budget.pair_set,
+                    budget.protein,
+                    share.part,
+                    share.step,
+                    *bounds(share),
+                    share.reading,
+                )
+            )
     return DataTable(("pair_set", "protein", "part", "step", *BOUNDS, "reading"), rows)
 
 
@@ -60,7 +69,16 @@ def tabulate_lookalikes(budgets: list[Budget]) -> DataTable:
     for budget in budgets:
         for share in budget.pairs.shares:
             if not (share.part == "head" and share.step):
-                rows.append((budget.pair_set, budget.protein, share.part, share.step, *bounds(share), share.reading))
+                rows.append(
+                    (
+                        budget.pair_set,
+                        budget.protein,
+                        share.part,
+                        share.step,
+                        *bounds(share),
+                        share.reading,
+                    )
+                )
     return DataTable(("pair_set", "protein", "part", "depth", *BOUNDS, "reading"), rows)
 
 
@@ -73,8 +91,10 @@ def tabulate_depths(figures: Figures, setup: Setup) -> DataTable:
     by_place, rows = figures.group_by("pair_set", "depth"), []
     for pair_set, protein, depth in product(setup.pair_sets, setup.proteins, setup.depths):
         at_depth = by_place.get((pair_set, depth), Figures())
-        if read := at_depth.find("embedding", protein):
-            rows.append((pair_set, protein, depth, *bounds(read), *bounds(at_depth.find("shown", protein))))
+        if read := at_depth.find(READABLE, protein):
+            rows.append(
+                (pair_set, protein, depth, *bounds(read), *bounds(at_depth.find("shown", protein)))
+            )
     return DataTable(("pair_set", "protein", "depth", *BOUNDS, *_name_bounds(["shown"])), rows)
 
 
@@ -92,7 +112,10 @@ def tabulate_labels(by_model: dict[str, Figures], label_sizes: dict[str, int]) -
 def tabulate_responses(by_model: dict[str, Figures]) -> DataTable:
     rows = []
     for model, responses in by_model.items():
-        rows += [(model, loss.label, *bounds(loss), loss.reading, loss.note, loss.condition) for loss in responses]
+        rows += [
+            (model, loss.label, *bounds(loss), loss.reading, loss.note, loss.condition)
+            for loss in responses
+        ]
     return DataTable(("model", "label", *BOUNDS, "reading", "genes", "condition"), rows)
 
 
@@ -100,18 +123,24 @@ def tabulate_genes(genes: list[Gene], budgets: list[Budget]) -> DataTable:
     """A gene `gives_back` so much together with those above it. That is measured only for the first genes."""
     rows = []
     for budget in budgets:
-        its_genes = [gene for gene in genes if (gene.pair_set, gene.protein) == (budget.pair_set, budget.protein)]
+        its_genes = [
+            gene
+            for gene in genes
+            if (gene.pair_set, gene.protein) == (budget.pair_set, budget.protein)
+        ]
         for gene, gain in zip_longest(its_genes, budget.cells.given_back[: len(its_genes)]):
             rows.append((*gene[:-2], *bounds(gain), *gene[-2:]))
     return DataTable((*Gene._fields[:-2], "gives_back", "low", "high", *Gene._fields[-2:]), rows)
 
 
 def tabulate_ranks(order: Order) -> DataTable:
-    names, rows = neighbour_figures(), []
+    names, rows = list_neighbour_figures(), []
     for model, rank in order.ranks.items():
         figures, gaps = order.figures[model], order.gaps.where(versus=model)
-        skill = *bounds(figures.find("embedding")), *bounds(gaps.first(name="embedding"))
-        rows.append((model, rank, *skill, *_list_bounds(figures, names), *bounds(gaps.first(name="shown"))))
+        skill = *bounds(figures.find(READABLE)), *bounds(gaps.first(name=READABLE))
+        rows.append(
+            (model, rank, *skill, *_list_bounds(figures, names), *bounds(gaps.first(name="shown")))
+        )
     columns = ("model", "rank", "skill", "low", "high", *_name_bounds(["gap", *names, "shown_gap"]))
     return DataTable(columns, rows)
 
@@ -120,8 +149,21 @@ def tabulate_changes(changes: Figures) -> DataTable:
     rows = []
     for row in changes:
         old, new = row.baseline, row.baseline + row.value
-        rows.append((row.pair_set, row.target, row.name, old, new, *bounds(row), row.reading, row.label))
-    columns = ("pair_set", "protein", "figure", "old", "new", "change", "low", "high", "verdict", "label")
+        rows.append(
+            (row.pair_set, row.target, row.name, old, new, *bounds(row), row.reading, row.label)
+        )
+    columns = (
+        "pair_set",
+        "protein",
+        "figure",
+        "old",
+        "new",
+        "change",
+        "low",
+        "high",
+        "verdict",
+        "label",
+    )
     return DataTable(columns, rows)
 
 
@@ -129,8 +171,28 @@ def tabulate_scan(scanned: list[ScannedLoss]) -> DataTable:
     rows = []
     for loss, in_pca, is_blind_spot in scanned:
         about = loss.label, loss.versus, loss.target, loss.count, loss.part
-        rows.append((*about, *bounds(loss), loss.reading, loss.note, in_pca.reading if in_pca else "", is_blind_spot))
-    columns = ("first", "second", "protein", "pairs", "part", *BOUNDS, "reading", "genes", "in_pca", "is_blind_spot")
+        rows.append(
+            (
+                *about,
+                *bounds(loss),
+                loss.reading,
+                loss.note,
+                in_pca.reading if in_pca else "",
+                is_blind_spot,
+            )
+        )
+    columns = (
+        "first",
+        "second",
+        "protein",
+        "pairs",
+        "part",
+        *BOUNDS,
+        "reading",
+        "genes",
+        "in_pca",
+        "is_blind_spot",
+    )
     return DataTable(columns, rows)
 
 
@@ -138,5 +200,11 @@ def stack_datasets(tables: dict[str, DataTable], names_first: bool = False) -> D
     """Joins the data sets' tables, with a column "dataset" at the end or at the start."""
     columns = next(iter(tables.values())).columns
     if names_first:
-        return DataTable(("dataset", *columns), [(name, *row) for name, table in tables.items() for row in table.rows])
-    return DataTable((*columns, "dataset"), [(*row, name) for name, table in tables.items() for row in table.rows])
+        return DataTable(
+            ("dataset", *columns),
+            [(name, *row) for name, table in tables.items() for row in table.rows],
+        )
+    return DataTable(
+        (*columns, "dataset"),
+        [(*row, name) for name, table in tables.items() for row in table.rows],
+    )

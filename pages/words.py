@@ -3,7 +3,7 @@
 import re
 
 from ..measure.catalogue import FIGURES
-from ..measure.figures import Figure, FigureKey
+from ..measure.figures import READABLE, Figure, FigureKey
 from ..measure.regression.targets import TOKENS
 from ..measure.setup import Setup
 from ..study.schema import ALL
@@ -36,65 +36,71 @@ def depth_in_words(depth: str) -> str:
     return f"layer {depth}" if depth.isdigit() else f"the layer called {depth}"
 
 
-def place_of(depth: str, setup: Setup) -> str:
+def name_depth(depth: str, setup: Setup) -> str:
     return depth_in_words("z" if depth == setup.z else depth)
 
 
-def step_of(depth: str, setup: Setup) -> str:
+def name_step(depth: str, setup: Setup) -> str:
     """The step of the encoder that ends at `depth`."""
     if depth == TOKENS and depth not in setup.depths:
         return "in genes that never reach the model (tokenising)"
     if depth == setup.depths[0]:
-        return f"up to {place_of(depth, setup)}"
+        return f"up to {name_depth(depth, setup)}"
     before = setup.depths[setup.depths.index(depth) - 1]
-    return f"between {place_of(before, setup)} and {place_of(depth, setup)}"
+    return f"between {name_depth(before, setup)} and {name_depth(depth, setup)}"
 
 
-def named(label: str) -> str:
+def name_label(label: str) -> str:
     return f"cluster {label}" if label.isdigit() else label
 
 
-def counted(count: int, noun: str) -> str:
+def count_noun(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def cells_of(group: str) -> str:
+def name_cells(group: str) -> str:
     """A group may be called "NK", "NK cells" or "monocytes", or by its cluster's number."""
-    group = named(group)
-    return group if re.search(r"(cell|cyte|blast|phil|phage|itor)s\b", group, re.IGNORECASE) else f"{group} cells"
+    group = name_label(group)
+    return (
+        group
+        if re.search(r"(cell|cyte|blast|phil|phage|itor)s\b", group, re.IGNORECASE)
+        else f"{group} cells"
+    )
 
 
-def both_groups(groups: list[str]) -> str:
+def name_both_groups(groups: list[str]) -> str:
     if not groups:
         return "cells"
-    first, second = map(cells_of, groups)
+    first, second = map(name_cells, groups)
     return f"{first.removesuffix(' cells') if second.endswith(' cells') else first} and {second}"
 
 
-def in_a_row(names: list[str]) -> str:
+def join_with_and(names: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def some_of(names: list[str], most: int) -> str:
-    return in_a_row(names if len(names) <= most else [*names[:most], f"{len(names) - most} more"])
+def join_first_few(names: list[str], most: int) -> str:
+    return join_with_and(
+        names if len(names) <= most else [*names[:most], f"{len(names) - most} more"]
+    )
 
 
-def subject_of(key: FigureKey, names_set: bool) -> str:
+def name_figure(key: FigureKey, names_set: bool) -> str:
     """What a figure is of, as in "CD56 in the embedding" or "biology shown within B cells"."""
     text = FIGURES[key.name].title
-    if key.name in ("embedding", "head"):
+    if key.name in (READABLE, "head"):
         text = f"{'what can be read' if key.target == ALL else key.target} in the {text}"
     elif key.target not in ("", ALL):
         text += f" of {key.target}"
-    text += f" within {named(key.label)}" if key.label else ""
+    text += f" within {name_label(key.label)}" if key.label else ""
     return f"{text} ({key.pair_set})" if names_set else text
 
 
-def whole_of(setup: Setup) -> str:
+def name_all_cells(setup: Setup) -> str:
     return "both groups" if setup.groups else "all cells"
 
 
-def seen_in_words(column: str) -> str:
+def describe_leak(column: str) -> str:
     """Of a model that has seen the "labels" or the "conditions"."""
     example = " (as scANVI has)" if column == "labels" else ""
     return (

@@ -13,8 +13,8 @@ from pydantic import BaseModel
 
 from ..evidence.evidence import Evidence
 from ..judge.findings import read_findings
-from ..measure.question import respelt
-from ..measure.setup import Setup, setup_of
+from ..measure.question import match_target_names
+from ..measure.setup import Setup, describe_setup
 from ..pages.diagnosis.results import Results
 from ..study.errors import StudyError
 from .gate import Gate
@@ -22,7 +22,7 @@ from .gate import Gate
 SAMPLED_CELLS, SAMPLED_COLUMNS = 8, 4
 
 
-class Sketch(BaseModel):
+class StudyFingerprint(BaseModel):
     """Enough of a study that Python made to tell whether two tests, or two workers, were given the same one."""
 
     question: str
@@ -30,13 +30,13 @@ class Sketch(BaseModel):
 
     @classmethod
     def from_evidence(cls, evidence: Evidence) -> Self:
-        embedded, tested = evidence.material.embedded(), evidence.opened.question.layout.tested
+        embedded, tested = evidence.material.embedded(), evidence.loaded.question.layout.tested
         tables = [*embedded.depths.values(), *([embedded.head.panel] if embedded.head else [])]
         rows = tested[:: max(len(tested) // SAMPLED_CELLS, 1)]
         values = np.concatenate([table[rows, :SAMPLED_COLUMNS].ravel() for table in tables])
         return cls(question=repr(evidence.study.question()), values=np.nan_to_num(values).tolist())
 
-    def matches(self, other: "Sketch") -> bool:
+    def matches(self, other: "StudyFingerprint") -> bool:
         """A GPU may round the same model otherwise in each process."""
         if self.question != other.question or len(self.values) != len(other.values):
             return False
@@ -44,7 +44,7 @@ class Sketch(BaseModel):
 
 
 @dataclass
-class Case:
+class GatedStudy:
     """Each process that has a study's `evidence` opens its case.
 
     The controller never sees a fixture. So a study from one is sent to it, with `results` in place of the evidence.
@@ -54,24 +54,33 @@ class Case:
     setup: Setup
     gate: Gate
     spellings: dict[str, str]  # what the study now calls each accepted protein
-    sketch: Sketch | None  # none for a study file, which every process reads alike
+    sketch: StudyFingerprint | None  # none for a study file, which every process reads alike
     evidence: Evidence | None
     results: Results | None = None
 
     @classmethod
-    def open(cls, evidence: Evidence, folder: Path, config: pytest.Config, studies: int, is_from_python: bool) -> Self:
-        opened = evidence.opened
-        setup = setup_of(opened, evidence.depths)
+    def open(
+        cls,
+        evidence: Evidence,
+        folder: Path,
+        config: pytest.Config,
+        studies: int,
+        is_from_python: bool,
+    ) -> Self:
+        loaded = evidence.loaded
+        setup = describe_setup(loaded, evidence.depths)
         accepted, spellings = read_findings(folder / "accepted.json"), {}
         if accepted:
-            spellings = respelt(accepted.proteins, opened.cells, opened.question)
+            spellings = match_target_names(accepted.proteins, loaded.cells, loaded.question)
             accepted = accepted.with_proteins_named(spellings)
 
         check, strict = config.option.claims_check, config.option.claims_strict
-        gate = Gate(accepted, evidence.study.without_arrays(), check, strict, studies, setup.cell_digests)
+        gate = Gate(
+            accepted, evidence.study.without_arrays(), check, strict, studies, setup.cell_digests
+        )
         if accepted and not gate.other_question:
             evidence.work.accepted = accepted.to_figures()
-        sketch = Sketch.from_evidence(evidence) if is_from_python else None
+        sketch = StudyFingerprint.from_evidence(evidence) if is_from_python else None
         return cls(folder, setup, gate, spellings, sketch, evidence)
 
     @property
@@ -85,10 +94,12 @@ class Case:
 
     def pack(self) -> str:
         """It goes only from one process of this pytest run to another, so a pickle is safe."""
-        return base64.b64encode(pickle.dumps(replace(self, evidence=None, results=self.answer()))).decode()
+        return base64.b64encode(
+            pickle.dumps(replace(self, evidence=None, results=self.answer()))
+        ).decode()
 
     @staticmethod
-    def unpack(text: str) -> "Case":
+    def unpack(text: str) -> "GatedStudy":
         return pickle.loads(base64.b64decode(text))
 
 

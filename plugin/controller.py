@@ -16,7 +16,7 @@ from ..pages.formats.notices import notice, replace_page
 from ..pages.sections import list_told_changes, tell_change
 from . import terminal
 from .accepting import require_acceptable
-from .cases import Case, Sketch, list_accepted_from_python
+from .cases import GatedStudy, StudyFingerprint, list_accepted_from_python
 from .concluding import answer, gate_claims, gate_model, noting_errors, write_report
 from .discovery import claims_under
 from .messages import Message
@@ -42,8 +42,8 @@ class Controller:
         self.messages: dict[str, Message] = {}  # by test
         self.broke: list[str] = []
         self.has_started = False  # some claim
-        self.cases: dict[str, Case] = {}  # the studies that some test has begun, by name
-        self.concluded: list[tuple[Case, Results]] = []
+        self.cases: dict[str, GatedStudy] = {}  # the studies that some test has begun, by name
+        self.concluded: list[tuple[GatedStudy, Results]] = []
         self.failures_of_no_study: list[str] = []
 
     @pytest.hookimpl(optionalhook=True)
@@ -54,7 +54,9 @@ class Controller:
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
         self.selected = ids
         # Without a study the claims have no parameters, so they are known by their names.
-        names = {nodeid.partition("[")[0].rpartition("::")[2].removeprefix("test_") for nodeid in ids}
+        names = {
+            nodeid.partition("[")[0].rpartition("::")[2].removeprefix("test_") for nodeid in ids
+        }
         if self.run.failure and (not ids or names & set(self.run.scope.names)):
             self.run.refuse()
 
@@ -65,7 +67,9 @@ class Controller:
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         output = getattr(node, "workeroutput", {})
         self.run.deselected |= output.get("cellclaims_deselected", False)
-        self.run.collected |= {Key(*key) for key in json.loads(output.get("cellclaims_collected", "[]"))}
+        self.run.collected |= {
+            Key(*key) for key in json.loads(output.get("cellclaims_collected", "[]"))
+        }
         self.run.not_asked |= output.get("cellclaims_not_asked", {})
         if error:
             self.broke.append("a worker crashed")
@@ -90,15 +94,17 @@ class Controller:
             self.messages[report.nodeid] = message
 
     def _meet_studies(self, message: Message) -> None:
-        for case in map(Case.unpack, message.cases):
+        for case in map(GatedStudy.unpack, message.cases):
             self._begin(case, case.sketch)
         if case := self.run.named.get(message.study) or self.cases.get(message.study or ""):
             self._begin(case, message.sketch)
 
-    def _begin(self, case: Case, sketch: Sketch | None) -> None:
+    def _begin(self, case: GatedStudy, sketch: StudyFingerprint | None) -> None:
         if case.name not in self.cases:
             self.cases[case.name] = case
-            replace_page(case.folder, "report")  # a run that is killed must not leave the last "passes" behind
+            replace_page(
+                case.folder, "report"
+            )  # a run that is killed must not leave the last "passes" behind
         first = self.cases[case.name].sketch
         if first and sketch and not first.matches(sketch):
             self.broke.append(NOT_THE_SAME.format(case.name))
@@ -111,7 +117,9 @@ class Controller:
     def is_of_other_tests(self) -> bool:
         """Whether the run had tests, and no claim among them. We then write, compare and say nothing."""
         may_have_lost_claims = (self.broke or self.skipped_files) and not self.run.is_narrowed
-        return bool(self.selected) and not (self.has_started or self.run.asks_for_the_gate or may_have_lost_claims)
+        return bool(self.selected) and not (
+            self.has_started or self.run.asks_for_the_gate or may_have_lost_claims
+        )
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -130,7 +138,9 @@ class Controller:
             if results := self._conclude(case, claims):
                 self.concluded.append((case, results))
                 self.run.summarise(summary_page(case.setup, claims))
-                self._report_gate(session, claims, f"gate[{case.name}]" if len(cases) > 1 else "gate")
+                self._report_gate(
+                    session, claims, f"gate[{case.name}]" if len(cases) > 1 else "gate"
+                )
         if self.failures_of_no_study or (self.broke and not self.concluded):
             self.run.summarise(notice(" ".join([*self.broke, *self.failures_of_no_study])))
         if self.failures_of_no_study:
@@ -142,7 +152,9 @@ class Controller:
         if 0 < (self.config.option.maxfail or 0) <= session.testsfailed:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED  # xdist calls -x an interruption
         elif silent and not self.broke:
-            self.broke.append(f"{len(silent)} of {len(self.selected)} tests never reported, such as {silent[0]}")
+            self.broke.append(
+                f"{len(silent)} of {len(self.selected)} tests never reported, such as {silent[0]}"
+            )
         return not silent
 
     def _check_claims_of_no_study(self) -> None:
@@ -150,28 +162,37 @@ class Controller:
         if not self.run.asks_for_the_gate or self.broke:
             return
         if skipped := [nodeid for nodeid, message in self.messages.items() if not message.study]:
-            self.failures_of_no_study.append(f"{skipped[0]} was skipped, so its study may not have been gated.")
+            self.failures_of_no_study.append(
+                f"{skipped[0]} was skipped, so its study may not have been gated."
+            )
         elif not (self.cases or self.run.named):
-            self.failures_of_no_study.append("No test was given an Evidence, so no study was gated.")
+            self.failures_of_no_study.append(
+                "No test was given an Evidence, so no study was gated."
+            )
         elif self.run.is_full and not (self.run.accepting or self.config.option.study):
             for name in list_accepted_from_python(Path(self.run.scope.home, "reports")):
                 if name not in self.cases and name not in self.run.named:
                     self.failures_of_no_study.append(NOT_RUN.format(name))
 
-    def _choose_cases(self) -> list[Case]:
+    def _choose_cases(self) -> list[GatedStudy]:
         """A named study that a selection leaves out keeps its last report, unless the selection has no study at all."""
         named = self.run.named
         if self.cases and not self.run.is_full:
             named = {name: case for name, case in named.items() if name in self.cases}
-        return [*named.values(), *(case for name, case in sorted(self.cases.items()) if name not in named)]
+        return [
+            *named.values(),
+            *(case for name, case in sorted(self.cases.items()) if name not in named),
+        ]
 
-    def _conclude(self, case: Case, claims: ClaimsRun) -> Results | None:
+    def _conclude(self, case: GatedStudy, claims: ClaimsRun) -> Results | None:
         """Gives None where nothing ran, so that the last report stands."""
         if not self.run.accepting:
             gate_claims(case, claims, self._list_missing(case, claims), self.skipped_files)
         if not (self.selected or claims.broke or claims.failures):
             return None
-        has_all_tables = bool(claims.is_full and case.evidence and self.run.needs_all_readouts(case.evidence))
+        has_all_tables = bool(
+            claims.is_full and case.evidence and self.run.needs_all_readouts(case.evidence)
+        )
         results = Results(case.setup, measurements=self._list_consulted(case), claims=claims)
         if not claims.broke:  # else nothing more may be computable
             with noting_errors(claims):
@@ -184,7 +205,7 @@ class Controller:
         write_report(case, results, claims)
         return results
 
-    def _list_missing(self, case: Case, claims: ClaimsRun) -> list[Key]:
+    def _list_missing(self, case: GatedStudy, claims: ClaimsRun) -> list[Key]:
         """Lists the accepted findings that this run should have evaluated, and did not."""
         run, evaluated = self.run, {finding.key for finding in claims.findings}
         absent = [key for key in case.gate.old if key not in evaluated]
@@ -192,13 +213,19 @@ class Controller:
             return absent if claims.is_full else []
         # --lf does not collect the files in which nothing failed, so there only a claim's name shows that it exists.
         names, is_last_failed = run.scope.names, self.config.getoption("lf", False)
-        deleted = [key for key in absent if (key.claim not in names if is_last_failed else key not in run.collected)]
+        deleted = [
+            key
+            for key in absent
+            if (key.claim not in names if is_last_failed else key not in run.collected)
+        ]
         return [key for key in deleted if would_select(self.config, key, case.setup.z, names)]
 
-    def _collect_claims(self, case: Case, is_complete: bool) -> ClaimsRun:
+    def _collect_claims(self, case: GatedStudy, is_complete: bool) -> ClaimsRun:
         by_key: dict[Key, tuple[Finding, Message]] = {}
         for message in self._list_messages(case):
-            if (finding := message.finding) and by_key.setdefault(finding.key, (finding, message))[0] is not finding:
+            if (finding := message.finding) and by_key.setdefault(finding.key, (finding, message))[
+                0
+            ] is not finding:
                 self.broke.append(f"two claims are named {finding.claim}; rename one")
         findings = in_study_order((finding for finding, _ in by_key.values()), case.setup)
         sent = [by_key[finding.key] for finding in findings]
@@ -215,11 +242,15 @@ class Controller:
             not_asked=self.run.not_asked.get(case.name, {}),
         )
 
-    def _list_messages(self, case: Case) -> list[Message]:
+    def _list_messages(self, case: GatedStudy) -> list[Message]:
         return [message for message in self.messages.values() if message.study == case.name]
 
-    def _list_consulted(self, case: Case) -> list[Measurement]:
-        lines = {line.identity: line for message in self._list_messages(case) for line in message.measurements}
+    def _list_consulted(self, case: GatedStudy) -> list[Measurement]:
+        lines = {
+            line.identity: line
+            for message in self._list_messages(case)
+            for line in message.measurements
+        }
         return [lines[identity] for identity in sorted(lines)]
 
     def _report_gate(self, session: pytest.Session, claims: ClaimsRun, name: str) -> None:
@@ -228,11 +259,20 @@ class Controller:
         if claims.broke and not session.testsfailed:
             failures.append("cellclaims: the run broke")
         if failures or (claims.was_compared and not claims.broke):
-            changes = [(subject, tell_change(change)) for subject, change in list_told_changes(claims.model_changes)]
-            self._add_test(session, name, failures, [("verdict", claims.model_is or "not compared"), *changes])
+            changes = [
+                (subject, tell_change(change))
+                for subject, change in list_told_changes(claims.model_changes)
+            ]
+            self._add_test(
+                session, name, failures, [("verdict", claims.model_is or "not compared"), *changes]
+            )
 
     def _add_test(
-        self, session: pytest.Session, name: str, failures: list[str], properties: Sequence[tuple[str, str]] = ()
+        self,
+        session: pytest.Session,
+        name: str,
+        failures: list[str],
+        properties: Sequence[tuple[str, str]] = (),
     ) -> None:
         session.testscollected += 1
         for when in ("setup", "call", "teardown"):

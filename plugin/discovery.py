@@ -30,7 +30,9 @@ class Scope:
     added: list[str]  # installed claim files that pytest would not collect by itself
     names: list[str]  # of all claims; each is a marker
     whole: bool  # no path on the command line narrows the run
-    arguments: list[str] | None  # in place of the command line's paths, where those span several studies
+    arguments: (
+        list[str] | None
+    )  # in place of the command line's paths, where those span several studies
     of_others: list[str]  # folders below, which have studies of their own
     studies: int  # in the whole command, which share one error rate
     found_model: Any = None
@@ -54,7 +56,9 @@ class Target(NamedTuple):
 
 def list_conftests(config: pytest.Config) -> dict[Path, ModuleType]:
     """Gives those that pytest has loaded so far, by their folders."""
-    modules = [plugin for plugin in config.pluginmanager.get_plugins() if isinstance(plugin, ModuleType)]
+    modules = [
+        plugin for plugin in config.pluginmanager.get_plugins() if isinstance(plugin, ModuleType)
+    ]
     files = {Path(vars(module).get("__file__") or "").resolve(): module for module in modules}
     return {file.parent: module for file, module in files.items() if file.name == "conftest.py"}
 
@@ -74,14 +78,23 @@ def find_targets(config: pytest.Config) -> list[Target]:
     for argument in config.args:
         path = (here / argument.split("::")[0]).resolve()
         above = [folder for folder in studies if path.is_relative_to(folder)]
-        nearest = max(above, key=lambda folder: len(folder.parts), default=deepest if studies else None)
-        below = _studies_below(path, config) if studies or any(map(config.getoption, GATE_OPTIONS)) else {}
+        nearest = max(
+            above, key=lambda folder: len(folder.parts), default=deepest if studies else None
+        )
+        below = (
+            _studies_below(path, config)
+            if studies or any(map(config.getoption, GATE_OPTIONS))
+            else {}
+        )
         if nearest and (above or not below):
             arguments.setdefault(nearest, []).append(argument)
         for folder in below.keys() - {path}:
             arguments.setdefault(folder, []).append(str(folder))
         studies = below | studies
-    return [Target(studies[folder], str(folder), folder, paths) for folder, paths in sorted(arguments.items())]
+    return [
+        Target(studies[folder], str(folder), folder, paths)
+        for folder, paths in sorted(arguments.items())
+    ]
 
 
 def _studies_below(path: Path, config: pytest.Config) -> dict[Path, str]:
@@ -104,21 +117,32 @@ def find_scope(config: pytest.Config) -> Scope | None:
         return _find_scope_of_fixtures(config)
     target = targets[config.getoption("claims_only_study") or 0]
     if not target.study:
-        raise pytest.UsageError(f"{target.folder} has a study of its own. Name that folder on the command line.")
+        raise pytest.UsageError(
+            f"{target.folder} has a study of its own. Name that folder on the command line."
+        )
     others = [other.folder for other in targets if not target.folder.is_relative_to(other.folder)]
-    paths = [(config.invocation_params.dir / argument.split("::")[0]).resolve() for argument in target.arguments]
+    paths = [
+        (config.invocation_params.dir / argument.split("::")[0]).resolve()
+        for argument in target.arguments
+    ]
     installed = sorted(path.name for path in INSTALLED.glob("test_*.py"))
     uncollected = _not_under(paths, installed)
     own_claims = _own_claims(paths, others)
     is_whole = not uncollected or _covers(config, paths, target.folder)
     if not (is_whole or own_claims):
-        return _refuse_to_gate(config, f"There are no claims in {' '.join(config.args)}, so there is nothing to gate.")
+        return _refuse_to_gate(
+            config, f"There are no claims in {' '.join(config.args)}, so there is nothing to gate."
+        )
     return Scope(
         study=target.study,
         conftest_folder=str(target.folder),
         home=target.home,
         added=uncollected if is_whole else [],
-        names=sorted({Path(file).stem.removeprefix("test_") for file in installed}.union(*own_claims.values())),
+        names=sorted(
+            {Path(file).stem.removeprefix("test_") for file in installed}.union(
+                *own_claims.values()
+            )
+        ),
         whole=is_whole and not any(_is_ignored(file, config) for file in own_claims),
         arguments=None if target.arguments == config.args else target.arguments,
         of_others=list(map(str, others)),
@@ -129,7 +153,10 @@ def find_scope(config: pytest.Config) -> Scope | None:
 def _find_scope_of_fixtures(config: pytest.Config) -> Scope | None:
     """Where no study is named, tests may still make claims on an `evidence` fixture of their own."""
     home = config.rootpath.resolve()
-    paths = [(config.invocation_params.dir / argument.split("::")[0]).resolve() for argument in config.args]
+    paths = [
+        (config.invocation_params.dir / argument.split("::")[0]).resolve()
+        for argument in config.args
+    ]
     # Another project may well have a fixture called evidence. That is ours only beside `claim`, or under the gate.
     is_gated = any(map(config.getoption, GATE_OPTIONS))
     has_claims = any(claims_under(path, FIXTURES if is_gated else ("claim",)) for path in paths)
@@ -149,7 +176,9 @@ def _find_scope_of_fixtures(config: pytest.Config) -> Scope | None:
         home=str(home),
         added=[],
         names=sorted(set().union(*own_claims.values())),
-        whole=has_all_files and not names_tests and not any(_is_ignored(file, config) for file in own_claims),
+        whole=has_all_files
+        and not names_tests
+        and not any(_is_ignored(file, config) for file in own_claims),
         arguments=None,
         of_others=[],
         studies=1,
@@ -179,7 +208,11 @@ def _not_under(paths: list[Path], files: list[str]) -> list[str]:
 
 def _own_claims(paths: list[Path], other_studies: list[Path]) -> dict[Path, list[str]]:
     found = {file: names for path in paths for file, names in claims_under(path).items()}
-    return {file: names for file, names in found.items() if not any(map(file.is_relative_to, other_studies))}
+    return {
+        file: names
+        for file, names in found.items()
+        if not any(map(file.is_relative_to, other_studies))
+    }
 
 
 def _covers(config: pytest.Config, paths: list[Path], folder: Path) -> bool:
@@ -191,8 +224,12 @@ def _covers(config: pytest.Config, paths: list[Path], folder: Path) -> bool:
 def _is_ignored(file: Path, config: pytest.Config) -> bool:
     here = config.invocation_params.dir.resolve()
     patterns = [str(here / glob) for glob in config.getoption("ignore_glob") or ()]
-    by_pattern = any(fnmatch(str(place), pattern) for place in (file, *file.parents) for pattern in patterns)
-    return by_pattern or any(file.is_relative_to((here / path).resolve()) for path in config.getoption("ignore") or ())
+    by_pattern = any(
+        fnmatch(str(place), pattern) for place in (file, *file.parents) for pattern in patterns
+    )
+    return by_pattern or any(
+        file.is_relative_to((here / path).resolve()) for path in config.getoption("ignore") or ()
+    )
 
 
 def claims_under(path: Path, fixtures: tuple[str, ...] = FIXTURES) -> dict[Path, list[str]]:
@@ -201,11 +238,21 @@ def claims_under(path: Path, fixtures: tuple[str, ...] = FIXTURES) -> dict[Path,
     for file in _python_files(path):
         with suppress(OSError, SyntaxError, ValueError):
             source = file.read_bytes()
-            if not any(fixture.encode() in source for fixture in fixtures):  # most files need not be parsed
+            if not any(
+                fixture.encode() in source for fixture in fixtures
+            ):  # most files need not be parsed
                 continue
-            functions = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)]
-            claims = [node for node in functions if any(argument.arg in fixtures for argument in node.args.args)]
-            if names := [node.name.removeprefix("test_") for node in claims if node.name.startswith("test")]:
+            functions = [
+                node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)
+            ]
+            claims = [
+                node
+                for node in functions
+                if any(argument.arg in fixtures for argument in node.args.args)
+            ]
+            if names := [
+                node.name.removeprefix("test_") for node in claims if node.name.startswith("test")
+            ]:
                 found[file] = names
     return found
 
@@ -215,8 +262,12 @@ def _python_files(path: Path) -> Iterator[Path]:
     is_environment = (path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()
     if not path.is_dir():
         yield from [path] if path.suffix == ".py" else []
-    elif not (is_environment or path.suffix == ".zarr" or path.name in ("node_modules", "build", "dist")):
+    elif not (
+        is_environment or path.suffix == ".zarr" or path.name in ("node_modules", "build", "dist")
+    ):
         with suppress(OSError):
             for entry in sorted(path.iterdir()):
-                if entry.name[0] != "." and ("test" in entry.name or (entry.is_dir() and not entry.is_symlink())):
+                if entry.name[0] != "." and (
+                    "test" in entry.name or (entry.is_dir() and not entry.is_symlink())
+                ):
                     yield from _python_files(entry)

@@ -11,11 +11,11 @@ from ..judge.findings import Finding, Findings, Key, compare_findings
 from ..judge.pooling import lend_seed_spread
 from ..measure.catalogue import FIGURES
 from ..measure.figures import Figure, FigureKey, Figures
-from ..measure.setup import display_names
-from ..measure.unjudged import Unjudged
+from ..measure.setup import make_display_names
+from ..measure.unjudged import UnjudgedColumn
 from ..pages.claims.run import Change, Kind
-from ..pages.words import in_a_row, named, percent, points
-from ..study.schema import ALL, Study, differences
+from ..pages.words import join_with_and, name_label, percent, points
+from ..study.schema import ALL, Study, list_differences
 from .rules import was_retired
 
 ACCEPT = "Run with --claims-accept"
@@ -47,22 +47,33 @@ class Gate:
                 json.dumps(now[name]),
                 "run",
             )
-            for name in differences(before, now)
+            for name in list_differences(before, now)
         ]
         return changes or self._other_cells()
 
     def _other_cells(self) -> list[Change]:
         """Figures move as cells are added or relabelled, so on other cells they say nothing of the model."""
         before = self.accepted.cells if self.accepted else {}
-        differing = [name for name in self.cells if name in before and before[name] != self.cells[name]]
+        differing = [
+            name for name in self.cells if name in before and before[name] != self.cells[name]
+        ]
         if not differing:
             return []
         if "cells" in differing:
-            what = f"other cells ({self.cells['count']} now, and {before.get('count')} when accepted)"
+            what = (
+                f"other cells ({self.cells['count']} now, and {before.get('count')} when accepted)"
+            )
         else:
-            what = f"the same cells have other {in_a_row(differing)}"
+            what = f"the same cells have other {join_with_and(differing)}"
         fix = "Run on the accepted cells, or accept a full run of the accepted model on these"
-        return [Change("The question", f"changed: {what}, so the model was not compared. {fix}", True, kind="run")]
+        return [
+            Change(
+                "The question",
+                f"changed: {what}, so the model was not compared. {fix}",
+                True,
+                kind="run",
+            )
+        ]
 
     @property
     def is_demanding(self) -> bool:
@@ -72,7 +83,7 @@ class Gate:
     def fails_on_change(self) -> bool:
         return self.strict or self.study.gate == "changed"
 
-    def of_claim(self, new: Finding) -> Change | None:
+    def check_claim(self, new: Finding) -> Change | None:
         old = self.old.get(new.key)
 
         def change(what: str, fails: bool, kind: Kind = "other") -> Change:
@@ -86,43 +97,78 @@ class Gate:
             return change("is not accepted yet", self.check and bool(new.conditions))
         what = compare_findings(old, new)
         fails = self.strict or (what == "reversed" and self.fails_on_change)
-        if changed := [name for name in ("rule", "pairs", "scale") if old.basis.get(name) != new.basis.get(name)]:
+        if changed := [
+            name
+            for name in ("rule", "pairs", "scale")
+            if old.basis.get(name) != new.basis.get(name)
+        ]:
             # Its two verdicts are of unlike things, so even a reversal says nothing of the model.
             why = f"was accepted before a change of its {' and '.join(changed)}, so accept it again"
             return change(why, self.strict or (fails and not self.accepted.scores), "rule")
         return change(what, fails, "reversed" if what == "reversed" else "other") if what else None
 
-    def of_run(
-        self, evaluated: Collection[Key], missing: Collection[Key], skipped_files: list[str], is_full: bool
+    def check_run(
+        self,
+        evaluated: Collection[Key],
+        missing: Collection[Key],
+        skipped_files: list[str],
+        is_full: bool,
     ) -> list[Change]:
         """`missing` holds the accepted findings that this run should have evaluated, and did not."""
         if not self.accepted:
-            return [Change("Nothing", "is accepted yet. Run with --claims-accept", True)] if self.is_demanding else []
+            return (
+                [Change("Nothing", "is accepted yet. Run with --claims-accept", True)]
+                if self.is_demanding
+                else []
+            )
         if skipped_files:
-            skipped = (Change(file, "was skipped", self.fails_on_change or self.check) for file in skipped_files)
+            skipped = (
+                Change(file, "was skipped", self.fails_on_change or self.check)
+                for file in skipped_files
+            )
             return [*self.other_question, *skipped]
         # Earlier releases accepted a claim that cannot apply as one finding without estimates.
-        gone = [self._gone(key) for key in missing if self.old[key].is_evaluated or self.old[key].conditions]
-        if self.is_demanding and not (evaluated or is_full) and not any(change.fails for change in gone):
+        gone = [
+            self._gone(key)
+            for key in missing
+            if self.old[key].is_evaluated or self.old[key].conditions
+        ]
+        if (
+            self.is_demanding
+            and not (evaluated or is_full)
+            and not any(change.fails for change in gone)
+        ):
             return [Change("No claim", "was evaluated", True)]
         return self.other_question or gone
 
-    def of_model(
-        self, figures: Figures, findings: list[Finding], is_full: bool, unjudged: Sequence[Unjudged] = ()
+    def check_model(
+        self,
+        figures: Figures,
+        findings: list[Finding],
+        is_full: bool,
+        unjudged: Sequence[UnjudgedColumn] = (),
     ) -> tuple[Outcome | None, list[Change]]:
         """Gives what `compare` finds against the accepted model, in the figures that this run asks about."""
         if not self.accepted or self.other_question:
             return None, []
         before = {score.key: score for score in self.accepted.scores}
         after = {row.key: row for row in figures.where(is_compared=True)}
-        asked = [key for key in before | after if self.asks_about(key.pair_set, key.target, findings, is_full)]
+        asked = [
+            key
+            for key in before | after
+            if self.asks_about(key.pair_set, key.target, findings, is_full)
+        ]
 
         accepted = self.accepted.to_figures()
         old, new = lend_seed_spread(accepted, figures), lend_seed_spread(figures, accepted)
         outcome = compare_models(old, new, self.study.thresholds, unjudged, self.studies)
-        outcome = replace(outcome, changes=Figures(row for row in outcome.changes if row.key in asked))
+        outcome = replace(
+            outcome, changes=Figures(row for row in outcome.changes if row.key in asked)
+        )
         told = [
-            row for row in outcome.changes if row.reading == "worse" or (row.reading != "not worse" and not row.label)
+            row
+            for row in outcome.changes
+            if row.reading == "worse" or (row.reading != "not worse" and not row.label)
         ]
         changes = list(map(self._tell_change, told))
 
@@ -135,25 +181,54 @@ class Gate:
         redefined = [key for key in asked if key in before and not before[key].is_current]
         has_nothing_to_compare = self.study.gate == "worse" and not outcome.changes
         note(lost, "was accepted with a figure, and now has none", True, "run")
-        note(new, f"has no accepted figure, so the gate cannot tell if it is worse. {ACCEPT}", has_nothing_to_compare)
-        note(redefined, f"was accepted by an earlier definition, so it is not compared. {ACCEPT}", self.strict)
-        note([key for key in before if key not in asked], "is not compared, as no selected claim is about it", False)
+        note(
+            new,
+            f"has no accepted figure, so the gate cannot tell if it is worse. {ACCEPT}",
+            has_nothing_to_compare,
+        )
+        note(
+            redefined,
+            f"was accepted by an earlier definition, so it is not compared. {ACCEPT}",
+            self.strict,
+        )
+        note(
+            [key for key in before if key not in asked],
+            "is not compared, as no selected claim is about it",
+            False,
+        )
         if before and not self.accepted.cells:
-            what = f"is from a release that did not record the cells, so these may be others. {ACCEPT}"
+            what = (
+                f"is from a release that did not record the cells, so these may be others. {ACCEPT}"
+            )
             changes.append(Change("accepted.json", what, False, kind="unchecked"))
         for column in unjudged:
             if column.could_decide:
-                changes.append(Change(f"The {column.key} {column.column!r}", "is not judged", False, kind="unchecked"))
+                changes.append(
+                    Change(
+                        f"The {column.key} {column.column!r}",
+                        "is not judged",
+                        False,
+                        kind="unchecked",
+                    )
+                )
         return outcome, changes
 
-    def asks_about(self, pair_set: str, protein: str, findings: list[Finding], is_full: bool) -> bool:
+    def asks_about(
+        self, pair_set: str, protein: str, findings: list[Finding], is_full: bool
+    ) -> bool:
         return is_full or any(finding.is_about(pair_set, protein) for finding in findings)
 
     def _gone(self, key: Key) -> Change:
         old = self.old[key]
         if was_retired(old, self.study.method):
             return Change(
-                str(key), "was retired by an upgrade, so accept again", self.strict, str(old), "", "rule", key
+                str(key),
+                "was retired by an upgrade, so accept again",
+                self.strict,
+                str(old),
+                "",
+                "rule",
+                key,
             )
         fails = self.strict or (self.fails_on_change and old.verdict != Verdict.NOT_EVALUABLE)
         return Change(str(key), "disappeared", fails, str(old), key=key)
@@ -161,12 +236,12 @@ class Gate:
     def _subject(self, key: FigureKey) -> str:
         title = FIGURES[key.name].title
         if key.label:
-            title += f" within {named(key.label)}"
+            title += f" within {name_label(key.label)}"
         if len(self.study.pair_sets) > 1:
             title += f" ({key.pair_set})"
         if key.target in ("", ALL):
             return f"The {title}"
-        names = display_names(self.study.proteins, self.study.display_names)
+        names = make_display_names(self.study.proteins, self.study.display_names)
         return f"{names.get(key.target, key.target)}: the {title}"
 
     def _tell_change(self, row: Figure) -> Change:
@@ -180,7 +255,12 @@ class Gate:
             what = f"may be worse, and these cells cannot tell: {now}, {change}"
             return Change(subject, what, False, kind="undecided", key=key)
         if row.reading == "outweighed":
-            return Change(subject, f"fell, but the model leads in a figure that matters more: {now}", False, key=key)
+            return Change(
+                subject,
+                f"fell, but the model leads in a figure that matters more: {now}",
+                False,
+                key=key,
+            )
         least, most = sorted(points(abs(end)) for end in (row.low, row.high))
         what = f"is {row.reading}: {now}, a change of {points(abs(row.value))} points ({least} to {most})"
         is_worse = row.reading == "worse"

@@ -16,15 +16,31 @@ def run_each(config: pytest.Config, targets: list[Target]) -> int:
     codes, junit = [], getattr(config.option, "xmlpath", None)
     with tempfile.TemporaryDirectory() as scratch:
         for number, target in enumerate(targets):
-            print(f"cellclaims: study {number + 1} of {len(targets)}, {Path(target.home, target.study)}", flush=True)
-            command = [sys.executable, "-m", "pytest", *config.invocation_params.args, f"--claims-only-study={number}"]
+            print(
+                f"cellclaims: study {number + 1} of {len(targets)}, {Path(target.home, target.study)}",
+                flush=True,
+            )
+            command = [
+                sys.executable,
+                "-m",
+                "pytest",
+                *config.invocation_params.args,
+                f"--claims-only-study={number}",
+            ]
             if junit:
                 command.append(f"--junitxml={Path(scratch, f'{number:04}.xml')}")
             code = subprocess.run(command, cwd=config.invocation_params.dir, check=False).returncode
-            codes.append(code if code >= 0 else pytest.ExitCode.INTERNAL_ERROR)  # a signal killed it
+            codes.append(
+                code if code >= 0 else pytest.ExitCode.INTERNAL_ERROR
+            )  # a signal killed it
         if junit:
-            _merge(sorted(Path(scratch).iterdir()), config.invocation_params.dir / Path(junit).expanduser())
-    return max((code for code in codes if code != pytest.ExitCode.NO_TESTS_COLLECTED), default=codes[0])
+            _merge(
+                sorted(Path(scratch).iterdir()),
+                config.invocation_params.dir / Path(junit).expanduser(),
+            )
+    return max(
+        (code for code in codes if code != pytest.ExitCode.NO_TESTS_COLLECTED), default=codes[0]
+    )
 
 
 def _merge(files: list[Path], to: Path) -> None:

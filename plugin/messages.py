@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict
 from ..judge.findings import Finding
 from ..measure.measurements import Measurement
 from ..pages.claims.run import Alternative
-from .cases import Sketch
+from .cases import StudyFingerprint
 
 
 class Message(BaseModel):
@@ -14,7 +14,7 @@ class Message(BaseModel):
 
     study: str | None = None  # its name; none if the test did not get as far as its evidence
     cases: list[str] = []  # packed, the first time that a process meets a study from a fixture
-    sketch: Sketch | None = None
+    sketch: StudyFingerprint | None = None
     broke: str | None = None
     finding: Finding | None = None
     is_unmet: bool = False  # it must hold, and does not

@@ -11,16 +11,18 @@ from ..engine.runner import Runner
 from ..evidence.evidence import Evidence
 from ..measure.measurements import read_reference
 from ..pages.formats.folders import require_replaceable
-from ..study.errors import StudyError, listed
+from ..study.errors import StudyError, quote_all
 from ..study.loading import find_study, load_study, report_folder
-from .cases import Case
+from .cases import GatedStudy
 from .discovery import FUNCTION, Scope, list_conftests
 from .parameters import AXES
 
 OUR_FIXTURES = ("evidence", "study", "pairs", "embeddings", "claim")
 
 
-def open_named_cases(config: pytest.Config, scope: Scope, is_writing: bool) -> dict[str, Case]:
+def open_named_cases(
+    config: pytest.Config, scope: Scope, is_writing: bool
+) -> dict[str, GatedStudy]:
     """Gives them by name. A run whose studies all come from fixtures has none."""
     if not scope.study:
         return {}
@@ -30,28 +32,34 @@ def open_named_cases(config: pytest.Config, scope: Scope, is_writing: bool) -> d
     for evidence in _call_function(config, home) if is_from_python else [_read_file(config, scope)]:
         name = evidence.study.name
         if name in cases:
-            raise StudyError(f"claims_study gives two studies the name {name!r}. Give each Evidence its own name=.")
+            raise StudyError(
+                f"claims_study gives two studies the name {name!r}. Give each Evidence its own name=."
+            )
         folder = home / "reports" / name if is_from_python else report_folder(evidence.study, home)
         if is_writing:
             require_replaceable(folder, "report", ["report.md", "report.html", "findings.json"])
-        cases[name] = Case.open(evidence, folder, config, scope.studies, is_from_python)
+        cases[name] = GatedStudy.open(evidence, folder, config, scope.studies, is_from_python)
     _require_known_axes(config, [case.evidence for case in cases.values() if case.evidence])
     return cases
 
 
 def _read_file(config: pytest.Config, scope: Scope) -> Evidence:
     option = config.option
-    study = load_study(find_study(scope.study, Path(scope.home)), option.study_data, option.study_model)
+    study = load_study(
+        find_study(scope.study, Path(scope.home)), option.study_data, option.study_model
+    )
     read_reference(study)  # a wrong table is told now, not after hours of work
     found = FoundModel(*scope.found_model) if scope.found_model else None
     evidence = Evidence(study, found_model=found, runner=Runner(option.claims_scheduler))
-    scope.found_model = FoundModel.from_model(evidence.opened.model)
+    scope.found_model = FoundModel.from_model(evidence.loaded.model)
     return evidence
 
 
 def _call_function(config: pytest.Config, home: Path) -> list[Evidence]:
     if config.option.study_data or config.option.study_model:
-        raise StudyError("--study-data and --study-model replace the paths of a study file, and this study has none.")
+        raise StudyError(
+            "--study-data and --study-model replace the paths of a study file, and this study has none."
+        )
     given: Any = list_conftests(config)[home].claims_study
     if callable(given) and not _is_a_fixture(given):
         given = given()
@@ -90,6 +98,10 @@ def _list_fixtures(module: ModuleType) -> list[str]:
 
 def _require_known_axes(config: pytest.Config, studies: list[Evidence]) -> None:
     for axis in AXES[1:]:
-        known = dict.fromkeys(value for evidence in studies for value in getattr(evidence, f"{axis}s"))
+        known = dict.fromkeys(
+            value for evidence in studies for value in getattr(evidence, f"{axis}s")
+        )
         if unknown := [value for value in config.getoption(axis) or () if value not in known]:
-            raise StudyError(f"--{axis.replace('_', '-')} names {listed(unknown)}; the study has {listed(known)}.")
+            raise StudyError(
+                f"--{axis.replace('_', '-')} names {quote_all(unknown)}; the study has {quote_all(known)}."
+            )

@@ -22,15 +22,26 @@ def list_members(metafunc: pytest.Metafunc, evidence: Evidence | None) -> list[d
     over = metafunc.definition.get_closest_marker("over")
     ranges: dict[str, Any] = dict(over.kwargs) if over else {}
     if evidence:
-        of_study = {"depth": evidence.depths, "protein": evidence.proteins, "pair_set": evidence.pair_sets}
+        of_study = {
+            "depth": evidence.depths,
+            "protein": evidence.proteins,
+            "pair_set": evidence.pair_sets,
+        }
         if ALL in evidence.proteins or evidence.study.data.condition:
             of_study["label"] = evidence.labels
         ranges = of_study | ranges
         ranges |= {axis: given(evidence) for axis, given in ranges.items() if callable(given)}
 
     taken = set(metafunc.fixturenames) - _list_parametrised(metafunc)
-    axes = [axis for axis in ("label", *AXES) if axis in taken and axis in ranges and not callable(ranges[axis])]
-    return [dict(zip(axes, row, strict=True)) for row in itertools.product(*(ranges[axis] for axis in axes))]
+    axes = [
+        axis
+        for axis in ("label", *AXES)
+        if axis in taken and axis in ranges and not callable(ranges[axis])
+    ]
+    return [
+        dict(zip(axes, row, strict=True))
+        for row in itertools.product(*(ranges[axis] for axis in axes))
+    ]
 
 
 def _list_parametrised(metafunc: pytest.Metafunc) -> set[str]:
@@ -47,15 +58,24 @@ def has_own_evidence(metafunc: pytest.Metafunc) -> bool:
     return is_defined or "evidence" in _list_parametrised(metafunc)
 
 
-def label(value: object) -> str:
+def name_parameter(value: object) -> str:
     """The same in every process."""
-    return re.sub(r" at 0x\w+", "", " ".join(str(value).split())) if not isinstance(value, str) else value
+    return (
+        re.sub(r" at 0x\w+", "", " ".join(str(value).split()))
+        if not isinstance(value, str)
+        else value
+    )
 
 
-def key_of(name: str, parameters: Mapping[str, Any]) -> Key:
+def make_key(name: str, parameters: Mapping[str, Any]) -> Key:
     """Parameters of the claim's own make up its variant."""
-    variant = [label(value) for axis, value in parameters.items() if axis not in (*AXES[1:], "evidence")]
+    variant = [
+        name_parameter(value)
+        for axis, value in parameters.items()
+        if axis not in (*AXES[1:], "evidence")
+    ]
     depth, protein, pair_set = (
-        label(parameters[axis]) if parameters.get(axis) is not None else None for axis in AXES[1:]
+        name_parameter(parameters[axis]) if parameters.get(axis) is not None else None
+        for axis in AXES[1:]
     )
     return Key(name.removeprefix("test_"), "-".join(variant) or None, depth, protein, pair_set)

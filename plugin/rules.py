@@ -5,7 +5,7 @@ The gate names a change here as one of the rule or the pairs, so that nobody tak
 
 from ..judge.conditions import Condition
 from ..judge.findings import Finding
-from ..measure.pipeline import Opened
+from ..measure.pipeline import LoadedStudy
 
 RULES = {
     "loss_in_head": "both loss budgets",
@@ -20,8 +20,8 @@ RULES = {
 ONLY_PUBLISHED = ("head_inaccurate", "loss_unlocated")
 
 
-def basis_of(claim: str, condition: Condition, opened: Opened) -> dict[str, str]:
-    study, question = opened.study, opened.question
+def describe_basis(claim: str, condition: Condition, loaded: LoadedStudy) -> dict[str, str]:
+    study, question = loaded.study, loaded.question
     if study.method != "calibrated":
         return {}
     basis = {"pairs": "within donors"} if question.layout.has_donors else {}
@@ -30,7 +30,9 @@ def basis_of(claim: str, condition: Condition, opened: Opened) -> dict[str, str]
     if claim in RULES:
         basis["rule"] = RULES[claim]
     if claim.startswith("loss_in_") and study.pairs.given_neighbours:
-        basis["pairs"] = f"{study.pairs.given_neighbours} neighbours {basis.get('pairs', '')}".strip()
+        basis["pairs"] = (
+            f"{study.pairs.given_neighbours} neighbours {basis.get('pairs', '')}".strip()
+        )
     if any(estimate.is_on_random_pairs for estimate in condition.estimates):
         basis["pairs"] = f"at random {basis.get('pairs', '')}".strip()
     return basis

@@ -18,12 +18,12 @@ from ..judge.findings import Key
 from ..pages.formats.blocks import Page
 from ..pages.formats.notices import append_summary, folder_of_refused, notice, replace_page
 from ..study.errors import StudyError
-from .cases import Case
+from .cases import GatedStudy
 from .controller import Controller
 from .discovery import FIXTURES, GATE_OPTIONS, INSTALLED, Scope
 from .messages import Message
 from .opening import open_named_cases
-from .parameters import AXES, has_own_evidence, key_of, label, list_members
+from .parameters import AXES, has_own_evidence, list_members, make_key, name_parameter
 from .robustness import Robustness
 from .verdicts import ALTERNATIVES, KEY, judge_test
 
@@ -39,16 +39,27 @@ def start(config: pytest.Config, scope: Scope) -> None:
     for name in scope.names:
         config.addinivalue_line("markers", f"{name}: the claim of that name")
     config.addinivalue_line("markers", "primary: claims at depth z, which give the diagnosis")
-    config.addinivalue_line("markers", "over(variant, depth, protein, pair_set): the values that a claim takes")
+    config.addinivalue_line(
+        "markers", "over(variant, depth, protein, pair_set): the values that a claim takes"
+    )
     config.addinivalue_line("markers", "must_hold: the claim fails unless it is supported")
-    config.addinivalue_line("markers", "needs(function): of the evidence, to the reason why the claim cannot apply")
-    config.addinivalue_line("markers", "only_if(function): of the evidence, to whether the study has this claim")
+    config.addinivalue_line(
+        "markers", "needs(function): of the evidence, to the reason why the claim cannot apply"
+    )
+    config.addinivalue_line(
+        "markers", "only_if(function): of the evidence, to whether the study has this claim"
+    )
     if scope.arguments is not None:
         config.args[:] = scope.arguments
     config.add_cleanup((cleanup := ExitStack()).close)
-    cleanup.enter_context(progress.shown())
+    cleanup.enter_context(progress.logging_to_stderr())
     run = Run(config, scope)
-    for plugin in (run, session, claim, *([] if hasattr(config, "workerinput") else [Controller(run)])):
+    for plugin in (
+        run,
+        session,
+        claim,
+        *([] if hasattr(config, "workerinput") else [Controller(run)]),
+    ):
         config.pluginmanager.register(plugin)
 
 
@@ -64,8 +75,10 @@ class InstalledClaims(pytest.Module):
 class Run:
     def __init__(self, config: pytest.Config, scope: Scope) -> None:
         self.config, self.scope = config, scope
-        self.named: dict[str, Case] = {}  # the studies that claims_study or --study gives
-        self.met: dict[Evidence, Case] = {}  # those, and the ones that tests have got from fixtures of their own
+        self.named: dict[str, GatedStudy] = {}  # the studies that claims_study or --study gives
+        self.met: dict[
+            Evidence, GatedStudy
+        ] = {}  # those, and the ones that tests have got from fixtures of their own
         self.robustness: dict[str, Robustness] = {}  # by study, once all its read-outs are computed
         self.deselected = False
         self.collected: set[Key] = set()  # before any is deselected
@@ -74,7 +87,9 @@ class Run:
         self.is_dry: bool = config.option.collectonly or config.option.setuponly
         self.accepting: bool = config.option.claims_accept
         self.asks_for_the_gate = any(map(config.getoption, GATE_OPTIONS))
-        self.is_narrowed = bool(config.option.keyword or config.option.markexpr or config.option.deselect)
+        self.is_narrowed = bool(
+            config.option.keyword or config.option.markexpr or config.option.deselect
+        )
         self.failure: Exception | None = None  # why the study could not be opened
 
     @pytest.hookimpl(tryfirst=True)
@@ -106,11 +121,15 @@ class Run:
     def _open(self) -> None:
         option = self.config.option
         if self.accepting and (option.claims_check or option.claims_strict):
-            raise StudyError("--claims-accept replaces what --claims-check and --claims-strict compare with. Pass one.")
+            raise StudyError(
+                "--claims-accept replaces what --claims-check and --claims-strict compare with. Pass one."
+            )
         is_writing = not (self.is_dry or hasattr(self.config, "workerinput"))
         self.named = open_named_cases(self.config, self.scope, is_writing)
         self.met = {case.evidence: case for case in self.named.values() if case.evidence}
-        self.config.stash[session.STUDIES] = {case.name: evidence for evidence, case in self.met.items()}
+        self.config.stash[session.STUDIES] = {
+            case.name: evidence for evidence, case in self.met.items()
+        }
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         return str(collection_path.resolve()) in self.scope.of_others or None
@@ -119,12 +138,16 @@ class Run:
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
         report = yield
         report.result[:] = [
-            node for node in report.result if not any(v is NO_MEMBER for v in _parameters(node).values())
+            node
+            for node in report.result
+            if not any(v is NO_MEMBER for v in _parameters(node).values())
         ]
         if isinstance(collector, pytest.Session):
             for name in self.scope.added:
                 report.result.append(
-                    InstalledClaims.from_parent(collector, path=INSTALLED / name, nodeid=f"claims/{name}")
+                    InstalledClaims.from_parent(
+                        collector, path=INSTALLED / name, nodeid=f"claims/{name}"
+                    )
                 )
         return report
 
@@ -138,16 +161,27 @@ class Run:
         else:
             members = []
             for name, evidence in studies.items():
-                of_study = {"evidence": name} if len(studies) > 1 and "evidence" in metafunc.fixturenames else {}
+                of_study = (
+                    {"evidence": name}
+                    if len(studies) > 1 and "evidence" in metafunc.fixturenames
+                    else {}
+                )
                 members += [of_study | member for member in self._list_members(metafunc, evidence)]
 
-        if not members:  # an empty list would become a skipped test, and a skipped claim fails the gate
+        if (
+            not members
+        ):  # an empty list would become a skipped test, and a skipped claim fails the gate
             fixture = next(name for name in FIXTURES if name in metafunc.fixturenames)
             metafunc.parametrize(fixture, [NO_MEMBER])
         elif names := list(members[0]):
             rows = [[member.get(name) for name in names] for member in members]
-            ids = ["-".join(label(value) for value in row if value is not None) for row in rows]
-            by_study: dict[str, Any] = {"indirect": ["evidence"], "scope": "session"} if "evidence" in names else {}
+            ids = [
+                "-".join(name_parameter(value) for value in row if value is not None)
+                for row in rows
+            ]
+            by_study: dict[str, Any] = (
+                {"indirect": ["evidence"], "scope": "session"} if "evidence" in names else {}
+            )
             metafunc.parametrize(names, rows, ids=ids, **by_study)
 
     def _list_members(self, metafunc: pytest.Metafunc, evidence: Evidence) -> list[dict[str, Any]]:
@@ -163,7 +197,9 @@ class Run:
         name = test.name.removeprefix("test_")
         if test.get_closest_marker("must_hold") or name in f"{option.markexpr} {option.keyword}":
             self.unanswerable.add(name)
-            return [dict.fromkeys(members[0] if members else set(AXES) & set(metafunc.fixturenames))]
+            return [
+                dict.fromkeys(members[0] if members else set(AXES) & set(metafunc.fixturenames))
+            ]
         self.not_asked.setdefault(evidence.study.name, {})[name] = lacking
         return []
 
@@ -176,7 +212,12 @@ class Run:
                 self._meet(evidence, pyfuncitem)
 
         case = self._get_case(pyfuncitem)
-        if case and case.evidence and _is_a_claim(pyfuncitem) and (lacking := _find_lack(pyfuncitem, case.evidence)):
+        if (
+            case
+            and case.evidence
+            and _is_a_claim(pyfuncitem)
+            and (lacking := _find_lack(pyfuncitem, case.evidence))
+        ):
             pyfuncitem.funcargs["claim"](Condition(Verdict.NOT_EVALUABLE, lacking))
             return True
         return None
@@ -187,17 +228,19 @@ class Run:
         if _is_shipped(item) or evidence.study.name in self.named:
             raise StudyError(f"{item.nodeid} {OVERRIDDEN}")
         folder = Path(self.scope.home, "reports", evidence.study.name)
-        case = Case.open(evidence, folder, self.config, self.scope.studies, is_from_python=True)
+        case = GatedStudy.open(
+            evidence, folder, self.config, self.scope.studies, is_from_python=True
+        )
         item.stash.setdefault(PACKED_CASES, []).append(case.pack())
         self.met[evidence] = case
 
-    def _get_case(self, item: Any) -> Case | None:
+    def _get_case(self, item: Any) -> GatedStudy | None:
         """Gives the study of a test that may have failed or been skipped before it had its evidence."""
         if studies := _list_evidence(item):
             return self.met.get(studies[0])
         return self.named.get(str(_parameters(item).get("evidence"))) or self._get_only_case()
 
-    def _get_only_case(self) -> Case | None:
+    def _get_only_case(self) -> GatedStudy | None:
         return next(iter(self.named.values())) if len(self.named) == 1 else None
 
     @pytest.hookimpl(tryfirst=True)
@@ -206,7 +249,7 @@ class Run:
         chosen = {axis: self.config.getoption(axis) for axis in AXES[1:]}
         kept, unwanted = [], []
         for item in items:
-            key = key_of(getattr(item, "originalname", ""), _parameters(item))
+            key = make_key(getattr(item, "originalname", ""), _parameters(item))
             if "claim" in getattr(item, "fixturenames", ()):
                 item.stash[KEY] = key
                 self.collected.add(key)
@@ -214,7 +257,9 @@ class Run:
                     item.add_marker(key.claim)
                 if self.failure or key.depth in final_depths:
                     item.add_marker("primary")
-            is_wanted = all(not values or getattr(key, axis) in values for axis, values in chosen.items())
+            is_wanted = all(
+                not values or getattr(key, axis) in values for axis, values in chosen.items()
+            )
             is_kept_anyway = KEY in item.stash and (self.failure or key.claim in self.unanswerable)
             (kept if is_wanted or is_kept_anyway else unwanted).append(item)
         items[:] = kept
@@ -226,7 +271,9 @@ class Run:
             self.config.hook.pytest_deselected(items=unwanted)
 
     def pytest_deselected(self, items: Iterable[pytest.Item]) -> None:
-        self.deselected |= any(KEY in item.stash or self._is_of_a_fixtures_study(item) for item in items)
+        self.deselected |= any(
+            KEY in item.stash or self._is_of_a_fixtures_study(item) for item in items
+        )
         getattr(self.config, "workeroutput", {})["cellclaims_deselected"] = self.deselected
 
     def _is_of_a_fixtures_study(self, item: pytest.Item) -> bool:
@@ -253,17 +300,23 @@ class Run:
         if _is_shipped(item) and not _find_lack(
             item, case.evidence
         ):  # a user's claim may have side effects, so it is not asked again
-            parameters = {name: value for name, value in _parameters(item).items() if name != "evidence"}
+            parameters = {
+                name: value for name, value in _parameters(item).items() if name != "evidence"
+            }
             asked = self.robustness[case.name].ask_again(item.function, item.stash[KEY], parameters)
             item.stash[ALTERNATIVES] = list(asked)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, Any, Any]:
         report = yield
         case = self._get_case(item) if KEY in item.stash or PACKED_CASES in item.stash else None
         if _is_a_claim(item) and (call.when == "call" or not report.passed):
             message = judge_test(item, call, report, case)
-        elif (_is_a_claim(item) and call.when == "setup") or (PACKED_CASES in item.stash and call.when == "call"):
+        elif (_is_a_claim(item) and call.when == "setup") or (
+            PACKED_CASES in item.stash and call.when == "call"
+        ):
             message = Message()  # which tells the controller that a study has begun
         else:
             return report

@@ -8,7 +8,7 @@ import pytest
 from ..judge.conditions import Verdict
 from ..pages.claims.run import ClaimsRun
 from ..pages.diagnosis.first_screen import first_screen
-from ..pages.diagnosis.full_page import against_controls
+from ..pages.diagnosis.full_page import describe_controls
 from ..pages.diagnosis.results import Results
 from ..pages.formats.text import plain_text
 from ..study.loading import relative_path
@@ -22,16 +22,22 @@ def status(verdict: str) -> tuple[str, str, tuple[str, dict[str, bool]]]:
     return "passed", LETTERS[Verdict(verdict)], (verdict.upper(), {"cyan": True})
 
 
-def summarise(terminal: pytest.TerminalReporter, results: Results, run: ClaimsRun, folder: Path) -> None:
+def summarise(
+    terminal: pytest.TerminalReporter, results: Results, run: ClaimsRun, folder: Path
+) -> None:
     write = terminal.write_line
-    terminal.write_sep("=", f"cellclaims: {results.setup.name}{'' if run.is_full else ' (partial run)'}")
+    terminal.write_sep(
+        "=", f"cellclaims: {results.setup.name}{'' if run.is_full else ' (partial run)'}"
+    )
     write(plain_text(first_screen(results), max(shutil.get_terminal_size((120, 0)).columns, 60)))
     write("")
     if terminal.verbosity > 0:
         _list_claims(terminal, results, run)
     write(run.tally() + ("" if terminal.verbosity > 0 else f" -v lists them. {LEGEND}"))
     if run.has_stand_in:
-        write("Claims that name the head speak of a stand-in head that cellclaims trained, not of the model's own.")
+        write(
+            "Claims that name the head speak of a stand-in head that cellclaims trained, not of the model's own."
+        )
     _conclude(terminal, run)
     write(f"Report: {relative_path(folder / 'report.html')}")
 
@@ -39,7 +45,7 @@ def summarise(terminal: pytest.TerminalReporter, results: Results, run: ClaimsRu
 def _list_claims(terminal: pytest.TerminalReporter, results: Results, run: ClaimsRun) -> None:
     for finding in run.findings:
         terminal.write_line(f"{finding.key} {finding}")
-    for line in against_controls(results.setup, run):
+    for line in describe_controls(results.setup, run):
         terminal.write_line(line)
 
 

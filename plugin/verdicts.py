@@ -8,15 +8,17 @@ from ..judge.conditions import Condition, Verdict
 from ..judge.findings import SKIPPED, Finding, Key
 from ..pages.claims.run import Alternative
 from ..study.errors import ClaimError, StudyError
-from .cases import Case
+from .cases import GatedStudy
 from .messages import Message
-from .rules import basis_of
+from .rules import describe_basis
 
 KEY = pytest.StashKey[Key]()
 ALTERNATIVES = pytest.StashKey[list[Alternative]]()
 
 
-def judge_test(item: Any, call: pytest.CallInfo[None], report: pytest.TestReport, case: Case | None) -> Message:
+def judge_test(
+    item: Any, call: pytest.CallInfo[None], report: pytest.TestReport, case: GatedStudy | None
+) -> Message:
     """It also rewrites the test's `report`, where the verdict makes it fail or its error needs no traceback."""
     key, evidence, consulted = item.stash[KEY], case and case.evidence, []
     if evidence:
@@ -24,19 +26,28 @@ def judge_test(item: Any, call: pytest.CallInfo[None], report: pytest.TestReport
     if report.failed:
         return _explain_failure(item, call, report)
 
-    condition = Condition(Verdict.NOT_EVALUABLE, SKIPPED) if report.skipped else item.funcargs["claim"].condition
+    condition = (
+        Condition(Verdict.NOT_EVALUABLE, SKIPPED)
+        if report.skipped
+        else item.funcargs["claim"].condition
+    )
     if condition is None:
         report.outcome, report.longrepr = "failed", "The test takes `claim`, but never calls it."
         return Message(broke=f"{key.claim} never calls claim()")
     if not (evidence or report.skipped):
-        report.outcome, report.longrepr = "failed", "The test makes a claim of no study. Take the fixture `evidence`."
+        report.outcome, report.longrepr = (
+            "failed",
+            "The test makes a claim of no study. Take the fixture `evidence`.",
+        )
         return Message(broke=f"{key.claim} takes no cellclaims.Evidence as `evidence`")
 
-    finding = Finding.of(key, condition)
+    finding = Finding.from_condition(key, condition)
     if evidence:
-        finding.basis = basis_of(finding.claim, condition, evidence.opened)
+        finding.basis = describe_basis(finding.claim, condition, evidence.loaded)
     item.user_properties.append(("verdict", finding.verdict.value))  # for JUnit
-    item.user_properties.extend((estimate.name, estimate.interval) for estimate in finding.conditions)
+    item.user_properties.extend(
+        (estimate.name, estimate.interval) for estimate in finding.conditions
+    )
 
     is_unmet = bool(item.get_closest_marker("must_hold")) and not condition.holds
     if is_unmet:
@@ -57,7 +68,10 @@ def _explain_failure(item: Any, call: pytest.CallInfo[None], report: pytest.Test
     key, error = item.stash[KEY], call.excinfo and call.excinfo.value
     if isinstance(error, ClaimError):
         report.longrepr = str(error)
-        return Message(finding=Finding.of(key, Condition(Verdict.NOT_EVALUABLE, str(error))), is_unmet=True)
+        return Message(
+            finding=Finding.from_condition(key, Condition(Verdict.NOT_EVALUABLE, str(error))),
+            is_unmet=True,
+        )
     if isinstance(error, StudyError):
         report.longrepr = item.session.shouldstop = "cellclaims stopped; its message follows"
         return Message(broke=str(error))

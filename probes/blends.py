@@ -8,8 +8,8 @@ import numpy as np
 from scipy.optimize import nnls
 
 from .arrays import Array
-from .readers import Predictor, Reader, errors_without_pairs
-from .sample import Sample, batch_sizes, centred
+from .readers import Predictor, RidgeModel, leave_pair_out_errors
+from .sample import Sample, batch_sizes, centre_within
 
 ALIKE = 1e-12  # of the squares; predictors that differ by less differ by rounding
 
@@ -46,20 +46,22 @@ class Blend:
             yield predictor, of_predictor
 
 
-def influences(gradients: Mapping[Blend, Array]) -> dict[Blend, Array]:
+def compute_training_influences(gradients: Mapping[Blend, Array]) -> dict[Blend, Array]:
     """What each cell adds to a figure of each blend, by training it and its readers.
 
     A figure changes by its gradient with the blend's predictions. Many at once share each pass over a reader's table.
     """
     found = {blend: blend.own_influence(gradient) for blend, gradient in gradients.items()}
-    by_reader: dict[Reader, list[tuple[Blend, int, Array]]] = defaultdict(list)
+    by_reader: dict[RidgeModel, list[tuple[Blend, int, Array]]] = defaultdict(list)
     for blend, gradient in gradients.items():
         for predictor, passed in blend.passed_on(gradient):
             if predictor.reader:
                 by_reader[predictor.reader].append((blend, predictor.target, passed))
     for reader, asked in by_reader.items():
         blends, targets, passed = zip(*asked, strict=True)
-        for blend, influence in zip(blends, reader.influence(np.transpose(passed), list(targets)).T, strict=True):
+        for blend, influence in zip(
+            blends, reader.influence(np.transpose(passed), list(targets)).T, strict=True
+        ):
             found[blend] += influence
     return found
 
@@ -67,7 +69,12 @@ def influences(gradients: Mapping[Blend, Array]) -> dict[Blend, Array]:
 def fit_blend(predictors: Sequence[Predictor], values: Array, sample: Sample) -> Blend:
     test = sample.test
     batches = sample.batches[test]
-    table = np.array([centred(cells[test], batches) for cells in (*(one.cells for one in predictors), values)])
+    table = np.array(
+        [
+            centre_within(cells[test], batches)
+            for cells in (*(one.cells for one in predictors), values)
+        ]
+    )
     products = table @ table.T
     weights = _non_negative_weights(products)
     used = np.flatnonzero(weights).tolist()
@@ -80,7 +87,7 @@ def fit_blend(predictors: Sequence[Predictor], values: Array, sample: Sample) ->
 
     first, second = np.searchsorted(test, sample.pairs).T
     shared = np.einsum("ij,ij->i", solver[first], design[second]) + of_batch[first]
-    of_first, of_second = errors_without_pairs(residuals, leverages, shared, first, second)
+    of_first, of_second = leave_pair_out_errors(residuals, leverages, shared, first, second)
     without_pair = weights - solver[first] * of_first[:, None] - solver[second] * of_second[:, None]
     gaps = np.zeros(len(first))
     for place, weight in zip(used, without_pair.T, strict=True):
@@ -106,9 +113,13 @@ def _non_negative_weights(products: Array) -> Array:
     varying = np.flatnonzero(norms[:-1] > 1e-9 * norms[-1])
     if len(varying) and norms[-1]:
         kept = np.append(varying, -1)
-        spectrum, vectors = np.linalg.eigh(products[np.ix_(kept, kept)] / np.outer(norms[kept], norms[kept]))
+        spectrum, vectors = np.linalg.eigh(
+            products[np.ix_(kept, kept)] / np.outer(norms[kept], norms[kept])
+        )
         root = (vectors * np.sqrt(np.maximum(spectrum, 0))).T
-        weights[varying] = nnls(root[:, :-1], root[:, -1], maxiter=50 * len(norms))[0] * norms[-1] / norms[varying]
+        weights[varying] = (
+            nnls(root[:, :-1], root[:, -1], maxiter=50 * len(norms))[0] * norms[-1] / norms[varying]
+        )
     return weights
 
 

@@ -28,10 +28,17 @@ def fit_classifier(features: Features, groups: Array, fold: Fold, extend: bool) 
         nearest = min(fitted, key=lambda known: abs(np.log(known / strength)), default=0.0)
         start = fitted.get(nearest, np.zeros(features.width + 1))
         fitted[strength] = _newton(features, signs, balance * strength, train, start)
-        return float(np.logaddexp(0, -signs[validation] * scores(strength, validation)[:, 0]).mean())
+        return float(
+            np.logaddexp(0, -signs[validation] * scores(strength, validation)[:, 0]).mean()
+        )
 
     best, at_edge = STRENGTHS.choose(log_loss, extend)
-    return Tuned(scores(best, fold.validation), scores(best, fold.test), np.array([best]), np.array([at_edge]))
+    return Tuned(
+        scores(best, fold.validation),
+        scores(best, fold.test),
+        np.array([best]),
+        np.array([at_edge]),
+    )
 
 
 def _newton(features: Features, signs: Array, costs: Array, rows: Array, weights: Array) -> Array:
@@ -41,7 +48,10 @@ def _newton(features: Features, signs: Array, costs: Array, rows: Array, weights
     margins[rows] = predict(features, rows, weights[:-1], weights[-1])
 
     def objective(at: Array, shift: Array | float) -> float:
-        return costs[rows] @ np.logaddexp(0, -signs[rows] * (margins[rows] + shift)) + penalty @ at**2 / 2
+        return (
+            costs[rows] @ np.logaddexp(0, -signs[rows] * (margins[rows] + shift))
+            + penalty @ at**2 / 2
+        )
 
     for _ in range(100):
         gradient, hessian = penalty * weights, np.diag(penalty + 1e-12)

@@ -12,25 +12,31 @@ GENES = 2000
 COMPONENTS = 50
 
 
-def log_normalised(counts: Any) -> Any:
+def log_normalise(counts: Any) -> Any:
     """log(1 + counts per 10,000), for a CSR matrix."""
     totals = np.maximum(counts @ np.ones(counts.shape[1], np.float32), 1e-30)
     values = np.repeat((1e4 / totals).astype(np.float32), np.diff(counts.indptr))
     values *= counts.data
     values += 1  # log1p takes five times as long as log
-    return type(counts)((np.log(values, out=values), counts.indices.copy(), counts.indptr.copy()), counts.shape)
+    return type(counts)(
+        (np.log(values, out=values), counts.indices.copy(), counts.indptr.copy()), counts.shape
+    )
 
 
 def column_sums(values: Any) -> Array:
     """Of a CSR matrix's values, and of their squares."""
-    table = type(values)((values.data.astype(np.float64), values.indices, values.indptr), values.shape)
+    table = type(values)(
+        (values.data.astype(np.float64), values.indices, values.indptr), values.shape
+    )
     ones = np.ones(table.shape[0])
     sums = ones @ table
     np.square(table.data, out=table.data)
     return np.stack([sums, ones @ table])
 
 
-def most_variable(read: Callable[[Array], Any], cells: Array, count: int = GENES) -> tuple[Array, Array]:
+def find_variable_genes(
+    read: Callable[[Array], Any], cells: Array, count: int = GENES
+) -> tuple[Array, Array]:
     """The columns of the genes that vary most among `cells`, and every gene's mean there."""
     sums: Any = 0.0
     for rows in blocks(cells):
@@ -40,13 +46,17 @@ def most_variable(read: Callable[[Array], Any], cells: Array, count: int = GENES
 
 
 def principal_components(
-    read: Callable[[Array], Any], cells: int, train: Array, most: int = COMPONENTS, wanted: Array | None = None
+    read: Callable[[Array], Any],
+    cells: int,
+    train: Array,
+    most: int = COMPONENTS,
+    wanted: Array | None = None,
 ) -> Array:
     """Scores (cells, components) on the most variable genes; 0 outside the `wanted` rows, if those are given.
 
     `read` gives the CSR values of some rows.
     """
-    genes, mean = most_variable(read, train)
+    genes, mean = find_variable_genes(read, train)
 
     def centred(rows: Array) -> Array:
         return read(rows)[:, genes].toarray() - mean[genes].astype(np.float32)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import eigh, lu
 
-from .arrays import Array, Features, thinned, unit_rows
+from .arrays import Array, Features, subsample, unit_rows
 
 KERNEL_STEPS = 300
 PIVOTS_AT_ONCE = 20
@@ -17,12 +17,14 @@ MOST_COLUMNS, LEADING_DIRECTIONS = 2048, 768
 SPARE_DIRECTIONS = 100
 
 
-def feature_maps(values: Array, has_all_kernels: bool = True, subspace: Array | None = None) -> list[Array]:
+def feature_maps(
+    values: Array, has_all_kernels: bool = True, subspace: Array | None = None
+) -> list[Array]:
     """An embedding's own. Each is (cells, features). A very wide one may come with its leading `subspace`."""
     kernels = [(values, WIDE)]
     if has_all_kernels:
-        kernels += [(values, NARROW), (standardised(values), WIDE)]
-    linear = standardised(values)
+        kernels += [(values, NARROW), (standardise(values), WIDE)]
+    linear = standardise(values)
     return _maps(linear if subspace is None else linear @ subspace, kernels)
 
 
@@ -30,7 +32,11 @@ def rna_maps(genes: Array, components: Array, has_all_kernels: bool = True) -> l
     """Distances over all `genes` are mostly noise, so the kernels read the leading `components`."""
     kernels = [(components, NARROW)]
     if has_all_kernels:
-        kernels += [(components, WIDE), (standardised(components), WIDE), (components[:, :FEW_COMPONENTS], WIDE)]
+        kernels += [
+            (components, WIDE),
+            (standardise(components), WIDE),
+            (components[:, :FEW_COMPONENTS], WIDE),
+        ]
     return _maps(genes, kernels)
 
 
@@ -38,36 +44,48 @@ def curve_maps(predicted: Array, measured: Array) -> list[Array]:
     """For any curve through one prediction a cell. But for a plain line, they read only its rank, not its scale."""
     ranks = np.searchsorted(np.sort(predicted), predicted)
     rising = predicted if is_rising(predicted, measured) else -predicted
-    line, rescaled = (standardised(values[:, None]) for values in (predicted, matched(rising, measured)))
-    return list(map(_stored, [line, rescaled, kernel_features(rescaled, 0.3), kernel_features(ranks[:, None], 0.1)]))
+    line, rescaled = (
+        standardise(values[:, None]) for values in (predicted, match_quantiles(rising, measured))
+    )
+    return list(
+        map(
+            _stored,
+            [line, rescaled, kernel_features(rescaled, 0.3), kernel_features(ranks[:, None], 0.1)],
+        )
+    )
 
 
 def is_rising(predicted: Array, measured: Array) -> bool:
-    return bool(matched(predicted, measured) @ (measured - measured.mean()) >= 0)
+    return bool(match_quantiles(predicted, measured) @ (measured - measured.mean()) >= 0)
 
 
-def matched(predicted: Array, measured: Array) -> Array:
+def match_quantiles(predicted: Array, measured: Array) -> Array:
     """Each prediction as the measured value of the same rank."""
     return np.sort(measured)[np.searchsorted(np.sort(predicted), predicted)]
 
 
 def _maps(linear: Array, kernels: list[tuple[Array, float]]) -> list[Array]:
-    return [_stored(narrowed(linear)), *(_stored(kernel_features(table, width)) for table, width in kernels)]
+    return [
+        _stored(reduce_columns(linear)),
+        *(_stored(kernel_features(table, width)) for table, width in kernels),
+    ]
 
 
 def _stored(table: Array) -> Array:
     return (table - table.mean(0)).astype(np.float32)
 
 
-def leading_axes(values: Array, count: int) -> Array:
+def find_principal_axes(values: Array, count: int) -> Array:
     """(columns, axes) of unit length, along which the rows vary most; the largest first."""
     if values.shape[1] > MOST_COLUMNS:
         subspace = find_leading_subspace(values - values.mean(0), count + SPARE_DIRECTIONS)
-        return subspace @ leading_axes(values @ subspace, count)
+        return subspace @ find_principal_axes(values @ subspace, count)
     table = np.asarray(values - values.mean(0), np.float32)
     is_wide = table.shape[1] > len(table)
     products = table @ table.T if is_wide else table.T @ table
-    vectors = eigh(products, subset_by_index=(max(len(products) - count, 0), len(products) - 1))[1][:, ::-1]
+    vectors = eigh(products, subset_by_index=(max(len(products) - count, 0), len(products) - 1))[1][
+        :, ::-1
+    ]
     return unit_rows(vectors.T @ table).T if is_wide else vectors
 
 
@@ -78,7 +96,7 @@ def find_leading_subspace(table: Array, count: int = LEADING_DIRECTIONS) -> Arra
     whose rank is no more than `count`.
     """
     table = np.asarray(table, np.float32)
-    some_rows = table[thinned(np.arange(len(table)), count)]
+    some_rows = table[subsample(np.arange(len(table)), count)]
     start = _condition(some_rows.T)
     spanning = _condition(table.T @ (table @ start))
 
@@ -93,12 +111,12 @@ def _condition(columns: Array) -> Array:
     return lu(columns, permute_l=True, check_finite=False)[0]
 
 
-def standardised(values: Array) -> Array:
+def standardise(values: Array) -> Array:
     every = np.arange(len(values))
     return Features.standardised(values, every)[every]
 
 
-def narrowed(values: Array) -> Array:
+def reduce_columns(values: Array) -> Array:
     """No more columns than rows, with the same inner products between the rows, or nearly so for a very wide table."""
     if values.shape[1] > MOST_COLUMNS and len(values) > LEADING_DIRECTIONS:
         return values @ find_leading_subspace(values)

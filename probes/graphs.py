@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from .arrays import Array, blocks, thinned
+from .arrays import Array, blocks, subsample
 
 NONE = -1  # in place of a neighbour's row
 FEWEST_LISTED = 5
@@ -15,7 +15,9 @@ MOST_LISTED = 60  # of a cell's neighbours; no figure looks further
 CELLS_AT_ONCE = 256
 CELLS_SAMPLED = 2000
 MOST_STEPS = 8
-LEAST_PROBABILITY = 1e-5  # a walk is not followed where it is less likely, which bounds the work in a large graph
+LEAST_PROBABILITY = (
+    1e-5  # a walk is not followed where it is less likely, which bounds the work in a large graph
+)
 SPARE = 2  # a walk goes on until it has met this many times the neighbours that are wanted
 
 
@@ -31,7 +33,11 @@ class NeighbourGraph:
         edges = csr_array(edges)
         cells = np.repeat(np.arange(edges.shape[0]), np.diff(edges.indptr))  # pyright: ignore[reportOptionalSubscript]
         is_edge = edges.indices != cells
-        cells, others, weights = cells[is_edge], edges.indices[is_edge], edges.data[is_edge].astype(np.float64)
+        cells, others, weights = (
+            cells[is_edge],
+            edges.indices[is_edge],
+            edges.data[is_edge].astype(np.float64),
+        )
         size = len(edges.indptr) - 1
 
         by_distance = cls(_list_in_order(size, cells, others, weights))
@@ -62,7 +68,9 @@ class NeighbourGraph:
         for some in blocks(np.arange(len(rows)), CELLS_AT_ONCE):
             is_eligible = apart[rows[some], None] != apart[candidates]
             closeness = self._count_visits(rows[some], candidates, is_eligible, SPARE * count)
-            closeness += MOST_STEPS * self._ranks[rows[some]][:, candidates].toarray()  # more than any visits
+            closeness += (
+                MOST_STEPS * self._ranks[rows[some]][:, candidates].toarray()
+            )  # more than any visits
             closeness *= is_eligible
 
             order = np.argsort(-closeness, axis=1, kind="stable")[:, :count]
@@ -70,7 +78,9 @@ class NeighbourGraph:
             found[some, : order.shape[1]] = np.where(is_reached, candidates[order], NONE)
         return found
 
-    def _count_visits(self, rows: Array, candidates: Array, is_eligible: Array, wanted: int) -> Array:
+    def _count_visits(
+        self, rows: Array, candidates: Array, is_eligible: Array, wanted: int
+    ) -> Array:
         """Gives the expected visits to each candidate of a walk from each row, until it has met so many of them."""
         visits = np.zeros(is_eligible.shape)
         walking, walk = np.arange(len(rows)), self._transitions[rows]
@@ -111,6 +121,6 @@ def _list_in_order(size: int, cells: Array, others: Array, distances: Array) -> 
 
 
 def _count_shared_with_nearest(graph: NeighbourGraph) -> int:
-    ours = graph.listed[thinned(np.flatnonzero(graph.degrees), CELLS_SAMPLED)]
+    ours = graph.listed[subsample(np.flatnonzero(graph.degrees), CELLS_SAMPLED)]
     theirs = graph.listed[ours[:, 0]]
     return int(((ours[:, :, None] == theirs[:, None, :]) & (ours != NONE)[:, :, None]).sum())

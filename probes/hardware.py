@@ -29,7 +29,9 @@ def attention_kernels() -> AbstractContextManager[object]:
     """All but cuDNN's, which plans for tens of milliseconds at each new length, and cells come in thousands."""
     if device().type != "cuda":
         return nullcontext()
-    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
+    return sdpa_kernel(
+        [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    )
 
 
 def half_precisions(on: torch.device) -> list[str]:
@@ -43,10 +45,14 @@ def half_precisions(on: torch.device) -> list[str]:
 
 @cache
 def _has_avx512() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return (
+        torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    )
 
 
-def linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+def linear(
+    inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
+) -> torch.Tensor:
     """inputs @ weight.T + bias, for the encoders.
 
     torch gives dense float32 products to MKL, which takes twice as long as oneDNN on AMD's CPUs with AVX-512.

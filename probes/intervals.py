@@ -29,11 +29,15 @@ class Statistic:
     def __sub__(self, other: "Statistic") -> "Statistic":
         possible = self.possible[0] - other.possible[1], self.possible[1] - other.possible[0]
         cells = min(self.cells, other.cells)
-        return Statistic(self.draws - other.draws, cells, self.by_seed - other.by_seed, possible=possible)
+        return Statistic(
+            self.draws - other.draws, cells, self.by_seed - other.by_seed, possible=possible
+        )
 
     def __truediv__(self, other: "Statistic") -> "Statistic":
         cells = min(self.cells, other.cells)
-        return Statistic(divide(self.draws, other.draws), cells, divide(self.by_seed, other.by_seed))
+        return Statistic(
+            divide(self.draws, other.draws), cells, divide(self.by_seed, other.by_seed)
+        )
 
     @property
     def value(self) -> float:
@@ -44,17 +48,23 @@ class Statistic:
         """Whether the value exists, and does in enough resamples to place the ends of an interval."""
         undefined = ~np.isfinite(self.draws)
         rare = max(undefined[FIRST].sum(), undefined[SECOND].sum()) <= 0.025 * DRAWS
-        return bool(rare and not undefined[0] and np.isfinite(self.by_seed).all() and self.cells > 1)
+        return bool(
+            rare and not undefined[0] and np.isfinite(self.by_seed).all() and self.cells > 1
+        )
 
     @cached_property
     def variance_and_freedom(self) -> tuple[float, float]:
         """Two-way clustered variance plus the training seeds', with Welch's degrees of freedom."""
-        first, second, pairs = (np.nanvar(self.draws[part], ddof=1) for part in (FIRST, SECOND, PAIRS))
+        first, second, pairs = (
+            np.nanvar(self.draws[part], ddof=1) for part in (FIRST, SECOND, PAIRS)
+        )
         of_cells = float(max(first + second - pairs, first, second)) * self.cells / (self.cells - 1)
         seeds = len(self.by_seed)
         of_seeds = float(np.var(self.by_seed, ddof=1)) / seeds if seeds > 1 else 0.0
         spread = of_cells**2 / (self.cells - 1) + of_seeds**2 / max(seeds - 1, 1)
-        return of_cells + of_seeds, (of_cells + of_seeds) ** 2 / spread if spread else self.cells - 1
+        return of_cells + of_seeds, (
+            of_cells + of_seeds
+        ) ** 2 / spread if spread else self.cells - 1
 
 
 def published_interval(statistic: Statistic) -> Interval:
@@ -67,7 +77,9 @@ def published_interval(statistic: Statistic) -> Interval:
 
 def critical_value(family: Sequence[Statistic]) -> float:
     """How many standard errors, on the normal scale, cover a whole family 95 times in 100."""
-    draws = np.array([member.draws[BOTH] for member in family if member.is_defined]).reshape(-1, DRAWS)
+    draws = np.array([member.draws[BOTH] for member in family if member.is_defined]).reshape(
+        -1, DRAWS
+    )
     deviations = np.nan_to_num(draws - np.nanmean(draws, 1, keepdims=True)) if len(draws) else draws
     spreads = deviations.std(1)
     varying = spreads > 1e-12

@@ -13,7 +13,7 @@ from .resamples import divide, shared_median, weighted_mean, weighted_median, we
 Metric = Callable[[Array, Array, Array], Array]
 
 
-def once(count: int) -> Array:
+def unit_weights(count: int) -> Array:
     """The weights of the data as they are."""
     return np.ones((count, 1), np.uint8)
 
@@ -27,10 +27,10 @@ def gap_ratio(predicted: Array, measured: Array, weights: Array) -> Array:
 
 def skill(predicted: Array, measured: Array, weights: Array) -> Array:
     """The share of the squared measured gaps that the prediction explains; 0 for predicting no gap."""
-    return skill_of(np.square(predicted - measured), measured**2, weights)
+    return skill_from_squares(np.square(predicted - measured), measured**2, weights)
 
 
-def skill_of(squared_errors: Array, squares: Array, weights: Array) -> Array:
+def skill_from_squares(squared_errors: Array, squares: Array, weights: Array) -> Array:
     return 1 - weighted_ratio(squared_errors, squares, weights)
 
 

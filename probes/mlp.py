@@ -10,10 +10,14 @@ from .targets import clipped_error
 
 def fit_mlp(features: Features, targets: Array, fold: Fold, schedule: Schedule, seed: int) -> Array:
     """Unclipped predictions (test cells, proteins) of one seed's net."""
-    net = Network([features.width, 256, 256, targets.shape[1]], [torch.relu, torch.relu, None], seed)
+    net = Network(
+        [features.width, 256, 256, targets.shape[1]], [torch.relu, torch.relu, None], seed
+    )
 
     def loss(rows: Array) -> torch.Tensor:
-        return measured_mean(lambda known: (net(features[rows]) - known).square(), net.tensor(targets[rows]))
+        return measured_mean(
+            lambda known: (net(features[rows]) - known).square(), net.tensor(targets[rows])
+        )
 
     def validate() -> float:
         return clipped_error(net.predict(features, fold.validation), targets[fold.validation])

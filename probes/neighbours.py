@@ -12,8 +12,13 @@ GROUPS_A_NEIGHBOUR = 8
 CELLS_FOR_THE_CENTRE = 256
 
 
-def nearest(
-    features: Features, queries: Array, references: Array, k: int, by_cosine: bool = True, apart: Array | None = None
+def find_nearest(
+    features: Features,
+    queries: Array,
+    references: Array,
+    k: int,
+    by_cosine: bool = True,
+    apart: Array | None = None,
 ) -> Array:
     """Places in `references` (queries, k), nearest first. Ties go to the earlier place.
 
@@ -26,7 +31,10 @@ def nearest(
     # Pooled states all lie far from 0, so they differ only in digits that float32 drops. About their centre and in
     # units of their spread, those digits are kept.
     some = rows_of(references[:CELLS_FOR_THE_CENTRE])
-    centre, spread = some.mean(0, dtype=np.float64).astype(some.dtype), float(some.std(0).max()) or 1
+    centre, spread = (
+        some.mean(0, dtype=np.float64).astype(some.dtype),
+        float(some.std(0).max()) or 1,
+    )
 
     def centred(rows: Array) -> Array:
         values = rows_of(rows)
@@ -42,7 +50,9 @@ def nearest(
         offsets = np.einsum("ij,ij->i", table, table) / 2
         if by_cosine:  # a row of zeros has no direction, and is as far from all as a right angle is
             offsets[~features[references[chunk]].any(1)] += np.float32(0.5 / spread**2)
-        is_kept_apart = None if apart is None else _pair_equals(apart[queries], apart[references[chunk]])
+        is_kept_apart = (
+            None if apart is None else _pair_equals(apart[queries], apart[references[chunk]])
+        )
         for part in blocks(np.arange(len(queries)), QUERIES_AT_ONCE):
             found = centred(queries[part]) @ table.T
             found -= offsets
@@ -52,7 +62,10 @@ def nearest(
             best = np.hstack([scores[part], np.take_along_axis(found, where, 1)])
             where = np.hstack([places[part], chunk[where]])
             order = np.argsort(-best, axis=1, kind="stable")[:, : shape[1]]
-            scores[part], places[part] = np.take_along_axis(best, order, 1), np.take_along_axis(where, order, 1)
+            scores[part], places[part] = (
+                np.take_along_axis(best, order, 1),
+                np.take_along_axis(where, order, 1),
+            )
     return places
 
 
@@ -84,20 +97,29 @@ def _largest(scores: Array, k: int) -> Array:
     shape = rows, place.max() + 1
     passing_scores, passing_columns = np.full(shape, -np.inf, scores.dtype), np.zeros(shape, int)
     passing_scores[row, place], passing_columns[row, place] = scores[row, column], column
-    return np.take_along_axis(passing_columns, np.argsort(-passing_scores, axis=1, kind="stable")[:, :k], axis=1)
+    return np.take_along_axis(
+        passing_columns, np.argsort(-passing_scores, axis=1, kind="stable")[:, :k], axis=1
+    )
 
 
-def nearest_others(features: Features, cells: Array, candidates: Array, k: int, by_cosine: bool = True) -> Array:
+def find_nearest_others(
+    features: Features, cells: Array, candidates: Array, k: int, by_cosine: bool = True
+) -> Array:
     """For each of `cells`, the rows of its k nearest `candidates` but itself. There must be more than k."""
-    found = candidates[nearest(features, cells, candidates, k + 1, by_cosine)]
+    found = candidates[find_nearest(features, cells, candidates, k + 1, by_cosine)]
     # Among equal rows a cell need not be its own nearest, so it is left out by its row.
-    return np.take_along_axis(found, np.argsort(found == cells[:, None], axis=1, kind="stable")[:, :k], 1)
+    return np.take_along_axis(
+        found, np.argsort(found == cells[:, None], axis=1, kind="stable")[:, :k], 1
+    )
 
 
 def neighbour_edges(features: Features, cells: Array, k: int) -> Array:
     """The edges (edges, 2) that join each of `cells` to its k nearest others, each edge once."""
     place = np.zeros(cells.max() + 1, int)
     place[cells] = np.arange(len(cells))
-    cell, others = place[cells, None], place[nearest_others(features, cells, cells, min(k, len(cells) - 1))]
+    cell, others = (
+        place[cells, None],
+        place[find_nearest_others(features, cells, cells, min(k, len(cells) - 1))],
+    )
     codes = np.unique(np.minimum(cell, others) * len(cells) + np.maximum(cell, others))
     return cells[np.stack(np.divmod(codes, len(cells)), 1)]

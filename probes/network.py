@@ -23,7 +23,9 @@ Activation = Callable[[Tensor], Tensor]
 class Network:
     """Linear layers of the given widths. Each that has an activation is followed by it and by dropout."""
 
-    def __init__(self, widths: Sequence[int], activations: Sequence[Activation | None], seed: int) -> None:
+    def __init__(
+        self, widths: Sequence[int], activations: Sequence[Activation | None], seed: int
+    ) -> None:
         self.device, self.activations = device(), activations
         self.rng = np.random.default_rng(seed)
         self.layers = [(self._draw(n, (m, n)), self._draw(n, (m,))) for n, m in pairwise(widths)]
@@ -37,7 +39,9 @@ class Network:
 
     def _dropout(self, values: Tensor) -> Tensor:
         # Raw 16-bit draws cost a fifth of what torch's own dropout does on a CPU.
-        bits = self.rng.bit_generator.random_raw(values.numel() // 4 + 1).view(np.uint16)[: values.numel()]
+        bits = self.rng.bit_generator.random_raw(values.numel() // 4 + 1).view(np.uint16)[
+            : values.numel()
+        ]
         kept = (bits >= int(DROPOUT * 65536)) * np.float32(1 / (1 - DROPOUT))
         return values * self.tensor(kept).view_as(values)
 
@@ -56,11 +60,19 @@ class Network:
         return np.concatenate([self(features[block]).cpu().numpy() for block in blocks(rows)])
 
     def fit(
-        self, rows: Array, loss: Callable[[Array], Tensor], validate: Callable[[], float], schedule: Schedule
+        self,
+        rows: Array,
+        loss: Callable[[Array], Tensor],
+        validate: Callable[[], float],
+        schedule: Schedule,
     ) -> None:
         """Minimise `loss` over batches of `rows` with AdamW, and keep the best epoch by `validate`."""
         step = _adamw(self.parameters, schedule.decay)
-        best, best_epoch, kept = np.inf, 0, [parameter.detach().clone() for parameter in self.parameters]
+        best, best_epoch, kept = (
+            np.inf,
+            0,
+            [parameter.detach().clone() for parameter in self.parameters],
+        )
         for epoch in range(schedule.epochs):
             with torch.enable_grad():
                 for batch in blocks(self.rng.permutation(rows), schedule.batch):
@@ -68,7 +80,11 @@ class Network:
             with torch.no_grad():
                 current = validate()
             if current < best:
-                best, best_epoch, kept = current, epoch, [value.detach().clone() for value in self.parameters]
+                best, best_epoch, kept = (
+                    current,
+                    epoch,
+                    [value.detach().clone() for value in self.parameters],
+                )
             elif epoch - best_epoch >= schedule.patience:
                 break
         for parameter, value in zip(self.parameters, kept, strict=True):
@@ -79,13 +95,30 @@ def _adamw(parameters: list[Tensor], decay: float) -> Callable[[Tensor], None]:
     """A step of torch's AdamW on a loss. Its class would import the compiler, which takes longer than a small fit."""
     means, squares = ([torch.zeros_like(parameter) for parameter in parameters] for _ in range(2))
     counts = [torch.zeros((), device=parameter.device) for parameter in parameters]
-    settings: Any = {"lr": 1e-3, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
+    settings: Any = {
+        "lr": 1e-3,
+        "beta1": 0.9,
+        "beta2": 0.999,
+        "eps": 1e-8,
+        "amsgrad": False,
+        "maximize": False,
+    }
 
     def step(loss: Tensor) -> None:
         gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
         with torch.no_grad():
             dense = [gradient.contiguous() for gradient in gradients]
-            adamw(parameters, dense, means, squares, [], counts, fused=True, weight_decay=decay, **settings)
+            adamw(
+                parameters,
+                dense,
+                means,
+                squares,
+                [],
+                counts,
+                fused=True,
+                weight_decay=decay,
+                **settings,
+            )
 
     return step
 

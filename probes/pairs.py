@@ -8,7 +8,7 @@ RANDOM_DRAWS = 20_000
 RANDOM_SEEDS = 5
 
 
-def cross_group(edges: Array, groups: Array) -> Array:
+def select_cross_group(edges: Array, groups: Array) -> Array:
     """The edges between the two groups. `groups` is 0 for the first, 1 for the second, else -1."""
     kept = edges[(np.sort(groups[edges], 1) == (0, 1)).all(1)]
     return np.where(groups[kept[:, :1]] == 0, kept, kept[:, ::-1])
@@ -23,7 +23,10 @@ def random_pairs(held_out: list[Array], groups: Array, neighbours: Array, seed: 
         return np.empty((0, 2), int)
     sizes = np.array([len(first) for first, _ in parts])
     counts = rng.multinomial(RANDOM_DRAWS, sizes / sizes.sum())
-    drawn = [np.stack([rng.choice(cells, n) for cells in part], 1) for part, n in zip(parts, counts, strict=True)]
+    drawn = [
+        np.stack([rng.choice(cells, n) for cells in part], 1)
+        for part, n in zip(parts, counts, strict=True)
+    ]
     pairs = rng.permutation(np.concatenate(drawn))
     code = np.array([len(groups), 1])
     return pairs[~np.isin(pairs @ code, neighbours @ code)]
@@ -42,7 +45,7 @@ def effective_cells(pairs: Array) -> float:
     return float(min(len(pairs) ** 2 / np.square(degree).sum() for degree in degrees))
 
 
-def obstacle(
+def explain_unusable_pairs(
     pairs: int, cells: float, fewest_cells: float, protein: str | None, is_shown_to_differ: bool
 ) -> str | None:
     """Why these pairs can give no verdict. `cells` are the effective ones in which the protein is measured."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import Array, blocks, thinned
-from .sample import Holdout, Sample, batch_sizes, centred
+from .arrays import Array, blocks, subsample
+from .sample import Holdout, Sample, batch_sizes, centre_within
 
 PENALTIES = 10.0 ** np.arange(1, -6.5, -0.5)  # as shares of the largest eigenvalue
 # With more features than cells, small penalties fit each cell all but exactly, and the closed forms divide by zero.
@@ -20,7 +20,7 @@ class Predictor:
 
     cells: Array
     gaps: Array
-    reader: "Reader | None" = None
+    reader: "RidgeModel | None" = None
     target: int = 0
 
 
@@ -35,7 +35,7 @@ class _Fit:
 
 
 @dataclass(frozen=True, eq=False)
-class Reader:
+class RidgeModel:
     """`cells` (cells, targets) are out-of-sample predictions, up to a constant for each of the `batches`."""
 
     features: Array
@@ -46,7 +46,10 @@ class Reader:
     def predictors(self, targets: Array, sample: Sample) -> list[Predictor]:
         """One for each of the `targets` that it was fitted to, with gaps for the sample's pairs."""
         cells, gaps = np.ascontiguousarray(self.cells.T), self.gaps(targets, sample).T
-        return [Predictor(cells[target], gaps[target], self, target) for target in range(targets.shape[1])]
+        return [
+            Predictor(cells[target], gaps[target], self, target)
+            for target in range(targets.shape[1])
+        ]
 
     def gaps(self, targets: Array, sample: Sample) -> Array:
         """(pairs, targets), each from a fit that saw neither of its cells."""
@@ -56,13 +59,17 @@ class Reader:
         train, batches = fit.holdout.train, self.batches[fit.holdout.train]
         paired, places = np.unique(np.searchsorted(train, sample.pairs), return_inverse=True)
         first, second = places.reshape(-1, 2).T
-        components = centred(self.features[train], batches)[paired] @ fit.axes
+        components = centre_within(self.features[train], batches)[paired] @ fit.axes
         of_batch = 1 / batch_sizes(batches)[paired, None]
         leverages = np.square(components) @ fit.shrinkage + of_batch
         runs = blocks(np.arange(len(first)), CELLS_AT_ONCE)
-        shared = np.vstack([(components[first[run]] * components[second[run]]) @ fit.shrinkage for run in runs])
+        shared = np.vstack(
+            [(components[first[run]] * components[second[run]]) @ fit.shrinkage for run in runs]
+        )
         residuals = fit.errors[paired] * (1 - leverages)
-        of_first, of_second = errors_without_pairs(residuals, leverages, shared + of_batch[first], first, second)
+        of_first, of_second = leave_pair_out_errors(
+            residuals, leverages, shared + of_batch[first], first, second
+        )
         return sample.gaps(targets) - (of_first - of_second)
 
     def influence(self, gradients: Array, targets: list[int]) -> Array:
@@ -76,30 +83,34 @@ class Reader:
             of_features = self.features[test].T @ gradients[test].astype(np.float32)
             weights = fit.axes @ (fit.shrinkage[:, targets] * (fit.axes.T @ of_features))
             pulls = (self.features @ weights.astype(np.float32))[train]
-            found[train] += centred(pulls, self.batches[train], np.float32) * fit.errors[:, targets]
+            found[train] += (
+                centre_within(pulls, self.batches[train], np.float32) * fit.errors[:, targets]
+            )
         return found
 
 
-def fit_reader(features: Array, targets: Array, sample: Sample) -> Reader:
+def fit_ridge_model(features: Array, targets: Array, sample: Sample) -> RidgeModel:
     """`features` and `targets` have a row for each cell of the sample."""
     cells, fits = np.zeros(targets.shape), []
     for holdout in sample.holdouts:
         batches = sample.batches[holdout.train]
         sizes = batch_sizes(batches)[:, None]
-        known = centred(targets[holdout.train], batches)
-        components, axes, spectrum = orthonormal_components(centred(features[holdout.train], batches))
+        known = centre_within(targets[holdout.train], batches)
+        components, axes, spectrum = orthonormal_components(
+            centre_within(features[holdout.train], batches)
+        )
         projected = components.T @ known
-        shrinkage, errors = ridge_errors(components, spectrum, 1 / sizes, known, projected)
+        shrinkage, errors = choose_shrinkage(components, spectrum, 1 / sizes, known, projected)
         fits.append(_Fit(holdout, axes, shrinkage, errors.astype(np.float32)))
         if holdout.leaves_pairs_out:
             # The last term undoes the shift of the batch's mean without the cell, which no gap has.
             cells[holdout.test] = known - errors + known / (sizes - 1)
         else:
             cells[holdout.test] = features[holdout.test] @ (axes @ (shrinkage * projected))
-    return Reader(features, sample.batches, fits, cells)
+    return RidgeModel(features, sample.batches, fits, cells)
 
 
-def errors_without_pairs(
+def leave_pair_out_errors(
     residuals: Array, leverages: Array, shared: Array, first: Array, second: Array
 ) -> tuple[Array, Array]:
     """Both cells' errors in the fit without the two: (I - H)⁻¹ e, where H is the pair's block of the hat matrix."""
@@ -119,8 +130,13 @@ def orthonormal_components(design: Array) -> tuple[Array, Array, Array]:
     return design @ axes, axes, spectrum[kept] / spectrum.max(initial=1e-10)
 
 
-def ridge_errors(
-    components: Array, spectrum: Array, of_batch: Array | float, known: Array, projected: Array, stiffer: int = 0
+def choose_shrinkage(
+    components: Array,
+    spectrum: Array,
+    of_batch: Array | float,
+    known: Array,
+    projected: Array,
+    stiffer: int = 0,
 ) -> tuple[Array, Array]:
     """For each target, the shrinkage with the least leave-one-out error, and each cell's error under it.
 
@@ -131,10 +147,16 @@ def ridge_errors(
     allowed = np.flatnonzero(leverages.max(0) < HIGHEST_LEVERAGE)
     weights = (1 / np.square(1 - leverages[:, allowed])).astype(np.float32)
     errors = np.zeros((len(allowed), known.shape[1]))
-    slopes = (shrinkages[:, allowed, None] * projected[:, None]).reshape(len(spectrum), errors.size).astype(np.float32)
-    for cells in blocks(thinned(np.arange(len(known)), CELLS_FOR_A_PENALTY), CELLS_AT_ONCE):
+    slopes = (
+        (shrinkages[:, allowed, None] * projected[:, None])
+        .reshape(len(spectrum), errors.size)
+        .astype(np.float32)
+    )
+    for cells in blocks(subsample(np.arange(len(known)), CELLS_FOR_A_PENALTY), CELLS_AT_ONCE):
         misses = (components[cells].astype(np.float32) @ slopes).reshape(-1, *errors.shape)
         misses -= known[cells, None].astype(np.float32)
         errors += np.einsum("cpt,cp->pt", np.square(misses, out=misses), weights[cells])
     best = np.maximum(allowed[errors.argmin(0)] - stiffer, 0)
-    return shrinkages[:, best], (known - components @ (shrinkages[:, best] * projected)) / (1 - leverages[:, best])
+    return shrinkages[:, best], (known - components @ (shrinkages[:, best] * projected)) / (
+        1 - leverages[:, best]
+    )

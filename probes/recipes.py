@@ -23,7 +23,9 @@ class HeadRecipe:
     width: int = 128
     schedule: Schedule = FAIR_HEAD
     standardise: bool = True
-    start_at_mean: bool = True  # without this, a net on counts sits on a plateau that looks converged
+    start_at_mean: bool = (
+        True  # without this, a net on counts sits on a plateau that looks converged
+    )
     squared_error: bool = False  # on the scaled values, in place of the likelihood
     fit_counts: bool = True  # else the likelihood is that of the CLR values
     size_factor: bool = True

@@ -9,10 +9,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from .arrays import Array, blocks, seed_for
+from .arrays import Array, blocks, derive_seed
 
 DRAWS = 1000
-FIRST, SECOND, PAIRS, BOTH = (slice(1 + scheme * DRAWS, 1 + (scheme + 1) * DRAWS) for scheme in range(4))
+FIRST, SECOND, PAIRS, BOTH = (
+    slice(1 + scheme * DRAWS, 1 + (scheme + 1) * DRAWS) for scheme in range(4)
+)
 RUN = 32
 
 
@@ -26,7 +28,9 @@ def resample_weights(pairs: Array, seed: int, extra: Array | None = None) -> Arr
 
 @lru_cache(maxsize=4)
 def _weights(pair_bytes: bytes, extra_bytes: bytes, seed: int) -> Array:
-    pairs, extra = (np.frombuffer(raw, np.int64).reshape(-1, 2) for raw in (pair_bytes, extra_bytes))
+    pairs, extra = (
+        np.frombuffer(raw, np.int64).reshape(-1, 2) for raw in (pair_bytes, extra_bytes)
+    )
     wanted = extra if len(extra) else pairs
     sides = []
     for side in (0, 1):
@@ -34,9 +38,11 @@ def _weights(pair_bytes: bytes, extra_bytes: bytes, seed: int) -> Array:
         inside = dict.fromkeys(pairs[:, side].tolist())
         place = {cell: n for n, cell in enumerate(inside | dict.fromkeys(extra[:, side].tolist()))}
         strata = (len(inside), len(place) - len(inside))
-        counts = np.vstack([_counts(size, seed_for(seed, side, n)) for n, size in enumerate(strata)])
+        counts = np.vstack(
+            [_counts(size, derive_seed(seed, side, n)) for n, size in enumerate(strata)]
+        )
         sides.append(counts[[place[cell] for cell in wanted[:, side].tolist()]])
-    alone = _counts(len(wanted), seed_for(seed, "pairs", bool(len(extra))))
+    alone = _counts(len(wanted), derive_seed(seed, "pairs", bool(len(extra))))
     return np.hstack([np.ones((len(wanted), 1), np.uint8), *sides, alone, sides[0] * sides[1]])
 
 
@@ -71,7 +77,9 @@ def shared_median(values: Array, weights: Array) -> Array:
     """`weighted_median`, remembered: the measured gaps are the same for every read-out."""
     if weights.shape[1] == 1:
         return weighted_median(values, weights)
-    return _remembered_median(np.ascontiguousarray(values, np.float64).tobytes(), values.shape, _ByIdentity(weights))
+    return _remembered_median(
+        np.ascontiguousarray(values, np.float64).tobytes(), values.shape, _ByIdentity(weights)
+    )
 
 
 @dataclass(frozen=True)
@@ -109,9 +117,14 @@ def weighted_median(values: Array, weights: Array) -> Array:
         run = (before[1:-1, columns] < rank).sum(0)
         places = np.minimum(run * RUN + np.arange(RUN)[:, None], len(order) - 1)
         passed = weights[order[places], columns].cumsum(0, dtype=np.int32) + before[run, columns]
-        return values[order[places[np.minimum((passed < rank).sum(0), RUN - 1), np.arange(len(columns))]]]
+        return values[
+            order[places[np.minimum((passed < rank).sum(0), RUN - 1), np.arange(len(columns))]]
+        ]
 
-    medians, even = value_at((total + 1) // 2, np.arange(len(total))), np.flatnonzero(total % 2 == 0)
+    medians, even = (
+        value_at((total + 1) // 2, np.arange(len(total))),
+        np.flatnonzero(total % 2 == 0),
+    )
     medians[even] = (medians[even] + value_at(total[even] // 2 + 1, even)) / 2
     return np.where(total > 0, medians, np.nan)
 

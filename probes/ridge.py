@@ -15,7 +15,9 @@ from .targets import clipped_error
 ALPHAS = Grid(powers_of_ten(-5, 10), 1e-2, 1e6)
 
 
-def fit_ridge(features: Features, targets: Array, fold: Fold, extend: bool, grid: Grid = ALPHAS) -> Tuned:
+def fit_ridge(
+    features: Features, targets: Array, fold: Fold, extend: bool, grid: Grid = ALPHAS
+) -> Tuned:
     """Fit each column of (cells, proteins) `targets` on the training cells in which it was measured."""
     count = targets.shape[1]
     weights, offsets = np.zeros((features.width, count)), np.full(count, np.nan)
@@ -34,14 +36,18 @@ def fit_ridge(features: Features, targets: Array, fold: Fold, extend: bool, grid
         for place, column in enumerate(columns):
             at = {alpha: step * len(columns) + place for step, alpha in enumerate(grid.ladder)}
             measured = targets[fold.validation, column]
-            losses = {alpha: clipped_error(tried[:, index], measured) for alpha, index in at.items()}
+            losses = {
+                alpha: clipped_error(tried[:, index], measured) for alpha, index in at.items()
+            }
             alpha, at_edge[column] = grid.choose(losses.__getitem__, extend)
             chosen[column], weights[:, column], offsets[column] = (
                 alpha,
                 slopes[:, at[alpha]],
                 intercepts[at[alpha]],
             )
-    validation, test = (predict(features, rows, weights, offsets) for rows in (fold.validation, fold.test))
+    validation, test = (
+        predict(features, rows, weights, offsets) for rows in (fold.validation, fold.test)
+    )
     return Tuned(validation, test, chosen, at_edge)
 
 
@@ -49,7 +55,9 @@ def predict(features: Features, rows: Array, weights: Array, offsets: Array) -> 
     return np.concatenate([features[block] @ weights + offsets for block in blocks(rows)])
 
 
-def _solver(features: Features, targets: Array, rows: Array) -> Callable[[float], tuple[Array, Array]]:
+def _solver(
+    features: Features, targets: Array, rows: Array
+) -> Callable[[float], tuple[Array, Array]]:
     """A function from a penalty to the weights (width, proteins) and offsets (proteins,)."""
     level = targets[rows].mean(0, dtype=np.float64)
     if features.width > len(rows):

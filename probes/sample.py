@@ -37,13 +37,17 @@ class Sample:
 
     @cached_property
     def test(self) -> Array:
-        return np.sort(np.concatenate([np.empty(0, int), *(holdout.test for holdout in self.holdouts)]))
+        return np.sort(
+            np.concatenate([np.empty(0, int), *(holdout.test for holdout in self.holdouts)])
+        )
 
     @classmethod
-    def of_all(cls, batches: Array) -> "Sample":
+    def from_all_cells(cls, batches: Array) -> "Sample":
         """In which each cell is predicted from all the others."""
         every = np.arange(len(batches))
-        return cls(every, batches, [Holdout(every, every)], NO_PAIRS).among(np.ones(len(every), bool))
+        return cls(every, batches, [Holdout(every, every)], NO_PAIRS).among(
+            np.ones(len(every), bool)
+        )
 
     def among(self, is_kept: Array) -> "Sample":
         """With only some cells, which keep their numbers."""
@@ -66,11 +70,13 @@ class Sample:
         return first + second_sign * second
 
 
-def centred(values: Array, batches: Array, precision: DTypeLike = np.float64) -> Array:
+def centre_within(values: Array, batches: Array, precision: DTypeLike = np.float64) -> Array:
     """Less the mean of each row's batch, so that no difference between donors is fitted or scored."""
     values = np.asarray(values, precision)
     if values.ndim == 1:
-        return values - (np.bincount(batches, values) / np.maximum(np.bincount(batches), 1))[batches]
+        return (
+            values - (np.bincount(batches, values) / np.maximum(np.bincount(batches), 1))[batches]
+        )
     entries, shape = (
         (1 / batch_sizes(batches), (batches, np.arange(len(batches)))),
         (batches.max(initial=0) + 1, len(batches)),
@@ -82,7 +88,7 @@ def batch_sizes(batches: Array) -> Array:
     return np.bincount(batches)[batches]
 
 
-def orthonormal(table: Array, batches: Array) -> Array:
+def orthonormal_basis(table: Array, batches: Array) -> Array:
     """Columns of unit length that span what the table's do within batches."""
-    axes, sizes, _ = np.linalg.svd(centred(table, batches), full_matrices=False)
+    axes, sizes, _ = np.linalg.svd(centre_within(table, batches), full_matrices=False)
     return axes[:, sizes > max(1e-6 * sizes[0], 1e-12)]

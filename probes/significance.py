@@ -11,28 +11,32 @@ from .arrays import Array
 NARROWEST = 0.01  # half-width; readers that are chosen a little differently move a share by as much
 
 
-def critical(freedom: float, family: int = 1) -> float:
+def critical_t(freedom: float, family: int = 1) -> float:
     """Standard errors that cover all of a family 95 times in 100, by Student's t and Šidák's bound."""
     return float(stdtrit(max(freedom, 1), (1 + 0.95 ** (1 / family)) / 2))
 
 
 def half_width(error: float, freedom: float, family: int = 1) -> float:
-    return max(critical(freedom, family) * error, NARROWEST)
+    return max(critical_t(freedom, family) * error, NARROWEST)
 
 
-def discovery_criticals(excesses: Array, errors: Array, freedoms: Array, others: int = 0) -> Array:
+def discovery_thresholds(excesses: Array, errors: Array, freedoms: Array, others: int = 0) -> Array:
     """For each of many tests, the standard errors that its excess must pass, by Benjamini and Hochberg's rule.
 
     Intervals of that width are two-sided at 5% of the discoveries, so each side has half of the rate.
     So many `others` count as tests that found nothing.
     """
     p_values = np.r_[stdtr(freedoms, -excesses / np.maximum(errors, 1e-12)), np.ones(others)]
-    return -stdtrit(freedoms, 0.025 * max(count_discoveries(p_values, 0.025), 1) / max(len(p_values), 1))
+    return -stdtrit(
+        freedoms, 0.025 * max(count_discoveries(p_values, 0.025), 1) / max(len(p_values), 1)
+    )
 
 
 def adjust_p_values(p_values: Array) -> Array:
     """Gives the least false discovery rate at which each test is a discovery, by Benjamini and Hochberg's rule."""
-    from scipy.stats import false_discovery_control  # which takes half a second, and which a warm run does not need
+    from scipy.stats import (
+        false_discovery_control,  # which takes half a second, and which a warm run does not need
+    )
 
     return false_discovery_control(np.nan_to_num(p_values, nan=1))
 
@@ -63,7 +67,7 @@ def wilson_interval(share: float, variance: float, weights: Array) -> tuple[floa
         effective_trials = binomial_variance / variance
     else:
         effective_trials = 1 / float(weights @ weights)
-    return wilson(share, critical(len(weights) - 1) ** 2 / effective_trials)
+    return wilson(share, critical_t(len(weights) - 1) ** 2 / effective_trials)
 
 
 def welch_satterthwaite(errors: Sequence[tuple[float, float]]) -> tuple[float, float]:

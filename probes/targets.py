@@ -11,7 +11,9 @@ def clr(counts: Array) -> Array:
     for rows in blocks(np.arange(len(counts))):
         part = counts[rows].astype(np.float64)
         measured = np.maximum(np.isfinite(part).sum(1, keepdims=True), 1)
-        values[rows] = np.log1p(part / np.exp(np.nansum(np.log1p(part), 1, keepdims=True) / measured))
+        values[rows] = np.log1p(
+            part / np.exp(np.nansum(np.log1p(part), 1, keepdims=True) / measured)
+        )
     return values
 
 
@@ -22,7 +24,7 @@ def upper_bounds(train: Array) -> Array:
     return np.where(bounds > 0, bounds, np.nan)
 
 
-def scaled(values: Array, bounds: Array) -> Array:
+def scale_to_bounds(values: Array, bounds: Array) -> Array:
     return np.clip(values / bounds, 0, 1)
 
 

@@ -16,29 +16,48 @@ import anndata
 import numpy as np
 import pandas as pd
 
-from ..engine.scratch import on_disk
-from ..probes.arrays import BLOCK, Array, blocks, thinned
-from ..study.errors import StudyError, listed
+from ..engine.scratch import spill_to_disk
+from ..probes.arrays import BLOCK, Array, blocks, subsample
+from ..study.errors import StudyError, quote_all
 from ..study.limits import check_size
 from ..study.schema import LABEL, PROGRAMMES, AskedTargets, Data, Split
 from ..study.text import TEXT_TABLES, as_numbers
-from .antibodies import Panel, features_in_use, read_panel, signs_of_antibodies
+from .antibodies import Panel, list_signs_of_antibodies, read_panel, select_features
 from .cells import Cells, Splits, Targets
 from .counts import ABOVE_ANY_LOG
-from .features import is_like_an_antibody, matches
-from .joins import Columns, folded, rows_for
-from .labels import UNKNOWN, mark_unknown_conditions, require_one_spelling, require_values, without_placeholders
+from .features import find_matches, is_like_an_antibody
+from .joins import Columns, locate_ids, normalise_name
+from .labels import (
+    UNKNOWN,
+    mark_unknown_conditions,
+    require_one_spelling,
+    require_values,
+    without_placeholders,
+)
 from .matrices import Modality, column_names
-from .modalities import BY_TYPE, LIKE_PANEL, PANEL, find_antibodies, find_rna, likely_panels, rna_name, without_genes
+from .modalities import (
+    BY_TYPE,
+    LIKE_PANEL,
+    PANEL,
+    find_antibodies,
+    find_rna,
+    likely_panels,
+    rna_name,
+    without_genes,
+)
 from .splits import assign_roles, site_column
 from .stores import Source, Store, open_store
 from .tables import read_labels, read_numbers
 from .target_kinds import AntibodyCounts, AntibodyValues, Labels, Programmes, TargetKind
 
-BATCH_COLUMN = re.compile(r"(site|batch|sample|library|dataset|study|orig.ident)[_. ]?(id|name)?", re.IGNORECASE)
+BATCH_COLUMN = re.compile(
+    r"(site|batch|sample|library|dataset|study|orig.ident)[_. ]?(id|name)?", re.IGNORECASE
+)
 SMALLEST_PANEL = 4
 
-LIKE_TARGETS = re.compile(r"(?!.*(pred|head|imput|denois|prot(ein|(?![a-z]))|adt))", re.IGNORECASE)  # of keys in obsm
+LIKE_TARGETS = re.compile(
+    r"(?!.*(pred|head|imput|denois|prot(ein|(?![a-z]))|adt))", re.IGNORECASE
+)  # of keys in obsm
 Choices = dict[str, str]
 
 YES_OR_NO = {"true": "1", "false": "0", "yes": "1", "no": "0"}
@@ -56,9 +75,15 @@ def read_cells(
 ) -> Cells:
     found = read_annotated(source, proteins_path, obs_path, data, asked)
     columns, panel = found.columns, found.panel
-    is_calibrated = method == "calibrated"  # the published method takes the data just as it is given
+    is_calibrated = (
+        method == "calibrated"
+    )  # the published method takes the data just as it is given
     # Batches stand in for the donors only where no column looks like theirs. A data set is no donor.
-    guess = columns.donor_column(data.label, data.condition or "") if data.donor is None and is_calibrated else None
+    guess = (
+        columns.donor_column(data.label, data.condition or "")
+        if data.donor is None and is_calibrated
+        else None
+    )
     donor = guess or data.donor
     donor_columns = data.batch_columns if donor is None else list(filter(None, [donor]))
     donors = _combine(columns, donor_columns, "data.batch" if donor is None else "data.donor")
@@ -66,7 +91,11 @@ def read_cells(
     labels = without_placeholders(columns.named_if_given(data.label, "data.label"), asked.labels)
     _require_a_value(labels, data.label, "data.label")
 
-    names = {"label": data.label, "donor": " + ".join(donor_columns), "condition": data.condition or ""}
+    names = {
+        "label": data.label,
+        "donor": " + ".join(donor_columns),
+        "condition": data.condition or "",
+    }
     names["batch"] = names["donor"] if data.batch is None else data.batch_name
     named_keys = [key for key in ("label", "batch", "condition") if getattr(data, key)]
     sites = site_column(columns, split, donors if donor_columns else None)
@@ -74,14 +103,25 @@ def read_cells(
     is_used = ~is_excluded & (panel.measured_cells() if panel else True)
     order = np.lexsort((donors, found.ids))
     order = order[is_used[order]]
-    targets = Targets.of([], np.empty((len(labels), 0), np.float32), Programmes())
+    targets = Targets.from_values([], np.empty((len(labels), 0), np.float32), Programmes())
     if panel:
-        stained_together = [donors, batches, sites, *map(columns.get, filter(BATCH_COLUMN.fullmatch, columns))]
-        targets = _targets(panel, [column for column in stained_together if column is not None], is_calibrated)
+        stained_together = [
+            donors,
+            batches,
+            sites,
+            *map(columns.get, filter(BATCH_COLUMN.fullmatch, columns)),
+        ]
+        targets = _targets(
+            panel, [column for column in stained_together if column is not None], is_calibrated
+        )
 
     choices = found.choices | {
-        "Labels": f"{data.label}; {(labels == '').sum():,} cells have none" if data.label else "not given",
-        "Donors": f"{names['donor']}: {len(set(donors.tolist()) - {''})}" if donor_columns else "not given",
+        "Labels": f"{data.label}; {(labels == '').sum():,} cells have none"
+        if data.label
+        else "not given",
+        "Donors": f"{names['donor']}: {len(set(donors.tolist()) - {''})}"
+        if donor_columns
+        else "not given",
     }
     if guess:
         choices["Donors"] += ", going by the column's name; data.donor overrules this"
@@ -128,7 +168,7 @@ def _conditions(columns: Columns, name: str | None) -> Array:
     require_one_spelling(conditions, "data.condition")
     if name and len(values := sorted(set(conditions.tolist()) - {"", UNKNOWN})) < 2:
         raise StudyError(
-            f"data.condition needs two values or more, and the column {name!r} has {listed(values)}. "
+            f"data.condition needs two values or more, and the column {name!r} has {quote_all(values)}. "
             "Give the control cells a value of their own."
         )
     return conditions
@@ -140,26 +180,36 @@ def _targets(panel: Panel, batches: list[Array], starts_at_zero: bool) -> Target
             f"The antibodies are not counts: {panel.not_counts}. If they are already CLR or otherwise "
             'normalised, set protein_scale = "as_is" under [data].'
         )
-    return _from_counts(panel, batches) if panel.kind.are_counts else _as_given(panel, batches, starts_at_zero)
+    return (
+        _from_counts(panel, batches)
+        if panel.kind.are_counts
+        else _as_given(panel, batches, starts_at_zero)
+    )
 
 
 def _from_counts(panel: Panel, batches: list[Array]) -> Targets:
     width = len(panel.names)
     if width < SMALLEST_PANEL:
         raise StudyError(
-            f"CLR measures an antibody against the rest of its panel, and with only {listed(panel.names)} that "
+            f"CLR measures an antibody against the rest of its panel, and with only {quote_all(panel.names)} that "
             'would erase the signal. Give the whole panel, or log(1 + counts) with protein_scale = "as_is".'
         )
-    counts = on_disk(panel.stained_blocks(batches), width)
-    values = on_disk((panel.kind.transform(counts[rows]) for rows in blocks(np.arange(len(counts)))), width)
+    counts = spill_to_disk(panel.stained_blocks(batches), width)
+    values = spill_to_disk(
+        (panel.kind.transform(counts[rows]) for rows in blocks(np.arange(len(counts)))), width
+    )
     return Targets(panel.names, values, counts, panel.kind, np.zeros(width, np.float32))
 
 
 def _as_given(panel: Panel, batches: list[Array], starts_at_zero: bool) -> Targets:
     offsets = np.zeros(len(panel.names), np.float32)
     if starts_at_zero:  # later steps clip at 0, which means nothing in values of another scale
-        offsets = np.nan_to_num(np.fmin.reduce([np.fmin.reduce(block) for block in panel.stained_blocks(batches)]))
-    values = on_disk((block - offsets for block in panel.stained_blocks(batches)), len(offsets))
+        offsets = np.nan_to_num(
+            np.fmin.reduce([np.fmin.reduce(block) for block in panel.stained_blocks(batches)])
+        )
+    values = spill_to_disk(
+        (block - offsets for block in panel.stained_blocks(batches)), len(offsets)
+    )
     return Targets(panel.names, values, None, panel.kind, offsets)
 
 
@@ -183,7 +233,11 @@ class Annotated:
 
 
 def read_annotated(
-    source: Source, proteins_path: Path | None, obs_path: Path | None, data: Data, asked: AskedTargets
+    source: Source,
+    proteins_path: Path | None,
+    obs_path: Path | None,
+    data: Data,
+    asked: AskedTargets,
 ) -> Annotated:
     """If the names that are asked for are not antibodies, the targets are the table that has them."""
     with open_store(source) as store, ExitStack() as opened:
@@ -201,17 +255,29 @@ def read_annotated(
             panel, of_panel = _of_labels(columns, data, asked)
             return Annotated(ids.to_numpy(str), columns, genes, panel, of_panel | of_labels)
         wanted = asked.proteins
-        elsewhere = None if data.proteins_key or proteins_path else _other_table(store, data, columns, wanted)
+        elsewhere = (
+            None
+            if data.proteins_key or proteins_path
+            else _other_table(store, data, columns, wanted)
+        )
         if "obs" in (elsewhere, data.proteins_key):
             panel, of_panel = _of_annotations(columns, wanted, data)
         else:
-            other = opened.enter_context(open_store(_second_file(proteins_path, ids))) if proteins_path else store
-            key, table = find_antibodies(other, elsewhere or data.proteins_key, data.rna_key, bool(proteins_path))
+            other = (
+                opened.enter_context(open_store(_second_file(proteins_path, ids)))
+                if proteins_path
+                else store
+            )
+            key, table = find_antibodies(
+                other, elsewhere or data.proteins_key, data.rna_key, bool(proteins_path)
+            )
             may_have_genes = proteins_path and not data.proteins_key and key == "X"
             table, left_out = without_genes(table, genes) if may_have_genes else (table, [])
             panel, of_panel = _of_table(table, key, ids, data, bool(proteins_path), not elsewhere)
             if left_out:
-                of_panel["Taken for genes"] = f'{listed(left_out, 10)}. data.proteins_key = "X" overrules this'
+                of_panel["Taken for genes"] = (
+                    f'{quote_all(left_out, 10)}. data.proteins_key = "X" overrules this'
+                )
             columns.fill_in(table.obs, "the antibodies")
     if panel.kind.may_come_from_rna and data.protein_scale == "counts":
         _refuse_antibody_counts(panel, elsewhere or "obs")
@@ -223,7 +289,9 @@ def read_columns(source: Source, obs_path: Path | None, data: Data) -> Columns:
         return _read_columns(find_rna(store, data.rna_key), store[""], obs_path, data.label)[0]
 
 
-def _read_columns(rna: Modality, shared: Modality, obs_path: Path | None, label: str) -> tuple[Columns, Choices]:
+def _read_columns(
+    rna: Modality, shared: Modality, obs_path: Path | None, label: str
+) -> tuple[Columns, Choices]:
     columns = Columns(rna.obs.index)
     columns.overrule(rna.obs, "the RNA")
     columns.fill_in(shared.obs, "the shared annotations", must_agree=shared.obs is not rna.obs)
@@ -231,7 +299,9 @@ def _read_columns(rna: Modality, shared: Modality, obs_path: Path | None, label:
         return columns, {}
     table = read_labels(obs_path, rna.obs.index, label)
     rows = columns.overrule(table, str(obs_path))
-    return columns, {"Label table": f"{(rows >= 0).sum():,} of its {len(table):,} rows match a cell"}
+    return columns, {
+        "Label table": f"{(rows >= 0).sum():,} of its {len(table):,} rows match a cell"
+    }
 
 
 def _second_file(path: Path, ids: Any) -> Source:
@@ -250,8 +320,8 @@ def _of_table(
     elif may_be_antibodies and (is_second_file or is_named_so):
         kind = AntibodyValues()
     place, not_counts, var, values = read_panel(table, kind.are_counts, data.proteins_layer)
-    rows = rows_for(ids, table.obs.index, "the antibodies")
-    used, set_aside = features_in_use(var, data, kind)
+    rows = locate_ids(ids, table.obs.index, "the antibodies")
+    used, set_aside = select_features(var, data, kind)
     origin = f"{len(used)} from {'the second file, ' if is_second_file else ''}{key} ({place})"
     return Panel(list(var.index[used]), values, rows, used, kind, not_counts), {
         kind.plural.capitalize(): f"{origin}; {kind.treatment}",
@@ -263,7 +333,7 @@ def _of_table(
 def _has_antibodies(store: Store, data: Data) -> bool:
     if data.proteins_key or likely_panels(store, store[rna_name(store, data.rna_key)]):
         return True
-    if sign := next(signs_of_antibodies(store, rna_name(store, data.rna_key)), None):
+    if sign := next(list_signs_of_antibodies(store, rna_name(store, data.rna_key)), None):
         raise StudyError(
             f"No antibodies found, though {sign}. Say where they are with data.proteins_key, or data.proteins_path "
             'for a second file. If there are none, set target = "rna" or target = "label".'
@@ -275,35 +345,56 @@ def _of_labels(columns: Columns, data: Data, asked: AskedTargets) -> tuple[Panel
     """1 for the first group's cells; without groups, a column for each label. A cell without one is not measured."""
     labels = without_placeholders(columns.named(data.label, "data.label"), asked.labels)
     first_group = asked.first_group
-    members = {LABEL: first_group} if first_group else {name: [name] for name in sorted(set(labels.tolist()) - {""})}
+    members = (
+        {LABEL: first_group}
+        if first_group
+        else {name: [name] for name in sorted(set(labels.tolist()) - {""})}
+    )
     if not members:
-        raise StudyError(f"No cell has a label in the column {data.label!r}. Name another as data.label.")
+        raise StudyError(
+            f"No cell has a label in the column {data.label!r}. Name another as data.label."
+        )
     check_size(len(members), "antibodies", f"As targets, the labels of {data.label!r}")
-    by_label = (np.where(labels == "", np.nan, np.isin(labels, names))[None] for names in members.values())
-    values = on_disk(by_label, len(labels)).T
+    by_label = (
+        np.where(labels == "", np.nan, np.isin(labels, names))[None] for names in members.values()
+    )
+    values = spill_to_disk(by_label, len(labels)).T
     panel = Panel(list(members), values, np.arange(len(labels)), np.arange(len(members)), Labels())
     return panel, {"Target": "the labels themselves; no antibody is read"}
 
 
 def _of_annotations(columns: Columns, wanted: Sequence[str], data: Data) -> tuple[Panel, Choices]:
-    others = [folded(name or "") for name in (data.label, data.donor, *data.batch_columns, data.condition)]
-    names = wanted or [name for name in columns if folded(name) not in others]
-    targets = numeric_columns(columns, [name for name in names if name in columns], are_named=bool(wanted))
+    others = [
+        normalise_name(name or "")
+        for name in (data.label, data.donor, *data.batch_columns, data.condition)
+    ]
+    names = wanted or [name for name in columns if normalise_name(name) not in others]
+    targets = numeric_columns(
+        columns, [name for name in names if name in columns], are_named=bool(wanted)
+    )
     if not targets:
-        raise StudyError(f"None of the columns {listed(names)} holds numbers, or yes and no. A target must.")
+        raise StudyError(
+            f"None of the columns {quote_all(names)} holds numbers, or yes and no. A target must."
+        )
     values = np.stack(list(targets.values()), 1)
-    panel = Panel(list(targets), values, np.arange(len(values)), np.arange(len(targets)), TargetKind())
+    panel = Panel(
+        list(targets), values, np.arange(len(values)), np.arange(len(targets)), TargetKind()
+    )
     return panel, {"Targets": f"{len(targets)} columns of the cells' annotations, used as they are"}
 
 
 def _refuse_antibody_counts(panel: Panel, place: str) -> None:
     """Taken as they are, a few bright cells would decide the answer."""
-    values = np.nan_to_num(panel.of(thinned(np.arange(len(panel.rows)), BLOCK)))
+    values = np.nan_to_num(panel.read_rows(subsample(np.arange(len(panel.rows)), BLOCK)))
     are_counts = (values == np.abs(values.round())).all(0) & (values.max(0) > ABOVE_ANY_LOG)
     if names := list(filter(is_like_an_antibody, compress(panel.names, are_counts))):
-        fix = 'put the whole panel in obsm["adt"]' if place == "obs" else f'set data.proteins_key = "{place}"'
+        fix = (
+            'put the whole panel in obsm["adt"]'
+            if place == "obs"
+            else f'set data.proteins_key = "{place}"'
+        )
         raise StudyError(
-            f"{listed(names)} in {place} look like antibody counts, which need CLR: {fix}. "
+            f"{quote_all(names)} in {place} look like antibody counts, which need CLR: {fix}. "
             'To use them as they are, set protein_scale = "as_is" under [data].'
         )
 
@@ -320,14 +411,20 @@ def _other_table(store: Store, data: Data, columns: Columns, wanted: Sequence[st
     if not found or _names_an_antibody(wanted, store, data):
         return None
     if len(found) > 1:
-        raise StudyError(f"{listed(wanted)} could be in {listed(found)}. Choose one with data.proteins_key.")
+        raise StudyError(
+            f"{quote_all(wanted)} could be in {quote_all(found)}. Choose one with data.proteins_key."
+        )
     return found[0]
 
 
 def _names_an_antibody(wanted: Sequence[str], store: Store, data: Data) -> bool:
     with suppress(StudyError):
         _, antibodies = find_antibodies(store, None, data.rna_key, False)
-        return any(matches(name, list(matrix.var.index)) for name in wanted for matrix in antibodies.matrices.values())
+        return any(
+            find_matches(name, list(matrix.var.index))
+            for name in wanted
+            for matrix in antibodies.matrices.values()
+        )
     return False
 
 
@@ -337,7 +434,9 @@ def read_column_texts(
     return dict(read_annotated(source, proteins_path, obs_path, data, asked).columns)
 
 
-def numeric_columns(columns: Mapping[str, Array], names: list[str], are_named: bool) -> dict[str, Array]:
+def numeric_columns(
+    columns: Mapping[str, Array], names: list[str], are_named: bool
+) -> dict[str, Array]:
     """Those of the columns of text that hold numbers, or yes and no. All must, if the study named them."""
     found = {}
     for name in names:

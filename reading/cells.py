@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..probes.arrays import Array, Fold, require_rows
-from ..probes.components import log_normalised
+from ..probes.components import log_normalise
 from .genes import Genes
 from .target_kinds import TargetKind
 
@@ -23,7 +23,9 @@ class Targets:
     kind: TargetKind
     offsets: Array  # what was taken off each column of `values`, so that none is below 0
     noise_variances: Array | None = None  # of each target, where no counts give them
-    doubts: Array | None = None  # of targets found in these cells: by what share each one's weight may differ in others
+    weight_errors: Array | None = (
+        None  # of targets found in these cells: by what share each one's weight may differ in others
+    )
 
     def __post_init__(self) -> None:
         require_rows(self.names, self.values.T, self.offsets)
@@ -35,11 +37,18 @@ class Targets:
         return None if self.counts is None else self.kind.noise(self.counts[rows])
 
     @classmethod
-    def of(
-        cls, names: list[str], values: Array, kind: TargetKind, noise: Array | None = None, doubts: Array | None = None
+    def from_values(
+        cls,
+        names: list[str],
+        values: Array,
+        kind: TargetKind,
+        noise: Array | None = None,
+        weight_errors: Array | None = None,
     ) -> "Targets":
         """Of values that we made."""
-        return cls(names, values, None, kind, np.zeros(len(names), np.float32), noise, doubts)
+        return cls(
+            names, values, None, kind, np.zeros(len(names), np.float32), noise, weight_errors
+        )
 
 
 @dataclass(frozen=True)
@@ -51,7 +60,10 @@ class Splits:
 
     def folds(self, is_usable: Array) -> list[Fold]:
         order = self.order[is_usable[self.order]]
-        return [Fold(*(order[roles[order] == role] for role in (TRAIN, VALIDATION, TEST))) for roles in self.roles]
+        return [
+            Fold(*(order[roles[order] == role] for role in (TRAIN, VALIDATION, TEST)))
+            for roles in self.roles
+        ]
 
 
 @dataclass(frozen=True)
@@ -64,11 +76,13 @@ class Counts:
     width: int
 
     @classmethod
-    def of(cls, block: Any, stored: int) -> "Counts":
+    def from_block(cls, block: Any, stored: int) -> "Counts":
         """A piece of one, from a CSR block that follows so many `stored` entries."""
         data = block.data.copy() if np.isfinite(block.data).all() else np.nan_to_num(block.data)
         ends = block.indptr[1:].astype(np.int64) + stored
-        columns = block.indices.astype(np.uint16 if block.shape[1] <= 1 << 16 else np.int32)  # a quarter less to store
+        columns = block.indices.astype(
+            np.uint16 if block.shape[1] <= 1 << 16 else np.int32
+        )  # a quarter less to store
         return cls(data, columns, ends, block.shape[1])
 
     def __len__(self) -> int:
@@ -115,14 +129,18 @@ class Rna:
     @property
     def has_genes(self) -> Array:
         """For each cell. Only of counts does a row of zeros mean that it has none."""
-        return np.ones(len(self.counts), bool) if self.is_empty or self.fault else self.counts.genes_a_cell > 0
+        return (
+            np.ones(len(self.counts), bool)
+            if self.is_empty or self.fault
+            else self.counts.genes_a_cell > 0
+        )
 
     def logs(self, rows: Array) -> Any:
         return self.logged(self.counts.rows(rows))
 
     def logged(self, counts: Any) -> Any:
         """Log counts per 10,000, as CSR. Values that are not counts stay as they are."""
-        return counts if self.fault else log_normalised(counts)
+        return counts if self.fault else log_normalise(counts)
 
 
 @dataclass(frozen=True)
@@ -142,10 +160,12 @@ class Predictions:
     chosen: Array
     is_scaled: bool = True  # if not, they are on a scale of their own
 
-    def of(self, rows: Array, columns: Array) -> Array:
+    def select(self, rows: Array, columns: Array) -> Array:
         """For these columns of the targets; NaN in one that the head does not predict."""
         outputs = self.columns.tolist()
-        places = np.array([outputs.index(column) if column in outputs else -1 for column in columns], int)
+        places = np.array(
+            [outputs.index(column) if column in outputs else -1 for column in columns], int
+        )
         return np.where(places >= 0, self.panel[rows][:, places], np.nan)
 
 

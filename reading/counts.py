@@ -15,8 +15,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..probes.arrays import Array, thinned
-from ..study.errors import StudyError, listed
+from ..probes.arrays import Array, subsample
+from ..study.errors import StudyError, quote_all
 from .matrices import Matrix
 
 ABOVE_ANY_LOG = 21  # log2 of a million is 20
@@ -25,7 +25,9 @@ LOG_BASES = (np.e, 2, 10)
 ROUNDING = 3e-6  # of a value that was stored as a log in float32
 HIGHEST_MEAN = 1e4  # of the counts of a cell; any values are multiples of a small enough one
 COUNTS_LAYER = re.compile(r"layers/(raw_?)?(counts?|umis?|raw)")
-NO_COUNTS_LAYER = re.compile(r"bin(ned|s|ary|ari[sz]ed)?(?![a-z])|rank|token|unspliced|ambiguous|nascent|intron", re.I)
+NO_COUNTS_LAYER = re.compile(
+    r"bin(ned|s|ary|ari[sz]ed)?(?![a-z])|rank|token|unspliced|ambiguous|nascent|intron", re.I
+)
 MODEL_OUTPUT = re.compile(
     r"layers/.*(scvi|scanvi|totalvi|denois|imput|magic|alra|saver|dca|foregr|pred|recon|expect|smooth"
     r"|(?<!un)integrated|combat|mnn|scanorama|batch.?correct)",
@@ -35,14 +37,23 @@ MODEL_OUTPUT = re.compile(
 NO_LOG = 0
 BASES = (NO_LOG, *LOG_BASES)
 CELLS_AT_A_GLANCE = 32
-UNIT_QUANTILES = (0, 0.02, 0.05, 0.1, 0.2, 0.35)  # of a cell's values; one of them is likely to be a single count
+UNIT_QUANTILES = (
+    0,
+    0.02,
+    0.05,
+    0.1,
+    0.2,
+    0.35,
+)  # of a cell's values; one of them is likely to be a single count
 HIGHEST_MULTIPLE = 12  # rounding blurs the higher ones
 NEAR_FIT, GOOD_FIT, CLEAR_FIT = 0.25, 0.5, 0.8  # exact multiples have 1, and any numbers 0
 SMALLEST_BATCH = 30  # smaller ones decide as one
 STRAYS = 0.02  # of a batch's cells, which are taken to be on the scale of the rest
 
 
-def find_counts(matrices: dict[str, Matrix], wrong: Callable[[Any], np.ndarray], fix: str) -> tuple[str | None, str]:
+def find_counts(
+    matrices: dict[str, Matrix], wrong: Callable[[Any], np.ndarray], fix: str
+) -> tuple[str | None, str]:
     """The name of the matrix in which every cell has counts, or None and what is wrong with each.
 
     `fix` tells how to choose among several; it has a place for a name.
@@ -52,17 +63,23 @@ def find_counts(matrices: dict[str, Matrix], wrong: Callable[[Any], np.ndarray],
     return place, "" if place else fault
 
 
-def measured(matrices: dict[str, Matrix], are_genes: bool) -> dict[str, Matrix]:
+def drop_model_outputs(matrices: dict[str, Matrix], are_genes: bool) -> dict[str, Matrix]:
     """Less what a model has made, which would be held against that model. Measured genes have zeros."""
     kept = {name: matrix for name, matrix in matrices.items() if not MODEL_OUTPUT.match(name)}
     return {name: matrix for name, matrix in kept.items() if not (are_genes and _is_smooth(matrix))}
 
 
-def without_false_counts(matrices: dict[str, Matrix]) -> dict[str, Matrix]:
+def drop_false_counts(matrices: dict[str, Matrix]) -> dict[str, Matrix]:
     """Less the layers of whole numbers that are something else, such as scGPT's bins or unspliced reads."""
-    others = [name for name in matrices if name.startswith("layers/") and not COUNTS_LAYER.fullmatch(name.lower())]
+    others = [
+        name
+        for name in matrices
+        if name.startswith("layers/") and not COUNTS_LAYER.fullmatch(name.lower())
+    ]
     false = [
-        name for name in others if NO_COUNTS_LAYER.search(name) or _contradicts_logs(matrices[name], matrices.get("X"))
+        name
+        for name in others
+        if NO_COUNTS_LAYER.search(name) or _contradicts_logs(matrices[name], matrices.get("X"))
     ]
     return {name: matrix for name, matrix in matrices.items() if name not in false} or matrices
 
@@ -85,10 +102,12 @@ def _contradicts_logs(layer: Matrix, logs: Matrix | None) -> bool:
 
 def _is_smooth(matrix: Matrix) -> bool:
     block = next(matrix.blocks(), None)
-    return block is not None and bool((block.data > 0).sum() == np.prod(block.shape) and not_whole(block).any())
+    return block is not None and bool(
+        (block.data > 0).sum() == np.prod(block.shape) and not_whole(block).any()
+    )
 
 
-def likely_places(matrices: dict[str, Matrix]) -> list[str]:
+def list_likely_places(matrices: dict[str, Matrix]) -> list[str]:
     """Where counts usually are, the likeliest first."""
     named = [name for name in matrices if COUNTS_LAYER.fullmatch(name.lower())]
     return [name for name in (*named, "X", "raw") if name in matrices]
@@ -97,13 +116,13 @@ def likely_places(matrices: dict[str, Matrix]) -> list[str]:
 def _first_without_fault(
     matrices: dict[str, Matrix], wrong: Callable[[Any], np.ndarray], fix: str
 ) -> tuple[str | None, str]:
-    likely = likely_places(matrices)
+    likely = list_likely_places(matrices)
     faults = []
     for names in (*([name] for name in likely), [name for name in matrices if name not in likely]):
         found = {name: _fault(matrices[name], wrong) for name in names}
         valid = [name for name, fault in found.items() if not fault]
         if len(valid) > 1:
-            raise StudyError(f"Counts could be in {listed(valid)}. {fix.format(valid[0])}")
+            raise StudyError(f"Counts could be in {quote_all(valid)}. {fix.format(valid[0])}")
         if valid:
             return valid[0], ""
         faults += [f"{name} {fault}" for name, fault in found.items()]
@@ -115,7 +134,9 @@ def _fault(matrix: Matrix, wrong: Callable[[Any], np.ndarray]) -> str:
     for block in matrix.blocks():
         if (rows := np.flatnonzero(wrong(block))).size:
             share = f"{len(rows):,} of the first {start + block.shape[0]:,} cells"
-            return f"is logged, scaled or otherwise not counts in {share}, from row {start + rows[0]}"
+            return (
+                f"is logged, scaled or otherwise not counts in {share}, from row {start + rows[0]}"
+            )
         start += block.shape[0]
     return ""
 
@@ -144,7 +165,9 @@ class Scales:
 
     @classmethod
     def unknown(cls, cells: int) -> Self:
-        return cls(np.full(cells, Form.UNKNOWN, np.int8), np.zeros(cells), np.ones(cells, np.float32))
+        return cls(
+            np.full(cells, Form.UNKNOWN, np.int8), np.zeros(cells), np.ones(cells, np.float32)
+        )
 
     def assign(self, rows: Any, form: Any, base: Any = NO_LOG, units: Any = 1) -> None:
         self.forms[rows], self.bases[rows], self.units[rows] = form, base, units
@@ -213,13 +236,17 @@ def _assign_exact(scales: Scales, rows: Array, block: Any) -> None:
     scales.assign(rows[whole[units > 1]], Form.NORMALISED, NO_LOG, units[units > 1])
 
     untold = np.flatnonzero(~is_whole & ~is_negative)
-    for base in BASES * 2:  # again, for a scale that so few cells have that the first glance missed it
-        glance = without_log(block[thinned(untold, CELLS_AT_A_GLANCE)], base)
+    for base in (
+        BASES * 2
+    ):  # again, for a scale that so few cells have that the first glance missed it
+        glance = without_log(block[subsample(untold, CELLS_AT_A_GLANCE)], base)
         if np.isnan(find_units(glance)).all():
             continue
         units = find_units(without_log(block[untold], base))
         is_exact = np.isfinite(units)
-        scales.assign(rows[untold[is_exact]], Form.LOGGED if base else Form.NORMALISED, base, units[is_exact])
+        scales.assign(
+            rows[untold[is_exact]], Form.LOGGED if base else Form.NORMALISED, base, units[is_exact]
+        )
         untold = untold[~is_exact]
 
 
@@ -233,7 +260,9 @@ def _describe(values: Array) -> _Blurred:
         units.append(unit)
         fits.append(0 if base and values[-1] > ABOVE_ANY_LOG else fit)
     share_of_ones = np.mean((values > 0.5) & (values <= 1))
-    return _Blurred(units, fits, _fit_multiples(values, np.ones(1))[1], float(share_of_ones), values[-1])
+    return _Blurred(
+        units, fits, _fit_multiples(values, np.ones(1))[1], float(share_of_ones), values[-1]
+    )
 
 
 def _fit_multiples(values: Array, units: Array) -> tuple[float, float]:
@@ -270,7 +299,9 @@ def _assign_blurred(scales: Scales, rows: Array, cells: list[_Blurred], exact_ba
 
     has_linear = np.mean(~may_be_logs) >= 0.1 or _is_clear(linear_fits, ~seems_logged)
     if has_linear:
-        is_logged = seems_logged & (fits[:, best] > CLEAR_FIT) & _is_clear(fits[:, best], seems_logged)
+        is_logged = (
+            seems_logged & (fits[:, best] > CLEAR_FIT) & _is_clear(fits[:, best], seems_logged)
+        )
     elif np.median(fits[:, best]) > GOOD_FIT:
         is_logged = may_be_logs
     elif len(rows) < STRAYS * len(exact_bases):
@@ -288,7 +319,10 @@ def _assign_blurred(scales: Scales, rows: Array, cells: list[_Blurred], exact_ba
     elif np.median(fits[linear, 0]) > GOOD_FIT:
         scales.assign(rows[linear], Form.NORMALISED, NO_LOG, units[linear, 0])
     else:
-        scales.assign(rows[linear], Form.FRACTIONS if linear.sum() >= STRAYS * len(exact_bases) else Form.NEAR_COUNTS)
+        scales.assign(
+            rows[linear],
+            Form.FRACTIONS if linear.sum() >= STRAYS * len(exact_bases) else Form.NEAR_COUNTS,
+        )
 
 
 def _is_clear(fits: Array, is_chosen: Array) -> bool:
@@ -300,7 +334,9 @@ def not_whole(block: Any) -> np.ndarray:
     """For each row of a CSR block, whether a value is no count. NaN is a missing count."""
     values = block.data
     rounded = np.rint(values)
-    return _any_in_row(block, (values != np.abs(rounded, out=rounded)) & ~np.isnan(values) | np.isinf(values))
+    return _any_in_row(
+        block, (values != np.abs(rounded, out=rounded)) & ~np.isnan(values) | np.isinf(values)
+    )
 
 
 def not_proportional(block: Any) -> np.ndarray:
@@ -312,15 +348,22 @@ def not_proportional(block: Any) -> np.ndarray:
 def not_corrected(block: Any) -> np.ndarray:
     """For each row, whether it is not counts less an estimate of ambient molecules, as SoupX and scAR leave them."""
     is_fractional = not_whole(block)
-    if _any_in_row(block, block.data > ABOVE_ANY_LOG)[is_fractional].sum() < 0.1 * is_fractional.sum():
+    if (
+        _any_in_row(block, block.data > ABOVE_ANY_LOG)[is_fractional].sum()
+        < 0.1 * is_fractional.sum()
+    ):
         return is_fractional
     return _any_in_row(block, (block.data < 0) | np.isinf(block.data))
 
 
-@np.errstate(over="ignore", invalid="ignore")  # values that were no logs become huge, and then have no unit
+@np.errstate(
+    over="ignore", invalid="ignore"
+)  # values that were no logs become huge, and then have no unit
 def find_units(block: Any) -> np.ndarray:
     """For each row, the value that stands for one count; NaN if none does."""
-    is_open = (np.diff(block.indptr) > 0) & ~_any_in_row(block, ~((block.data > 0) & (block.data < np.inf)))
+    is_open = (np.diff(block.indptr) > 0) & ~_any_in_row(
+        block, ~((block.data > 0) & (block.data < np.inf))
+    )
     factors = np.full(block.shape[0], np.nan, np.float32)
     # The smallest value of a row stands for a count of 1, or rarely of a few.
     for smallest_count in range(1, 11):
@@ -329,7 +372,9 @@ def find_units(block: Any) -> np.ndarray:
         rows = block if is_open.all() else block[np.flatnonzero(is_open)]
         tried = np.minimum.reduceat(rows.data, rows.indptr[:-1]) / smallest_count
         counts = rows.data / np.repeat(tried, np.diff(rows.indptr))
-        is_too_fine = np.add.reduceat(counts, rows.indptr[:-1]) > HIGHEST_MEAN * np.diff(rows.indptr)
+        is_too_fine = np.add.reduceat(counts, rows.indptr[:-1]) > HIGHEST_MEAN * np.diff(
+            rows.indptr
+        )
         misses = np.rint(counts)
         misses -= counts
         counts *= ROUNDING

@@ -18,7 +18,11 @@ PATIENCE = 10  # seconds
 class DataFile(File):
     @property
     def place(self) -> Path:
-        return cache.root() / "unpacked" / f"{self.key}-{self.path.stem}" if self.path.suffix == ".gz" else self.path
+        return (
+            cache.root() / "unpacked" / f"{self.key}-{self.path.stem}"
+            if self.path.suffix == ".gz"
+            else self.path
+        )
 
     def unpack(self) -> Path:
         if self.place == self.path:
@@ -26,7 +30,11 @@ class DataFile(File):
         with cache.lock(self.key, 3600), cache.writing():
             if not (cache.folder("unpacked") / self.place.name).exists():
                 with cache.draft_folder() as aside:
-                    _unpack(self.path, Path(aside) / "data", self.path.parent == cache.root() / "downloads")
+                    _unpack(
+                        self.path,
+                        Path(aside) / "data",
+                        self.path.parent == cache.root() / "downloads",
+                    )
                     (Path(aside) / "data").replace(self.place)
             cache.touch(self.place)
         return self.place
@@ -69,8 +77,13 @@ def _name_of_current_version(url: str) -> str:
     prefix, base_name = f"{digest(url)}-", Path(urlsplit(url).path).name
     try:
         with urlopen(Request(url, method="HEAD"), timeout=PATIENCE) as response:
-            version = [response.headers.get(header) for header in ("ETag", "Last-Modified", "Content-Length")]
+            version = [
+                response.headers.get(header)
+                for header in ("ETag", "Last-Modified", "Content-Length")
+            ]
     except OSError:
-        copies = sorted(cache.folder("downloads").glob(f"{prefix}*"), key=lambda copy: copy.stat().st_mtime)
+        copies = sorted(
+            cache.folder("downloads").glob(f"{prefix}*"), key=lambda copy: copy.stat().st_mtime
+        )
         return copies[-1].name if copies else f"{prefix}{base_name}"
     return f"{prefix}{digest(version)}-{base_name}"

@@ -17,12 +17,12 @@ from anndata.io import write_elem
 from scipy.sparse import issparse
 
 from ..probes.arrays import Array, blocks
-from ..study.errors import StudyError, listed
+from ..study.errors import StudyError, quote_all
 from ..study.limits import check_size
 from ..study.text import TEXT_TABLES
 from .cells import Table
 from .features import ANNOTATION
-from .joins import Spellings, rows_for
+from .joins import Spellings, locate_ids
 from .matrices import column_names, is_dense, read_table
 from .modalities import find_obsm
 from .stores import Source, open_store
@@ -38,7 +38,9 @@ def read_obsm(source: Source, key: str, rna_key: str | None, ids: Array) -> Iter
         node, rows = find_obsm(store, key, rna_key, ids)
         require_dimensions(column_names(node), f"obsm[{key!r}]")
         is_in_order = is_dense(node) and np.array_equal(rows, np.arange(node.shape[0]))
-        yield from in_blocks(node if is_in_order else read_table(node, key, "embedding columns")[0], rows, key)
+        yield from read_in_blocks(
+            node if is_in_order else read_table(node, key, "embedding columns")[0], rows, key
+        )
 
 
 def require_dimensions(columns: list[str], where: object) -> None:
@@ -47,24 +49,34 @@ def require_dimensions(columns: list[str], where: object) -> None:
     sizes = Counter(stems.values())
     series = [stem for stem, size in sizes.items() if size > max(len(columns) / 2, 1)]
     others = {name: sizes[stem] for name, stem in stems.items() if stem not in series}
-    strays = [name for name, size in others.items() if ANNOTATION.search(name) or (series and size < SHORTEST_SERIES)]
+    strays = [
+        name
+        for name, size in others.items()
+        if ANNOTATION.search(name) or (series and size < SHORTEST_SERIES)
+    ]
     if strays:
         raise StudyError(
-            f"{where} has columns that seem no part of the embedding: {listed(strays)}. "
+            f"{where} has columns that seem no part of the embedding: {quote_all(strays)}. "
             "Remove them or, if they are part of it, name them like the rest."
         )
 
 
-def in_blocks(values: Any, rows: Array, name: object) -> Iterator[Array]:
+def read_in_blocks(values: Any, rows: Array, name: object) -> Iterator[Array]:
     if values.ndim != 2 or values.dtype.kind not in "fiub" or not values.shape[1]:
-        raise StudyError(f"{name} must be numbers, cells by columns; it is {values.dtype} {values.shape}.")
+        raise StudyError(
+            f"{name} must be numbers, cells by columns; it is {values.dtype} {values.shape}."
+        )
     check_size(values.shape[1], "embedding columns", name)
     for part in blocks(rows):
-        taken = values[part] if isinstance(values, np.ndarray) else values[int(part[0]) : int(part[-1]) + 1]
+        taken = (
+            values[part]
+            if isinstance(values, np.ndarray)
+            else values[int(part[0]) : int(part[-1]) + 1]
+        )
         yield np.where(part[:, None] >= 0, np.asarray(taken, np.float32), np.float32(np.nan))
 
 
-def stored_umap(source: Source, rna_key: str | None, ids: Array) -> Array:
+def read_stored_umap(source: Source, rna_key: str | None, ids: Array) -> Array:
     """(cells, 2); without rows if the data has none that can be read. Only a picture depends on it."""
     for key in UMAP_KEYS:
         with suppress(StudyError):
@@ -84,15 +96,21 @@ def read_array(path: Path, ids_path: Path | None, ids: Array) -> Iterator[Array]
         values = _by_id(values, ids)
         require_dimensions(column_names(values), path)
         if not isinstance(values.index, pd.RangeIndex):
-            rows = rows_for(ids, values.index.astype(str), str(path))
-            yield from in_blocks(read_table(values, str(path), "embedding columns")[0], rows, path)
+            rows = locate_ids(ids, values.index.astype(str), str(path))
+            yield from read_in_blocks(
+                read_table(values, str(path), "embedding columns")[0], rows, path
+            )
             return
         values = values.to_numpy()
     row_ids = _read_ids(ids_path, ids, len(values)) if ids_path else ids
     if len(values) != len(row_ids):
-        fix = f"{ids_path} must have one id for each row." if ids_path else "List their ids in model.ids."
+        fix = (
+            f"{ids_path} must have one id for each row."
+            if ids_path
+            else "List their ids in model.ids."
+        )
         raise StudyError(f"{path} has {len(values):,} rows for {len(row_ids):,} cells. {fix}")
-    yield from in_blocks(values, rows_for(ids, row_ids, str(ids_path)), path)
+    yield from read_in_blocks(values, locate_ids(ids, row_ids, str(ids_path)), path)
 
 
 def _require_only_x(path: Path) -> None:
@@ -100,7 +118,7 @@ def _require_only_x(path: Path) -> None:
         tables = [key for key in store[""].obsm if not re.search("umap|tsne", key, re.IGNORECASE)]
     if tables:
         raise StudyError(
-            f"The embedding in {path} could be its X, or {listed(tables)} in its obsm. To choose, give it as "
+            f"The embedding in {path} could be its X, or {quote_all(tables)} in its obsm. To choose, give it as "
             'model.path, and "X" or its obsm keys as the depths.'
         )
 
@@ -131,17 +149,31 @@ def _load(path: Path) -> Any:
 
             stored = torch.load(path, map_location="cpu", weights_only=True)
             tensors = stored if isinstance(stored, dict) else {"": stored}
-            arrays = {name: one.detach().float().numpy() for name, one in tensors.items() if torch.is_tensor(one)}
+            arrays = {
+                name: one.detach().float().numpy()
+                for name, one in tensors.items()
+                if torch.is_tensor(one)
+            }
         else:
             stored = np.load(path, mmap_mode="r", allow_pickle=False)
             arrays = {"": stored} if isinstance(stored, np.ndarray) else dict(stored)
     except ImportError:
-        raise StudyError(f"Reading {path} needs pyarrow. Install it, or save the embedding with numpy.save.") from None
+        raise StudyError(
+            f"Reading {path} needs pyarrow. Install it, or save the embedding with numpy.save."
+        ) from None
     except (OSError, ValueError, EOFError, RuntimeError, BadZipFile, UnpicklingError) as error:
-        why = "only tensors are unpickled" if isinstance(error, UnpicklingError) else str(error).splitlines()[0][:200]
-        raise StudyError(f"{path} is not an array of numbers ({why}). Save it with numpy.save.") from None
+        why = (
+            "only tensors are unpickled"
+            if isinstance(error, UnpicklingError)
+            else str(error).splitlines()[0][:200]
+        )
+        raise StudyError(
+            f"{path} is not an array of numbers ({why}). Save it with numpy.save."
+        ) from None
     if len(arrays) != 1:
-        raise StudyError(f"{path} must hold one array, but has {listed(arrays)}. Save the embedding alone.")
+        raise StudyError(
+            f"{path} must hold one array, but has {quote_all(arrays)}. Save the embedding alone."
+        )
     return next(iter(arrays.values()))
 
 
@@ -172,7 +204,9 @@ def read_given(given: Any, ids: Array, what: str) -> Table:
             "or batch, pool or join those first."
         ) from None
     if values.ndim != 2 or len(values) != len(ids) or not values.shape[1]:
-        raise StudyError(f"{what} must have a row for each of the {len(ids):,} cells, and its shape is {values.shape}.")
+        raise StudyError(
+            f"{what} must have a row for each of the {len(ids):,} cells, and its shape is {values.shape}."
+        )
     check_size(values.shape[1], "embedding columns", what)
     return Table(values, names)
 
@@ -185,13 +219,16 @@ def _in_order(table: pd.DataFrame, ids: Array, what: str) -> pd.DataFrame:
     """A cell that it lacks gets NaN."""
     if not has_ids(table):
         return table
-    rows = rows_for(ids, table.index.astype(str), what)
+    rows = locate_ids(ids, table.index.astype(str), what)
     return table.reset_index(drop=True).reindex(rows)
 
 
-def write_embeddings(path: Path, ids: Array, columns: dict[str, Array], depths: Iterable[tuple[str, Array]]) -> None:
+def write_embeddings(
+    path: Path, ids: Array, columns: dict[str, Array], depths: Iterable[tuple[str, Array]]
+) -> None:
     obs = pd.DataFrame(
-        {name: pd.Categorical(values) for name, values in columns.items()}, index=pd.Index(ids, dtype=object)
+        {name: pd.Categorical(values) for name, values in columns.items()},
+        index=pd.Index(ids, dtype=object),
     )
     anndata.AnnData(obs=obs).write_h5ad(path)
     with h5py.File(path, "r+") as file:

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Collection, Sequence
 
-from ..study.errors import StudyError, listed
+from ..study.errors import StudyError, quote_all
 
 # 10x and BioLegend (TotalSeq), BD (pAbO), and what people add to tell antibodies from genes. H2-Ab is a gene.
 ANTIBODY = re.compile(
@@ -33,7 +33,9 @@ NOT_ANTIBODIES = {
         re.IGNORECASE,
     ),
     # Rows that CITE-seq-Count, or a spreadsheet, adds.
-    "tallies of reads": re.compile(r"^(unmapped|no[-_.]match|ambiguous|bad[-_.]struct|total([-_.]reads)?)$", re.I),
+    "tallies of reads": re.compile(
+        r"^(unmapped|no[-_.]match|ambiguous|bad[-_.]struct|total([-_.]reads)?)$", re.I
+    ),
     "annotations of the cells": ANNOTATION,
 }
 # CRISPR guides and sample tags among the genes. Each marks a group exactly, and no encoder is meant to keep it.
@@ -61,13 +63,17 @@ WITH_ALIAS = re.compile(
 )
 
 
-def why_no_antibody(*names: str) -> str:
+def explain_non_antibody(*names: str) -> str:
     """By any of a feature's name, id, barcode and type. Empty for what may be an antibody."""
-    return next((kind for kind, pattern in NOT_ANTIBODIES.items() if any(map(pattern.search, names))), "")
+    return next(
+        (kind for kind, pattern in NOT_ANTIBODIES.items() if any(map(pattern.search, names))), ""
+    )
 
 
 def is_like_an_antibody(name: str) -> bool:
-    return bool(ANTIBODY.search(name) or re.fullmatch(r"CD\d+[a-z]{0,2}(\.\d)?", name, re.IGNORECASE))
+    return bool(
+        ANTIBODY.search(name) or re.fullmatch(r"CD\d+[a-z]{0,2}(\.\d)?", name, re.IGNORECASE)
+    )
 
 
 def without_genome(names: list[str]) -> list[str]:
@@ -76,10 +82,12 @@ def without_genome(names: list[str]) -> list[str]:
     return [prefix.sub("", name) for name in names]
 
 
-def spellings(name: str, genes: Collection[str] = ()) -> set[str]:
+def list_spellings(name: str, genes: Collection[str] = ()) -> set[str]:
     """What a name may stand for, less its case, vendor, barcode and clone number."""
     found = set()
-    for part in name.replace("HLA-DR|CD74|", "HLA-DR|").split("|"):  # BD gives another protein's gene there
+    for part in name.replace("HLA-DR|CD74|", "HLA-DR|").split(
+        "|"
+    ):  # BD gives another protein's gene there
         found.add(cleaned := _bare(part))
         # CD4-1 is CD4, renamed to differ from a gene or a clone. PD-1 is not PD.
         numbered = re.fullmatch(r"(.+)[-._]\d", cleaned)
@@ -97,11 +105,13 @@ def _tight(name: str) -> str:
     return re.sub(r"(?<!\d)[-_. ]|[-_. ](?!\d)", "", name).replace("-", ".").replace("_", ".")
 
 
-def matches(wanted: str, names: Sequence[str], genes: Collection[str] = ()) -> list[int]:
+def find_matches(wanted: str, names: Sequence[str], genes: Collection[str] = ()) -> list[int]:
     exact = [place for place, name in enumerate(names) if name == wanted]
     cleaned = _tight(_bare(wanted))
-    plain = [place for place, name in enumerate(names) if cleaned in spellings(name, genes)]
-    return exact or plain or [place for place, name in enumerate(names) if cleaned in _aliases(name)]
+    plain = [place for place, name in enumerate(names) if cleaned in list_spellings(name, genes)]
+    return (
+        exact or plain or [place for place, name in enumerate(names) if cleaned in _aliases(name)]
+    )
 
 
 def _aliases(name: str) -> set[str]:
@@ -112,17 +122,21 @@ def _aliases(name: str) -> set[str]:
     return set(map(_tight, [marker, others, *each]))
 
 
-def closest(wanted: str, names: Sequence[str]) -> list[str]:
-    return sorted(names, key=lambda name: -difflib.SequenceMatcher(None, _bare(wanted), _bare(name)).ratio())
+def find_closest(wanted: str, names: Sequence[str]) -> list[str]:
+    return sorted(
+        names, key=lambda name: -difflib.SequenceMatcher(None, _bare(wanted), _bare(name)).ratio()
+    )
 
 
 def match_antibody(wanted: str, names: Sequence[str], genes: Collection[str], where: str) -> int:
-    found = matches(wanted, names, genes)
+    found = find_matches(wanted, names, genes)
     if len(found) > 1:
-        both = listed(names[place] for place in found)
-        raise StudyError(f"Protein {wanted!r} matches several columns of {where}: {both}. Name one exactly.")
+        both = quote_all(names[place] for place in found)
+        raise StudyError(
+            f"Protein {wanted!r} matches several columns of {where}: {both}. Name one exactly."
+        )
     if not found:
         raise StudyError(
-            f"Protein {wanted!r} is not among {where}. Closest first: {listed(closest(wanted, names), 15)}."
+            f"Protein {wanted!r} is not among {where}. Closest first: {quote_all(find_closest(wanted, names), 15)}."
         )
     return found[0]

@@ -48,5 +48,7 @@ def describe_genes(var: Any, antibodies: set[str]) -> Genes:
     has_no_symbols = 2 * sum(map(bool, id_lists[0])) > len(index) or all(map(str.isdigit, index))
     symbols = named[0] if named and has_no_symbols else index
     # Making names unique turns the gene into CD4-1 when the antibody CD4 comes first.
-    symbols = [name[:-2] if name[-2:] == "-1" and name[:-2] in antibodies else name for name in symbols]
+    symbols = [
+        name[:-2] if name[-2:] == "-1" and name[:-2] in antibodies else name for name in symbols
+    ]
     return Genes(["" if ensembl_id(name) else name for name in symbols], ids)

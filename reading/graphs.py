@@ -8,7 +8,7 @@ from scipy.sparse import csr_array, issparse
 from ..probes.arrays import Array
 from ..probes.graphs import FEWEST_LISTED, NeighbourGraph
 from ..study.errors import StudyError
-from .joins import rows_for
+from .joins import locate_ids
 from .matrices import Modality, encoding, is_dense, is_group, read
 from .modalities import rna_name
 from .stores import Source, open_store
@@ -26,7 +26,11 @@ def find_graph(source: Source, key: str, rna_key: str | None, ids: Array) -> Nei
         for modality in modalities:
             if key in modality.obsm:
                 node = modality.obsm[key]
-                return _align(node, modality, key, ids) if _is_square(node, len(modality.obs)) else None
+                return (
+                    _align(node, modality, key, ids)
+                    if _is_square(node, len(modality.obs))
+                    else None
+                )
         for modality in modalities:
             for name in (key, f"{key}_connectivities", f"{key}_distances"):
                 if name in modality.obsp:
@@ -53,10 +57,12 @@ def _align(node: Any, modality: Modality, key: str, ids: Array) -> NeighbourGrap
     """A cell that the modality lacks has no neighbours."""
     what = f"The graph {key!r}"
     edges = _as_edges(read(node), what)
-    rows = rows_for(ids, modality.obs.index, what)
+    rows = locate_ids(ids, modality.obs.index, what)
     if not np.array_equal(rows, np.arange(edges.shape[0])):
         cells = np.flatnonzero(rows >= 0)
-        selection = csr_array((np.ones(len(cells)), (cells, rows[cells])), shape=(len(ids), edges.shape[0]))
+        selection = csr_array(
+            (np.ones(len(cells)), (cells, rows[cells])), shape=(len(ids), edges.shape[0])
+        )
         edges = selection @ edges @ selection.T
     return _check(edges, what)
 
@@ -64,7 +70,9 @@ def _align(node: Any, modality: Modality, key: str, ids: Array) -> NeighbourGrap
 def _as_edges(matrix: Any, what: str) -> Any:
     edges = csr_array(matrix)
     if not np.isfinite(edges.data).all():
-        raise StudyError(f"{what} has weights that are not finite. Store its distances or its connectivities.")
+        raise StudyError(
+            f"{what} has weights that are not finite. Store its distances or its connectivities."
+        )
     return edges
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..probes.arrays import Array
-from ..study.errors import NoColumnError, StudyError, listed
+from ..study.errors import NoColumnError, StudyError, quote_all
 
 BARCODE = re.compile(r"[ACGT]{8,}")
 BARE = re.compile(r"[ACGT]{8,}([-.]1)?")
@@ -26,23 +26,23 @@ class Columns(Mapping[str, Array]):
 
     def overrule(self, table: pd.DataFrame, what: str) -> Array:
         """Add a table in place of any columns of the same names, and give each cell's row in it."""
-        rows = rows_for(self._ids, table.index, what)
+        rows = locate_ids(self._ids, table.index, what)
         self._sources |= {str(name): [(column, rows)] for name, column in table.items()}
         return rows
 
     def fill_in(self, table: pd.DataFrame, what: str, must_agree: bool = False) -> None:
-        rows = rows_for(self._ids, table.index, what)
+        rows = locate_ids(self._ids, table.index, what)
         for name, column in table.items():
             if must_agree or str(name) not in self._sources:
                 self._sources.setdefault(str(name), []).append((column, rows))
 
     def named(self, name: str, key: str) -> Array:
         """The column that the study's `key` names, exactly or else but for case and spacing."""
-        alike = [other for other in self if folded(other) == folded(name)]
+        alike = [other for other in self if normalise_name(other) == normalise_name(name)]
         name = alike[0] if len(alike) == 1 else name
         if name not in self:
             raise NoColumnError(
-                f"{key} names the column {name!r}, but the cells' columns are {listed(self)}. "
+                f"{key} names the column {name!r}, but the cells' columns are {quote_all(self)}. "
                 "Name one of them, or give a table of annotations by barcode as data.obs_path.",
                 key,
             )
@@ -65,8 +65,14 @@ class Columns(Mapping[str, Array]):
         most = len(self._ids) / FEWEST_A_DONOR
         for pattern in DONOR_COLUMNS:
             for name in sorted(self, key=len):
-                is_like = re.fullmatch(rf"({pattern})s?[-_. ]?(id|name|number|no)?", name, re.IGNORECASE)
-                if is_like and folded(name) not in map(folded, others) and 2 <= self.kinds(name) <= most:
+                is_like = re.fullmatch(
+                    rf"({pattern})s?[-_. ]?(id|name|number|no)?", name, re.IGNORECASE
+                )
+                if (
+                    is_like
+                    and normalise_name(name) not in map(normalise_name, others)
+                    and 2 <= self.kinds(name) <= most
+                ):
                     return name
         return None
 
@@ -83,7 +89,7 @@ class Columns(Mapping[str, Array]):
         return len(self._sources)
 
 
-def folded(name: str) -> str:
+def normalise_name(name: str) -> str:
     """A column's name as a spreadsheet may have respelt it."""
     return name.casefold().replace(" ", "_")
 
@@ -92,7 +98,7 @@ def _text(column: Any, rows: Array) -> Array:
     return np.append(as_text(column), "")[rows]
 
 
-def rows_for(ids: Any, among: Any, what: str) -> np.ndarray:
+def locate_ids(ids: Any, among: Any, what: str) -> np.ndarray:
     """The row of each of `ids` in `among`; -1 where it has none."""
     ids, among = pd.Index(ids), pd.Index(among)
     if ids.equals(among):
@@ -100,7 +106,7 @@ def rows_for(ids: Any, among: Any, what: str) -> np.ndarray:
     for index in (ids, among):
         if index.has_duplicates:
             raise StudyError(
-                f"Cannot join {what} to the cells: ids such as {listed(index[index.duplicated()][:3])} repeat. "
+                f"Cannot join {what} to the cells: ids such as {quote_all(index[index.duplicated()][:3])} repeat. "
                 "Make the ids unique in both, for example by adding the sample's name."
             )
     rows = among.get_indexer(ids)
@@ -115,7 +121,7 @@ def rows_for(ids: Any, among: Any, what: str) -> np.ndarray:
         rows = _by_barcode(ids, among)
     if not (rows >= 0).any():
         raise StudyError(
-            f"No cell id of {what} ({listed(among[:3])}) matches the cells' ({listed(ids[:3])}). "
+            f"No cell id of {what} ({quote_all(among[:3])}) matches the cells' ({quote_all(ids[:3])}). "
             "Use the same ids in both."
         )
     return rows
@@ -139,9 +145,13 @@ def _by_barcode(ids: pd.Index, among: pd.Index) -> np.ndarray:
     A few barcodes recur between any two samples, so most cells of each sample must match.
     """
     ours, theirs, none = ids.map(_barcode), among.map(_barcode), np.full(len(ids), -1)
-    coded = [side[side.str.contains(BARCODE)] for side in (ids, among)]  # a table may have other rows
+    coded = [
+        side[side.str.contains(BARCODE)] for side in (ids, among)
+    ]  # a table may have other rows
     is_bare = [all(map(BARE.fullmatch, side)) for side in coded]
-    if not (any(is_bare) and all(map(len, coded))) or any(side.map(_barcode).has_duplicates for side in coded):
+    if not (any(is_bare) and all(map(len, coded))) or any(
+        side.map(_barcode).has_duplicates for side in coded
+    ):
         return none
     bare, named = coded if is_bare[0] else coded[::-1]
     is_matched = pd.Series(named.map(_barcode).isin(bare.map(_barcode)))
@@ -156,7 +166,7 @@ def _barcode(name: str) -> str:
 
 
 class Spellings(Collection[str]):
-    """Some ids. It also contains what `rows_for` could take for them."""
+    """Some ids. It also contains what `locate_ids` could take for them."""
 
     def __init__(self, ids: Any) -> None:
         self._ids = list(map(str, ids))
@@ -177,5 +187,8 @@ def as_text(column: Any) -> np.ndarray:
     if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
         column = column.map(lambda value: value if isinstance(value, Hashable) else str(value))
     codes, values = pd.factorize(column)
-    whole = [int(v) if isinstance(v, float | np.floating) and float(v).is_integer() else v for v in values]
+    whole = [
+        int(v) if isinstance(v, float | np.floating) and float(v).is_integer() else v
+        for v in values
+    ]
     return np.array([*map(str, whole), ""])[codes]

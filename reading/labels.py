@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from ..probes.arrays import Array
-from ..study.errors import StudyError, listed
+from ..study.errors import StudyError, quote_all
 
 # What astype(str) makes of a missing value, and what data sets say where they have no label.
 PLACEHOLDER = re.compile(
@@ -26,13 +26,19 @@ def mark_unknown_conditions(column: Array) -> Array:
     """
     present = _present(column)
     blank = [value for value in present if BLANK.fullmatch(value)]
-    unknown = [value for value in present if _is_placeholder(value) and re.search("un|missing", value, re.IGNORECASE)]
+    unknown = [
+        value
+        for value in present
+        if _is_placeholder(value) and re.search("un|missing", value, re.IGNORECASE)
+    ]
     return np.where(np.isin(column, blank), "", np.where(np.isin(column, unknown), UNKNOWN, column))
 
 
 def without_placeholders(column: Array, named: list[str]) -> Array:
     """A value that stands for no label becomes none, unless the study has `named` it."""
-    placeholders = [value for value in _present(column) if value not in named and _is_placeholder(value)]
+    placeholders = [
+        value for value in _present(column) if value not in named and _is_placeholder(value)
+    ]
     return np.where(np.isin(column, placeholders), "", column) if placeholders else column
 
 
@@ -43,7 +49,9 @@ def _is_placeholder(value: str) -> bool:
 def require_values(wanted: list[str], column: Array, key: str) -> None:
     present = _present(column)
     if absent := [value for value in wanted if value not in present]:
-        raise StudyError(f"{key} names {listed(absent)}, which no cell has. Present: {listed(present, 100)}.")
+        raise StudyError(
+            f"{key} names {quote_all(absent)}, which no cell has. Present: {quote_all(present, 100)}."
+        )
 
 
 def require_one_spelling(column: Array, key: str, named: list[str] | None = None) -> None:
@@ -56,10 +64,12 @@ def require_one_spelling(column: Array, key: str, named: list[str] | None = None
         folded = unicodedata.normalize("NFKC", value).casefold()
         alike["".join(filter(str.isprintable, folded)).replace(" ", "")].append(value)
     for spellings in alike.values():
-        if len(spellings) > 1 and (named is None or 0 < len(set(spellings) & set(named)) < len(spellings)):
+        if len(spellings) > 1 and (
+            named is None or 0 < len(set(spellings) & set(named)) < len(spellings)
+        ):
             fix = "list them all in the study" if named else "give them clearly different names"
             raise StudyError(
-                f"{key}: the cells have {listed(spellings)}, which differ only in case, spacing or the form of a "
+                f"{key}: the cells have {quote_all(spellings)}, which differ only in case, spacing or the form of a "
                 f"character. Spell them one way in the data, or {fix}."
             )
 

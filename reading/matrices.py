@@ -14,9 +14,9 @@ from anndata import OldFormatWarning
 from anndata.io import read_elem, sparse_dataset
 from scipy.sparse import csr_array, issparse
 
-from ..engine.scratch import on_disk
+from ..engine.scratch import spill_to_disk
 from ..engine.threads import read_ahead
-from ..study.errors import StudyError, listed
+from ..study.errors import StudyError, quote_all
 from ..study.limits import check_size
 
 SPARSE_ROWS_AT_ONCE = 2048
@@ -35,7 +35,7 @@ class Matrix:
     def select(self, mask: np.ndarray) -> "Matrix":
         return Matrix(self.node, self.var.loc[mask], None if mask.all() else np.flatnonzero(mask))
 
-    def of_cells(self, is_wanted: np.ndarray) -> "Matrix":
+    def select_cells(self, is_wanted: np.ndarray) -> "Matrix":
         return replace(self, is_wanted=is_wanted)
 
     @property
@@ -105,30 +105,49 @@ def declared_bytes(node: Any) -> int:
 
 def column_names(node: Any) -> list[str]:
     """Of an obsm entry, without reading it; none unless it is a DataFrame."""
-    return list(map(str, node.attrs["column-order"] if encoding(node) == "dataframe" else getattr(node, "columns", ())))
+    return list(
+        map(
+            str,
+            node.attrs["column-order"]
+            if encoding(node) == "dataframe"
+            else getattr(node, "columns", ()),
+        )
+    )
 
 
 def read_table(node: Any, key: str, of: str) -> tuple[np.ndarray, list[str]]:
     """An obsm entry as float32, never all in memory, and its column names if it has any."""
-    if encoding(node) == "dataframe" and "__categories" in node:  # before anndata 0.8, such a column alone is codes
+    if (
+        encoding(node) == "dataframe" and "__categories" in node
+    ):  # before anndata 0.8, such a column alone is codes
         node = read(node)
     if names := column_names(node):
         check_size(len(names), of, key)
         is_in_memory = isinstance(node, pd.DataFrame)
-        columns = (node.iloc[:, place] if is_in_memory else read(node[name]) for place, name in enumerate(names))
+        columns = (
+            node.iloc[:, place] if is_in_memory else read(node[name])
+            for place, name in enumerate(names)
+        )
         cells = len(node if is_in_memory else read(node[names[0]]))
-        numbers = (_numbers(pd.Series(column), name, key)[None] for column, name in zip(columns, names, strict=True))
-        return on_disk(numbers, cells).T, names
+        numbers = (
+            _numbers(pd.Series(column), name, key)[None]
+            for column, name in zip(columns, names, strict=True)
+        )
+        return spill_to_disk(numbers, cells).T, names
     shape = node.attrs.get("shape", ()) if is_group(node) else node.shape
     if not len(shape) or (is_dense(node) and node.dtype.kind not in "fiub"):
-        raise StudyError(f"{key} is not a table of numbers. Store it as a DataFrame or an array, a row for each cell.")
+        raise StudyError(
+            f"{key} is not a table of numbers. Store it as a DataFrame or an array, a row for each cell."
+        )
     check_size(width := math.prod(map(int, shape[1:])), of, key)
-    return on_disk((rows.toarray() if issparse(rows) else rows for rows in _runs_of_rows(node)), width), []
+    return spill_to_disk(
+        (rows.toarray() if issparse(rows) else rows for rows in _runs_of_rows(node)), width
+    ), []
 
 
 def _numbers(column: pd.Series, name: str, key: str) -> np.ndarray:
     if not pd.api.types.is_numeric_dtype(column):
-        raise StudyError(f"{key} has a column that is not numbers: {listed([name])}. Remove it.")
+        raise StudyError(f"{key} has a column that is not numbers: {quote_all([name])}. Remove it.")
     return column.to_numpy(np.float32, na_value=np.nan)
 
 
@@ -142,7 +161,9 @@ def _runs_of_rows(values: Any, step: int | None = None) -> Iterator[Any]:
     """As CSR or as float32 arrays. Only what is stored by rows can be read a run at a time."""
     step = step or _rows_at_once(values)
     if is_group(values):
-        values = sparse_dataset(values) if encoding(values) == "csr_matrix" else read(values).tocsr()
+        values = (
+            sparse_dataset(values) if encoding(values) == "csr_matrix" else read(values).tocsr()
+        )
     elif issparse(values):
         values = values.tocsr()  # pyright: ignore[reportAttributeAccessIssue]
     cells, width = values.shape[0], math.prod(values.shape[1:])

@@ -9,17 +9,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..study.errors import StudyError, listed
-from .features import ANTIBODY, NO_GENE, is_like_an_antibody, why_no_antibody
-from .joins import as_text, rows_for
+from ..study.errors import StudyError, quote_all
+from .features import ANTIBODY, NO_GENE, explain_non_antibody, is_like_an_antibody
+from .joins import as_text, locate_ids
 from .matrices import Matrix, Modality, column_names, encoding, read, read_table
 from .stores import Store
 
 ANTIBODY_TYPES = {"antibody capture", "adt", "protein", "prot", "ab", "protein expression"}
 GENE_TYPES = {"gene expression", "gex", "rna"}
-PANEL = re.compile(r"(prot(ein)?s?|adts?|antibod(y|ies))([-_. ]?(expression|counts?|raw|capture))?", re.I)
+PANEL = re.compile(
+    r"(prot(ein)?s?|adts?|antibod(y|ies))([-_. ]?(expression|counts?|raw|capture))?", re.I
+)
 LIKE_PANEL = re.compile(
-    r"(?!.*(pca|umap|tsne|pred|head|imput|denois)).*(prot(ein(?!.?coding)|eom|s?(?![a-z]))|adt)", re.I
+    r"(?!.*(pca|umap|tsne|pred|head|imput|denois)).*(prot(ein(?!.?coding)|eom|s?(?![a-z]))|adt)",
+    re.I,
 )
 BY_TYPE = "feature_types"
 
@@ -28,22 +31,33 @@ def feature_types(var: pd.DataFrame) -> list[str]:
     """In lower case; "" where none is given. A merge leaves them in several columns, each with gaps."""
     types = pd.Series("", var.index)
     for name in var:
-        if re.fullmatch(r"(feature[_ ]?types?|modality)([-_.:].*)?", str(name).rpartition(":")[2], re.I):
+        if re.fullmatch(
+            r"(feature[_ ]?types?|modality)([-_.:].*)?", str(name).rpartition(":")[2], re.I
+        ):
             column = pd.Series(as_text(var[name]), var.index).str.lower().replace("nan", "")
-            types = types.mask((column != "") & ~types.isin(list(GENE_TYPES | ANTIBODY_TYPES)), column)
+            types = types.mask(
+                (column != "") & ~types.isin(list(GENE_TYPES | ANTIBODY_TYPES)), column
+            )
     return types.tolist()
 
 
 def _kinds_by_type(var: pd.DataFrame) -> tuple[np.ndarray, np.ndarray] | None:
     types = feature_types(var)
     genes, antibodies = (np.isin(types, list(of)) for of in (GENE_TYPES, ANTIBODY_TYPES))
-    return (genes if genes.any() else np.array(types) == "", antibodies) if genes.any() or antibodies.any() else None
+    return (
+        (genes if genes.any() else np.array(types) == "", antibodies)
+        if genes.any() or antibodies.any()
+        else None
+    )
 
 
 @lru_cache(4)  # a file's genes are asked about many times
 def _kinds_by_name(names: tuple[str, ...]) -> list[np.ndarray]:
     """Masks of the antibodies, and of the tags and guides."""
-    return [np.array([bool(pattern.search(name)) for name in names], bool) for pattern in (ANTIBODY, NO_GENE)]
+    return [
+        np.array([bool(pattern.search(name)) for name in names], bool)
+        for pattern in (ANTIBODY, NO_GENE)
+    ]
 
 
 def _kinds(var: pd.DataFrame, known_antibodies: Any = ()) -> tuple[np.ndarray, np.ndarray]:
@@ -74,7 +88,9 @@ def rna_name(store: Store, key: str | None) -> str:
     found = [name for name in names if name == key or (not key and name.lower() in GENE_TYPES)]
     found = found or ([] if key else [name for name in names if not LIKE_PANEL.match(name)])
     if len(found) != 1:
-        raise StudyError(f"Cannot tell which modality is RNA among {listed(names)}. Set data.rna_key.")
+        raise StudyError(
+            f"Cannot tell which modality is RNA among {quote_all(names)}. Set data.rna_key."
+        )
     return found[0]
 
 
@@ -90,7 +106,7 @@ def typed_antibodies(modality: Modality) -> set[str]:
 def without_genes(whole: Modality, genes: Collection[str]) -> tuple[Modality, list[str]]:
     """Of a file given as the antibodies, and what was left out. People often mark only some antibodies' names."""
     var, typed = next(iter(whole.matrices.values())).var, _only(whole, antibodies=True)
-    rest = [name for name in var.index[~_kinds(var)[1]] if not why_no_antibody(name)]
+    rest = [name for name in var.index[~_kinds(var)[1]] if not explain_non_antibody(name)]
     if typed.matrices and (_kinds_by_type(var) or _are_genes(rest, genes)):
         return typed, rest
     return whole, []
@@ -102,7 +118,9 @@ def _are_genes(names: list[str], genes: Collection[str]) -> bool:
     return is_unlike_a_panel or sum(name in genes for name in names) > 0.9 * len(names)
 
 
-def find_antibodies(store: Store, key: str | None, rna_key: str | None, is_second_file: bool) -> tuple[str, Modality]:
+def find_antibodies(
+    store: Store, key: str | None, rna_key: str | None, is_second_file: bool
+) -> tuple[str, Modality]:
     """The key and content of the panel. In a second file, that may be all of X."""
     main = store["" if is_second_file else rna_name(store, rna_key)]
     if is_second_file and main.matrices and key in (None, "X"):
@@ -118,11 +136,13 @@ def _place_of_panel(store: Store, main: Modality, key: str | None) -> str:
     places = _places(store, main)
     found = [name for name in places if name == key] if key else likely_panels(store, main)
     if len(found) > 1:
-        raise StudyError(f"Antibodies could be in {listed(found)}. Choose one with data.proteins_key.")
+        raise StudyError(
+            f"Antibodies could be in {quote_all(found)}. Choose one with data.proteins_key."
+        )
     if not found:
         raise StudyError(
             f"No antibodies found{f' under {key!r}' if key else ''}: the modalities and obsm tables are "
-            f"{listed(places)}. Set data.proteins_key, or data.proteins_path for a second file. "
+            f"{quote_all(places)}. Set data.proteins_key, or data.proteins_path for a second file. "
             'Without antibodies, name no proteins and set target = "label".'
         )
     return found[0]
@@ -136,7 +156,9 @@ def _places(store: Store, main: Modality) -> list[str]:
 def likely_panels(store: Store, main: Modality) -> list[str]:
     places, in_x = _places(store, main), typed_antibodies(main)
     named = list(filter(PANEL.fullmatch, places))
-    was_copied_out = any(in_x == set(column_names(main.obsm[name])) for name in named if name in main.obsm)
+    was_copied_out = any(
+        in_x == set(column_names(main.obsm[name])) for name in named if name in main.obsm
+    )
     if in_x and not was_copied_out:
         return [*named, BY_TYPE]
     return named or list(filter(LIKE_PANEL.match, places))
@@ -144,13 +166,19 @@ def likely_panels(store: Store, main: Modality) -> list[str]:
 
 def _from_obsm(main: Modality, key: str) -> Modality:
     values, names = read_table(main.obsm[key], key, "antibodies")
-    lists = [entry for entry in (f"{key}_names", "protein_names", "adt_names") if main.uns.get(entry) is not None]
+    lists = [
+        entry
+        for entry in (f"{key}_names", "protein_names", "adt_names")
+        if main.uns.get(entry) is not None
+    ]
     if lists and not names:
         names = list(map(str, read(main.uns[lists[0]])))
     if not names and not LIKE_PANEL.match(key):  # other targets may go by their numbers
         names = list(map(str, range(values.shape[1])))
     if len(names) != values.shape[1]:
-        raise StudyError(f"obsm[{key!r}] has no antibody names. Store it as a DataFrame with named columns.")
+        raise StudyError(
+            f"obsm[{key!r}] has no antibody names. Store it as a DataFrame with named columns."
+        )
     return Modality(main.obs, {"X": Matrix(values, pd.DataFrame(index=pd.Index(names)))})
 
 
@@ -161,12 +189,12 @@ def find_obsm(store: Store, key: str, rna_key: str | None, ids: Any) -> tuple[An
         return _with_rows(store[prefix], bare, ids)
     holders = [name for name in dict.fromkeys([rna, *store]) if key in store[name].obsm]
     if not holders and key == "X" and "X" in store[rna].matrices:
-        return store[rna].matrices["X"].node, rows_for(ids, store[rna].obs.index, "X")
+        return store[rna].matrices["X"].node, locate_ids(ids, store[rna].obs.index, "X")
     if not holders:
         present = dict.fromkeys(name for modality in store.values() for name in modality.obsm)
         graphs = dict.fromkeys(name for modality in store.values() for name in modality.obsp)
-        in_obsp = f" The neighbour graphs in obsp are {listed(graphs)}." if graphs else ""
-        raise StudyError(f"obsm has no {key!r}. It has {listed(present)}.{in_obsp}")
+        in_obsp = f" The neighbour graphs in obsp are {quote_all(graphs)}." if graphs else ""
+        raise StudyError(f"obsm has no {key!r}. It has {quote_all(present)}.{in_obsp}")
     found = [_with_rows(store[name], key, ids) for name in holders if name in (holders[0], "")]
     if len(found) > 1:
         one, other = (read_table(node, key, "embedding columns")[0][rows] for node, rows in found)
@@ -181,5 +209,7 @@ def find_obsm(store: Store, key: str, rna_key: str | None, ids: Any) -> tuple[An
 def _with_rows(modality: Modality, key: str, ids: Any) -> tuple[Any, np.ndarray]:
     node = modality.obsm[key]
     is_frame = encoding(node) == "dataframe"
-    row_ids = pd.Index(read(node[node.attrs["_index"]])).astype(str) if is_frame else modality.obs.index
-    return node, rows_for(ids, row_ids, f"obsm[{key!r}]")
+    row_ids = (
+        pd.Index(read(node[node.attrs["_index"]])).astype(str) if is_frame else modality.obs.index
+    )
+    return node, locate_ids(ids, row_ids, f"obsm[{key!r}]")

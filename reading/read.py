@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from ..engine.files import reading
 from ..engine.runner import Runner
-from ..probes.arrays import Array, codes_of
+from ..probes.arrays import Array, factorise
 from ..probes.graphs import NeighbourGraph
 from ..study.errors import StudyError
 from ..study.schema import AskedTargets, Data, Split, Study
@@ -70,22 +70,39 @@ class DataSource:
         return self.runner.without_cache() if self.keys.path in self.in_memory else self.runner
 
     def read_cells(self, split: Split, seed: int, method: str) -> Cells:
-        cells = self._read("Reading the cells", "annotations:read_cells", *self._list_tables(), split, seed, method)
-        batches = codes_of(cells.donors, cells.batches)
-        rna = self._read("Reading the RNA", "rna:read_rna", self.origin, self.keys.rna_key, self.keys.counts, batches)
+        cells = self._read(
+            "Reading the cells", "annotations:read_cells", *self._list_tables(), split, seed, method
+        )
+        batches = factorise(cells.donors, cells.batches)
+        rna = self._read(
+            "Reading the RNA",
+            "rna:read_rna",
+            self.origin,
+            self.keys.rna_key,
+            self.keys.counts,
+            batches,
+        )
         return replace(cells, rna=rna)
 
     def read_annotations(self) -> dict[str, Array]:
         """Reads every column of them, as text."""
-        return self._read("Reading the cells", "annotations:read_column_texts", *self._list_tables())
+        return self._read(
+            "Reading the cells", "annotations:read_column_texts", *self._list_tables()
+        )
 
-    def find_graph(self, key: str, ids: Array, other_file: Path | None = None) -> NeighbourGraph | None:
+    def find_graph(
+        self, key: str, ids: Array, other_file: Path | None = None
+    ) -> NeighbourGraph | None:
         """Reads a neighbour graph, from where an embedding could be or from obsp. Gives None if the key names none."""
         if key in self.in_memory:
             return run_reader("graphs:read_given_graph", self.in_memory[key], len(ids), "The graph")
         if other_file:
-            return self.read_embedding_file("graphs:find_graph", DataFile(other_file), key, None, ids)
-        return self._read("Reading embeddings", "graphs:find_graph", self.origin, key, self.keys.rna_key, ids)
+            return self.read_embedding_file(
+                "graphs:find_graph", DataFile(other_file), key, None, ids
+            )
+        return self._read(
+            "Reading embeddings", "graphs:find_graph", self.origin, key, self.keys.rna_key, ids
+        )
 
     def read_embedding(self, key: str, ids: Array, other_file: Path | None = None) -> Array:
         """Reads an array that the call was given, or an obsm table of the data or of another file."""
@@ -98,15 +115,21 @@ class DataSource:
             require_dimensions(table.names, f"The embedding {key!r}")
             return table.values
         if other_file:
-            return self.read_embedding_file("embeddings:read_obsm", DataFile(other_file), key, None, ids)
-        return self._read("Reading embeddings", "embeddings:read_obsm", self.origin, key, self.keys.rna_key, ids)
+            return self.read_embedding_file(
+                "embeddings:read_obsm", DataFile(other_file), key, None, ids
+            )
+        return self._read(
+            "Reading embeddings", "embeddings:read_obsm", self.origin, key, self.keys.rna_key, ids
+        )
 
     def read_embedding_file(self, reader: str, *arguments: Any) -> Any:
         """Runs a reader on a file beside the data. That is cached even where the cells are in memory."""
         return self.runner.run("Reading embeddings", run_reader, reader, *arguments)
 
     def read_umap(self, ids: Array) -> Array:
-        return self._read("Reading embeddings", "embeddings:stored_umap", self.origin, self.keys.rna_key, ids)
+        return self._read(
+            "Reading embeddings", "embeddings:read_stored_umap", self.origin, self.keys.rna_key, ids
+        )
 
     def read_head(self, key: str, ids: Array) -> Table:
         """Reads a head's predictions as they were given."""
@@ -126,12 +149,14 @@ class DataSource:
         keys = self.keys
         panel_file = self._find_file(keys.proteins_path) if keys.proteins_path else None
         obs_file = self._find_file(keys.obs_path) if keys.obs_path else None
-        placeless = keys.model_copy(update={"path": "", "proteins_path": None, "obs_path": None, "sha256": None})
+        placeless = keys.model_copy(
+            update={"path": "", "proteins_path": None, "obs_path": None, "sha256": None}
+        )
         return self.origin, panel_file, obs_file, placeless, self.asked
 
     def _find_file(self, path: str, sha256: str | None = None) -> DataFile:
         return DataFile(local_file(self.folder, path, sha256))
 
 
-def read(study: Study, runner: Runner) -> Cells:
+def read_study_cells(study: Study, runner: Runner) -> Cells:
     return DataSource.from_study(study, runner).read_cells(study.split, study.seed, study.method)

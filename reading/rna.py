@@ -7,10 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from ..probes.arrays import Array, thinned
-from ..study.errors import StudyError, listed
+from ..probes.arrays import Array, subsample
+from ..study.errors import StudyError, quote_all
 from .cells import Counts, Rna
-from .counts import SMALLEST_BATCH, STRAYS, Form, Scales, find_scales, likely_places, measured, without_false_counts
+from .counts import (
+    SMALLEST_BATCH,
+    STRAYS,
+    Form,
+    Scales,
+    drop_false_counts,
+    drop_model_outputs,
+    find_scales,
+    list_likely_places,
+)
 from .genes import Genes, describe_genes
 from .matrices import Matrix
 from .modalities import find_rna, rna_name, typed_antibodies
@@ -29,7 +38,9 @@ IN_WORDS = {
 CELLS_CHECKED = 1000
 GENES_CHECKED = 500
 RARE = 0.3  # of the cells, in which a gene is detected
-MOST_MOLECULES = 15  # of a rare gene in a cell; with UMIs it is mostly 1, and up to 10 in a deep targeted panel
+MOST_MOLECULES = (
+    15  # of a rare gene in a cell; with UMIs it is mostly 1, and up to 10 in a deep targeted panel
+)
 SHARE_OF_READS = 0.1  # of the cells
 STORE_THE_COUNTS = 'Store the uncorrected counts or their logs in layers["counts"].'
 
@@ -50,7 +61,9 @@ class Scaled(NamedTuple):
             yield self.scales.to_counts(block, slice(number * step, (number + 1) * step))
 
 
-def read_rna(source: Source, rna_key: str | None, named: str | None, batches: Array | None = None) -> Iterator[Rna]:
+def read_rna(
+    source: Source, rna_key: str | None, named: str | None, batches: Array | None = None
+) -> Iterator[Rna]:
     """`batches` has a code for each cell, if they are known. Only the last piece tells whether it has UMIs."""
     with open_store(source) as store:
         rna = find_rna(store, rna_key)
@@ -65,7 +78,11 @@ def read_rna(source: Source, rna_key: str | None, named: str | None, batches: Ar
 
         if not (chosen.has_counts or named):
             require_one_scale(chosen.place, chosen.scales.forms)
-            require_uncorrected(chosen.place, _sample(chosen.matrix, len(batches)), thinned(batches, CELLS_CHECKED))
+            require_uncorrected(
+                chosen.place,
+                _sample(chosen.matrix, len(batches)),
+                subsample(batches, CELLS_CHECKED),
+            )
         others = {place: matrix for place, matrix in candidates.items() if place != chosen.place}
         stand_in = _find_stand_in(chosen, others, batches) if chosen.has_counts else None
         yield from _pieces(chosen, stand_in, genes)
@@ -73,31 +90,41 @@ def read_rna(source: Source, rna_key: str | None, named: str | None, batches: Ar
 
 def _find_candidates(matrices: dict[str, Matrix], named: str | None) -> dict[str, Matrix]:
     if named and named not in matrices:
-        raise StudyError(f"data.counts is {named!r}, but the RNA matrices are {listed(matrices)}.")
+        raise StudyError(
+            f"data.counts is {named!r}, but the RNA matrices are {quote_all(matrices)}."
+        )
     if named:
         return {named: matrices[named]}
-    if not (candidates := measured(matrices, are_genes=True)):
+    if not (candidates := drop_model_outputs(matrices, are_genes=True)):
         raise StudyError(
-            f"The RNA in {listed(matrices)} has no zeros or is named as a model's output, so it is no "
+            f"The RNA in {quote_all(matrices)} has no zeros or is named as a model's output, so it is no "
             'measurement. Store the counts in layers["counts"] or, if this is measured, name it in data.counts.'
         )
-    return without_false_counts(candidates)
+    return drop_false_counts(candidates)
 
 
 def _choose(candidates: dict[str, Matrix], batches: Array) -> Scaled:
     """Takes the matrix that is nearest to counts. Their first cells say which to try first."""
-    likely = likely_places(candidates)
+    likely = list_likely_places(candidates)
     places = [*likely, *(place for place in candidates if place not in likely)]
-    forms = {place: _glance(candidates[place]) for place in places} if len(places) > 1 else {places[0]: Form.COUNTS}
+    forms = (
+        {place: _glance(candidates[place]) for place in places}
+        if len(places) > 1
+        else {places[0]: Form.COUNTS}
+    )
     places.sort(key=forms.__getitem__)
 
     rivals = [place for place in places if forms[place] == forms[places[0]] <= Form.NEAR_COUNTS]
     if len(rivals) > 1 and places[0] not in likely:
-        raise StudyError(f'Counts could be in {listed(rivals)}. Choose with data.counts = "{rivals[0]}".')
+        raise StudyError(
+            f'Counts could be in {quote_all(rivals)}. Choose with data.counts = "{rivals[0]}".'
+        )
 
     tried = []
     for place in places:
-        tried.append(Scaled(place, candidates[place], find_scales(_known_values(candidates[place]), batches)))
+        tried.append(
+            Scaled(place, candidates[place], find_scales(_known_values(candidates[place]), batches))
+        )
         if tried[-1].has_counts:
             return tried[-1]
     # Values that give no counts are read as they are. Logs are better than scaled values, which have fewer genes.
@@ -118,7 +145,7 @@ def _find_stand_in(chosen: Scaled, others: dict[str, Matrix], batches: Array) ->
         return None
     unusable = []
     for place, matrix in others.items():
-        of_empty_cells = matrix.of_cells(is_empty)
+        of_empty_cells = matrix.select_cells(is_empty)
         other = Scaled(place, of_empty_cells, find_scales(_known_values(of_empty_cells), batches))
         is_there = other.scales.forms != Form.EMPTY
         if is_there.any() and other.has_counts and matrix.var.index.equals(chosen.matrix.var.index):
@@ -128,7 +155,7 @@ def _find_stand_in(chosen: Scaled, others: dict[str, Matrix], batches: Array) ->
             unusable.append(place)
     if unusable:
         raise StudyError(
-            f"{chosen.place} is empty for {is_empty.sum():,} cells that have values in {listed(unusable)}, as after an "
+            f"{chosen.place} is empty for {is_empty.sum():,} cells that have values in {quote_all(unusable)}, as after an "
             f"outer join of studies. Store every cell's counts in {chosen.place}, or choose the matrix that has all "
             f'cells with data.counts = "{unusable[0]}".'
         )
@@ -145,16 +172,28 @@ def _pieces(chosen: Scaled, stand_in: Scaled | None, genes: Genes) -> Iterator[R
     forms = np.max([source.scales.forms for source in sources], 0)
     fault = "" if chosen.has_counts else f"{chosen.place} is logged, scaled or otherwise not counts"
     saved_as = _describe(sources) if chosen.has_counts else "not counts, so used as they are"
-    weights = 2 * np.random.default_rng(0).integers(2**63, size=len(genes.symbols), dtype=np.uint64) + 1
+    weights = (
+        2 * np.random.default_rng(0).integers(2**63, size=len(genes.symbols), dtype=np.uint64) + 1
+    )
     is_checked = _mark_sample(len(forms))
 
     sample, start, stored = [], 0, 0
     for block in blocks:
         sample.append(block[is_checked[start : start + block.shape[0]]])
         start += block.shape[0]
-        has_umis = start == len(forms) and forms.max() < Form.FRACTIONS and not are_reads(vstack(sample, "csr"))
+        has_umis = (
+            start == len(forms)
+            and forms.max() < Form.FRACTIONS
+            and not are_reads(vstack(sample, "csr"))
+        )
         yield Rna(
-            Counts.of(block, stored), genes, chosen.place, fault, bool(has_umis), _signs(block, weights), saved_as
+            Counts.from_block(block, stored),
+            genes,
+            chosen.place,
+            fault,
+            bool(has_umis),
+            _signs(block, weights),
+            saved_as,
         )
         stored += block.nnz
 
@@ -182,29 +221,43 @@ def _known_values(matrix: Matrix, step: int | None = None) -> Iterator[Any]:
 
 
 def _mark_sample(cells: int) -> Array:
-    return np.isin(np.arange(cells), thinned(np.arange(cells), CELLS_CHECKED))
+    return np.isin(np.arange(cells), subsample(np.arange(cells), CELLS_CHECKED))
 
 
 def _sample(matrix: Matrix, cells: int) -> Any:
     is_wanted = _mark_sample(cells)
-    blocks = [block.copy() for block in _known_values(matrix.of_cells(is_wanted))]  # a copy frees the other cells
+    blocks = [
+        block.copy() for block in _known_values(matrix.select_cells(is_wanted))
+    ]  # a copy frees the other cells
     return csr_array(vstack(blocks))[is_wanted]
 
 
 def _signs(block: Any, weights: Array) -> Array:
     """A weighted sum of each row's bits, which may overflow."""
-    bits = csr_array((block.data.view(np.uint32).astype(np.uint64), block.indices, block.indptr), block.shape)
+    bits = csr_array(
+        (block.data.view(np.uint32).astype(np.uint64), block.indices, block.indptr), block.shape
+    )
     return bits @ weights
 
 
 def _no_rna(cells: int) -> Rna:
     nothing = Counts(np.zeros(0, np.float32), np.zeros(0, np.int32), np.zeros(cells, np.int64), 0)
-    return Rna(nothing, Genes([], []), None, "there is no matrix", has_umis=False, signs=np.zeros(cells, np.uint64))
+    return Rna(
+        nothing,
+        Genes([], []),
+        None,
+        "there is no matrix",
+        has_umis=False,
+        signs=np.zeros(cells, np.uint64),
+    )
 
 
 def require_one_scale(place: str, forms: Array) -> None:
     """Stops if some cells give counts, and the values of the others could not be set beside theirs."""
-    is_negative, gives_counts = forms == Form.NEGATIVE, (forms > Form.EMPTY) & (forms < Form.UNKNOWN)
+    is_negative, gives_counts = (
+        forms == Form.NEGATIVE,
+        (forms > Form.EMPTY) & (forms < Form.UNKNOWN),
+    )
     if is_negative.any() and gives_counts.mean() > STRAYS:
         raise StudyError(
             f"The RNA in {place} has negative values in {is_negative.sum():,} cells, and counts or their logs in "
@@ -225,7 +278,7 @@ def require_uncorrected(place: str, sample: Any, batches: Array) -> None:
 
     That value is a gene's lowest, and many cells share it. Scaling moves it alike in all batches.
     """
-    values = sample[:, thinned(np.arange(sample.shape[1]), GENES_CHECKED)].toarray()
+    values = sample[:, subsample(np.arange(sample.shape[1]), GENES_CHECKED)].toarray()
     floors = []
     for batch in np.flatnonzero(np.bincount(batches) >= SMALLEST_BATCH):
         of_batch = values[batches == batch]

@@ -24,7 +24,7 @@ import zarr
 from scipy.io import mminfo, mmread
 from scipy.sparse import csr_array
 
-from ..study.errors import StudyError, listed
+from ..study.errors import StudyError, quote_all
 from ..study.limits import check_size
 from ..study.text import read_text
 from .data_files import DataFile
@@ -40,9 +40,15 @@ CELL_RANGER_TYPES = {"Gene Expression", "Antibody Capture"}
 
 FORMATS = "Give an .h5ad, .h5mu or Zarr file, or Cell Ranger's .h5 file or matrix folder; for antibodies, also a CSV."
 ARCHIVE = "an archive; unpack it first"
-BY_GROUP = {"row_attrs": "a Loom file", "assays": "an h5Seurat file", "barcode_idx": "Cell Ranger's list of molecules"}
+BY_GROUP = {
+    "row_attrs": "a Loom file",
+    "assays": "an h5Seurat file",
+    "barcode_idx": "Cell Ranger's list of molecules",
+}
 NO_CELLS = {
-    **dict.fromkeys((".rds", ".rda", ".rdata", ".qs"), "a file of R's; zellkonverter or anndataR can convert it"),
+    **dict.fromkeys(
+        (".rds", ".rda", ".rdata", ".qs"), "a file of R's; zellkonverter or anndataR can convert it"
+    ),
     **dict.fromkeys((".zip", ".tar", ".tgz"), ARCHIVE),
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "a spreadsheet; save its sheet as CSV"),
     ".parquet": "a Parquet file",
@@ -50,7 +56,9 @@ NO_CELLS = {
 }
 NO_TEXT = NO_CELLS | dict.fromkeys((".h5ad", ".h5mu", ".h5", ".zarr"), "a file of cells")
 BY_SUFFIX = NO_CELLS | {
-    **dict.fromkeys((".csv", ".tsv", ".txt"), "a text table; for RNA, anndata.io.read_csv can convert it"),
+    **dict.fromkeys(
+        (".csv", ".tsv", ".txt"), "a text table; for RNA, anndata.io.read_csv can convert it"
+    ),
     ".mtx": "a matrix without its names; give its folder",
 }
 BY_FIRST_BYTES = {
@@ -93,7 +101,9 @@ def _open(path: Path, opened: ExitStack) -> Store:
         for name, group in groups.items():
             _restore_labels((cells.mod[name] if name else cells).obs, group.get("obs"))
         return _parts(cells)
-    if genomes := [root[name] for name in root if is_group(root[name]) and "barcodes" in root[name]]:
+    if genomes := [
+        root[name] for name in root if is_group(root[name]) and "barcodes" in root[name]
+    ]:
         return _parts(_read_genomes(genomes))
     raise StudyError(f"{path} is {_other_hdf5(root)}. {FORMATS}")
 
@@ -102,7 +112,9 @@ def _open_zarr(path: Path) -> Any:
     for name in (".zarray", ".zmetadata", "zarr.json"):
         for file in path.rglob(name):
             if re.search(r'"(id|name)": "[^"]*pickle', json.dumps(json.loads(file.read_bytes()))):
-                raise StudyError(f"{file} asks for the pickle codec, which can run code. Save it without.")
+                raise StudyError(
+                    f"{file} asks for the pickle codec, which can run code. Save it without."
+                )
     return zarr.open_group(path, mode="r")
 
 
@@ -133,7 +145,9 @@ def _given(cells: Any) -> Store:
                 f"A table of the AnnData no longer has its cells' ids ({str(error).splitlines()[0][:150]}). "
                 "Rename cells with adata.obs_names = ..., and not adata.obs.index = ..., which leaves obsm behind."
             ) from None
-        if not isinstance(part.obs, pd.DataFrame) or any(hasattr(table, "dask") for table in tables):
+        if not isinstance(part.obs, pd.DataFrame) or any(
+            hasattr(table, "dask") for table in tables
+        ):
             raise StudyError(
                 "The AnnData is lazy or backed by Dask. Give its file's path, which is read a part at a time, "
                 "or adata.to_memory()."
@@ -149,10 +163,14 @@ def _parts(cells: Any) -> Store:
 def _in_memory(cells: Any) -> Modality:
     matrices = {}
     if not hasattr(cells, "mod"):
-        names = sorted(name for name in cells.layers if name is not None)  # from anndata 0.14, X is the layer None
+        names = sorted(
+            name for name in cells.layers if name is not None
+        )  # from anndata 0.14, X is the layer None
         layers = {f"layers/{name}": cells.layers[name] for name in names}
         matrices = {
-            place: Matrix(x, _by_text(cells.var)) for place, x in {"X": cells.X, **layers}.items() if x is not None
+            place: Matrix(x, _by_text(cells.var))
+            for place, x in {"X": cells.X, **layers}.items()
+            if x is not None
         }
         if cells.raw is not None:
             matrices["raw"] = Matrix(cells.raw.X, _by_text(cells.raw.var))
@@ -161,21 +179,34 @@ def _in_memory(cells: Any) -> Modality:
 
 
 def _matrix_nodes(group: Any) -> dict[str, Any]:
-    paths = {"X": "X", **{f"layers/{name}": f"layers/{name}" for name in sorted(group.get("layers", ()))}}
+    paths = {
+        "X": "X",
+        **{f"layers/{name}": f"layers/{name}" for name in sorted(group.get("layers", ()))},
+    }
     paths |= {"raw": "raw/X"} if is_group(group.get("raw")) else {}
-    return {place: group[path] for place, path in paths.items() if path in group and encoding(group[path]) != "null"}
+    return {
+        place: group[path]
+        for place, path in paths.items()
+        if path in group and encoding(group[path]) != "null"
+    }
 
 
 def _is_current(group: Any) -> bool:
     if not all(is_group(group[name]) for name in ("layers", "obsm") if name in group):
         return False
-    if not all(_has_known_layout(group[name]) for name in ("obs", "var", "layers", "obsm", "raw") if name in group):
+    if not all(
+        _has_known_layout(group[name])
+        for name in ("obs", "var", "layers", "obsm", "raw")
+        if name in group
+    ):
         return False
     matrices, tables = _matrix_nodes(group), [group["obsm"][name] for name in group.get("obsm", ())]
     frames = ["obs", "var", *(["raw/var"] if "raw" in matrices else [])]
     return (
         all(encoding(group.get(name)) == "dataframe" for name in frames)
-        and all(encoding(node) in MATRIX_ENCODINGS or not is_group(node) for node in matrices.values())
+        and all(
+            encoding(node) in MATRIX_ENCODINGS or not is_group(node) for node in matrices.values()
+        )
         and all(encoding(node) or not is_group(node) for node in tables)
         and "raw.X" not in group
     )
@@ -196,8 +227,13 @@ def _listed(group: Any) -> Modality:
     matrices = {}
     for place, node in _matrix_nodes(group).items():
         features = _frame(group["raw/var"], "features") if place == "raw" else var
-        if (shape := tuple(node.attrs["shape"]) if is_group(node) else node.shape) != (len(obs), len(features)):
-            raise ValueError(f"{place} has shape {shape} for {len(obs)} cells and {len(features)} features")
+        if (shape := tuple(node.attrs["shape"]) if is_group(node) else node.shape) != (
+            len(obs),
+            len(features),
+        ):
+            raise ValueError(
+                f"{place} has shape {shape} for {len(obs)} cells and {len(features)} features"
+            )
         matrices[place] = Matrix(node, features)
     obsm = {name: group["obsm"][name] for name in sorted(group.get("obsm", ()))}
     return Modality(obs, matrices, obsm, group.get("uns", {}), group.get("obsp", {}))
@@ -238,11 +274,15 @@ def _read_genome(group: Any) -> anndata.AnnData:
 
     if "features" in group:
         columns = {"gene_ids": text("features/id"), "feature_types": text("features/feature_type")}
-        columns |= {"sequence": text("features/sequence")} if "sequence" in group["features"] else {}
+        columns |= (
+            {"sequence": text("features/sequence")} if "sequence" in group["features"] else {}
+        )
         var = pd.DataFrame(columns, index=pd.Index(text("features/name")))
     else:
         var = pd.DataFrame({"gene_ids": text("genes")}, index=pd.Index(text("gene_names")))
-    counts = csr_array(tuple(group[name][:] for name in ("data", "indices", "indptr")), shape=(cells, width))
+    counts = csr_array(
+        tuple(group[name][:] for name in ("data", "indices", "indptr")), shape=(cells, width)
+    )
     counts.check_format()
     return anndata.AnnData(counts, pd.DataFrame(index=pd.Index(text("barcodes"))), var)
 
@@ -259,8 +299,10 @@ def _read_matrix_folder(folder: Path) -> anndata.AnnData:
 
     def only(*patterns: str) -> Path:
         if len(found := [file for pattern in patterns for file in folder.glob(pattern)]) != 1:
-            names = listed(file.name for file in found)
-            raise StudyError(f"{folder} must hold one file named like {listed(patterns)}, but it has {names}.")
+            names = quote_all(file.name for file in found)
+            raise StudyError(
+                f"{folder} must hold one file named like {quote_all(patterns)}, but it has {names}."
+            )
         return found[0]
 
     width, cells, stored = mminfo(matrix := only("*matrix.mtx*"))[:3]
@@ -274,15 +316,22 @@ def _read_tsv(file: Path, count: int, of: str) -> list[list[str]]:
     """Only their order ties these rows to the matrix, so a row too many is never guessed away."""
     lines = [line for line in read_text(DataFile(file).unpack()).split("\n") if line.strip(" \t,;")]
     separator = next((mark for mark in "\t;," if all(mark in line for line in lines)), "\t")
-    rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
+    rows = [
+        [cell.strip() for cell in row]
+        for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    ]
     if len(rows) != count:
-        raise StudyError(f"{file} has {len(rows):,} rows for {count:,} {of}. It must have no header, and one row each.")
+        raise StudyError(
+            f"{file} has {len(rows):,} rows for {count:,} {of}. It must have no header, and one row each."
+        )
     return [list(column) for column in zip_longest(*rows, fillvalue="") if any(column)] or [[]]
 
 
 def _feature_table(columns: list[list[str]]) -> pd.DataFrame:
     """Cell Ranger's order is id, name, type. What the columns hold overrules that."""
-    types = [column for column in columns if CELL_RANGER_TYPES.intersection(column)][:1] or columns[2:3]
+    types = [column for column in columns if CELL_RANGER_TYPES.intersection(column)][:1] or columns[
+        2:3
+    ]
     names = [column for column in columns if column not in types][:2]
     names.sort(key=lambda column: -sum(bool(ensembl_id(name)) for name in column))
     described = {"gene_ids": names[0]} | ({"feature_types": types[0]} if types else {})
@@ -292,28 +341,43 @@ def _feature_table(columns: list[list[str]]) -> pd.DataFrame:
 def _other_kind(path: Path) -> str:
     """Empty for HDF5 and Zarr, and for what claims to be HDF5 and is nothing else that we know."""
     if path.is_dir():
-        return "" if any((path / name).exists() for name in (".zgroup", "zarr.json")) else "a folder of other files"
+        return (
+            ""
+            if any((path / name).exists() for name in (".zgroup", "zarr.json"))
+            else "a folder of other files"
+        )
     with path.open("rb") as file:
         start = file.read(64).lstrip()
     if h5py.is_hdf5(path):
         return ""
     suffix = path.suffix.lower()
     unknown = "" if suffix in (".h5ad", ".h5mu", ".h5") else "not an HDF5 file"
-    by_content = next((kind for first, kind in BY_FIRST_BYTES.items() if start.startswith(first)), unknown)
+    by_content = next(
+        (kind for first, kind in BY_FIRST_BYTES.items() if start.startswith(first)), unknown
+    )
     return BY_SUFFIX.get(suffix, by_content)
 
 
 def _other_hdf5(root: Any) -> str:
-    return next((kind for name, kind in BY_GROUP.items() if name in root), "a file with no table of cells")
+    return next(
+        (kind for name, kind in BY_GROUP.items() if name in root), "a file with no table of cells"
+    )
 
 
 def _why_unreadable(error: Exception) -> str:
     """The cause and the fix; empty for an error that is not about the file."""
     if isinstance(error, BlockingIOError) or "already open" in str(error):
         return "it is open for writing, perhaps in a notebook. Close it there, or give a copy."
-    if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.ENOENT, errno.EMFILE, errno.ENOLCK):
+    if isinstance(error, OSError) and error.errno in (
+        errno.EACCES,
+        errno.ENOENT,
+        errno.EMFILE,
+        errno.ENOLCK,
+    ):
         return f"{os.strerror(error.errno or 0)}."
-    if isinstance(error, OSError) and any(word in str(error) for word in ("plugin", "is not registered")):
+    if isinstance(error, OSError) and any(
+        word in str(error) for word in ("plugin", "is not registered")
+    ):
         return 'it is compressed with a plug-in, such as hdf5plugin\'s. Save it with compression="gzip".'
     if type(error).__name__ == "IORegistryError":  # anndata does not export the class
         return "a part of it is in a form that this anndata does not know. Upgrade anndata."

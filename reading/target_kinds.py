@@ -8,7 +8,7 @@ import numpy as np
 from ..probes.arrays import Array
 from ..probes.ceiling import counting_variance
 from ..probes.targets import clr
-from .features import why_no_antibody
+from .features import explain_non_antibody
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,9 @@ class TargetKind:
     head_scale: ClassVar[str] = "as_is"  # unless the study says
     # If so, an honest model can give it exactly. If not, a model that does has seen the answer.
     may_come_from_rna: ClassVar[bool] = True
-    may_be_a_score: ClassVar[bool] = True  # computed from this same RNA, and so no independent test of a model
+    may_be_a_score: ClassVar[bool] = (
+        True  # computed from this same RNA, and so no independent test of a model
+    )
     are_labels: ClassVar[bool] = False
     are_programmes: ClassVar[bool] = False
     answers: ClassVar[str] = "proteins"  # what a head predicts, and a model must not have seen
@@ -109,7 +111,7 @@ class AntibodyValues(TargetKind):
     may_be_a_score: ClassVar[bool] = False
 
     def why_set_aside(self, *names: str) -> str:
-        return why_no_antibody(*names)
+        return explain_non_antibody(*names)
 
     def is_seen(self, values: Array) -> Array:
         return np.abs(values) > 0  # merged data sets fill in 0 for what was not stained

@@ -8,7 +8,7 @@ class StudyError(Exception):
     """Something that the user can mend. The message names the cause and the fix."""
 
 
-def listed(values: Iterable[object], most: int = 40) -> str:
+def quote_all(values: Iterable[object], most: int = 40) -> str:
     shown = [repr(str(value)) for value in values]
     more = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + more if shown else "none"
@@ -31,7 +31,7 @@ class ModelError(StudyError):
 
 
 @contextmanager
-def of_the_model() -> Iterator[None]:
+def blaming_the_model() -> Iterator[None]:
     try:
         yield
     except ModelError:

@@ -7,7 +7,7 @@ from typing import Any
 
 from . import schema
 from .errors import StudyError
-from .loading import find_study, read_study_file, validated
+from .loading import find_study, read_study_file, validate_study
 from .schema import Study
 
 IN_MEMORY = "cells in memory"
@@ -29,7 +29,7 @@ SPLIT_REPLACES = {
 DATA_SUFFIXES = (".h5ad", ".h5mu", ".h5", ".zarr", ".gz")
 
 
-def study_of(source: Any, keywords: dict[str, Any]) -> Study:
+def make_study(source: Any, keywords: dict[str, Any]) -> Study:
     """`keywords` add to the keys of a study file, and take the place of those that it has."""
     keywords, arrays = _with_arrays_named(keywords)
     given = _by_section(keywords)
@@ -37,7 +37,7 @@ def study_of(source: Any, keywords: dict[str, Any]) -> Study:
         return source
     keys, folder, in_memory = _keys_of(source)
     subject = "These arguments are" if given or in_memory else f"{source} is"
-    study = validated(_overruled(keys, given), folder, subject)
+    study = validate_study(_overruled(keys, given), folder, subject)
     study.in_memory.update(in_memory | arrays)
     return study
 
@@ -49,7 +49,9 @@ def _keys_of(source: Any) -> tuple[dict[str, Any], Path, dict[str, Any]]:
     if {"obs", "obsm"} <= set(dir(source)):  # an AnnData or a MuData, told without importing either
         return {"name": "study", "data": {"path": IN_MEMORY}}, Path.cwd(), {IN_MEMORY: source}
     if not isinstance(source, str | os.PathLike):
-        raise StudyError(f"Give a study file, a data file, an AnnData or a MuData, not a {type(source).__name__}.")
+        raise StudyError(
+            f"Give a study file, a data file, an AnnData or a MuData, not a {type(source).__name__}."
+        )
     if Path(source).suffix in DATA_SUFFIXES:
         return {"name": "study", "data": {"path": str(source)}}, Path.cwd(), {}
     path = find_study(Path(source))
@@ -70,11 +72,16 @@ def _with_arrays_named(keywords: dict[str, Any]) -> tuple[dict[str, Any], dict[s
         first, *others = list_seeds(value)
         if not others:
             return named(first, f"array {depth}")
-        return [named(one, f"array {depth}, seed {seed}") for seed, one in enumerate([first, *others], 1)]
+        return [
+            named(one, f"array {depth}, seed {seed}")
+            for seed, one in enumerate([first, *others], 1)
+        ]
 
     embedding = keywords.get("embedding")
     if embedding is not None:
-        embedding = {depth: name_seeds(value, depth) for depth, value in _by_depth(embedding).items()}
+        embedding = {
+            depth: name_seeds(value, depth) for depth, value in _by_depth(embedding).items()
+        }
     predictions = named(keywords.get("predictions"), "array of predictions")
     return keywords | {"embedding": embedding, "predictions": predictions}, arrays
 
@@ -85,13 +92,21 @@ def _by_depth(embedding: Any) -> Mapping[Any, Any]:
     if not all(isinstance(seed, Mapping) for seed in seeds):
         return {"z": embedding}
     if any(list(seed) != list(seeds[0]) for seed in seeds):
-        raise StudyError("A list of embeddings is one model's seeds, so each must have the same depths.")
-    return seeds[0] if len(seeds) == 1 else {depth: [seed[depth] for seed in seeds] for depth in seeds[0]}
+        raise StudyError(
+            "A list of embeddings is one model's seeds, so each must have the same depths."
+        )
+    return (
+        seeds[0]
+        if len(seeds) == 1
+        else {depth: [seed[depth] for seed in seeds] for depth in seeds[0]}
+    )
 
 
 def list_seeds(model: Any) -> Sequence[Any]:
     """A list of models is one model's seeds. A list of rows is an embedding."""
-    is_of_models = isinstance(model, list | tuple) and model and not isinstance(model[0], list | tuple)
+    is_of_models = (
+        isinstance(model, list | tuple) and model and not isinstance(model[0], list | tuple)
+    )
     return model if is_of_models and getattr(model[0], "ndim", 2) == 2 else [model]
 
 
@@ -100,7 +115,9 @@ def _by_section(keywords: dict[str, Any]) -> dict[str, Any]:
     given = {name: _as_in_a_file(value) for name, value in keywords.items() if value is not None}
     if "embedding" in given:
         if "model" in given:
-            raise StudyError("embedding= and model= each name the model to study. Give one of them.")
+            raise StudyError(
+                "embedding= and model= each name the model to study. Give one of them."
+            )
         given["model"] = {"kind": "precomputed", "depths": given.pop("embedding")}
     keys = {name: value for name, value in given.items() if name in Study.model_fields}
     for name, value in given.items():
@@ -108,7 +125,9 @@ def _by_section(keywords: dict[str, Any]) -> dict[str, Any]:
             section = _section_of(name)
             others = keys.get(section, {})
             if not isinstance(others, dict) or others.get(name, value) != value:
-                raise StudyError(f"{name}={value!r} is at odds with {section}={others!r}. Give it once.")
+                raise StudyError(
+                    f"{name}={value!r} is at odds with {section}={others!r}. Give it once."
+                )
             keys[section] = others | {name: value}
     return keys
 
@@ -126,7 +145,9 @@ def _overruled(of_file: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]
     for section in SECTIONS.keys() & of_file.keys() & given.keys():
         old, new = of_file[section], given[section]
         if isinstance(old, dict) and isinstance(new, dict):
-            replaced = {key for kind in new.keys() & SPLIT_REPLACES.keys() for key in SPLIT_REPLACES[kind]}
+            replaced = {
+                key for kind in new.keys() & SPLIT_REPLACES.keys() for key in SPLIT_REPLACES[kind]
+            }
             keys[section] = {key: value for key, value in old.items() if key not in replaced} | new
     return keys
 

@@ -16,4 +16,6 @@ LIMITS = {
 
 def check_size(size: int, of: str, where: object) -> None:
     if size > LIMITS[of]:
-        raise StudyError(f"{where} has {size:,} {of}; the limit is {LIMITS[of]:,}. Use a smaller cut of it.")
+        raise StudyError(
+            f"{where} has {size:,} {of}; the limit is {LIMITS[of]:,}. Use a smaller cut of it."
+        )

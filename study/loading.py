@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from .errors import StudyError, listed
+from .errors import StudyError, quote_all
 from .schema import Study
 from .section import explain
 from .text import read_text
@@ -22,7 +22,9 @@ def find_study(name: str | Path, folder: Path | None = None) -> Path:
         return path.absolute()
     if str(name) in shipped:
         return shipped[str(name)]
-    raise StudyError(f"There is no study file {path}. Name a .toml file, or one of {listed(shipped)}.")
+    raise StudyError(
+        f"There is no study file {path}. Name a .toml file, or one of {quote_all(shipped)}."
+    )
 
 
 def load_study(name: str | Path, data: str | None = None, model: str | None = None) -> Study:
@@ -32,7 +34,7 @@ def load_study(name: str | Path, data: str | None = None, model: str | None = No
     for section, local in (("data", data), ("model", model)):
         if local and isinstance(keys.get(section), dict):
             keys[section]["path"] = str(Path(local).absolute())
-    return validated(keys, path.parent, f"{path} is")
+    return validate_study(keys, path.parent, f"{path} is")
 
 
 def read_study_file(path: Path) -> dict[str, Any]:
@@ -43,7 +45,7 @@ def read_study_file(path: Path) -> dict[str, Any]:
         raise StudyError(f"{path} is not valid TOML: {error}. {hint}") from None
 
 
-def validated(keys: dict[str, Any], folder: Path, subject: str) -> Study:
+def validate_study(keys: dict[str, Any], folder: Path, subject: str) -> Study:
     """Paths among the `keys` start at `folder`. `subject` begins the message if they are wrong."""
     try:
         study = Study.model_validate(keys)
@@ -54,10 +56,10 @@ def validated(keys: dict[str, Any], folder: Path, subject: str) -> Study:
 
 
 def report_folder(study: Study, home: Path) -> Path:
-    return report_folder_of(study.folder, study.name, home)
+    return locate_report_folder(study.folder, study.name, home)
 
 
-def report_folder_of(study_folder: Path, name: str, home: Path) -> Path:
+def locate_report_folder(study_folder: Path, name: str, home: Path) -> Path:
     """Beside the study file; under `home` for a study that we ship."""
     return (home if study_folder.resolve() == SHIPPED else study_folder) / "reports" / name
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
-from .errors import StudyError, listed
+from .errors import StudyError, quote_all
 from .section import Section, Text, require
 
 LABEL = "label"  # the one "protein" of a study whose target is its groups
@@ -17,7 +17,9 @@ ALL = "all"  # in place of a protein: all the targets together
 PROGRAMMES = "rna"  # as a target
 Names = Annotated[list[Text], Field(min_length=1)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
-Label = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)]
+Label = Annotated[
+    str, BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)
+]
 
 
 def _as_list(value: object) -> object:
@@ -46,7 +48,11 @@ class Data(Section):
     @property
     def batch_columns(self) -> list[str]:
         """A batch is each combination of their values."""
-        return [self.batch] if self.batch and isinstance(self.batch, str) else sorted(set(self.batch or ()))
+        return (
+            [self.batch]
+            if self.batch and isinstance(self.batch, str)
+            else sorted(set(self.batch or ()))
+        )
 
     @property
     def batch_name(self) -> str:
@@ -68,13 +74,15 @@ class Split(Section):
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
         kinds = [self.column, self.folds, self.leave_out]
-        require(kinds.count(None) == 2, "give exactly one of column (with test), folds and leave_out")
+        require(
+            kinds.count(None) == 2, "give exactly one of column (with test), folds and leave_out"
+        )
         require(bool(self.column) == bool(self.test), "column and test go together")
         named = self.validation_column or self.column
         require(named or not self.validation, "validation needs a validation_column")
         require(self.validation or not self.validation_column, "validation_column needs validation")
         both = set(self.test) & set(self.validation) if named == self.column else None
-        require(not both, f"{listed(sorted(both or ()))} cannot be both test and validation")
+        require(not both, f"{quote_all(sorted(both or ()))} cannot be both test and validation")
         return self
 
 
@@ -168,25 +176,45 @@ class Study(Section):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         plain = re.fullmatch(r"\w([\w .+-]{0,98}[\w+-])?", unicodedata.normalize("NFC", self.name))
-        require(plain, f"name {self.name!r} becomes a folder: use letters, digits, spaces and . _ + -")
-        require(len(self.groups) in (0, 2), f"[groups] needs exactly two groups, not {listed(self.groups)}")
+        require(
+            plain, f"name {self.name!r} becomes a folder: use letters, digits, spaces and . _ + -"
+        )
+        require(
+            len(self.groups) in (0, 2),
+            f"[groups] needs exactly two groups, not {quote_all(self.groups)}",
+        )
         labels = [label for group in self.groups.values() for label in set(group)]
         for values, where in ((self.proteins, "twice in proteins"), (labels, "in both groups")):
             repeated = [value for value, count in Counter(values).items() if count > 1]
-            require(not repeated, f"{listed(repeated)} is {where}")
-        require(self.thresholds.chance <= self.thresholds.ordered, "thresholds.chance is above ordered")
+            require(not repeated, f"{quote_all(repeated)} is {where}")
+        require(
+            self.thresholds.chance <= self.thresholds.ordered, "thresholds.chance is above ordered"
+        )
         strangers = self.display_names.keys() - set(self.proteins)
-        require(not strangers, f"[display_names] has {listed(sorted(strangers))}, which is not in proteins")
-        require(self.target != LABEL or self.proteins in ([], [LABEL]), 'target = "label" takes the place of proteins')
-        require(self.target != PROGRAMMES or not self.proteins, 'target = "rna" takes the place of proteins')
-        require(self.data.label or not self.groups, "[groups] needs data.label, the column that has their labels")
+        require(
+            not strangers,
+            f"[display_names] has {quote_all(sorted(strangers))}, which is not in proteins",
+        )
+        require(
+            self.target != LABEL or self.proteins in ([], [LABEL]),
+            'target = "label" takes the place of proteins',
+        )
+        require(
+            self.target != PROGRAMMES or not self.proteins,
+            'target = "rna" takes the place of proteins',
+        )
+        require(
+            self.data.label or not self.groups,
+            "[groups] needs data.label, the column that has their labels",
+        )
         require(self.data.label or self.target != LABEL, 'target = "label" needs data.label')
         require(
-            self.data.condition or self.data.control is None, "data.control is a value of data.condition: name that"
+            self.data.condition or self.data.control is None,
+            "data.control is a value of data.condition: name that",
         )
         if self.tokens:
             known = self.tokens.pair_set in (None, *self.pair_sets)
-            require(known, f"tokens.pair_set must be one of {listed(self.pair_sets)}")
+            require(known, f"tokens.pair_set must be one of {quote_all(self.pair_sets)}")
         return self
 
     @property
@@ -202,12 +230,19 @@ class Study(Section):
         return self._folder / Path(path).expanduser()
 
     def asked_targets(self) -> AskedTargets:
-        expects_panel = self.proteins or self.data.proteins_key or self.data.proteins_path or self.head.predictions
+        expects_panel = (
+            self.proteins
+            or self.data.proteins_key
+            or self.data.proteins_path
+            or self.head.predictions
+        )
         target = self.target or ("proteins" if expects_panel else None)
         first_group = next(iter(self.groups.values()), [])
         named = [*self.groups.values(), *(pair_set.exclude for pair_set in self.pair_sets.values())]
         labels = sorted({label for some in named for label in some})
-        return AskedTargets(target, self.proteins, [] if target == "proteins" else first_group, labels)
+        return AskedTargets(
+            target, self.proteins, [] if target == "proteins" else first_group, labels
+        )
 
     def without_arrays(self) -> Self:
         """Gives its keys alone, which are light enough to send to another process."""
@@ -224,21 +259,28 @@ class Study(Section):
         if not counts:
             return [self]
         if len(counts) > 1 or 0 in counts:
-            raise StudyError("A list in model.depths is the model's seeds, so each list must have one entry a seed.")
+            raise StudyError(
+                "A list in model.depths is the model's seeds, so each list must have one entry a seed."
+            )
         studies = []
         for seed in range(counts.pop()):
-            of_seed = {depth: places[seed] if isinstance(places, list) else places for depth, places in depths.items()}
+            of_seed = {
+                depth: places[seed] if isinstance(places, list) else places
+                for depth, places in depths.items()
+            }
             studies.append(self.model_copy(update={"model": self.model | {"depths": of_seed}}))
         return studies
 
-    def of_labels(self) -> Self:
+    def with_labels_as_targets(self) -> Self:
         """Once the labels are known to be the target."""
         return self.model_copy(update={"target": LABEL, "proteins": [LABEL] if self.groups else []})
 
     def for_a_scan(self, keeps_groups: bool, keeps_proteins: bool) -> Self:
         groups = self.groups if keeps_groups else {}
         proteins = self.proteins if keeps_proteins else []
-        return self.model_copy(update={"groups": groups, "proteins": proteins, "pair_sets": {"all": PairSet()}})
+        return self.model_copy(
+            update={"groups": groups, "proteins": proteins, "pair_sets": {"all": PairSet()}}
+        )
 
     @property
     def has_pairs(self) -> bool:
@@ -252,9 +294,13 @@ class Study(Section):
 
     def require_question(self) -> None:
         if not self.asked_about:
-            raise StudyError("The study has groups and no proteins. Give them, or let `cellclaims scan` find them.")
+            raise StudyError(
+                "The study has groups and no proteins. Give them, or let `cellclaims scan` find them."
+            )
         if self.method == "published" and not self.has_pairs:
-            raise StudyError('method = "published" needs two groups and their proteins. Give them, or leave it out.')
+            raise StudyError(
+                'method = "published" needs two groups and their proteins. Give them, or leave it out.'
+            )
 
     def question(self) -> dict[str, Any]:
         """What is asked, as opposed to the model that answers. Findings compare only under one question."""
@@ -266,7 +312,9 @@ class Study(Section):
             "groups": [[name, sorted(set(labels))] for name, labels in self.groups.items()],
             "pair_sets": {name: sorted(set(kept.exclude)) for name, kept in self.pair_sets.items()},
             "method": self.method,
-            "split": {key: sorted(to) if isinstance(to, list) else to for key, to in split.items() if to},
+            "split": {
+                key: sorted(to) if isinstance(to, list) else to for key, to in split.items() if to
+            },
             "label": self.data.label,
             "batch": self.data.batch and self.data.batch_name,
             "condition": self.data.condition,
@@ -279,10 +327,14 @@ class Study(Section):
         }
 
 
-def differences(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
+def list_differences(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
     """The parts in which two questions differ. What a group is called is no part of a question."""
 
     def asked(question: dict[str, Any], part: str) -> object:
-        return [labels for _, labels in question.get(part, ())] if part == "groups" else question.get(part)
+        return (
+            [labels for _, labels in question.get(part, ())]
+            if part == "groups"
+            else question.get(part)
+        )
 
     return [part for part in other if asked(one, part) != asked(other, part)]

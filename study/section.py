@@ -8,7 +8,9 @@ Text = Annotated[str, Field(min_length=1)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False
+    )
 
 
 def require(holds: object, message: str) -> None:
@@ -20,7 +22,10 @@ def explain(error: ValidationError) -> str:
     """A line for each of the first faults, in plain words."""
     lines = []
     for fault in error.errors()[:10]:
-        plain = {"extra_forbidden": "unknown key; check its spelling and its section", "missing": "missing"}
+        plain = {
+            "extra_forbidden": "unknown key; check its spelling and its section",
+            "missing": "missing",
+        }
         message = plain.get(fault["type"], fault["msg"].removeprefix("Value error, "))
         if fault["type"] not in (*plain, "value_error", "json_invalid"):
             message += f", not {fault['input']!r:.80}"

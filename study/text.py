@@ -20,7 +20,9 @@ def read_text(path: Path, limit: str = "bytes in a text table") -> str:
         check_size(path.stat().st_size, limit, path)
         return path.read_text("utf-8-sig")
     except UnicodeDecodeError:
-        raise StudyError(f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding.") from None
+        raise StudyError(
+            f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding."
+        ) from None
     except OSError as error:
         raise StudyError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
@@ -31,12 +33,18 @@ def as_numbers(texts: Sequence[str], place_of: Callable[[int], str]) -> list[flo
     comma = "." if is_decimal and not any("." in text for text in texts) else ","
     numbers = []
     for place, text in enumerate(texts):
-        plain = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").replace(",", comma)
+        plain = (
+            unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").replace(",", comma)
+        )
         try:
             numbers.append(math.nan if plain in MISSING or plain.lower() == "n/a" else float(plain))
         except ValueError:
             is_word = any(map(str.isalpha, plain))
-            fix = "Give a number." if is_word else "Use one decimal mark throughout, and nothing between thousands."
+            fix = (
+                "Give a number."
+                if is_word
+                else "Use one decimal mark throughout, and nothing between thousands."
+            )
             raise StudyError(f"{place_of(place)} is {text!r}. {fix}") from None
     return numbers
 

@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import SHARED, Project
 from hypothesis import Phase, settings
 from simulated import WORLDS, simulate
 from sklearn.decomposition import PCA
 from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
-from textbook import clr, log_normalised
 
 from cellclaims.engine.runner import Call
 from cellclaims.probes import hardware
 from cellclaims.study.loading import SHIPPED
+from helpers import SHARED, Project
+from textbook import clr, log_normalised
 
 LABELS = {"NK": "NK cells", "CD4 T": "CD4+ T cells", "CD8 T": "CD8+ T cells", "Mono": "CD14+ monocytes", "B": "B cells"}
 ANTIBODIES = {"cd3.1": "CD3", "cd4.1": "CD4", "cd8": "CD8a", "cd14": "CD14", "cd15": "CD15", "cd16": "CD16"}

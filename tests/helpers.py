@@ -14,12 +14,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
-from processes import forked
 from simulated import STUDY, write_study
 
 from cellclaims import Evidence
 from cellclaims.cli import main
-from cellclaims.measure.setup import choices
+from cellclaims.measure.setup import list_choices
+from processes import forked
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
@@ -135,7 +135,7 @@ def wait_for(condition):
 
 def choices_of(evidence):
     """The table "Choices made" of the report and of `cellclaims inspect`, without the cost of a diagnosis."""
-    return choices(evidence.opened, evidence.depths)
+    return list_choices(evidence.loaded, evidence.depths)
 
 
 def inspected(data, folder, study):
@@ -147,7 +147,7 @@ def inspected(data, folder, study):
 
 def outputs_of(evidence):
     """What the model gave, before any check."""
-    opened = evidence.opened
+    opened = evidence.loaded
     return opened.model.compute(opened.question.folds[0])
 
 

@@ -7,20 +7,20 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import asked, said
 from real_cells import LOSSLESS, log_rna, noisy, rna_components, shrunk
 from scipy.sparse import csr_matrix
 from simulated import write_study
 from sklearn.metrics import r2_score
 from sklearn.neighbors import NearestNeighbors
-from textbook import clr
 
 import cellclaims
 from cellclaims import StudyError
-from cellclaims.measure.layout import Layout, thinned_atlas
-from cellclaims.probes.arrays import thinned_evenly
+from cellclaims.measure.layout import Layout, subsample_atlas
+from cellclaims.probes.arrays import subsample_evenly
 from cellclaims.probes.pseudobulk import differing_genes
 from cellclaims.probes.sample import Holdout
+from helpers import asked, said
+from textbook import clr
 
 PANEL = "protein_expression"
 LABELLED = {"label": "cell_type"}
@@ -261,7 +261,7 @@ def test_a_scan_finds_a_state_within_a_label_and_says_that_pca_keeps_it(atlas):
 
 def test_thinning_spares_the_rare_labels():
     labels = np.repeat([0, 1, 2], [5000, 700, 30])
-    rows = thinned_evenly(np.arange(len(labels)), labels, 1030)
+    rows = subsample_evenly(np.arange(len(labels)), labels, 1030)
     assert np.bincount(labels[rows]).tolist() == [500, 500, 30]
 
 
@@ -274,8 +274,8 @@ def test_an_atlas_of_many_donors_keeps_whole_donors_and_those_of_a_rare_kind(rar
     holdout = Holdout(rows[~is_rare], rows[is_rare]) if rare == "test cells" else Holdout(rows, rows)
     if rare in columns:
         columns[rare] = np.where(is_rare, 5, rows % 5)
-    layout = Layout.of(rows.astype(str), donors, rows, [holdout])
-    sizes = np.bincount(donors[thinned_atlas(layout, *columns.values()).order], minlength=500)
+    layout = Layout.from_cells(rows.astype(str), donors, rows, [holdout])
+    sizes = np.bincount(donors[subsample_atlas(layout, *columns.values()).order], minlength=500)
     assert sizes.sum() == 40_000
     assert sizes[sizes > 0].min() > 300
     assert sizes[[7, 250, 499]].all()

@@ -14,10 +14,10 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from checkpoints import write_teddy
-from helpers import CELLCLAIMS
 
 from cellclaims.study.loading import SHIPPED
+from checkpoints import write_teddy
+from helpers import CELLCLAIMS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::anndata.OldFormatWarning")
 STUDY = tomllib.loads((SHIPPED / "bone-marrow.toml").read_text())

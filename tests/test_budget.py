@@ -6,14 +6,14 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEYS, OWN_HEAD, asked, edited, opened, total, whole_report
 from simulated import WORLDS, World, simulate
 from sklearn.metrics import r2_score
-from textbook import clr
 
 from cellclaims import Evidence, diagnose
-from cellclaims.judge.shares import Budget, Look, estimate_cells_needed
+from cellclaims.judge.shares import Budget, Decomposition, estimate_cells_needed
 from cellclaims.measure.figures import Figure, Figures
+from helpers import KEYS, OWN_HEAD, asked, edited, opened, total, whole_report
+from textbook import clr
 
 IN_FOLDS = KEYS | {"split": {"folds": 4}}
 
@@ -146,7 +146,7 @@ def test_groups_that_do_not_differ_in_a_protein_get_no_shares_on_lookalikes(data
 )
 def test_a_part_loses_if_either_budget_says_so_and_little_only_if_both_do(overall, mixed, diagnosis):
     def encoder(reading):
-        return Look(shares=Figures([Figure(name="share", part="encoder", reading=reading)] if reading else []))
+        return Decomposition(shares=Figures([Figure(name="share", part="encoder", reading=reading)] if reading else []))
 
     assert Budget(protein="P", pair_set="all", cells=encoder(overall), pairs=encoder(mixed)).diagnosis == diagnosis
 

@@ -12,20 +12,20 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import NearestNeighbors
 
 from cellclaims.measure import pairs as sampling
-from cellclaims.measure.layout import Layout, affordable
+from cellclaims.measure.layout import Layout, subsample_groups
 from cellclaims.measure.mixing import mean_share
 from cellclaims.measure.neighbours import Points, find_neighbours
-from cellclaims.measure.pairs import lookalike_pairs
+from cellclaims.measure.pairs import find_lookalike_pairs
 from cellclaims.measure.regression.skills import Skills, Variation
-from cellclaims.measure.regression.targets import TOP, TOP_ALONE, Subset, Target, Z, blend_levels, scored_together
+from cellclaims.measure.regression.targets import TOP, TOP_ALONE, Subset, Target, Z, blend_levels, score_targets
 from cellclaims.measure.regression.top_level import GENE_FOLDS, nested_gains
 from cellclaims.measure.shown import r_squared
-from cellclaims.probes.arrays import thinned
-from cellclaims.probes.blends import fit_blend, influences
+from cellclaims.probes.arrays import subsample
+from cellclaims.probes.blends import compute_training_influences, fit_blend
 from cellclaims.probes.ceiling import counting_variance
 from cellclaims.probes.decoding import FOLDS, fit_decoder
-from cellclaims.probes.feature_maps import KERNEL_STEPS, feature_maps, kernel_features, leading_axes, rna_maps
-from cellclaims.probes.readers import HIGHEST_LEVERAGE, PENALTIES, Predictor, fit_reader
+from cellclaims.probes.feature_maps import KERNEL_STEPS, feature_maps, find_principal_axes, kernel_features, rna_maps
+from cellclaims.probes.readers import HIGHEST_LEVERAGE, PENALTIES, Predictor, fit_ridge_model
 from cellclaims.probes.sample import Holdout, Sample
 from cellclaims.probes.targets import clr
 
@@ -77,7 +77,7 @@ def without(cells, left_out):
 @pytest.mark.parametrize("column", [0, 1])
 def test_a_reader_is_a_ridge_that_saw_neither_the_pair_nor_the_cell(width, column):
     features, targets, sample = world(width=width)
-    reader, target, batches = fit_reader(features, targets, sample), targets[:, column], sample.batches
+    reader, target, batches = fit_ridge_model(features, targets, sample), targets[:, column], sample.batches
     model = best_ridge(features, target, batches, sample.rows)
 
     def predicted(left_out):
@@ -98,7 +98,7 @@ def test_with_a_split_a_reader_is_a_ridge_on_the_training_cells_alone(width):
     train, target = sample.holdouts[0].train, targets[:, 0].copy()
     expected = refit(best_ridge(features, target, sample.batches, train), features, target, sample.batches, train)
     targets[sample.test] = np.nan
-    assert fit_reader(features, targets, sample).gaps(targets, sample)[:, 0] == pytest.approx(
+    assert fit_ridge_model(features, targets, sample).gaps(targets, sample)[:, 0] == pytest.approx(
         sample.gaps(expected), abs=1e-5
     )
 
@@ -134,7 +134,7 @@ def test_a_readers_influence_is_what_a_refit_without_the_cell_changes(width, is_
         return gradient @ refit(model, features, target, sample.batches, without(train, left_out))
 
     expected = [figure([]) - figure(cell) for cell in sample.rows]
-    found = fit_reader(features, targets, sample).influence(np.c_[0 * gradient, gradient], [1, 0])
+    found = fit_ridge_model(features, targets, sample).influence(np.c_[0 * gradient, gradient], [1, 0])
     assert found == pytest.approx(np.c_[0 * gradient, expected], abs=1e-4)
 
 
@@ -152,9 +152,9 @@ def test_a_blends_influence_is_near_what_refits_of_it_and_its_readers_change():
         return gradient @ refit(ridge(1e-9), offered, target, batches, without(sample.test, left_out))
 
     expected = figure([]) - np.array([figure(cell) for cell in sample.rows])
-    by_reader = [fit_reader(table, targets, sample).predictors(targets, sample) for table in tables]
+    by_reader = [fit_ridge_model(table, targets, sample).predictors(targets, sample) for table in tables]
     blend, other = (fit_blend([one[at] for one in by_reader], targets[:, at], sample) for at in (0, 1))
-    found = influences({other: -gradient, blend: gradient})[blend]
+    found = compute_training_influences({other: -gradient, blend: gradient})[blend]
     assert found[sample.test] == pytest.approx(expected[sample.test], abs=1e-4)
     assert np.linalg.norm((found - expected)[train]) < 0.1 * np.linalg.norm(expected[train])
 
@@ -192,7 +192,7 @@ def test_lookalikes_are_nearest_neighbours_within_a_batch(cells, given, neighbou
         graph = NearestNeighbors(n_neighbors=neighbours, metric="cosine").fit(embedding[rows]).kneighbors_graph()
         near = rows[np.transpose((graph + graph.T).nonzero())]
         expected |= as_set(near[(groups[near] == [0, 1]).all(1)])
-    found = lookalike_pairs(embedding, [batch_of(rows, groups) for rows in batches], given)
+    found = find_lookalike_pairs(embedding, [batch_of(rows, groups) for rows in batches], given)
     assert len(found) == len(expected)
     assert as_set(found) == expected
 
@@ -200,25 +200,25 @@ def test_lookalikes_are_nearest_neighbours_within_a_batch(cells, given, neighbou
 def test_many_candidates_change_no_given_number_of_neighbours(monkeypatch):
     embedding, groups = grouped(500)
     batches = [batch_of(np.arange(500), groups)]
-    expected = lookalike_pairs(embedding, batches, 5)
+    expected = find_lookalike_pairs(embedding, batches, 5)
     monkeypatch.setattr(sampling, "MOST_CANDIDATES", 64)
-    assert as_set(lookalike_pairs(embedding, batches, 5)) == as_set(expected)
+    assert as_set(find_lookalike_pairs(embedding, batches, 5)) == as_set(expected)
 
 
 def test_a_share_of_thinned_candidates_reaches_about_as_far(monkeypatch):
     embedding, groups = grouped(3000)
     batches = [batch_of(np.arange(3000), groups)]
-    expected = len(lookalike_pairs(embedding, batches, None))
+    expected = len(find_lookalike_pairs(embedding, batches, None))
     monkeypatch.setattr(sampling, "MOST_CANDIDATES", 1000)
-    assert len(lookalike_pairs(embedding, batches, None)) == pytest.approx(expected, rel=0.15)
+    assert len(find_lookalike_pairs(embedding, batches, None)) == pytest.approx(expected, rel=0.15)
 
 
 def test_pairs_are_thinned_to_the_cap_evenly_over_batches(monkeypatch):
     embedding, groups = grouped(2000)
     batches = [batch_of(rows, groups) for rows in np.split(np.arange(2000), 2)]
-    every = lookalike_pairs(embedding, batches, None)
+    every = find_lookalike_pairs(embedding, batches, None)
     monkeypatch.setattr(sampling, "MOST_PAIRS", 1000)
-    found = lookalike_pairs(embedding, batches, None)
+    found = find_lookalike_pairs(embedding, batches, None)
     assert len(as_set(found)) == 1000
     assert as_set(found) < as_set(every)
     assert (found[:, 0] < 1000).mean() == pytest.approx((every[:, 0] < 1000).mean(), abs=0.05)
@@ -227,19 +227,21 @@ def test_pairs_are_thinned_to_the_cap_evenly_over_batches(monkeypatch):
 @pytest.mark.parametrize(("rare", "kept"), [(40_000, 20_000), (5_000, 50_000), (1_000, 100_000)])
 def test_cells_are_thinned_in_proportion_but_a_rare_group_is_spared(rare, kept):
     groups = np.repeat([0, 1, -1], [rare, 100_000 - rare, 500])
-    rows = affordable(np.arange(len(groups)), groups)
+    rows = subsample_groups(np.arange(len(groups)), groups)
     assert len(rows) == kept
     assert (np.diff(rows) > 0).all()
     assert np.bincount(groups[rows])[0] / kept == pytest.approx(rare / 100_000, rel=0.05)
 
 
 def test_thinning_is_always_the_same():
-    assert thinned(np.arange(100), 10).tolist() == thinned(np.arange(100), 10).tolist()
+    assert subsample(np.arange(100), 10).tolist() == subsample(np.arange(100), 10).tolist()
 
 
 def scored(sample, top, z, values):
     """Each column of `values`, read from two levels' tables."""
-    readers = {name: [fit_reader(table, values, sample) for table in tables] for name, tables in ((TOP, top), (Z, z))}
+    readers = {
+        name: [fit_ridge_model(table, values, sample) for table in tables] for name, tables in ((TOP, top), (Z, z))
+    }
     predictors = {
         name: [reader.predictors(values, sample) for reader in of_level] for name, of_level in readers.items()
     }
@@ -247,7 +249,7 @@ def scored(sample, top, z, values):
     for column, target in enumerate(values.T):
         levels = {name: [by_target[column] for by_target in of_level] for name, of_level in predictors.items()}
         blends = blend_levels(target, sample, levels, "z", [])
-        found += scored_together([Target(target, sample, blends, None, None)], every, [{}], layout_of(sample.batches))
+        found += score_targets([Target(target, sample, blends, None, None)], every, [{}], layout_of(sample.batches))
     return found
 
 
@@ -257,7 +259,7 @@ def test_shuffled_targets_score_nothing_at_any_level(genes, is_split):
     rna, targets, sample = world(400, genes, is_split)
     rng, real = np.random.default_rng(1), targets[:, 0] - 5 * sample.batches
     values = np.transpose([real, *(rng.permutation(real) for _ in range(8))])
-    features = {"RNA": rna_maps(rna, rna @ leading_axes(rna, 30)), "z": feature_maps(rna[:, :8])}
+    features = {"RNA": rna_maps(rna, rna @ find_principal_axes(rna, 30)), "z": feature_maps(rna[:, :8])}
     found = scored(sample, features["RNA"], features["z"], values)
     names = (TOP, TOP_ALONE, Z)
     skills = np.array([[one[look].difference(name)[0] for name in names for look in LOOKS] for one in found])
@@ -296,7 +298,7 @@ def test_counting_noise_is_the_variance_of_poisson_repeats(mean, tolerance):
 def test_over_all_cells_a_skill_is_r_squared_within_batches():
     _, targets, sample = world(200)
     head, is_counted = targets + np.random.default_rng(1).normal(size=targets.shape) + 9, np.arange(200) % 4 > 0
-    found = Variation.of(targets[:, 1], sample, is_counted).of_errors((targets - head)[:, 1])
+    found = Variation.from_values(targets[:, 1], sample, is_counted).score_errors((targets - head)[:, 1])
     within = [
         values - values.groupby(sample.batches[is_counted]).transform("mean")
         for values in map(pd.Series, (targets[is_counted, 1], head[is_counted, 1]))
@@ -320,13 +322,13 @@ def test_a_decoder_is_a_ridge_that_left_out_each_fold(width, monkeypatch):
     decoder = fit_decoder(embedding, sample.rows, teachers, known[teachers], sample.rows)
     rows = np.array([117, 3, 50, 101])
     expected = np.array([by_fold[row % FOLDS][row] for row in rows])
-    assert decoder.of(rows).decode(known[teachers]) == pytest.approx(expected, abs=1e-3)
+    assert decoder.select_cells(rows).decode(known[teachers]) == pytest.approx(expected, abs=1e-3)
     assert decoder.cells_needed == (None if width == 6 else 300)
 
 
 def layout_of(donors):
     every = np.arange(len(donors))
-    return Layout.of(every.astype(str), donors, every, [Holdout(every, every)])
+    return Layout.from_cells(every.astype(str), donors, every, [Holdout(every, every)])
 
 
 def confusion_of(embedding, groups, layout):
@@ -357,7 +359,7 @@ def test_the_interval_of_confusion_is_as_wide_as_it_varies():
 
 
 def test_a_pooled_skills_influences_are_what_other_weights_of_cells_and_targets_change():
-    rng, sample = np.random.default_rng(0), Sample.of_all(np.zeros(2000, int))
+    rng, sample = np.random.default_rng(0), Sample.from_all_cells(np.zeros(2000, int))
     values, errors = (table - table.mean(0) for table in rng.normal(size=(2, 2000, 3)) * [[[3, 1, 2]], [[0.5, 1, 1]]])
     buckets, doubts = np.arange(2000) % 200, np.array([0, 0.5, 0.2])
 
@@ -370,12 +372,12 @@ def test_a_pooled_skills_influences_are_what_other_weights_of_cells_and_targets_
 
     parts = []
     for target, missed in zip(values.T, errors.T, strict=True):
-        variation = Variation.of(target, sample, np.ones(2000, bool))
-        parts.append(Skills.over_cells({Z: variation.of_errors(missed)}, variation, buckets, sample.batches))
+        variation = Variation.from_values(target, sample, np.ones(2000, bool))
+        parts.append(Skills.over_cells({Z: variation.score_errors(missed)}, variation, buckets, sample.batches))
     pooled = Skills.pooled(parts, values.var(0), doubts)
     assert pooled.by_bucket[0] == pytest.approx(expected, abs=1e-6)
     found = r_squared(errors**2, values**2, doubts)
-    assert np.bincount(buckets, found.by_cell) + found.of_weights == pytest.approx(expected, abs=1e-6)
+    assert np.bincount(buckets, found.by_cell) + found.weight_influences == pytest.approx(expected, abs=1e-6)
 
 
 def test_the_first_genes_gains_are_least_squares_on_the_other_folds():

@@ -15,7 +15,6 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from helpers import KEYS, OWN_HEAD, edited, opened, wait_for, with_model
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -23,6 +22,7 @@ from sklearn.preprocessing import FunctionTransformer
 from cellclaims import Evidence, StudyError
 from cellclaims.engine import cache, entries, machine, runner
 from cellclaims.engine.runner import Runner
+from helpers import KEYS, OWN_HEAD, edited, opened, wait_for, with_model
 
 LOGGING_MODEL = """
 import os, time

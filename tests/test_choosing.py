@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from common import Options
-from helpers import asked, said
 from known_orders import INTERFERON_PATHWAY, indicators, laid_on, with_a_tell, with_islands
 from real_cells import noisy, rna_components
 from scipy.sparse import csr_matrix
@@ -14,10 +13,11 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import balanced_accuracy_score, r2_score, recall_score
 from sklearn.neighbors import NearestNeighbors, kneighbors_graph
 from sklearn.preprocessing import normalize
-from textbook import clr
 
 import cellclaims
 from cellclaims import StudyError
+from helpers import asked, said
+from textbook import clr
 
 KEYS = {"label": "cell_type", "batch": "site"}
 DECIDING = {"condition_kept": 0.1, "shown": 0.02, "label_transfer": 0.05, "batch_mixing": 0.1}

@@ -6,14 +6,14 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from checkpoints import gene_id, write_teddy
-from helpers import OWN_HEAD, ROOT, edited, opened, with_model
 from safetensors.torch import save_file
 from scipy.sparse import csr_matrix
 from scipy.stats import norm
 from simulated import DEPTHS, WORLDS, World, simulate
 
 from cellclaims import Evidence
+from checkpoints import gene_id, write_teddy
+from helpers import OWN_HEAD, ROOT, edited, opened, with_model
 
 SEED = 0
 ONLY_PUBLISHED = ("head_inaccurate", "loss_unlocated")

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import CELLCLAIMS, ROOT, wait_for
 from simulated import write_study
+
+from helpers import CELLCLAIMS, ROOT, wait_for
 
 STAND_INS = {
     "srun": 'while [[ $1 == --* ]]; do shift; done; exec "$@" --host 127.0.0.1',

@@ -6,11 +6,11 @@ import anndata
 import h5py
 import numpy as np
 import pytest
-from helpers import assert_same, choices_of, edited, given_to_a_model, with_model
 from simulated import WORLDS, simulate, write_study
 
 from cellclaims import Evidence
 from cellclaims.cli import main
+from helpers import assert_same, choices_of, edited, given_to_a_model, with_model
 
 LACKING = {
     "10x_1.2.0_filtered_gene_bc_matrices_h5.h5": "No cell labels found",

@@ -9,12 +9,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import PAGES, ROOT, blocks, deciding, inspected
-from processes import forked
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
 from cellclaims.study import schema
+from helpers import PAGES, ROOT, blocks, deciding, inspected
+from processes import forked
 
 
 def test_the_manual_from_a_file_to_a_gated_checkpoint(data, tmp_path):

@@ -10,8 +10,6 @@ import pandas as pd
 import pytest
 import torch
 import transformers
-from checkpoints import gene_id, write_bert, write_dictionaries, write_teddy
-from helpers import inspected, opened, with_model
 from safetensors.torch import load_file, save_file
 from scipy.sparse import csr_array, vstack
 
@@ -24,6 +22,8 @@ from cellclaims.reading.genes import Genes, describe_genes
 from cellclaims.reading.modalities import find_rna
 from cellclaims.reading.stores import open_store
 from cellclaims.study.loading import load_study
+from checkpoints import gene_id, write_bert, write_dictionaries, write_teddy
+from helpers import inspected, opened, with_model
 
 IDS = [gene_id(number) for number in range(40)]
 GENES = Genes([f"GENE{number}" for number in range(40)], IDS)
@@ -35,7 +35,7 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 def model_of(folder, keys):
     (folder / "study.toml").write_text(with_model(keys))
-    return kinds.model_of(load_study(folder / "study.toml"))
+    return kinds.parse_model(load_study(folder / "study.toml"))
 
 
 def load(folder, keys=TEDDY, genes=GENES, precision="fp32"):

@@ -5,11 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from common import CD4_AND_CD8
-from helpers import among_lookalikes, diagnosis, total, whole_report
 from scipy.stats import ortho_group
-from textbook import log_normalised
 
 from cellclaims import diagnose, rank, scan
+from helpers import among_lookalikes, diagnosis, total, whole_report
+from textbook import log_normalised
 
 NK_AND_T = {"label": "cell_type", "groups": {"NK": ["NK cells"], "T": ["CD4+ T cells", "CD8+ T cells"]}}
 

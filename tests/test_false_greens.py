@@ -10,7 +10,6 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import torch
-from helpers import KEYS, edited, opened, with_model
 from simulated import WORLDS, simulate, write_study
 
 from cellclaims import Evidence, StudyError, diagnose
@@ -19,8 +18,9 @@ from cellclaims.engine.runner import Runner
 from cellclaims.evidence.readouts import pairs
 from cellclaims.evidence.readouts.steps import fitting, nets
 from cellclaims.judge import methods
-from cellclaims.measure.levels import components
+from cellclaims.measure.levels import compute_components
 from cellclaims.probes import hardware
+from helpers import KEYS, edited, opened, with_model
 
 MODEL = """
 import importlib, sys
@@ -52,9 +52,9 @@ def test_a_python_model_is_known_by_what_it_does(file, data, tmp_path):
 
 def test_another_library_or_device_changes_the_keys_of_what_it_can_change(monkeypatch):
     def keys():
-        sources.source_digest.cache_clear()
+        sources.digest_source.cache_clear()
         sources._digest_folder.cache_clear()
-        steps = nets.mlp, fitting.ridge, components
+        steps = nets.mlp, fitting.ridge, compute_components
         return np.array([Runner().plan("", step, 1, 2, 3).key for step in steps])
 
     before, version = keys(), sources._find_version

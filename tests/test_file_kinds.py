@@ -15,6 +15,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy import io, sparse
+from simulated import STUDY, write_study
+
+import cellclaims
+from cellclaims import Evidence, StudyError
+from cellclaims.cli import main
 from helpers import (
     HEADLESS_KEYS,
     KEYS,
@@ -27,12 +33,6 @@ from helpers import (
     opened,
     with_data_keys,
 )
-from scipy import io, sparse
-from simulated import STUDY, write_study
-
-import cellclaims
-from cellclaims import Evidence, StudyError
-from cellclaims.cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
 HEADLESS = STUDY[: STUDY.index("[head]")]

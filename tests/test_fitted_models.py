@@ -8,7 +8,6 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import KEYS, inspected, outputs_of, with_model
 from simulated import write_study
 from sklearn.decomposition import PCA
 
@@ -17,6 +16,7 @@ from cellclaims import Evidence
 from cellclaims.encoders.fitted import run_fitted
 from cellclaims.encoders.pca import Pca
 from cellclaims.engine.runner import Runner
+from helpers import KEYS, inspected, outputs_of, with_model
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 PANEL = "protein_expression"

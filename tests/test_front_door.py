@@ -6,11 +6,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import KEYS, ROOT, asked, deciding, edited, with_model
-from processes import forked
 from simulated import WORLDS, simulate
 
 import cellclaims
+from helpers import KEYS, ROOT, asked, deciding, edited, with_model
+from processes import forked
 
 MAKING = f"import sys\nsys.path.append({str(ROOT / 'benchmarks')!r})"
 MAKING += """

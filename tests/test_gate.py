@@ -6,12 +6,12 @@ import shutil
 import xml.etree.ElementTree as ET
 
 import pytest
-from helpers import OWN_HEAD, ROOT, edited
 from simulated import WORLDS, simulate
 
 from cellclaims.judge.findings import read_findings
 from cellclaims.plugin.gate import Gate
 from cellclaims.study.loading import load_study
+from helpers import OWN_HEAD, ROOT, edited
 
 OWN_CLAIM = """
 import os, pytest

@@ -6,12 +6,12 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import OWN_HEAD, ROOT, edited
 from simulated import WORLDS, simulate
 
 from cellclaims import Evidence
 from cellclaims.measure.identity import identify_cells
 from cellclaims.study.loading import SHIPPED
+from helpers import OWN_HEAD, ROOT, edited
 
 ONE_CLAIM = ("-m", "loss_in_representation")
 
@@ -58,7 +58,7 @@ def test_the_shipped_cells_have_the_digests_that_were_accepted_for_them(tmp_path
     question, _ = (SHIPPED / "nk-t.toml").read_text().split("[model]")
     (tmp_path / "study.toml").write_text(question + '[model]\nkind = "pca"')
     shutil.copy(SHIPPED / "nk-t.h5ad", tmp_path)
-    loaded = Evidence(tmp_path / "study.toml").opened
+    loaded = Evidence(tmp_path / "study.toml").loaded
     assert identify_cells(loaded.cells, loaded.question) == accepted
 
 

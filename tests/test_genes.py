@@ -4,17 +4,17 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from checkpoints import gene_id, write_teddy
-from helpers import confusion, diagnosis, total, whole_report
 from scipy import stats
 from scipy.sparse import csr_array, csr_matrix
 from sklearn.decomposition import PCA
-from textbook import log_normalised
 
 from cellclaims import StudyError, diagnose, scan
 from cellclaims.encoders.ranking import Ranker
 from cellclaims.measure.genes import find_genes
 from cellclaims.probes.significance import false_discovery_rates
+from checkpoints import gene_id, write_teddy
+from helpers import confusion, diagnosis, total, whole_report
+from textbook import log_normalised
 
 CD8 = {"label": "cell_type", "groups": {"CD4": ["CD4+ T cells"], "CD8": ["CD8+ T cells"]}, "proteins": ["CD8a"]}
 

@@ -7,14 +7,14 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from checkpoints import gene_id, write_bert, write_dictionaries
-from helpers import KEYS, inspected, opened, with_model
 from simulated import STUDY, WORLDS, simulate, write_study
 from sklearn.ensemble import ExtraTreesRegressor
-from textbook import clr
 
 from cellclaims import Evidence, StudyError, diagnose
 from cellclaims.cli import main
+from checkpoints import gene_id, write_bert, write_dictionaries
+from helpers import KEYS, inspected, opened, with_model
+from textbook import clr
 
 IN_FOLDS = KEYS | {"split": {"folds": 4}, "embedding": "X_z"}
 RNG = np.random.default_rng

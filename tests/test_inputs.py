@@ -14,21 +14,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from helpers import (
-    antibody_for,
-    assert_same,
-    choices_of,
-    edited,
-    genes_read,
-    given_to_a_model,
-    opened,
-    with_data_keys,
-    with_model,
-)
 from scipy import sparse
 from simulated import STUDY, WORLDS, simulate, write_study
 from sklearn.dummy import DummyRegressor
-from textbook import clr
 
 from cellclaims import Evidence, StudyError, diagnose
 from cellclaims.cli import main
@@ -40,6 +28,18 @@ from cellclaims.reading import matrices as elements
 from cellclaims.reading import predictions
 from cellclaims.reading.annotations import read_cells
 from cellclaims.study.schema import AskedTargets, Data, Split
+from helpers import (
+    antibody_for,
+    assert_same,
+    choices_of,
+    edited,
+    genes_read,
+    given_to_a_model,
+    opened,
+    with_data_keys,
+    with_model,
+)
+from textbook import clr
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
 
@@ -515,7 +515,9 @@ def test_reading_never_holds_the_whole_panel(tmp_path, monkeypatch):
         path, None, None, Data(path=path.name, label="label"), AskedTargets(), Split(folds=2), 0, "calibrated"
     )
     table = predictions.read_predictions(path, "head", None, found.ids)
-    head = predictions.on_measured_scale(table.values, table.names, "counts", found.targets, np.array([1]), "head")
+    head = predictions.convert_to_measured_scale(
+        table.values, table.names, "counts", found.targets, np.array([1]), "head"
+    )
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < counts.to_numpy().nbytes

@@ -5,13 +5,13 @@ import mudata
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import diagnosis, said, total
 from scipy.sparse import csr_array, csr_matrix
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
-from textbook import log_normalised
 
 from cellclaims import Monitor, StudyError, compare, diagnose, rank, scan
+from helpers import diagnosis, said, total
+from textbook import log_normalised
 
 CD8 = {"label": "cell_type", "groups": {"CD4": ["CD4+ T cells"], "CD8": ["CD8+ T cells"]}}
 

@@ -10,7 +10,6 @@ import joblib
 import mudata
 import numpy as np
 import pytest
-from helpers import KEYS, ROOT, opened, with_model
 from scipy import sparse
 from simulated import STUDY, write_study
 
@@ -22,6 +21,7 @@ from cellclaims.evidence.readouts.names import PROBES, Probe
 from cellclaims.evidence.readouts.steps.values import Fit
 from cellclaims.probes.metrics import METRICS
 from cellclaims.probes.resamples import weighted_mean
+from helpers import KEYS, ROOT, opened, with_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
 

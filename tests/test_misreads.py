@@ -9,13 +9,13 @@ import mudata
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEYS, choices_of, opened, said, whole_report, with_model
 from scipy.sparse import csr_matrix
 from simulated import WORLDS, simulate
-from textbook import clr, log_normalised
 
 from cellclaims import Evidence, StudyError, diagnose, rank, scan
 from cellclaims.cli import main
+from helpers import KEYS, choices_of, opened, said, whole_report, with_model
+from textbook import clr, log_normalised
 
 PANEL = "protein_expression"
 IN_FOLDS = KEYS | {"split": {"folds": 4}, "embedding": "X_z"}

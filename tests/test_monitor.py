@@ -6,10 +6,10 @@ import random
 import numpy as np
 import pytest
 import torch
-from helpers import KEYS, blocks, confusion
 from threadpoolctl import threadpool_info
 
 from cellclaims import Monitor, StudyError, diagnose
+from helpers import KEYS, blocks, confusion
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ASKED = {name: KEYS[name] for name in ("label", "donor", "groups", "proteins")}

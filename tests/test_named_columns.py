@@ -6,11 +6,11 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import said
 
 import cellclaims
 from cellclaims import StudyError
 from cellclaims.measure import unjudged
+from helpers import said
 
 KEYS = {"embeddings": ["X_pca", "X_harmony"], "label": "cell_type"}
 

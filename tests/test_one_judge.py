@@ -6,7 +6,6 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import said
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -15,6 +14,7 @@ from cellclaims.judge.findings import Findings
 from cellclaims.measure.catalogue import FIGURES, FigureKind
 from cellclaims.measure.figures import BUCKETS, Figure
 from cellclaims.plugin.gate import Gate
+from helpers import said
 
 ATLAS = {"label": "cell_type", "donor": "donor"}
 GROUPS = ATLAS | {"groups": {"CD4": ["CD4+ T cells"], "CD8": ["CD8+ T cells"]}, "proteins": ["CD8a"]}
@@ -48,7 +48,7 @@ def ask_the_gate(cells, old, new, keys):
     accepted = Findings.model_validate_json(cellclaims.diagnose(cells, embedding=old, **keys).record().text())
     evidence = cellclaims.Evidence(cells, embedding=new, **keys)
     results = evidence.answer()
-    outcome, changes = Gate(accepted, evidence.study).of_model(results.final, [], True, results.unjudged)
+    outcome, changes = Gate(accepted, evidence.study).check_model(results.final, [], True, results.unjudged)
     assert any(change.fails for change in changes) == (outcome.verdict == "worse")
     return outcome.verdict
 
@@ -118,7 +118,7 @@ def test_a_figure_takes_one_function_and_one_line(cells, own_cache, monkeypatch)
     assert evidence.figure("purity").value == pytest.approx(noisy.purity)
     record = cellclaims.diagnose(cells, embedding="none", **ATLAS).record().text()
     gate = Gate(Findings.model_validate(json.loads(record)), evidence.study)
-    _, changes = gate.of_model(evidence.answer().final, [], True)
+    _, changes = gate.check_model(evidence.answer().final, [], True)
     assert any(str(change).startswith("The purity is worse") for change in changes)
 
 

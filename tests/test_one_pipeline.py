@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import among_lookalikes, confusion, total
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import csr_matrix
-from textbook import clr
 
 from cellclaims import Evidence, Monitor, StudyError, compare, diagnose, rank, scan
+from helpers import among_lookalikes, confusion, total
+from textbook import clr
 
 CD8 = {"label": "cell_type", "groups": {"CD4": ["CD4+ T cells"], "CD8": ["CD8+ T cells"]}, "proteins": ["CD8a"]}
 CALLS = {

@@ -5,12 +5,12 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEYS, OWN_HEAD, asked, edited, opened, with_model
 from simulated import STUDY, WORLDS, simulate, write_study
 from sklearn.base import BaseEstimator
 from sklearn.linear_model import Ridge
 
 from cellclaims import Evidence, StudyError, compare, diagnose
+from helpers import KEYS, OWN_HEAD, asked, edited, opened, with_model
 
 
 def diagnosed(evidence):

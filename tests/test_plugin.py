@@ -2,6 +2,7 @@
 
 import pandas as pd
 import pytest
+
 from helpers import OWN_HEAD, edited, with_model
 
 HEAVY = """

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import blocks
 
 from cellclaims import Evidence, StudyError, capture
+from helpers import blocks
 
 scpdac = pytest.importorskip("scpdac", reason="needs `pip install --no-deps scpdac==0.1.1`")
 scanpy = pytest.importorskip("scanpy")

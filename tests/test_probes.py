@@ -16,16 +16,16 @@ from cellclaims.probes import metrics, neighbours
 from cellclaims.probes.arrays import Features, Fold
 from cellclaims.probes.ceiling import noise_ceiling
 from cellclaims.probes.classifier import fit_classifier
-from cellclaims.probes.components import log_normalised, principal_components
+from cellclaims.probes.components import log_normalise, principal_components
 from cellclaims.probes.grid import Grid, powers_of_ten
 from cellclaims.probes.head import negative_binomial_loss
 from cellclaims.probes.knn import fit_knn
 from cellclaims.probes.mlp import fit_mlp
-from cellclaims.probes.pairs import cross_group, effective_cells, random_pairs
+from cellclaims.probes.pairs import effective_cells, random_pairs, select_cross_group
 from cellclaims.probes.recipes import MLP
 from cellclaims.probes.resamples import resample_weights
 from cellclaims.probes.ridge import fit_ridge
-from cellclaims.probes.targets import clr, scaled, upper_bounds
+from cellclaims.probes.targets import clr, scale_to_bounds, upper_bounds
 
 FOLD = Fold(np.arange(300), np.arange(300, 400), np.arange(400, 500))
 
@@ -98,7 +98,7 @@ def test_knn():
 def test_neighbour_search_is_exact(at_once, monkeypatch):
     monkeypatch.setattr(neighbours, "REFERENCES_AT_ONCE", at_once)
     values = np.random.default_rng(1).normal(size=(3005, 24)).astype(np.float32)
-    found = neighbours.nearest(Features.raw(values), np.arange(300), np.arange(3005), 10)
+    found = neighbours.find_nearest(Features.raw(values), np.arange(300), np.arange(3005), 10)
     oracle = NearestNeighbors(n_neighbors=10, metric="cosine").fit(values).kneighbors(values[:300])[1]
     np.testing.assert_array_equal(found, oracle)
 
@@ -106,7 +106,7 @@ def test_neighbour_search_is_exact(at_once, monkeypatch):
 def test_neighbours_stay_exact_when_all_cells_point_one_way():
     """Pooled states share a large offset, so their cosines differ only in digits that float32 drops."""
     values = (1000 + np.random.default_rng(1).normal(size=(1500, 24))).astype(np.float32)
-    found = neighbours.nearest(Features.raw(values), np.arange(200), np.arange(1500), 10)
+    found = neighbours.find_nearest(Features.raw(values), np.arange(200), np.arange(1500), 10)
     unit = values / np.linalg.norm(values.astype(float), axis=1, keepdims=True)
     oracle = NearestNeighbors(n_neighbors=10).fit(unit).kneighbors(unit[:200])[1]
     np.testing.assert_array_equal(found, oracle)
@@ -119,7 +119,7 @@ def test_lookalike_pairs():
     edges = {
         edge for cell, row in zip(test, around, strict=True) for other in row for edge in ((cell, other), (other, cell))
     }
-    pairs = cross_group(neighbours.neighbour_edges(Features.raw(values), test, 10), groups)
+    pairs = select_cross_group(neighbours.neighbour_edges(Features.raw(values), test, 10), groups)
     assert sorted(map(tuple, pairs)) == sorted((a, b) for a, b in edges if (groups[a], groups[b]) == (0, 1))
     drawn = random_pairs([test], groups, pairs, seed=0)
     assert 17_000 < len(drawn) < 20_000
@@ -160,7 +160,7 @@ def test_targets():
     values = clr(counts)
     np.testing.assert_allclose(values, np.log1p(counts / stats.gmean(counts + 1, axis=1)[:, None]))
     np.testing.assert_allclose(clr(np.c_[counts, np.full(50, np.nan)])[:, :4], values)
-    assert (scaled(values, upper_bounds(values)) == 1).sum(0).tolist() == [3] * 4
+    assert (scale_to_bounds(values, upper_bounds(values)) == 1).sum(0).tolist() == [3] * 4
 
 
 def test_weighted_metrics_equal_the_metrics_of_the_repeated_pairs():
@@ -193,7 +193,7 @@ def test_principal_components():
     rng = np.random.default_rng(0)
     counts = rng.poisson(np.exp(1 + 0.3 * rng.normal(size=(500, 3)) * [3, 2, 1] @ rng.normal(size=(3, 60)) / 2))
     logged = np.log1p(1e4 * counts / counts.sum(1, keepdims=True))
-    ours = principal_components(lambda rows: log_normalised(csr_array(counts[rows])), 500, FOLD.train)
+    ours = principal_components(lambda rows: log_normalise(csr_array(counts[rows])), 500, FOLD.train)
     np.testing.assert_allclose(
         abs(ours[:, :3]), abs(PCA(3, svd_solver="full").fit(logged[:300]).transform(logged)), atol=2e-3
     )
@@ -211,6 +211,6 @@ def test_the_ceiling_is_what_the_true_gaps_score(level, has_ratio):
 
     true, measured = to_gaps(expected)[:, 0], to_gaps(counts)[:, 0]
     ratio, skill = noise_ceiling(counts, to_gaps, seed=0)
-    assert skill[0] == pytest.approx(metrics.skill(true, measured, metrics.once(4000))[0], abs=0.04)
-    truth = metrics.gap_ratio(true, measured, metrics.once(4000))[0] if has_ratio else np.nan
+    assert skill[0] == pytest.approx(metrics.skill(true, measured, metrics.unit_weights(4000))[0], abs=0.04)
+    truth = metrics.gap_ratio(true, measured, metrics.unit_weights(4000))[0] if has_ratio else np.nan
     assert ratio[0] == pytest.approx(truth, abs=0.06, nan_ok=True)

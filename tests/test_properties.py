@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from helpers import OWN_HEAD, edited, opened
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from simulated import WORLDS, simulate
 
 from cellclaims.evidence.readouts.names import Readout
+from helpers import OWN_HEAD, edited, opened
 
 few = settings(max_examples=2, suppress_health_check=[HealthCheck.function_scoped_fixture])
 seeds = st.integers(0, 10**6)

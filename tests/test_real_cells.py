@@ -3,11 +3,11 @@
 import anndata
 import numpy as np
 import pytest
-from helpers import ROOT
 
 from cellclaims import Evidence
 from cellclaims.evidence.readouts.names import Readout
 from cellclaims.study.loading import SHIPPED
+from helpers import ROOT
 
 
 def assert_head_is_as_good_as_ridge(evidence):
@@ -41,7 +41,7 @@ def test_on_a_part_of_pbmc10k_the_head_is_fair_and_token_probes_run(shared, tmp_
     trained = chosen.rows[np.r_[chosen.task.fold.train, chosen.task.fold.validation]]
     assert set(chosen.task.rows) == set(pairs.ravel())
     assert not set(trained) & set(pairs.ravel())
-    assert np.mean(evidence.opened.question.groups[trained]) == 0.5
+    assert np.mean(evidence.loaded.question.groups[trained]) == 0.5
     gene_mean = evidence.fitting.tokens.summary("gene_mean", "3")
     np.testing.assert_allclose(gene_mean, evidence.embedding("3")[chosen.rows], atol=1e-5)
     assert evidence.skill("linear_on_tokens", "6", "CD16", "all").low > 0

@@ -7,15 +7,15 @@ import xml.etree.ElementTree as ET
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEYS, edited, opened
 from markdown_it import MarkdownIt
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import paired_cosine_distances
 from sklearn.preprocessing import StandardScaler
-from textbook import clr
 
 from cellclaims import Evidence, __version__, diagnose
+from helpers import KEYS, edited, opened
+from textbook import clr
 
 
 def test_a_full_run_answers_first_and_links_the_rest(project):

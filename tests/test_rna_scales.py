@@ -5,15 +5,15 @@ import warnings
 import anndata
 import numpy as np
 import pytest
-from helpers import choices_of, given_to_a_model, said
 from real_cells import rna_components
 from scipy.sparse import csr_matrix
 from sklearn.decomposition import PCA
-from textbook import log_normalised
 
 import cellclaims
 from cellclaims import StudyError
 from cellclaims.reading import matrices
+from helpers import choices_of, given_to_a_model, said
+from textbook import log_normalised
 
 KEYS = {"label": "cell_type", "target": "rna"}
 

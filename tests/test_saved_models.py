@@ -8,11 +8,11 @@ import mudata
 import numpy as np
 import pytest
 import torch
-from helpers import choices_of, outputs_of
 from scipy.sparse import csr_matrix
-from textbook import clr
 
 from cellclaims import Evidence, StudyError
+from helpers import choices_of, outputs_of
+from textbook import clr
 
 scvi = pytest.importorskip("scvi")
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -343,7 +343,7 @@ def test_a_totalvi_from_a_mudata(cells, keys_of, legacy):
 def test_a_totalvi_on_part_of_the_panel_is_scored_on_the_whole_panels_scale(cells, keys_of):
     from cellclaims.encoders.fitted import BlindedPanel
     from cellclaims.encoders.model import Outputs
-    from cellclaims.encoders.saved_totalvi import on_whole_panel
+    from cellclaims.encoders.saved_totalvi import scale_to_whole_panel
 
     own, counts, names = blanked(cells), cells.obsm[PANEL].to_numpy(), list(cells.obsm[PANEL])
     kept = [name for place, name in enumerate(names) if place % 2 or name.startswith(("CD3", "CD56"))]
@@ -354,6 +354,6 @@ def test_a_totalvi_on_part_of_the_panel_is_scored_on_the_whole_panels_scale(cell
     # A perfect head of that part
     is_test, part = np.arange(780) >= 520, cells.obsm[PANEL][kept].to_numpy()
     panel = BlindedPanel(names, np.where(is_test[:, None], 0, counts), is_test)
-    found = on_whole_panel(Outputs({}, "", kept, part), panel, np.arange(780))
+    found = scale_to_whole_panel(Outputs({}, "", kept, part), panel, np.arange(780))
     wanted = clr(counts)[:, np.isin(names, kept)]
     assert abs(found.predicted - wanted)[LAST].mean() < 0.5 * abs(clr(part) - wanted)[LAST].mean()

@@ -7,15 +7,15 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEYS, confusion, said, total, with_model
 from scipy import stats
 from simulated import WORLDS, simulate, simulate_atlas, write_study
-from textbook import clr
 
 import cellclaims
 from cellclaims import Evidence
 from cellclaims.cli import main
-from cellclaims.probes.significance import discovery_criticals
+from cellclaims.probes.significance import discovery_thresholds
+from helpers import KEYS, confusion, said, total, with_model
+from textbook import clr
 
 ATLAS = {"label": "label", "embedding": "X_z", "predictions": "head", "scale": "clr"}
 ASKED = {name: KEYS[name] for name in ("label", "donor", "groups", "proteins")}
@@ -57,7 +57,7 @@ def test_discoveries_are_benjamini_and_hochbergs():
     scores, freedoms = np.random.default_rng(0).normal(np.repeat([0, 3], 100)), np.full(200, 40)
     oracle = stats.false_discovery_control(stats.t.sf(scores, 40)) <= 0.025
     assert oracle.any()
-    np.testing.assert_array_equal(scores >= discovery_criticals(scores, np.ones(200), freedoms), oracle)
+    np.testing.assert_array_equal(scores >= discovery_thresholds(scores, np.ones(200), freedoms), oracle)
 
 
 def test_a_scans_intervals_are_as_wide_as_its_false_discovery_rate_asks():
@@ -224,7 +224,7 @@ def test_without_groups_a_ranking_covers_all_cells_and_has_each_labels_skill():
 def test_a_scan_of_too_many_pairs_measures_those_that_lose_and_counts_the_rest(monkeypatch, own_cache):
     cells = simulate_atlas(1800, 0, blind="encoder")
     whole = cellclaims.scan(cells, **ATLAS)
-    monkeypatch.setattr("cellclaims.measure.scan.affordable_pairs", lambda cells: 1)
+    monkeypatch.setattr("cellclaims.measure.scan.count_affordable_pairs", lambda cells: 1)
     screened = cellclaims.scan(cells, **ATLAS)
     assert screened.table.iloc[0, :6].tolist() == whole.table.iloc[0, :6].tolist()
     assert re.search(r"Of [2-9] confused pairs, the 1 that look worst were measured", said(screened))

@@ -11,7 +11,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import KEYS, wait_for, with_model
 from simulated import write_study
 from threadpoolctl import threadpool_info
 
@@ -20,6 +19,7 @@ from cellclaims.cli import main
 from cellclaims.engine import cache, files, scratch, trimming
 from cellclaims.engine.runner import Runner
 from cellclaims.engine.threads import in_threads, single_threaded
+from helpers import KEYS, wait_for, with_model
 
 
 def size_of(folder):

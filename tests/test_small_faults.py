@@ -4,13 +4,13 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import KEYS, edited, with_model
 from real_cells import rna_components
 
 import cellclaims
 from cellclaims import rank
 from cellclaims.cli import main
-from cellclaims.measure.figures import from_one_field, in_one_field
+from cellclaims.measure.figures import join_gene_names, split_gene_names
+from helpers import KEYS, edited, with_model
 
 ASKED = {key: KEYS[key] for key in ("label", "groups", "proteins")}
 WITH_STATE = """
@@ -64,7 +64,7 @@ def test_only_checkpoints_get_a_curve(pbmc, tmp_path, names, has_curve):
 
 @pytest.mark.parametrize("genes", [["CD8A", "CD8B"], ["HLA DRA"], ["HLA DRA", "CD74"]])
 def test_a_genes_name_may_have_spaces(genes):
-    assert from_one_field(in_one_field(genes)) == genes
+    assert split_gene_names(join_gene_names(genes)) == genes
 
 
 def test_a_score_below_zero_is_printed_as_it_is(data):

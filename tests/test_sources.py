@@ -7,9 +7,9 @@ import tomllib
 from importlib.metadata import packages_distributions
 
 import pytest
-from helpers import ROOT, opened, with_model
 
 from cellclaims.engine import sources
+from helpers import ROOT, opened, with_model
 
 # These fetch, lock, schedule or draw progress bars, and so have no say in a result.
 PLUMBING = {"cloudpickle", "distributed", "filelock", "huggingface_hub", "joblib", "platformdirs", "pooch", "psutil"}
@@ -27,7 +27,7 @@ class load:
 )
 def test_a_key_follows_its_own_folder_and_those_below(edited, changes_the_embedding, tmp_path, monkeypatch):
     def digest_embedding():
-        return sources.source_digest.__wrapped__(tmp_path / "encoders/steps.py")
+        return sources.digest_source.__wrapped__(tmp_path / "encoders/steps.py")
 
     for folder in sources.LIBRARIES:
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.h5ad", "*.pyc"))

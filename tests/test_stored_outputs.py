@@ -9,12 +9,12 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT
 from sklearn.decomposition import PCA
-from textbook import log_normalised
 
 import cellclaims
 from cellclaims.study.loading import SHIPPED
+from helpers import ROOT
+from textbook import log_normalised
 
 STORED = ROOT / "tests/stored"
 TOLERANCE = 0.003  # another CPU or library rounds otherwise, which can swap a cell's last neighbour

@@ -1,11 +1,11 @@
 """Study files and tables of labels, as people save them."""
 
 import pytest
-from helpers import assert_same, choices_of, edited, opened, with_data_keys
 from simulated import STUDY, write_study
 
 from cellclaims import Evidence, StudyError
 from cellclaims.cli import main
+from helpers import assert_same, choices_of, edited, opened, with_data_keys
 
 SAVED = {
     "plain": lambda text: text,

@@ -10,10 +10,10 @@ from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import StandardScaler
-from textbook import clr
 
 import cellclaims
 from cellclaims import StudyError
+from textbook import clr
 
 T_CELLS = {"CD4": ["CD4+ T cells"], "CD8": ["CD8+ T cells"]}
 KEYS = {"label": "cell_type", "groups": T_CELLS, "proteins": ["CD8a"]}

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import joblib
 import pytest
-from helpers import KEYS
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from simulated import WORLDS, simulate
@@ -16,6 +15,7 @@ from simulated import WORLDS, simulate
 import cellclaims
 from cellclaims import StudyError
 from cellclaims.cli import main
+from helpers import KEYS
 
 ATLAS = {"label": "label", "condition": "site"}
 KINDS = ["report", "ranking", "scan", "comparison"]

@@ -5,7 +5,6 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from helpers import KEYS
 from simulated import WORLDS, simulate
 
 from cellclaims import Evidence
@@ -13,6 +12,7 @@ from cellclaims.judge.conditions import Estimate
 from cellclaims.judge.methods import METHODS, Comparison
 from cellclaims.measure.measurements import read_reference
 from cellclaims.study.loading import load_study
+from helpers import KEYS
 
 ORDER = ["refuted", "inconclusive", "supported"]
 TINY_MARGINS = {"gap_margin": 0.001, "skill_margin": 0.001}

@@ -13,13 +13,15 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from ...study.errors import StudyError
-from .pooling import takes_two
+from .pooling import takes_a_mask
 
 OR_GIVE_IDS = "or pass ids=, a function from a batch to its cells' ids."
 
 
 def require_every_cell(batches: Any) -> None:
-    if getattr(batches, "drop_last", False) or getattr(getattr(batches, "batch_sampler", None), "drop_last", False):
+    if getattr(batches, "drop_last", False) or getattr(
+        getattr(batches, "batch_sampler", None), "drop_last", False
+    ):
         raise StudyError("This loader drops its last cells. Give one with drop_last=False.")
 
 
@@ -28,9 +30,13 @@ def require_cells_in_order(batches: Any) -> None:
     if not isinstance(batches, DataLoader) or isinstance(batches.dataset, IterableDataset):
         return
     sampler: Any = batches.sampler if batches.batch_sampler is None else batches.batch_sampler
-    draws = [] if isinstance(sampler, Iterator) else list(sampler)  # reading an iterator would use it up
+    draws = (
+        [] if isinstance(sampler, Iterator) else list(sampler)
+    )  # reading an iterator would use it up
     indices = [index for draw in draws for index in np.ravel(draw).tolist()]
-    is_rising = all(earlier < later for earlier, later in pairwise(indices) if isinstance(later, int))
+    is_rising = all(
+        earlier < later for earlier, later in pairwise(indices) if isinstance(later, int)
+    )
     if isinstance(sampler, Iterator) or not is_rising:
         raise StudyError(
             "This loader shuffles or sorts the cells, so its rows would not be those of your data. "
@@ -46,7 +52,8 @@ def require_cells_in_order(batches: Any) -> None:
 def _sorts_a_batch(loader: DataLoader[Any], indices: list[Any]) -> bool:
     """Collates a batch forwards and backwards. If the cells are sorted, they come out alike, and not reversed."""
     forwards, backwards = (
-        loader.collate_fn([loader.dataset[index] for index in order]) for order in (indices, indices[::-1])
+        loader.collate_fn([loader.dataset[index] for index in order])
+        for order in (indices, indices[::-1])
     )
     for one, other in zip(find_tensors(forwards), find_tensors(backwards), strict=False):
         is_by_cell = one.dim() > 1 and len(one) == len(indices) and one.layout == torch.strided
@@ -65,7 +72,9 @@ def keeping_generators(batches: Any, device: torch.device | None) -> Iterator[No
     """Even a loader that does not shuffle draws a seed, which would change the course of a training."""
     devices = [device] if device and device.type != "cpu" else []
     with ExitStack() as restoring:
-        restoring.enter_context(torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cuda"))
+        restoring.enter_context(
+            torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cuda")
+        )
         restoring.callback(np.random.set_state, np.random.get_state())
         restoring.callback(random.setstate, random.getstate())
         for owner in (batches, getattr(batches, "sampler", None)):
@@ -76,7 +85,7 @@ def keeping_generators(batches: Any, device: torch.device | None) -> Iterator[No
 
 def run_batch(module: torch.nn.Module, batch: Any, forward: Callable[..., Any] | None) -> None:
     if forward:
-        forward(*([module, batch] if takes_two(forward) else [batch]))
+        forward(*([module, batch] if takes_a_mask(forward) else [batch]))
         return
 
     if isinstance(batch, Mapping):
@@ -99,7 +108,9 @@ def without_ids(batch: Any, ids: Any, module: torch.nn.Module) -> Any:
     """Leaves the cells' ids out of what the module is called with, unless its forward has a place for them."""
     parameters = inspect.signature(module.forward).parameters
     if isinstance(batch, Mapping):
-        return {name: value for name, value in batch.items() if value is not ids or name in parameters}
+        return {
+            name: value for name, value in batch.items() if value is not ids or name in parameters
+        }
     if isinstance(batch, tuple | list):
         required = sum(parameter.default is parameter.empty for parameter in parameters.values())
         return [value for value in batch if value is not ids] if len(batch) > required else batch

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ...probes.arrays import Array
-from ...study.errors import StudyError, listed
+from ...study.errors import StudyError, quote_all
 from .batches import (
     find_tensors,
     keeping_generators,
@@ -20,7 +20,7 @@ from .batches import (
 )
 from .masks import Masks
 from .modules import Layers, evaluating, find_layers, list_layers, on_one_device, uncompiled
-from .pooling import PooledLayers, Pooling, says_tokens_first
+from .pooling import PooledLayers, Pooling, is_sequence_first
 
 
 def capture(
@@ -82,7 +82,7 @@ def capture(
             require_cells_in_order(batches)
 
     masks, cell_ids = Masks(), []
-    is_tokens_first = any(map(says_tokens_first, module.modules()))
+    is_tokens_first = any(map(is_sequence_first, module.modules()))
     pooled = PooledLayers(watched, pooling, is_tokens_first, masks.counted_tokens)
     with ExitStack() as restoring:
         restoring.enter_context(evaluating(module))
@@ -92,7 +92,9 @@ def capture(
             restoring.enter_context(masks.watching(module))
         outputs = restoring.enter_context(_recording(watched))
 
-        for batch in tqdm(batches, "Embedding", leave=False, disable=None if progress is None else not progress):
+        for batch in tqdm(
+            batches, "Embedding", leave=False, disable=None if progress is None else not progress
+        ):
             batch = move_batch(batch, device)
             masks.begin(batch, mask(batch) if mask else None)
             inputs = batch
@@ -103,7 +105,12 @@ def capture(
             run_batch(on_one_device(module), inputs, forward)
             _require_calls(by_pattern, outputs, module)
             pooled.add(
-                outputs, [tensor.shape for tensor in find_tensors(batch) if tensor.dim() and not tensor.is_nested]
+                outputs,
+                [
+                    tensor.shape
+                    for tensor in find_tensors(batch)
+                    if tensor.dim() and not tensor.is_nested
+                ],
             )
             outputs.clear()
 
@@ -119,7 +126,9 @@ def _recording(watched: Layers) -> Iterator[dict[str, torch.Tensor]]:
     def record(name: str, _module: Any, _inputs: Any, output: Any) -> None:
         tensor = next(find_tensors(output), None)
         if tensor is None:
-            raise StudyError(f"The layer {name!r} gives a {type(output).__name__}, and no tensor. Name another.")
+            raise StudyError(
+                f"The layer {name!r} gives a {type(output).__name__}, and no tensor. Name another."
+            )
         # Parts of a batch could be joined, but a forward that cuts a batch up may also have sorted it.
         if name in outputs:
             raise StudyError(
@@ -135,7 +144,9 @@ def _recording(watched: Layers) -> Iterator[dict[str, torch.Tensor]]:
         yield outputs
 
 
-def _require_calls(by_pattern: Mapping[str, Layers], outputs: Mapping[str, Any], module: torch.nn.Module) -> None:
+def _require_calls(
+    by_pattern: Mapping[str, Layers], outputs: Mapping[str, Any], module: torch.nn.Module
+) -> None:
     for pattern, found in by_pattern.items():
         if not found.keys() & outputs.keys():
             raise StudyError(
@@ -153,8 +164,12 @@ def _index_by_id(arrays: Mapping[str, Array], cell_ids: list[str]) -> dict[str, 
 
     index = pd.Index(cell_ids)
     if index.has_duplicates:
-        raise StudyError(f"The batches have some cells twice, such as {listed(index[index.duplicated()][:3])}.")
+        raise StudyError(
+            f"The batches have some cells twice, such as {quote_all(index[index.duplicated()][:3])}."
+        )
     for name, rows in arrays.items():
         if len(rows) != len(index):
-            raise StudyError(f"ids= gives {len(index):,} ids, and the layer {name!r} gives {len(rows):,} rows.")
+            raise StudyError(
+                f"ids= gives {len(index):,} ids, and the layer {name!r} gives {len(rows):,} rows."
+            )
     return {name: pd.DataFrame(rows, index) for name, rows in arrays.items()}

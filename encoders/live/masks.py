@@ -16,7 +16,9 @@ from .pooling import TORCH_LAYERS
 
 LIKE_A_MASK = re.compile(r"mask|pad", re.IGNORECASE)
 KEY_PADDING_MASKS = ("src_key_padding_mask", "tgt_key_padding_mask", "key_padding_mask")
-EXCLUDED_BELOW = -100  # an additive mask has -inf, -1e4 or the lowest float at the tokens that do not count
+EXCLUDED_BELOW = (
+    -100
+)  # an additive mask has -inf, -1e4 or the lowest float at the tokens that do not count
 
 
 class Convention(IntEnum):
@@ -62,7 +64,9 @@ class Masks:
         if users_mask is not None:
             self.seen.append(Mask("the mask", torch.as_tensor(users_mask), Convention.USERS))
         elif isinstance(batch, Mapping):  # a forward= may pass it on in a way that no layer shows
-            self._note({name: batch.get(name) for name in ("attention_mask", "src_key_padding_mask")}, None)
+            self._note(
+                {name: batch.get(name) for name in ("attention_mask", "src_key_padding_mask")}, None
+            )
 
     @contextmanager
     def watching(self, module: torch.nn.Module) -> Iterator[None]:
@@ -70,7 +74,9 @@ class Masks:
             for submodule in module.modules():
                 if not isinstance(submodule, torch.jit.ScriptModule):  # which takes no hooks
                     names = list(inspect.signature(submodule.forward).parameters)
-                    hook = submodule.register_forward_pre_hook(partial(self._note_call, names), with_kwargs=True)
+                    hook = submodule.register_forward_pre_hook(
+                        partial(self._note_call, names), with_kwargs=True
+                    )
                     removing.callback(hook.remove)
             yield
 
@@ -82,20 +88,34 @@ class Masks:
         if is_there is None:
             return self._by_surest_mask(name, layer, cells, tokens).to(states.device)
         # torch has dropped the padding already. A mask that we were given may leave out more, such as a CLS token.
-        given = [mask for mask in self.seen if mask.receiver is None and mask.convention != Convention.UNKNOWN]
-        return is_there & given[0].counted_tokens()[:, :tokens].to(states.device) if given else is_there
+        given = [
+            mask
+            for mask in self.seen
+            if mask.receiver is None and mask.convention != Convention.UNKNOWN
+        ]
+        return (
+            is_there & given[0].counted_tokens()[:, :tokens].to(states.device)
+            if given
+            else is_there
+        )
 
-    def _by_surest_mask(self, name: str, layer: torch.nn.Module, cells: int, tokens: int) -> torch.Tensor:
+    def _by_surest_mask(
+        self, name: str, layer: torch.nn.Module, cells: int, tokens: int
+    ) -> torch.Tensor:
         """Among equally sure masks that fit, the layer's own comes first."""
         own = set(layer.modules())
         fitting = [mask for mask in self.seen if mask.fits(cells, tokens)]
-        surest = min(fitting, key=lambda mask: (mask.convention, mask.receiver not in own), default=None)
+        surest = min(
+            fitting, key=lambda mask: (mask.convention, mask.receiver not in own), default=None
+        )
 
         if surest and surest.convention != Convention.UNKNOWN:
             is_counted = surest.counted_tokens()
             is_counted = is_counted if is_counted.shape == (cells, tokens) else is_counted.T
             # Some models call torch's kind of mask attention_mask. Read as Hugging Face's, it would keep the padding.
-            if surest.convention == Convention.ATTENTION and not (is_counted[:, 0].any() or is_counted.any(1).all()):
+            if surest.convention == Convention.ATTENTION and not (
+                is_counted[:, 0].any() or is_counted.any(1).all()
+            ):
                 raise _unclear(surest)
             return is_counted
         for mask in self.seen:
@@ -109,13 +129,19 @@ class Masks:
                 raise _unclear(mask)
         return torch.ones((cells, tokens), dtype=torch.bool)
 
-    def _note_call(self, names: list[str], receiver: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
+    def _note_call(
+        self, names: list[str], receiver: torch.nn.Module, args: Any, kwargs: dict[str, Any]
+    ) -> None:
         arguments = dict(zip(names, args, strict=False)) | kwargs
-        if isinstance(receiver, TORCH_LAYERS):  # their other masks are between tokens, as a causal one is
+        if isinstance(
+            receiver, TORCH_LAYERS
+        ):  # their other masks are between tokens, as a causal one is
             arguments = {name: arguments.get(name) for name in KEY_PADDING_MASKS}
         self._note(arguments, receiver)
         if isinstance(receiver, torch.nn.Embedding) and receiver.padding_idx is not None and args:
-            self.seen.append(Mask("its padding token", args[0] == receiver.padding_idx, Convention.UNKNOWN))
+            self.seen.append(
+                Mask("its padding token", args[0] == receiver.padding_idx, Convention.UNKNOWN)
+            )
 
     def _note(self, arguments: Mapping[str, Any], receiver: torch.nn.Module | None) -> None:
         for name, values in arguments.items():
@@ -153,4 +179,6 @@ def _is_causal(mask: Mask) -> bool:
     if mask.values.shape != (size, size) or mask.name == repr("attention_mask"):
         return False
     triangle = torch.ones((size, size), dtype=torch.bool, device=mask.values.device).tril()
-    return torch.equal(mask.counted_tokens(), triangle) or torch.equal(mask.counted_tokens(), ~triangle)
+    return torch.equal(mask.counted_tokens(), triangle) or torch.equal(
+        mask.counted_tokens(), ~triangle
+    )

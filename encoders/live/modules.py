@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
-from ...study.errors import StudyError, listed
+from ...study.errors import StudyError, quote_all
 
 Layers = dict[str, torch.nn.Module]
 PARALLEL = (DataParallel, DistributedDataParallel)
@@ -23,7 +23,10 @@ def evaluating(module: torch.nn.Module) -> Iterator[None]:
 
     `module.train()` alone would not do that, as it wakes the submodules that were frozen.
     """
-    modes = [(submodule, submodule.training) for _, submodule in module.named_modules(remove_duplicate=False)]
+    modes = [
+        (submodule, submodule.training)
+        for _, submodule in module.named_modules(remove_duplicate=False)
+    ]
     saved = _copy_weights_that_modes_may_change(module)
     try:
         with torch.no_grad():
@@ -42,7 +45,9 @@ def evaluating(module: torch.nn.Module) -> Iterator[None]:
                     weight.data.copy_(copy)
 
 
-def _copy_weights_that_modes_may_change(module: torch.nn.Module) -> list[tuple[torch.Tensor, torch.Tensor]]:
+def _copy_weights_that_modes_may_change(
+    module: torch.nn.Module,
+) -> list[tuple[torch.Tensor, torch.Tensor]]:
     """Copies to the CPU the weights of those layers that have a train() of their own."""
     copies = []
     for submodule in module.modules():
@@ -55,7 +60,9 @@ def _copy_weights_that_modes_may_change(module: torch.nn.Module) -> list[tuple[t
 
 def uncompiled() -> AbstractContextManager[Any]:
     """Within this, compiled modules run as plain ones. Their compiled code would skip any hook that is added now."""
-    if "torch._dynamo" not in sys.modules:  # then nothing is compiled, and importing it would take seconds
+    if (
+        "torch._dynamo" not in sys.modules
+    ):  # then nothing is compiled, and importing it would take seconds
         return nullcontext()
     return torch.compiler.set_stance("force_eager")
 
@@ -80,7 +87,7 @@ def list_layers(module: torch.nn.Module) -> str:
     """Lists the layers' names for a message, the outermost first."""
     names = [name for name in _name_plainly(module) if name]
     names.sort(key=lambda name: name.count("."))
-    return listed(names, 80)
+    return quote_all(names, 80)
 
 
 def _name_plainly(module: torch.nn.Module, name: str = "") -> Layers:

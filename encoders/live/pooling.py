@@ -8,10 +8,12 @@ import numpy as np
 import torch
 
 from ...probes.arrays import Array
-from ...study.errors import StudyError, listed
+from ...study.errors import StudyError, quote_all
 
 Pooling = str | Callable[..., torch.Tensor]
-FindCounted = Callable[[str, torch.nn.Module, torch.Tensor, torch.Tensor | None], torch.Tensor]  # see Masks
+FindCounted = Callable[
+    [str, torch.nn.Module, torch.Tensor, torch.Tensor | None], torch.Tensor
+]  # see Masks
 BY_NAME: dict[str, Callable[..., torch.Tensor]] = {
     "mean": lambda tokens, mask: (
         tokens.masked_fill(~mask[..., None], 0).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
@@ -29,15 +31,16 @@ TORCH_LAYERS = (
 )
 
 
-def says_tokens_first(module: torch.nn.Module) -> bool:
+def is_sequence_first(module: torch.nn.Module) -> bool:
     return getattr(module, "batch_first", None) is False
 
 
-def takes_two(function: Callable[..., Any]) -> bool:
+def takes_a_mask(function: Callable[..., Any]) -> bool:
     """Whether it needs a second argument, or has one that is called a mask."""
     later = list(inspect.signature(function).parameters.values())[1:2]
     return any(
-        one.name == "mask" or (one.default is one.empty and one.kind <= one.POSITIONAL_OR_KEYWORD) for one in later
+        one.name == "mask" or (one.default is one.empty and one.kind <= one.POSITIONAL_OR_KEYWORD)
+        for one in later
     )
 
 
@@ -58,17 +61,26 @@ class PooledLayers:
         self.layers, self.find_counted = layers, find_counted
         poolings = [pooling] if isinstance(pooling, str) or callable(pooling) else pooling
         if unknown := [one for one in poolings if isinstance(one, str) and one not in BY_NAME]:
-            raise StudyError(f"There is no pooling {listed(unknown)}. Use {listed(BY_NAME)}, or a function.")
+            raise StudyError(
+                f"There is no pooling {quote_all(unknown)}. Use {quote_all(BY_NAME)}, or a function."
+            )
         self.poolings = [BY_NAME[one] if isinstance(one, str) else one for one in poolings]
-        names = [one if isinstance(one, str) else getattr(one, "__name__", "own").strip("<>") for one in poolings]
-        self.names = [name if names.count(name) == 1 else f"{name}{at + 1}" for at, name in enumerate(names)]
+        names = [
+            one if isinstance(one, str) else getattr(one, "__name__", "own").strip("<>")
+            for one in poolings
+        ]
+        self.names = [
+            name if names.count(name) == 1 else f"{name}{at + 1}" for at, name in enumerate(names)
+        ]
         self.usual_axis = int(is_tokens_first)
         self.cell_axes = {
-            name: int(any(map(says_tokens_first, layer.modules())))
+            name: int(any(map(is_sequence_first, layer.modules())))
             for name, layer in layers.items()
             if isinstance(layer, TORCH_LAYERS)
         }
-        self.rows: dict[str, list[dict[int, list[Array]]]] = {}  # by layer, batch, axis of the cells, and pooling
+        self.rows: dict[
+            str, list[dict[int, list[Array]]]
+        ] = {}  # by layer, batch, axis of the cells, and pooling
 
     def add(self, outputs: Mapping[str, torch.Tensor], batch_shapes: Sequence[torch.Size]) -> None:
         """Pools one batch, whose tensors have these shapes."""
@@ -76,7 +88,9 @@ class PooledLayers:
         for name, output in outputs.items():
             self.rows.setdefault(name, []).append(self._pooled(name, output, cells))
 
-    def _count_cells(self, outputs: Mapping[str, torch.Tensor], batch_shapes: Sequence[torch.Size]) -> int | None:
+    def _count_cells(
+        self, outputs: Mapping[str, torch.Tensor], batch_shapes: Sequence[torch.Size]
+    ) -> int | None:
         """A batch may have its tokens first, so a layer whose layout is known has the last word."""
         for name, output in outputs.items():
             if name in self.cell_axes and output.dim() == 3:
@@ -91,14 +105,20 @@ class PooledLayers:
 
     def arrays(self) -> dict[str, Array]:
         if not self.rows:
-            raise StudyError("There are no batches. If they come from a generator, it may be used up.")
+            raise StudyError(
+                "There are no batches. If they come from a generator, it may be used up."
+            )
         if len({len(batches) for batches in self.rows.values()}) > 1:
-            raise StudyError("Some of the layers run only for some batches. Name those that every cell goes through.")
+            raise StudyError(
+                "Some of the layers run only for some batches. Name those that every cell goes through."
+            )
         found = {}
         for layer, batches in self.rows.items():
             axis = self.cell_axes.get(layer, self.usual_axis)
             by_pooling = zip(*(both.get(axis) or both[1 - axis] for both in batches), strict=True)
-            for name, parts in zip(self.names, by_pooling, strict=False):  # a layer without tokens has one
+            for name, parts in zip(
+                self.names, by_pooling, strict=False
+            ):  # a layer without tokens has one
                 is_alone = len(next(iter(batches[0].values()))) == 1
                 found[layer if is_alone else f"{layer} {name}"] = np.concatenate(parts)
         return found
@@ -108,7 +128,11 @@ class PooledLayers:
             return {0: self._rows(name, *_padded(output))}
         if output.dim() == 2 and cells in (None, len(output)):
             return {0: [output.float().cpu().numpy()]}
-        axes = [axis for axis in (0, 1) if output.dim() == 3 and output.size(axis) == (cells or len(output))]
+        axes = [
+            axis
+            for axis in (0, 1)
+            if output.dim() == 3 and output.size(axis) == (cells or len(output))
+        ]
         if not axes:
             raise StudyError(
                 f"The layer {name!r} gives the shape {tuple(output.shape)} for {cells} cells. Name one that gives a "
@@ -119,15 +143,21 @@ class PooledLayers:
         axes = [self.cell_axes[name]] if name in self.cell_axes else axes
         return {axis: self._rows(name, output.transpose(0, axis)) for axis in axes}
 
-    def _rows(self, name: str, tokens: torch.Tensor, is_there: torch.Tensor | None = None) -> list[Array]:
+    def _rows(
+        self, name: str, tokens: torch.Tensor, is_there: torch.Tensor | None = None
+    ) -> list[Array]:
         """`tokens` has the cells first. If it was nested, `is_there` marks the tokens that each cell had."""
         arguments = [tokens.float()]  # half precision would round or overflow in a sum
-        if any(map(takes_two, self.poolings)):
+        if any(map(takes_a_mask, self.poolings)):
             arguments.append(self.find_counted(name, self.layers[name], tokens, is_there))
-        rows = [pool(*arguments[: 1 + takes_two(pool)]) for pool in self.poolings]
+        rows = [pool(*arguments[: 1 + takes_a_mask(pool)]) for pool in self.poolings]
         if any(one.dim() != 2 or len(one) != len(tokens) for one in rows):
-            raise StudyError("A pooling must give one row for each cell, from tokens of (cells, tokens, width).")
-        return [one.float().cpu().numpy().copy() for one in rows]  # a view would keep all the tokens alive
+            raise StudyError(
+                "A pooling must give one row for each cell, from tokens of (cells, tokens, width)."
+            )
+        return [
+            one.float().cpu().numpy().copy() for one in rows
+        ]  # a view would keep all the tokens alive
 
 
 def _padded(nested: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

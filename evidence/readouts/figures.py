@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...engine.memo import remembered
+from ...engine.memo import cached_method
 from ...engine.runner import Call
 from ...measure.question import Selection
-from ...probes.arrays import Array, seed_for
+from ...probes.arrays import Array, derive_seed
 from ...probes.intervals import Statistic
 from ...probes.metrics import METRICS
 from .fits import Fitting
@@ -49,7 +49,7 @@ class Resampling:
     def __init__(self, fitting: Fitting, fold_pairs: FoldPairs) -> None:
         self.fitting, self.fold_pairs, self.study = fitting, fold_pairs, fitting.study
         self.material, self.runner = fitting.material, fitting.runner
-        self.seed = seed_for(self.study.seed, "resamples")
+        self.seed = derive_seed(self.study.seed, "resamples")
 
     def lacks(self, figure: ReadoutFigure) -> str | None:
         return next(filter(None, map(self.fitting.lacks, figure.readouts)), None)
@@ -57,57 +57,98 @@ class Resampling:
     def plan_scores(self, figure: ReadoutFigure, selection: Selection) -> list[Scored]:
         metrics = QUOTIENTS.get(figure.metric, [figure.metric])
         return [
-            self._plan_score(metric, readout, selection) for readout in figure.readouts or [None] for metric in metrics
+            self._plan_score(metric, readout, selection)
+            for readout in figure.readouts or [None]
+            for metric in metrics
         ]
 
     def prepare(self, figures: Iterable[ReadoutFigure], selection: Selection) -> None:
         """Computes them together, so that processes and threads can share the work."""
         figures = [figure for figure in figures if not self.lacks(figure)]
-        readouts = [readout for figure in figures if figure.metric != "order_rate" for readout in figure.readouts]
+        readouts = [
+            readout
+            for figure in figures
+            if figure.metric != "order_rate"
+            for readout in figure.readouts
+        ]
         self.fitting.prepare(readouts)
-        self.runner.prepare(call for figure in figures for call in self.plan_scores(figure, selection))
+        self.runner.prepare(
+            call for figure in figures for call in self.plan_scores(figure, selection)
+        )
 
-    def statistic(self, figure: ReadoutFigure, protein: str | None, selection: Selection) -> Statistic:
+    def statistic(
+        self, figure: ReadoutFigure, protein: str | None, selection: Selection
+    ) -> Statistic:
         metric, readout, versus = figure
         if versus:
-            one, other = (self.statistic(ReadoutFigure(metric, side), protein, selection) for side in (readout, versus))
+            one, other = (
+                self.statistic(ReadoutFigure(metric, side), protein, selection)
+                for side in (readout, versus)
+            )
             return one - other
         if metric in QUOTIENTS:
             top, bottom = (
-                self.statistic(ReadoutFigure(part, readout), protein, selection) for part in QUOTIENTS[metric]
+                self.statistic(ReadoutFigure(part, readout), protein, selection)
+                for part in QUOTIENTS[metric]
             )
             return replace(top / bottom, possible=(0, math.inf))
         draws = self._plan_score(metric, readout, selection).result[metric]
         statistic = draws.statistic(self.study.proteins.index(protein) if protein else 0)
-        return replace(statistic, is_share=metric == "order_rate", possible=POSSIBLE.get(metric, statistic.possible))
+        return replace(
+            statistic,
+            is_share=metric == "order_rate",
+            possible=POSSIBLE.get(metric, statistic.possible),
+        )
 
-    @remembered
-    def on_cells(self, readout: Readout) -> Call[scoring.OnCells]:
-        return self.runner.plan("Scoring", scoring.on_cells, self.fitting.fits(readout), self.material.measured())
+    @cached_method
+    def on_cells(self, readout: Readout) -> Call[scoring.CellScores]:
+        return self.runner.plan(
+            "Scoring", scoring.score_cells, self.fitting.fits(readout), self.material.measured()
+        )
 
-    @remembered
+    @cached_method
     def learning(self, readout: Readout) -> Call[Array]:
-        return self.runner.plan("Scoring", scoring.learning, self.fitting.fits(readout), self.material.tasks())
+        return self.runner.plan(
+            "Scoring", scoring.score_validation, self.fitting.fits(readout), self.material.tasks()
+        )
 
-    @remembered
+    @cached_method
     def tied_at_clip(self, readout: Readout, selection: Selection) -> Call[Array]:
         cells, pairs = len(self.fitting.material.cells), self.fold_pairs.rows(selection)
-        return self.runner.plan("Scoring", scoring.tied_at_clip, self.fitting.fits(readout), cells, pairs)
+        return self.runner.plan(
+            "Scoring", scoring.tied_at_clip, self.fitting.fits(readout), cells, pairs
+        )
 
-    @remembered
+    @cached_method
     def _plan_score(self, metric: str, readout: Readout | None, selection: Selection) -> Scored:
-        fitting, pairs, measured = self.fitting, self.fold_pairs.rows(selection), self.material.measured()
+        fitting, pairs, measured = (
+            self.fitting,
+            self.fold_pairs.rows(selection),
+            self.material.measured(),
+        )
         if readout is None:
-            return self.runner.plan("Resampling", scoring.mean_measured_gap, measured, pairs, self.seed)
+            return self.runner.plan(
+                "Resampling", scoring.mean_measured_gap, measured, pairs, self.seed
+            )
         if metric == "order_rate":
             fits, cells = fitting.classifiers(readout), len(fitting.material.cells)
-            return self.runner.plan("Resampling", scoring.ordering, fits, cells, pairs, self.seed)
+            return self.runner.plan(
+                "Resampling", scoring.score_ordering, fits, cells, pairs, self.seed
+            )
         fits, first = fitting.fits(readout), next(iter(METRICS))
         if metric == "gap_ratio_random":
             random = self.fold_pairs.random(selection)
             return self.runner.plan(
-                "Resampling random pairs", scoring.on_random_pairs, fits, measured, pairs, random, self.seed
+                "Resampling random pairs",
+                scoring.score_random_pairs,
+                fits,
+                measured,
+                pairs,
+                random,
+                self.seed,
             )
         if metric != first:  # one call scores them all
             return self._plan_score(first, readout, selection)
-        return self.runner.plan("Resampling", scoring.on_pairs, fits, measured, pairs, self.seed, METRICS)
+        return self.runner.plan(
+            "Resampling", scoring.score_pairs, fits, measured, pairs, self.seed, METRICS
+        )

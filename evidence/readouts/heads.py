@@ -4,11 +4,11 @@ from dataclasses import replace
 from itertools import chain
 from typing import TypeVar
 
-from ...engine.memo import remembered
+from ...engine.memo import cached_method
 from ...engine.runner import Call, Runner
-from ...probes.arrays import Array, seed_for
+from ...probes.arrays import Array, derive_seed
 from ...probes.recipes import SOURCE_RECIPE, HeadRecipe, ablations
-from .material import Material
+from .material import ReadoutInputs
 from .steps import fitting, nets
 from .steps.values import Fit
 
@@ -16,8 +16,13 @@ T = TypeVar("T")
 
 
 class Heads:
-    def __init__(self, material: Material, seeds: int) -> None:
-        self.material, self.runner, self.seeds, study = material, material.runner, seeds, material.study
+    def __init__(self, material: ReadoutInputs, seeds: int) -> None:
+        self.material, self.runner, self.seeds, study = (
+            material,
+            material.runner,
+            seeds,
+            material.study,
+        )
         fair = HeadRecipe(squared_error=not material.question.kind.are_counts)
         recipe = SOURCE_RECIPE if study.head.recipe == "source" else fair
         self.ablations = ablations(recipe) if study.head.ablations else {}
@@ -36,7 +41,10 @@ class Heads:
             return [[given.panel]] * len(self.material.folds)
         recipe, targets = self.recipes[name], self.material.question.targets
         calls = [
-            [self.runner.plan("Scaling", nets.head_outputs, expected, targets, recipe) for expected in by_seed]
+            [
+                self.runner.plan("Scaling", nets.head_outputs, expected, targets, recipe)
+                for expected in by_seed
+            ]
             for by_seed in map_by_fold(self.runner, self._plan_nets(recipe))
         ]
         return map_by_fold(self.runner, calls)
@@ -44,13 +52,19 @@ class Heads:
     def plan_fits(self, name: str) -> list[list[Call[Fit]]]:
         tasks, columns = self.material.tasks(), self.material.question.columns
         if name == "head" and (given := self.material.head()):
-            return [[self.runner.plan("Scaling", fitting.head_on_scale, given.chosen, task)] for task in tasks]
+            return [
+                [self.runner.plan("Scaling", fitting.head_on_scale, given.chosen, task)]
+                for task in tasks
+            ]
         return [
-            [self.runner.plan("Scaling", nets.head_fit, outputs, columns, task) for outputs in by_seed]
+            [
+                self.runner.plan("Scaling", nets.head_fit, outputs, columns, task)
+                for outputs in by_seed
+            ]
             for by_seed, task in zip(self.outputs(name), tasks, strict=True)
         ]
 
-    @remembered
+    @cached_method
     def _plan_nets(self, recipe: HeadRecipe) -> list[list[Call[Array]]]:
         material = self.material
         z, targets = material.at(material.z), material.question.targets
@@ -63,10 +77,22 @@ class Heads:
 
         calls = []
         for number, fold in enumerate(material.folds):
-            seeds = [seed_for(material.study.seed, "head", number, seed) for seed in range(self.seeds)]
+            seeds = [
+                derive_seed(material.study.seed, "head", number, seed) for seed in range(self.seeds)
+            ]
             calls.append(
                 [
-                    self.runner.plan("Training the head", nets.train_head, z, targets, fold, recipe, seed, only, whole)
+                    self.runner.plan(
+                        "Training the head",
+                        nets.train_head,
+                        z,
+                        targets,
+                        fold,
+                        recipe,
+                        seed,
+                        only,
+                        whole,
+                    )
                     for seed, whole in zip(seeds, wholes[number], strict=True)
                 ]
             )

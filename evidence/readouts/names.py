@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ...engine.fingerprints import estimator_digest
+from ...engine.fingerprints import digest_estimator
 from ...probes.arrays import Array
 from .steps import fitting, nets
 from .steps.fitting import Regressor
@@ -47,7 +47,7 @@ class Readout:
         """From a scikit-learn regressor, or a name such as `linear`, `mlp_on_pca` or `mlp@in`."""
         if not isinstance(named, str):
             name = re.sub(r" at 0x\w+", "", " ".join(repr(named).split()))
-            return cls(name, regressor=Regressor(estimator_digest(named, run), named))
+            return cls(name, regressor=Regressor(digest_estimator(named, run), named))
         name, _, depth = named.partition("@")
         probe, _, features = name.partition("_on_")
         return cls(probe, features, depth or None)

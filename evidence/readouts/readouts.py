@@ -1,12 +1,12 @@
 """A figure as one method reads it: its interval, its line in the tables, or what stands in its way."""
 
-from ...engine.memo import remembered
+from ...engine.memo import cached_method
 from ...judge.conditions import Estimate
 from ...judge.methods import Method
 from ...measure.measurements import Measurement
 from ...measure.question import Selection
 from ...probes.intervals import UNKNOWN, critical_value
-from ...probes.pairs import obstacle
+from ...probes.pairs import explain_unusable_pairs
 from .figures import MEASURED_GAP, ReadoutFigure, Resampling
 from .names import HEAD_READOUT, Readout
 
@@ -20,17 +20,25 @@ class Readouts:
         self.figures, self.method, self.study = figures, method, figures.study
 
     def estimate(
-        self, figure: ReadoutFigure, protein: str | None, selection: Selection, family: frozenset[ReadoutFigure]
+        self,
+        figure: ReadoutFigure,
+        protein: str | None,
+        selection: Selection,
+        family: frozenset[ReadoutFigure],
     ) -> Estimate:
         """For a verdict. Its interval allows for every protein of every figure in the `family`."""
         statistic = self.figures.statistic(figure, protein, selection)
         if problem := self.obstacle(figure, protein, selection):
             return Estimate(str(figure), statistic.value, problem=problem)
-        interval = self.method.verdict_interval(statistic, lambda: self._critical(family, bool(protein), selection))
+        interval = self.method.verdict_interval(
+            statistic, lambda: self._critical(family, bool(protein), selection)
+        )
         return Estimate(str(figure), statistic.value, *interval)
 
-    @remembered
-    def pointwise(self, figure: ReadoutFigure, protein: str | None, selection: Selection) -> tuple[float, float, float]:
+    @cached_method
+    def pointwise(
+        self, figure: ReadoutFigure, protein: str | None, selection: Selection
+    ) -> tuple[float, float, float]:
         statistic = self.figures.statistic(figure, protein, selection)
         has_cells = statistic.cells >= self.study.thresholds.min_cells
         return statistic.value, *(self.method.interval(statistic) if has_cells else UNKNOWN)
@@ -42,12 +50,17 @@ class Readouts:
         name, depth = (readout.name, readout.depth) if readout else ("", None)
         against = ""
         if versus:
-            metric, against = f"{metric}_difference", versus.name if versus.depth == depth else str(versus)
+            metric, against = (
+                f"{metric}_difference",
+                versus.name if versus.depth == depth else str(versus),
+            )
         numbers = self.pointwise(figure, protein, selection)
         return Measurement(metric, pair_set, depth or "", name, against, protein or "", *numbers)
 
-    @remembered
-    def obstacle(self, figure: ReadoutFigure, protein: str | None, selection: Selection) -> str | None:
+    @cached_method
+    def obstacle(
+        self, figure: ReadoutFigure, protein: str | None, selection: Selection
+    ) -> str | None:
         """Why this figure can give no verdict."""
         if lacking := self.figures.lacks(figure):
             return lacking
@@ -57,7 +70,9 @@ class Readouts:
         if protein and cells and self.method.needs_groups_to_differ:
             _, low, high = self.pointwise(MEASURED_GAP, protein, selection)
             differ = low > 0 or high < 0
-        problem = obstacle(pairs, cells, self.study.thresholds.min_cells, protein, differ)
+        problem = explain_unusable_pairs(
+            pairs, cells, self.study.thresholds.min_cells, protein, differ
+        )
         if problem or not protein:
             return problem
         # Only the head itself: an ablation may ask just why it does not learn.
@@ -74,10 +89,14 @@ class Readouts:
             return f"the head's {protein} is outside the measured range in nearly every cell: check head.scale"
         return None
 
-    @remembered
-    def _critical(self, family: frozenset[ReadoutFigure], is_by_protein: bool, selection: Selection) -> float:
+    @cached_method
+    def _critical(
+        self, family: frozenset[ReadoutFigure], is_by_protein: bool, selection: Selection
+    ) -> float:
         figures = sorted(family, key=str)
         self.figures.prepare(figures, selection)
         proteins = self.study.proteins if is_by_protein else [None]
         members = [(figure, protein, selection) for figure in figures for protein in proteins]
-        return critical_value([self.figures.statistic(*member) for member in members if not self.obstacle(*member)])
+        return critical_value(
+            [self.figures.statistic(*member) for member in members if not self.obstacle(*member)]
+        )

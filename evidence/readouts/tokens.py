@@ -4,13 +4,13 @@ import numpy as np
 
 from ...encoders.encoding import EncodingModel, join_shards
 from ...encoders.steps import SHARD
-from ...engine.memo import remembered
+from ...engine.memo import cached_method
 from ...engine.runner import Call
-from ...probes.arrays import Array, blocks, seed_for
+from ...probes.arrays import Array, blocks, derive_seed
 from ...reading.genes import ensembl_id
 from ...study import schema
-from ...study.errors import StudyError, listed
-from .material import Material
+from ...study.errors import StudyError, quote_all
+from .material import ReadoutInputs
 from .pairs import FoldPairs
 from .steps import tokens
 from .steps.values import Task
@@ -27,11 +27,20 @@ BEYOND_THE_MEAN = [name for name in SUMMARIES if name != "gene_mean"]
 
 
 class Tokens:
-    def __init__(self, material: Material, settings: schema.Tokens, fold_pairs: FoldPairs) -> None:
-        model = material.opened.model
+    def __init__(
+        self, material: ReadoutInputs, settings: schema.Tokens, fold_pairs: FoldPairs
+    ) -> None:
+        model = material.loaded.model
         if not (isinstance(model, EncodingModel) and model.description.has_tokens):
-            raise StudyError("[tokens] needs the model to have summarise_tokens(). See docs/models.md.")
-        self.material, self.model, self.fold_pairs, self.runner = material, model, fold_pairs, material.runner
+            raise StudyError(
+                "[tokens] needs the model to have summarise_tokens(). See docs/models.md."
+            )
+        self.material, self.model, self.fold_pairs, self.runner = (
+            material,
+            model,
+            fold_pairs,
+            material.runner,
+        )
         layers = material.depths[:-1]
         wanted = settings.depths or [layers[0], layers[len(layers) // 2], layers[-1]]
         self.depths = material.require_depths(wanted, "tokens.depths", layers)
@@ -39,17 +48,24 @@ class Tokens:
         genes = material.cells.rna.genes
         symbols, ids = np.array(genes.symbols), np.array(genes.ids)
         columns = {
-            name: np.flatnonzero((symbols == name) | (ids == (ensembl_id(name) or name))) for name in settings.markers
+            name: np.flatnonzero((symbols == name) | (ids == (ensembl_id(name) or name)))
+            for name in settings.markers
         }
         self.absent = [name for name, found in columns.items() if not len(found)]
         self.markers = [found.tolist() for found in columns.values() if len(found)]
         if not self.markers:
-            like = listed(symbols[:3])
-            raise StudyError(f"None of tokens.markers is a gene of the data, whose genes are like {like}.")
+            like = quote_all(symbols[:3])
+            raise StudyError(
+                f"None of tokens.markers is a gene of the data, whose genes are like {like}."
+            )
 
-    @remembered
+    @cached_method
     def cells(self) -> tokens.TokenCells:
-        material, selections, pairs = self.material, self.fold_pairs.selections, self.fold_pairs.pairs
+        material, selections, pairs = (
+            self.material,
+            self.fold_pairs.selections,
+            self.fold_pairs.pairs,
+        )
         selection = selections[self.pair_set]
         return self.runner.run(
             "Choosing cells",
@@ -61,7 +77,7 @@ class Tokens:
             material.folds,
             material.measured(),
             self.model.description,
-            seed_for(material.study.seed, "tokens"),
+            derive_seed(material.study.seed, "tokens"),
         )
 
     def lacks(self) -> str | None:
@@ -72,22 +88,26 @@ class Tokens:
         assert task
         return task
 
-    @remembered
+    @cached_method
     def expression(self) -> Array:
         counts = self.material.cells.rna.counts
-        return self.runner.run("Reading markers", tokens.expression, counts, self._get_rows(), self.markers)
+        return self.runner.run(
+            "Reading markers", tokens.expression, counts, self._get_rows(), self.markers
+        )
 
-    @remembered
+    @cached_method
     def summary(self, name: str, depth: str) -> Array:
         shards = self._plan_shards()
         join = self.runner.plan("Joining shards", tokens.join, shards, SUMMARIES[name], depth)
         return join_shards(self.runner, shards, [join])[0]
 
-    @remembered
+    @cached_method
     def _plan_shards(self) -> list[Call[tokens.Summaries]]:
         recipe, counts = self.model.make_recipe(), self.material.cells.rna.counts
         return [
-            self.model.plan_step(recipe, "Reading tokens", tokens.summarise, counts, rows, self.markers, self.depths)
+            self.model.plan_step(
+                recipe, "Reading tokens", tokens.summarise, counts, rows, self.markers, self.depths
+            )
             for rows in blocks(self._get_rows(), SHARD)
         ]
 

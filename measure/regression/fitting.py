@@ -9,12 +9,22 @@ import numpy as np
 from ...engine.threads import in_threads
 from ...probes.arrays import Array, blocks
 from ...probes.blends import Blend, fit_blend
-from ...probes.decoding import Decoder, fit_decoder, training_rows_of
+from ...probes.decoding import Decoder, choose_training_rows, fit_decoder
 from ...probes.feature_maps import RNA_COMPONENTS
 from ...probes.readers import Predictor
 from ...probes.sample import NO_PAIRS, Sample
 from ...reading.cells import Cells
-from ..levels import Basis, Embedded, Level, Logs, embedding_level, expression_level, logs_of, programme_level, top_of
+from ..levels import (
+    Basis,
+    Embeddings,
+    Level,
+    LogReader,
+    choose_top_level,
+    embedding_level,
+    expression_level,
+    make_log_reader,
+    programme_level,
+)
 from ..pairs import Lookalikes
 from ..question import Question
 from .layers import LayerPredictions, find_layer_above_the_top
@@ -22,18 +32,18 @@ from .skills import Skills
 from .targets import (
     TOKENS,
     TOP,
-    Both,
-    Counted,
+    CellAndPairSkills,
+    CountedTarget,
     Gaps,
     Residuals,
     Subset,
     Target,
     Z,
-    alone,
     blend_levels,
-    rescalings,
-    scored_together,
-    skills_of_blends,
+    fit_rescalings,
+    name_depth_level,
+    score_blends,
+    score_targets,
 )
 from .top_level import TopLevel, fit_level
 
@@ -52,11 +62,15 @@ class Regression:
     has_rna: bool
     has_tokens: bool
     is_head_scaled: bool
-    skills: dict[int, list[dict[str, Skills]]]  # by the target's place, by subset, and among CELLS or PAIRS
+    skills: dict[
+        int, list[dict[str, Skills]]
+    ]  # by the target's place, by subset, and among CELLS or PAIRS
     residuals: dict[int, Residuals]  # of z, by the target's place
     gaps: list[Gaps]
     decoder: Decoder  # z's
-    cells_needed: dict[str, int]  # by depth; 0 unless it is too wide for these cells to show that it lacks anything
+    cells_needed: dict[
+        str, int
+    ]  # by depth; 0 unless it is too wide for these cells to show that it lacks anything
 
     def skills_in(self, place: int, subset: int) -> dict[str, Skills]:
         """Gives a target's skills in one subset. One that no test cell has gets none."""
@@ -74,23 +88,29 @@ def regress(
     cells: Cells,
     question: Question,
     top: TopLevel,
-    embedded: Embedded,
+    embedded: Embeddings,
     lookalikes: Lookalikes | None = None,
     decoder: Decoder | None = None,
 ) -> Regression:
     """Reads every target from every level. The many questions of a scan share z's `decoder`."""
     sample = replace(question.sample, pairs=lookalikes.pairs if lookalikes else NO_PAIRS)
     subsets = _list_subsets(cells, question, lookalikes)
-    reading = LevelReading(question, top, logs_of(top_of(cells, embedded)), sample, subsets)
+    reading = LevelReading(
+        question, top, make_log_reader(choose_top_level(cells, embedded)), sample, subsets
+    )
 
     # The layers before z are read one at a time, as all their tables would not fit in memory.
     *earlier, z = embedded.depths
     if not cells.has_rna:
         earlier = earlier[1:]  # the first depth is then the top level
-    layer_skills = in_threads(reading.of_layer, [embedded.depths[depth] for depth in earlier])
+    layer_skills = in_threads(reading.read_layer, [embedded.depths[depth] for depth in earlier])
     layers = dict(zip(earlier, layer_skills, strict=True))
 
-    decoder = decoder.of(sample.rows) if decoder else decoder_of(embedded.depths[z], question, top.components)
+    decoder = (
+        decoder.select_cells(sample.rows)
+        if decoder
+        else fit_rna_decoder(embedded.depths[z], question, top.components)
+    )
     is_z_the_top = not cells.has_rna and len(embedded.depths) == 1
     pair_sets = [subset for subset in subsets if not subset.without]
     skills, residuals, gaps = {}, {}, []
@@ -98,7 +118,9 @@ def regress(
         skills |= reading.skills(targets, layers)
         for place, target in targets.items():
             residuals[place] = target.residuals()
-            gaps += filter(None, (target.gaps_to_draw(subset, question.names[place]) for subset in pair_sets))
+            gaps += filter(
+                None, (target.gaps_to_draw(subset, question.names[place]) for subset in pair_sets)
+            )
 
     cells_needed = {depth: layer.cells_needed or 0 for depth, layer in layers.items()}
     return Regression(
@@ -129,17 +151,21 @@ def _list_subsets(cells: Cells, question: Question, lookalikes: Lookalikes | Non
 
 
 class LayerSkills(NamedTuple):
-    skills: dict[int, list[Both]]  # by the target's place, then by subset
+    skills: dict[int, list[CellAndPairSkills]]  # by the target's place, then by subset
     predictions: dict[int, LayerPredictions]  # by the target's place
     cells_needed: int | None
 
 
-def decoder_of(embedding: Array, question: Question, components: Array, rows: Array | None = None) -> Decoder:
+def fit_rna_decoder(
+    embedding: Array, question: Question, components: Array, rows: Array | None = None
+) -> Decoder:
     """From the embedding back to the RNA, for some `rows`; by default, the question's."""
     order = question.layout.order
-    training = training_rows_of(order, embedding.shape[1])
+    training = choose_training_rows(order, embedding.shape[1])
     known = components[training, :RNA_COMPONENTS]
-    return fit_decoder(embedding, order, training, known, question.sample.rows if rows is None else rows)
+    return fit_decoder(
+        embedding, order, training, known, question.sample.rows if rows is None else rows
+    )
 
 
 @dataclass(frozen=True)
@@ -148,39 +174,52 @@ class LevelReading:
 
     question: Question
     top: TopLevel
-    logs: Logs
+    logs: LogReader
     sample: Sample
     subsets: list[Subset]
 
-    def of_layer(self, embedding: Array) -> LayerSkills:
+    def read_layer(self, embedding: Array) -> LayerSkills:
         """What a depth's own readers get of each target."""
-        decoder = decoder_of(embedding, self.question, self.top.components)
+        decoder = fit_rna_decoder(embedding, self.question, self.top.components)
         level = self._level(embedding, decoder)
         skills, predictions = {}, {}
         for block in self.top.blocks:
             sample = self.sample.among(block.is_known)
             by_target = fit_level(level, block, sample).predictors(block.values, sample)
             for numbers in blocks(np.arange(len(block.places)), TARGETS_AT_ONCE):
-                values = {fit_blend(by_target[at], block.values[:, at], sample): block.values[:, at] for at in numbers}
+                values = {
+                    fit_blend(by_target[at], block.values[:, at], sample): block.values[:, at]
+                    for at in numbers
+                }
                 by_subset = [_skills_in(subset, values, sample) for subset in self.subsets]
-                for at, (place, blend) in enumerate(zip(block.places[numbers].tolist(), values, strict=True)):
+                for at, (place, blend) in enumerate(
+                    zip(block.places[numbers].tolist(), values, strict=True)
+                ):
                     skills[place] = [found[at] for found in by_subset]
                     predictions[place] = LayerPredictions.from_blend(blend, sample)
         return LayerSkills(skills, predictions, decoder.cells_needed)
 
     def targets(
-        self, embedded: Embedded, decoder: Decoder, layers: Sequence[LayerSkills], is_z_the_top: bool
+        self,
+        embedded: Embeddings,
+        decoder: Decoder,
+        layers: Sequence[LayerSkills],
+        is_z_the_top: bool,
     ) -> Iterator[dict[int, Target]]:
         """By place, a few at a time: those that some test cells have, with the blends of each level and the head."""
         rows, levels = self.sample.rows, {}
         if not is_z_the_top:
             levels[Z] = self._level(embedded.depths[embedded.z], decoder)
         if embedded.tokens:
-            levels[TOKENS] = expression_level(embedded.tokens.rows, rows, Basis.of(embedded.tokens.rows, self.question))
-        head = embedded.head.of(rows, self.question.columns) if embedded.head else None
+            levels[TOKENS] = expression_level(
+                embedded.tokens.rows, rows, Basis.from_rna(embedded.tokens.rows, self.question)
+            )
+        head = embedded.head.select(rows, self.question.columns) if embedded.head else None
         for block in self.top.blocks:
             sample = self.sample.among(block.is_known)
-            fits = {TOP: block.top} | {name: fit_level(level, block, sample) for name, level in levels.items()}
+            fits = {TOP: block.top} | {
+                name: fit_level(level, block, sample) for name, level in levels.items()
+            }
             by_level = {name: fit.predictors(block.values, sample) for name, fit in fits.items()}
             by_level.setdefault(Z, by_level[TOP])
             for numbers in blocks(np.arange(len(block.places)), TARGETS_AT_ONCE):
@@ -194,7 +233,9 @@ class LevelReading:
                     if better := find_layer_above_the_top(target, of_layers, self.question.margin):
                         for name in predictors.keys() - {Z}:
                             predictors[name] = [*predictors[name], better]
-                        target = self._target(place, values, sample, predictors, predicted, embedded)
+                        target = self._target(
+                            place, values, sample, predictors, predicted, embedded
+                        )
                     found[place] = target
                 yield found
 
@@ -204,15 +245,22 @@ class LevelReading:
         """By place, and then for each subset."""
         by_subset = []
         for number, subset in enumerate(self.subsets):
-            of_layers = [{alone(name): one.skills[place][number] for name, one in layers.items()} for place in targets]
-            by_subset.append(scored_together(list(targets.values()), subset, of_layers, self.question.layout))
+            of_layers = [
+                {name_depth_level(name): one.skills[place][number] for name, one in layers.items()}
+                for place in targets
+            ]
+            by_subset.append(
+                score_targets(list(targets.values()), subset, of_layers, self.question.layout)
+            )
         return {place: [found[at] for found in by_subset] for at, place in enumerate(targets)}
 
     def _level(self, embedding: Array, decoder: Decoder) -> Level:
         if self.top.basis:
             return embedding_level(embedding, decoder, self.logs, self.top.basis)
         rows = decoder.training_rows
-        return programme_level(embedding, decoder, self.top.components[rows], self.question.values(rows))
+        return programme_level(
+            embedding, decoder, self.top.components[rows], self.question.values(rows)
+        )
 
     def _target(
         self,
@@ -221,20 +269,33 @@ class LevelReading:
         sample: Sample,
         levels: dict[str, list[Predictor]],
         predicted: Array | None,
-        embedded: Embedded,
+        embedded: Embeddings,
     ) -> Target:
         head = None
         if predicted is not None and np.isfinite(predicted[sample.test]).all():
             head = Predictor(predicted, sample.gaps(predicted))
-        blends = blend_levels(values, sample, levels, embedded.z, rescalings(head, values, sample) if head else [])
+        blends = blend_levels(
+            values, sample, levels, embedded.z, fit_rescalings(head, values, sample) if head else []
+        )
         is_scaled = embedded.head and embedded.head.is_scaled
         noise = None if self.top.noise is None else self.top.noise[:, place]
-        return Target(values, sample, blends, head if is_scaled else None, noise, self.question.kind.are_programmes)
+        return Target(
+            values,
+            sample,
+            blends,
+            head if is_scaled else None,
+            noise,
+            self.question.kind.are_programmes,
+        )
 
 
-def _skills_in(subset: Subset, values: Mapping[Blend, Array], sample: Sample) -> list[Both]:
+def _skills_in(
+    subset: Subset, values: Mapping[Blend, Array], sample: Sample
+) -> list[CellAndPairSkills]:
     """Of a layer, which is not asked about the subsets without a label or donor."""
     if subset.without:
         return [(None, None)] * len(values)
-    counted = {blend: Counted.of(target, sample, subset) for blend, target in values.items()}
-    return list(skills_of_blends(counted).values())
+    counted = {
+        blend: CountedTarget.from_sample(target, sample, subset) for blend, target in values.items()
+    }
+    return list(score_blends(counted).values())

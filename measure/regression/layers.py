@@ -11,11 +11,11 @@ import numpy as np
 
 from ...probes.arrays import Array
 from ...probes.blends import Blend
-from ...probes.feature_maps import narrowed, standardised
-from ...probes.readers import Predictor, fit_reader
-from ...probes.sample import Sample, centred
-from ...probes.significance import critical
-from ..levels import Embedded
+from ...probes.feature_maps import reduce_columns, standardise
+from ...probes.readers import Predictor, fit_ridge_model
+from ...probes.sample import Sample, centre_within
+from ...probes.significance import critical_t
+from ..levels import Embeddings
 from ..question import Question
 from .targets import TOP, Target, Z
 from .top_level import TopLevel, blend_residuals
@@ -31,14 +31,19 @@ class LayerPredictions(NamedTuple):
 
     @classmethod
     def from_blend(cls, blend: Blend, sample: Sample) -> Self:
-        cells, gaps = np.zeros(len(sample.rows), np.float32), np.zeros(len(sample.pairs), np.float32)
+        cells, gaps = (
+            np.zeros(len(sample.rows), np.float32),
+            np.zeros(len(sample.pairs), np.float32),
+        )
         for predictor, weight in zip(blend.predictors, blend.weights, strict=True):
             cells += weight * predictor.cells
             gaps += weight * predictor.gaps
         return cls(Predictor(cells, gaps), np.square(blend.errors_in_batch, dtype=np.float32))
 
 
-def find_layer_above_the_top(target: Target, layers: Sequence[LayerPredictions], margin: float) -> Predictor | None:
+def find_layer_above_the_top(
+    target: Target, layers: Sequence[LayerPredictions], margin: float
+) -> Predictor | None:
     """Finds the best layer, if it shows a loss in z that the top level does not show in full.
 
     Its lead over z must be shown to be above the margin. If the top level's is too, the layer must be shown to lead it.
@@ -48,12 +53,14 @@ def find_layer_above_the_top(target: Target, layers: Sequence[LayerPredictions],
     if not best or best.squared_errors.sum() >= of_top.sum():
         return None
     test = target.sample.test
-    variance = centred(target.values[test], target.sample.batches[test]).var()
+    variance = centre_within(target.values[test], target.sample.batches[test]).var()
 
     def least_lead(errors: Array, other_errors: Array, family: int) -> float:
         """The lower bound of a paired t-interval, as a share of the variance."""
         gains = other_errors - errors
-        return (gains.mean() - critical(len(gains) - 1, family) * gains.std() / np.sqrt(len(gains))) / variance
+        return (
+            gains.mean() - critical_t(len(gains) - 1, family) * gains.std() / np.sqrt(len(gains))
+        ) / variance
 
     shows_a_loss = least_lead(best.squared_errors, of_z, len(layers)) > margin
     top_shows_it = least_lead(of_top, of_z, LEVELS_TESTED * len(layers)) > margin
@@ -61,7 +68,9 @@ def find_layer_above_the_top(target: Target, layers: Sequence[LayerPredictions],
     return best.predictor if shows_a_loss and (leads_the_top or not top_shows_it) else None
 
 
-def keep_promising_layers(embedded: Embedded, question: Question, top: TopLevel, has_rna: bool) -> Embedded:
+def keep_promising_layers(
+    embedded: Embeddings, question: Question, top: TopLevel, has_rna: bool
+) -> Embeddings:
     """Leaves out the layers from which a plain ridge reads no target better than the top level's readers do.
 
     A scan asks hundreds of questions, and reading every layer in full for each would take many times as long.
@@ -72,8 +81,16 @@ def keep_promising_layers(embedded: Embedded, question: Question, top: TopLevel,
         sample = question.sample.among(block.is_known)
         of_top = np.square(blend_residuals(block.top, block.values, sample)).sum(0)
         for name in set(names) - kept:
-            reader = fit_reader(narrowed(standardised(embedded.depths[name][sample.rows])), block.values, sample)
-            residuals = centred((block.values - reader.cells)[sample.test], sample.batches[sample.test])
+            reader = fit_ridge_model(
+                reduce_columns(standardise(embedded.depths[name][sample.rows])),
+                block.values,
+                sample,
+            )
+            residuals = centre_within(
+                (block.values - reader.cells)[sample.test], sample.batches[sample.test]
+            )
             if (np.square(residuals).sum(0) < of_top).any():
                 kept.add(name)
-    return Embedded({name: embedded.depths[name] for name in names if name in kept}, embedded.head)
+    return Embeddings(
+        {name: embedded.depths[name] for name in names if name in kept}, embedded.head
+    )

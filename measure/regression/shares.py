@@ -6,16 +6,28 @@ from itertools import pairwise
 import numpy as np
 
 from ...probes.arrays import Array
-from ...probes.pairs import obstacle
-from ...probes.significance import critical
+from ...probes.pairs import explain_unusable_pairs
+from ...probes.significance import critical_t
 from ...study.schema import ALL
-from ..figures import CELLS, DONORS, PAIRS, RNA, Figure, Figures, round_buckets
+from ..figures import CELLS, DONORS, PAIRS, READABLE, RNA, Figure, Figures, round_buckets
 from ..pairs import WIDEST_SHARE, Lookalikes
 from ..question import Question
 from ..shown import AdjustedTargets
 from .fitting import Regression
 from .skills import Skills
-from .targets import CEILING, GAP, HEAD, RESCALED, TOKENS, TOP, TOP_ALONE, Subset, Z, alone, own
+from .targets import (
+    CEILING,
+    GAP,
+    HEAD,
+    RESCALED,
+    TOKENS,
+    TOP,
+    TOP_ALONE,
+    Subset,
+    Z,
+    name_depth_level,
+    name_own_level,
+)
 
 Between = tuple[str | None, str | None]  # a level and the one below it; None is above or below all
 
@@ -29,7 +41,9 @@ def tabulate_pooled(regression: Regression, pair_set: str, targets: AdjustedTarg
     subset = regression.subsets[number]
 
     parts, weights, weight_errors = [], [], []
-    for place, scale, weight_error in zip(targets.places.tolist(), targets.scales, targets.weight_errors, strict=True):
+    for place, scale, weight_error in zip(
+        targets.positions.tolist(), targets.scales, targets.weight_errors, strict=True
+    ):
         skills = regression.skills_in(place, number).get(CELLS)
         if skills and skills.variance:
             parts.append(skills)
@@ -41,7 +55,9 @@ def tabulate_pooled(regression: Regression, pair_set: str, targets: AdjustedTarg
         figures = _tabulate_cells(regression, pooled, subset)
     else:
         problem = regression.question.obstacle(0, _mark_rows(regression, subset))
-        figures = Figures([Figure(name="no_answer", note=problem or "no target varies within a donor")])
+        figures = Figures(
+            [Figure(name="no_answer", note=problem or "no target varies within a donor")]
+        )
     return figures.assign(pair_set=pair_set, target=ALL)
 
 
@@ -55,7 +71,9 @@ def tabulate_targets(regression: Regression) -> Figures:
     return figures
 
 
-def _tabulate_target(regression: Regression, skills: dict[str, Skills], place: int, subset: Subset) -> Figures:
+def _tabulate_target(
+    regression: Regression, skills: dict[str, Skills], place: int, subset: Subset
+) -> Figures:
     question, on_pairs = regression.question, skills.get(PAIRS)
     target, is_counted = question.names[place], _mark_rows(regression, subset)
     pairs = on_pairs.pairs if on_pairs else 0
@@ -73,7 +91,9 @@ def _tabulate_target(regression: Regression, skills: dict[str, Skills], place: i
     if on_pairs and not problem:
         figures += _tabulate_pairs(regression, on_pairs, subset).assign(among=PAIRS)
     else:
-        are_too_few = not len(lookalikes.pairs) or bool(on_pairs and on_pairs.cells < question.fewest_cells)
+        are_too_few = not len(lookalikes.pairs) or bool(
+            on_pairs and on_pairs.cells < question.fewest_cells
+        )
         name = "too_few_pairs" if are_too_few else "no_answer"
         figures.append(Figure(name=name, among=PAIRS, note=problem or "", count=pairs))
     return figures
@@ -97,10 +117,14 @@ def _find_obstacle_in_pairs(
     if lookalikes.doublet_problem:
         return lookalikes.doublet_problem
     if not skills:
-        return obstacle(len(lookalikes.pairs), 0, question.fewest_cells, target, False)
+        return explain_unusable_pairs(
+            len(lookalikes.pairs), 0, question.fewest_cells, target, False
+        )
     gap, error = skills.difference(GAP)
-    do_groups_differ = abs(gap) > critical(skills.cells - 1) * error
-    return obstacle(skills.pairs, skills.cells, question.fewest_cells, target, do_groups_differ)
+    do_groups_differ = abs(gap) > critical_t(skills.cells - 1) * error
+    return explain_unusable_pairs(
+        skills.pairs, skills.cells, question.fewest_cells, target, do_groups_differ
+    )
 
 
 def _tabulate_cells(regression: Regression, skills: Skills, subset: Subset) -> Figures:
@@ -142,7 +166,9 @@ def _list_parts(regression: Regression, skills: Skills) -> dict[str, Between]:
 
 def tabulate_parts(regression: Regression, skills: Skills) -> Figures:
     parts = _list_parts(regression, skills).items()
-    return Figures(_make_share(regression, skills, "share", part, between) for part, between in parts)
+    return Figures(
+        _make_share(regression, skills, "share", part, between) for part, between in parts
+    )
 
 
 def _make_share(
@@ -160,14 +186,21 @@ def _tabulate_steps(regression: Regression, skills: Skills) -> Figures:
     if "head" in parts:
         # What a new scale for the head's predictions would give back, and what it would not.
         if regression.is_head_scaled:
-            figures.append(_make_share(regression, skills, "share", "head", (RESCALED, HEAD), "scale"))
-        figures.append(_make_share(regression, skills, "share", "head", (Z, RESCALED), "information"))
+            figures.append(
+                _make_share(regression, skills, "share", "head", (RESCALED, HEAD), "scale")
+            )
+        figures.append(
+            _make_share(regression, skills, "share", "head", (Z, RESCALED), "information")
+        )
     if "encoder" not in parts:
         return figures
 
     steps = _list_encoder_steps(regression)
     for step, between in steps.items():
-        contrasts = {"share": between, "lasting_fall": _find_lasting_fall(regression, skills, step, between)}
+        contrasts = {
+            "share": between,
+            "lasting_fall": _find_lasting_fall(regression, skills, step, between),
+        }
         if step != regression.depths[-1]:
             contrasts["lost_so_far"] = TOP, _find_best_from(regression, skills, step)
         for name, levels in contrasts.items():
@@ -180,11 +213,13 @@ def _list_encoder_steps(regression: Regression) -> dict[str, Between]:
     """Lists them by the depth at which each ends. Without RNA, the first depth ends none."""
     depths = regression.depths if regression.has_rna else regression.depths[1:]
     tokens = [TOKENS] if regression.has_tokens else []
-    levels = [TOP, *tokens, *map(alone, depths[:-1]), Z]
+    levels = [TOP, *tokens, *map(name_depth_level, depths[:-1]), Z]
     return dict(zip([*tokens, *depths], pairwise(levels), strict=True))
 
 
-def _find_lasting_fall(regression: Regression, skills: Skills, step: str, between: Between) -> Between | None:
+def _find_lasting_fall(
+    regression: Regression, skills: Skills, step: str, between: Between
+) -> Between | None:
     """Finds the best level before this step, and the best from it on. Only a fall between those blames the step.
 
     That the first of several depths has less than the RNA shows nothing: its tokens may hold what their mean does not.
@@ -192,7 +227,9 @@ def _find_lasting_fall(regression: Regression, skills: Skills, step: str, betwee
     depths = regression.depths
     if step not in depths or len(depths) == 1:
         return between
-    earlier = [own(depth, depths, regression.has_rna) for depth in depths[: depths.index(step)]]
+    earlier = [
+        name_own_level(depth, depths, regression.has_rna) for depth in depths[: depths.index(step)]
+    ]
     if not earlier:
         return None
     return _find_best(skills, earlier), _find_best_from(regression, skills, step)
@@ -202,7 +239,10 @@ def _find_best_from(regression: Regression, skills: Skills, step: str) -> str:
     depths = regression.depths
     if step not in depths:
         return TOKENS
-    later = [own(depth, depths, regression.has_rna) for depth in depths[depths.index(step) : -1]]
+    later = [
+        name_own_level(depth, depths, regression.has_rna)
+        for depth in depths[depths.index(step) : -1]
+    ]
     return _find_best(skills, [*later, Z])
 
 
@@ -213,9 +253,11 @@ def _find_best(skills: Skills, levels: list[str]) -> str:
 def _tabulate_levels(regression: Regression, skills: Skills) -> Figures:
     """Gives what is read from each depth alone, from the RNA and by the head, ready to be paired with another model."""
     depths = regression.depths
-    levels = [("embedding", depth, own(depth, depths, regression.has_rna)) for depth in depths]
+    levels = [
+        (READABLE, depth, name_own_level(depth, depths, regression.has_rna)) for depth in depths
+    ]
     if regression.has_rna:
-        levels.append(("embedding", RNA, TOP))
+        levels.append((READABLE, RNA, TOP))
     levels.append(("head", depths[-1], HEAD))
 
     assert skills.by_bucket is not None
@@ -223,7 +265,11 @@ def _tabulate_levels(regression: Regression, skills: Skills) -> Figures:
     for name, depth, level in levels:
         if level in skills.names:
             buckets = round_buckets(skills.by_bucket[skills.names.index(level)])
-            figures.append(replace(skills.contrast(name, level), depth=depth, buckets=buckets).with_interval(most=1.0))
+            figures.append(
+                replace(skills.contrast(name, level), depth=depth, buckets=buckets).with_interval(
+                    most=1.0
+                )
+            )
     return figures
 
 
@@ -231,11 +277,16 @@ def _tabulate_best_depth(regression: Regression, skills: Skills) -> Figures:
     """Gives how far each depth is behind the one from which most is read."""
     if len(regression.depths) < 2:
         return Figures()
-    levels = {depth: own(depth, regression.depths, regression.has_rna) for depth in regression.depths}
+    levels = {
+        depth: name_own_level(depth, regression.depths, regression.has_rna)
+        for depth in regression.depths
+    }
     best = max(levels, key=lambda depth: skills.difference(levels[depth])[0])
     figures = Figures()
     for depth, level in levels.items():
-        figures.append(replace(skills.contrast("behind_best", levels[best], level), step=depth, versus=best))
+        figures.append(
+            replace(skills.contrast("behind_best", levels[best], level), step=depth, versus=best)
+        )
     return figures
 
 
@@ -243,11 +294,13 @@ def _tabulate_leads(regression: Regression, skills: Skills) -> Figures:
     """Gives how far the embedding, and the head beyond that, outdo our own readers of the RNA."""
     if not regression.has_rna:
         return Figures()
-    z = alone(regression.depths[-1])
-    leads = [("embedding", z, TOP_ALONE)]
+    z = name_depth_level(regression.depths[-1])
+    leads = [(READABLE, z, TOP_ALONE)]
     if HEAD in skills.names:
         leads += [("head", HEAD, TOP_ALONE), ("head", HEAD, z)]
-    return Figures(replace(skills.contrast("lead", one, other), part=part) for part, one, other in leads)
+    return Figures(
+        replace(skills.contrast("lead", one, other), part=part) for part, one, other in leads
+    )
 
 
 def _tabulate_population(regression: Regression, skills: Skills) -> Figures:
@@ -260,5 +313,9 @@ def _tabulate_population(regression: Regression, skills: Skills) -> Figures:
         shifts = skills.without_each_donor(*between)
         error = float(np.sqrt(shifts @ shifts * (donors - 1) / donors))
         share = skills.contrast("share", *between)
-        figures.append(replace(share, part=part, among=DONORS, error=error, freedom=donors - 1))
+        figures.append(
+            replace(
+                share, part=part, among=DONORS, standard_error=error, degrees_of_freedom=donors - 1
+            )
+        )
     return figures

@@ -7,11 +7,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ...probes.arrays import Array
-from ...probes.blends import Blend, influences
-from ...probes.metrics import once, skill_of
+from ...probes.blends import Blend, compute_training_influences
+from ...probes.metrics import skill_from_squares, unit_weights
 from ...probes.pairs import effective_cells
-from ...probes.sample import NO_PAIRS, Sample, batch_sizes, centred
-from ..figures import BUCKETS, Figure, in_buckets
+from ...probes.sample import NO_PAIRS, Sample, batch_sizes, centre_within
+from ..figures import BUCKETS, Figure, spread_over_buckets
 
 
 @dataclass(frozen=True)
@@ -23,28 +23,41 @@ class Skill:
     by_cell: Array
 
 
-def skill_of_errors(squared_errors: Array, measured: Array, sample: Sample, is_counted: Array) -> Skill:
+def score_pair_errors(
+    squared_errors: Array, measured: Array, sample: Sample, is_counted: Array
+) -> Skill:
     """1 - Σ(dp - dm)² / Σdm² over the pairs that are counted."""
-    value, by_pair = _explained(np.where(is_counted, squared_errors, 0), np.where(is_counted, measured**2, 0))
+    value, by_pair = _explained(
+        np.where(is_counted, squared_errors, 0), np.where(is_counted, measured**2, 0)
+    )
     return Skill(value, by_pair, sample.to_cells(by_pair))
 
 
-class AsFitted(NamedTuple):
+class SkillWithGradient(NamedTuple):
     """A blend's skill as if its predictions were given, and how that changes with them."""
 
     skill: Skill
     gradient: Array
 
 
-def with_training(found: Mapping[Blend, AsFitted]) -> dict[Blend, Skill]:
-    trained = influences({blend: gradient for blend, (_, gradient) in found.items()})
-    return {blend: replace(skill, by_cell=skill.by_cell + trained[blend]) for blend, (skill, _) in found.items()}
+def add_training_influence(found: Mapping[Blend, SkillWithGradient]) -> dict[Blend, Skill]:
+    trained = compute_training_influences(
+        {blend: gradient for blend, (_, gradient) in found.items()}
+    )
+    return {
+        blend: replace(skill, by_cell=skill.by_cell + trained[blend])
+        for blend, (skill, _) in found.items()
+    }
 
 
-def skill_of_blend(blend: Blend, measured: Array, sample: Sample, is_counted: Array) -> AsFitted:
+def score_blend_on_pairs(
+    blend: Blend, measured: Array, sample: Sample, is_counted: Array
+) -> SkillWithGradient:
     errors = np.where(is_counted, measured - blend.gaps, 0)
-    gradient = sample.to_cells(2 * errors / (np.square(measured[is_counted]).sum() or np.nan), second_sign=-1)
-    return AsFitted(skill_of_errors(errors**2, measured, sample, is_counted), gradient)
+    gradient = sample.to_cells(
+        2 * errors / (np.square(measured[is_counted]).sum() or np.nan), second_sign=-1
+    )
+    return SkillWithGradient(score_pair_errors(errors**2, measured, sample, is_counted), gradient)
 
 
 @dataclass(frozen=True)
@@ -59,31 +72,31 @@ class Variation:
     varies: bool
 
     @classmethod
-    def of(cls, values: Array, sample: Sample, is_counted: Array) -> Self:
+    def from_values(cls, values: Array, sample: Sample, is_counted: Array) -> Self:
         cells = sample.test[is_counted[sample.test]]
         batches = sample.batches[cells]
-        squares = np.square(centred(values[cells], batches))
+        squares = np.square(centre_within(values[cells], batches))
         varies = squares.sum() > 1e-12 * np.square(values[cells]).sum()
         return cls(len(values), is_counted[sample.test], cells, batches, squares, bool(varies))
 
     @property
-    def freedom(self) -> int:
+    def degrees_of_freedom(self) -> int:
         return len(self.cells) - int(np.count_nonzero(np.bincount(self.batches)))
 
     def within(self, errors: Array) -> Array:
         """From the test cells' errors to those of the cells that count, less their batch's mean."""
-        return centred(errors[self.is_counted], self.batches)
+        return centre_within(errors[self.is_counted], self.batches)
 
-    def of_errors(self, errors: Array) -> Skill:
+    def score_errors(self, errors: Array) -> Skill:
         return self._skill(np.square(self.within(errors)))
 
-    def of_noise(self, variances: Array) -> Skill:
+    def score_noise(self, variances: Array) -> Skill:
         return self._skill(variances[self.cells] * (1 - 1 / batch_sizes(self.batches)))
 
-    def of_blend(self, blend: Blend) -> AsFitted:
+    def score_blend(self, blend: Blend) -> SkillWithGradient:
         errors, gradient = self.within(blend.errors_in_batch), np.zeros(self.size)
         gradient[self.cells] = 2 * errors / self.squares.sum()
-        return AsFitted(self._skill(errors**2), gradient)
+        return SkillWithGradient(self._skill(errors**2), gradient)
 
     def _skill(self, squared_errors: Array) -> Skill:
         value, of_counted = _explained(squared_errors, self.squares)
@@ -92,11 +105,11 @@ class Variation:
 
 def _explained(squared_errors: Array, squares: Array) -> tuple[float, Array]:
     """The skill, and what each term adds to its error."""
-    (value,) = skill_of(squared_errors, squares, once(len(squares)))
+    (value,) = skill_from_squares(squared_errors, squares, unit_weights(len(squares)))
     return float(value), ((1 - value) * squares - squared_errors) / (squares.sum() or np.nan)
 
 
-def mean_of(values: Array, sample: Sample, is_counted: Array) -> Skill:
+def average_over_pairs(values: Array, sample: Sample, is_counted: Array) -> Skill:
     value = values[is_counted].mean()
     by_pair = np.where(is_counted, values - value, 0) / is_counted.sum()
     return Skill(float(value), by_pair, sample.to_cells(by_pair))
@@ -108,31 +121,50 @@ class Skills:
 
     names: list[str]
     values: Array
-    of_cells: Array
-    of_pairs: Array
+    cell_influences: Array
+    pair_influences: Array
     pairs: int
     cells: float  # effective
-    by_bucket: Array | None = None  # (names, buckets): what each bucket of cells adds to each figure's error
-    by_donor: Array | None = None  # (names, donors): by how much each figure would move without each donor
+    by_bucket: Array | None = (
+        None  # (names, buckets): what each bucket of cells adds to each figure's error
+    )
+    by_donor: Array | None = (
+        None  # (names, donors): by how much each figure would move without each donor
+    )
     variance: float = 0  # of the target, within batches
     of_variance: Array | None = None  # what each bucket adds to its error, as a share of it
 
     @classmethod
-    def of(cls, figures: Mapping[str, Skill], pairs: Array) -> "Skills":
-        by_cell, by_pair = (np.array([getattr(one, by) for one in figures.values()]) for by in ("by_cell", "by_pair"))
+    def from_skills(cls, figures: Mapping[str, Skill], pairs: Array) -> "Skills":
+        by_cell, by_pair = (
+            np.array([getattr(one, by) for one in figures.values()])
+            for by in ("by_cell", "by_pair")
+        )
         values = np.array([one.value for one in figures.values()])
-        return cls(list(figures), values, by_cell @ by_cell.T, by_pair @ by_pair.T, len(pairs), effective_cells(pairs))
+        return cls(
+            list(figures),
+            values,
+            by_cell @ by_cell.T,
+            by_pair @ by_pair.T,
+            len(pairs),
+            effective_cells(pairs),
+        )
 
     @classmethod
-    def over_cells(cls, figures: Mapping[str, Skill], variation: Variation, buckets: Array, donors: Array) -> "Skills":
+    def over_cells(
+        cls, figures: Mapping[str, Skill], variation: Variation, buckets: Array, donors: Array
+    ) -> "Skills":
         """`buckets` and `donors` are for each cell of the sample."""
         by_cell = [figure.by_cell for figure in figures.values()]
-        weights = np.bincount(donors[variation.cells], variation.squares, donors.max() + 1) / variation.squares.sum()
+        weights = (
+            np.bincount(donors[variation.cells], variation.squares, donors.max() + 1)
+            / variation.squares.sum()
+        )
         by_donor = np.array([np.bincount(donors, influence, len(weights)) for influence in by_cell])
         of_variance = (variation.squares - variation.squares.mean()) / variation.squares.sum()
         return replace(
-            cls.of(figures, NO_PAIRS),
-            cells=variation.freedom + 1,
+            cls.from_skills(figures, NO_PAIRS),
+            cells=variation.degrees_of_freedom + 1,
             by_bucket=np.array([np.bincount(buckets, influence, BUCKETS) for influence in by_cell]),
             by_donor=by_donor / np.maximum(1 - weights, 1e-3),
             variance=float(variation.squares.mean()),
@@ -150,7 +182,9 @@ class Skills:
         names = [name for name in parts[0].names if all(name in part.names for part in parts)]
 
         def of_parts(what: str) -> Array:
-            return np.array([getattr(part, what)[list(map(part.names.index, names))] for part in parts])
+            return np.array(
+                [getattr(part, what)[list(map(part.names.index, names))] for part in parts]
+            )
 
         values, by_bucket, by_donor = (
             np.average(of_parts(what), 0, weights) for what in ("values", "by_bucket", "by_donor")
@@ -158,12 +192,12 @@ class Skills:
         # The weights are of these cells too, which matters where the targets are read unequally well.
         by_weight = (of_parts("values") - values).T * weights / weights.sum()
         by_bucket += by_weight @ np.array([part.of_variance for part in parts])
-        by_bucket += [in_buckets(of_figure) for of_figure in by_weight * doubts]
+        by_bucket += [spread_over_buckets(of_figure) for of_figure in by_weight * doubts]
         return cls(
             names=names,
             values=values,
-            of_cells=by_bucket @ by_bucket.T,
-            of_pairs=np.zeros((len(names), len(names))),
+            cell_influences=by_bucket @ by_bucket.T,
+            pair_influences=np.zeros((len(names), len(names))),
             pairs=0,
             cells=min(max(part.cells for part in parts), BUCKETS),
             by_bucket=by_bucket,
@@ -175,7 +209,13 @@ class Skills:
         value, error = self.difference(one, other)
         if one is None:
             value += 1
-        return Figure(name=name, value=value, error=error, freedom=self.cells - 1, count=self.pairs)
+        return Figure(
+            name=name,
+            value=value,
+            standard_error=error,
+            degrees_of_freedom=self.cells - 1,
+            count=self.pairs,
+        )
 
     def without_each_donor(self, one: str | None, other: str | None) -> Array:
         """By how much `one` minus `other` would move."""
@@ -190,7 +230,9 @@ class Skills:
         contrast = self._contrast(one, other)
         used = np.ix_(contrast != 0, contrast != 0)
         signs = contrast[contrast != 0]
-        of_cells, of_pairs = (signs @ sums[used] @ signs for sums in (self.of_cells, self.of_pairs))
+        of_cells, of_pairs = (
+            signs @ sums[used] @ signs for sums in (self.cell_influences, self.pair_influences)
+        )
         # Each pair is in the sums of both its cells, so it is taken off once.
         variance = max(of_cells - of_pairs, of_pairs, 0) * self.cells / max(self.cells - 1, 1)
         return float(signs @ self.values[contrast != 0]), float(np.sqrt(variance))

@@ -7,14 +7,22 @@ from typing import Self
 
 import numpy as np
 
-from ...probes.arrays import Array, thinned
+from ...probes.arrays import Array, subsample
 from ...probes.blends import Blend, fit_blend
 from ...probes.feature_maps import curve_maps, is_rising
-from ...probes.readers import Predictor, fit_reader
+from ...probes.readers import Predictor, fit_ridge_model
 from ...probes.sample import Holdout, Sample
 from ..figures import CELLS, PAIRS
 from ..layout import Layout
-from .skills import Skill, Skills, Variation, mean_of, skill_of_blend, skill_of_errors, with_training
+from .skills import (
+    Skill,
+    Skills,
+    Variation,
+    add_training_influence,
+    average_over_pairs,
+    score_blend_on_pairs,
+    score_pair_errors,
+)
 
 SHOWN_PAIRS = 600
 
@@ -25,14 +33,14 @@ CEILING, GAP = "ceiling", "mean gap"
 TOKENS = "tokens"  # the genes that reach the model, where we turn a cell into its input
 
 
-def alone(depth: str) -> str:
+def name_depth_level(depth: str) -> str:
     """A depth's own readers. The next layer gets the tokens and not their mean, so depths do not nest."""
     return f"depth {depth}"
 
 
-def own(depth: str, depths: list[str], has_rna: bool) -> str:
+def name_own_level(depth: str, depths: list[str], has_rna: bool) -> str:
     """The name of a depth's own skill. Without RNA, the first is the top level."""
-    return alone(depth) if has_rna or depth != depths[0] else TOP_ALONE
+    return name_depth_level(depth) if has_rna or depth != depths[0] else TOP_ALONE
 
 
 @dataclass(frozen=True)
@@ -55,11 +63,11 @@ class Gaps:
     top: Array
 
 
-Both = tuple[Skill | None, Skill | None]  # over all cells, and on the pairs
+CellAndPairSkills = tuple[Skill | None, Skill | None]  # over all cells, and on the pairs
 
 
 @dataclass(frozen=True)
-class Counted:
+class CountedTarget:
     """One target among the cells and pairs of one subset."""
 
     sample: Sample
@@ -68,43 +76,56 @@ class Counted:
     has_pair: Array
 
     @classmethod
-    def of(cls, values: Array, sample: Sample, subset: Subset) -> Self:
+    def from_sample(cls, values: Array, sample: Sample, subset: Subset) -> Self:
         has_pair = np.asarray(subset.is_counted[sample.pairs].all(1))
-        return cls(sample, sample.gaps(values), Variation.of(values, sample, subset.is_counted), has_pair)
+        return cls(
+            sample,
+            sample.gaps(values),
+            Variation.from_values(values, sample, subset.is_counted),
+            has_pair,
+        )
 
-    def of_errors(self, of_cells: Array, of_pairs: Array) -> Both:
+    def score_errors(self, of_cells: Array, of_pairs: Array) -> CellAndPairSkills:
         """`of_cells` are the test cells'."""
-        on_cells = self.variation.of_errors(of_cells) if self.variation.varies else None
+        on_cells = self.variation.score_errors(of_cells) if self.variation.varies else None
         return on_cells, self._on_pairs(np.square(of_pairs))
 
-    def of_noise(self, variances: Array) -> Both:
-        on_cells = self.variation.of_noise(variances) if self.variation.varies else None
+    def score_noise(self, variances: Array) -> CellAndPairSkills:
+        on_cells = self.variation.score_noise(variances) if self.variation.varies else None
         return on_cells, self._on_pairs(variances[self.sample.pairs].sum(1))
 
-    def skills(self, found: Mapping[str, Both], layout: Layout) -> dict[str, Skills]:
+    def skills(self, found: Mapping[str, CellAndPairSkills], layout: Layout) -> dict[str, Skills]:
         """Joins the levels' skills among CELLS and among PAIRS, as far as there are any."""
         on_cells = {name: skill for name, (skill, _) in found.items() if skill}
         on_pairs = {name: skill for name, (_, skill) in found.items() if skill}
         rows, joined = self.sample.rows, {}
         if on_cells:
-            joined[CELLS] = Skills.over_cells(on_cells, self.variation, layout.buckets[rows], layout.donors[rows])
+            joined[CELLS] = Skills.over_cells(
+                on_cells, self.variation, layout.buckets[rows], layout.donors[rows]
+            )
         if on_pairs:
-            mean_gap = mean_of(self.gaps, self.sample, self.has_pair)
-            joined[PAIRS] = Skills.of(on_pairs | {GAP: mean_gap}, self.sample.pairs[self.has_pair])
+            mean_gap = average_over_pairs(self.gaps, self.sample, self.has_pair)
+            joined[PAIRS] = Skills.from_skills(
+                on_pairs | {GAP: mean_gap}, self.sample.pairs[self.has_pair]
+            )
         return joined
 
     def _on_pairs(self, squared_errors: Array) -> Skill | None:
-        return skill_of_errors(squared_errors, self.gaps, self.sample, self.has_pair) if self.has_pair.any() else None
+        return (
+            score_pair_errors(squared_errors, self.gaps, self.sample, self.has_pair)
+            if self.has_pair.any()
+            else None
+        )
 
 
-def skills_of_blends(counted: Mapping[Blend, Counted]) -> dict[Blend, Both]:
+def score_blends(counted: Mapping[Blend, CountedTarget]) -> dict[Blend, CellAndPairSkills]:
     of_cells, of_pairs = {}, {}
     for blend, one in counted.items():
         if one.variation.varies:
-            of_cells[blend] = one.variation.of_blend(blend)
+            of_cells[blend] = one.variation.score_blend(blend)
         if one.has_pair.any():
-            of_pairs[blend] = skill_of_blend(blend, one.gaps, one.sample, one.has_pair)
-    on_cells, on_pairs = with_training(of_cells), with_training(of_pairs)
+            of_pairs[blend] = score_blend_on_pairs(blend, one.gaps, one.sample, one.has_pair)
+    on_cells, on_pairs = add_training_influence(of_cells), add_training_influence(of_pairs)
     return {blend: (on_cells.get(blend), on_pairs.get(blend)) for blend in counted}
 
 
@@ -132,16 +153,24 @@ class Target:
 
     def blends_for(self, subset: Subset) -> dict[str, Blend]:
         """Subsets without a label or donor are many, so they get only the levels that give a diagnosis."""
-        return {name: blend for name, blend in self.blends.items() if name in (TOP, Z, HEAD) or not subset.without}
+        return {
+            name: blend
+            for name, blend in self.blends.items()
+            if name in (TOP, Z, HEAD) or not subset.without
+        }
 
-    def skills(self, counted: Counted, of_levels: dict[str, Both], layout: Layout) -> dict[str, Skills]:
+    def skills(
+        self, counted: CountedTarget, of_levels: dict[str, CellAndPairSkills], layout: Layout
+    ) -> dict[str, Skills]:
         """Adds the head and the ceiling from counting noise to the levels' skills."""
         found = dict(of_levels)
         if self.head:
             errors = self.values - self.head.cells
-            found[HEAD] = counted.of_errors(errors[self.sample.test], counted.gaps - self.head.gaps)
+            found[HEAD] = counted.score_errors(
+                errors[self.sample.test], counted.gaps - self.head.gaps
+            )
         if self.noise is not None:
-            found[CEILING] = counted.of_noise(self.noise)
+            found[CEILING] = counted.score_noise(self.noise)
         if self.is_a_programme:
             # Its noise is in the RNA too. An embedding may keep some of that, but is never asked to.
             found[TOP_ALONE] = found[CEILING] = _either(max, found[CEILING], found[Z])
@@ -150,31 +179,50 @@ class Target:
 
     def residuals(self) -> Residuals:
         z = self.blends[Z]
-        return Residuals(self.values, self.sample, z.errors_in_batch, self.sample.gaps(self.values) - z.gaps, z.cells)
+        return Residuals(
+            self.values,
+            self.sample,
+            z.errors_in_batch,
+            self.sample.gaps(self.values) - z.gaps,
+            z.cells,
+        )
 
     def gaps_to_draw(self, subset: Subset, name: str) -> Gaps | None:
         has_pair = subset.is_counted[self.sample.pairs].all(1)
-        pairs = thinned(np.flatnonzero(has_pair), SHOWN_PAIRS)
+        pairs = subsample(np.flatnonzero(has_pair), SHOWN_PAIRS)
         if not len(pairs):
             return None
         model = self.head or self.blends.get(RESCALED, self.blends[Z])
         measured = self.sample.gaps(self.values)
-        return Gaps(subset.pair_set, name, measured[pairs], model.gaps[pairs], self.blends[TOP].gaps[pairs])
+        return Gaps(
+            subset.pair_set, name, measured[pairs], model.gaps[pairs], self.blends[TOP].gaps[pairs]
+        )
 
 
-def _either(choose: Callable[..., Skill | None], one: Both, other: Both) -> Both:
+def _either(
+    choose: Callable[..., Skill | None], one: CellAndPairSkills, other: CellAndPairSkills
+) -> CellAndPairSkills:
     by_look = zip(one, other, strict=True)
-    on_cells, on_pairs = (choose(both, key=lambda skill: skill.value if skill else 0) for both in by_look)
+    on_cells, on_pairs = (
+        choose(both, key=lambda skill: skill.value if skill else 0) for both in by_look
+    )
     return on_cells, on_pairs
 
 
-def scored_together(
-    targets: Sequence[Target], subset: Subset, of_layers: Sequence[dict[str, Both]], layout: Layout
+def score_targets(
+    targets: Sequence[Target],
+    subset: Subset,
+    of_layers: Sequence[dict[str, CellAndPairSkills]],
+    layout: Layout,
 ) -> list[dict[str, Skills]]:
     """`of_layers` has each target's skills at the earlier depths."""
-    counted = [Counted.of(target.values, target.sample, subset) for target in targets]
+    counted = [
+        CountedTarget.from_sample(target.values, target.sample, subset) for target in targets
+    ]
     blends = [target.blends_for(subset) for target in targets]
-    skills = skills_of_blends({blend: counted[at] for at, named in enumerate(blends) for blend in named.values()})
+    skills = score_blends(
+        {blend: counted[at] for at, named in enumerate(blends) for blend in named.values()}
+    )
     found = []
     for at, target in enumerate(targets):
         of_levels = {name: skills[blend] for name, blend in blends[at].items()}
@@ -183,20 +231,26 @@ def scored_together(
 
 
 def blend_levels(
-    values: Array, sample: Sample, levels: Mapping[str, list[Predictor]], z: str, of_head: list[Predictor]
+    values: Array,
+    sample: Sample,
+    levels: Mapping[str, list[Predictor]],
+    z: str,
+    of_head: list[Predictor],
 ) -> dict[str, Blend]:
     """`levels` has the predictors of TOP, of Z and perhaps of the TOKENS. `z` is the name of that depth."""
     blend = partial(fit_blend, values=values, sample=sample)
-    blends = {TOP_ALONE: blend(levels[TOP]), alone(z): blend(levels[Z])}
-    blends[Z] = blend(levels[Z] + of_head) if of_head else blends[alone(z)]
+    blends = {TOP_ALONE: blend(levels[TOP]), name_depth_level(z): blend(levels[Z])}
+    blends[Z] = blend(levels[Z] + of_head) if of_head else blends[name_depth_level(z)]
     for name in levels.keys() - {Z}:
-        blends[name] = blends[Z] if levels[name] is levels[Z] else blend(levels[name] + levels[Z] + of_head)
+        blends[name] = (
+            blends[Z] if levels[name] is levels[Z] else blend(levels[name] + levels[Z] + of_head)
+        )
     if of_head:  # a head on a known scale then takes its own place
         blends[RESCALED] = blends[HEAD] = blend(of_head)
     return dict(sorted(blends.items()))
 
 
-def rescalings(head: Predictor, values: Array, sample: Sample) -> list[Predictor]:
+def fit_rescalings(head: Predictor, values: Array, sample: Sample) -> list[Predictor]:
     """Readers of the head's own prediction alone. They fit the test cells, as it may predict no others."""
     test = sample.test
     # One that runs backwards would let a blend subtract, and so read each cell's value off left-out fits.
@@ -205,5 +259,7 @@ def rescalings(head: Predictor, values: Array, sample: Sample) -> list[Predictor
     for table in curve_maps(head.cells[test], values[test]):
         features = np.zeros((len(values), table.shape[1]), np.float32)
         features[test] = table
-        found += fit_reader(features, values[:, None], of_test).predictors(values[:, None], of_test)
+        found += fit_ridge_model(features, values[:, None], of_test).predictors(
+            values[:, None], of_test
+        )
     return found

@@ -12,11 +12,19 @@ from ...engine.threads import in_threads
 from ...probes.arrays import Array, blocks
 from ...probes.blends import fit_blend
 from ...probes.feature_maps import feature_maps
-from ...probes.readers import Predictor, Reader, fit_reader
-from ...probes.sample import NO_PAIRS, Sample, batch_sizes, centred, orthonormal
+from ...probes.readers import Predictor, RidgeModel, fit_ridge_model
+from ...probes.sample import NO_PAIRS, Sample, batch_sizes, centre_within, orthonormal_basis
 from ...reading.cells import Rna
 from ..count_split import FEWEST_EXPRESSING
-from ..levels import Basis, Level, Logs, Top, components_level, expression_level, logs_of
+from ..levels import (
+    Basis,
+    Level,
+    LogReader,
+    TopSource,
+    components_level,
+    expression_level,
+    make_log_reader,
+)
 from ..question import Question
 
 TARGETS_TOGETHER = 100  # which bounds what the readers hold at once
@@ -29,13 +37,17 @@ MARKERS_READ = (3, 10, 30)  # the first so many
 class LevelFit:
     """A level's readers of some targets, and what its marker genes add: (targets, how many, cells)."""
 
-    readers: list[Reader]
+    readers: list[RidgeModel]
     gains: Array
 
     def predictors(self, values: Array, sample: Sample) -> list[list[Predictor]]:
         """By target."""
-        of_readers = zip(*(reader.predictors(values, sample) for reader in self.readers), strict=True)
-        of_markers = ([Predictor(gain, sample.gaps(gain)) for gain in gains] for gains in self.gains)
+        of_readers = zip(
+            *(reader.predictors(values, sample) for reader in self.readers), strict=True
+        )
+        of_markers = (
+            [Predictor(gain, sample.gaps(gain)) for gain in gains] for gains in self.gains
+        )
         return [[*ours, *theirs] for ours, theirs in zip(of_readers, of_markers, strict=True)]
 
 
@@ -58,26 +70,44 @@ class TopLevel:
     components: Array  # of every cell, whatever the question
 
 
-def fit_top_level(question: Question, top: Top, components: Array) -> TopLevel:
-    sample, logs = question.sample, logs_of(top)
-    basis = None if question.kind.are_programmes else Basis.of(logs, question)
-    level = expression_level(logs, sample.rows, basis) if basis else components_level(components[sample.rows])
+def fit_top_level(question: Question, top: TopSource, components: Array) -> TopLevel:
+    sample, logs = question.sample, make_log_reader(top)
+    basis = None if question.kind.are_programmes else Basis.from_rna(logs, question)
+    level = (
+        expression_level(logs, sample.rows, basis)
+        if basis
+        else components_level(components[sample.rows])
+    )
     if basis and not isinstance(top, Rna):
-        level = Level(feature_maps(top[sample.rows], basis.has_all_kernels) + level.tables, level.components, None)
+        level = Level(
+            feature_maps(top[sample.rows], basis.has_all_kernels) + level.tables,
+            level.components,
+            None,
+        )
     values = question.values(sample.rows)
-    blocks = [_block(places, values[:, places], level, logs, sample) for places in measured_alike(values)]
+    blocks = [
+        _block(places, values[:, places], level, logs, sample)
+        for places in group_by_missingness(values)
+    ]
     noise = question.targets.noise(sample.rows)
     return TopLevel(
-        basis, list(filter(None, blocks)), None if noise is None else noise[:, question.columns], components
+        basis,
+        list(filter(None, blocks)),
+        None if noise is None else noise[:, question.columns],
+        components,
     )
 
 
 def fit_level(level: Level, block: TargetBlock, sample: Sample) -> LevelFit:
     sample = sample.among(block.is_known)
-    return _with_markers(_fit_readers(level, block.values, sample), level, block.markers, block.values, sample)
+    return _with_markers(
+        _fit_readers(level, block.values, sample), level, block.markers, block.values, sample
+    )
 
 
-def _block(places: Array, values: Array, level: Level, logs: Logs, sample: Sample) -> TargetBlock | None:
+def _block(
+    places: Array, values: Array, level: Level, logs: LogReader, sample: Sample
+) -> TargetBlock | None:
     is_known = np.isfinite(values[:, 0])
     sample = sample.among(is_known)
     if not len(sample.test):
@@ -87,16 +117,22 @@ def _block(places: Array, values: Array, level: Level, logs: Logs, sample: Sampl
     fit = _fit_readers(level, values, sample)
     if level.genes:
         test, errors = sample.test, blend_residuals(fit, values, sample)
-        markers = choose_markers(logs(sample.rows[test]), sample.batches[test], level.components[test], errors)
-    return TargetBlock(places, values, is_known, markers, _with_markers(fit, level, markers, values, sample))
+        markers = choose_markers(
+            logs(sample.rows[test]), sample.batches[test], level.components[test], errors
+        )
+    return TargetBlock(
+        places, values, is_known, markers, _with_markers(fit, level, markers, values, sample)
+    )
 
 
 def _fit_readers(level: Level, values: Array, sample: Sample) -> LevelFit:
-    readers = in_threads(partial(fit_reader, targets=values, sample=sample), level.tables)
+    readers = in_threads(partial(fit_ridge_model, targets=values, sample=sample), level.tables)
     return LevelFit(readers, np.zeros((values.shape[1], 0, len(values)), np.float32))
 
 
-def _with_markers(fit: LevelFit, level: Level, markers: Array, values: Array, sample: Sample) -> LevelFit:
+def _with_markers(
+    fit: LevelFit, level: Level, markers: Array, values: Array, sample: Sample
+) -> LevelFit:
     if not (level.genes and markers.size):
         return fit
     test = sample.test
@@ -117,12 +153,17 @@ def blend_residuals(fit: LevelFit, values: Array, sample: Sample) -> Array:
     """(test cells, targets), of the level's readers together."""
     sample = replace(sample, pairs=NO_PAIRS)
     by_target = zip(fit.predictors(values, sample), values.T, strict=True)
-    return np.stack([fit_blend(predictors, target, sample).errors_in_batch for predictors, target in by_target], 1)
+    return np.stack(
+        [fit_blend(predictors, target, sample).errors_in_batch for predictors, target in by_target],
+        1,
+    )
 
 
-def measured_alike(values: Array) -> Iterator[Array]:
+def group_by_missingness(values: Array) -> Iterator[Array]:
     """Groups the columns of (cells, targets) that are measured in the same cells."""
-    patterns = np.unique(np.packbits(np.isfinite(values), axis=0), axis=1, return_inverse=True)[1].ravel()
+    patterns = np.unique(np.packbits(np.isfinite(values), axis=0), axis=1, return_inverse=True)[
+        1
+    ].ravel()
     for pattern in np.unique(patterns):
         yield from blocks(np.flatnonzero(patterns == pattern), TARGETS_TOGETHER)
 
@@ -135,7 +176,7 @@ def choose_markers(logs: Any, batches: Array, components: Array, errors: Array) 
     """
     cells = len(batches)
     of_batches = csr_array((batch_sizes(batches) ** -0.5, (batches, np.arange(cells))))
-    axes = orthonormal(components, batches).astype(np.float32)
+    axes = orthonormal_basis(components, batches).astype(np.float32)
     explained = np.vstack([(of_batches @ logs).toarray(), axes.T @ logs])
     squares = logs.power(2).sum(0, dtype=np.float64)
     left = squares - np.square(explained).sum(0)
@@ -144,22 +185,30 @@ def choose_markers(logs: Any, batches: Array, components: Array, errors: Array) 
     for fold in range(GENE_FOLDS):
         ours = np.where(np.arange(cells)[:, None] % GENE_FOLDS == fold, errors, 0)
         taken_off = np.vstack([of_batches @ ours, axes.T @ ours]).T @ explained
-        products.append(ours[fold::GENE_FOLDS].T.astype(np.float32) @ logs[fold::GENE_FOLDS] - taken_off)
+        products.append(
+            ours[fold::GENE_FOLDS].T.astype(np.float32) @ logs[fold::GENE_FOLDS] - taken_off
+        )
     by_fold = np.stack(products, 1)[..., is_open]
     evidence = np.abs(by_fold.sum(1, keepdims=True) - by_fold) / np.sqrt(left[is_open])
     return np.flatnonzero(is_open)[np.argsort(-evidence, 2, kind="stable")[..., : MARKERS_READ[-1]]]
 
 
-def marker_gains(genes: Array, columns: Array, batches: Array, components: Array, errors: Array) -> Array:
+def marker_gains(
+    genes: Array, columns: Array, batches: Array, components: Array, errors: Array
+) -> Array:
     """What the first markers add to each target's prediction: (targets, how many, cells)."""
-    axes, genes = orthonormal(components, batches), centred(genes, batches)
+    axes, genes = orthonormal_basis(components, batches), centre_within(genes, batches)
     genes -= axes @ (axes.T @ genes)
     genes = np.ascontiguousarray(genes.T)
     counts = sorted({min(count, columns.shape[2]) for count in MARKERS_READ})
-    return np.array([nested_gains(genes, *target, counts).T for target in zip(columns, errors.T, strict=True)])
+    return np.array(
+        [nested_gains(genes, *target, counts).T for target in zip(columns, errors.T, strict=True)]
+    )
 
 
-def nested_gains(genes: Array, chosen_by_fold: Array, errors: Array, counts: Sequence[int]) -> Array:
+def nested_gains(
+    genes: Array, chosen_by_fold: Array, errors: Array, counts: Sequence[int]
+) -> Array:
     """Least squares on the first so many of the chosen `genes` (genes, cells): (cells, counts).
 
     Each fold has its own genes, and one Cholesky factor gives its fits for all the `counts`.
@@ -173,7 +222,9 @@ def nested_gains(genes: Array, chosen_by_fold: Array, errors: Array, counts: Seq
     steadying = np.diag(np.einsum("ij,ij->i", table, table) / len(errors) + 1e-12)
     is_among_first = np.arange(chosen_by_fold.shape[1])[:, None] < counts
     gains = np.zeros((len(errors), len(counts)), np.float32)
-    for fold, (chosen, training) in enumerate(zip(chosen_by_fold, products.sum(0) - products + steadying, strict=True)):
+    for fold, (chosen, training) in enumerate(
+        zip(chosen_by_fold, products.sum(0) - products + steadying, strict=True)
+    ):
         inverse = np.linalg.inv(np.linalg.cholesky(training[chosen][:, chosen]))
         slopes = inverse.T @ (is_among_first * (inverse @ training[chosen, -1])[:, None])
         gains[fold::GENE_FOLDS] = folds[fold][chosen].T @ slopes

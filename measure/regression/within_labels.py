@@ -6,41 +6,44 @@ and its errors can be many times the variation within one.
 
 import numpy as np
 
-from ...probes.arrays import Array, codes_of, thinned
-from ...probes.feature_maps import narrowed, standardised
-from ...probes.readers import fit_reader
-from ...probes.sample import Sample, centred
+from ...probes.arrays import Array, factorise, subsample
+from ...probes.feature_maps import reduce_columns, standardise
+from ...probes.readers import fit_ridge_model
+from ...probes.sample import Sample, centre_within
 from ...study.schema import ALL
-from ..figures import BUCKETS, Figure, Figures
+from ..figures import BUCKETS, READABLE, Figure, Figures
 from ..question import Question
 from ..shown import FEWEST_CELLS, r_squared
-from ..spaces import AskedCells
-from .top_level import measured_alike
+from ..spaces import QueryCells
+from .top_level import group_by_missingness
 
 MOST_CELLS = 1000  # of a label
 
 
-def read_within_labels(embedding: Array, question: Question, asked: AskedCells) -> Figures:
+def read_within_labels(embedding: Array, question: Question, asked: QueryCells) -> Figures:
     """Gives the leave-one-out R² of a ridge regression within each label, pooled over the targets."""
     tested = question.tested[np.isin(question.tested, asked.rows)]
     adjusted = asked.targets
     figures = Figures()
-    if not len(adjusted.places):
+    if not len(adjusted.positions):
         return figures
     for code, label in enumerate(question.label_names):
-        rows = thinned(tested[question.labels[tested] == code], MOST_CELLS)
+        rows = subsample(tested[question.labels[tested] == code], MOST_CELLS)
         if len(rows) < FEWEST_CELLS:
             continue
-        targets = question.values(rows)[:, adjusted.places] * adjusted.scales
-        sample = Sample.of_all(codes_of(question.layout.batches[rows]))
-        features = narrowed(standardised(embedding[rows]))
+        targets = question.values(rows)[:, adjusted.positions] * adjusted.scales
+        sample = Sample.from_all_cells(factorise(question.layout.batches[rows]))
+        features = reduce_columns(standardise(embedding[rows]))
         residuals, deviations, by_training = _fit_ridge(features, targets, sample)
 
         # There is none if no target varies here, as where the labels themselves are the target.
         if fit := r_squared(np.square(residuals), np.square(deviations), adjusted.weight_errors):
             influences = fit.by_cell + by_training / fit.total
-            by_bucket = np.bincount(question.layout.buckets[rows], influences, BUCKETS) + fit.of_weights
-            figures.append(Figure.from_influences("embedding", fit.value, by_bucket, label))
+            by_bucket = (
+                np.bincount(question.layout.buckets[rows], influences, BUCKETS)
+                + fit.weight_influences
+            )
+            figures.append(Figure.from_influences(READABLE, fit.value, by_bucket, label))
     return figures.assign(target=ALL)
 
 
@@ -51,16 +54,16 @@ def _fit_ridge(features: Array, targets: Array, sample: Sample) -> tuple[Array, 
     """
     residuals, deviations = np.full((2, *targets.shape), np.nan)
     by_training = np.zeros(len(targets))
-    for columns in measured_alike(targets):
+    for columns in group_by_missingness(targets):
         measured = sample.among(np.isfinite(targets[:, columns[0]]))
         cells, donors = measured.test, measured.batches[measured.test]
         if not len(cells):
             continue
         values = np.nan_to_num(targets[:, columns]).astype(np.float64)
-        reader = fit_reader(features, values, measured)
+        reader = fit_ridge_model(features, values, measured)
         block = np.ix_(cells, columns)
-        residuals[block] = centred((values - reader.cells)[cells], donors)
-        deviations[block] = centred(values[cells], donors)
+        residuals[block] = centre_within((values - reader.cells)[cells], donors)
+        deviations[block] = centre_within(values[cells], donors)
         gradients = 2 * np.nan_to_num(residuals[:, columns])
         by_training += reader.influence(gradients, list(range(len(columns)))).sum(1)
     return residuals, deviations, by_training

@@ -46,7 +46,9 @@ def show_grids(setup: Setup, run: ClaimsRun, level: int = 2) -> Page:
     page: Page = []
     for claim, question in RULES.items():
         for pair_set in setup.pair_sets:
-            findings = [one for one in run.findings if (one.claim, one.pair_set) == (claim, pair_set)]
+            findings = [
+                one for one in run.findings if (one.claim, one.pair_set) == (claim, pair_set)
+            ]
             title = f"{claim}, pair set {pair_set}"
             note = question.format(**limits) if is_calibrated else ""
             page += section(title, _show_grid(findings, setup), note, level + 1)
@@ -59,8 +61,14 @@ def show_grids(setup: Setup, run: ClaimsRun, level: int = 2) -> Page:
 
 def _show_grid(findings: list[Finding], setup: Setup) -> Page:
     cells = {(finding.depth, finding.protein): _tell_finding(finding) for finding in findings}
-    depths = [depth for depth in setup.depths if any(finding.depth == depth for finding in findings)]
-    proteins = [protein for protein in setup.proteins if any(finding.protein == protein for finding in findings)]
+    depths = [
+        depth for depth in setup.depths if any(finding.depth == depth for finding in findings)
+    ]
+    proteins = [
+        protein
+        for protein in setup.proteins
+        if any(finding.protein == protein for finding in findings)
+    ]
     rows = [[depth, *(cells.get((depth, protein), "") for protein in proteins)] for depth in depths]
     return table(["depth", *(setup.display_names[protein] for protein in proteins)], rows)
 
@@ -91,9 +99,16 @@ def show_own_claims(run: ClaimsRun, level: int = 2) -> Page:
     for finding in run.findings:
         if finding.claim in run.own_claims:
             rows.append(
-                [finding.key, finding.verdict.replace("_", " "), finding.grounds, run.statements[finding.claim]]
+                [
+                    finding.key,
+                    finding.verdict.replace("_", " "),
+                    finding.grounds,
+                    run.statements[finding.claim],
+                ]
             )
-    return section("Your claims", table(["claim", "verdict", "estimates", "what it says"], rows), level=level)
+    return section(
+        "Your claims", table(["claim", "verdict", "estimates", "what it says"], rows), level=level
+    )
 
 
 def summary_page(setup: Setup, run: ClaimsRun) -> Page:

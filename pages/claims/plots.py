@@ -25,9 +25,13 @@ def plot_readouts(setup: Setup, measurements: list[Measurement], pairs: Columns)
     lines: dict[tuple[str, ...], list[Measurement]] = {}
     for point in measurements:
         if math.isfinite(point.value):
-            lines.setdefault((point.metric, point.pair_set, point.readout, point.protein), []).append(point)
+            lines.setdefault(
+                (point.metric, point.pair_set, point.readout, point.protein), []
+            ).append(point)
 
-    def find_line(metric: str, pair_set: str = "", readout: str = "", protein: str = "") -> list[Measurement]:
+    def find_line(
+        metric: str, pair_set: str = "", readout: str = "", protein: str = ""
+    ) -> list[Measurement]:
         return lines.get((metric, pair_set, readout, protein), [])
 
     plots: dict[str, Plot | None] = {}
@@ -35,9 +39,13 @@ def plot_readouts(setup: Setup, measurements: list[Measurement], pairs: Columns)
     for pair_set, slug in slugs(setup.pair_sets).items():
         panels = {}
         for protein in proteins:
-            panels[protein] = {name: find_line("gap_ratio", pair_set, name, protein) for name in READOUTS}
+            panels[protein] = {
+                name: find_line("gap_ratio", pair_set, name, protein) for name in READOUTS
+            }
             panels[protein]["ceiling"] = find_line("gap_ratio_ceiling", pair_set, protein=protein)
-        plots[f"gap_ratio_{slug}"] = _plot_lines(f"Gap ratio by depth: {pair_set}", panels, setup, is_from_zero=True)
+        plots[f"gap_ratio_{slug}"] = _plot_lines(
+            f"Gap ratio by depth: {pair_set}", panels, setup, is_from_zero=True
+        )
         plots[f"pairs_{slug}"] = _plot_pairs(pairs, pair_set, proteins)
 
     panels = {}
@@ -46,15 +54,23 @@ def plot_readouts(setup: Setup, measurements: list[Measurement], pairs: Columns)
         panels[title] = {name: find_line(metric, pair_set, name) for name in CLASSIFIERS}
     plots["classifier"] = _plot_lines("Classifier between the two groups", panels, setup, columns=3)
 
-    panels = {protein: {name: find_line("pearson", "", name, protein) for name in READOUTS} for protein in proteins}
+    panels = {
+        protein: {name: find_line("pearson", "", name, protein) for name in READOUTS}
+        for protein in proteins
+    }
     plots["pearson"] = _plot_lines("Pearson with the measured protein", panels, setup)
 
     for kind in ("raw", "centred"):
         metrics = {"look-alike pairs": f"cosine_{kind}", "random pairs": f"cosine_{kind}_random"}
-        panels = {name: {of: find_line(metric, name) for of, metric in metrics.items()} for name in setup.pair_sets}
+        panels = {
+            name: {of: find_line(metric, name) for of, metric in metrics.items()}
+            for name in setup.pair_sets
+        }
         plots[f"cosine_{kind}"] = _plot_lines(f"Median cosine of a pair, {kind}", panels, setup)
 
-    shares = [point for name in ("", *setup.pair_sets) for point in find_line("own_knn_cross_share", name)]
+    shares = [
+        point for name in ("", *setup.pair_sets) for point in find_line("own_knn_cross_share", name)
+    ]
     plots["own_neighbours"] = _plot_lines(
         "Cross-group share of own neighbours", {"": {"share of edges": shares}}, setup
     )

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from ...judge.conditions import Verdict
 from ...judge.findings import Finding, Key
 from ...measure.figures import Figures
-from ...study.errors import listed
-from ..words import counted
+from ...study.errors import quote_all
+from ..words import count_noun
 
 
 class Alternative(BaseModel):
@@ -37,7 +37,11 @@ class Change(NamedTuple):
     key: Key | None = None
 
     def __str__(self) -> str:
-        sides = [f" {side}: {text}." for side, text in (("Accepted", self.old), ("Now", self.new)) if text]
+        sides = [
+            f" {side}: {text}."
+            for side, text in (("Accepted", self.old), ("Now", self.new))
+            if text
+        ]
         return f"{self.subject} {self.what}.{''.join(sides)}"
 
 
@@ -56,7 +60,9 @@ class ClaimsRun:
     model_is: str = ""  # the verdict of `compare` against the accepted model
     model_changes: Figures = field(default_factory=Figures)  # and its paired differences
     own_claims: set[str] = field(default_factory=set)  # the names of those that we do not ship
-    not_asked: dict[str, str] = field(default_factory=dict)  # by claim, why it cannot apply to this study
+    not_asked: dict[str, str] = field(
+        default_factory=dict
+    )  # by claim, why it cannot apply to this study
     was_compared: bool = False
     was_accepted: bool = False
 
@@ -68,31 +74,38 @@ class ClaimsRun:
     def tally(self) -> str:
         found = Counter(finding.verdict for finding in self.findings)
         decided = f"{found[Verdict.SUPPORTED]:,} supported, {found[Verdict.REFUTED]:,} refuted"
-        lacking = f" ({count:,} of those cannot be evaluated)" if (count := found[Verdict.NOT_EVALUABLE]) else ""
+        lacking = (
+            f" ({count:,} of those cannot be evaluated)"
+            if (count := found[Verdict.NOT_EVALUABLE])
+            else ""
+        )
         return f"Claims: {decided}, {found[Verdict.INCONCLUSIVE] + count:,} open{lacking}."
 
     @property
     def failures(self) -> list[str]:
-        return list(causes([change for change in self.changes if change.fails]))
+        return list(describe_causes([change for change in self.changes if change.fails]))
 
     @property
     def notes(self) -> list[str]:
         """The changes that fail nothing."""
-        return list(causes([change for change in self.changes if not change.fails]))
+        return list(describe_causes([change for change in self.changes if not change.fails]))
 
     def tell_not_asked(self) -> list[str]:
-        return [f"{claim} is not asked, as {reason}." for claim, reason in sorted(self.not_asked.items())]
+        return [
+            f"{claim} is not asked, as {reason}."
+            for claim, reason in sorted(self.not_asked.items())
+        ]
 
     def status(self) -> str:
         if self.broke:
             return "The run broke, so its findings are incomplete and none was accepted."
-        keys = listed((one.key for one in self.unmet), 3)
+        keys = quote_all((one.key for one in self.unmet), 3)
         unmet = f"Claims that must hold are not supported, or have a mistake: {keys}. "
         return (unmet if self.unmet else "") + self._of_the_gate()
 
     def _of_the_gate(self) -> str:
         if self.was_accepted:
-            return f"The model's figures and {counted(len(self.findings), 'finding')} were accepted."
+            return f"The model's figures and {count_noun(len(self.findings), 'finding')} were accepted."
         if not self.was_compared:
             return "Nothing was compared: no findings are accepted yet (--claims-accept)."
         count, kinds = len(self.failures), Counter(change.kind for change in self.changes)
@@ -105,13 +118,15 @@ class ClaimsRun:
         if self.model_is == "undecided":
             status += " These cells cannot tell whether the model is worse than the accepted one."
         elif self.model_is == "better" and not kinds["unchecked"]:
-            status += " The model is better than the accepted one, and worth accepting (--claims-accept)."
+            status += (
+                " The model is better than the accepted one, and worth accepting (--claims-accept)."
+            )
         if kinds["rule"]:
             status += f" The rule or pairs of {kinds['rule']:,} findings changed, so these say nothing of the model."
         return status
 
 
-def causes(changes: list[Change]) -> Iterator[str]:
+def describe_causes(changes: list[Change]) -> Iterator[str]:
     """A line for each cause. A protein that is worse explains the verdicts on it that reversed."""
     explained = {change.key.protein for change in changes if change.key and change.kind == "worse"}
     by_cause: dict[object, list[Change]] = {}
@@ -128,6 +143,10 @@ def causes(changes: list[Change]) -> Iterator[str]:
         by_cause.setdefault(cause, []).append(change)
     for first, *others in by_cause.values():
         claims = dict.fromkeys(other.key.claim for other in others if other.key)
-        among = "with other labels left out" if first.kind in ("worse", "better") else f"of {', '.join(claims)}"
+        among = (
+            "with other labels left out"
+            if first.kind in ("worse", "better")
+            else f"of {', '.join(claims)}"
+        )
         more = f" The same goes for {len(others):,} more, {among}." if others else ""
         yield f"{first}{more}"

@@ -53,7 +53,11 @@ TABLES = [
         ["specificity_quotient"],
         "Below 1, look-alike cells lose more of their gap than others do.",
     ),
-    ("Ties at the clip", ["tied_at_clip"], "The share of pairs whose predictions are both 0 or both 1."),
+    (
+        "Ties at the clip",
+        ["tied_at_clip"],
+        "The share of pairs whose predictions are both 0 or both 1.",
+    ),
     (
         "Cosines",
         [
@@ -73,17 +77,23 @@ TABLES = [
         ["shared_neighbours", "shared_neighbours_random"],
         "kNN cannot tell apart two cells that share their neighbours.",
     ),
-    ("RNA explained", ["rna_explained"], "The best share of a leading RNA component that ridge reads from z."),
+    (
+        "RNA explained",
+        ["rna_explained"],
+        "The best share of a leading RNA component that ridge reads from z.",
+    ),
     ("Chosen settings", ["ridge_alpha", "knn_k", "classifier_c"], "The median over folds."),
 ]
 
 
-def shown(line: Measurement | None) -> str:
+def format_measurement(line: Measurement | None) -> str:
     if line is None or not math.isfinite(line.value):
         return "" if line is None else "undefined"
     if line.metric in SETTINGS:
         return f"{line.value:.0f}" if line.metric == "knn_k" else f"{line.value:.3g}"
-    return f"{line.value:.3f}" + (f" [{line.low:.3f}, {line.high:.3f}]" if math.isfinite(line.low) else "")
+    return f"{line.value:.3f}" + (
+        f" [{line.low:.3f}, {line.high:.3f}]" if math.isfinite(line.low) else ""
+    )
 
 
 def list_metrics(measurements: list[Measurement]) -> list[str]:
@@ -102,17 +112,29 @@ def pivot(lines: list[Measurement], setup: Setup) -> Page:
         rows.setdefault((*kind(line), line.depth), {})[line.protein or line.metric] = line
     columns = list(dict.fromkeys(line.protein or line.metric for line in lines))
     columns.sort(key=lambda name: [*setup.proteins, name].index(name))
-    headings = ("metric", "read-out", "donor" if any(line.donor for line in lines) else "minus", "depth")
+    headings = (
+        "metric",
+        "read-out",
+        "donor" if any(line.donor for line in lines) else "minus",
+        "depth",
+    )
     # A heading is left out where it is empty, and the metric where the table has only one.
-    kept = [place for place in range(4) if len({row[place] for row in rows} - {""}) > (1 if place == 0 else 0)]
+    kept = [
+        place
+        for place in range(4)
+        if len({row[place] for row in rows} - {""}) > (1 if place == 0 else 0)
+    ]
     body = (
-        [*(row[place] for place in kept), *(shown(cells.get(column)) for column in columns)]
+        [
+            *(row[place] for place in kept),
+            *(format_measurement(cells.get(column)) for column in columns),
+        ]
         for row, cells in rows.items()
     )
     return table([*(headings[place] for place in kept), *columns], body)
 
 
-def by_pair_set(setup: Setup, measurements: list[Measurement], metrics: list[str]) -> Page:
+def show_by_pair_set(setup: Setup, measurements: list[Measurement], metrics: list[str]) -> Page:
     lines, page = [line for line in measurements if line.metric in metrics], []
     for name in ["", *setup.pair_sets]:
         content = pivot([line for line in lines if line.pair_set == name], setup)
@@ -133,7 +155,12 @@ def _at_z(setup: Setup, measurements: list[Measurement]) -> Page:
             rows = []
             for readout, title in titles.items():
                 name = metric if readout else f"{metric}_ceiling"
-                if any(cells := [shown(at_z.get((name, pair_set, readout, protein))) for protein in setup.proteins]):
+                if any(
+                    cells := [
+                        format_measurement(at_z.get((name, pair_set, readout, protein)))
+                        for protein in setup.proteins
+                    ]
+                ):
                     rows.append([title, *cells])
             page += table([f"{pair_set}: {metric.replace('_', ' ')}", *setup.proteins], rows)
     return page
@@ -141,18 +168,29 @@ def _at_z(setup: Setup, measurements: list[Measurement]) -> Page:
 
 def tables_page(setup: Setup, measurements: list[Measurement], plots: dict[str, Plot]) -> Page:
     page: Page = [Heading("Tables and figures", 1)]
-    page += paragraph(BACK, ". Intervals here are pointwise; those behind the verdicts are in claims.md.")
+    page += paragraph(
+        BACK, ". Intervals here are pointwise; those behind the verdicts are in claims.md."
+    )
     note = "A gap ratio of 1 keeps the measured gap. A skill of 1 is perfect, and 0 is as good as predicting no gap."
     page += section("Read-outs, controls and ceiling", _at_z(setup, measurements), note)
     page += section("Figures", show_plots(plots))
     for title, metrics, note in TABLES:
-        page += section(title, by_pair_set(setup, measurements, metrics), note)
+        page += section(title, show_by_pair_set(setup, measurements, metrics), note)
     described = {metric for _, metrics, _ in TABLES for metric in metrics}
     for metric in list_metrics(measurements):
         if metric not in described and not metric.endswith(("_at_edge", "_in_donor")):
-            page += section(metric.replace("_", " ").capitalize(), by_pair_set(setup, measurements, [metric]))
+            page += section(
+                metric.replace("_", " ").capitalize(),
+                show_by_pair_set(setup, measurements, [metric]),
+            )
     at_edge = [
-        (line.metric.removesuffix("_at_edge"), line.readout, line.depth, line.protein, f"{line.value:.0%}")
+        (
+            line.metric.removesuffix("_at_edge"),
+            line.readout,
+            line.depth,
+            line.protein,
+            f"{line.value:.0%}",
+        )
         for line in measurements
         if line.metric.endswith("_at_edge") and line.value
     ]
@@ -166,7 +204,12 @@ def _last_layer(setup: Setup, measurements: list[Measurement]) -> Page:
     agree, largest = judge_last_layer(measurements, z, last)
     if largest.keys() != LAST_LAYER_TOLERANCE.keys():
         return []
-    rows = [(metric, f"{largest[metric]:.3f}", allowed) for metric, allowed in LAST_LAYER_TOLERANCE.items()]
+    rows = [
+        (metric, f"{largest[metric]:.3f}", allowed)
+        for metric, allowed in LAST_LAYER_TOLERANCE.items()
+    ]
     expectation = f"Where z is depth {last} at unit length, ridge should give the same at both. "
     outcome = Bold("They agree." if agree else "They do not agree.")
-    return paragraph(expectation, outcome) + table(["metric", "largest difference", "allowed"], rows)
+    return paragraph(expectation, outcome) + table(
+        ["metric", "largest difference", "allowed"], rows
+    )

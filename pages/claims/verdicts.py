@@ -7,7 +7,7 @@ from ...measure.measurements import Measurement
 from ...measure.setup import Setup
 from ..formats.blocks import Heading, Page, paragraph, section, table
 from .run import ClaimsRun
-from .tables import BACK, by_pair_set, list_metrics
+from .tables import BACK, list_metrics, show_by_pair_set
 
 ALTERNATIVES = {
     "label": "Without one label, at z",
@@ -17,32 +17,58 @@ ALTERNATIVES = {
 
 
 def claims_page(setup: Setup, run: ClaimsRun) -> Page:
-    note = ". Intervals are simultaneous within a claim's family." if setup.method == "calibrated" else "."
+    note = (
+        ". Intervals are simultaneous within a claim's family."
+        if setup.method == "calibrated"
+        else "."
+    )
     if run.has_stand_in:
         note += " The read-out called head is a stand-in that cellclaims trained on z, not the model's own."
     page: Page = [Heading("Verdicts", 1), *paragraph(BACK, note)]
     for claim, findings in groupby(run.findings, lambda finding: finding.claim):
         rows = [
-            [finding.key.member, finding.verdict, finding.reason, "; ".join(map(str, finding.conditions))]
+            [
+                finding.key.member,
+                finding.verdict,
+                finding.reason,
+                "; ".join(map(str, finding.conditions)),
+            ]
             for finding in findings
         ]
-        page += section(claim, table(["member", "verdict", "why", "conditions"], rows), run.statements[claim])
+        page += section(
+            claim, table(["member", "verdict", "why", "conditions"], rows), run.statements[claim]
+        )
     return page
 
 
-def robustness_page(setup: Setup, run: ClaimsRun, budgets: list[Budget], measurements: list[Measurement]) -> Page:
+def robustness_page(
+    setup: Setup, run: ClaimsRun, budgets: list[Budget], measurements: list[Measurement]
+) -> Page:
     metrics = [metric for metric in list_metrics(measurements) if metric.endswith("_in_donor")]
-    in_donors = by_pair_set(setup, measurements, metrics)
+    in_donors = show_by_pair_set(setup, measurements, metrics)
     page: Page = [
         Heading("What the verdicts rest on", 1),
-        *paragraph(BACK, ". The fits stay as they are; only the cells that count or the reading rule change."),
-        *section("By donor", in_donors, "Pairs with both cells from one donor. Too few cells give no interval."),
+        *paragraph(
+            BACK,
+            ". The fits stay as they are; only the cells that count or the reading rule change.",
+        ),
+        *section(
+            "By donor",
+            in_donors,
+            "Pairs with both cells from one donor. Too few cells give no interval.",
+        ),
     ]
     verdicts = {finding.key: finding.verdict for finding in run.findings}
     for kind, title in ALTERNATIVES.items():
         asked = [other for other in run.alternatives if other.kind == kind]
         diagnoses = [
-            (left_out.removeprefix(f"{kind} "), budget.pair_set, budget.protein, budget.diagnosis, diagnosis)
+            (
+                left_out.removeprefix(f"{kind} "),
+                budget.pair_set,
+                budget.protein,
+                budget.diagnosis,
+                diagnosis,
+            )
             for budget in budgets
             for left_out, diagnosis in budget.rests_on.items()
             if left_out.startswith(f"{kind} ")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ...study.errors import listed
-from ..words import percent, points, seen_in_words
+from ...study.errors import quote_all
+from ..words import describe_leak, percent, points
 from .report import Report
 
 MUCH_OF_THE_CONFUSION = 0.25
@@ -26,13 +26,19 @@ def list_cautions(report: Report) -> list[str]:
         cautions.append(f"Look-alike cells are not judged: {particulars.doublet_problem}.")
     cautions += setup.cautions
     if report.assessment.has_seen:
-        cautions.append(f"The embedding {seen_in_words(report.assessment.has_seen)}")
+        cautions.append(f"The embedding {describe_leak(report.assessment.has_seen)}")
     if particulars.constant_depths:
-        cautions.append(f"Layer {', '.join(particulars.constant_depths)} is the same for every cell, and is left out.")
-    if missing := [f"{setup.display_names[name]} in {count:,}" for name, count in setup.missing_cells.items() if count]:
+        cautions.append(
+            f"Layer {', '.join(particulars.constant_depths)} is the same for every cell, and is left out."
+        )
+    if missing := [
+        f"{setup.display_names[name]} in {count:,}"
+        for name, count in setup.missing_cells.items()
+        if count
+    ]:
         cautions.append(f"Cells that lack a protein are left out for it: {', '.join(missing)}.")
     if report.absent_markers:
-        cautions.append(f"The data lacks the marker genes {listed(report.absent_markers)}.")
+        cautions.append(f"The data lacks the marker genes {quote_all(report.absent_markers)}.")
     return cautions
 
 
@@ -53,7 +59,10 @@ def _tell_odd_cells(report: Report) -> Iterator[str]:
     share, by_cell = report.particulars.odd_share, report.particulars.by_cell
     confusion = report.at(report.setup.z).find("mixing")
     if share > MUCH_OF_THE_CONFUSION and confusion and points(confusion.value):
-        counts = {"like doublets": sum(by_cell["looks_like_doublet"]), "mislabelled": sum(by_cell["looks_mislabelled"])}
+        counts = {
+            "like doublets": sum(by_cell["looks_like_doublet"]),
+            "mislabelled": sum(by_cell["looks_mislabelled"]),
+        }
         cells = " and ".join(f"{count:,} that look {how}" for how, count in counts.items() if count)
         yield (
             f"Odd cells explain {percent(share)} of the confusion: {cells}. The table of cells marks them. "

@@ -9,9 +9,18 @@ from ...measure.setup import Setup
 from ...study.schema import ALL
 from ..formats.blocks import PARTS, Bold, Caution, Page, bullets, paragraph, table
 from ..sections import tell_erased, title_leading_figures
-from ..sentences import doubts_of, losing_look, main_step, sentence
-from ..words import both_groups, in_a_row, in_points, named, percent, place_of, some_of, with_range
-from .advice import next_step, next_step_for_all_targets
+from ..sentences import describe_budget, describe_main_step, find_losing_share, list_caveats
+from ..words import (
+    in_points,
+    join_first_few,
+    join_with_and,
+    name_both_groups,
+    name_depth,
+    name_label,
+    percent,
+    with_range,
+)
+from .advice import suggest_next_step, suggest_next_step_for_all_targets
 from .cautions import list_cautions
 from .report import Report
 
@@ -23,15 +32,17 @@ def first_screen(report: Report) -> Page:
     if not report.budgets:
         return []
     setup = report.setup
-    budgets = [one for one in report.asked_budgets if one.protein != ALL and _has_a_row(one, report)]
+    budgets = [
+        one for one in report.asked_budgets if one.protein != ALL and _has_a_row(one, report)
+    ]
     if pooled := report.pooled_budget:
         page = _show_pooled(pooled, report) + _table(budgets, setup)
-        step = next_step_for_all_targets(pooled, report)
+        step = suggest_next_step_for_all_targets(pooled, report)
     else:
         side_findings = [f" The embedding {finding}." for finding in _tell_side_findings(report)]
         page = paragraph(Bold(_verdict(budgets, setup)), *side_findings)
         page += _table(budgets, setup) + paragraph(_note(budgets, setup))
-        step = next_step(budgets, report)
+        step = suggest_next_step(budgets, report)
     if step:
         page += paragraph(Bold("Next:"), f" {step}")
     return page + [Caution(text) for text in (*_doubts(report), *list_cautions(report))]
@@ -45,8 +56,10 @@ def _show_pooled(budget: Budget, report: Report) -> Page:
 
     findings = [_tell_gain_over_pca(report)]
     if labels := report.assessment.weak_labels:
-        findings.append(f"loses detail within {some_of(list(map(named, labels)), NAMED_LABELS)}")
-    verdict = f"The embedding {in_a_row(findings + _tell_side_findings(report))}."
+        findings.append(
+            f"loses detail within {join_first_few(list(map(name_label, labels)), NAMED_LABELS)}"
+        )
+    verdict = f"The embedding {join_with_and(findings + _tell_side_findings(report))}."
     if (in_head := budget.total("head")) and in_head.reading == "loses":
         verdict += f" Its head loses {in_points(in_head.value)}."
 
@@ -62,7 +75,11 @@ def _tell_gain_over_pca(report: Report) -> str:
     gain = report.assessment.gain_over_pca
     if not gain:
         shown = report.at(report.setup.z).find("shown")
-        return f"shows {percent(shown.value)} of how the cells vary" if shown else "has too few cells to show"
+        return (
+            f"shows {percent(shown.value)} of how the cells vary"
+            if shown
+            else "has too few cells to show"
+        )
     if gain.reading == "as much":
         return "shows about as much biology as plain PCA"
     return f"shows {in_points(abs(gain.value))} {gain.reading} biology than plain PCA"
@@ -105,17 +122,25 @@ def _has_a_row(budget: Budget, report: Report) -> bool:
 def _verdict(budgets: list[Budget], setup: Setup) -> str:
     answered = [budget for budget in budgets if budget.is_answered]
     if not answered:
-        return sentence(budgets[0], setup)
+        return describe_budget(budgets[0], setup)
 
     def variation(some: list[Budget]) -> str:
         names = dict.fromkeys(setup.display_names[budget.protein] for budget in some)
-        return setup.kind.variation(both_groups(setup.groups), some_of(list(names), MOST_NAMED))
+        return setup.kind.variation(
+            name_both_groups(setup.groups), join_first_few(list(names), MOST_NAMED)
+        )
 
     losses = []
     for part in ("encoder", "head"):
         if losing := [budget for budget in answered if budget.reading(part) == "loses"]:
-            steps = {main_step(budget, setup) for budget in losing} if part == "encoder" else {""}
-            losses.append(f"{part} loses part of {variation(losing)}{steps.pop() if len(steps) == 1 else ''}")
+            steps = (
+                {describe_main_step(budget, setup) for budget in losing}
+                if part == "encoder"
+                else {""}
+            )
+            losses.append(
+                f"{part} loses part of {variation(losing)}{steps.pop() if len(steps) == 1 else ''}"
+            )
     if losses:
         return f"The model's {'; its '.join(losses)}."
     if all(budget.diagnosis == "no_loss" for budget in answered):
@@ -128,8 +153,14 @@ def _verdict(budgets: list[Budget], setup: Setup) -> str:
 def _note(budgets: list[Budget], setup: Setup) -> str:
     if not any(budget.is_answered for budget in budgets):
         return ""
-    gained = max((budget.best_depth.gain_over_first for budget in budgets if budget.best_depth), default=0)
-    layers = f"The layers gain up to {in_points(gained)} over {place_of(setup.depths[0], setup)}. " if gained else ""
+    gained = max(
+        (budget.best_depth.gain_over_first for budget in budgets if budget.best_depth), default=0
+    )
+    layers = (
+        f"The layers gain up to {in_points(gained)} over {name_depth(setup.depths[0], setup)}. "
+        if gained
+        else ""
+    )
     return f"{layers}Of {setup.cells:,} cells. Brackets hold 95% intervals."
 
 
@@ -146,17 +177,25 @@ def _table(budgets: list[Budget], setup: Setup) -> Page:
         "Genes that carry it": [", ".join(budget.genes) for budget in answered],
     }
     columns = {title: cells for title, cells in columns.items() if any(cells)}
-    lacking = [[Bold(_name(one, setup)), f" {sentence(one, setup)}"] for one in budgets if not one.is_answered]
+    lacking = [
+        [Bold(_name(one, setup)), f" {describe_budget(one, setup)}"]
+        for one in budgets
+        if not one.is_answered
+    ]
     return table(list(columns), zip(*columns.values(), strict=True)) + bullets(lacking)
 
 
 def _name(budget: Budget, setup: Setup) -> str:
     name = setup.display_names[budget.protein]
-    return name if budget.pair_set == setup.pair_sets[0] else f"{name} ({setup.pair_set_titles[budget.pair_set]})"
+    return (
+        name
+        if budget.pair_set == setup.pair_sets[0]
+        else f"{name} ({setup.pair_set_titles[budget.pair_set]})"
+    )
 
 
 def _loss(budget: Budget, part: Part) -> str:
-    if found := losing_look(budget, part):
+    if found := find_losing_share(budget, part):
         share, among = found
         return with_range(share) + among
     if not (highs := [share.high for share in (budget.total(part), budget.share(part)) if share]):
@@ -168,4 +207,7 @@ def _doubts(report: Report) -> Iterator[str]:
     setup = report.setup
     for budget in report.asked_budgets:
         if budget.pair_set == setup.pair_sets[0]:
-            yield from (f"{setup.display_names[budget.protein]}: {doubt}" for doubt in doubts_of(budget, setup.kind))
+            yield from (
+                f"{setup.display_names[budget.protein]}: {doubt}"
+                for doubt in list_caveats(budget, setup.kind)
+            )

@@ -2,7 +2,7 @@
 
 from ...judge.conditions import Verdict
 from ...judge.readouts import judge_against_control
-from ...measure.figures import RNA, Figure, Figures
+from ...measure.figures import READABLE, RNA, Figure, Figures
 from ...measure.regression.shares import POPULATION_DONORS
 from ...measure.setup import Setup
 from ...study.schema import ALL
@@ -13,14 +13,17 @@ from ..formats.blocks import PARTS, Bold, Heading, Link, Page, bullets, paragrap
 from ..formats.notices import now
 from ..methods import methods_section
 from ..sections import show_bar, show_labels, show_legend, show_responses
-from ..sentences import mixing_sentence, population, sentence
-from ..words import step_of, whole_of, with_range
-from .advice import advice
+from ..sentences import describe_budget, describe_confusion, describe_population
+from ..words import name_all_cells, name_step, with_range
+from .advice import list_advice
 from .first_screen import first_screen
 from .plots import show_answer_plots
 from .report import Report
 
-CONTROLS = {"beats_baseline": "the RNA's principal components", "beats_random_weights": "the untrained model"}
+CONTROLS = {
+    "beats_baseline": "the RNA's principal components",
+    "beats_random_weights": "the untrained model",
+}
 MOST_OF_THE_PAIRS = 0.75
 FIGURES_FOLDER = "figures"
 PAGES = {
@@ -55,32 +58,52 @@ def main_page(report: Report, files: list[str]) -> Page:
         page += show_grids(setup, run) + show_own_claims(run) + _changes(run)
     page += _show_details(report) + _show_in_full(report) + _shares(report) + _depths(report)
     if run:
-        page += section("Against the controls", bullets([line] for line in against_controls(setup, run)))
+        page += section(
+            "Against the controls", bullets([line] for line in describe_controls(setup, run))
+        )
         page += _claims(setup, run)
     if report.reference:
         summary = reference_summary(report.reference, report.measurements)
         page += paragraph(f"{summary}: see ", Link("published.md", "details/published.md"), ".")
     page += methods_section(setup)
-    page += section("More", bullets([Link(name, name), f": {about}"] for name, about in PAGES.items() if name in files))
+    page += section(
+        "More",
+        bullets([Link(name, name), f": {about}"] for name, about in PAGES.items() if name in files),
+    )
     return page + section("Choices made", table(["", ""], setup.choices.items()))
 
 
 def _status(run: ClaimsRun) -> Page:
     status = f"Run on {now()}. {run.tally()} {run.status()}"
     partial = [" ", Bold("Partial run"), f": only {len(run.findings):,} claims were evaluated."]
-    return paragraph(status, *([] if run.is_full else partial)) + bullets([line] for line in run.failures)
+    return paragraph(status, *([] if run.is_full else partial)) + bullets(
+        [line] for line in run.failures
+    )
 
 
 def _shares(report: Report) -> Page:
     setup, page = report.setup, []
     for pair_set in setup.pair_sets:
-        budgets = {setup.display_names[one.protein]: one for one in report.asked_budgets if one.pair_set == pair_set}
+        budgets = {
+            setup.display_names[one.protein]: one
+            for one in report.asked_budgets
+            if one.pair_set == pair_set
+        }
         of_set = f" ({setup.pair_set_titles[pair_set]})" if len(setup.pair_sets) > 1 else ""
-        overall = {name: budget.cells.shares for name, budget in budgets.items() if budget.is_answered}
-        mixed = {name: budget.pairs.shares for name, budget in budgets.items() if budget.pairs.shares}
-        page += table([f"{whole_of(setup).capitalize()}{of_set}", *overall], _rows(list(overall.values()), setup))
+        overall = {
+            name: budget.cells.shares for name, budget in budgets.items() if budget.is_answered
+        }
+        mixed = {
+            name: budget.pairs.shares for name, budget in budgets.items() if budget.pairs.shares
+        }
+        page += table(
+            [f"{name_all_cells(setup).capitalize()}{of_set}", *overall],
+            _rows(list(overall.values()), setup),
+        )
         pairs = [["pairs", *(f"{budgets[name].pairs.count:,}" for name in mixed)]] if mixed else []
-        page += table([f"Look-alike cells{of_set}", *mixed], _rows(list(mixed.values()), setup) + pairs)
+        page += table(
+            [f"Look-alike cells{of_set}", *mixed], _rows(list(mixed.values()), setup) + pairs
+        )
     note = (
         "In percent of the variation, and of the squared difference between look-alike cells, "
         "with 95% intervals that allow for all the proteins. "
@@ -92,10 +115,14 @@ def _shares(report: Report) -> Page:
 
 def _depths(report: Report) -> Page:
     setup, rows = report.setup, {}
-    for row in report.figures.where(name="embedding", pair_set=setup.pair_sets[0], label=""):
+    for row in report.figures.where(name=READABLE, pair_set=setup.pair_sets[0], label=""):
         if row.target in setup.proteins and row.depth in setup.depths:
             rows.setdefault(setup.display_names[row.target], []).append(with_range(row))
-    content = table(["", *setup.depths], ([name, *row] for name, row in rows.items())) if len(setup.depths) > 1 else []
+    content = (
+        table(["", *setup.depths], ([name, *row] for name, row in rows.items()))
+        if len(setup.depths) > 1
+        else []
+    )
     note = "What can be read from each depth alone. A layer gets the tokens and not their mean, so it can gain."
     return section("By depth", content, note)
 
@@ -109,7 +136,7 @@ def _rows(by_protein: list[Figures], setup: Setup) -> list[list[str]]:
         elif first.part == "head":
             rows.append([f"… {first.step}", *map(_cell, shares)])
         elif any(share.reading == "loses" and len(setup.depths) > 1 for share in shares):
-            rows.append([f"… {step_of(first.step, setup)}", *map(_cell, shares)])
+            rows.append([f"… {name_step(first.step, setup)}", *map(_cell, shares)])
     return rows
 
 
@@ -133,16 +160,22 @@ def _claims(setup: Setup, run: ClaimsRun) -> Page:
     return section("Claims", table(["claim", *Verdict, "what it says"], rows), note)
 
 
-def against_controls(setup: Setup, run: ClaimsRun) -> list[str]:
+def describe_controls(setup: Setup, run: ClaimsRun) -> list[str]:
     lines = []
     for claim, control in CONTROLS.items():
         proteins: dict[str, list[str]] = {}
         for finding in run.findings:
-            is_at_z = (finding.claim, finding.depth, finding.pair_set) == (claim, setup.z, setup.pair_sets[0])
+            is_at_z = (finding.claim, finding.depth, finding.pair_set) == (
+                claim,
+                setup.z,
+                setup.pair_sets[0],
+            )
             if is_at_z and finding.protein and (word := judge_against_control(finding)):
                 proteins.setdefault(word, []).append(setup.display_names[finding.protein])
         for word, names in proteins.items():
-            lines.append(f"In skill, ridge on the embedding is {word} ridge on {control} for {', '.join(names)}.")
+            lines.append(
+                f"In skill, ridge on the embedding is {word} ridge on {control} for {', '.join(names)}."
+            )
     return lines
 
 
@@ -164,7 +197,9 @@ def _show_worst_targets(report: Report) -> Page:
             losses += budget.cells.shares.where(part="encoder", step="", reading="loses")
     losses.sort(key=lambda loss: -loss.low)
     rows = ([setup.display_names[loss.target], with_range(loss)] for loss in losses[:10])
-    return section(f"The {setup.kind.plural} that the encoder loses most", table(["", "lost"], rows))
+    return section(
+        f"The {setup.kind.plural} that the encoder loses most", table(["", "lost"], rows)
+    )
 
 
 def _show_in_full(report: Report) -> Page:
@@ -189,12 +224,16 @@ def _show_pair_set(report: Report, pair_set: str) -> Page:
     if len(setup.pair_sets) > 1:
         page.append(Heading(setup.pair_set_titles[pair_set], 3))
     for budget in budgets:
-        words = f"{sentence(budget, setup)} {population(budget)}".strip()
+        words = f"{describe_budget(budget, setup)} {describe_population(budget)}".strip()
         page += paragraph(Bold(f"{setup.display_names[budget.protein]}."), f" {words}")
-        for title, look in ((whole_of(setup), budget.cells), ("look-alikes", budget.pairs)):
+        for title, look in ((name_all_cells(setup), budget.cells), ("look-alikes", budget.pairs)):
             if look.shares:
                 page.append(show_bar(look.shares, title))
-    confusion = mixing_sentence(report.confusion_by_depth(pair_set), budgets, setup) if report.particulars.pairs else ""
+    confusion = (
+        describe_confusion(report.confusion_by_depth(pair_set), budgets, setup)
+        if report.particulars.pairs
+        else ""
+    )
     if confusion:
         page += paragraph(Bold("Confusion."), f" {confusion}")
     return page
@@ -229,6 +268,6 @@ def _all_advice(report: Report) -> Page:
     lines = [
         [Bold(f"{setup.display_names[budget.protein]}."), f" {' '.join(found)}"]
         for budget in report.asked_budgets
-        if budget.pair_set == setup.pair_sets[0] and (found := advice(budget, report))
+        if budget.pair_set == setup.pair_sets[0] and (found := list_advice(budget, report))
     ]
     return section("What else to try", bullets(lines))

@@ -6,9 +6,9 @@ from ...judge.diagnosis import Assessment
 from ...judge.shares import Budget
 from ...measure.figures import Figure, Figures
 from ...measure.measurements import Measurement, Published
-from ...measure.particulars import Columns, Gene, Particulars
+from ...measure.particulars import Columns, DiagnosisDetails, Gene
 from ...measure.setup import Setup
-from ...measure.unjudged import Unjudged
+from ...measure.unjudged import UnjudgedColumn
 from ...study.schema import ALL
 from ..claims.run import ClaimsRun
 
@@ -17,10 +17,12 @@ from ..claims.run import ClaimsRun
 class Report:
     setup: Setup
     figures: Figures = field(default_factory=Figures)
-    final: Figures = field(default_factory=Figures)  # those by which it is compared: at z, as the mean of any seeds
+    final: Figures = field(
+        default_factory=Figures
+    )  # those by which it is compared: at z, as the mean of any seeds
     assessment: Assessment = field(default_factory=Assessment)
-    unjudged: list[Unjudged] = field(default_factory=list)
-    particulars: Particulars = field(default_factory=Particulars)
+    unjudged: list[UnjudgedColumn] = field(default_factory=list)
+    particulars: DiagnosisDetails = field(default_factory=DiagnosisDetails)
     # Only a pytest run has these.
     claims: ClaimsRun | None = None
     measurements: list[Measurement] = field(default_factory=list)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ...judge.findings import Diagnosis, Findings, RecordedFigure, record_budget
 from ...measure.measurements import MEASUREMENT_COLUMNS
 from ...measure.particulars import Columns
-from ...study.errors import StudyError, listed
+from ...study.errors import StudyError, quote_all
 from ..claims.plots import plot_readouts
 from ..claims.published import reference_page
 from ..claims.tables import tables_page
@@ -18,8 +18,8 @@ from ..formats.html import html_fragment, html_page
 from ..formats.markdown import markdown
 from ..formats.pictures import Plot, render_files, render_svgs
 from ..formats.text import plain_text
-from ..methods import methods
-from ..sentences import sentence
+from ..methods import describe_methods
+from ..sentences import describe_budget
 from ..tables import (
     DataTable,
     tabulate_confusion,
@@ -33,7 +33,14 @@ from ..tables import (
 from .cautions import list_cautions
 from .first_screen import first_screen
 from .full_page import FIGURES_FOLDER, PAGES, main_page
-from .plots import plot_answer, plot_budget, plot_for_html, plot_genes, plot_labels, show_answer_plots
+from .plots import (
+    plot_answer,
+    plot_budget,
+    plot_for_html,
+    plot_genes,
+    plot_labels,
+    show_answer_plots,
+)
 from .report import Report
 
 if TYPE_CHECKING:
@@ -111,7 +118,9 @@ class Results(Report):
         columns = self.particulars.refitted_head
         if not losing & columns.keys():
             return {}
-        return {name: column for name, column in columns.items() if name == "cell" or name in losing}
+        return {
+            name: column for name, column in columns.items() if name == "cell" or name in losing
+        }
 
     @property
     def diagnoses(self) -> list[Diagnosis]:
@@ -121,7 +130,7 @@ class Results(Report):
                 protein=budget.protein,
                 pair_set=budget.pair_set,
                 diagnosis=budget.diagnosis,
-                detail=sentence(budget, self.setup),
+                detail=describe_budget(budget, self.setup),
             )
             for budget in self.asked_budgets
         ]
@@ -139,7 +148,7 @@ class Results(Report):
     @property
     def methods(self) -> str:
         """A paragraph for a paper."""
-        return methods(self.setup)
+        return describe_methods(self.setup)
 
     def record(self) -> Findings:
         """As in findings.json."""
@@ -159,7 +168,9 @@ class Results(Report):
 
     def write(self, folder: str | os.PathLike[str]) -> None:
         """Writes the report into `folder`, which is made if need be. It stops if it would replace a file of yours."""
-        readout_plots = plot_readouts(self.setup, self.measurements, self.pairs) if self.pairs else {}
+        readout_plots = (
+            plot_readouts(self.setup, self.measurements, self.pairs) if self.pairs else {}
+        )
         contents = {name: table.to_csv() for name, table in self._list_tables().items()}
         for name, page in self._list_detail_pages(readout_plots).items():
             contents[name] = markdown(page, f"../{FIGURES_FOLDER}/")
@@ -182,18 +193,26 @@ class Results(Report):
         """The shares, an atlas's labels, or what the `genes` give back; of the first pair set unless one is named."""
         pair_set = pair_set or self.setup.pair_sets[0]
         if pair_set not in self.setup.pair_sets:
-            known = listed(self.setup.pair_sets)
+            known = quote_all(self.setup.pair_sets)
             raise StudyError(f"There is no {pair_set!r} under [pair_sets]. The study has {known}.")
-        plot = plot_genes(self, pair_set) if genes else plot_labels(self, pair_set) or plot_budget(self, pair_set)
+        plot = (
+            plot_genes(self, pair_set)
+            if genes
+            else plot_labels(self, pair_set) or plot_budget(self, pair_set)
+        )
         if not plot:
-            raise StudyError(f"There is nothing to draw: {'no gene is named' if genes else 'there is no answer'}.")
+            raise StudyError(
+                f"There is nothing to draw: {'no gene is named' if genes else 'there is no answer'}."
+            )
         return plot.to_figure()
 
     def __repr__(self) -> str:
         return plain_text(first_screen(self))
 
     def _repr_html_(self) -> str:
-        return html_fragment(first_screen(self) + show_answer_plots(self), render_svgs(plot_for_html(self)))
+        return html_fragment(
+            first_screen(self) + show_answer_plots(self), render_svgs(plot_for_html(self))
+        )
 
     def _tabulate_labels(self) -> DataTable:
         return tabulate_labels({self.setup.model: self.at(self.setup.z)}, self.setup.label_sizes)
@@ -208,7 +227,9 @@ class Results(Report):
             "mended_head.csv": self.mended_head,
             "pairs.csv": self.pairs,
         }
-        tables = {name: DataTable.from_columns(columns) for name, columns in by_columns.items() if columns}
+        tables = {
+            name: DataTable.from_columns(columns) for name, columns in by_columns.items() if columns
+        }
         if self.budgets:
             tables["overall.csv"] = tabulate_overall(self.budgets)
             tables["budget.csv"] = tabulate_lookalikes(self.budgets)
@@ -219,7 +240,9 @@ class Results(Report):
         if self.assessment.responses:
             tables["conditions.csv"] = self._tabulate_responses()
         if self.claims and (self.measurements or self.budget_pairs):
-            tables["measurements.csv"] = DataTable(MEASUREMENT_COLUMNS, [line.row for line in self.measurements])
+            tables["measurements.csv"] = DataTable(
+                MEASUREMENT_COLUMNS, [line.row for line in self.measurements]
+            )
         return tables
 
     def _list_detail_pages(self, readout_plots: dict[str, Plot]) -> dict[str, Page]:
@@ -227,7 +250,9 @@ class Results(Report):
         if claims:
             pages["claims.md"] = claims_page(self.setup, claims)
         if claims and claims.is_full and self.budget_pairs:
-            pages["robustness.md"] = robustness_page(self.setup, claims, self.budgets, self.measurements)
+            pages["robustness.md"] = robustness_page(
+                self.setup, claims, self.budgets, self.measurements
+            )
         if self.pairs:
             pages["tables.md"] = tables_page(self.setup, self.measurements, readout_plots)
         if self.reference:

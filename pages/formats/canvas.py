@@ -10,7 +10,12 @@ from typing import Any
 import matplotlib.figure
 from matplotlib import rc_context, style
 
-EDITABLE: Any = {"svg.fonttype": "none", "pdf.fonttype": 42, "ps.fonttype": 42, "text.parse_math": False}
+EDITABLE: Any = {
+    "svg.fonttype": "none",
+    "pdf.fonttype": 42,
+    "ps.fonttype": 42,
+    "text.parse_math": False,
+}
 SETTINGS: Any = EDITABLE | {
     "svg.hashsalt": "cellclaims",
     "font.size": 9,

@@ -32,9 +32,13 @@ EARLIER_REPORTS = {
         r"ranking\.(md|html|csv)|(by_dataset|by_label|conditions|for_a_paper)\.csv"
         r"|ranking_(sets|plane|scores|curve)\.(svg|png)",
     ),
-    "scan": EarlierReport("scan.html", OUR_HTML, r"scan\.(md|html|csv)|scan_(worst|heatmap)\.(svg|png)"),
+    "scan": EarlierReport(
+        "scan.html", OUR_HTML, r"scan\.(md|html|csv)|scan_(worst|heatmap)\.(svg|png)"
+    ),
     "comparison": EarlierReport(
-        "comparison.json", rb'\{\s*"format": 1,\s*"(old|broke|not_comparable)"', r"comparison\.(md|json)"
+        "comparison.json",
+        rb'\{\s*"format": 1,\s*"(old|broke|not_comparable)"',
+        r"comparison\.(md|json)",
     ),
 }
 
@@ -50,6 +54,10 @@ def files_without_a_list(folder: Path, report: str) -> list[str]:
     found = []
     for path in [*folder.glob("*"), *folder.glob("*/*")]:
         name = path.relative_to(folder).as_posix()
-        if re.fullmatch(earlier.names, name) and path.is_file() and path.stat().st_mtime <= written_by:
+        if (
+            re.fullmatch(earlier.names, name)
+            and path.is_file()
+            and path.stat().st_mtime <= written_by
+        ):
             found.append(name)
     return found

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ...engine import cache
 from ...engine.fingerprints import digest
-from ...study.errors import StudyError, listed
+from ...study.errors import StudyError, quote_all
 from .earlier_reports import files_without_a_list
 from .writing import write_file
 
@@ -20,13 +20,17 @@ Checksums = set[tuple[str, str]]  # a file's path within the folder, and the SHA
 LOCK_SECONDS = 600
 
 
-def write_report_files(folder: Path, report: str, files: Mapping[str, str | bytes], is_whole: bool = True) -> None:
+def write_report_files(
+    folder: Path, report: str, files: Mapping[str, str | bytes], is_whole: bool = True
+) -> None:
     """Writes `files`, by their paths within the folder, or stops before writing any.
 
     `report` is the kind of report, such as "ranking". If the files are the whole report, those that remain from its
     last run are removed, because they would look current.
     """
-    contents = {name: text.encode() if isinstance(text, str) else text for name, text in files.items()}
+    contents = {
+        name: text.encode() if isinstance(text, str) else text for name, text in files.items()
+    }
     new = {(name, hashlib.sha256(content).hexdigest()) for name, content in contents.items()}
 
     with cache.lock(digest(str(folder.resolve())), LOCK_SECONDS):
@@ -57,12 +61,14 @@ def require_replaceable(folder: Path, report: str, pages: list[str]) -> None:
 
 def _refuse_others(folder: Path, names: list[str], replaceable: Checksums) -> None:
     replaceable_names = {name for name, _ in replaceable}
-    others = [name for name in names if name not in replaceable_names and os.path.lexists(folder / name)]
+    others = [
+        name for name in names if name not in replaceable_names and os.path.lexists(folder / name)
+    ]
     subfolders = {Path(name).parent for name in names} - {Path()}
     others += [subfolder.as_posix() for subfolder in subfolders if (folder / subfolder).is_file()]
     if others:
         raise StudyError(
-            f"Nothing was written to {folder}, because the report would replace {listed(others, 8)}. Those files are "
+            f"Nothing was written to {folder}, because the report would replace {quote_all(others, 8)}. Those files are "
             "yours, were changed, or belong to another report. Move them away, or choose another folder."
         )
 
@@ -73,7 +79,11 @@ def _read_list(folder: Path, report: str) -> Checksums:
         return {(name, _checksum(folder / name)) for name in files_without_a_list(folder, report)}
     lines = (line.partition("  ") for line in path.read_text("utf-8", "replace").splitlines())
     # A list may have come with someone else's repository, so it has no say outside its folder.
-    return {(name, checksum) for checksum, _, name in lines if not Path(name).anchor and ".." not in Path(name).parts}
+    return {
+        (name, checksum)
+        for checksum, _, name in lines
+        if not Path(name).anchor and ".." not in Path(name).parts
+    }
 
 
 def _write_list(folder: Path, report: str, checksums: Checksums) -> None:

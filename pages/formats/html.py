@@ -50,7 +50,9 @@ STRIPES = "background-image: repeating-linear-gradient(135deg, #fff8 0 3px, #fff
 
 
 def html_page(title: str, page: Page, pictures: Mapping[str, str]) -> str:
-    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    head = (
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    )
     head += f"<title>{escape(title)}</title>"
     body = html_fragment(page, pictures)
     return f'<!doctype html>\n<html lang="en">\n<head>{head}</head>\n<body>{body}</body>\n</html>\n'
@@ -80,16 +82,29 @@ def _block(block: Block, pictures: Mapping[str, str]) -> str:  # noqa: C901 (a c
         case Bar():
             return _bar(block)
         case Legend(parts, has_unsure):
-            items = (f'<span><i style="{_fill(PARTS[part])}"></i>{PARTS[part].label}</span>' for part in parts)
+            items = (
+                f'<span><i style="{_fill(PARTS[part])}"></i>{PARTS[part].label}</span>'
+                for part in parts
+            )
             items = [
                 *items,
-                *([f'<span><i style="background-color: #777; {STRIPES}"></i>unsure</span>'] if has_unsure else []),
+                *(
+                    [f'<span><i style="background-color: #777; {STRIPES}"></i>unsure</span>']
+                    if has_unsure
+                    else []
+                ),
             ]
             return f'<p class="key">{"".join(items)}</p>'
         case Image(title, name, panels):
-            images = [_image(title, pictures[shown]) for shown in panels or [name] if shown in pictures]
+            images = [
+                _image(title, pictures[shown]) for shown in panels or [name] if shown in pictures
+            ]
             caption = f"<h3>{escape(title)}</h3>" if panels else ""
-            return f'{caption}<div class="{"panels" if panels else "wide"}">{"".join(images)}</div>' if images else ""
+            return (
+                f'{caption}<div class="{"panels" if panels else "wide"}">{"".join(images)}</div>'
+                if images
+                else ""
+            )
 
 
 def _bar(bar: Bar) -> str:

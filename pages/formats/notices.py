@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from ...study.errors import StudyError
-from ...study.loading import find_study, report_folder_of
+from ...study.loading import find_study, locate_report_folder
 from .blocks import Heading, Page, paragraph
 from .folders import write_report_files
 from .html import html_page
@@ -30,7 +30,9 @@ def replace_page(folder: Path, stem: str, error: str | None = None) -> None:
     pages = {f"{stem}.md": markdown(page), f"{stem}.html": html_page(folder.name, page, {})}
     present = {name: content for name, content in pages.items() if (folder / name).is_file()}
     if present:
-        with suppress(StudyError):  # the user's own pages stay, and the error that led here is the one to tell
+        with suppress(
+            StudyError
+        ):  # the user's own pages stay, and the error that led here is the one to tell
             write_report_files(folder, stem, present, is_whole=False)
 
 
@@ -45,6 +47,8 @@ def folder_of_refused(study: str, home: Path) -> Path | None:
     """Where the reports of a study that may not be valid, or even there, would be."""
     with suppress(StudyError, OSError):
         path = find_study(study, home)
-        if name := re.search(r"""(?m)^\W*name\s*=\s*["']([\w][\w .+-]*)["']""", path.read_text("utf-8", "ignore")):
-            return report_folder_of(path.parent, name[1], home)
+        if name := re.search(
+            r"""(?m)^\W*name\s*=\s*["']([\w][\w .+-]*)["']""", path.read_text("utf-8", "ignore")
+        ):
+            return locate_report_folder(path.parent, name[1], home)
     return None

@@ -32,7 +32,12 @@ class Plot:
     keywords: dict[str, Any]
 
     def __init__(
-        self, title: str, draw: Callable[Concatenate[Any, P], None], /, *arguments: P.args, **keywords: P.kwargs
+        self,
+        title: str,
+        draw: Callable[Concatenate[Any, P], None],
+        /,
+        *arguments: P.args,
+        **keywords: P.kwargs,
     ) -> None:
         self.title, self.draw, self.arguments, self.keywords = title, draw, arguments, keywords
 
@@ -46,7 +51,9 @@ class Plot:
     def draw_on(self, figure: Any) -> None:
         self.draw(figure, *self.arguments, **self.keywords)
         if self.title:
-            figure.suptitle(wrap_text(self.title, int(11 * figure.get_figwidth())), fontweight="bold")
+            figure.suptitle(
+                wrap_text(self.title, int(11 * figure.get_figwidth())), fontweight="bold"
+            )
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,9 @@ def render_plot(plot: Plot) -> Picture:
 
 def render_plots(plots: dict[str, Plot]) -> dict[str, Picture]:
     runner = Runner()
-    pictures = runner.map([runner.plan("Drawing figures", render_plot, plot) for plot in plots.values()])
+    pictures = runner.map(
+        [runner.plan("Drawing figures", render_plot, plot) for plot in plots.values()]
+    )
     return dict(zip(plots, pictures, strict=True))
 
 
@@ -91,7 +100,9 @@ def show_plots(plots: dict[str, Plot]) -> Page:
     return [Image(plot.title, name) for name, plot in plots.items()]
 
 
-def write_pages(folder: Path, stem: str, page: Page, plots: dict[str, Plot], tables: dict[str, str]) -> None:
+def write_pages(
+    folder: Path, stem: str, page: Page, plots: dict[str, Plot], tables: dict[str, str]
+) -> None:
     """Writes a page as `<stem>.md` and `<stem>.html`, with its plots and tables beside it."""
     title = next(block.text for block in page if isinstance(block, Heading))
     files = {f"{name}.csv": table for name, table in tables.items()} | render_files(plots)

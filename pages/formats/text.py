@@ -12,7 +12,11 @@ def plain_text(page: Page, width: int = 100) -> str:
     for block in page:
         for line in _lines([block]):
             line = "".join(letter if letter.isprintable() else " " for letter in line).rstrip()
-            lines.append(line if isinstance(block, Table) else textwrap.fill(line, width, subsequent_indent="  "))
+            lines.append(
+                line
+                if isinstance(block, Table)
+                else textwrap.fill(line, width, subsequent_indent="  ")
+            )
     return "\n".join(lines)
 
 

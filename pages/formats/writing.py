@@ -37,7 +37,9 @@ def _field(value: object) -> object:
     if isinstance(value, float):
         return f"{value:.6g}" if math.isfinite(value) else ""
     # A spreadsheet would run such text as a formula.
-    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]| *[\t\r]", value) else value
+    return (
+        f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]| *[\t\r]", value) else value
+    )
 
 
 def slugs(names: list[str]) -> dict[str, str]:

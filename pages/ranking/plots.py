@@ -8,7 +8,7 @@ import numpy as np
 
 from ...judge.comparison import as_gain, find_margin
 from ...judge.ranking import Order
-from ...measure.figures import Figure
+from ...measure.figures import READABLE, Figure
 from ...measure.maps import Maps, lay_out
 from ...probes.arrays import Array
 from ..formats.pictures import Plot, make_printable, wrap_text
@@ -23,7 +23,9 @@ GAP_LOOKS = {
     "trails": {"color": "#D55E00", "marker": "s"},
 }
 
-Gaps = dict[str, tuple[float, dict[str, Figure]]]  # by a figure's title: its margin, and each other model's gap
+Gaps = dict[
+    str, tuple[float, dict[str, Figure]]
+]  # by a figure's title: its margin, and each other model's gap
 
 
 def plot_ranking(order: Order, sets: dict[str, RankedSet]) -> dict[str, Plot]:
@@ -45,9 +47,11 @@ def plot_ranking(order: Order, sets: dict[str, RankedSet]) -> dict[str, Plot]:
     panels = {title: {"": rows} for title, rows in by_title.items() if rows}
     plots["ranking_scores"] = Plot("Models in order", draw_intervals, panels, "%")
 
-    if checkpoints := _find_checkpoints(list(find_by_model(order, "embedding"))):
-        skills = find_by_model(order, "embedding", checkpoints)
-        plots["ranking_curve"] = Plot("What the embedding holds, by checkpoint", _draw_curve, skills)
+    if checkpoints := _find_checkpoints(list(find_by_model(order, READABLE))):
+        skills = find_by_model(order, READABLE, checkpoints)
+        plots["ranking_curve"] = Plot(
+            "What the embedding holds, by checkpoint", _draw_curve, skills
+        )
     return plots
 
 
@@ -56,7 +60,11 @@ def _plot_why(ranked: RankedSet, where: str) -> Plot:
     first, *others = order.ranks
     gaps: Gaps = {}
     for name, title in title_deciding_figures(order).items():
-        by_model = {model: as_gain(gap) for model in others if (gap := order.gaps.first(name=name, versus=model))}
+        by_model = {
+            model: as_gain(gap)
+            for model in others
+            if (gap := order.gaps.first(name=name, versus=model))
+        }
         if by_model:
             gaps[title] = find_margin(next(iter(by_model.values())), order.limits), by_model
     title = f"{first} against the other models{where}, in {ranked.setup.cells:,} cells"
@@ -83,7 +91,9 @@ def _draw_gaps(figure: Any, models: list[str], gaps: Gaps) -> None:
     legend = {}
     grid = figure.subplots(1, max(len(gaps), 1), sharey=True, squeeze=False)[0]
     for axes, (title, (margin, by_model)) in zip(grid, gaps.items(), strict=False):
-        legend["the margin"] = axes.axvspan(-100 * margin, 100 * margin, color="#e6e6e6", linewidth=0)
+        legend["the margin"] = axes.axvspan(
+            -100 * margin, 100 * margin, color="#e6e6e6", linewidth=0
+        )
         axes.axvline(0, color="#999999", linewidth=0.8)
         for model, gap in by_model.items():
             reading = "is level"
@@ -93,11 +103,18 @@ def _draw_gaps(figure: Any, models: list[str], gaps: Gaps) -> None:
                 reading = "trails"
             value, low, high = in_percent(gap)
             legend[f"{wrap_text(first, 24)} {reading}"] = axes.errorbar(
-                value, others.index(model), xerr=[[value - low], [high - value]], ms=5, ls="", **GAP_LOOKS[reading]
+                value,
+                others.index(model),
+                xerr=[[value - low], [high - value]],
+                ms=5,
+                ls="",
+                **GAP_LOOKS[reading],
             )
         axes.set(title=title, xlabel="lead, in points", ylim=(len(others) - 0.5, -0.5))
         axes.set_yticks(range(len(others)), [wrap_text(model, 30) for model in others])
-    figure.legend(legend.values(), [f" {name}" for name in legend], loc="outside lower center", ncols=4)
+    figure.legend(
+        legend.values(), [f" {name}" for name in legend], loc="outside lower center", ncols=4
+    )
 
 
 def _draw_maps(figure: Any, ranks: dict[str, int], maps: Maps, abreast: int) -> None:
@@ -106,10 +123,16 @@ def _draw_maps(figure: Any, ranks: dict[str, int], maps: Maps, abreast: int) -> 
     bands = figure.subfigures(len(maps.columns), 1, squeeze=False)[:, 0]
     for band, (column, values) in zip(bands, maps.columns.items(), strict=True):
         colours = _choose_colours(values)
-        grid = band.add_gridspec(math.ceil(len(ranks) / abreast), abreast + 1, width_ratios=[1] * abreast + [1.5])
-        on_top = np.random.default_rng(0).permutation(len(values))  # so that no value hides the others
+        grid = band.add_gridspec(
+            math.ceil(len(ranks) / abreast), abreast + 1, width_ratios=[1] * abreast + [1.5]
+        )
+        on_top = np.random.default_rng(0).permutation(
+            len(values)
+        )  # so that no value hides the others
         for number, (model, rank) in enumerate(ranks.items()):
-            axes = band.add_subplot(grid[divmod(number, abreast)], xticks=[], yticks=[], box_aspect=1)
+            axes = band.add_subplot(
+                grid[divmod(number, abreast)], xticks=[], yticks=[], box_aspect=1
+            )
             axes.spines[:].set(visible=True, color="#cccccc")
             axes.set_title(wrap_text(f"{rank}. {model}", 20), fontsize=8)
             by_cell = [colours[value] for value in values[on_top].tolist()]
@@ -133,7 +156,9 @@ def _draw_legend(axes: Any, column: str, colours: dict[str, Any]) -> None:
     axes.set_axis_off()
     title = make_printable(column)
     if len(colours) > MOST_IN_A_LEGEND:
-        axes.text(0, 0.5, wrap_text(f"By {title}, which has {len(colours)} values", 24), va="center")
+        axes.text(
+            0, 0.5, wrap_text(f"By {title}, which has {len(colours)} values", 24), va="center"
+        )
         return
     handles = [axes.scatter([], [], s=14, color=colour) for colour in colours.values()]
     names = [f" {make_printable(name)[:22] or '(none)'}" for name in colours]
@@ -156,18 +181,24 @@ def _draw_legend(axes: Any, column: str, colours: dict[str, Any]) -> None:
 
 def _plot_sets(whole: Order, sets: dict[str, RankedSet]) -> Plot:
     titles, models, panels = title_figures(whole), list(whole.ranks), {}
-    biology = "shown" if "shown" in titles else "embedding"
+    biology = "shown" if "shown" in titles else READABLE
     for name, order in list_orders(whole, sets).items():
         if name in sets:
             name += f" ({sets[name].setup.cells:,} cells)"
-        series = {titles[one]: find_by_model(order, one, models) for one in (biology, "batch_mixing") if one in titles}
+        series = {
+            titles[one]: find_by_model(order, one, models)
+            for one in (biology, "batch_mixing")
+            if one in titles
+        }
         panels[name] = {title: rows for title, rows in series.items() if rows}
     return Plot("Models by data set", draw_intervals, panels, "%")
 
 
 def _find_checkpoints(models: list[str]) -> list[str]:
     """Finds the models whose names differ only in a number, in its order, if they are three or more."""
-    numbered = {model: match for model in models if (match := re.fullmatch(r"(.*?)(\d+)(\D*)", model))}
+    numbered = {
+        model: match for model in models if (match := re.fullmatch(r"(.*?)(\d+)(\D*)", model))
+    }
     series: dict[tuple[str, str], list[str]] = {}
     for model in sorted(numbered, key=lambda model: int(numbered[model][2])):
         before, _, after = numbered[model].groups()
@@ -178,7 +209,9 @@ def _find_checkpoints(models: list[str]) -> list[str]:
 
 def _draw_plane(figure: Any, mixing: dict[str, Figure], shown: dict[str, Figure]) -> None:
     figure.set_size_inches(6.5, 3.8)
-    axes = figure.add_subplot(xlabel="batch mixing (% of chance)", ylabel="biology shown (% of the variation)")
+    axes = figure.add_subplot(
+        xlabel="batch mixing (% of chance)", ylabel="biology shown (% of the variation)"
+    )
     for number, model in enumerate(mixing):
         x, x_low, x_high = in_percent(mixing[model])
         y, y_low, y_high = in_percent(shown[model])
@@ -203,6 +236,8 @@ def _draw_curve(figure: Any, skills: dict[str, Figure]) -> None:
     steps = range(len(skills))
     values, lows, highs = zip(*map(in_percent, skills.values()), strict=True)
     axes = figure.add_subplot(ylabel="% of the variation")
-    axes.set_xticks(steps, list(map(make_printable, skills)), rotation=30, ha="right", rotation_mode="anchor")
+    axes.set_xticks(
+        steps, list(map(make_printable, skills)), rotation=30, ha="right", rotation_mode="anchor"
+    )
     axes.fill_between(steps, lows, highs, color=LINES["linear"]["color"], alpha=0.15, linewidth=0)
     axes.plot(steps, values, **LINES["linear"])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ...judge.comparison import as_gain
 from ...judge.diagnosis import Assessment
 from ...judge.ranking import Order
-from ...measure.figures import Figure, Figures
+from ...measure.figures import READABLE, Figure, Figures
 from ...measure.setup import Setup
 from ..formats.blocks import PARTS, Bold, Caution, Heading, Page, bullets, paragraph, section, table
 from ..formats.html import html_fragment
@@ -29,15 +29,15 @@ from ..sections import (
 from ..tables import DataTable, stack_datasets, tabulate_labels, tabulate_ranks, tabulate_responses
 from ..words import (
     GRAPH_AND_ANTIBODIES,
-    both_groups,
     depth_in_words,
-    in_a_row,
+    describe_leak,
     in_points,
-    named,
+    join_with_and,
+    name_both_groups,
+    name_figure,
+    name_label,
     percent,
     points,
-    seen_in_words,
-    subject_of,
     with_range,
 )
 from .plots import plot_ranking
@@ -51,7 +51,9 @@ if TYPE_CHECKING:
 NAMED_TARGETS = 6
 NAMED_LABELS = 3
 NOT_GIVEN = "\N{EN DASH}"
-HALVED = "One model learnt from the proteins of half the cells, so all are scored on the other half."
+HALVED = (
+    "One model learnt from the proteins of half the cells, so all are scored on the other half."
+)
 ORDER = (
     "Two models were ordered by the first of these figures in which the paired interval of their gap lay wholly beyond "
     "a margin: the response kept, the biology shown, label transfer and batch mixing. For two groups, what a "
@@ -94,7 +96,12 @@ class Ranking:
     def write(self, folder: str | os.PathLike[str]) -> None:
         """Writes ranking.md, ranking.html, their tables and their figures into `folder`."""
         plots = plot_ranking(self.order, self.sets)
-        page = [Heading("Ranking", 1), *_show_first_screen(self), *show_plots(plots), *_show_details(self)]
+        page = [
+            Heading("Ranking", 1),
+            *_show_first_screen(self),
+            *show_plots(plots),
+            *_show_details(self),
+        ]
         page += paragraph(f"Run on {now()}.")
         tables = {name: table.to_csv() for name, table in _tabulate(self).items()}
         write_pages(Path(folder).expanduser(), "ranking", page, plots, tables)
@@ -117,7 +124,9 @@ def _tabulate(ranking: Ranking) -> dict[str, DataTable]:
         figures = {model: ranked.order.figures[model] for model in ranked.order.ranks}
         ranks[name] = tabulate_ranks(ranked.order)
         labels[name] = tabulate_labels(figures, ranked.setup.label_sizes)
-        responses[name] = tabulate_responses({model: found.responses for model, found in ranked.in_order()})
+        responses[name] = tabulate_responses(
+            {model: found.responses for model, found in ranked.in_order()}
+        )
 
     def join(tables: dict[str, DataTable]) -> DataTable:
         return stack_datasets(tables) if len(tables) > 1 else next(iter(tables.values()))
@@ -147,7 +156,10 @@ def _tabulate_for_a_paper(ranking: Ranking) -> DataTable:
         ]
     if len(blocks) == 1:
         return DataTable(columns, *blocks.values())
-    return DataTable(("Data set", *columns), [(dataset, *row) for dataset, rows in blocks.items() for row in rows])
+    return DataTable(
+        ("Data set", *columns),
+        [(dataset, *row) for dataset, rows in blocks.items() for row in rows],
+    )
 
 
 def _show_first_screen(ranking: Ranking) -> Page:
@@ -156,7 +168,10 @@ def _show_first_screen(ranking: Ranking) -> Page:
     columns = {title: column for title, column in columns.items() if column}
     rows = []
     for model, rank in order.ranks.items():
-        cells = [with_range(column[model]) if model in column else NOT_GIVEN for column in columns.values()]
+        cells = [
+            with_range(column[model]) if model in column else NOT_GIVEN
+            for column in columns.values()
+        ]
         rows.append([rank, model, *cells])
 
     faults, cautions = [], []
@@ -164,7 +179,7 @@ def _show_first_screen(ranking: Ranking) -> Page:
         where = f"In {name}: " if has_several_sets else ""
         for model, assessment in _list_own_faults(ranked).items():
             if found := _tell_faults(assessment, ranked.order.mistaken_labels.where(model=model)):
-                faults.append([where, Bold(model), f" {in_a_row(found)}."])
+                faults.append([where, Bold(model), f" {join_with_and(found)}."])
         cautions += [Caution(where + text) for text in _tell_cautions(ranked)]
 
     biology = "; ".join(_tell_biology(ranked.setup) for ranked in ranking.sets.values())
@@ -186,7 +201,7 @@ def _tell_choice(order: Order) -> str:
             "and it could change the order. The table is ordered by what could be measured."
         )
     first, *level = (model for model, rank in order.ranks.items() if rank == 1)
-    choice = f"Use {first} (level with {in_a_row(level)})" if level else f"Use {first}"
+    choice = f"Use {first} (level with {join_with_and(level)})" if level else f"Use {first}"
 
     if order.reasons:
         lead = as_gain(order.reasons[0])
@@ -199,26 +214,37 @@ def _tell_choice(order: Order) -> str:
 
     if order.costs:
         costs = [
-            f"{in_points(as_gain(cost).value)} of {_name_figure(cost)} against {cost.model}" for cost in order.costs
+            f"{in_points(as_gain(cost).value)} of {_name_figure(cost)} against {cost.model}"
+            for cost in order.costs
         ]
-        sentences.append(f"That costs {in_a_row(costs)}.")
+        sentences.append(f"That costs {join_with_and(costs)}.")
     if level and any(row.is_of_programmes for row in order.figures[first]):
-        more = "Antibodies" if order.figures[first].find("label_transfer") else "Antibodies or labels"
+        more = (
+            "Antibodies" if order.figures[first].find("label_transfer") else "Antibodies or labels"
+        )
         sentences.append(f"The RNA alone cannot choose between close models. {more} could.")
     return " ".join(sentences)
 
 
 def _name_figure(figure: Figure) -> str:
-    if figure.name == "embedding" and figure.is_asked_by_name:
+    if figure.name == READABLE and figure.is_asked_by_name:
         return f"what can be read of {figure.target}"
-    return subject_of(figure.key, names_set=False)
+    return name_figure(figure.key, names_set=False)
 
 
 def _list_own_faults(ranked: RankedSet) -> dict[str, Assessment]:
     """Leaves out negative controls, and the labels in which every candidate loses detail, as those choose nothing."""
     figures = ranked.order.figures
-    candidates = {model: one for model, one in ranked.in_order() if not figures[model].first(name="negative_control")}
-    in_all = set.intersection(*(set(one.weak_labels) for one in candidates.values())) if len(candidates) > 1 else set()
+    candidates = {
+        model: one
+        for model, one in ranked.in_order()
+        if not figures[model].first(name="negative_control")
+    }
+    in_all = (
+        set.intersection(*(set(one.weak_labels) for one in candidates.values()))
+        if len(candidates) > 1
+        else set()
+    )
     return {
         model: replace(one, weak_labels=[label for label in one.weak_labels if label not in in_all])
         for model, one in candidates.items()
@@ -233,7 +259,7 @@ def _tell_faults(assessment: Assessment, mistaken_labels: Figures) -> list[str]:
     if mistakes := tell_mistaken_labels(mistaken_labels):
         faults.append(mistakes)
     if labels := assessment.weak_labels[:NAMED_LABELS]:
-        faults.append(f"loses detail within {in_a_row(list(map(named, labels)))}")
+        faults.append(f"loses detail within {join_with_and(list(map(name_label, labels)))}")
     if not assessment.budgets:
         return faults
 
@@ -242,21 +268,23 @@ def _tell_faults(assessment: Assessment, mistaken_labels: Figures) -> list[str]:
         faults.append(f"is best read at {depth_in_words(best.depth)} ({percent(best.skill)})")
     if (head := budget.total("head")) and head.reading == "loses":
         faults.append(f"loses {with_range(head)} in its head")
-    if (lead := budget.beyond_rna.get("embedding")) and not assessment.has_seen:
-        faults.append(f"holds {in_points(lead)} more than we can read from RNA, so check that it saw no answers")
+    if (lead := budget.beyond_rna.get(READABLE)) and not assessment.has_seen:
+        faults.append(
+            f"holds {in_points(lead)} more than we can read from RNA, so check that it saw no answers"
+        )
     return faults
 
 
 def _tell_cautions(ranked: RankedSet) -> Iterator[str]:
     for model, assessment in ranked.in_order():
         if assessment.has_seen:
-            yield f"{model} {seen_in_words(assessment.has_seen)} So a lead that it could owe to them does not count."
+            yield f"{model} {describe_leak(assessment.has_seen)} So a lead that it could owe to them does not count."
         if control := ranked.order.figures[model].first(name="negative_control"):
             yield f"{model} is ranked last, as a negative control. {control.note}"
         if ranked.setup.kind.is_measured and ranked.order.figures[model].first(name="is_a_graph"):
             yield f"{model} {GRAPH_AND_ANTIBODIES}"
     yield from ranked.setup.cautions
-    if ranked.setup.is_halved:
+    if ranked.setup.splits_counts:
         yield HALVED
 
 
@@ -265,20 +293,26 @@ def _tell_biology(setup: Setup) -> str:
     targets = setup.kind.counted(len(setup.targets))
     if setup.kind.is_measured and len(setup.targets) <= NAMED_TARGETS:
         targets = ", ".join(setup.display_names[name] for name in setup.targets)
-    return setup.kind.variation(f"{setup.cells:,} {both_groups(setup.groups)}", targets)
+    return setup.kind.variation(f"{setup.cells:,} {name_both_groups(setup.groups)}", targets)
 
 
 def _show_details(ranking: Ranking) -> Page:
     has_several_sets = len(ranking.sets) > 1
-    page = section("By data set", table(*_tabulate_for_a_paper(ranking))) if has_several_sets else []
+    page = (
+        section("By data set", table(*_tabulate_for_a_paper(ranking))) if has_several_sets else []
+    )
     for name, ranked in ranking.sets.items():
         if has_several_sets:
             page.append(Heading(name, 1))
         figures = {model: ranked.order.figures[model] for model in ranked.order.ranks}
         page += show_labels(ranked.setup.label_sizes, figures)
-        page += show_responses({model: assessment.responses for model, assessment in ranked.in_order()})
-        page += section("What a regression can read, and where the rest goes", _show_budgets(ranked))
-        page += methods_section(ranked.setup, in_a_row(list(ranked.assessments)), ORDER)
+        page += show_responses(
+            {model: assessment.responses for model, assessment in ranked.in_order()}
+        )
+        page += section(
+            "What a regression can read, and where the rest goes", _show_budgets(ranked)
+        )
+        page += methods_section(ranked.setup, join_with_and(list(ranked.assessments)), ORDER)
     return page
 
 
@@ -287,6 +321,8 @@ def _show_budgets(ranked: RankedSet) -> Page:
     for model, assessment in ranked.in_order():
         if assessment.budgets:
             parts = assessment.budgets[0].cells.shares.where(step="")
-            in_words = "; ".join(f"{PARTS[share.part].label} {with_range(share)}" for share in parts)
+            in_words = "; ".join(
+                f"{PARTS[share.part].label} {with_range(share)}" for share in parts
+            )
             page += [*paragraph(Bold(model), f" {in_words}"), show_bar(parts)]
     return [*page, show_legend(page)] if page else []

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from ...judge.diagnosis import Assessment
 from ...judge.ranking import Order
-from ...measure.catalogue import FIGURES, neighbour_figures
-from ...measure.figures import Figure, Priority
+from ...measure.catalogue import FIGURES, list_neighbour_figures
+from ...measure.figures import READABLE, Figure, Priority
 from ...measure.maps import Maps
 from ...measure.setup import Setup
 
-READABLE = "Readable"
+READABLE_TITLE = "Readable"
 
 
 @dataclass(frozen=True)
@@ -36,19 +36,23 @@ def list_orders(whole: Order, sets: dict[str, RankedSet]) -> dict[str, Order]:
 
 def title_deciding_figures(order: Order) -> dict[str, str]:
     """Titles the figures that order these models, by their priority."""
-    compared = [row for rows in order.figures.values() for row in rows.where(is_compared=True, label="")]
-    titles = {name: FIGURES[name].title.capitalize() for name in neighbour_figures()}
-    if any(row.name == "embedding" and row.priority == Priority.BIOLOGY for row in compared):
-        titles["embedding"] = READABLE
+    compared = [
+        row for rows in order.figures.values() for row in rows.where(is_compared=True, label="")
+    ]
+    titles = {name: FIGURES[name].title.capitalize() for name in list_neighbour_figures()}
+    if any(row.name == READABLE and row.priority == Priority.BIOLOGY for row in compared):
+        titles[READABLE] = READABLE_TITLE
     by_priority = sorted(compared, key=lambda row: row.priority)
     return {row.name: titles[row.name] for row in by_priority if row.name in titles}
 
 
 def title_figures(order: Order) -> dict[str, str]:
     """Adds what a regression reads, which decides nothing in an atlas."""
-    return title_deciding_figures(order) | {"embedding": READABLE}
+    return title_deciding_figures(order) | {READABLE: READABLE_TITLE}
 
 
 def find_by_model(order: Order, name: str, models: list[str] | None = None) -> dict[str, Figure]:
     """Finds one figure of every model that has it, in the order of their ranks or of the `models`."""
-    return {model: row for model in models or order.ranks if (row := order.figures[model].find(name))}
+    return {
+        model: row for model in models or order.ranks if (row := order.figures[model].find(name))
+    }

@@ -11,13 +11,13 @@ from ....probes.arrays import Array, Features, Fold
 from ....probes.grid import Tuned
 from ....probes.knn import fit_knn
 from ....probes.ridge import ALPHAS, fit_ridge
-from ....probes.targets import scaled, upper_bounds
+from ....probes.targets import scale_to_bounds, upper_bounds
 from .values import Fit, FitOptions, Task
 
 
 def task(values: Array, fold: Fold) -> Task:
     bounds = upper_bounds(values[fold.train])
-    return Task(fold, scaled(values, bounds).astype(np.float32), bounds, fold.test)
+    return Task(fold, scale_to_bounds(values, bounds).astype(np.float32), bounds, fold.test)
 
 
 def measured(tasks: Sequence[Task]) -> Array:
@@ -34,7 +34,9 @@ def tuned_fit(tuned: Tuned, rows: Array) -> Fit:
 
 def ridge(features: Array, task: Task, options: FitOptions) -> Fit:
     grid = replace(ALPHAS, high=1e8) if options.is_of_tokens else ALPHAS
-    tuned = fit_ridge(task.standardised(features), task.targets, task.fold, options.extends_grid, grid)
+    tuned = fit_ridge(
+        task.standardised(features), task.targets, task.fold, options.extends_grid, grid
+    )
     return tuned_fit(tuned, task.rows)
 
 
@@ -54,12 +56,19 @@ def _knn(features: Features, task: Task, options: FitOptions) -> Fit:
 def classifier(features: Array, groups: Array, fold: Fold, extends_grid: bool) -> Fit:
     from ....probes.classifier import fit_classifier
 
-    return tuned_fit(fit_classifier(Features.standardised(features, fold.train), groups, fold, extends_grid), fold.test)
+    return tuned_fit(
+        fit_classifier(Features.standardised(features, fold.train), groups, fold, extends_grid),
+        fold.test,
+    )
 
 
 def head_on_scale(outputs: Array, task: Task) -> Fit:
     """A head's outputs for the study's proteins, scaled like any other read-out's."""
-    return Fit(task.rows, outputs[task.fold.test] / task.bounds, outputs[task.fold.validation] / task.bounds)
+    return Fit(
+        task.rows,
+        outputs[task.fold.test] / task.bounds,
+        outputs[task.fold.validation] / task.bounds,
+    )
 
 
 @dataclass(frozen=True)
@@ -72,7 +81,9 @@ class Regressor:
     @property
     def unseeded(self) -> list[str]:
         parameters = self.estimator.get_params().items()
-        return [name for name, value in parameters if name.endswith("random_state") and value is None]
+        return [
+            name for name, value in parameters if name.endswith("random_state") and value is None
+        ]
 
 
 def regressor(features: Array, task: Task, given: Regressor, seed: int) -> Fit:

@@ -18,7 +18,10 @@ def mlp(features: Array, task: Task, options: FitOptions) -> Fit:
     from ....probes.mlp import fit_mlp
 
     schedule = TOKEN_MLP if options.is_of_tokens else MLP
-    return Fit(task.rows, fit_mlp(task.standardised(features), task.targets, task.fold, schedule, options.seed))
+    return Fit(
+        task.rows,
+        fit_mlp(task.standardised(features), task.targets, task.fold, schedule, options.seed),
+    )
 
 
 def _counts_fitted(targets: Targets, recipe: HeadRecipe) -> Array | None:
@@ -27,12 +30,20 @@ def _counts_fitted(targets: Targets, recipe: HeadRecipe) -> Array | None:
 
 @uses_torch
 def train_head(
-    z: Array, targets: Targets, fold: Fold, recipe: HeadRecipe, seed: int, only: Array | None, whole: Array | None
+    z: Array,
+    targets: Targets,
+    fold: Fold,
+    recipe: HeadRecipe,
+    seed: int,
+    only: Array | None,
+    whole: Array | None,
 ) -> Iterator[Array]:
     """The expected panel. CLR needs all of it, so a head of `only` some columns takes the rest from a `whole` one."""
     from ....probes.head import fit_head
 
-    expected = fit_head(z, targets.values, _counts_fitted(targets, recipe), only, fold, recipe, seed)
+    expected = fit_head(
+        z, targets.values, _counts_fitted(targets, recipe), only, fold, recipe, seed
+    )
     for rows, own in zip(blocks(np.arange(len(z))), expected, strict=True):
         yield own if whole is None else np.where(np.isnan(own), whole[rows], own)
 

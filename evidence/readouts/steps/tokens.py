@@ -40,7 +40,9 @@ def choose_cells(
     """The pair cells are the test cells. Others, matched to them in number of genes, train and validate."""
     rng, test = np.random.default_rng(seed), np.concatenate([fold.test for fold in folds])
     paired = test[np.isin(test, chosen.rows)]
-    free = test[is_counted[test] & ~np.isin(test, np.concatenate([pairs.rows for pairs in every_set]))]
+    free = test[
+        is_counted[test] & ~np.isin(test, np.concatenate([pairs.rows for pairs in every_set]))
+    ]
     spare = [int((groups[free] == group).sum()) for group in (0, 1)]
     count = min(*spare, max((CELLS_IN_ALL - len(paired)) // 2, WANTED_A_GROUP))
     if count < FEWEST_A_GROUP or not len(paired):
@@ -49,10 +51,17 @@ def choose_cells(
     others = []
     for group in (0, 1):
         candidates = rng.permutation(free[groups[free] == group])
-        others.append(_matched(candidates, paired[groups[paired] == group], description.genes_a_cell, count))
+        others.append(
+            _matched(candidates, paired[groups[paired] == group], description.genes_a_cell, count)
+        )
     rows = np.concatenate([paired, rng.permutation(np.concatenate(others))])
-    test, validation, train = np.split(np.arange(len(rows)), [len(paired), len(paired) + 2 * count // 5])
-    return TokenCells(Task(Fold(train, validation, test), measured[rows], np.ones(measured.shape[1]), paired), rows)
+    test, validation, train = np.split(
+        np.arange(len(rows)), [len(paired), len(paired) + 2 * count // 5]
+    )
+    return TokenCells(
+        Task(Fold(train, validation, test), measured[rows], np.ones(measured.shape[1]), paired),
+        rows,
+    )
 
 
 def _matched(candidates: Array, like: Array, sizes: Array, count: int) -> Array:
@@ -64,10 +73,15 @@ def _matched(candidates: Array, like: Array, sizes: Array, count: int) -> Array:
     return candidates[np.argsort(turn, kind="stable")[:count]]
 
 
-def summarise(encoder: Encoder, rna: Counts, rows: Array, markers: list[list[int]], depths: list[str]) -> Summaries:
+def summarise(
+    encoder: Encoder, rna: Counts, rows: Array, markers: list[list[int]], depths: list[str]
+) -> Summaries:
     assert isinstance(encoder, HasTokens)
     found = encoder.summarise_tokens(rna.rows(rows), markers, depths)
-    return {depth: {name: np.asarray(values, np.float32) for name, values in found[depth].items()} for depth in depths}
+    return {
+        depth: {name: np.asarray(values, np.float32) for name, values in found[depth].items()}
+        for depth in depths
+    }
 
 
 def join(shards: Sequence[Call[Summaries]], names: list[str], depth: str) -> Iterator[Array]:

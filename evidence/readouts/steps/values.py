@@ -58,7 +58,7 @@ class Fit:
 Fits = Sequence[Sequence[Fit]]  # by fold, then by training seed
 
 
-def pooled(fits: Fits, cells: int, clip: bool = True) -> Array:
+def stack_predictions(fits: Fits, cells: int, clip: bool = True) -> Array:
     """Every fold's test predictions, (seeds, cells, proteins); NaN for a cell that none predicts."""
     values = np.full((len(fits[0]), cells, fits[0][0].test.shape[1]), np.nan)
     for fold in fits:
