@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from .engine.runner import Runner
 from .engine.threads import single_threaded
-from .measure.cautions import list_data_cautions
 from .measure.monitor import prepare_monitor, score_embedding
 from .measure.pipeline import load_cells_and_model
+from .measure.provenance.cautions import list_data_cautions
 from .pages.comparison import Comparison
 from .pages.diagnosis.results import Results
 from .pages.ranking.results import Ranking
 from .pages.scan import Scan
 from .reading.read import read_study_cells
-from .study.entrants import models_from_embeddings, models_from_files
 from .study.errors import StudyError
 from .study.keywords import make_study
+from .study.model_studies import models_from_embeddings, models_from_files
 from .study.schema import PROGRAMMES, Study
 from .workflows import compare_studies, diagnose_study, rank_studies, scan_study
 

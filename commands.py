@@ -14,8 +14,8 @@ from .engine.machine import available_threads
 from .engine.runner import Runner
 from .engine.trimming import limit
 from .evidence.evidence import Evidence
-from .measure.setup import list_choices
-from .measure.several import NotComparableError
+from .measure.model_sets import NotComparableError
+from .measure.provenance.setup import list_choices
 from .pages.comparison import write_no_comparison
 from .pages.formats.folders import require_replaceable
 from .pages.formats.notices import folder_of_refused, replace_page

@@ -13,8 +13,8 @@ import numpy as np
 from .engine.files import reading
 from .engine.runner import Runner
 from .measure.pipeline import embed, load_cells_and_model
-from .measure.scan import find_contrast, find_mixed_labels
-from .measure.setup import DERIVED
+from .measure.provenance.setup import DERIVED
+from .measure.scan.label_pairs import find_contrast, find_mixed_labels
 from .probes.arrays import Array, subsample
 from .probes.targets import clr
 from .reading.annotations import read_annotated, read_columns

@@ -9,10 +9,11 @@ from .judge.diagnosis import assess_model
 from .judge.pooling import pool_figures
 from .judge.ranking import rank_models
 from .judge.scan import read_scan
+from .measure.details import collect_details
 from .measure.figures import Figures
-from .measure.maps import prepare_maps
 from .measure.measuring import measure_in_detail
-from .measure.particulars import collect_details
+from .measure.model_sets import MeasuredSet, measure_all
+from .measure.neighbours.maps import prepare_maps
 from .measure.pipeline import (
     LoadedStudy,
     embed,
@@ -22,16 +23,15 @@ from .measure.pipeline import (
     plan_leak_checks,
     tabulate_facts,
 )
-from .measure.scan import scan_model
-from .measure.setup import describe_setup
-from .measure.several import MeasuredSet, measure_all
+from .measure.provenance.setup import describe_setup
+from .measure.scan.label_pairs import scan_model
 from .measure.unjudged import UnjudgedColumn, find_unjudged_in_a_scan
 from .pages.comparison import ComparedSet, Comparison
 from .pages.diagnosis.results import Results
 from .pages.ranking.results import Ranking
 from .pages.ranking.sets import RankedSet
 from .pages.scan import Scan
-from .study.entrants import ModelStudies
+from .study.model_studies import ModelStudies
 
 
 def diagnose_study(loaded: LoadedStudy) -> Results:

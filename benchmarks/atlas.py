@@ -272,7 +272,7 @@ def screen(options: Options) -> None:
     }
 
     def losing_pairs(embedding: Array, target: dict[str, str], most: int) -> list[tuple[str, str]]:
-        with scratch(), patch("cellclaims.measure.scan.count_affordable_pairs", return_value=most):
+        with scratch(), patch("cellclaims.measure.scan.label_pairs.count_affordable_pairs", return_value=most):
             spots = cellclaims.scan(cells, embedding=embedding, label="cell_type", donor="donor", **target).table
         losses = spots.query("reading == 'loses' and first != second")
         return list(dict.fromkeys(zip(losses["first"], losses["second"], strict=True)))

@@ -24,10 +24,9 @@ from safetensors.torch import save_file
 from scipy import sparse
 
 from cellclaims import Evidence
-from cellclaims.encoders.precision import TOLERANCE, relative_error
-from cellclaims.encoders.stack import DTYPES
-from cellclaims.encoders.steps import Variant
+from cellclaims.encoders.steps import TOLERANCE, Variant, relative_error
 from cellclaims.encoders.teddy import Teddy
+from cellclaims.encoders.transformer.stack import DTYPES
 from cellclaims.engine.machine import available_threads
 from cellclaims.engine.threads import single_threaded
 from cellclaims.probes.hardware import device, half_precisions, linear

@@ -1,7 +1,7 @@
 import pytest
 
 from cellclaims.claims.rules import labels_with, transfers_labels
-from cellclaims.measure.transfer import FEWEST_CELLS
+from cellclaims.measure.neighbours.transfer import FEWEST_CELLS
 
 
 @pytest.mark.label_transfer_by_label

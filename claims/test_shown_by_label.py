@@ -1,7 +1,7 @@
 import pytest
 
 from cellclaims.claims.rules import labels_with, reports_all_targets
-from cellclaims.measure.shown import FEWEST_CELLS
+from cellclaims.measure.neighbours.shown import FEWEST_CELLS
 
 
 @pytest.mark.shown_by_label

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import ClassVar, cast
 
-from ..engine.sources import is_installed
+from ..engine.fingerprints import is_installed
 from ..engine.threads import users_code
 from ..reading.genes import Genes
 from ..study.errors import StudyError

@@ -74,10 +74,10 @@ class Geneformer(HubModel):
         return self.fetch(home, f"geneformer/{name}")
 
     def load(self, files: Files, genes: Genes, variant: Variant) -> Encoder:
-        from .dictionaries import read_dictionary
-        from .pooling import Cell, TokenEncoder, genes_as_tokens
-        from .pretrained import convert_layers, load_pretrained
-        from .ranking import rank_by_median
+        from .gene_ranks import rank_by_median
+        from .hub import read_dictionary
+        from .transformer.pooling import Cell, TokenEncoder, genes_as_tokens
+        from .transformer.pretrained import convert_layers, load_pretrained
 
         vocabulary, medians, names, renamed = (
             read_dictionary(files[stem], pickled=True) if stem in files else {}
@@ -110,7 +110,7 @@ class Geneformer(HubModel):
 
 
 def _size_of(config: Path) -> str:
-    from .dictionaries import read_dictionary
+    from .hub import read_dictionary
 
     about = read_dictionary(config)
     layers, width = about.get("num_hidden_layers", 0), about.get("hidden_size", 0)

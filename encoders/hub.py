@@ -1,11 +1,18 @@
 """Published models, whose files are in a folder or are fetched singly from the Hugging Face Hub."""
 
+import json
+import pickle
 import re
+from collections.abc import Collection
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from ..reading.genes import Genes
+import numpy as np
+
+from ..reading.genes import Genes, ensembl_id
+from ..reading.tables import read_rows
 from ..study.errors import StudyError, quote_all
+from ..study.text import read_text
 from .encoding import EncodingModel
 from .model import Files, require_existing
 
@@ -87,7 +94,45 @@ class HubModel(EncodingModel):
 
 def read_symbol_table(files: Files, genes: Genes) -> dict[str, str]:
     """Symbol to Ensembl id, where the study names such a table."""
-    from .dictionaries import read_symbols
 
     known = dict.fromkeys(filter(None, [*genes.symbols, *genes.ids]))
     return read_symbols(files["symbols"], known) if "symbols" in files else {}
+
+
+class _NumbersOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("numpy", "dtype"):
+            return np.dtype
+        if module in ("numpy.core.multiarray", "numpy._core.multiarray") and name == "scalar":
+            return np.float64().__reduce__()[0]
+        raise pickle.UnpicklingError(f"it asks for {module}.{name}, which could run code")
+
+
+def read_dictionary(path: Path, pickled: bool = False) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            found = _NumbersOnly(file).load() if pickled else json.loads(read_text(path))
+        if not isinstance(found, dict):
+            raise TypeError(f"it holds a {type(found).__name__}")
+    except (pickle.UnpicklingError, EOFError, ValueError, TypeError) as error:
+        raise StudyError(
+            f"{path} is not a plain dictionary: {error}. Fetch the file again."
+        ) from None
+    return found
+
+
+def read_symbols(path: Path, known: Collection[str]) -> dict[str, str]:
+    """Symbol to Ensembl id, from a .pkl or .json dictionary, or a text table that has both."""
+    if path.suffix in (".pkl", ".json"):
+        pairs = [
+            (str(key), str(value))
+            for key, value in read_dictionary(path, path.suffix == ".pkl").items()
+        ]
+    else:
+        rows, _ = read_rows(path, known, "gene names")
+        pairs = [
+            (next((c for c in row if c and not ensembl_id(c)), ""), max(row, key=ensembl_id))
+            for row in rows
+        ]
+    ordered = (sorted(pair, key=ensembl_id) for pair in pairs)
+    return {symbol: ensembl_id(gene) for symbol, gene in ordered if symbol and ensembl_id(gene)}

@@ -34,9 +34,9 @@ def _encoder(
 ) -> Encoder:
     import transformers
 
-    from .pooling import Cell, TokenEncoder
-    from .pretrained import convert_layers, load_pretrained
-    from .ranking import KNOWN_FLOOR, Ranker
+    from .gene_ranks import KNOWN_FLOOR, Ranker
+    from .transformer.pooling import Cell, TokenEncoder
+    from .transformer.pretrained import convert_layers, load_pretrained
 
     by_id = {gene: symbol for symbol, gene in symbols.items()}
     names = np.array(

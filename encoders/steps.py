@@ -1,7 +1,7 @@
-"""Running a model: its description, its precision, and shards of cells joined into one array a depth."""
+"""Running a model: its description, its precision, and shards of cells joined by depth."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,14 +15,25 @@ from ..engine.runner import Call, holds_model
 from ..probes.arrays import Array, blocks, mark_usual_rows, unit_rows
 from ..reading.cells import Counts
 from ..study.errors import StudyError
+from .gene_ranks import Ranker
 from .model import ModelInputs, Outputs, Precision
 from .protocol import Encoder, HasHead, HasTokens, KnowsGenes
-from .ranking import Ranker
+
+TOLERANCE = 0.02
 
 SHARD = 128
 CHECKED_CELLS = 24
 WITNESS_CELLS = 8
 ByDepth = dict[str, Array]
+
+
+def relative_error(low: Mapping[str, Array], exact: Mapping[str, Array]) -> float:
+    """At the worst depth: the error, net of a constant offset, over the spread between cells."""
+    errors = [
+        (low[depth] - values).var(0).sum() / max(values.var(0).sum(), 1e-30)
+        for depth, values in exact.items()
+    ]
+    return float(np.sqrt(np.max(errors)))
 
 
 @dataclass(frozen=True)
@@ -167,7 +178,6 @@ def choose_precision(
     hardware: object,
 ) -> Precision:
     from ..probes.hardware import device, half_precisions
-    from .precision import TOLERANCE, relative_error
 
     offered, rows, notes = half_precisions(device()), description.sample(CHECKED_CELLS), []
     reference = embed_rows(exact, counts, rows) if offered else {}

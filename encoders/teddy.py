@@ -12,7 +12,7 @@ from .protocol import Encoder
 from .steps import Variant
 
 if TYPE_CHECKING:
-    from .stack import Stack
+    from .transformer.stack import Stack
 
 SIZES = ("70M", "160M", "400M")
 REVISION = "8c880aa67674042ccdc254bccb5de081092a48bf"
@@ -39,9 +39,9 @@ class Teddy(HubModel):
         return {"Weights": f"TEDDY-G, from the folder {files['weights'].parent.name}"}
 
     def load(self, files: Files, genes: Genes, variant: Variant) -> Encoder:
-        from .dictionaries import read_dictionary
-        from .pooling import TokenEncoder, genes_as_tokens
-        from .ranking import rank_by_median
+        from .gene_ranks import rank_by_median
+        from .hub import read_dictionary
+        from .transformer.pooling import TokenEncoder, genes_as_tokens
 
         stack = _stack(files, variant.precision, variant.random_seed)
         lines = read_text(files["vocabulary"]).splitlines()
@@ -65,8 +65,8 @@ def _stack(files: Files, precision: str, random_seed: int | None) -> "Stack":
     from safetensors import SafetensorError
     from safetensors.torch import load_file
 
-    from .dictionaries import read_dictionary
-    from .stack import Layer, Stack, Weights, randomise_weights
+    from .hub import read_dictionary
+    from .transformer.stack import Layer, Stack, Weights, randomise_weights
 
     config = read_dictionary(files["config"])
     for key in ("d_model", "d_hid", "nlayers", "nheads", "layer_activation"):

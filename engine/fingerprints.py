@@ -3,10 +3,12 @@
 import hashlib
 import inspect
 import json
+import sys
 import weakref
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
-from functools import partial
+from functools import cache, partial
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +16,60 @@ import numpy as np
 from pydantic import BaseModel
 from xxhash import xxh3_128
 
-from .sources import digest_source, is_installed
+PACKAGE = Path(__file__).resolve().parents[1]
+
+# Each folder may import from those before it, and computes with these libraries. So a change to a page embeds nothing
+# again, and a change to a probe does.
+LIBRARIES = {
+    "probes": ["numpy", "scipy", "scikit-learn", "torch"],
+    "study": ["pydantic"],
+    "engine": [],
+    "reading": ["anndata", "h5py", "mudata", "pandas", "pyarrow", "zarr"],
+    "encoders": ["safetensors", "scvi-tools", "transformers"],
+    "measure": [],
+    "judge": [],
+    "pages": ["matplotlib"],
+    "evidence": [],
+}
 
 # It guards against accidents, not forgery, and reads gigabytes ten times as fast as SHA-256.
 Checksum: Any = xxh3_128
 
 _known_checksums: dict[int, str] = {}  # by the id of a living array
+
+
+@cache
+def digest_source(file: Path) -> str:
+    """Digests all that a function in this file may run. A file from elsewhere may run all of ours."""
+    file = file.resolve()
+    folders = list(LIBRARIES)
+    parts = file.relative_to(PACKAGE).parts if file.is_relative_to(PACKAGE) else [""]
+    if parts[0] in folders:
+        pieces = list(map(_digest_folder, folders[: folders.index(parts[0]) + 1]))
+    else:
+        pieces = [*map(_digest_folder, folders), file.read_bytes()]
+    return hashlib.sha256(b"\0".join(pieces)).hexdigest()
+
+
+@cache
+def _digest_folder(folder: str) -> bytes:
+    sources = [path.read_bytes() for path in sorted((PACKAGE / folder).rglob("*.py"))]
+    versions = [(library, _find_version(library)) for library in LIBRARIES[folder]]
+    return hashlib.sha256(b"\0".join([*sources, repr(versions).encode()])).digest()
+
+
+def _find_version(library: str) -> str | None:
+    try:
+        return metadata.version(library)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def is_installed(file: Path) -> bool:
+    """Says whether it is part of Python or of a library, and not the user's own."""
+    return file.is_relative_to(sys.base_prefix) or bool(
+        {"site-packages", "dist-packages"} & set(file.parts)
+    )
 
 
 def digest(value: object) -> str:

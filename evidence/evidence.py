@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..encoders.loading import FoundModel
+from ..encoders.kinds import FoundModel
 from ..engine.runner import Runner
 from ..judge.claims import (
     estimate_fall_by,

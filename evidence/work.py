@@ -6,12 +6,12 @@ from itertools import product
 
 from ..engine.memo import cached_method
 from ..judge.methods import METHODS
-from ..measure.conditions import name_response
+from ..measure.conditions.in_rna import name_response
 from ..measure.figures import RNA, Figures
 from ..measure.levels import Embeddings
 from ..measure.pairs import Lookalikes
 from ..measure.pipeline import LoadedStudy, find_leak, get_lookalikes, list_depths, plan_measuring
-from ..measure.setup import count_label_sizes
+from ..measure.provenance.setup import count_label_sizes
 from ..pages.diagnosis.results import Results
 from ..study.errors import ClaimError, StudyError, quote_all
 from ..workflows import diagnose_study

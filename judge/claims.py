@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from ..measure.conditions import name_response
+from ..measure.conditions.in_rna import name_response
 from ..measure.figures import CELLS, PAIRS, READABLE, Figure, FigureKey, Figures, bounds
 from ..study.errors import ClaimError, quote_all
 from ..study.schema import ALL

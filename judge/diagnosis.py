@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ..measure.conditions.in_embedding import NO_RESPONSE, NO_VERDICT
 from ..measure.figures import CELLS, DONORS, RNA, Figure, Figures
-from ..measure.responses import NO_RESPONSE, NO_VERDICT
 from ..study.schema import Thresholds
 from .comparison import read_changes
 from .shares import Budget, read_budgets, read_loss, with_discovery_intervals

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError, model_validator
 
 from ..measure.catalogue import FIGURES, current_version
 from ..measure.figures import BUCKETS, Figure, FigureKey, Figures
-from ..measure.setup import Setup
+from ..measure.provenance.setup import Setup
 from ..study.errors import StudyError, quote_all
 from ..study.schema import ALL, Thresholds
 from ..study.section import explain, require

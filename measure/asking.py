@@ -11,9 +11,7 @@ from ..reading.features import match_antibody
 from ..reading.labels import UNKNOWN, require_one_spelling, require_values
 from ..study.errors import StudyError, quote_all
 from ..study.schema import PROGRAMMES, Study
-from .clusters import cluster_cells
-from .count_split import measure_reproducibility
-from .data_guards import (
+from .guards.cells import (
     NUMBER,
     are_labels_informative,
     mark_duplicates,
@@ -21,10 +19,18 @@ from .data_guards import (
     require_clear_conditions,
     require_labels_to_compare,
 )
-from .layout import CELLS_OF_AN_ATLAS, Layout, choose_sample, make_holdouts, subsample_atlas
 from .levels import get_components, plan_components
-from .programmes import make_programme_targets
-from .question import Question, Selection, drop_irreproducible_labels
+from .question.clusters import cluster_cells
+from .question.count_split import measure_reproducibility
+from .question.layout import (
+    CELLS_OF_AN_ATLAS,
+    Layout,
+    choose_sample,
+    make_holdouts,
+    subsample_atlas,
+)
+from .question.programmes import make_programme_targets
+from .question.question import Question, Selection, drop_irreproducible_labels
 
 NOT_THEIR_LABELS = (
     "the labels say nothing of their cells' RNA or antibodies. Unless they mark no real difference, they are in "

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..study.schema import ALL
+from .conditions.in_embedding import measure_responses_kept
 from .figures import READABLE, Figure, Figures, Priority
-from .mixing import batch_mixing, confusion
-from .question import Question
-from .responses import measure_responses_kept
-from .shown import score_votes, vote_on_targets
+from .neighbours.mixing import batch_mixing, confusion
+from .neighbours.shown import score_votes, vote_on_targets
+from .neighbours.transfer import transfer_labels
+from .question.question import Question
 from .spaces import Space
-from .transfer import transfer_labels
 
 
 def measure_confusion(space: Space) -> list[Figure]:

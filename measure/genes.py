@@ -13,10 +13,10 @@ from ..probes.feature_maps import kernel_features
 from ..probes.sample import Sample, centre_within
 from ..probes.significance import false_discovery_rates
 from ..reading.cells import Cells, Counts, Rna
-from .count_split import FEWEST_EXPRESSING
 from .figures import Figures
-from .layout import Layout
 from .levels import Embeddings, LogReader, group_means
+from .question.count_split import FEWEST_EXPRESSING
+from .question.layout import Layout
 from .regression.fitting import Regression
 from .regression.targets import CountedTarget, Residuals
 from .regression.top_level import GENE_FOLDS, nested_gains

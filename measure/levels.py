@@ -21,9 +21,9 @@ from ..probes.feature_maps import (
 )
 from ..probes.graphs import NeighbourGraph
 from ..reading.cells import Cells, Counts, Predictions, Rna
-from .layout import Layout
-from .neighbours import Geometry, Points
-from .question import Question
+from .neighbours.search import Geometry, Points
+from .question.layout import Layout
+from .question.question import Question
 
 CELLS_FOR_COMPONENTS = 10_000
 LogReader = Callable[[Array], Any]  # from rows of the data to their log expression, as CSR

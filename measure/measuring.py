@@ -13,9 +13,9 @@ from .catalogue import FIGURES, find_priority, measure_space
 from .figures import RNA, Figures
 from .genes import FoundGenes, find_lost_genes
 from .levels import Embeddings
-from .neighbours import Geometry, Neighbours, Points
+from .neighbours.search import Geometry, Neighbours, Points
 from .pairs import Lookalikes
-from .question import Question
+from .question.question import Question
 from .regression.fitting import Regression, regress
 from .regression.shares import tabulate_pooled, tabulate_targets
 from .regression.targets import Gaps

@@ -14,15 +14,15 @@ from ..reading.cells import Cells, Predictions
 from ..reading.read import ONLY_NEIGHBOURS, read_study_cells
 from ..study.errors import StudyError
 from ..study.schema import ALL, Study
-from . import guards
 from .asking import build_question, resolve_target
 from .catalogue import list_neighbour_figures
 from .figures import CELLS, READABLE, Figure, Figures
+from .guards import sanity
+from .guards.model import ModelChecks
 from .levels import Embeddings
 from .measuring import NeighbourBaseline, measure
-from .model_guards import ModelChecks
 from .pipeline import measure_baselines
-from .question import Question
+from .question.question import Question
 from .regression.top_level import TopLevel
 from .unjudged import UnjudgedColumn, find_unjudged
 
@@ -34,7 +34,7 @@ class MonitorBaseline:
     reference: NeighbourBaseline
     top: TopLevel
     checks: ModelChecks
-    seen: guards.MeasuredSample
+    seen: sanity.MeasuredSample
 
     @property
     def unjudged(self) -> list[UnjudgedColumn]:
@@ -53,7 +53,7 @@ def prepare_monitor(study: Study) -> MonitorBaseline:
     if not cells.has_rna:
         raise StudyError("A Monitor needs RNA, and the data has none.")
     question.require_answer(cells, "There is nothing to monitor")
-    seen = guards.sample_measurements(cells, question.layout.order)
+    seen = sanity.sample_measurements(cells, question.layout.order)
     checks = ModelChecks(cells, question, study.head, runner)
     reference, top = measure_baselines(cells, question, runner)
     return MonitorBaseline(cells, question, reference, top, checks, seen)
@@ -150,7 +150,7 @@ def _name_depth_figures(figures: Figures, depth: str, question: Question) -> dic
 def _is_usable(watch: MonitorBaseline, layer: Array) -> bool:
     """A first layer's CLS token, for one, is the same in all cells."""
     with suppress(StudyError):
-        guards.check_embedding("", layer, watch.question.layout.order, watch.cells.ids)
+        sanity.check_embedding("", layer, watch.question.layout.order, watch.cells.ids)
         return True
     return False
 
@@ -159,12 +159,12 @@ def _can_be_scored(watch: MonitorBaseline, z: Array, head: Predictions | None) -
     """One that says nothing of its cells can: it scores near 0."""
     cells, question = watch.cells, watch.question
     try:
-        guards.check_embedding("z", z, question.layout.order, cells.ids)
-        with suppress(guards.UninformativeError):
-            guards.check_stored(
+        sanity.check_embedding("z", z, question.layout.order, cells.ids)
+        with suppress(sanity.UninformativeError):
+            sanity.check_stored(
                 "z", z, question.layout.order, cells.ids, watch.seen, is_by_position=False
             )
-        with suppress(guards.UninformativeError):
+        with suppress(sanity.UninformativeError):
             if head:
                 watch.checks.check_head(head, "the predictions")
     except StudyError as error:

@@ -14,10 +14,10 @@ from ..probes.pairs import effective_cells
 from ..probes.readers import fit_ridge_model
 from ..probes.sample import NO_PAIRS, Holdout, Sample
 from ..reading.cells import Cells
-from .layout import MOST_CANDIDATES, group_by_batch
 from .levels import LogReader, group_means, read_dense
-from .neighbours import Neighbours, Points, find_neighbours
-from .question import Question, Selection
+from .neighbours.search import Neighbours, Points, find_neighbours
+from .question.layout import MOST_CANDIDATES, group_by_batch
+from .question.question import Question, Selection
 
 NEAREST_SHARE = 0.015  # at a fixed number of neighbours, shares drift as cells are added
 FEWEST_NEIGHBOURS = 10

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..encoders.loading import FoundModel, learns_proteins, load_model
+from ..encoders.kinds import FoundModel, learns_proteins, load_model
 from ..encoders.model import Model
 from ..engine.runner import Call, Runner
 from ..probes.arrays import Array
@@ -14,6 +14,7 @@ from ..study.errors import blaming_the_model
 from ..study.schema import Study
 from .asking import build_question, resolve_target
 from .figures import Figure, Figures
+from .guards.model import ModelChecks, find_leaked_column
 from .levels import Embeddings, choose_top_level, get_components
 from .measuring import (
     ModelFigures,
@@ -22,9 +23,8 @@ from .measuring import (
     measure_graph,
     measure_neighbour_baseline,
 )
-from .model_guards import ModelChecks, find_leaked_column
 from .pairs import Lookalikes, find_lookalikes
-from .question import Question
+from .question.question import Question
 from .regression.top_level import TopLevel, fit_top_level
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from ..probes.arrays import Array, factorise, subsample_evenly
 from ..reading.cells import Cells
-from .conditions import RnaResponse, find_rna_responses
-from .layout import ASKED_IN_AN_ATLAS, MOST_CANDIDATES
-from .neighbours import Geometry, Neighbours, VoterPool, find_neighbours
-from .question import Question
-from .shown import AdjustedTargets, Votes, adjust_targets, vote_on_targets
+from .conditions.in_rna import RnaResponse, find_rna_responses
+from .neighbours.search import Geometry, Neighbours, VoterPool, find_neighbours
+from .neighbours.shown import AdjustedTargets, Votes, adjust_targets, vote_on_targets
+from .question.layout import ASKED_IN_AN_ATLAS, MOST_CANDIDATES
+from .question.question import Question
 
 
 @dataclass(frozen=True)

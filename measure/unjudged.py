@@ -15,9 +15,9 @@ from ..probes.sample import batch_sizes
 from ..reading.cells import Cells
 from ..study.errors import quote_all
 from .catalogue import FIGURES, list_neighbour_figures
-from .conditions import FEWEST_CELLS, count_kinds_beside
+from .conditions.in_rna import FEWEST_CELLS, count_kinds_beside
 from .figures import Figure
-from .question import Question
+from .question.question import Question
 from .spaces import QueryCells
 
 NOTABLE = 0.05  # of the cells; a value with fewer may go unjudged without a word

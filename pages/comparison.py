@@ -11,7 +11,7 @@ from ..judge.comparison import Outcome, find_leads, join_changes
 from ..judge.diagnosis import Assessment
 from ..judge.pooling import select_whole
 from ..measure.figures import READABLE, Figure, Figures
-from ..measure.setup import Setup
+from ..measure.provenance.setup import Setup
 from ..study.schema import ALL, Thresholds
 from .formats.blocks import Bold, Caution, Heading, Page, paragraph
 from .formats.folders import write_report_files

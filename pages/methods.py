@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ..measure.neighbours import NEIGHBOURS, REACH
-from ..measure.setup import Setup
+from ..measure.neighbours.search import NEIGHBOURS, REACH
+from ..measure.provenance.setup import Setup
 from ..study.schema import ALL
 from .formats.blocks import Page, paragraph, section
 from .words import count_noun, join_first_few, name_both_groups

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..judge.scan import ScannedLoss, is_of_a_state
 from ..measure.figures import Figure, Figures, split_gene_names
-from ..measure.scan import MixedLabels, ScannedPair
-from ..measure.setup import Setup
+from ..measure.provenance.setup import Setup
+from ..measure.scan.label_pairs import MixedLabels, ScannedPair
 from ..reading.target_kinds import Labels
 from ..study.errors import StudyError
 from ..study.text import as_toml

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ..judge.diagnosis import NO_READINGS
 from ..measure.catalogue import FIGURES, list_neighbour_figures
-from ..measure.conditions import name_response
+from ..measure.conditions.in_rna import name_response
 from ..measure.figures import Figure, Figures, split_gene_names
 from .formats.blocks import PARTS, Bar, Legend, Page, Segment, paragraph, section, table
 from .plots import in_percent

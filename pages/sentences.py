@@ -1,9 +1,9 @@
 """A budget in words that a biologist can put in a paper."""
 
 from ..judge.shares import TOO_WIDE, Budget, Part
-from ..measure.cautions import COMPUTED_FROM_RNA
 from ..measure.figures import READABLE, Figure
-from ..measure.setup import Setup
+from ..measure.provenance.cautions import COMPUTED_FROM_RNA
+from ..measure.provenance.setup import Setup
 from ..reading.target_kinds import TargetKind
 from ..study.schema import ALL, LABEL
 from .words import (

@@ -8,9 +8,9 @@ from ..judge.ranking import Order
 from ..judge.scan import ScannedLoss
 from ..judge.shares import Budget
 from ..measure.catalogue import FIGURES, list_neighbour_figures
+from ..measure.details import Columns, Gene
 from ..measure.figures import READABLE, Figures, bounds
-from ..measure.particulars import Columns, Gene
-from ..measure.setup import Setup
+from ..measure.provenance.setup import Setup
 from .formats.writing import csv_text
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ import re
 
 from ..measure.catalogue import FIGURES
 from ..measure.figures import READABLE, Figure, FigureKey
+from ..measure.provenance.setup import Setup
 from ..measure.regression.targets import TOKENS
-from ..measure.setup import Setup
 from ..study.schema import ALL
 
 GRAPH_AND_ANTIBODIES = (

@@ -13,8 +13,8 @@ from pydantic import BaseModel
 
 from ..evidence.evidence import Evidence
 from ..judge.findings import read_findings
-from ..measure.question import match_target_names
-from ..measure.setup import Setup, describe_setup
+from ..measure.provenance.setup import Setup, describe_setup
+from ..measure.question.question import match_target_names
 from ..pages.diagnosis.results import Results
 from ..study.errors import StudyError
 from .gate import Gate

@@ -15,12 +15,18 @@ from ..pages.diagnosis.results import Results
 from ..pages.formats.notices import notice, replace_page
 from ..pages.sections import list_told_changes, tell_change
 from . import terminal
-from .accepting import require_acceptable
 from .cases import GatedStudy, StudyFingerprint, list_accepted_from_python
-from .concluding import answer, gate_claims, gate_model, noting_errors, write_report
+from .concluding import (
+    answer,
+    gate_claims,
+    gate_model,
+    noting_errors,
+    require_acceptable,
+    write_report,
+)
 from .discovery import claims_under
 from .messages import Message
-from .selection import would_select
+from .parameters import would_select
 
 BROKE = pytest.ExitCode.INTERRUPTED
 NOT_THE_SAME = (

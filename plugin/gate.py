@@ -11,7 +11,7 @@ from ..judge.findings import Finding, Findings, Key, compare_findings
 from ..judge.pooling import lend_seed_spread
 from ..measure.catalogue import FIGURES
 from ..measure.figures import Figure, FigureKey, Figures
-from ..measure.setup import make_display_names
+from ..measure.provenance.setup import make_display_names
 from ..measure.unjudged import UnjudgedColumn
 from ..pages.claims.run import Change, Kind
 from ..pages.words import join_with_and, name_label, percent, points

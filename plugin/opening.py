@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from ..encoders.loading import FoundModel
+from ..encoders.kinds import FoundModel
 from ..engine.runner import Runner
 from ..evidence.evidence import Evidence
 from ..measure.measurements import read_reference

@@ -21,11 +21,10 @@ from ..study.errors import StudyError
 from .cases import GatedStudy
 from .controller import Controller
 from .discovery import FIXTURES, GATE_OPTIONS, INSTALLED, Scope
-from .messages import Message
+from .messages import ALTERNATIVES, KEY, Message, judge_test
 from .opening import open_named_cases
 from .parameters import AXES, has_own_evidence, list_members, make_key, name_parameter
 from .robustness import Robustness
-from .verdicts import ALTERNATIVES, KEY, judge_test
 
 PACKED_CASES = pytest.StashKey[list[str]]()
 NO_MEMBER = object()

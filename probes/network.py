@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from .arrays import Array, Features, blocks
+from .arrays import Array, Features, Fold, blocks
 from .hardware import device
 from .recipes import Schedule
+from .targets import clipped_error
 
 DROPOUT = 0.1
 Activation = Callable[[Tensor], Tensor]
@@ -127,3 +128,21 @@ def measured_mean(loss: Callable[[Tensor], Tensor], targets: Tensor) -> Tensor:
     """The mean of an element-wise loss over the targets that are not NaN."""
     measured = targets.isfinite()
     return (loss(targets.nan_to_num()) * measured).sum() / measured.sum().clamp(min=1)
+
+
+def fit_mlp(features: Features, targets: Array, fold: Fold, schedule: Schedule, seed: int) -> Array:
+    """Unclipped predictions (test cells, proteins) of one seed's net."""
+    net = Network(
+        [features.width, 256, 256, targets.shape[1]], [torch.relu, torch.relu, None], seed
+    )
+
+    def loss(rows: Array) -> torch.Tensor:
+        return measured_mean(
+            lambda known: (net(features[rows]) - known).square(), net.tensor(targets[rows])
+        )
+
+    def validate() -> float:
+        return clipped_error(net.predict(features, fold.validation), targets[fold.validation])
+
+    net.fit(fold.train, loss, validate, schedule)
+    return net.predict(features, fold.test)

@@ -18,7 +18,7 @@ from simulated import STUDY, write_study
 
 from cellclaims import Evidence
 from cellclaims.cli import main
-from cellclaims.measure.setup import list_choices
+from cellclaims.measure.provenance.setup import list_choices
 from processes import forked
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -15,7 +15,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import cellclaims
 from cellclaims import StudyError
-from cellclaims.measure.layout import Layout, subsample_atlas
+from cellclaims.measure.question.layout import Layout, subsample_atlas
 from cellclaims.probes.arrays import subsample_evenly
 from cellclaims.probes.pseudobulk import differing_genes
 from cellclaims.probes.sample import Holdout
@@ -285,10 +285,10 @@ def test_a_thinned_atlas_of_many_donors_shows_what_as_many_cells_would(atlas, mo
     atlas.obs["donor"] = (np.arange(len(atlas)) % 16).astype(str)
     keys = LABELLED | {"embedding": "X_z", "donor": "donor"}
     whole = cellclaims.diagnose(atlas, **keys)
-    for module in ("asking", "layout"):
+    for module in ("asking", "question.layout"):
         monkeypatch.setattr(f"cellclaims.measure.{module}.CELLS_OF_AN_ATLAS", len(atlas) // 4)
-    monkeypatch.setattr("cellclaims.measure.layout.DONORS_OF_AN_ATLAS", 4)
-    monkeypatch.setattr("cellclaims.measure.layout.DONORS_OF_A_KIND", 1)
+    monkeypatch.setattr("cellclaims.measure.question.layout.DONORS_OF_AN_ATLAS", 4)
+    monkeypatch.setattr("cellclaims.measure.question.layout.DONORS_OF_A_KIND", 1)
     thinned = cellclaims.diagnose(atlas, **keys)
     as_many = cellclaims.diagnose(atlas[thinned.cells.index].copy(), **keys)
     assert thinned.depths["shown"].iloc[-1] == pytest.approx(as_many.depths["shown"].iloc[-1], abs=0.005)
@@ -321,7 +321,7 @@ def test_each_claim_on_an_atlas_holds_for_a_sound_embedding_and_is_refuted_for_a
 
 
 def test_a_ranking_tells_every_models_faults_and_its_methods_tell_a_subsample(atlas, tmp_path, monkeypatch):
-    monkeypatch.setattr("cellclaims.measure.layout.READ_IN_AN_ATLAS", 400)
+    monkeypatch.setattr("cellclaims.measure.question.layout.READ_IN_AN_ATLAS", 400)
     broken = scrambled(atlas, "B cells", "CD14+ monocytes")
     alike = dict.fromkeys("abcdefg", broken)
     assert "loses detail within" not in said(cellclaims.rank(atlas, embeddings=alike, **LABELLED))

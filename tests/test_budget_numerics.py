@@ -12,14 +12,14 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import NearestNeighbors
 
 from cellclaims.measure import pairs as sampling
-from cellclaims.measure.layout import Layout, subsample_groups
-from cellclaims.measure.mixing import mean_share
-from cellclaims.measure.neighbours import Points, find_neighbours
+from cellclaims.measure.neighbours.mixing import mean_share
+from cellclaims.measure.neighbours.search import Points, find_neighbours
+from cellclaims.measure.neighbours.shown import r_squared
 from cellclaims.measure.pairs import find_lookalike_pairs
+from cellclaims.measure.question.layout import Layout, subsample_groups
 from cellclaims.measure.regression.skills import Skills, Variation
 from cellclaims.measure.regression.targets import TOP, TOP_ALONE, Subset, Target, Z, blend_levels, score_targets
 from cellclaims.measure.regression.top_level import GENE_FOLDS, nested_gains
-from cellclaims.measure.shown import r_squared
 from cellclaims.probes.arrays import subsample
 from cellclaims.probes.blends import compute_training_influences, fit_blend
 from cellclaims.probes.ceiling import counting_variance

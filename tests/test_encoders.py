@@ -14,9 +14,9 @@ from safetensors.torch import load_file, save_file
 from scipy.sparse import csr_array, vstack
 
 from cellclaims import StudyError
-from cellclaims.encoders import kinds, pooling
-from cellclaims.encoders.precision import relative_error
-from cellclaims.encoders.steps import Variant
+from cellclaims.encoders import kinds
+from cellclaims.encoders.steps import Variant, relative_error
+from cellclaims.encoders.transformer import pooling
 from cellclaims.probes import hardware
 from cellclaims.reading.genes import Genes, describe_genes
 from cellclaims.reading.modalities import find_rna

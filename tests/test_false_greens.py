@@ -13,7 +13,7 @@ import torch
 from simulated import WORLDS, simulate, write_study
 
 from cellclaims import Evidence, StudyError, diagnose
-from cellclaims.engine import runner, sources
+from cellclaims.engine import fingerprints, runner
 from cellclaims.engine.runner import Runner
 from cellclaims.evidence.readouts import pairs
 from cellclaims.evidence.readouts.steps import fitting, nets
@@ -52,16 +52,16 @@ def test_a_python_model_is_known_by_what_it_does(file, data, tmp_path):
 
 def test_another_library_or_device_changes_the_keys_of_what_it_can_change(monkeypatch):
     def keys():
-        sources.digest_source.cache_clear()
-        sources._digest_folder.cache_clear()
+        fingerprints.digest_source.cache_clear()
+        fingerprints._digest_folder.cache_clear()
         steps = nets.mlp, fitting.ridge, compute_components
         return np.array([Runner().plan("", step, 1, 2, 3).key for step in steps])
 
-    before, version = keys(), sources._find_version
+    before, version = keys(), fingerprints._find_version
     with monkeypatch.context() as patch:
-        patch.setattr(sources, "_find_version", lambda name: "99" if name == "torch" else version(name))
+        patch.setattr(fingerprints, "_find_version", lambda name: "99" if name == "torch" else version(name))
         assert (keys() != before).all()
-        patch.setattr(sources, "_find_version", lambda name: "99" if name == "matplotlib" else version(name))
+        patch.setattr(fingerprints, "_find_version", lambda name: "99" if name == "matplotlib" else version(name))
         assert (keys() == before)[2]
     assert (keys() == before).all()
     assert None not in (version("scikit-learn"), version("torch"), version("transformers"))

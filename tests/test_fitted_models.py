@@ -87,12 +87,14 @@ def test_with_folds_totalvi_has_one_split_and_so_have_its_rivals(cells, scvi, tm
 
 
 def test_a_totalvi_that_we_train_decodes_an_antibody_only_as_the_donors_that_measured_it(cells, scvi, monkeypatch):
-    from cellclaims.encoders import vae
+    from cellclaims.encoders.scvi_tools import training
 
     cells.obs["donor"] = np.repeat(["a", "b", "c"], [300, 250, 250])
     cells.obsm[PANEL].iloc[:300, 0] = 0
     width = cells.obsm[PANEL].shape[1]
-    monkeypatch.setattr(vae, "_expected_counts", lambda _module, _inputs, batches: np.outer(batches, np.ones(width)))
+    monkeypatch.setattr(
+        training, "_expected_counts", lambda _module, _inputs, batches: np.outer(batches, np.ones(width))
+    )
     predicted = outputs_of(opened(cells, {"kind": "totalvi", "epochs": 1})).predicted
     # The batches are a, a held out, b, b held out, c and c held out.
     assert predicted[[1, 301, 601], :2].tolist() == [[3, 0], [2, 2], [4, 4]]

@@ -9,7 +9,7 @@ import pytest
 from simulated import WORLDS, simulate
 
 from cellclaims import Evidence
-from cellclaims.measure.identity import identify_cells
+from cellclaims.measure.provenance.identity import identify_cells
 from cellclaims.study.loading import SHIPPED
 from helpers import OWN_HEAD, ROOT, edited
 

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array, csr_matrix
 from sklearn.decomposition import PCA
 
 from cellclaims import StudyError, diagnose, scan
-from cellclaims.encoders.ranking import Ranker
+from cellclaims.encoders.gene_ranks import Ranker
 from cellclaims.measure.genes import find_genes
 from cellclaims.probes.significance import false_discovery_rates
 from checkpoints import gene_id, write_teddy

@@ -165,7 +165,7 @@ def test_a_condition_without_a_response_is_said_to_have_none_and_blocks_only_whe
 
 
 def test_a_response_is_judged_in_hundreds_of_samples(kang, monkeypatch, own_cache):
-    monkeypatch.setattr("cellclaims.measure.conditions.MOST_CELLS", 20)  # as few a sample as 1,500 are for 300
+    monkeypatch.setattr("cellclaims.measure.conditions.in_rna.MOST_CELLS", 20)  # as few a sample as 1,500 are for 300
     assert "erases the response" in said(cellclaims.rank(kang, **KEYS, condition="condition"))
 
 

@@ -20,7 +20,7 @@ from cellclaims.probes.components import log_normalise, principal_components
 from cellclaims.probes.grid import Grid, powers_of_ten
 from cellclaims.probes.head import negative_binomial_loss
 from cellclaims.probes.knn import fit_knn
-from cellclaims.probes.mlp import fit_mlp
+from cellclaims.probes.network import fit_mlp
 from cellclaims.probes.pairs import effective_cells, random_pairs, select_cross_group
 from cellclaims.probes.recipes import MLP
 from cellclaims.probes.resamples import resample_weights

@@ -343,7 +343,7 @@ def test_a_totalvi_from_a_mudata(cells, keys_of, legacy):
 def test_a_totalvi_on_part_of_the_panel_is_scored_on_the_whole_panels_scale(cells, keys_of):
     from cellclaims.encoders.fitted import BlindedPanel
     from cellclaims.encoders.model import Outputs
-    from cellclaims.encoders.saved_totalvi import scale_to_whole_panel
+    from cellclaims.encoders.scvi_tools.saved_totalvi import scale_to_whole_panel
 
     own, counts, names = blanked(cells), cells.obsm[PANEL].to_numpy(), list(cells.obsm[PANEL])
     kept = [name for place, name in enumerate(names) if place % 2 or name.startswith(("CD3", "CD56"))]

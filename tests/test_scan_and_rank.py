@@ -224,7 +224,7 @@ def test_without_groups_a_ranking_covers_all_cells_and_has_each_labels_skill():
 def test_a_scan_of_too_many_pairs_measures_those_that_lose_and_counts_the_rest(monkeypatch, own_cache):
     cells = simulate_atlas(1800, 0, blind="encoder")
     whole = cellclaims.scan(cells, **ATLAS)
-    monkeypatch.setattr("cellclaims.measure.scan.count_affordable_pairs", lambda cells: 1)
+    monkeypatch.setattr("cellclaims.measure.scan.label_pairs.count_affordable_pairs", lambda cells: 1)
     screened = cellclaims.scan(cells, **ATLAS)
     assert screened.table.iloc[0, :6].tolist() == whole.table.iloc[0, :6].tolist()
     assert re.search(r"Of [2-9] confused pairs, the 1 that look worst were measured", said(screened))

@@ -8,7 +8,7 @@ from importlib.metadata import packages_distributions
 
 import pytest
 
-from cellclaims.engine import sources
+from cellclaims.engine import fingerprints
 from helpers import ROOT, opened, with_model
 
 # These fetch, lock, schedule or draw progress bars, and so have no say in a result.
@@ -27,12 +27,12 @@ class load:
 )
 def test_a_key_follows_its_own_folder_and_those_below(edited, changes_the_embedding, tmp_path, monkeypatch):
     def digest_embedding():
-        return sources.digest_source.__wrapped__(tmp_path / "encoders/steps.py")
+        return fingerprints.digest_source.__wrapped__(tmp_path / "encoders/steps.py")
 
-    for folder in sources.LIBRARIES:
+    for folder in fingerprints.LIBRARIES:
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.h5ad", "*.pyc"))
-    monkeypatch.setattr(sources, "PACKAGE", tmp_path.resolve())
-    monkeypatch.setattr(sources, "_digest_folder", sources._digest_folder.__wrapped__)
+    monkeypatch.setattr(fingerprints, "PACKAGE", tmp_path.resolve())
+    monkeypatch.setattr(fingerprints, "_digest_folder", fingerprints._digest_folder.__wrapped__)
     before = digest_embedding()
     (tmp_path / edited).write_text("EDITED = True")
     assert (digest_embedding() != before) == changes_the_embedding
@@ -40,10 +40,12 @@ def test_a_key_follows_its_own_folder_and_those_below(edited, changes_the_embedd
 
 def test_the_keys_know_the_order_of_the_folders_and_every_library_that_they_compute_with():
     contract, *_ = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
-    assert [layer for layer in reversed(contract["layers"]) if layer in sources.LIBRARIES] == list(sources.LIBRARIES)
+    assert [layer for layer in reversed(contract["layers"]) if layer in fingerprints.LIBRARIES] == list(
+        fingerprints.LIBRARIES
+    )
 
     known, distributions = set(), packages_distributions() | {"scvi": ["scvi-tools"]}
-    for folder, libraries in sources.LIBRARIES.items():
+    for folder, libraries in fingerprints.LIBRARIES.items():
         known |= set(libraries)
         for name in list_imported(ROOT / folder) - PLUMBING - {"cellclaims", *sys.stdlib_module_names}:
             assert known & set(distributions[name]), f"{folder} imports {name}"

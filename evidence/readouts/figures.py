@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...engine.memo import cached_method
 from ...engine.runner import Call
-from ...measure.question import Selection
+from ...measure.question.question import Selection
 from ...probes.arrays import Array, derive_seed
 from ...probes.intervals import Statistic
 from ...probes.metrics import METRICS

@@ -7,7 +7,7 @@ from ...engine.memo import cached_method
 from ...engine.runner import Runner
 from ...measure.levels import Embeddings, compute_components
 from ...measure.pipeline import LoadedStudy, embed
-from ...measure.question import Question, Selection
+from ...measure.question.question import Question, Selection
 from ...probes.arrays import Array, Fold
 from ...reading.cells import Cells, Predictions
 from ...study.errors import ClaimError, quote_all

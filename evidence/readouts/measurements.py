@@ -9,7 +9,7 @@ import numpy as np
 
 from ...engine.runner import Call
 from ...measure.measurements import Measurement
-from ...measure.question import Selection
+from ...measure.question.question import Selection
 from ...probes.arrays import Array, derive_seed
 from ...probes.metrics import METRICS
 from .figures import MEASURED_GAP, ReadoutFigure, Resampling

@@ -6,7 +6,7 @@ from ...engine.machine import usable_memory
 from ...engine.memo import cached_method
 from ...engine.runner import Call
 from ...judge.methods import Method
-from ...measure.question import Selection
+from ...measure.question.question import Selection
 from ...probes.arrays import Array, derive_seed
 from ...study.errors import StudyError
 from .material import ReadoutInputs

@@ -4,7 +4,7 @@ from ...engine.memo import cached_method
 from ...judge.conditions import Estimate
 from ...judge.methods import Method
 from ...measure.measurements import Measurement
-from ...measure.question import Selection
+from ...measure.question.question import Selection
 from ...probes.intervals import UNKNOWN, critical_value
 from ...probes.pairs import explain_unusable_pairs
 from .figures import MEASURED_GAP, ReadoutFigure, Resampling

@@ -26,7 +26,7 @@ from ..levels import (
     programme_level,
 )
 from ..pairs import Lookalikes
-from ..question import Question
+from ..question.question import Question
 from .layers import LayerPredictions, find_layer_above_the_top
 from .skills import Skills
 from .targets import (

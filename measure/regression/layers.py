@@ -16,7 +16,7 @@ from ...probes.readers import Predictor, fit_ridge_model
 from ...probes.sample import Sample, centre_within
 from ...probes.significance import critical_t
 from ..levels import Embeddings
-from ..question import Question
+from ..question.question import Question
 from .targets import TOP, Target, Z
 from .top_level import TopLevel, blend_residuals
 

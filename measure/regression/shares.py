@@ -10,9 +10,9 @@ from ...probes.pairs import explain_unusable_pairs
 from ...probes.significance import critical_t
 from ...study.schema import ALL
 from ..figures import CELLS, DONORS, PAIRS, READABLE, RNA, Figure, Figures, round_buckets
+from ..neighbours.shown import AdjustedTargets
 from ..pairs import WIDEST_SHARE, Lookalikes
-from ..question import Question
-from ..shown import AdjustedTargets
+from ..question.question import Question
 from .fitting import Regression
 from .skills import Skills
 from .targets import (

@@ -13,7 +13,7 @@ from ...probes.feature_maps import curve_maps, is_rising
 from ...probes.readers import Predictor, fit_ridge_model
 from ...probes.sample import Holdout, Sample
 from ..figures import CELLS, PAIRS
-from ..layout import Layout
+from ..question.layout import Layout
 from .skills import (
     Skill,
     Skills,

@@ -15,7 +15,6 @@ from ...probes.feature_maps import feature_maps
 from ...probes.readers import Predictor, RidgeModel, fit_ridge_model
 from ...probes.sample import NO_PAIRS, Sample, batch_sizes, centre_within, orthonormal_basis
 from ...reading.cells import Rna
-from ..count_split import FEWEST_EXPRESSING
 from ..levels import (
     Basis,
     Level,
@@ -25,7 +24,8 @@ from ..levels import (
     expression_level,
     make_log_reader,
 )
-from ..question import Question
+from ..question.count_split import FEWEST_EXPRESSING
+from ..question.question import Question
 
 TARGETS_TOGETHER = 100  # which bounds what the readers hold at once
 

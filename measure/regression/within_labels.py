@@ -12,8 +12,8 @@ from ...probes.readers import fit_ridge_model
 from ...probes.sample import Sample, centre_within
 from ...study.schema import ALL
 from ..figures import BUCKETS, READABLE, Figure, Figures
-from ..question import Question
-from ..shown import FEWEST_CELLS, r_squared
+from ..neighbours.shown import FEWEST_CELLS, r_squared
+from ..question.question import Question
 from ..spaces import QueryCells
 from .top_level import group_by_missingness
 

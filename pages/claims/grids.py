@@ -3,7 +3,7 @@
 import re
 
 from ...judge.findings import Finding
-from ...measure.setup import Setup
+from ...measure.provenance.setup import Setup
 from ..formats.blocks import Bold, Heading, Page, bullets, paragraph, section, table
 from ..sections import show_changes
 from .run import ClaimsRun

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ...measure.details import Columns
 from ...measure.measurements import Measurement
-from ...measure.particulars import Columns
-from ...measure.setup import Setup
+from ...measure.provenance.setup import Setup
 from ...probes.arrays import Array
 from ..formats.pictures import Plot
 from ..formats.writing import slugs

@@ -4,7 +4,7 @@ import math
 
 from ...judge.readouts import LAST_LAYER_TOLERANCE, judge_last_layer
 from ...measure.measurements import Measurement
-from ...measure.setup import Setup
+from ...measure.provenance.setup import Setup
 from ..formats.blocks import Bold, Heading, Link, Page, paragraph, section, table
 from ..formats.pictures import Plot, show_plots
 

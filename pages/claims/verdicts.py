@@ -4,7 +4,7 @@ from itertools import groupby
 
 from ...judge.shares import Budget
 from ...measure.measurements import Measurement
-from ...measure.setup import Setup
+from ...measure.provenance.setup import Setup
 from ..formats.blocks import Heading, Page, paragraph, section, table
 from .run import ClaimsRun
 from .tables import BACK, list_metrics, show_by_pair_set

@@ -1,10 +1,10 @@
 """What to do about a budget."""
 
 from ...judge.shares import TOO_WIDE, Budget
+from ...measure.details import Gene
 from ...measure.figures import Figure
-from ...measure.particulars import Gene
+from ...measure.provenance.setup import Setup
 from ...measure.regression.targets import TOKENS
-from ...measure.setup import Setup
 from ..sections import tell_erased
 from ..sentences import find_losing_share
 from ..words import in_points, join_with_and, name_depth, name_step, percent, with_range

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ...judge.shares import Budget, Part
 from ...measure.catalogue import FIGURES
 from ...measure.figures import RNA
-from ...measure.setup import Setup
+from ...measure.provenance.setup import Setup
 from ...study.schema import ALL
 from ..formats.blocks import PARTS, Bold, Caution, Page, bullets, paragraph, table
 from ..sections import tell_erased, title_leading_figures

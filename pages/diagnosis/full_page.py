@@ -3,8 +3,8 @@
 from ...judge.conditions import Verdict
 from ...judge.readouts import judge_against_control
 from ...measure.figures import READABLE, RNA, Figure, Figures
+from ...measure.provenance.setup import Setup
 from ...measure.regression.shares import POPULATION_DONORS
-from ...measure.setup import Setup
 from ...study.schema import ALL
 from ..claims.grids import show_grids, show_own_claims
 from ..claims.published import reference_summary

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from ...judge.shares import Budget
+from ...measure.details import CellMap
 from ...measure.figures import READABLE, RNA
-from ...measure.particulars import CellMap
 from ..formats.blocks import PARTS, Image, Page
 from ..formats.pictures import Plot
 from ..formats.writing import slugs

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from ...judge.diagnosis import Assessment
 from ...judge.shares import Budget
+from ...measure.details import Columns, DiagnosisDetails, Gene
 from ...measure.figures import Figure, Figures
 from ...measure.measurements import Measurement, Published
-from ...measure.particulars import Columns, DiagnosisDetails, Gene
-from ...measure.setup import Setup
+from ...measure.provenance.setup import Setup
 from ...measure.unjudged import UnjudgedColumn
 from ...study.schema import ALL
 from ..claims.run import ClaimsRun

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...judge.findings import Diagnosis, Findings, RecordedFigure, record_budget
+from ...measure.details import Columns
 from ...measure.measurements import MEASUREMENT_COLUMNS
-from ...measure.particulars import Columns
 from ...study.errors import StudyError, quote_all
 from ..claims.plots import plot_readouts
 from ..claims.published import reference_page

@@ -9,7 +9,7 @@ import numpy as np
 from ...judge.comparison import as_gain, find_margin
 from ...judge.ranking import Order
 from ...measure.figures import READABLE, Figure
-from ...measure.maps import Maps, lay_out
+from ...measure.neighbours.maps import Maps, lay_out
 from ...probes.arrays import Array
 from ..formats.pictures import Plot, make_printable, wrap_text
 from ..plots import COLOURS, LINES, MARKERS, draw_intervals, in_percent

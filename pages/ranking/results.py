@@ -10,7 +10,7 @@ from ...judge.comparison import as_gain
 from ...judge.diagnosis import Assessment
 from ...judge.ranking import Order
 from ...measure.figures import READABLE, Figure, Figures
-from ...measure.setup import Setup
+from ...measure.provenance.setup import Setup
 from ..formats.blocks import PARTS, Bold, Caution, Heading, Page, bullets, paragraph, section, table
 from ..formats.html import html_fragment
 from ..formats.notices import now

@@ -7,8 +7,8 @@ from ...judge.diagnosis import Assessment
 from ...judge.ranking import Order
 from ...measure.catalogue import FIGURES, list_neighbour_figures
 from ...measure.figures import READABLE, Figure, Priority
-from ...measure.maps import Maps
-from ...measure.setup import Setup
+from ...measure.neighbours.maps import Maps
+from ...measure.provenance.setup import Setup
 
 READABLE_TITLE = "Readable"
 

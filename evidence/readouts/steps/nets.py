@@ -15,7 +15,7 @@ from .values import Fit, FitOptions, Task
 
 @uses_torch
 def mlp(features: Array, task: Task, options: FitOptions) -> Fit:
-    from ....probes.mlp import fit_mlp
+    from ....probes.network import fit_mlp
 
     schedule = TOKEN_MLP if options.is_of_tokens else MLP
     return Fit(

@@ -1,0 +1,1 @@
+"""What the models that read a cell as tokens have in common."""

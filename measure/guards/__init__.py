@@ -1,0 +1,1 @@
+"""Checks that stop a study which would otherwise get a confident and wrong answer."""

@@ -1,0 +1,1 @@
+"""The kNN graph of an embedding, and the figures that are measured on it."""
