@@ -27,7 +27,7 @@ STAND_INS = {
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
 def test_the_cluster_admits_only_its_user(data, tmp_path, own_cache):
     distributed = pytest.importorskip("distributed")
-    script = re.search(r"```bash\n(.*?)```", (ROOT / "docs/speed.md").read_text(), re.DOTALL)[1]
+    script = re.search(r"```bash\n(.*?)```", (ROOT / "docs/running.md").read_text(), re.DOTALL)[1]
     assert script.startswith("#!/bin/bash\n#SBATCH ")
     write_study(data, tmp_path)
     (tmp_path / "bin").mkdir()

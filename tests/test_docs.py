@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -65,12 +64,11 @@ def test_every_claim_is_listed_and_every_link_leads_somewhere():
             linked = page.parent / target if target else page
             assert linked.is_file()
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE) if anchor else [""]
-            assert anchor in [own.lower().replace(" ", "-") for own in headings], (page, anchor)
+            assert anchor in [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings], (page, anchor)
 
 
 def test_the_worked_example_runs_and_quotes_its_own_answer(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copy(ROOT / "study/shipped/example.h5ad", tmp_path)
     exec("".join(code for _, code in blocks("worked-example", "python")), found := {})
     said, quoted = (" ".join(text.split()) for text in (repr(found["results"]), blocks("worked-example", "text")[0][1]))
     figures = r"(?<![A-Z])\d+"
@@ -96,7 +94,6 @@ def test_the_atlas_builders_page_is_a_program_that_runs(pbmc, tmp_path, monkeypa
 
 def test_the_developers_page_is_a_program_that_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    shutil.copy(ROOT / "study/shipped/example.h5ad", tmp_path)
     exec("".join(code for name, code in blocks("for-developers", "python") if not name), found := {})
     assert "Use encoder.layers." in capsys.readouterr().out
     model, genes = found["model"].eval(), found["genes"]
