@@ -1,4 +1,4 @@
-"""Clusters of the RNA, which stand in for labels where a study has none."""
+"""k-means clusters of the RNA, which stand in for cell-type labels where a study names none."""
 
 import numpy as np
 
@@ -6,23 +6,33 @@ from ...probes.arrays import Array
 from ...probes.feature_maps import RNA_COMPONENTS
 from ...probes.sample import centre_within
 
-CELLS_A_CLUSTER = 300
+CELLS_PER_CLUSTER = 300  # on average, until there are MOST_CLUSTERS
 MOST_CLUSTERS = 15
 
 
-def cluster_cells(components: Array, rows: Array, settings: Array) -> Array:
-    """By row of the data, from 0 for the largest; -1 outside `rows`.
+def cluster_cells(components: Array, rows: Array, samples: Array) -> Array:
+    """Clusters the cells in `rows` by k-means on the RNA's leading principal components.
 
-    `settings` has each of those cells' donor, batch and condition as one code. No cluster should be one of those.
+    `components` has a row for each cell of the data, and so has the result. Clusters are numbered
+    from 0 for the largest, and a cell outside `rows` gets -1.
+
+    `samples` codes the donor, batch and condition of each of the `rows` as one integer. Each
+    sample's mean is subtracted first, so that no cluster is merely a donor, batch or condition.
     """
-    count = int(np.clip(len(rows) // CELLS_A_CLUSTER, 2, MOST_CLUSTERS))
-    found = k_means(centre_within(components[rows, :RNA_COMPONENTS], settings), count)
+    cluster_count = int(np.clip(len(rows) // CELLS_PER_CLUSTER, 2, MOST_CLUSTERS))
+    centred = centre_within(components[rows, :RNA_COMPONENTS], samples)
+    assignments = fit_k_means(centred, cluster_count)
+
+    largest_first = np.argsort(-np.bincount(assignments), kind="stable")
+    size_ranks = np.argsort(largest_first)
+
     clusters = np.full(len(components), -1)
-    clusters[rows] = np.argsort(np.argsort(-np.bincount(found), kind="stable"))[found]
+    clusters[rows] = size_ranks[assignments]
     return clusters
 
 
-def k_means(table: Array, count: int) -> Array:
+def fit_k_means(table: Array, cluster_count: int) -> Array:
+    """Gives the cluster of each row of the table, from a fixed seed."""
     from sklearn.cluster import KMeans
 
-    return KMeans(count, random_state=0).fit_predict(table)
+    return KMeans(cluster_count, random_state=0).fit_predict(table)

@@ -1,6 +1,12 @@
-"""Gene programmes: the leading ways in which the RNA varies within donors, if they repeat between halves of the counts.
+"""Finds gene programmes: the leading principal components of the RNA within donors.
 
-They are the target where no antibody was measured. No label and no model has a say in them.
+An embedding is judged by how well it predicts some targets, which are usually antibodies. Where
+none were measured, the cells' scores on these programmes are the targets. No model has a say in
+them, and labels only decide which cells of a large study are used to find them.
+
+A programme must be more than counting noise. So the counts are split into two halves with
+independent noise (see `count_split.py`), and a component is kept only if the cells' scores on it
+correlate between the halves.
 """
 
 from dataclasses import dataclass
@@ -15,143 +21,220 @@ from ...probes.sample import centre_within, orthonormal_basis
 from ...reading.cells import Rna, Targets
 from ...reading.target_kinds import Programmes
 from ...study.errors import StudyError
-from .clusters import MOST_CLUSTERS, k_means
-from .count_split import SURE, make_depth_remover, sequencing_depths, split_counts
+from .clusters import MOST_CLUSTERS, fit_k_means
+from .count_split import CRITICAL_Z, make_depth_remover, sequencing_depths, split_counts
 
-GENES = 2000
+VARIABLE_GENES = 2000
 MOST_PROGRAMMES = 30
-CELLS_FITTED = 4000
-LEAST_REPEAT = 0.5  # the correlation between the halves
-NAMING_GENES = 3
-HIGHEST_RESIDUAL = 5  # so that no programme rests on a few cells
-DISPERSION = 100
-CELLS_OF_A_KIND = 30  # on average, at least
+MOST_CELLS_FITTED = 4000
+CELLS_SCORED_AT_ONCE = 512
+LEAST_SPLIT_HALF_CORRELATION = 0.5
+GENES_IN_A_NAME = 3
+LARGEST_RESIDUAL = 5  # Pearson residuals are clipped, so that no programme rests on a few cells
+NEGATIVE_BINOMIAL_THETA = 100  # a count with the mean m has the variance m + m² / theta
+CELLS_PER_CLUSTER = 30  # at least, on average, in the clusters within which depth is regressed out
 
 
 @dataclass(frozen=True)
 class Normalisation:
-    """Of some `genes`: Pearson residuals if their `shares` of all counts are given, and else logs."""
+    """Turns counts into Pearson residuals, or else log expression, of the most variable genes."""
 
     rna: Rna
-    genes: Array
-    shares: Array | None
+    genes: Array  # their columns in the counts
+    count_fractions: Array | None  # each one's share of all counts; None if logs are used
 
     @classmethod
-    def from_counts(cls, rna: Rna, counts: Any, genes: int, is_linear_in_logs: bool) -> Self:
-        """Logs are the last resort. They flatter the PCA of the logs, which has seen the same noise."""
-        logs = rna.logged(counts)
-        chosen, _ = find_variable_genes(lambda rows: logs[rows], np.arange(logs.shape[0]), genes)
-        if is_linear_in_logs or not rna.has_umis:
-            return cls(rna, chosen, None)
-        shares = column_sums(counts)[0, chosen] / max(counts.data.sum(), 1)
-        return cls(rna, chosen, shares.astype(np.float32))
+    def from_counts(cls, rna: Rna, counts: Any, gene_count: int, is_linear_in_logs: bool) -> Self:
+        """Chooses the genes, and takes Pearson residuals unless logs are needed or UMIs lacking.
 
-    def table(self, counts: Any) -> Array:
-        if self.shares is None:
+        Logs are the last resort, because programmes that are made of them flatter an embedding
+        that is a PCA of the same logs, which has seen the same noise.
+        """
+        logs = rna.logged(counts)
+        all_cells = np.arange(logs.shape[0])
+        genes, _ = find_variable_genes(lambda rows: logs[rows], all_cells, gene_count)
+        if is_linear_in_logs or not rna.has_umis:
+            return cls(rna, genes, count_fractions=None)
+
+        gene_totals, _ = column_sums(counts)
+        count_fractions = gene_totals[genes] / max(counts.data.sum(), 1)
+        return cls(rna, genes, count_fractions.astype(np.float32))
+
+    def transform(self, counts: Any) -> Array:
+        """Gives a dense (cells, chosen genes) table from sparse counts of all genes."""
+        if self.count_fractions is None:
             return self.rna.logged(counts)[:, self.genes].toarray()
-        expected = np.outer(counts.sum(1) + np.float32(1e-6), self.shares + np.float32(1e-12))
+
+        # The small constants keep the variance above 0 for an empty cell or gene.
+        cell_totals = counts.sum(axis=1) + np.float32(1e-6)
+        expected = np.outer(cell_totals, self.count_fractions + np.float32(1e-12))
+
+        # The tables are large, so each step works in place.
         residuals = counts[:, self.genes].toarray()
         residuals -= expected
-        expected *= 1 + expected / DISPERSION  # now their variance
-        residuals /= np.sqrt(expected, out=expected)
-        return residuals.clip(-HIGHEST_RESIDUAL, HIGHEST_RESIDUAL, out=residuals)
+        variances = np.multiply(expected, 1 + expected / NEGATIVE_BINOMIAL_THETA, out=expected)
+        residuals /= np.sqrt(variances, out=variances)
+        return residuals.clip(-LARGEST_RESIDUAL, LARGEST_RESIDUAL, out=residuals)
 
 
 @dataclass(frozen=True)
-class FoundProgrammes:
-    """`repeats` is each one's correlation between the halves, in so many `cells`."""
+class FittedProgrammes:
+    """The programmes that repeat between the halves of the counts, and how to score cells."""
 
     normalisation: Normalisation
-    axes: Array  # (genes, programmes)
-    repeats: Array
-    cells: int
-    genes: list[list[str]]  # that name each
+    axes: Array  # the loadings, (chosen genes, programmes)
+    repeats: Array  # the correlation of each programme's scores between the two halves
+    genes: list[list[str]]  # for each programme, the names of the genes that follow it best
 
     def scores(self, counts: Any) -> Array:
-        return self.normalisation.table(counts) @ self.axes
+        """Gives (cells, programmes) scores from sparse counts of all genes."""
+        return self.normalisation.transform(counts) @ self.axes
 
     @property
     def reliabilities(self) -> Array:
-        """The share of each that is no counting noise, by Spearman and Brown."""
+        """The share of each score's variance that is no counting noise, by Spearman-Brown."""
         return 2 * self.repeats / (1 + self.repeats)
 
     @property
     def names(self) -> list[str]:
-        plain = ["/".join(genes) for genes in self.genes]
-        return [
-            f"{name} ({at + 1})" if name in plain[:at] else name for at, name in enumerate(plain)
-        ]
+        """Each programme's genes, as in "GNLY/NKG7/PRF1", and its number if that name is taken."""
+        names = []
+        plain_names = ["/".join(genes) for genes in self.genes]
+        for position, name in enumerate(plain_names):
+            if name in plain_names[:position]:
+                names.append(f"{name} ({position + 1})")
+            else:
+                names.append(name)
+        return names
+
+
+def make_programme_targets(rna: Rna, rows: Array, strata: Array, labels: Array) -> Targets:
+    """Finds the programmes of the cells in `rows`, and gives their scores as a study's targets.
+
+    `strata` and `labels` are integer codes by row of the data. A stratum is a donor, or a donor's
+    cells of one batch, and what differs between strata is no programme. The targets have a row for
+    each cell of the data, with NaN outside `rows`.
+    """
+    fitted_rows = subsample_evenly(rows, labels[rows], MOST_CELLS_FITTED)
+    programmes = find_programmes(rna, fitted_rows, strata[fitted_rows])
+    if not programmes.genes:
+        raise StudyError(
+            "No gene programme repeats between two halves of these cells' RNA, so it cannot be "
+            'the target. Give more cells, or antibodies, or set target = "label".'
+        )
+
+    scores, depths = _score_cells(rna, rows, programmes)
+    scores = _remove_depth_within_clusters(scores, depths, strata[rows])
+
+    # Figures pool their targets by variance, so a few cell types would be all that is scored.
+    # After this, a programme's variance is in proportion to its former standard deviation.
+    standard_deviations = scores.std(axis=0)
+    scores /= np.sqrt(standard_deviations * standard_deviations.max())
+
+    values = np.full((len(strata), scores.shape[1]), np.nan, np.float32)
+    values[rows] = scores
+    noise_variances = (1 - programmes.reliabilities) * scores.var(axis=0)
+
+    # A programme that hardly repeats might not be found at all in other cells. The intervals of
+    # pooled figures allow for that by taking its weight to be uncertain.
+    weight_errors = 1 - programmes.repeats
+    return Targets.from_values(
+        programmes.names, values, Programmes(), noise_variances, weight_errors=weight_errors
+    )
 
 
 def find_programmes(
     rna: Rna,
     rows: Array,
     batches: Array,
-    most: int = MOST_PROGRAMMES,
-    genes: int = GENES,
+    most_programmes: int = MOST_PROGRAMMES,
+    gene_count: int = VARIABLE_GENES,
     is_linear_in_logs: bool = False,
-) -> FoundProgrammes:
-    """`batches` has a value for each of the `rows`."""
+) -> FittedProgrammes:
+    """Fits principal components to the cells in `rows`, and keeps those that repeat.
+
+    `batches` has a code for each of the `rows`. Batch and sequencing depth are regressed out first.
+    With `is_linear_in_logs`, the programmes are made of log expression and not of residuals.
+    """
+    counts = rna.counts.rows(rows)
+    normalisation = Normalisation.from_counts(rna, counts, gene_count, is_linear_in_logs)
+    remove_depth = make_depth_remover(sequencing_depths(counts, rna.has_umis), batches)
+
+    def normalise(some_counts: Any) -> Array:
+        return remove_depth(normalisation.transform(some_counts))
+
+    first_half, second_half = in_threads(normalise, split_counts(counts, rna.has_umis))
+
+    # Axes that were fitted to both halves would follow noise that the two happen to share.
+    # Without UMIs there is no choice, as each half then has only every other gene.
+    fitted_table = first_half if rna.has_umis else normalise(counts)
+    axes = _fit_axes(fitted_table, most_programmes)
+
+    first_scores = unit_rows((first_half @ axes).T)
+    second_scores = unit_rows((second_half @ axes).T)
+    correlations = (first_scores * second_scores).sum(axis=1)
+
+    least_significant = CRITICAL_Z / np.sqrt(len(rows))
+    is_kept = correlations > max(LEAST_SPLIT_HALF_CORRELATION, least_significant)
+    kept_axes = axes[:, is_kept]
+    top_genes = _name_top_genes(kept_axes, fitted_table, normalisation)
+    return FittedProgrammes(normalisation, kept_axes, correlations[is_kept], top_genes)
+
+
+def _fit_axes(table: Array, most_axes: int) -> Array:
+    """Gives the (genes, axes) loadings of a centred table, by randomised SVD."""
     from sklearn.utils.extmath import randomized_svd
 
-    counts = rna.counts.rows(rows)
-    normalisation = Normalisation.from_counts(rna, counts, genes, is_linear_in_logs)
-    beyond_depth = make_depth_remover(sequencing_depths(counts, rna.has_umis), batches)
-    halves = in_threads(
-        lambda half: beyond_depth(normalisation.table(half)), split_counts(counts, rna.has_umis)
-    )
+    axis_count = min(most_axes, *table.shape)
+    _, _, loadings = randomized_svd(table, axis_count, n_iter=4, random_state=0)  # pyright: ignore
+    axes = loadings.T
 
-    # Axes that had seen both halves would find a repeat in their noise.
-    fitted = halves[0] if rna.has_umis else beyond_depth(normalisation.table(counts))
-    axes = randomized_svd(fitted, min(most, *fitted.shape), n_iter=4, random_state=0)[2].T  # pyright: ignore
-    axes *= np.sign(np.power(axes, 3).sum(0))  # a programme's strongest genes go up with it
-
-    first, second = (unit_rows((half @ axes).T) for half in halves)
-    repeats = (first * second).sum(1)
-    is_kept = repeats > max(LEAST_REPEAT, SURE / np.sqrt(len(rows)))
-    # By correlation, as the weights favour genes that are high in every cell.
-    closeness = axes[:, is_kept] / np.maximum(np.linalg.norm(fitted, axis=0), 1e-6)[:, None]
-    strongest = normalisation.genes[np.argsort(-closeness, 0)[:NAMING_GENES]]
-    naming = [[rna.genes.names[gene] for gene in of_programme] for of_programme in strongest.T]
-    return FoundProgrammes(normalisation, axes[:, is_kept], repeats[is_kept], len(rows), naming)
+    # An axis's sign is arbitrary. We choose it so that its strongest genes go up with it.
+    axes *= np.sign(np.power(axes, 3).sum(axis=0))
+    return axes
 
 
-def make_programme_targets(rna: Rna, rows: Array, donors: Array, labels: Array) -> Targets:
-    """For the cells in `rows`; NaN for all others. `donors` and `labels` are codes by row of the data."""
-    fitted = subsample_evenly(rows, labels[rows], CELLS_FITTED)
-    found = find_programmes(rna, fitted, donors[fitted])
-    if not found.genes:
-        raise StudyError(
-            "No gene programme repeats between two halves of these cells' RNA, so it cannot be the target. "
-            'Give more cells, or antibodies, or set target = "label".'
-        )
+def _name_top_genes(axes: Array, table: Array, normalisation: Normalisation) -> list[list[str]]:
+    """Names, for each axis of the table, the genes that correlate best with its scores.
 
-    def scored(some: Array) -> tuple[Array, Array]:
-        counts = rna.counts.rows(some)
-        return found.scores(counts), sequencing_depths(counts, rna.has_umis)
-
-    scores, depths = zip(*in_threads(scored, list(blocks(rows, 512))), strict=True)
-    within = _beyond_depth_in_like_cells(np.vstack(scores), np.concatenate(depths), donors[rows])
-    # Each counts by its standard deviation. By its variance, a few cell types would be all that is scored.
-    within /= np.sqrt(within.std(0) * within.std(0).max())
-    values = np.full((len(donors), within.shape[1]), np.nan, np.float32)
-    values[rows] = within
-    noise = (1 - found.reliabilities) * within.var(0)
-    # One that hardly repeats might not be found in other cells, so the pooled figures must allow for its absence.
-    return Targets.from_values(
-        found.names, values, Programmes(), noise, weight_errors=1 - found.repeats
-    )
-
-
-def _beyond_depth_in_like_cells(scores: Array, depths: Array, donors: Array) -> Array:
-    """Cell types differ in their depth of sequencing. One slope over all of them would put that depth into the scores.
-
-    An embedding would then gain by holding it, and a model that takes it out, as scVI does, would lose.
+    The loadings alone would favour genes that are high in every cell. A loading over its gene's
+    norm is in proportion to the correlation.
     """
-    scores = centre_within(scores, donors)
-    kinds = k_means(scores, int(np.clip(len(scores) // CELLS_OF_A_KIND, 1, MOST_CLUSTERS)))
-    for kind in np.unique(kinds):
-        is_ours = kinds == kind
-        depth = orthonormal_basis(depths[is_ours, None], donors[is_ours])
-        scores[is_ours] -= depth @ (depth.T @ scores[is_ours])
+    gene_norms = np.maximum(np.linalg.norm(table, axis=0), 1e-6)
+    scaled_loadings = axes / gene_norms[:, None]
+    top_positions = np.argsort(-scaled_loadings, axis=0)[:GENES_IN_A_NAME]
+
+    names_by_axis = []
+    for genes in normalisation.genes[top_positions].T:
+        names_by_axis.append([normalisation.rna.genes.names[gene] for gene in genes])
+    return names_by_axis
+
+
+def _score_cells(rna: Rna, rows: Array, programmes: FittedProgrammes) -> tuple[Array, Array]:
+    """Gives the cells' (cells, programmes) scores, and their sequencing depths."""
+
+    def score_block(block_rows: Array) -> tuple[Array, Array]:
+        counts = rna.counts.rows(block_rows)
+        return programmes.scores(counts), sequencing_depths(counts, rna.has_umis)
+
+    scored_blocks = in_threads(score_block, list(blocks(rows, CELLS_SCORED_AT_ONCE)))
+    scores, depths = zip(*scored_blocks, strict=True)
+    return np.vstack(scores), np.concatenate(depths)
+
+
+def _remove_depth_within_clusters(scores: Array, depths: Array, strata: Array) -> Array:
+    """Centres the scores in each stratum, and regresses out depth within clusters of like cells.
+
+    Cell types differ in their sequencing depth. One slope over all cells would take part of that
+    difference for an effect of depth, and so put depth into the scores. An embedding would then
+    gain by holding depth, and a model that takes it out, as scVI does, would lose.
+    """
+    scores = centre_within(scores, strata)
+    cluster_count = int(np.clip(len(scores) // CELLS_PER_CLUSTER, 1, MOST_CLUSTERS))
+    clusters = fit_k_means(scores, cluster_count)
+
+    for cluster in np.unique(clusters):
+        is_member = clusters == cluster
+        depth_basis = orthonormal_basis(depths[is_member, None], strata[is_member])
+        scores[is_member] -= depth_basis @ (depth_basis.T @ scores[is_member])
     return scores
