@@ -1,4 +1,12 @@
-"""Checks on what a model gives: its depths, its head, and whether it was made with the cells' labels in hand."""
+"""Decides which checks a model's outputs need, and runs them before anything is measured.
+
+A model gives an embedding at each of its depths, or layers, and the last of those is called z. It
+may also have a head, which predicts proteins from z, or it may be only a neighbour graph.
+
+A model that we run ourselves needs few checks. A stored embedding was made elsewhere and needs
+many more, as it may be out of order or may have been made from the answers. Most of the checks are
+in `sanity.py`, and they are run through a `Runner`, which caches them.
+"""
 
 from dataclasses import dataclass
 from itertools import takewhile
@@ -8,217 +16,225 @@ import numpy as np
 from ...encoders.encoding import EncodingModel
 from ...encoders.model import Model, Outputs
 from ...engine.runner import Call, Runner
-from ...probes.arrays import Array, factorise, subsample_evenly
-from ...probes.feature_maps import kernel_features, standardise
+from ...probes.arrays import Array
 from ...probes.graphs import NeighbourGraph
-from ...probes.sample import centre_within
 from ...reading.cells import Cells, Predictions, Table
 from ...reading.read import run_reader
 from ...study.errors import StudyError, quote_all
 from ...study.schema import Head
 from ..levels import Embeddings, get_components
-from ..neighbours.search import Geometry, Points, find_neighbours
 from ..question.question import Question
 from . import sanity
+from .measured_sample import MeasuredSample, sample_measurements
 
-ALL_BUT_EXACT = 0.05  # of the column's variance is left
-FAR_BETTER = 0.25  # of what the RNA's readers leave
-HARDLY_CONFUSED = 0.1  # of the confusion in the RNA
-CONFUSED = 0.03
-MOST_WITHOUT_EDGES = 0.01  # of the cells; pruning leaves a few alone
+MOST_WITHOUT_EDGES = 0.01  # the share of a graph's cells that pruning may have left alone
 
 
 @dataclass(frozen=True)
 class ModelChecks:
-    """The guards on embeddings and heads, for one question about some cells."""
+    """Reads and checks embeddings and heads, for one question about some cells."""
 
     cells: Cells
     question: Question
-    head_keys: Head  # the study's [head]
+    head_settings: Head  # the study's [head] section
     runner: Runner
 
     @property
     def head_scale(self) -> str:
-        return self.head_keys.scale or self.cells.targets.kind.head_scale
+        """The scale that predictions are taken to be on, such as "counts" or "clr"."""
+        return self.head_settings.scale or self.cells.targets.kind.head_scale
 
     def has_head(self, model: Model) -> bool:
-        return bool(self.head_keys.predictions) or (
-            model.has_head and self.question.kind.is_measured
-        )
+        """Says whether there are predictions to judge: the study's, or else the model's own."""
+        if self.head_settings.predictions:
+            return True
+        return model.has_head and self.question.kind.is_measured
 
     def check_outputs(
         self, outputs: Outputs, model: Model, head: Predictions | None, may_be_control: bool
     ) -> Embeddings:
-        """A `head` that the study gives takes the place of the model's own. A negative control may fail a check."""
-        *earlier, _ = outputs.depths
-        if model.planned_depths:
-            constant = [depth for depth in earlier if depth not in model.planned_depths]
-        else:
-            constant = list(
-                takewhile(lambda depth: sanity.is_constant(outputs.depths[depth]), earlier)
-            )
-        depths = {
-            depth: values for depth, values in outputs.depths.items() if depth not in constant
-        }
+        """Checks what a model has computed, and gives the embeddings and the head to measure.
+
+        A `head` that the study gives replaces the model's own. With `may_be_control`, an embedding
+        that says nothing of its cells is no error, as it may be a negative control such as random
+        numbers. Only its last depth is then kept, with the reason why it would have been refused.
+        """
+        constant_depths = _find_constant_depths(outputs, model)
+        depths = dict(outputs.depths)
+        for depth in constant_depths:
+            del depths[depth]
+
         try:
             self._check_depths(depths, model)
         except sanity.UninformativeError as error:
             if not may_be_control:
                 raise
-            return Embeddings(dict([depths.popitem()]), negative_control=str(error))
+            z, embedding = depths.popitem()
+            return Embeddings({z: embedding}, negative_control=str(error))
 
-        if head is None and outputs.predicted is not None and self.question.kind.is_measured:
-            table = Table(outputs.predicted, list(map(str, outputs.proteins)))
-            is_declared = isinstance(model, EncodingModel)  # by the user, who may be wrong
-            scale = self.head_scale if is_declared else outputs.scale or "counts"
-            head = self.rescale_head(
-                table, "the model's predictions", scale, checks_scale=is_declared
-            )
-            self.check_head(head, "the model's predictions")
-        return Embeddings(depths, head, model.tokenise(), constant)
+        if head is None:
+            head = self._read_own_head(outputs, model)
+        return Embeddings(depths, head, model.tokenise(), constant_depths)
 
     def check_graph(self, graph: NeighbourGraph, head: Predictions | None) -> None:
+        """Requires that a neighbour graph comes without a head, and joins nearly all test cells."""
         if head:
             raise StudyError(
-                "A head is held against its embedding, and this is a neighbour graph. Leave the head out."
-            )
-        tested = self.question.layout.tested
-        has_no_edge = ~np.isin(tested, graph.listed) & (graph.degrees[tested] == 0)
-        if has_no_edge.mean() > MOST_WITHOUT_EDGES:
-            raise StudyError(
-                f"The graph has no neighbours for {has_no_edge.sum():,} cells, such as "
-                f"{quote_all(self.cells.ids[tested[has_no_edge][:3]])}. Compute it on all the cells, or leave those out."
+                "A head is held against its embedding, and this is a neighbour graph. "
+                "Leave the head out."
             )
 
-    def read_given_head(self, model: Model) -> Predictions | None:
-        source, key = model.inputs.source, self.head_keys.predictions
-        if self.head_keys.scale and not self.has_head(model):
+        test_rows = self.question.layout.tested
+        is_a_neighbour = np.isin(test_rows, graph.listed)
+        is_isolated = ~is_a_neighbour & (graph.degrees[test_rows] == 0)
+        if is_isolated.mean() > MOST_WITHOUT_EDGES:
+            example_ids = self.cells.ids[test_rows[is_isolated][:3]]
             raise StudyError(
-                "head.scale describes predictions, which are not given. Name them in head.predictions."
+                f"The graph has no neighbours for {is_isolated.sum():,} cells, such as "
+                f"{quote_all(example_ids)}. Compute it on all the cells, or leave those out."
             )
+
+    def read_study_head(self, model: Model) -> Predictions | None:
+        """Reads and checks the predictions that the study names, or gives None if it names none."""
+        if self.head_settings.scale and not self.has_head(model):
+            raise StudyError(
+                "head.scale describes predictions, which are not given. "
+                "Name them in head.predictions."
+            )
+        key = self.head_settings.predictions
         if not key:
             return None
-        where = "the predictions" if key in source.in_memory else f"the predictions obsm[{key!r}]"
-        head = self.rescale_head(
-            source.read_head(key, self.cells.ids), where, self.head_scale, checks_scale=True
-        )
-        self.check_head(head, where)
+
+        source = model.inputs.source
+        if key in source.in_memory:
+            description = "the predictions"
+        else:
+            description = f"the predictions obsm[{key!r}]"
+
+        table = source.read_head(key, self.cells.ids)
+        head = self.rescale_head(table, description, self.head_scale, checks_scale=True)
+        self.check_head(head, description)
         return head
 
-    def rescale_head(self, table: Table, where: str, scale: str, checks_scale: bool) -> Predictions:
-        """Puts it on the scale of the measurements. Without names, it has the named proteins or the whole panel."""
+    def rescale_head(
+        self, table: Table, description: str, scale: str, checks_scale: bool
+    ) -> Predictions:
+        """Converts a table of predictions from its `scale` to that of the measurements.
+
+        If its columns have no names, they are the proteins that the study names, or else the whole
+        panel. With `checks_scale`, predictions that seem to be on another scale are refused. The
+        `description` names the table in any message.
+        """
         question = self.question
-        names = [self.head_keys.names.get(name, name) for name in table.names]
-        chosen = question.columns if question.are_named else question.columns[:0]
-        if not names and table.values.shape[1] == len(chosen):
-            names = [question.targets.names[column] for column in chosen]
-        arguments = table.values, names, scale, question.targets, chosen, where, checks_scale
+        named_columns = question.columns if question.are_named else question.columns[:0]
+
+        names = [self.head_settings.names.get(name, name) for name in table.names]
+        if not names and table.values.shape[1] == len(named_columns):
+            names = [question.targets.names[column] for column in named_columns]
+
         return self.runner.run(
-            "Reading predictions", run_reader, "predictions:convert_to_measured_scale", *arguments
+            "Reading predictions",
+            run_reader,
+            "predictions:convert_to_measured_scale",
+            table.values,
+            names,
+            scale,
+            question.targets,
+            named_columns,
+            description,
+            checks_scale,
         )
 
-    def check_head(self, head: Predictions, where: str) -> None:
-        tested = self.question.layout.tested
-        if head.chosen.shape[1]:
-            is_known = np.isfinite(head.chosen[tested]).all(1)
+    def check_head(self, head: Predictions, description: str) -> None:
+        """Requires a prediction for every test cell, neither too exact nor out of order."""
+        test_rows = self.question.layout.tested
+        has_named_proteins = head.chosen.shape[1] > 0
+        if has_named_proteins:
+            is_predicted = np.isfinite(head.chosen[test_rows]).all(axis=1)
         else:
-            is_known = np.isfinite(head.panel[tested]).any(1)
-        if len(lacking := tested[~is_known]):
+            is_predicted = np.isfinite(head.panel[test_rows]).any(axis=1)
+
+        missing_rows = test_rows[~is_predicted]
+        if len(missing_rows):
             raise StudyError(
-                f"head.predictions has no value for {len(lacking):,} test cells, such as "
-                f"{quote_all(self.cells.ids[lacking[:3]])}. Predict every test cell."
+                f"head.predictions has no value for {len(missing_rows):,} test cells, such as "
+                f"{quote_all(self.cells.ids[missing_rows[:3]])}. Predict every test cell."
             )
-        if self.question.kind.are_labels:  # a classifier of two groups knows no other cells
-            tested = tested[self.question.groups[tested] >= 0]
-        seen = self.runner.run("Checking the data", sanity.sample_measurements, self.cells, tested)
-        self.runner.run("Checking the head", sanity.check_head, where, head, seen)
+
+        if self.question.kind.are_labels:
+            # The head is a classifier, and one for two groups knows nothing of other cells.
+            test_rows = test_rows[self.question.groups[test_rows] >= 0]
+        sample = self._sample_measurements(test_rows)
+        self.runner.run("Checking the head", sanity.check_head, description, head, sample)
 
     def read_other_embedding(self, name: str, model: Model) -> Array:
-        """Reads "pca" as the RNA's components, and any other name as an obsm table beside the model's own."""
+        """Reads and checks an embedding that is not the model's, by its key in `obsm`.
+
+        The name "pca" gives our own principal components of the RNA.
+        """
         if name == "pca":
             if not self.cells.has_rna:
                 raise StudyError(
                     "pairs.embedding needs principal components, and the data has no RNA matrix."
                 )
             return get_components(self.cells.rna, self.question.layout, self.runner)
+
         values = model.read_other_embedding(name)
         self.runner.map([self._plan_stored_check(name, values, is_by_position=False)])
         return values
 
-    def _check_depths(self, depths: dict[str, Array], model: Model) -> None:
-        if model.is_stored:
-            checks = [
-                self._plan_stored_check(
-                    model.name_depth(depth), values, model.is_by_position(depth)
-                )
-                for depth, values in depths.items()
-            ]
-            self.runner.map(checks)
+    def _read_own_head(self, outputs: Outputs, model: Model) -> Predictions | None:
+        """Rescales and checks the model's own predictions, if it has any for measured targets."""
+        if outputs.predicted is None or not self.question.kind.is_measured:
+            return None
+
+        # The scale of an encoder's predictions is declared by the user, who may be wrong. A model
+        # that we fit or load ourselves, such as totalVI, states its own.
+        is_scale_declared = isinstance(model, EncodingModel)
+        if is_scale_declared:
+            scale = self.head_scale
         else:
+            scale = outputs.scale or "counts"
+
+        table = Table(outputs.predicted, [str(protein) for protein in outputs.proteins])
+        description = "the model's predictions"
+        head = self.rescale_head(table, description, scale, checks_scale=is_scale_declared)
+        self.check_head(head, description)
+        return head
+
+    def _check_depths(self, depths: dict[str, Array], model: Model) -> None:
+        if not model.is_stored:
             rows = self.question.layout.order
-            self.runner.run(
-                "Checking embeddings", sanity.check_depths, depths, rows, self.cells.ids
-            )
+            ids = self.cells.ids
+            self.runner.run("Checking embeddings", sanity.check_depths, depths, rows, ids)
+            return
+
+        checks = []
+        for depth, values in depths.items():
+            name = model.name_depth(depth)
+            checks.append(self._plan_stored_check(name, values, model.is_by_position(depth)))
+        self.runner.map(checks)
 
     def _plan_stored_check(self, name: str, values: Array, is_by_position: bool) -> Call[None]:
-        rows, ids = self.question.layout.order, self.cells.ids
-        seen = self.runner.run("Checking the data", sanity.sample_measurements, self.cells, rows)
-        arguments = name, values, rows, ids, seen, is_by_position
-        return self.runner.plan("Checking embeddings", sanity.check_stored, *arguments)
+        """Plans the check of a stored embedding without running it, so several can run at once."""
+        rows = self.question.layout.order
+        sample = self._sample_measurements(rows)
+        arguments = (name, values, rows, self.cells.ids, sample, is_by_position)
+        return self.runner.plan("Checking embeddings", sanity.check_stored_embedding, *arguments)
+
+    def _sample_measurements(self, rows: Array) -> MeasuredSample:
+        return self.runner.run("Checking the data", sample_measurements, self.cells, rows)
 
 
-def find_leaked_column(geometry: Geometry, components: Array, question: Question) -> str:
-    """Says whether a model was made with the "labels" or "conditions" in hand, and would win by repeating them.
+def _find_constant_depths(outputs: Outputs, model: Model) -> list[str]:
+    """Finds the first depths that are the same in all cells, as a CLS token is at the input.
 
-    A model that outdoes our readers of the RNA still errs in some cells. One that had the column does not.
+    They are left out, and are no error. The last depth is never among them.
     """
-    labels, conditions = (
-        _Column.from_kinds(kinds, question) for kinds in (question.labels, question.conditions)
-    )
-    labels = labels if question.has_labels else None
-    if labels and (labels.is_exact(geometry, components) or labels.is_pure(geometry, components)):
-        return "labels"
-    # Batch effects alone can keep conditions wholly apart, so pure neighbourhoods prove nothing of those.
-    return "conditions" if conditions and conditions.is_exact(geometry, components) else ""
+    *earlier_depths, _ = outputs.depths
 
-
-@dataclass(frozen=True)
-class _Column:
-    """Codes by row of the data, and the `rows` in which they are checked."""
-
-    kinds: Array
-    rows: Array
-
-    @classmethod
-    def from_kinds(cls, kinds: Array, question: Question) -> "_Column | None":
-        rows = question.layout.tested
-        rows = rows[kinds[rows] >= 0]
-        rows = subsample_evenly(rows, kinds[rows], sanity.MOST_CELLS)
-        return (
-            cls(kinds, rows) if len(rows) >= sanity.FEWEST_CELLS and np.ptp(kinds[rows]) else None
-        )
-
-    def is_exact(self, geometry: Geometry, components: Array) -> bool:
-        if not isinstance(geometry, Points):
-            return False
-        left = self._left_by(standardise(geometry.values[self.rows]))
-        return left < ALL_BUT_EXACT and left < FAR_BETTER * self._left_by(
-            kernel_features(components[self.rows], 1)
-        )
-
-    def is_pure(self, geometry: Geometry, components: Array) -> bool:
-        in_rna = self._confusion_in(Points(components))
-        return in_rna > CONFUSED and self._confusion_in(geometry) < HARDLY_CONFUSED * in_rna
-
-    def _left_by(self, features: Array) -> float:
-        codes, one_batch = factorise(self.kinds[self.rows]), np.zeros(len(self.rows), int)
-        known = centre_within(np.eye(codes.max() + 1)[codes], one_batch)
-        predicted, _ = sanity.predict_leave_one_out(features, known, one_batch)
-        return float(np.square(predicted - known).sum() / np.square(known).sum())
-
-    def _confusion_in(self, geometry: Geometry) -> float:
-        return float(
-            find_neighbours(geometry, 0 * self.kinds, self.rows, self.rows)
-            .mixing(self.kinds)
-            .mean()
-        )
+    # A model that plans its depths ahead has already left the constant ones out of its plan.
+    planned_depths = model.planned_depths
+    if planned_depths:
+        return [depth for depth in earlier_depths if depth not in planned_depths]
+    return list(takewhile(lambda depth: sanity.is_constant(outputs.depths[depth]), earlier_depths))

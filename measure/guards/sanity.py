@@ -1,39 +1,40 @@
-"""Checks on what the user hands us. Each stops a study that would else get a confident and wrong answer."""
+"""Checks on an embedding, and on the predictions of a head, which raise an error if one is faulty.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+A head is the part of a model that predicts proteins from its embedding. A fault in either would
+otherwise be reported as a finding about the model: missing or shuffled rows as a loss, and a model
+that has seen the antibodies as a triumph.
+
+Embeddings and predictions have a row for each cell of the data. `rows` are those that the study
+uses, and `ids` are the ids of all cells, by which a message gives examples.
+"""
 
 import numpy as np
 
-from ...probes.arrays import Array, blocks, mark_usual_rows, subsample, unit_rows
-from ...probes.components import find_variable_genes
-from ...probes.feature_maps import (
-    find_principal_axes,
-    kernel_features,
-    match_quantiles,
-    reduce_columns,
-    standardise,
-)
-from ...probes.readers import fit_ridge_model
-from ...probes.sample import Sample, centre_within, orthonormal_basis
-from ...reading.cells import Cells, Predictions, Targets
+from ...probes.arrays import Array, blocks, mark_usual_rows, subsample
+from ...probes.feature_maps import match_quantiles
+from ...probes.sample import centre_within
+from ...reading.cells import Predictions
 from ...study.errors import ModelError, StudyError, quote_all
-from ..levels import read_dense
+from .leaks import find_antibodies_below_noise, find_antibodies_in_embedding, is_function_of_panel
+from .measured_sample import MOST_CELLS_CHECKED, MeasuredSample, fill_with_column_means
+from .row_order import describe_uninformative_donors
 
-MOST_CELLS = 1500
-FEWEST_CELLS = 60  # in fewer, nothing can be shown either way
-COMPONENTS = 5
-COLUMNS_AT_A_GLANCE = 200
-FEWEST_FILLED = 10  # cells with one row
-TELLING = 0.6  # a rank correlation
-RUN = 40  # rows of the file
-SURE_CORRELATION = (
-    4.0  # standard errors; fewer are asked of under 400 cells, so as to spare a poor model
-)
-BELOW_NOISE = 0.5  # of the counting variance; an honest error is never under all of it
-EXACT = 1e-3  # of the variance
-BY_POSITION = "Give each row's cell id: in model.ids for a file, or as the index of a DataFrame."
-FLAT = 0.25  # of the measured spread
+CELLS_CHECKED_FOR_COLLAPSE = 500  # at most
+CELLS_CHECKED_FOR_CONSTANCY = 2000  # at most
+
+# A row that so many cells share may be a placeholder for cells that were never embedded.
+FEWEST_PLACEHOLDER_CELLS = 10
+MOST_PLACEHOLDER_ROWS = 2  # if more different rows are shared, the embedding is just coarse
+LEAST_SHARE_OF_UNIQUE_ROWS = 0.9  # and so it is if fewer of its different rows occur only once
+MOST_ZERO_ROWS_BY_CHANCE = 0.01  # if more are expected, the embedding is just sparse
+
+CELLS_IN_A_RUN = 40  # consecutive cells of the file, within which their order is tested
+ANTIBODIES_TESTED_FOR_ORDER = 10
+
+# Predictions look like real cells if they have this share of the measurements' standard deviation
+# in some antibody, and this share of their mean squared correlation between antibodies.
+LEAST_SHARE_OF_SPREAD = 0.25
+LEAST_SHARE_OF_CORRELATION = 0.25
 
 
 class UninformativeError(ModelError):
@@ -41,278 +42,212 @@ class UninformativeError(ModelError):
 
 
 class CollapsedError(UninformativeError):
-    """Most cells have one row."""
-
-
-@dataclass(frozen=True)
-class MeasuredSample:
-    """Some cells as they were measured: their leading `components` of RNA and antibodies, and their `panel`."""
-
-    rows: Array
-    donors: Array
-    donor_names: Array
-    components: Array
-    panel: Targets
-    noise: Array | None
-
-
-def sample_measurements(cells: Cells, rows: Array) -> MeasuredSample:
-    rna, targets = cells.rna, cells.targets
-    rows = subsample(rows, MOST_CELLS)
-    names, donors = np.unique(cells.donors[rows], return_inverse=True)
-    counts = None if targets.counts is None else targets.counts[rows]
-    panel = Targets(targets.names, targets.values[rows], counts, targets.kind, targets.offsets)
-    tables = [standardise(_filled(panel.values))] if panel.names else []
-    tables += (
-        [] if rna.is_empty else [read_dense(rna.logs, rows, find_variable_genes(rna.logs, rows)[0])]
-    )
-    tables = [centre_within(table, donors) for table in tables]
-    components = np.hstack([table @ find_principal_axes(table, COMPONENTS) for table in tables])
-    return MeasuredSample(rows, donors, names, components, panel, targets.noise(rows))
+    """An embedding gives most cells the same row."""
 
 
 def check_depths(depths: dict[str, Array], rows: Array, ids: Array) -> None:
+    """Checks the embedding at each depth, or layer, of a model that we ran ourselves."""
     for name, values in depths.items():
         check_embedding(name, values, rows, ids)
 
 
 def check_embedding(name: str, values: Array, rows: Array, ids: Array) -> None:
-    """A broken embedding would read as a loss in the encoder."""
-    broken = np.concatenate([part[~np.isfinite(values[part]).all(1)] for part in blocks(rows)])
-    if len(broken):
+    """Requires that an embedding is finite, and has not collapsed to one point.
+
+    Either fault would be reported as information that the model loses.
+    """
+    broken_by_block = [block[~np.isfinite(values[block]).all(axis=1)] for block in blocks(rows)]
+    broken_rows = np.concatenate(broken_by_block)
+    if len(broken_rows):
         raise StudyError(
-            f"The embedding {name!r} is missing, NaN or infinite for {len(broken):,} cells, such as "
-            f"{quote_all(ids[broken[:3]])}. Embed every cell under its own id, or take those out of the data."
+            f"The embedding {name!r} is missing, NaN or infinite for {len(broken_rows):,} cells, "
+            f"such as {quote_all(ids[broken_rows[:3]])}. "
+            "Embed every cell under its own id, or take those out of the data."
         )
-    if np.mean(mark_usual_rows(values[rows[:: len(rows) // 500 + 1]])) > 0.5:
+
+    step = len(rows) // CELLS_CHECKED_FOR_COLLAPSE + 1
+    is_median_row = mark_usual_rows(values[rows[::step]])
+    if np.mean(is_median_row) > 0.5:
         raise CollapsedError(
-            f"The embedding {name!r} has collapsed: most cells have one row. Check how it was saved."
+            f"The embedding {name!r} has collapsed: most cells have one row. "
+            "Check how it was saved."
         )
 
 
 def is_constant(values: Array) -> bool:
-    some = values[:: len(values) // 2000 + 1]
-    some = some[np.isfinite(some).all(1)]
-    return bool(len(some) and mark_usual_rows(some).all())
+    """Says whether an embedding gives all cells the same row, judging by a subsample."""
+    step = len(values) // CELLS_CHECKED_FOR_CONSTANCY + 1
+    subsampled = values[::step]
+    finite = subsampled[np.isfinite(subsampled).all(axis=1)]
+    return len(finite) > 0 and bool(mark_usual_rows(finite).all())
 
 
-def check_filled(name: str, values: Array, rows: Array, ids: Array) -> None:
-    """Where all other cells have rows of their own, a row of zeros or one that many share stands for none."""
+def check_stored_embedding(
+    name: str, values: Array, rows: Array, ids: Array, sample: MeasuredSample, is_by_position: bool
+) -> None:
+    """Checks an embedding that was made elsewhere, as one in `obsm` or in a file was.
+
+    Such a one may also lack some cells, have its rows in another order, or hold the antibodies
+    that it is to predict. `is_by_position` says that it came without cell ids, so that only their
+    order ties its rows to the cells.
+    """
+    check_embedding(name, values, rows, ids)
+    _require_no_placeholders(name, values, rows, ids)
+
+    sampled_embedding = np.asarray(values[sample.rows], np.float32)
+    _require_rows_in_order(name, sampled_embedding, sample, is_by_position)
+
+    # An honest model may give a target exactly if that was computed from the RNA.
+    if not sample.panel.kind.may_come_from_rna:
+        _require_no_antibodies(name, sampled_embedding, sample)
+
+
+def _require_no_placeholders(name: str, values: Array, rows: Array, ids: Array) -> None:
+    """Refuses an embedding in which some cells were never filled in.
+
+    Where all other cells have rows of their own, a row of zeros, or one that many cells share,
+    stands for a missing one.
+    """
+    # Equal rows are found by a randomly weighted sum, which is 0 for a row of zeros.
     weights = np.random.default_rng(0).uniform(1, 2, values.shape[1])
-    marks = np.concatenate([(values[part] * weights).sum(1) for part in blocks(rows)])
-    _, kinds, counts = np.unique(marks, return_inverse=True, return_counts=True)
-    is_filler = (marks == 0) | (counts[kinds] >= max(FEWEST_FILLED, len(rows) / 1000))
-    is_sparse = (values[subsample(rows[marks != 0], MOST_CELLS)] == 0).mean(0).prod() * len(
-        rows
-    ) > 0.01
-    if (
-        is_filler.any()
-        and not is_sparse
-        and len(np.unique(marks[is_filler])) <= 2
-        and (counts == 1).mean() > 0.9
-    ):
+    checksums = np.concatenate([(values[block] * weights).sum(axis=1) for block in blocks(rows)])
+    _, row_codes, occurrences = np.unique(checksums, return_inverse=True, return_counts=True)
+
+    is_shared = occurrences[row_codes] >= max(FEWEST_PLACEHOLDER_CELLS, len(rows) / 1000)
+    is_placeholder = (checksums == 0) | is_shared
+    if not is_placeholder.any():
+        return
+
+    # The number of rows of zeros that would occur if the columns were 0 independently.
+    nonzero_rows = subsample(rows[checksums != 0], MOST_CELLS_CHECKED)
+    zero_shares = (values[nonzero_rows] == 0).mean(axis=0)
+    is_sparse = zero_shares.prod() * len(rows) > MOST_ZERO_ROWS_BY_CHANCE
+
+    are_placeholders_alike = len(np.unique(checksums[is_placeholder])) <= MOST_PLACEHOLDER_ROWS
+    are_others_unique = (occurrences == 1).mean() > LEAST_SHARE_OF_UNIQUE_ROWS
+    if are_placeholders_alike and are_others_unique and not is_sparse:
         raise StudyError(
-            f"The embedding {name!r} is missing for {is_filler.sum():,} cells, such as "
-            f"{quote_all(ids[rows[is_filler][:3]])}: their rows are all 0 or all the same. "
+            f"The embedding {name!r} is missing for {is_placeholder.sum():,} cells, such as "
+            f"{quote_all(ids[rows[is_placeholder][:3]])}: their rows are all 0 or all the same. "
             "Embed every cell under its own id, or take those out of the data."
         )
 
 
-def check_stored(
-    name: str, values: Array, rows: Array, ids: Array, seen: MeasuredSample, is_by_position: bool
+def _require_rows_in_order(
+    name: str, embedding: Array, sample: MeasuredSample, is_by_position: bool
 ) -> None:
-    """An embedding from elsewhere may also be of other cells, or be the answer itself."""
-    check_embedding(name, values, rows, ids)
-    check_filled(name, values, rows, ids)
-    table, batches = np.asarray(values[seen.rows], np.float32), seen.donors
+    """Requires that the sample's embedding predicts something of its RNA or antibodies."""
     if is_by_position:
-        # Rows sorted one way and cells sorted another agree in the large, but not within a short run of the file.
-        runs = np.argsort(np.argsort(seen.rows)) // RUN
-        batches = np.unique(np.c_[batches, runs], axis=0, return_inverse=True)[1].ravel()
-    if where := _where_silent(table, seen.components, batches, seen):
-        fix = BY_POSITION if is_by_position else "Store each cell's row under its own id."
+        # Rows that are sorted in one way and cells that are sorted in another can agree over the
+        # whole file. They do not within a short run of it, so cells are compared within those.
+        ranks_in_file = np.argsort(np.argsort(sample.rows))
+        runs = ranks_in_file // CELLS_IN_A_RUN
+        _, batches = np.unique(np.c_[sample.donors, runs], axis=0, return_inverse=True)
+        batches = batches.ravel()
+        advice = "Give each row's cell id: in model.ids for a file, or as the index of a DataFrame."
+    else:
+        batches = sample.donors
+        advice = "Store each cell's row under its own id."
+
+    donors = describe_uninformative_donors(embedding, sample.components, batches, sample)
+    if donors:
         raise UninformativeError(
-            f"Within {where}, the embedding {name!r} says nothing of its cells' RNA or antibodies. "
-            f"Unless it is all but noise, its rows are in another order than the cells. {fix}"
+            f"Within {donors}, the embedding {name!r} says nothing of its cells' RNA or "
+            "antibodies. Unless it is all but noise, its rows are in another order than the "
+            f"cells. {advice}"
         )
-    if seen.panel.kind.may_come_from_rna:
+
+
+def _require_no_antibodies(name: str, embedding: Array, sample: MeasuredSample) -> None:
+    """Refuses an embedding of the sample that was made from the measured antibodies."""
+    leaked_names = find_antibodies_in_embedding(embedding, sample)
+    if leaked_names:
+        raise StudyError(
+            f"The embedding {name!r} gives the measured {quote_all(leaked_names, 4)} more exactly "
+            "than counting allows, so it was made from the antibodies. "
+            "Embed the cells from their RNA alone."
+        )
+    if is_function_of_panel(embedding, sample.panel):
+        raise StudyError(
+            f"The embedding {name!r} is, at least in part, a function of the measured panel, so "
+            "it was made from the antibodies. Embed the cells from their RNA alone."
+        )
+
+
+def check_head(description: str, head: Predictions, sample: MeasuredSample) -> None:
+    """Refuses predictions that are too exact to be honest, or whose rows are out of order.
+
+    The sample must hold only test cells, whose antibodies the head may not have seen. The
+    `description` names the predictions in a message, as in "the model's predictions".
+    """
+    predicted = head.panel[sample.rows]
+    is_checked = (head.columns >= 0) & np.isfinite(predicted).all(axis=0)
+    outputs = np.flatnonzero(is_checked)
+    predicted = predicted[:, outputs]
+    panel_columns = head.columns[outputs]
+    measured = sample.panel.values[:, panel_columns]
+
+    if len(outputs) and not head.is_scaled:
+        # Whatever its scale, a head that has seen the answers ranks the cells too exactly.
+        predicted = _match_quantiles_by_column(predicted, measured)
+
+    if not sample.panel.kind.may_come_from_rna:
+        squared_errors = np.square(predicted - measured)
+        leaked_names = find_antibodies_below_noise(squared_errors, panel_columns, sample)
+        if leaked_names:
+            raise StudyError(
+                f"{description[0].upper()}{description[1:]} match the measured "
+                f"{quote_all(leaked_names, 4)} more closely than counting noise allows, so the "
+                "head has seen these cells' antibodies. Give predictions for cells that it was "
+                "not trained on, and name those under [split], or predict each cell from a fit "
+                "that left it out."
+            )
+
+    # A head that says the same of all cells, or only noise, is poor but honest, and gets its poor
+    # score. Shuffled rows differ from those in that they look like real cells.
+    if not _looks_like_real_cells(predicted, measured, sample.donors):
         return
-    if leaked := _held_exactly(table, seen):
-        raise StudyError(
-            f"The embedding {name!r} gives the measured {quote_all(leaked, 4)} more exactly than counting allows, so it "
-            "was made from the antibodies. Embed the cells from their RNA alone."
-        )
-    if _is_made_of_the_panel(table, seen.panel):
-        raise StudyError(
-            f"The embedding {name!r} is, at least in part, a function of the measured panel, so it was made from the "
-            "antibodies. Embed the cells from their RNA alone."
-        )
 
-
-def _is_made_of_the_panel(table: Array, panel: Targets) -> bool:
-    """Whether the antibodies give a direction of the table all but exactly. Cell types leave a hundredth or more."""
-    features = _filled(
-        panel.values if panel.counts is None else np.c_[panel.values, np.log1p(panel.counts)]
-    )
-    one_batch = np.zeros(len(table), int)
-    columns = centre_within(standardise(table), one_batch)
-    # Among many directions one would be well predicted by chance, so those of a wide table are its columns.
-    is_narrow = 8 * table.shape[1] <= len(table)
-    columns = (
-        orthonormal_basis(columns, one_batch)
-        if is_narrow
-        else unit_rows(columns[:, columns.any(0)].T).T
-    )
-    predicted, cells = predict_leave_one_out(standardise(features), columns, one_batch)
-    if not (len(cells) and columns.size):
-        return False
-    errors = predicted - columns
-    left = np.linalg.eigvalsh(errors.T @ errors) if is_narrow else np.square(errors).sum(0)
-    return bool(left.min() < 2 * EXACT)
-
-
-def check_head(where: str, predictions: Predictions, seen: MeasuredSample) -> None:
-    """`seen` holds test cells, for which the head must have been blind."""
-    predicted, columns = predictions.panel[seen.rows], predictions.columns
-    known = np.flatnonzero((columns >= 0) & np.isfinite(predicted).all(0))
-    predicted, columns = predicted[:, known], columns[known]
-    measured = seen.panel.values[:, columns]
-    if (
-        len(known) and not predictions.is_scaled
-    ):  # a head that has seen the answers is told by its order of the cells
-        predicted = np.transpose(list(map(match_quantiles, predicted.T, _filled(measured).T)))
-    if not seen.panel.kind.may_come_from_rna and (
-        leaked := _too_exact(np.square(predicted - measured), columns, seen)
-    ):
-        raise StudyError(
-            f"{where[0].upper()}{where[1:]} match the measured {quote_all(leaked, 4)} more closely than counting noise "
-            "allows, so the head has seen these cells' antibodies. Give predictions for cells that it was not "
-            "trained on, and name those under [split], or predict each cell from a fit that left it out."
-        )
-    ours, theirs = (centre_within(_filled(table), seen.donors) for table in (measured, predicted))
-    # A head that says the same of all cells, or only noise, is poor but honest. Shuffled rows look like real cells.
-    go_together = _kinship(theirs, seen.donors) >= 0.25 * _kinship(ours, seen.donors)
-    looks_real = (theirs.std(0) > FLAT * ours.std(0)).any() and go_together
-    telling = np.c_[seen.components, _filled(measured)[:, :10]]
-    if looks_real and (donors := _where_silent(predicted, telling, seen.donors, seen)):
+    first_antibodies = fill_with_column_means(measured)[:, :ANTIBODIES_TESTED_FOR_ORDER]
+    measurements = np.c_[sample.components, first_antibodies]
+    donors = describe_uninformative_donors(predicted, measurements, sample.donors, sample)
+    if donors:
         raise UninformativeError(
-            f"Within {donors}, {where} say nothing of their cells' RNA or antibodies. "
-            "Their rows are probably in another order than the cells. Store each cell's row under its own id."
+            f"Within {donors}, {description} say nothing of their cells' RNA or antibodies. "
+            "Their rows are probably in another order than the cells. "
+            "Store each cell's row under its own id."
         )
 
 
-def _filled(values: Array) -> Array:
-    return np.where(np.isnan(values), np.ma.masked_invalid(values).mean(0).filled(0), values)
+def _match_quantiles_by_column(predicted: Array, measured: Array) -> Array:
+    """Replaces each prediction by the measured value that has the same rank in its column."""
+    matched_columns = map(match_quantiles, predicted.T, fill_with_column_means(measured).T)
+    return np.transpose(list(matched_columns))
 
 
-def _kinship(table: Array, batches: Array) -> float:
-    """The mean squared correlation between two columns, less what chance gives: in a wide panel that is much of it."""
-    unit = table / np.maximum(np.linalg.norm(table, axis=0), 1e-30)
-    squares = np.square(unit.T @ unit)[np.triu_indices(table.shape[1], 1)]
-    return (
-        float(squares.mean() - 1 / max(len(table) - len(np.unique(batches)), 1))
-        if len(squares)
-        else 0.0
-    )
+def _looks_like_real_cells(predicted: Array, measured: Array, donors: Array) -> bool:
+    """Says whether the predictions vary and correlate within donors much as measurements do."""
+    measured = centre_within(fill_with_column_means(measured), donors)
+    predicted = centre_within(fill_with_column_means(predicted), donors)
+
+    predicted_correlation = _compute_mean_squared_correlation(predicted, donors)
+    measured_correlation = _compute_mean_squared_correlation(measured, donors)
+    is_correlated = predicted_correlation >= LEAST_SHARE_OF_CORRELATION * measured_correlation
+
+    is_varying = predicted.std(axis=0) > LEAST_SHARE_OF_SPREAD * measured.std(axis=0)
+    return bool(is_varying.any()) and is_correlated
 
 
-def predict_leave_one_out(features: Array, targets: Array, batches: Array) -> tuple[Array, Array]:
-    """Each cell's prediction from the others, less its batch's mean; and the cells that have one."""
-    sample = Sample.from_all_cells(batches)
-    if len(sample.test) < FEWEST_CELLS:
-        return np.empty((0, targets.shape[1])), sample.test[:0]
-    return fit_ridge_model(reduce_columns(features), targets.astype(np.float64), sample).cells[
-        sample.test
-    ], sample.test
+def _compute_mean_squared_correlation(table: Array, batches: Array) -> float:
+    """Gives the mean squared correlation between two columns, less what chance would give.
 
+    In a wide panel, chance accounts for much of it. The table is centred within the `batches`.
+    """
+    unit_columns = table / np.maximum(np.linalg.norm(table, axis=0), 1e-30)
+    column_pairs = np.triu_indices(table.shape[1], k=1)
+    squared_correlations = np.square(unit_columns.T @ unit_columns)[column_pairs]
+    if not len(squared_correlations):
+        return 0.0
 
-def _where_silent(table: Array, targets: Array, batches: Array, seen: MeasuredSample) -> str:
-    """In words: all donors, or some while the table tells much of another whose cells vary no more."""
-    if _says_nothing(table, targets, batches):
-        return "a donor or batch"
-    silent, most, spreads = [], 0.0, centre_within(targets, batches).var(0)
-    for donor, name in enumerate(seen.donor_names.tolist() if len(seen.donor_names) > 1 else ()):
-        is_theirs = seen.donors == donor
-        ours = table[is_theirs], targets[is_theirs], batches[is_theirs]
-        if (
-            is_theirs.sum() >= FEWEST_CELLS
-            and np.median(centre_within(ours[1], ours[2]).var(0) - spreads / 3) > 0
-        ):
-            most = max(most, _correlation(standardise(ours[0]), ours[1], ours[2])[0])
-            silent += [name] if _says_nothing(*ours) else []
-    return f"the donor or batch {quote_all(silent)}" if silent and most > TELLING else ""
-
-
-def _says_nothing(table: Array, targets: Array, batches: Array) -> bool:
-    for features in _read_in_turn(table):
-        best, cells = _correlation(features, targets, batches)
-        if not cells or best * np.sqrt(cells) > min(SURE_CORRELATION, np.sqrt(cells) / 5):
-            return False
-    return True
-
-
-def _read_in_turn(table: Array) -> Iterator[Array]:
-    """Gives ever more costly features of a table. Nearly every real one says something in the first."""
-    if table.shape[1] > 2 * COLUMNS_AT_A_GLANCE:
-        yield standardise(table[:, subsample(np.arange(table.shape[1]), COLUMNS_AT_A_GLANCE)])
-    features = standardise(table)
-    yield features
-    yield kernel_features(features, 1)
-
-
-def _correlation(features: Array, targets: Array, batches: Array) -> tuple[float, int]:
-    """The highest between a target and its prediction from the other cells; and how many cells have one."""
-    predicted, cells = predict_leave_one_out(features, targets, batches)
-    if not len(cells):
-        return 0, 0
-    # Among cells that share a row, leaving out a high one lowers its prediction, and ranks would see only that.
-    is_discrete = len(np.unique(features.sum(1))) < len(features) / 10
-    scaled = standardise if is_discrete else _ranks
-    ours, theirs = (scaled(centre_within(of, batches[cells])) for of in (targets[cells], predicted))
-    return float((ours * theirs).mean(0).max()), len(cells)
-
-
-def _ranks(table: Array) -> Array:
-    """Standardised. A few odd cells cannot make a correlation of these."""
-    ranks = standardise(table.argsort(0).argsort(0).astype(np.float32))
-    return ranks * (np.ptp(table, axis=0) > 0)
-
-
-def _held_exactly(table: Array, seen: MeasuredSample) -> list[str]:
-    panel, features, one_batch = seen.panel, standardise(table), np.zeros(len(table), int)
-    columns = np.flatnonzero(np.isfinite(panel.values).all(0))
-    scales = (
-        [panel.values]
-        if panel.counts is None
-        else [panel.values, panel.counts, np.log1p(panel.counts)]
-    )
-    measured = centre_within(np.hstack([values[:, columns] for values in scales]), one_batch)
-    predicted, cells = predict_leave_one_out(features, measured, one_batch)
-    if not len(cells) or not len(columns):
-        return []
-    errors = np.split(np.square(predicted - measured), len(scales), axis=1)
-    shares = np.hstack(errors).mean(0) / np.where(measured.var(0) > 0, measured.var(0), np.nan)
-    exact = columns[(shares.reshape(len(scales), -1) < EXACT / 10).any(0)]
-    return list(
-        dict.fromkeys(
-            [*_too_exact(errors[0], columns, seen), *(panel.names[column] for column in exact)]
-        )
-    )
-
-
-def _too_exact(squared_errors: Array, columns: Array, seen: MeasuredSample) -> list[str]:
-    """The antibodies that are predicted better than their own counts repeat; without counts, all but exactly."""
-    found = []
-    for errors, column in zip(squared_errors.T, columns, strict=True):
-        values = seen.panel.values[:, column]
-        is_known = np.isfinite(errors + values)
-        if is_known.sum() < FEWEST_CELLS:
-            continue
-        least = EXACT * values[is_known].var()
-        if seen.noise is not None and seen.panel.counts is not None:
-            # Splitting counts says little of an antibody that is mostly 0.
-            is_counted = np.median(seen.panel.counts[is_known, column]) >= 1
-            least = BELOW_NOISE * seen.noise[is_known, column].mean() if is_counted else least
-        if errors[is_known].mean() < least:
-            found.append(seen.panel.names[column])
-    return found
+    degrees_of_freedom = max(len(table) - len(np.unique(batches)), 1)
+    return float(squared_correlations.mean() - 1 / degrees_of_freedom)
