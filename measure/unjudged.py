@@ -1,7 +1,15 @@
-"""Every column that the user names is judged, or the first screen says why not.
+"""Finds the columns that the user named but that could not be judged, and says why.
 
-The check starts from the columns and not from the figures. So a column for which no figure was given is reported,
-whatever the reason. Each kind of column adds a finer check, which finds a part that was left out and its cause.
+Someone who names a batch column expects a figure for batch mixing. If none can be measured, say
+because each batch has its own labels, a report that merely lacked it would look like a pass. So
+every named column either gets its figures, or gets a sentence at the top of the report.
+
+The search starts from the columns and not from the figures, so a column without any figure is
+reported even if no cause is known. Each kind of column also has a finer check, which finds a part
+of it that was left out, and the likeliest cause.
+
+`QueryCells` are the cells in which the neighbours' figures are measured. Their `candidates` are
+the rows of all the test cells that could have counted.
 """
 
 from collections.abc import Callable
@@ -15,222 +23,305 @@ from ..probes.sample import batch_sizes
 from ..reading.cells import Cells
 from ..study.errors import quote_all
 from .catalogue import FIGURES, list_neighbour_figures
-from .conditions.in_rna import FEWEST_CELLS, count_kinds_beside
+from .conditions.in_rna import FEWEST_CELLS_IN_A_SAMPLE, count_distinct_within
 from .figures import Figure
 from .question.question import Question
 from .spaces import QueryCells
 
-NOTABLE = 0.05  # of the cells; a value with fewer may go unjudged without a word
-MOST = 0.5
+# Shares of the cells.
+NOTABLE_SHARE = 0.05  # a batch or condition with fewer may go unjudged without a word
+LEAST_SHARE_COMPARED = 0.5  # a column is reported if fewer are compared in it
+MOST_UNLABELLED = 0.25  # the labels are reported if more have none
 
 
 @dataclass(frozen=True)
 class UnjudgedColumn:
-    """`key` is "label", "batch", "condition" or "protein". If it `could_decide`, no model is recommended."""
+    """A column, or a protein, that the user named and that could not be judged in full."""
 
-    key: str
-    column: str
-    sentence: str
-    could_decide: bool
+    key: str  # "label", "batch", "condition" or "protein"
+    column: str  # its name in the data
+    sentence: str  # what the report says of it
+    could_decide: bool  # it might have changed which model is best, so it can block a verdict
 
 
-class _Gap(NamedTuple):
-    """What follows the column's name in a sentence."""
+class _Omission(NamedTuple):
+    """One way in which a column is not judged."""
 
-    words: str
+    words: str  # what follows the column's name in a sentence
     could_decide: bool = True
 
 
 def find_unjudged(
-    cells: Cells, question: Question, asked: QueryCells, figures: list[Figure]
+    cells: Cells, question: Question, query: QueryCells, figures: list[Figure]
 ) -> list[UnjudgedColumn]:
-    """Holds the columns that were named against the `figures` that one embedding got."""
+    """Finds the named columns and proteins that one embedding's `figures` do not cover in full."""
     figures = [row for row in figures if row.name in list_neighbour_figures()]
-    judged = {FIGURES[row.name].judges for row in figures}
-    found = []
+    judged_keys = {FIGURES[row.name].judges for row in figures}
+
+    unjudged = []
     for key in cells.named_keys:
-        gaps = CHECKS[key](cells, question, asked, figures) if key in CHECKS else []
-        if key not in judged and not gaps:
-            gaps = [_Gap("is not judged, as too few cells can be compared.")]
-        found += [_tell(cells, key, gap) for gap in gaps]
+        omissions = []
+        if key in CHECKS:
+            omissions = CHECKS[key](cells, question, query, figures)
+        if key not in judged_keys and not omissions:
+            omissions = [_Omission("is not judged, as too few cells can be compared.")]
+        unjudged += [_report_omission(cells, key, omission) for omission in omissions]
 
-    # Unless a batch is named, an atlas's donors are its batches.
-    if cells.columns["batch"] and "batch" not in cells.named_keys and not question.group_names:
-        gaps = _check_batches(cells, question, asked, figures)
-        found += [_tell(cells, "batch", gap) for gap in gaps if gap.could_decide]
-    return found + _check_proteins(cells, question, asked, figures)
+    # If a study of all the cells names no batch, its donors serve as the batches. The user did not
+    # ask for that, so only an omission that could decide is reported.
+    has_implied_batches = cells.columns["batch"] and "batch" not in cells.named_keys
+    if has_implied_batches and not question.group_names:
+        for omission in _check_batches(cells, question, query, figures):
+            if omission.could_decide:
+                unjudged.append(_report_omission(cells, "batch", omission))
 
-
-def _check_proteins(
-    cells: Cells, question: Question, asked: QueryCells, figures: list[Figure]
-) -> list[UnjudgedColumn]:
-    if not question.are_named:
-        return []
-    judged = {row.target for row in figures}
-    is_counted = question.pair_sets[asked.pair_set].mask(cells)
-    found = []
-    for place, name in enumerate(question.names):
-        if name not in judged:
-            reason = question.obstacle(place, is_counted) or "it does not vary within a donor"
-            found.append(
-                UnjudgedColumn(
-                    "protein", name, f"The protein {name!r} is not judged: {reason}.", True
-                )
-            )
-    return found
+    return unjudged + _find_unjudged_proteins(cells, question, query, figures)
 
 
 def find_unjudged_in_a_scan(cells: Cells) -> list[UnjudgedColumn]:
-    gap = _Gap("is not judged by a scan. Use diagnose or rank for that.")
-    return [_tell(cells, key, gap) for key in cells.named_keys if key != "label"]
+    """Reports every named column but the labels, which are all that a scan looks at."""
+    omission = _Omission("is not judged by a scan. Use diagnose or rank for that.")
+    return [_report_omission(cells, key, omission) for key in cells.named_keys if key != "label"]
 
 
-def _tell(cells: Cells, key: str, gap: _Gap) -> UnjudgedColumn:
+def _report_omission(cells: Cells, key: str, omission: _Omission) -> UnjudgedColumn:
     column = cells.columns[key]
-    return UnjudgedColumn(key, column, f"The {key} {column!r} {gap.words}", gap.could_decide)
+    sentence = f"The {key} {column!r} {omission.words}"
+    return UnjudgedColumn(key, column, sentence, omission.could_decide)
+
+
+def _find_unjudged_proteins(
+    cells: Cells, question: Question, query: QueryCells, figures: list[Figure]
+) -> list[UnjudgedColumn]:
+    if not question.are_named:
+        return []
+
+    judged_targets = {row.target for row in figures}
+    is_selected = question.pair_sets[query.pair_set].mask(cells)
+
+    unjudged = []
+    for position, name in enumerate(question.names):
+        if name not in judged_targets:
+            reason = question.obstacle(position, is_selected) or "it does not vary within a donor"
+            sentence = f"The protein {name!r} is not judged: {reason}."
+            unjudged.append(UnjudgedColumn("protein", name, sentence, could_decide=True))
+    return unjudged
 
 
 def _check_labels(
-    cells: Cells, question: Question, asked: QueryCells, figures: list[Figure]
-) -> list[_Gap]:
-    if question.group_names:
+    cells: Cells, question: Question, query: QueryCells, figures: list[Figure]
+) -> list[_Omission]:
+    """Reports labels of which none has a figure of its own, or that many cells lack."""
+    if question.group_names:  # a study of two groups uses its labels only to define those
         return []
+
     if not any(row.label for row in figures):
-        return [
-            _Gap(
-                "is not judged, as none of its values has enough cells in a donor. Name a coarser column."
-            )
-        ]
-    if (unlabelled := np.mean(question.labels[asked.candidates] < 0)) > MOST / 2:
-        return [
-            _Gap(
-                f"is missing for {unlabelled:.0%} of the cells, which count only in the biology overall.",
-                False,
-            )
-        ]
+        words = (
+            "is not judged, as none of its values has enough cells in a donor. "
+            "Name a coarser column."
+        )
+        return [_Omission(words)]
+
+    unlabelled_share = np.mean(question.labels[query.candidates] < 0)
+    if unlabelled_share > MOST_UNLABELLED:
+        words = (
+            f"is missing for {unlabelled_share:.0%} of the cells, which count only in the biology "
+            "overall."
+        )
+        return [_Omission(words, could_decide=False)]
     return []
 
 
 def _check_batches(
-    cells: Cells, question: Question, asked: QueryCells, figures: list[Figure]
-) -> list[_Gap]:
-    """Batches are mixed among the cells of one label and condition."""
-    rows = asked.candidates
-    batches, labels = question.batches_to_mix[rows], question.labels[rows]
-    if not np.ptp(batches):
-        return [_Gap("has one value in these cells, so there is nothing to mix.", False)]
+    cells: Cells, question: Question, query: QueryCells, figures: list[Figure]
+) -> list[_Omission]:
+    """Reports batches whose mixing is not measured, and cells that have no batch."""
+    rows = query.candidates
+    if np.ptp(question.batches_to_mix[rows]) == 0:
+        words = "has one value in these cells, so there is nothing to mix."
+        return [_Omission(words, could_decide=False)]
 
-    gaps = []
-    if missing := np.sum(cells.batches[rows] == ""):
-        gaps.append(
-            _Gap(f"is missing for {missing:,} cells, which count as a batch of their own.", False)
-        )
+    omissions = []
+    missing_count = np.sum(cells.batches[rows] == "")
+    if missing_count:
+        words = f"is missing for {missing_count:,} cells, which count as a batch of their own."
+        omissions.append(_Omission(words, could_decide=False))
 
-    has_label = (labels >= 0) | (not question.label_names)
-    meets_in_label = has_label & (count_kinds_beside(factorise(labels), batches) > 1)
-    is_compared = has_label & (
-        count_kinds_beside(factorise(labels, question.conditions[rows]), batches) > 1
-    )
     has_figure = any(row.name == "batch_mixing" for row in figures)
-    extent, is_left_out = _find_left_out(cells.batches[rows], is_compared & has_figure)
-    if not extent:
-        return gaps
+    return omissions + _find_uncompared_batches(cells, question, rows, has_figure)
 
-    private_labels = "no other batch has those cells' labels. If the batches name their types differently, rename them."
-    causes = {
-        "those cells have no label, and batches are mixed within a label. Label them, or name no labels.": has_label,
-        private_labels: meets_in_label,
-        f"it coincides with the condition {cells.columns['condition']!r}, so mixing the batches could not be told from "
-        "erasing the response. To choose without the condition, leave it out.": is_compared,
-    }
-    cause = _commonest_cause(causes, is_left_out, "too few cells of a label are in another batch.")
-    # A batch that is the only one with its cell types has nothing to be mixed with.
-    is_harmless = cause == private_labels and has_figure and is_compared.mean() > MOST
-    return [*gaps, _Gap(f"{extent}: {cause}", not is_harmless)]
+
+def _find_uncompared_batches(
+    cells: Cells, question: Question, rows: Array, has_figure: bool
+) -> list[_Omission]:
+    """Reports batches whose cells have no counterparts in other batches to be mixed with.
+
+    Mixing is measured among the cells of one label and condition. So a cell counts only if another
+    batch has cells with both of those.
+    """
+    batches = question.batches_to_mix[rows]
+    labels = question.labels[rows]
+    batches_with_label = count_distinct_within(factorise(labels), batches)
+    batches_with_both = count_distinct_within(factorise(labels, question.conditions[rows]), batches)
+
+    # If the study has no labels at all, every cell counts as having the same one.
+    has_label = (labels >= 0) | (not question.label_names)
+    shares_label = has_label & (batches_with_label > 1)
+    is_compared = has_label & (batches_with_both > 1)
+
+    extent, is_left_out = _describe_extent_left_out(cells.batches[rows], is_compared & has_figure)
+    if not extent:
+        return []
+
+    no_label = (
+        "those cells have no label, and batches are mixed within a label. "
+        "Label them, or name no labels."
+    )
+    unshared_labels = (
+        "no other batch has those cells' labels. "
+        "If the batches name their types differently, rename them."
+    )
+    confounded = (
+        f"it coincides with the condition {cells.columns['condition']!r}, so mixing the batches "
+        "could not be told from erasing the response. "
+        "To choose without the condition, leave it out."
+    )
+    requirements = {no_label: has_label, unshared_labels: shares_label, confounded: is_compared}
+    cause = _find_commonest_cause(
+        requirements, is_left_out, otherwise="too few cells of a label are in another batch."
+    )
+
+    # A batch that is the only one with its cell types has nothing to be mixed with. That does no
+    # harm, as long as most cells are judged.
+    is_mostly_judged = has_figure and is_compared.mean() > LEAST_SHARE_COMPARED
+    is_harmless = cause == unshared_labels and is_mostly_judged
+    return [_Omission(f"{extent}: {cause}", could_decide=not is_harmless)]
 
 
 def _check_conditions(
-    cells: Cells, question: Question, asked: QueryCells, figures: list[Figure]
-) -> list[_Gap]:
-    """Conditions are compared within a label, and the donor is the unit."""
-    gaps, has_value = [], question.conditions[asked.candidates] >= 0
-    if not has_value.all():
-        gaps.append(
-            _Gap(
-                f"is missing for {np.sum(~has_value):,} cells, which are left out of the response.",
-                False,
-            )
-        )
-    rows = asked.candidates[has_value]
-    labels, conditions = question.labels[rows], question.conditions[rows]
+    cells: Cells, question: Question, query: QueryCells, figures: list[Figure]
+) -> list[_Omission]:
+    """Reports cells without a condition, conditions that are not compared, and no response."""
+    omissions = []
+    has_condition = question.conditions[query.candidates] >= 0
+    if not has_condition.all():
+        missing_count = np.sum(~has_condition)
+        words = f"is missing for {missing_count:,} cells, which are left out of the response."
+        omissions.append(_Omission(words, could_decide=False))
 
-    measured = [response for response in asked.responses if response.found]
-    judged_labels = [
-        label for response in measured for label in np.unique(question.labels[response.rows])
-    ]
-    judged_values = [
-        value for response in measured for value in np.unique(question.conditions[response.rows])
-    ]
-    is_compared = np.isin(labels, judged_labels) & np.isin(conditions, judged_values)
-    extent, is_left_out = _find_left_out(cells.conditions[rows], is_compared)
+    rows = query.candidates[has_condition]
+    labels = question.labels[rows]
+    conditions = question.conditions[rows]
+
+    # A cell counts as compared if its label and its condition each occur in a measured response.
+    measured_responses = [response for response in query.responses if response.agreement]
+    compared_labels = []
+    compared_conditions = []
+    for response in measured_responses:
+        compared_labels.extend(np.unique(question.labels[response.rows]))
+        compared_conditions.extend(np.unique(question.conditions[response.rows]))
+    is_compared = np.isin(labels, compared_labels) & np.isin(conditions, compared_conditions)
+
+    extent, is_left_out = _describe_extent_left_out(cells.conditions[rows], is_compared)
     if extent:
-        cause = _explain_conditions(labels, conditions, question.layout.donors[rows], is_left_out)
-        gaps.append(_Gap(f"{extent}: {cause}"))
-    elif not any(response.is_there for response in measured):
-        doubt = " But the RNA is not counts, and a correction for batches may have removed it. Store the counts."
-        words = "has no response in the RNA, so there is none for a model to lose." + doubt * bool(
-            cells.rna.fault
-        )
-        gaps.append(_Gap(words, bool(cells.rna.fault)))
-    return gaps
+        donors = question.layout.donors[rows]
+        cause = _explain_uncompared_conditions(labels, conditions, donors, is_left_out)
+        omissions.append(_Omission(f"{extent}: {cause}"))
+    elif not any(response.is_detected for response in measured_responses):
+        omissions.append(_describe_lack_of_response(cells))
+    return omissions
 
 
-def _explain_conditions(labels: Array, conditions: Array, donors: Array, is_left_out: Array) -> str:
-    # A few stray cells of another condition make no comparison.
-    others_in_label = batch_sizes(factorise(labels)) - batch_sizes(factorise(labels, conditions))
-    sample_sizes = batch_sizes(factorise(labels, conditions, donors))
-    no_label = "those cells have no label, and conditions are compared within a label. Label them, or name no labels."
+def _describe_lack_of_response(cells: Cells) -> _Omission:
+    """Says that the RNA shows no response, which is harmless if the RNA is raw counts."""
+    words = "has no response in the RNA, so there is none for a model to lose."
+    if not cells.rna.fault:
+        return _Omission(words, could_decide=False)
+
+    words += (
+        " But the RNA is not counts, and a correction for batches may have removed it. "
+        "Store the counts."
+    )
+    return _Omission(words, could_decide=True)
+
+
+def _explain_uncompared_conditions(
+    labels: Array, conditions: Array, donors: Array, is_left_out: Array
+) -> str:
+    """Gives the commonest reason why the marked cells are in no response, with its remedy.
+
+    Conditions are compared within a label, and donors are the replicates.
+    """
+    no_label = (
+        "those cells have no label, and conditions are compared within a label. "
+        "Label them, or name no labels."
+    )
     one_condition = (
-        "conditions are compared within a label, and those cells' labels each have only one condition. "
-        "Use labels that the conditions share."
+        "conditions are compared within a label, and those cells' labels each have only one "
+        "condition. Use labels that the conditions share."
     )
-    few_cells = f"under {FEWEST_CELLS} cells of a label and donor share a value. Join its values, or use coarser labels."
-    causes = {
+    small_samples = (
+        f"under {FEWEST_CELLS_IN_A_SAMPLE} cells of a label and donor share a value. "
+        "Join its values, or use coarser labels."
+    )
+    no_replicates = (
+        "that takes donors with several conditions, or two donors for each condition. With one, a "
+        "response cannot be told from a batch. If a donor has several samples, name the donors' "
+        "column as donor."
+    )
+
+    # A few stray cells of another condition make no comparison, so those are counted.
+    label_sizes = batch_sizes(factorise(labels))
+    cells_in_other_conditions = label_sizes - batch_sizes(factorise(labels, conditions))
+    sample_sizes = batch_sizes(factorise(labels, conditions, donors))
+    requirements = {
         no_label: labels >= 0,
-        one_condition: others_in_label >= FEWEST_CELLS,
-        few_cells: sample_sizes >= FEWEST_CELLS,
+        one_condition: cells_in_other_conditions >= FEWEST_CELLS_IN_A_SAMPLE,
+        small_samples: sample_sizes >= FEWEST_CELLS_IN_A_SAMPLE,
     }
-    one_donor_each = (
-        "that takes donors with several conditions, or two donors for each condition. With one, a response cannot be "
-        "told from a batch. If a donor has several samples, name the donors' column as donor."
-    )
-    return _commonest_cause(causes, is_left_out, one_donor_each)
+    return _find_commonest_cause(requirements, is_left_out, otherwise=no_replicates)
 
 
-def _find_left_out(values: Array, is_compared: Array) -> tuple[str, Array]:
-    """Says in words how much of a column was not compared, if that is notable, and marks those cells."""
+def _describe_extent_left_out(values: Array, is_compared: Array) -> tuple[str, Array]:
+    """Says how much of a column was not compared, and marks the cells that those words are about.
+
+    The words are empty if too little was left out to be worth a mention. `values` is the column as
+    text, and both arguments have a value for each cell.
+    """
     if not is_compared.any():
         return "is not judged", ~is_compared
+
     names, sizes = np.unique(values, return_counts=True)
-    left_out = np.setdiff1d(names[sizes > NOTABLE * len(values)], values[is_compared])
-    if len(left_out):
-        return f"is not judged for {quote_all(left_out, 5)}", np.isin(values, left_out)
-    if is_compared.mean() < MOST:
-        return f"is not judged in {1 - is_compared.mean():.0%} of the cells", ~is_compared
+    notable_names = names[sizes > NOTABLE_SHARE * len(values)]
+    left_out_names = np.setdiff1d(notable_names, values[is_compared])
+    if len(left_out_names):
+        return f"is not judged for {quote_all(left_out_names, 5)}", np.isin(values, left_out_names)
+
+    compared_share = is_compared.mean()
+    if compared_share < LEAST_SHARE_COMPARED:
+        return f"is not judged in {1 - compared_share:.0%} of the cells", ~is_compared
     return "", ~is_compared
 
 
-def _commonest_cause(steps: dict[str, Array], is_left_out: Array, otherwise: str) -> str:
-    """Gives the step that most of the left-out cells fail first. Each step marks the cells that pass it."""
-    failures, remaining = {}, is_left_out.copy()
-    for cause, passes in steps.items():
-        failures[cause] = np.sum(remaining & ~passes)
-        remaining &= passes
-    failures[otherwise] = remaining.sum()
-    return max(failures, key=failures.__getitem__)
+def _find_commonest_cause(
+    requirements: dict[str, Array], is_left_out: Array, otherwise: str
+) -> str:
+    """Gives the cause that accounts for most of the cells that were left out.
+
+    `requirements` maps each cause, in words, to a mask of the cells that are free of it. A cell is
+    counted for the first cause that it has, or for `otherwise` if it has none.
+    """
+    cell_counts = {}
+    is_unexplained = is_left_out.copy()
+    for cause, is_met in requirements.items():
+        cell_counts[cause] = np.sum(is_unexplained & ~is_met)
+        is_unexplained &= is_met
+    cell_counts[otherwise] = is_unexplained.sum()
+    return max(cell_counts, key=lambda cause: cell_counts[cause])
 
 
-CHECKS: dict[str, Callable[[Cells, Question, QueryCells, list[Figure]], list[_Gap]]] = {
+# The finer check for each kind of column.
+CHECKS: dict[str, Callable[[Cells, Question, QueryCells, list[Figure]], list[_Omission]]] = {
     "label": _check_labels,
     "batch": _check_batches,
     "condition": _check_conditions,

@@ -1,10 +1,17 @@
-"""Which responses to a condition the RNA shows. `responses.py` then measures how much of each a model keeps.
+"""Finds the responses to a condition, such as a treatment, that the RNA shows.
 
-A response is how much more often than by chance a cell's neighbours share its condition. Where donors have several
-conditions, neighbours are of the cell's own donor. Where a condition belongs to the donor, so does every batch effect,
-and they are of other donors. Either way the donor is the unit: what only some donors show is no response.
+A response is measured by its agreement: how much more often than by chance a cell's nearest
+neighbours share its condition. It is 0 if the conditions are mixed, and 1 if they are wholly apart.
+Here the neighbours are those in the RNA's principal components. `in_embedding.py` then measures
+the same in a model, on the same cells.
 
-Each label has one response, to all its conditions. In a screen, each perturbation is held against the controls.
+The donor is the unit of replication, so what only some donors show is no response. Where donors
+have several conditions, a cell's neighbours are sought in its own donor. Where each donor has one,
+as with a disease, its batch effect would look like a response, so they are sought in other donors.
+A sample is the cells of one donor and condition.
+
+Each cell-type label has one response, to all of its conditions together. A perturbation screen,
+which is a study that names a control, has one for each perturbation against the controls.
 """
 
 from collections.abc import Iterator
@@ -24,202 +31,92 @@ from ..question.layout import group_by_batch
 from ..question.question import Question
 from .signatures import Signature, find_signature
 
-FEWEST_CELLS = 8  # of one label, donor and condition
-MOST_CELLS = 1500  # of a label
-FEWEST_PERTURBED, MOST_PERTURBED = 15, 400  # cells of one perturbation
-CONTROLS_IN_A_DONOR = 20  # or as many as it has perturbed cells, if those are more
-WEAKEST = 0.1  # a smaller response gives no steady share
-STEADY_ERROR = 0.125  # of the response
-MANY_DONORS = 8  # with fewer, every donor must show it
-ONE_SIDED = 1.645
-FALSE_RESPONSES = 0.05  # the false discovery rate of a screen
-FEWEST_GENES, FALSE_GENES = 3, 0.2  # so many, at this false discovery rate
+# Which cells are used.
+MOST_CELLS = 1500  # of one label
+FEWEST_CELLS_IN_A_SAMPLE = 8  # of one label
+FEWEST_PERTURBED_CELLS = 15  # of one perturbation
+MOST_PERTURBED_CELLS = 400
+CONTROLS_IN_A_DONOR = 20  # or as many as the donor has perturbed cells, if those are more
+
+# When a response is large enough. A model's agreement is divided by the RNA's, and that ratio is
+# unsteady if the RNA's is small or uncertain.
+LEAST_AGREEMENT = 0.1
+MOST_RELATIVE_ERROR = 0.125  # the standard error of a smaller agreement, as a share of it
+
+# When a response is significant.
+MANY_DONORS = 8  # their mean is tested; with fewer, every donor must show it
+ONE_SIDED_CRITICAL_Z = 1.645  # at 5%
+FALSE_DISCOVERY_RATE_OF_A_SCREEN = 0.05
+FEWEST_DIFFERING_GENES = 3  # in a pseudobulk test, at the rate below
+FALSE_DISCOVERY_RATE_OF_GENES = 0.2
 
 
 @dataclass(frozen=True)
 class Agreement:
-    """A response in one space, with each bucket's influence, and each donor's own value and standard error."""
+    """How much more often than by chance neighbours share their condition, in one space."""
 
     value: float
-    by_bucket: Array
-    by_donor: Array
-    errors: Array
+    # The influence on the value of each bucket, which is a fixed random group of cells. The norm
+    # of these is the value's standard error.
+    influences: Array
+    by_donor: Array  # the value in each donor's cells
+    donor_standard_errors: Array
 
 
 @dataclass(frozen=True)
 class RnaResponse:
-    """Some cells that differ in their condition, and what the RNA shows in them. Without a `found`, too few do."""
+    """The cells in which one response is measured, and what their RNA shows."""
 
     label: str  # empty in a screen without labels
-    condition: str  # the perturbation, in a screen
-    rows: Array
-    is_within_donors: bool
-    found: Agreement | None = None
-    is_there: bool = False
-    signature: Signature | None = None
+    condition: str  # the perturbation in a screen, and otherwise empty
+    rows: Array  # of the cells in the data
+    is_within_donors: bool  # neighbours are of a cell's own donor, and not of the others
+    agreement: Agreement | None = None  # None if too few cells can be compared
+    is_detected: bool = False  # it is significant, and large enough to judge a model by
+    signature: Signature | None = None  # if cells of one condition differ in how they respond
 
 
 def name_response(label: str, condition: str) -> str:
-    """Names one by its label, by its perturbation, or as "STAT1 in monocytes"."""
-    return " in ".join(filter(None, [condition, label]))
+    """Names a response by its label, by its perturbation, or by both, as "STAT1 in monocytes"."""
+    if label and condition:
+        return f"{condition} in {label}"
+    return condition or label
 
 
 def find_rna_responses(
     rna: Rna, components: Array, question: Question, rows: Array
 ) -> list[RnaResponse]:
+    """Measures each possible response among the cells in `rows`, and says which the RNA shows.
+
+    `components` are the RNA's principal components, with a row for each cell of the data.
+    """
     rows = rows[question.conditions[rows] >= 0]
     if not len(rows):
         return []
-    is_within_donors = len(_in_donors_with_several(rows, question)) > len(rows) / 2
+
+    # One design is used for all responses: the one that fits most of the cells.
+    is_within_donors = len(_keep_donors_with_several_conditions(rows, question)) > len(rows) / 2
     choose_cells = _choose_screen_cells if question.control else _choose_label_cells
 
     responses = []
-    for label, condition, cells in choose_cells(question, rows):
-        if len(cells):
-            cells = (
-                _in_donors_with_several(cells, question)
-                if is_within_donors
-                else _in_several_donors(cells, question)
-            )
-        response = RnaResponse(label, condition, cells, is_within_donors)
-        if len(np.unique(question.conditions[cells])) > 1:
+    for label, condition, chosen_rows in choose_cells(question, rows):
+        comparable_rows = _keep_comparable_cells(chosen_rows, question, is_within_donors)
+        response = RnaResponse(label, condition, comparable_rows, is_within_donors)
+        if len(np.unique(question.conditions[comparable_rows])) > 1:
             response = _measure_in_rna(response, rna, components, question)
         responses.append(response)
 
     if question.control:
-        responses = _keep_discoveries(responses)
+        responses = _control_false_discoveries(responses)
     return [_add_signature(response, rna, components, question) for response in responses]
-
-
-def _choose_label_cells(question: Question, rows: Array) -> Iterator[tuple[str, str, Array]]:
-    donors, conditions = question.layout.donors, question.conditions
-    for code, label in enumerate(question.label_names):
-        cells = rows[question.labels[rows] == code]
-        if not len(cells):
-            continue
-        samples = factorise(donors[cells], conditions[cells])
-        # Hundreds of samples get more cells, or thinning would leave each with too few to be compared.
-        cells = subsample_evenly(
-            cells, samples, max(MOST_CELLS, 2 * FEWEST_CELLS * (samples.max() + 1))
-        )
-        yield (
-            label,
-            "",
-            cells[batch_sizes(factorise(donors[cells], conditions[cells])) >= FEWEST_CELLS],
-        )
-
-
-def _choose_screen_cells(question: Question, rows: Array) -> Iterator[tuple[str, str, Array]]:
-    """Gives each perturbation about as many controls as it has cells, or those would be all of its neighbours."""
-    donors = question.layout.donors
-    for label in question.screened_labels:
-        cells = rows[question.label_of_row[rows] == label] if label else rows
-        is_control = question.conditions[cells] == question.condition_names.index(question.control)
-        controls = {
-            donors[near[0]]: near
-            for _, near in group_by_batch(donors, cells, cells[is_control])
-            if len(near)
-        }
-        for condition in question.perturbations:
-            is_perturbed = question.conditions[cells] == question.condition_names.index(condition)
-            perturbed = subsample(cells[is_perturbed], MOST_PERTURBED)
-            if len(perturbed) < FEWEST_PERTURBED:
-                yield label, condition, perturbed[:0]
-                continue
-            sizes = np.bincount(donors[perturbed], minlength=donors.max() + 1).clip(
-                min=CONTROLS_IN_A_DONOR
-            )
-            matched = [
-                subsample(of_donor, int(sizes[donor])) for donor, of_donor in controls.items()
-            ]
-            yield label, condition, np.concatenate([perturbed, *matched])
-
-
-def _measure_in_rna(
-    response: RnaResponse, rna: Rna, components: Array, question: Question
-) -> RnaResponse:
-    neighbours = find_response_neighbours(Points(components, question.metric), question, response)
-    if len(np.unique(question.conditions[neighbours.rows])) < 2:
-        return response
-    found = measure_agreement(neighbours, question, response)
-    if response.condition and response.is_within_donors:
-        # A screen has few cells of a perturbation in each of its replicates, so most of them will do.
-        is_there = bool(np.median(found.by_donor) > 0)
-    else:
-        is_there = _holds_in_donors(found.by_donor, ONE_SIDED * found.errors)
-    if not (is_there or response.is_within_donors or found.value <= WEAKEST):
-        # A batch effect can hide a real response in one donor's neighbours, though its genes show it.
-        donors, conditions = (
-            factorise(one[response.rows]) for one in (question.layout.donors, question.conditions)
-        )
-        is_there = (
-            differing_genes(rna.logs(response.rows), donors, conditions, FALSE_GENES)
-            >= FEWEST_GENES
-        )
-    return replace(
-        response,
-        found=found,
-        is_there=is_there and _is_strong(found, question.conditions[response.rows]),
-    )
-
-
-def _is_strong(found: Agreement, conditions: Array) -> bool:
-    """Among hundreds of conditions few neighbours share a cell's own, so less will do there, if it is steady."""
-    others = len(np.unique(conditions)) - 1
-    steady_from = float(np.linalg.norm(found.by_bucket)) / STEADY_ERROR
-    return found.value > min(WEAKEST, max(WEAKEST / others, steady_from))
-
-
-def _keep_discoveries(responses: list[RnaResponse]) -> list[RnaResponse]:
-    """Holds the false discovery rate of all a screen's responses, by Benjamini and Hochberg's rule."""
-    tested = {place: response.found for place, response in enumerate(responses) if response.found}
-    if not tested:
-        return responses
-    z_scores = np.array(
-        [
-            found.value / max(np.linalg.norm(found.by_bucket), BUCKET_UNIT)
-            for found in tested.values()
-        ]
-    )
-    rates = dict(zip(tested, adjust_p_values(ndtr(-z_scores)).tolist(), strict=True))
-    return [
-        replace(response, is_there=response.is_there and rates[place] <= FALSE_RESPONSES)
-        for place, response in enumerate(responses)
-    ]
-
-
-def _add_signature(
-    response: RnaResponse, rna: Rna, components: Array, question: Question
-) -> RnaResponse:
-    if not response.is_there:
-        return response
-    rows = response.rows
-    donors, conditions = factorise(question.layout.donors[rows]), question.conditions[rows]
-    strata = donors if response.is_within_donors else np.zeros_like(donors)
-    signature = find_signature(
-        rna.logs(rows), components[rows], conditions, strata, factorise(donors, conditions)
-    )
-    return replace(response, signature=signature)
-
-
-def _in_donors_with_several(rows: Array, question: Question) -> Array:
-    return rows[count_kinds_beside(question.layout.donors[rows], question.conditions[rows]) > 1]
-
-
-def _in_several_donors(rows: Array, question: Question) -> Array:
-    """A condition that one donor alone has cannot be told from a batch."""
-    return rows[count_kinds_beside(question.conditions[rows], question.layout.donors[rows]) > 1]
-
-
-def count_kinds_beside(ours: Array, theirs: Array) -> Array:
-    """For each cell, how many values of `theirs` go with its value of `ours`."""
-    return np.bincount(np.unique(np.c_[ours, theirs], axis=0)[:, 0])[ours]
 
 
 def find_response_neighbours(
     geometry: Geometry, question: Question, response: RnaResponse
 ) -> Neighbours:
-    donors, rows = question.layout.donors, response.rows
+    """Finds the neighbours of a response's cells among each other, in an embedding or a graph."""
+    donors = question.layout.donors
+    rows = response.rows
     if response.is_within_donors:
         return find_neighbours(geometry, donors, rows, rows)
     return find_neighbours(geometry, question.labels, rows, rows, apart=donors)
@@ -228,39 +125,211 @@ def find_response_neighbours(
 def measure_agreement(
     neighbours: Neighbours, question: Question, response: RnaResponse
 ) -> Agreement:
-    """Each condition counts alike."""
-    donors, conditions = (
-        factorise(column[neighbours.rows])
-        for column in (question.layout.donors, question.conditions)
-    )
-    in_donor, in_sample = batch_sizes(donors), batch_sizes(factorise(donors, conditions))
-    if response.is_within_donors:
-        chance = (in_donor - in_sample) / np.maximum(
-            in_donor - 1, 1
-        )  # that a neighbour has another condition
-    else:
-        chance = 1 - (batch_sizes(conditions) - in_sample) / (len(donors) - in_donor)
-    chance = np.maximum(chance, 1e-3)
-    by_cell = np.where(neighbours.has_any, 1 - neighbours.mixing(question.conditions) / chance, 0)
+    """Measures how much more often than by chance the neighbours share their cell's condition.
+
+    As in Cohen's kappa, a cell's agreement is 1 - observed / expected, where both are the share of
+    its neighbours that have another condition. In the mean of those, each condition counts alike.
+    """
+    donors = factorise(question.layout.donors[neighbours.rows])
+    conditions = factorise(question.conditions[neighbours.rows])
+
+    observed = neighbours.mixing(question.conditions)
+    expected = _compute_chance_mixing(donors, conditions, response.is_within_donors)
+    cell_agreements = np.where(neighbours.has_any, 1 - observed / expected, 0)
     weights = 1 / batch_sizes(conditions) / (conditions.max() + 1)
-    effects = neighbours.effects_on_mixing(question.conditions) * -(weights / chance)[:, None]
-    by_bucket = neighbours.influence(
-        weights * centre_within(by_cell, conditions), effects, question.layout.buckets
-    )
-    sizes = np.bincount(donors)
-    errors = np.sqrt(
-        np.bincount(donors, np.square(centre_within(by_cell, donors)))
-        / sizes
-        / np.maximum(sizes - 1, 1)
-    )
-    by_donor = np.bincount(donors, weights * by_cell) / np.bincount(donors, weights)
-    return Agreement(float(weights @ by_cell), by_bucket, by_donor, errors)
+
+    # A cell moves the mean by its own agreement, and by being a neighbour of others.
+    own_influences = weights * centre_within(cell_agreements, conditions)
+    slopes = -(weights / expected)
+    neighbour_influences = neighbours.effects_on_mixing(question.conditions) * slopes[:, None]
+    influences = neighbours.influence(own_influences, neighbour_influences, question.layout.buckets)
+
+    by_donor = np.bincount(donors, weights * cell_agreements) / np.bincount(donors, weights)
+    donor_sizes = np.bincount(donors)
+    sums_of_squares = np.bincount(donors, np.square(centre_within(cell_agreements, donors)))
+    donor_standard_errors = np.sqrt(sums_of_squares / donor_sizes / np.maximum(donor_sizes - 1, 1))
+
+    return Agreement(float(weights @ cell_agreements), influences, by_donor, donor_standard_errors)
 
 
-def _holds_in_donors(by_donor: Array, doubts: Array) -> bool:
-    """Whether each is above 0 beyond its doubt or, of many donors, their mean is."""
+def _compute_chance_mixing(donors: Array, conditions: Array, is_within_donors: bool) -> Array:
+    """Gives each cell the probability that a random neighbour would have another condition."""
+    donor_sizes = batch_sizes(donors)
+    sample_sizes = batch_sizes(factorise(donors, conditions))
+    if is_within_donors:
+        probabilities = (donor_sizes - sample_sizes) / np.maximum(donor_sizes - 1, 1)
+    else:
+        cells_in_other_donors = len(donors) - donor_sizes
+        those_with_same_condition = batch_sizes(conditions) - sample_sizes
+        probabilities = 1 - those_with_same_condition / cells_in_other_donors
+    return np.maximum(probabilities, 1e-3)  # as it is divided by
+
+
+def _choose_label_cells(question: Question, rows: Array) -> Iterator[tuple[str, str, Array]]:
+    """Yields each label, an empty perturbation, and the label's cells that are used."""
+    donors = question.layout.donors
+    conditions = question.conditions
+    for code, label in enumerate(question.label_names):
+        label_rows = rows[question.labels[rows] == code]
+        if not len(label_rows):
+            continue
+
+        # Hundreds of samples get more cells, or subsampling would leave each with too few.
+        samples = factorise(donors[label_rows], conditions[label_rows])
+        sample_count = samples.max() + 1
+        most_cells = max(MOST_CELLS, 2 * FEWEST_CELLS_IN_A_SAMPLE * sample_count)
+        label_rows = subsample_evenly(label_rows, samples, most_cells)
+
+        sample_sizes = batch_sizes(factorise(donors[label_rows], conditions[label_rows]))
+        yield label, "", label_rows[sample_sizes >= FEWEST_CELLS_IN_A_SAMPLE]
+
+
+def _choose_screen_cells(question: Question, rows: Array) -> Iterator[tuple[str, str, Array]]:
+    """Yields each label and perturbation of a screen, with its cells and some controls.
+
+    A perturbation gets about as many controls from each donor as it has cells there. With all of
+    a screen's controls, those would be all of its neighbours. One that has too few cells gets none.
+    """
+    donors = question.layout.donors
+    for label in question.screened_labels:
+        label_rows = rows[question.label_of_row[rows] == label] if label else rows
+        conditions = question.conditions[label_rows]
+
+        is_control = conditions == question.condition_names.index(question.control)
+        controls_by_donor = {}
+        for _, controls in group_by_batch(donors, label_rows, label_rows[is_control]):
+            if len(controls):
+                controls_by_donor[donors[controls[0]]] = controls
+
+        for perturbation in question.perturbations:
+            is_perturbed = conditions == question.condition_names.index(perturbation)
+            perturbed_rows = subsample(label_rows[is_perturbed], MOST_PERTURBED_CELLS)
+            if len(perturbed_rows) < FEWEST_PERTURBED_CELLS:
+                yield label, perturbation, perturbed_rows[:0]
+                continue
+
+            perturbed_counts = np.bincount(donors[perturbed_rows], minlength=donors.max() + 1)
+            control_counts = perturbed_counts.clip(min=CONTROLS_IN_A_DONOR)
+            matched_controls = [
+                subsample(controls, int(control_counts[donor]))
+                for donor, controls in controls_by_donor.items()
+            ]
+            yield label, perturbation, np.concatenate([perturbed_rows, *matched_controls])
+
+
+def _keep_comparable_cells(rows: Array, question: Question, is_within_donors: bool) -> Array:
+    """Keeps the cells whose condition can be told from their donor, in this design."""
+    if not len(rows):
+        return rows
+    if is_within_donors:
+        return _keep_donors_with_several_conditions(rows, question)
+
+    # A condition that one donor alone has cannot be told from that donor's batch effect.
+    donor_counts = count_distinct_within(question.conditions[rows], question.layout.donors[rows])
+    return rows[donor_counts > 1]
+
+
+def _keep_donors_with_several_conditions(rows: Array, question: Question) -> Array:
+    donors = question.layout.donors[rows]
+    return rows[count_distinct_within(donors, question.conditions[rows]) > 1]
+
+
+def count_distinct_within(groups: Array, values: Array) -> Array:
+    """Gives each cell the number of different `values` in its group. Both are integer codes."""
+    combinations = np.unique(np.c_[groups, values], axis=0)
+    return np.bincount(combinations[:, 0])[groups]
+
+
+def _measure_in_rna(
+    response: RnaResponse, rna: Rna, components: Array, question: Question
+) -> RnaResponse:
+    """Adds the agreement in the RNA to a response, and whether it is significant and large."""
+    neighbours = find_response_neighbours(Points(components, question.metric), question, response)
+    if len(np.unique(question.conditions[neighbours.rows])) < 2:
+        return response
+    agreement = measure_agreement(neighbours, question, response)
+
+    if response.condition and response.is_within_donors:
+        # A screen has few cells of a perturbation in each replicate, so a majority of those will
+        # do. Its significance is tested later, together with the other perturbations.
+        is_replicated = bool(np.median(agreement.by_donor) > 0)
+    else:
+        is_replicated = _is_positive_across_donors(agreement)
+
+    is_weak = agreement.value <= LEAST_AGREEMENT
+    if not is_replicated and not response.is_within_donors and not is_weak:
+        # A batch effect can hide a real response in one donor's neighbours, though genes show it.
+        is_replicated = _has_differing_genes(response, rna, question)
+
+    is_detected = is_replicated and _is_large_enough(agreement, question.conditions[response.rows])
+    return replace(response, agreement=agreement, is_detected=is_detected)
+
+
+def _is_positive_across_donors(agreement: Agreement) -> bool:
+    """Tests that the agreement is above 0 in every donor or, of many donors, in their mean."""
+    by_donor = agreement.by_donor
     if len(by_donor) < MANY_DONORS:
-        return bool((by_donor > doubts).all())
-    # Donors are each other's neighbours, so they count as half as many.
-    error = by_donor.std(ddof=1) / np.sqrt(len(by_donor) / 2)
-    return bool(by_donor.mean() > critical_t(len(by_donor) - 1) * error)
+        return bool((by_donor > ONE_SIDED_CRITICAL_Z * agreement.donor_standard_errors).all())
+
+    # This is a t-test. Donors may be each other's neighbours, so they count as half as many.
+    standard_error = by_donor.std(ddof=1) / np.sqrt(len(by_donor) / 2)
+    return bool(by_donor.mean() > critical_t(len(by_donor) - 1) * standard_error)
+
+
+def _has_differing_genes(response: RnaResponse, rna: Rna, question: Question) -> bool:
+    """Says whether some genes differ between the conditions, in a test of donors' pseudobulks."""
+    donors = factorise(question.layout.donors[response.rows])
+    conditions = factorise(question.conditions[response.rows])
+    logs = rna.logs(response.rows)
+    gene_count = differing_genes(logs, donors, conditions, FALSE_DISCOVERY_RATE_OF_GENES)
+    return gene_count >= FEWEST_DIFFERING_GENES
+
+
+def _is_large_enough(agreement: Agreement, conditions: Array) -> bool:
+    """Says whether an agreement is large enough for a model's to be measured as a share of it.
+
+    Among hundreds of conditions, few of a cell's neighbours share its own even if it responds. So
+    the threshold falls with the number of conditions, as long as the agreement stays precise.
+    """
+    other_conditions = len(np.unique(conditions)) - 1
+    standard_error = float(np.linalg.norm(agreement.influences))
+    least_precise_agreement = standard_error / MOST_RELATIVE_ERROR
+    lowered_threshold = max(LEAST_AGREEMENT / other_conditions, least_precise_agreement)
+    return agreement.value > min(LEAST_AGREEMENT, lowered_threshold)
+
+
+def _control_false_discoveries(responses: list[RnaResponse]) -> list[RnaResponse]:
+    """Leaves only those of a screen's responses detected that pass Benjamini-Hochberg."""
+    z_scores = {}  # by position among the responses
+    for position, response in enumerate(responses):
+        if response.agreement:
+            standard_error = max(np.linalg.norm(response.agreement.influences), BUCKET_UNIT)
+            z_scores[position] = response.agreement.value / standard_error
+    if not z_scores:
+        return responses
+
+    p_values = ndtr(-np.array(list(z_scores.values())))  # one-sided
+    q_values = adjust_p_values(p_values).tolist()
+
+    controlled = list(responses)
+    for position, q_value in zip(z_scores, q_values, strict=True):
+        response = responses[position]
+        is_detected = response.is_detected and q_value <= FALSE_DISCOVERY_RATE_OF_A_SCREEN
+        controlled[position] = replace(response, is_detected=is_detected)
+    return controlled
+
+
+def _add_signature(
+    response: RnaResponse, rna: Rna, components: Array, question: Question
+) -> RnaResponse:
+    """Scores the cells of a detected response on its strongest genes, if that makes a test."""
+    if not response.is_detected:
+        return response
+
+    rows = response.rows
+    donors = factorise(question.layout.donors[rows])
+    conditions = question.conditions[rows]
+    strata = donors if response.is_within_donors else np.zeros_like(donors)
+    samples = factorise(donors, conditions)
+    signature = find_signature(rna.logs(rows), components[rows], conditions, strata, samples)
+    return replace(response, signature=signature)
