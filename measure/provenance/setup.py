@@ -1,4 +1,12 @@
-"""What was studied: every choice that was made for the user, and where a result comes from."""
+"""Records what was studied, so that a report can be written without the cells or the model.
+
+The `Setup` has the study's sizes and names, every choice that was made for the user in words, the
+warnings about the data, and the versions and digests that say where a result comes from.
+
+A depth is a layer of the model, and z is the last. A head predicts proteins from z. A pair set is a
+named subset of the cells, in which look-alike pairs are sought: cells of the study's two groups
+that are neighbours in the embedding.
+"""
 
 import re
 import sys
@@ -21,41 +29,67 @@ from ..unjudged import UnjudgedColumn
 from .cautions import describe_cells_in_use, list_data_cautions
 from .identity import identify_cells
 
+REPORTED_LIBRARIES = ("numpy", "scikit-learn", "torch", "transformers")
+
+# The name of a stored embedding that is PCA or the like, or an integration of one, as "X_harmony".
+DERIVED = re.compile(
+    r"pca|harmony|combat|diffmap|scanorama|lsi|(?<![a-z])ica|nmf|mde|phate|bbknn|mnn", re.IGNORECASE
+)
+
+# What vendors and pipelines add to an antibody's name.
+VENDOR_AFFIX = re.compile(
+    r"[-_.: ]+(total-?seq[-_ ]?[a-d]?|[acgt]{8,})$"  # "CD4_TotalSeqB", or a barcode
+    r"|^(adt|ab|prot)[-_:]"  # "adt_CD4"
+    r"|[-_:](adt|ab)$"  # "CD4-AB"
+    r"|[:|].*",  # "CD4:SK3"
+    re.IGNORECASE,
+)
+CD_NUMBER = re.compile(r"cd(\d+[a-z]*)([-._]\d)?", re.IGNORECASE)  # with any clone number after it
+
 
 @dataclass(frozen=True)
 class Setup:
-    """`given_head` is whether the study has the model's own predictions. `provenance` includes the `choices`."""
+    """All that a report says of a study, other than its figures and verdicts."""
 
+    # The study.
     name: str
+    method: str  # "calibrated" or "published"
+    seed: int
+    groups: list[str]  # two names, or none if the study asks about all of its cells
+    pair_set_titles: dict[str, str]  # by the pair set's name
+    question: dict[str, Any]  # the study's keys that must agree for two results to be compared
+
+    # The model.
     model: str
-    given_head: bool
+    depths: list[str]  # from shallow to deep
+    given_head: bool  # the model has a head, or the study gives its predictions
+    is_derived: bool  # it is PCA or an integration of that, so it has no layers and is not trained
+    has_tokens: bool  # we tokenise the cells for it
+
+    # The cells.
     columns: dict[str, str]  # their names in the data, by "label", "donor", "batch" and "condition"
+    cells: int  # the test cells that are asked about
+    cells_read: int  # how many of those the regressions are scored on
     label_sizes: dict[str, int]
-    cells: int  # that are asked about
-    cells_read: int  # of those, by the readers
-    targets: list[str]
-    missing_cells: dict[str, int]  # by named protein, those in which it is not measured
-    groups: list[str]
-    proteins: list[str]
-    display_names: dict[str, str]
-    pair_set_titles: dict[str, str]
-    has_rna: bool
-    has_counts: bool  # whole ones, which can be split
-    depths: list[str]
-    is_derived: bool  # PCA, or an integration of it: it has no layers, and is not trained
-    has_tokens: bool  # we tokenise the cells
     donors: int
     donors_with_each_group: int
-    is_across_batches: bool  # a cell's voters are of other batches
+    has_rna: bool
+    has_counts: bool  # the RNA counts single molecules, so it can be split into halves
+    is_across_batches: bool  # a cell is predicted from its neighbours in other batches
     is_subsampled: bool
-    splits_counts: bool
+    splits_counts: bool  # a model trains on half of the cells' proteins, so the rest are tested
+
+    # The targets, which are what is predicted from the embedding.
     kind: TargetKind
-    method: str
-    seed: int
-    question: dict[str, Any]
+    targets: list[str]  # all that are asked about
+    proteins: list[str]  # those that get an answer of their own; ALL is all of them pooled
+    missing_cells: dict[str, int]  # for each named protein, the cells in which it is not measured
+    display_names: dict[str, str]
+
+    # Where the result comes from.
     cell_digests: dict[str, str]
-    provenance: dict[str, Any]
-    cautions: list[str]  # about the cells
+    provenance: dict[str, Any]  # versions, digests of the data and the model, and the choices
+    cautions: list[str]
 
     @property
     def pair_sets(self) -> list[str]:
@@ -63,194 +97,264 @@ class Setup:
 
     @property
     def z(self) -> str:
+        """The name of the last depth, which is the final embedding."""
         return self.depths[-1]
 
     @property
     def choices(self) -> dict[str, str]:
+        """Each choice that was made for the user, in words, by its topic."""
         return self.provenance["choices"]
-
-
-DERIVED = re.compile(
-    r"pca|harmony|combat|diffmap|scanorama|lsi|(?<![a-z])ica|nmf|mde|phate|bbknn|mnn", re.IGNORECASE
-)
-LIBRARIES = ("numpy", "scikit-learn", "torch", "transformers")
 
 
 def describe_setup(
     loaded: LoadedStudy, depths: list[str], unjudged: Sequence[UnjudgedColumn] = ()
 ) -> Setup:
-    study, cells, model, question = loaded.study, loaded.cells, loaded.model, loaded.question
+    """Gathers the setup of a study whose model has these `depths`.
+
+    The `unjudged` columns, which the user named but which got no figure, add to its cautions.
+    """
+    study = loaded.study
+    cells = loaded.cells
+    model = loaded.model
+    question = loaded.question
+
+    provenance = _record_provenance(loaded, depths)
+    test_rows = question.layout.tested
+    compares_batch_mixing = "batch_mixing" not in question.uncompared
+    pair_set_titles = {
+        name: _make_pair_set_title(pair_set.exclude) for name, pair_set in study.pair_sets.items()
+    }
+    return Setup(
+        name=study.name,
+        method=study.method,
+        seed=study.seed,
+        groups=list(study.groups),
+        pair_set_titles=pair_set_titles,
+        question=study.question(),
+        model=model.name_depth(depths[-1]) if model.is_stored else model.title,
+        depths=depths,
+        given_head=loaded.checks.has_head(model),
+        is_derived=_is_derived(loaded, depths[-1]),
+        has_tokens=model.vocabulary is not None,
+        columns=cells.columns,
+        cells=int((question.groups[test_rows] >= 0).sum()),
+        cells_read=len(question.tested),
+        label_sizes=count_label_sizes(question),
+        donors=len(np.unique(question.layout.donors[test_rows])),
+        donors_with_each_group=len(question.donors_with_each_group),
+        has_rna=cells.has_rna,
+        has_counts=cells.rna.has_umis,
+        is_across_batches=bool(cells.columns["batch"]) and compares_batch_mixing,
+        is_subsampled=question.is_subsampled,
+        splits_counts=question.splits_counts,
+        kind=question.kind,
+        targets=question.names,
+        proteins=study.asked_about,
+        missing_cells=dict(zip(study.proteins, _count_missing_cells(loaded), strict=True)),
+        display_names=_name_targets_for_display(study, question),
+        cell_digests=identify_cells(cells, question),
+        provenance=provenance,
+        cautions=_warn_of_seeds(study) + list_data_cautions(cells, question, list(unjudged)),
+    )
+
+
+def _record_provenance(loaded: LoadedStudy, depths: list[str]) -> dict[str, Any]:
+    cells = loaded.cells
+    model = loaded.model
+
     versions = {"python": sys.version.split()[0], "cellclaims": __version__}
-    provenance = {
-        "versions": versions | {name: version(name) for name in LIBRARIES},
+    for library in REPORTED_LIBRARIES:
+        versions[library] = version(library)
+
+    return {
+        "versions": versions,
         "data": digest([cells.ids, cells.labels, cells.donors, cells.targets, cells.rna]),
         "model": digest(model.inputs.files) if model.paths else None,
         "precision": model.choose_precision().format,
         "choices": list_choices(loaded, depths),
     }
-    given_names = study.display_names or ({LABEL: "Labels"} if study.target == LABEL else {})
-    return Setup(
-        name=study.name,
-        model=model.name_depth(depths[-1]) if model.is_stored else model.title,
-        given_head=loaded.checks.has_head(model),
-        columns=cells.columns,
-        label_sizes=count_label_sizes(question),
-        cells=int((question.groups[question.layout.tested] >= 0).sum()),
-        cells_read=len(question.tested),
-        targets=question.names,
-        missing_cells=dict(zip(study.proteins, count_missing_cells(loaded), strict=True)),
-        groups=list(study.groups),
-        proteins=study.asked_about,
-        display_names={ALL: f"All {question.kind.plural}"}
-        | make_display_names(question.names, given_names),
-        pair_set_titles={
-            name: _title(pair_set.exclude) for name, pair_set in study.pair_sets.items()
-        },
-        has_rna=cells.has_rna,
-        has_counts=cells.rna.has_umis,
-        depths=depths,
-        is_derived=study.model.get("kind") == "pca"
-        or bool(model.is_stored and DERIVED.search(model.name_depth(depths[-1]))),
-        donors=len(np.unique(question.layout.donors[question.layout.tested])),
-        donors_with_each_group=len(question.donors_with_each_group),
-        is_across_batches=bool(cells.columns["batch"])
-        and "batch_mixing" not in question.uncompared,
-        is_subsampled=question.is_subsampled,
-        splits_counts=question.splits_counts,
-        has_tokens=model.vocabulary is not None,
-        kind=loaded.question.kind,
-        method=study.method,
-        seed=study.seed,
-        question=study.question(),
-        cell_digests=identify_cells(cells, question),
-        provenance=provenance,
-        cautions=_tell_seeds(study) + list_data_cautions(cells, question, list(unjudged)),
-    )
 
 
-def _title(excluded: list[str]) -> str:
-    return f"Without {', '.join(excluded)}" if excluded else "All labels"
+def _is_derived(loaded: LoadedStudy, z: str) -> bool:
+    """Says whether the model is our PCA, or is stored under a name like "X_pca" or "X_harmony"."""
+    if loaded.study.model.get("kind") == "pca":
+        return True
+    model = loaded.model
+    return model.is_stored and DERIVED.search(model.name_depth(z)) is not None
 
 
-def _tell_seeds(study: Study) -> list[str]:
-    seeds = len(study.split_seeds())
-    if seeds == 1:
+def _make_pair_set_title(excluded_labels: list[str]) -> str:
+    if excluded_labels:
+        return f"Without {', '.join(excluded_labels)}"
+    return "All labels"
+
+
+def _warn_of_seeds(study: Study) -> list[str]:
+    """Says which results use all of a model's seeds, if it was trained with several."""
+    seed_count = len(study.split_seeds())
+    if seed_count == 1:
         return []
     return [
-        f"The model has {seeds} seeds. The gate, and claims on its figures at z, take their mean and allow for their "
-        "spread. The shares, the tables and the three rules are of the first seed."
+        f"The model has {seed_count} seeds. The gate, and claims on its figures at z, take their "
+        "mean and allow for their spread. The shares, the tables and the three rules are of the "
+        "first seed."
     ]
-
-
-def list_choices(loaded: LoadedStudy, depths: list[str]) -> dict[str, str]:
-    study, cells, model, question = loaded.study, loaded.cells, loaded.model, loaded.question
-    pair_sets = [
-        f"{name} excludes {', '.join(pair_set.exclude)}" if pair_set.exclude else name
-        for name, pair_set in study.pair_sets.items()
-    ]
-    neighbours = f"the nearest {NEAREST_SHARE:.1%} for the shares (twice that if too few)"
-    neighbours += f", and {study.pairs.neighbours} for the claims"
-    if study.pairs.given_neighbours:
-        neighbours = f"the nearest {study.pairs.neighbours}"
-    head = "not given; a claim that asks for one gets a small network that we train"
-    if study.head.predictions:
-        head = f"yours, from {study.head.predictions}, read as {loaded.checks.head_scale}"
-    elif loaded.checks.has_head(model):
-        head = "the model's own"
-    found = {
-        "Data": study.data.path.replace("\\", "/").rstrip("/").rsplit("/")[-1],
-        "Cells": describe_cells_in_use(cells, question),
-        "RNA": _rna(cells.rna),
-        **cells.choices,
-        **(
-            {"Proteins": _proteins(loaded)}
-            if question.kind.is_measured and question.are_named
-            else {}
-        ),
-        "Groups": "; ".join(
-            f"{name} is {', '.join(labels)}" for name, labels in study.groups.items()
-        ),
-        "Selections": "; ".join(pair_sets),
-        "Split": _split(study.split, question),
-        "Model": f"{model.title}; depths {', '.join(depths)}",
-        **model.choices(model.paths),
-        **model.describe_run(question.folds[0]),
-        "Head": head,
-        "Pairs": f"neighbours in {study.pairs.embedding or 'z'}: {neighbours}",
-        "Method": f"{study.method}; seed {study.seed}",
-    }
-    if not study.has_pairs:
-        del found["Groups"], found["Pairs"]
-        if not study.head.predictions:
-            del found["Head"]
-    return found
 
 
 def count_label_sizes(question: Question) -> dict[str, int]:
-    """Among the cells that are asked about."""
-    rows = question.layout.tested
-    labels = question.labels[rows[question.groups[rows] >= 0]]
+    """Counts the test cells that are asked about by their label. An empty label is left out."""
+    test_rows = question.layout.tested
+    labels = question.labels[test_rows[question.groups[test_rows] >= 0]]
     sizes = np.bincount(labels[labels >= 0], minlength=len(question.label_names))
-    return {
-        name: size for name, size in zip(question.label_names, sizes.tolist(), strict=True) if size
+    named_sizes = zip(question.label_names, sizes.tolist(), strict=True)
+    return {name: size for name, size in named_sizes if size}
+
+
+def _count_missing_cells(loaded: LoadedStudy) -> list[int]:
+    """Counts, for each protein that the study names, the cells in which it is not measured."""
+    if not loaded.study.proteins:
+        return []
+    values = loaded.question.values(loaded.cells.splits.order)
+    return np.isnan(values).sum(axis=0).tolist()
+
+
+def list_choices(loaded: LoadedStudy, depths: list[str]) -> dict[str, str]:
+    """Says in words how the study was read and what was chosen for it, by topic."""
+    study = loaded.study
+    cells = loaded.cells
+    model = loaded.model
+    question = loaded.question
+
+    file_name = study.data.path.replace("\\", "/").rstrip("/").rsplit("/")[-1]
+    choices = {
+        "Data": file_name,
+        "Cells": describe_cells_in_use(cells, question),
+        "RNA": _describe_rna(cells.rna),
     }
+    choices |= cells.choices
+    if question.kind.is_measured and question.are_named:
+        choices["Proteins"] = _describe_proteins(loaded)
+    if study.has_pairs:
+        choices["Groups"] = _describe_groups(study)
+    choices["Selections"] = _describe_pair_sets(study)
+    choices["Split"] = _describe_split(study.split, question)
+
+    choices["Model"] = f"{model.title}; depths {', '.join(depths)}"
+    choices |= model.choices(model.paths)
+    choices |= model.describe_run(question.folds[0])
+    if study.has_pairs or study.head.predictions:
+        choices["Head"] = _describe_head(loaded)
+
+    if study.has_pairs:
+        choices["Pairs"] = _describe_lookalikes(study)
+    choices["Method"] = f"{study.method}; seed {study.seed}"
+    return choices
 
 
-def _rna(rna: Rna) -> str:
+def _describe_rna(rna: Rna) -> str:
     if rna.is_empty:
         return "none"
     return f"{rna.counts.width:,} genes from {rna.place}; {rna.saved_as}"
 
 
-def _proteins(loaded: LoadedStudy) -> str:
-    question, found = loaded.question, []
-    for name, column, missing in zip(
-        loaded.study.proteins, question.columns, count_missing_cells(loaded), strict=False
-    ):
-        lacking = f" (not measured in {missing:,} cells)" if missing else ""
-        found.append(f"{name} is {question.targets.names[column]}{lacking}")
-    return "; ".join(found)
+def _describe_proteins(loaded: LoadedStudy) -> str:
+    """Says which antibody of the panel each named protein was taken to be."""
+    question = loaded.question
+    missing_counts = _count_missing_cells(loaded)
+    proteins = zip(loaded.study.proteins, question.columns, missing_counts, strict=False)
+
+    descriptions = []
+    for name, column, missing_count in proteins:
+        description = f"{name} is {question.targets.names[column]}"
+        if missing_count:
+            description += f" (not measured in {missing_count:,} cells)"
+        descriptions.append(description)
+    return "; ".join(descriptions)
 
 
-def count_missing_cells(loaded: LoadedStudy) -> list[int]:
-    """For each of the study's proteins, in how many cells it is not measured."""
-    if not loaded.study.proteins:
-        return []
-    return np.isnan(loaded.question.values(loaded.cells.splits.order)).sum(0).tolist()
+def _describe_groups(study: Study) -> str:
+    return "; ".join(f"{name} is {', '.join(labels)}" for name, labels in study.groups.items())
 
 
-def _split(split: Split, question: Question) -> str:
-    held_out, validation = (
-        f"{len(question.folds)} folds, by {split.leave_out or 'label'}",
-        "a fifth of the rest",
-    )
-    if question.splits_counts:
-        held_out = f"one, as the model learns from proteins: every other fold by {split.leave_out or 'label'} is tested"
+def _describe_pair_sets(study: Study) -> str:
+    descriptions = []
+    for name, pair_set in study.pair_sets.items():
+        if pair_set.exclude:
+            descriptions.append(f"{name} excludes {', '.join(pair_set.exclude)}")
+        else:
+            descriptions.append(name)
+    return "; ".join(descriptions)
+
+
+def _describe_split(split: Split, question: Question) -> str:
+    """Says which cells are held out for testing, and which for validation."""
+    fold_column = split.leave_out or "label"
     if split.column:
         held_out = f"test is {split.column} {', '.join(split.test)}"
+    elif question.splits_counts:
+        held_out = (
+            f"one, as the model learns from proteins: every other fold by {fold_column} is tested"
+        )
+    else:
+        held_out = f"{len(question.folds)} folds, by {fold_column}"
+
     if split.validation:
         validation = f"{split.validation_column or split.column} {', '.join(split.validation)}"
+    else:
+        validation = "a fifth of the rest"
     return f"{held_out}; validation is {validation}"
 
 
-VENDOR = re.compile(
-    r"[-_.: ]+(total-?seq[-_ ]?[a-d]?|[acgt]{8,})$|^(adt|ab|prot)[-_:]|[-_:](adt|ab)$|[:|].*",
-    re.IGNORECASE,
-)
+def _describe_head(loaded: LoadedStudy) -> str:
+    source = loaded.study.head.predictions
+    if source:
+        return f"yours, from {source}, read as {loaded.checks.head_scale}"
+    if loaded.checks.has_head(loaded.model):
+        return "the model's own"
+    return "not given; a claim that asks for one gets a small network that we train"
 
 
-CD_NUMBER = re.compile(r"cd(\d+[a-z]*)([-._]\d)?", re.IGNORECASE)
+def _describe_lookalikes(study: Study) -> str:
+    """Says in which embedding, and how near, two cells must be to make a look-alike pair."""
+    pairs = study.pairs
+    if pairs.given_neighbours:
+        nearness = f"the nearest {pairs.neighbours}"
+    else:
+        nearness = (
+            f"the nearest {NEAREST_SHARE:.1%} for the shares (twice that if too few), "
+            f"and {pairs.neighbours} for the claims"
+        )
+    return f"neighbours in {pairs.embedding or 'z'}: {nearness}"
 
 
-def make_display_names(proteins: list[str], given: dict[str, str]) -> dict[str, str]:
-    """Without vendor and clone number, `cd56.2` as CD56, where that confuses no two of them."""
+def _name_targets_for_display(study: Study, question: Question) -> dict[str, str]:
+    """Gives the name that reports show for each target, and for all of them pooled."""
+    chosen_names = study.display_names
+    if not chosen_names and study.target == LABEL:
+        chosen_names = {LABEL: "Labels"}
+    return {ALL: f"All {question.kind.plural}"} | make_display_names(question.names, chosen_names)
 
-    def plain(name: str) -> str:
-        bare = VENDOR.sub("", name) or name
-        return f"CD{found[1]}" if (found := CD_NUMBER.fullmatch(bare)) else bare.replace("_", " ")
 
-    names = [given.get(name) or plain(name) for name in proteins]
-    return {
-        protein: name if protein in given or names.count(name) == 1 else protein
-        for protein, name in zip(proteins, names, strict=True)
-    }
+def make_display_names(proteins: list[str], chosen_names: dict[str, str]) -> dict[str, str]:
+    """Gives each protein a tidy name, as "CD56" for "cd56.2", unless the user has chosen one.
+
+    Proteins whose tidy names would be the same keep their own.
+    """
+    candidates = [chosen_names.get(protein) or _tidy_name(protein) for protein in proteins]
+
+    display_names = {}
+    for protein, candidate in zip(proteins, candidates, strict=True):
+        if protein in chosen_names or candidates.count(candidate) == 1:
+            display_names[protein] = candidate
+        else:
+            display_names[protein] = protein
+    return display_names
+
+
+def _tidy_name(protein: str) -> str:
+    """Takes the vendor's additions and any clone number off an antibody's name."""
+    bare_name = VENDOR_AFFIX.sub("", protein) or protein
+    match = CD_NUMBER.fullmatch(bare_name)
+    if match:
+        return f"CD{match[1]}"
+    return bare_name.replace("_", " ")
