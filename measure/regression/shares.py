@@ -1,7 +1,26 @@
-"""From the regressions' skills to rows of the table. A share is one level's skill less the next level's."""
+"""Divides each target's variance into shares, which say where a model loses it.
+
+A *target* is a number for each cell, such as an antibody. A *level* is a stage of the model, and
+its *skill* is the R² with which our regressions predict the target from it. A *share* is one
+level's skill less the next level's, so the five *parts* add up to 1:
+
+    noise   = 1       - CEILING    counting noise in the target, which nothing can predict
+    unread  = CEILING - TOP        no noise, but our regressions do not get it from the RNA
+    encoder = TOP     - Z          in the RNA, but not in the final embedding z
+    head    = Z       - HEAD       in z, but missed by the model's own prediction head
+    kept    = HEAD                 what the head predicts or, without a head, z's skill
+
+The top level is the RNA or, where the data has none, the model's first layer. The head's part is
+divided further into *steps* by its cause, and the encoder's by *depth*, which means layer.
+
+All this is tabulated for each *pair set*, a selection of cells that the study names. Where a study
+has look-alike pairs (cells of two groups that are neighbours in z), it is tabulated again for the
+differences within those pairs. The result is rows of the table of figures, which `judge/` reads.
+"""
 
 from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,73 +48,90 @@ from .targets import (
     name_own_level,
 )
 
-Between = tuple[str | None, str | None]  # a level and the one below it; None is above or below all
+POPULATION_DONORS = 6  # with fewer, we give no interval that speaks of other donors
 
-POPULATION_DONORS = 6  # with fewer, there is no interval for other donors
+
+class _Span(NamedTuple):
+    """Names the two levels between whose skills a share lies."""
+
+    upper: str | None  # None stands for a perfect skill of 1
+    lower: str | None  # None stands for a skill of 0
 
 
 def tabulate_pooled(regression: Regression, pair_set: str, targets: AdjustedTargets) -> Figures:
-    """Gives the rows of all the targets together, each weighted by how much it varies."""
-    subsets = [(subset.pair_set, subset.without) for subset in regression.subsets]
-    number = subsets.index((pair_set, ""))
-    subset = regression.subsets[number]
+    """Gives the rows of all the targets together, each weighted by its scaled variance."""
+    subset_keys = [(subset.pair_set, subset.without) for subset in regression.subsets]
+    subset_index = subset_keys.index((pair_set, ""))
+    subset = regression.subsets[subset_index]
 
-    parts, weights, weight_errors = [], [], []
-    for place, scale, weight_error in zip(
-        targets.positions.tolist(), targets.scales, targets.weight_errors, strict=True
-    ):
-        skills = regression.skills_in(place, number).get(CELLS)
+    by_target = []
+    weights = []
+    weight_errors = []
+    for index, position in enumerate(targets.positions.tolist()):
+        skills = regression.get_skills(position, subset_index).get(CELLS)
         if skills and skills.variance:
-            parts.append(skills)
-            weights.append(skills.variance * float(np.square(scale)))
-            weight_errors.append(weight_error)
+            by_target.append(skills)
+            weights.append(skills.variance * float(np.square(targets.scales[index])))
+            weight_errors.append(targets.weight_errors[index])
 
-    if parts:
-        pooled = Skills.pooled(parts, np.array(weights), np.array(weight_errors))
+    if by_target:
+        pooled = Skills.pooled(by_target, np.array(weights), np.array(weight_errors))
         figures = _tabulate_cells(regression, pooled, subset)
     else:
+        # No target has an answer, so the first one's obstacle speaks for all.
         problem = regression.question.obstacle(0, _mark_rows(regression, subset))
-        figures = Figures(
-            [Figure(name="no_answer", note=problem or "no target varies within a donor")]
-        )
+        note = problem or "no target varies within a donor"
+        figures = Figures([Figure(name="no_answer", note=note)])
     return figures.assign(pair_set=pair_set, target=ALL)
 
 
 def tabulate_targets(regression: Regression) -> Figures:
-    """Gives the rows of each target in each subset: over all its cells, and among any look-alike pairs."""
+    """Gives the rows of each target in each subset: over its cells, and among any look-alikes."""
     figures = Figures()
-    for number, subset in enumerate(regression.subsets):
-        for place, target in enumerate(regression.question.names):
-            rows = _tabulate_target(regression, regression.skills_in(place, number), place, subset)
+    for subset_index, subset in enumerate(regression.subsets):
+        for position, target in enumerate(regression.question.names):
+            skills = regression.get_skills(position, subset_index)
+            rows = _tabulate_target(regression, skills, position, subset)
             figures += rows.assign(pair_set=subset.pair_set, without=subset.without, target=target)
     return figures
 
 
-def _tabulate_target(
-    regression: Regression, skills: dict[str, Skills], place: int, subset: Subset
-) -> Figures:
-    question, on_pairs = regression.question, skills.get(PAIRS)
-    target, is_counted = question.names[place], _mark_rows(regression, subset)
-    pairs = on_pairs.pairs if on_pairs else 0
+def tabulate_parts(regression: Regression, skills: Skills) -> Figures:
+    """Gives a row for each part of one target's variance."""
+    figures = Figures()
+    for part, span in _list_parts(regression, skills).items():
+        figures.append(_tabulate_span(regression, skills, "share", part, span))
+    return figures
 
-    problem = question.obstacle(place, is_counted)
+
+def _tabulate_target(
+    regression: Regression, skills: dict[str, Skills], position: int, subset: Subset
+) -> Figures:
+    """Gives one target's rows in one subset. Where it has no shares, a row says why."""
+    question = regression.question
+    target = question.names[position]
+    is_counted = _mark_rows(regression, subset)
+    pair_skills = skills.get(PAIRS)
+    pair_count = pair_skills.pair_count if pair_skills else 0
+
+    problem = question.obstacle(position, is_counted)
     if problem or CELLS not in skills:
-        problem = problem or f"{target} is the same in all cells of a donor"
-        return Figures([Figure(name="no_answer", note=problem, count=pairs)])
+        note = problem or f"{target} is the same in all cells of a donor"
+        return Figures([Figure(name="no_answer", note=note, count=pair_count)])
 
     figures = _tabulate_cells(regression, skills[CELLS], subset)
     if not regression.lookalikes:
         return figures
+
     lookalikes = regression.lookalikes.among(is_counted)
-    problem = _find_obstacle_in_pairs(on_pairs, lookalikes, target, question)
-    if on_pairs and not problem:
-        figures += _tabulate_pairs(regression, on_pairs, subset).assign(among=PAIRS)
-    else:
-        are_too_few = not len(lookalikes.pairs) or bool(
-            on_pairs and on_pairs.cells < question.fewest_cells
-        )
-        name = "too_few_pairs" if are_too_few else "no_answer"
-        figures.append(Figure(name=name, among=PAIRS, note=problem or "", count=pairs))
+    problem = _find_obstacle_in_pairs(pair_skills, lookalikes, target, question)
+    if pair_skills and not problem:
+        figures += _tabulate_pairs(regression, pair_skills, subset).assign(among=PAIRS)
+        return figures
+
+    has_few_cells = pair_skills and pair_skills.effective_size < question.fewest_cells
+    name = "too_few_pairs" if has_few_cells or not len(lookalikes.pairs) else "no_answer"
+    figures.append(Figure(name=name, among=PAIRS, note=problem or "", count=pair_count))
     return figures
 
 
@@ -109,29 +145,36 @@ def _mark_rows(regression: Regression, subset: Subset) -> Array:
 def _find_obstacle_in_pairs(
     skills: Skills | None, lookalikes: Lookalikes, target: str, question: Question
 ) -> str | None:
-    """Says why these look-alike pairs give no shares, if they do not."""
+    """Says why these look-alike pairs give no shares, or gives None if they do."""
     if not len(lookalikes.pairs) and not question.neighbours:
-        largest_batch = np.bincount(question.layout.batches[question.layout.tested]).max()
+        layout = question.layout
+        largest_batch = np.bincount(layout.batches[layout.tested]).max()
         if largest_batch * WIDEST_SHARE < 1:
             return "each donor has too few cells for any two to count as look-alikes"
     if lookalikes.doublet_problem:
         return lookalikes.doublet_problem
-    if not skills:
-        return explain_unusable_pairs(
-            len(lookalikes.pairs), 0, question.fewest_cells, target, False
-        )
-    gap, error = skills.difference(GAP)
-    do_groups_differ = abs(gap) > critical_t(skills.cells - 1) * error
+
+    if skills:
+        pair_count = skills.pair_count
+        effective_size = skills.effective_size
+        mean_gap, standard_error = skills.difference(GAP)
+        do_groups_differ = abs(mean_gap) > critical_t(effective_size - 1) * standard_error
+    else:  # the target is measured in none of the pairs
+        pair_count = len(lookalikes.pairs)
+        effective_size = 0
+        do_groups_differ = False
     return explain_unusable_pairs(
-        skills.pairs, skills.cells, question.fewest_cells, target, do_groups_differ
+        pair_count, effective_size, question.fewest_cells, target, do_groups_differ
     )
 
 
 def _tabulate_cells(regression: Regression, skills: Skills, subset: Subset) -> Figures:
-    """A subset without a label or donor needs only the parts, as those give the diagnosis."""
-    question = regression.question
-    cells = int(subset.is_counted[question.sample.test].sum())
-    figures = tabulate_parts(regression, skills).assign(count=cells)
+    """Gives the rows that rest on skills over cells.
+
+    A subset that leaves out a label or donor gets only the parts, as those give the diagnosis.
+    """
+    cell_count = int(subset.is_counted[regression.question.sample.test].sum())
+    figures = tabulate_parts(regression, skills).assign(count=cell_count)
     if not subset.without:
         figures += _tabulate_levels(regression, skills)
         figures += _tabulate_steps(regression, skills)
@@ -142,180 +185,243 @@ def _tabulate_cells(regression: Regression, skills: Skills, subset: Subset) -> F
 
 
 def _tabulate_pairs(regression: Regression, skills: Skills, subset: Subset) -> Figures:
+    """Gives the rows that rest on skills over look-alike pairs."""
     figures = tabulate_parts(regression, skills)
-    if not subset.without:
-        figures += _tabulate_steps(regression, skills)
-        figures += _tabulate_leads(regression, skills)
-        if regression.has_rna and regression.question.kind.may_be_a_score:
-            figures.append(skills.contrast("rna_alone", TOP_ALONE))
+    if subset.without:
+        return figures
+
+    figures += _tabulate_steps(regression, skills)
+    figures += _tabulate_leads(regression, skills)
+    if regression.has_rna and regression.question.kind.may_be_a_score:
+        # A target that the RNA gives all but exactly may have been computed from it.
+        figures.append(skills.tabulate_difference("rna_alone", TOP_ALONE))
     return figures
 
 
-def _list_parts(regression: Regression, skills: Skills) -> dict[str, Between]:
-    """Lists the parts, which add up to 1. A head may predict only some of a panel."""
-    parts: dict[str, Between] = {"kept": (Z, None)}
-    if HEAD in skills.names:
-        parts = {"kept": (HEAD, None), "head": (Z, HEAD)}
+def _list_parts(regression: Regression, skills: Skills) -> dict[str, _Span]:
+    """Lists the parts that this target has, which add up to 1."""
+    parts = {}
+    if HEAD in skills.names:  # a head may predict only some of the targets
+        parts["kept"] = _Span(HEAD, None)
+        parts["head"] = _Span(Z, HEAD)
+    else:
+        parts["kept"] = _Span(Z, None)
+
     if regression.has_rna or len(regression.depths) > 1:
-        parts["encoder"] = TOP, Z
+        parts["encoder"] = _Span(TOP, Z)
+
     kind = regression.question.kind
-    if kind.are_counts or kind.are_programmes:
-        return parts | {"unread": (CEILING, TOP), "noise": (None, CEILING)}
-    return parts | {"unread": (None, TOP)}
+    if kind.are_counts or kind.are_programmes:  # only for these is the counting noise known
+        parts["unread"] = _Span(CEILING, TOP)
+        parts["noise"] = _Span(None, CEILING)
+    else:
+        parts["unread"] = _Span(None, TOP)
+    return parts
 
 
-def tabulate_parts(regression: Regression, skills: Skills) -> Figures:
-    parts = _list_parts(regression, skills).items()
-    return Figures(
-        _make_share(regression, skills, "share", part, between) for part, between in parts
-    )
-
-
-def _make_share(
-    regression: Regression, skills: Skills, name: str, part: str, between: Between, step: str = ""
+def _tabulate_span(
+    regression: Regression, skills: Skills, name: str, part: str, span: _Span, step: str = ""
 ) -> Figure:
+    """Makes the row of a part, or of one `step` of it.
+
+    A row of the encoder also says how many cells it would need, if its depth has too many columns
+    for these cells to show that it lacks anything.
+    """
     cells_needed = 0
     if part == "encoder":
-        cells_needed = regression.cells_needed.get(step or regression.depths[-1], 0)
-    return replace(skills.contrast(name, *between), part=part, step=step, cells_needed=cells_needed)
+        depth = step or regression.depths[-1]
+        cells_needed = regression.cells_needed.get(depth, 0)
+
+    row = skills.tabulate_difference(name, span.upper, span.lower)
+    return replace(row, part=part, step=step, cells_needed=cells_needed)
 
 
 def _tabulate_steps(regression: Regression, skills: Skills) -> Figures:
     """Divides the head's share by its cause, and the encoder's by depth."""
-    figures, parts = Figures(), _list_parts(regression, skills)
+    parts = _list_parts(regression, skills)
+    figures = Figures()
     if "head" in parts:
-        # What a new scale for the head's predictions would give back, and what it would not.
-        if regression.is_head_scaled:
-            figures.append(
-                _make_share(regression, skills, "share", "head", (RESCALED, HEAD), "scale")
-            )
-        figures.append(
-            _make_share(regression, skills, "share", "head", (Z, RESCALED), "information")
-        )
-    if "encoder" not in parts:
-        return figures
-
-    steps = _list_encoder_steps(regression)
-    for step, between in steps.items():
-        contrasts = {
-            "share": between,
-            "lasting_fall": _find_lasting_fall(regression, skills, step, between),
-        }
-        if step != regression.depths[-1]:
-            contrasts["lost_so_far"] = TOP, _find_best_from(regression, skills, step)
-        for name, levels in contrasts.items():
-            if levels:
-                figures.append(_make_share(regression, skills, name, "encoder", levels, step))
+        figures += _tabulate_head_steps(regression, skills)
+    if "encoder" in parts:
+        figures += _tabulate_encoder_steps(regression, skills)
     return figures
 
 
-def _list_encoder_steps(regression: Regression) -> dict[str, Between]:
-    """Lists them by the depth at which each ends. Without RNA, the first depth ends none."""
-    depths = regression.depths if regression.has_rna else regression.depths[1:]
-    tokens = [TOKENS] if regression.has_tokens else []
-    levels = [TOP, *tokens, *map(name_depth_level, depths[:-1]), Z]
-    return dict(zip([*tokens, *depths], pairwise(levels), strict=True))
+def _tabulate_head_steps(regression: Regression, skills: Skills) -> Figures:
+    """Divides the head's share into what rescaling its predictions would give back, and the rest.
+
+    A head on a scale of its own is only ever scored rescaled, and so has no step for the scale.
+    """
+    steps = {}
+    if regression.is_head_scaled:
+        steps["scale"] = _Span(RESCALED, HEAD)
+    steps["information"] = _Span(Z, RESCALED)
+
+    figures = Figures()
+    for step, span in steps.items():
+        figures.append(_tabulate_span(regression, skills, "share", "head", span, step))
+    return figures
+
+
+def _tabulate_encoder_steps(regression: Regression, skills: Skills) -> Figures:
+    """Gives up to three rows for each step of the encoder.
+
+    A skill can rise again at a later depth, so a step's own share is not enough to blame it:
+
+        share         the level before the step, less the level after it
+        lasting_fall  the best depth before the step, less the best from it on
+        lost_so_far   the top level, less the best depth from this step on
+    """
+    figures = Figures()
+    for step, own_span in _list_encoder_steps(regression).items():
+        spans = {"share": own_span}
+        lasting_fall = _find_lasting_fall(regression, skills, step, own_span)
+        if lasting_fall:
+            spans["lasting_fall"] = lasting_fall
+        if step != regression.depths[-1]:
+            spans["lost_so_far"] = _Span(TOP, _find_best_remaining_level(regression, skills, step))
+
+        for name, span in spans.items():
+            figures.append(_tabulate_span(regression, skills, name, "encoder", span, step))
+    return figures
+
+
+def _list_encoder_steps(regression: Regression) -> dict[str, _Span]:
+    """Lists the steps from the top level to z, each under the name of the depth at which it ends.
+
+    Where we tokenise the cells ourselves, the first step ends at the tokens.
+    """
+    depths = regression.depths
+    if not regression.has_rna:
+        depths = depths[1:]  # the first depth is then the top level, and ends no step
+    token_steps = [TOKENS] if regression.has_tokens else []
+    layer_levels = [name_depth_level(depth) for depth in depths[:-1]]
+
+    steps = [*token_steps, *depths]
+    levels = [TOP, *token_steps, *layer_levels, Z]
+    spans = [_Span(upper, lower) for upper, lower in pairwise(levels)]
+    return dict(zip(steps, spans, strict=True))
 
 
 def _find_lasting_fall(
-    regression: Regression, skills: Skills, step: str, between: Between
-) -> Between | None:
-    """Finds the best level before this step, and the best from it on. Only a fall between those blames the step.
+    regression: Regression, skills: Skills, step: str, own_span: _Span
+) -> _Span | None:
+    """Finds the best depth before a step, and the best from it on.
 
-    That the first of several depths has less than the RNA shows nothing: its tokens may hold what their mean does not.
+    Only a fall between those two blames the step. The first of several depths gets None: that it
+    has less than the RNA shows nothing, because we read the mean of its tokens, and the tokens
+    themselves may hold what their mean does not.
     """
     depths = regression.depths
-    if step not in depths or len(depths) == 1:
-        return between
-    earlier = [
-        name_own_level(depth, depths, regression.has_rna) for depth in depths[: depths.index(step)]
-    ]
-    if not earlier:
+    if step not in depths or len(depths) == 1:  # it ends at the tokens, or at the only depth
+        return own_span
+
+    earlier_depths = depths[: depths.index(step)]
+    if not earlier_depths:
         return None
-    return _find_best(skills, earlier), _find_best_from(regression, skills, step)
+    best_before = _find_best_level(skills, _name_levels(regression, earlier_depths))
+    return _Span(best_before, _find_best_remaining_level(regression, skills, step))
 
 
-def _find_best_from(regression: Regression, skills: Skills, step: str) -> str:
+def _find_best_remaining_level(regression: Regression, skills: Skills, step: str) -> str:
+    """Finds the level with the highest skill, among the end of this step and all later depths."""
     depths = regression.depths
     if step not in depths:
         return TOKENS
-    later = [
-        name_own_level(depth, depths, regression.has_rna)
-        for depth in depths[depths.index(step) : -1]
-    ]
-    return _find_best(skills, [*later, Z])
+    later_depths = depths[depths.index(step) : -1]
+    return _find_best_level(skills, [*_name_levels(regression, later_depths), Z])
 
 
-def _find_best(skills: Skills, levels: list[str]) -> str:
+def _find_best_level(skills: Skills, levels: list[str]) -> str:
     return max(levels, key=lambda level: skills.difference(level)[0])
 
 
+def _name_levels(regression: Regression, depths: list[str]) -> list[str]:
+    """Names the skill of each depth by itself, without the help of later levels."""
+    return [name_own_level(depth, regression.depths, regression.has_rna) for depth in depths]
+
+
 def _tabulate_levels(regression: Regression, skills: Skills) -> Figures:
-    """Gives what is read from each depth alone, from the RNA and by the head, ready to be paired with another model."""
+    """Gives the skill of each depth by itself, of the RNA, and of the head.
+
+    These rows carry the influence of each bucket of cells on their value. A cell is in the same
+    bucket for every model, so they can be paired with another model's.
+    """
     depths = regression.depths
-    levels = [
-        (READABLE, depth, name_own_level(depth, depths, regression.has_rna)) for depth in depths
-    ]
+    wanted_rows = []
+    for depth, level in zip(depths, _name_levels(regression, depths), strict=True):
+        wanted_rows.append((READABLE, depth, level))
     if regression.has_rna:
-        levels.append((READABLE, RNA, TOP))
-    levels.append(("head", depths[-1], HEAD))
+        wanted_rows.append((READABLE, RNA, TOP))
+    wanted_rows.append(("head", depths[-1], HEAD))
 
     assert skills.by_bucket is not None
     figures = Figures()
-    for name, depth, level in levels:
-        if level in skills.names:
-            buckets = round_buckets(skills.by_bucket[skills.names.index(level)])
-            figures.append(
-                replace(skills.contrast(name, level), depth=depth, buckets=buckets).with_interval(
-                    most=1.0
-                )
-            )
+    for name, depth, level in wanted_rows:
+        if level not in skills.names:
+            continue
+        buckets = round_buckets(skills.by_bucket[skills.names.index(level)])
+        row = replace(skills.tabulate_difference(name, level), depth=depth, buckets=buckets)
+        figures.append(row.with_interval(most=1.0))
     return figures
 
 
 def _tabulate_best_depth(regression: Regression, skills: Skills) -> Figures:
-    """Gives how far each depth is behind the one from which most is read."""
-    if len(regression.depths) < 2:
+    """Gives how far each depth is behind the one with the highest skill."""
+    depths = regression.depths
+    if len(depths) < 2:
         return Figures()
-    levels = {
-        depth: name_own_level(depth, regression.depths, regression.has_rna)
-        for depth in regression.depths
-    }
-    best = max(levels, key=lambda depth: skills.difference(levels[depth])[0])
+
+    levels = _name_levels(regression, depths)
+    best_level = _find_best_level(skills, levels)
+    best_depth = depths[levels.index(best_level)]
+
     figures = Figures()
-    for depth, level in levels.items():
-        figures.append(
-            replace(skills.contrast("behind_best", levels[best], level), step=depth, versus=best)
-        )
+    for depth, level in zip(depths, levels, strict=True):
+        row = skills.tabulate_difference("behind_best", best_level, level)
+        figures.append(replace(row, step=depth, versus=best_depth))
     return figures
 
 
 def _tabulate_leads(regression: Regression, skills: Skills) -> Figures:
-    """Gives how far the embedding, and the head beyond that, outdo our own readers of the RNA."""
+    """Gives how far z outdoes our regressions on the RNA, and how far the head outdoes both.
+
+    A large lead is hard to get without having seen the target.
+    """
     if not regression.has_rna:
         return Figures()
-    z = name_depth_level(regression.depths[-1])
-    leads = [(READABLE, z, TOP_ALONE)]
+
+    z_alone = name_depth_level(regression.depths[-1])
+    leads = [(READABLE, z_alone, TOP_ALONE)]
     if HEAD in skills.names:
-        leads += [("head", HEAD, TOP_ALONE), ("head", HEAD, z)]
-    return Figures(
-        replace(skills.contrast("lead", one, other), part=part) for part, one, other in leads
-    )
+        leads.append(("head", HEAD, TOP_ALONE))
+        leads.append(("head", HEAD, z_alone))
+
+    figures = Figures()
+    for part, leader, follower in leads:
+        figures.append(replace(skills.tabulate_difference("lead", leader, follower), part=part))
+    return figures
 
 
 def _tabulate_population(regression: Regression, skills: Skills) -> Figures:
-    """Gives each part again, with its standard error for donors like these by the jackknife over donors."""
-    donors = len(regression.question.donors_with_each_group)
-    if donors < POPULATION_DONORS:
+    """Gives each part again, with a standard error that speaks of other donors like these.
+
+    That is the leave-one-donor-out jackknife: √((n - 1) / n · Σ shift²) for n donors.
+    """
+    donor_count = len(regression.question.donors_with_each_group)
+    if donor_count < POPULATION_DONORS:
         return Figures()
+
     figures = Figures()
-    for part, between in _list_parts(regression, skills).items():
-        shifts = skills.without_each_donor(*between)
-        error = float(np.sqrt(shifts @ shifts * (donors - 1) / donors))
-        share = skills.contrast("share", *between)
-        figures.append(
-            replace(
-                share, part=part, among=DONORS, standard_error=error, degrees_of_freedom=donors - 1
-            )
+    for part, span in _list_parts(regression, skills).items():
+        shifts = skills.compute_jackknife_shifts(span.upper, span.lower)
+        variance = shifts @ shifts * (donor_count - 1) / donor_count
+        row = replace(
+            skills.tabulate_difference("share", span.upper, span.lower),
+            part=part,
+            among=DONORS,
+            standard_error=float(np.sqrt(variance)),
+            degrees_of_freedom=donor_count - 1,
         )
+        figures.append(row)
     return figures

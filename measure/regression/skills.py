@@ -1,4 +1,22 @@
-"""The skill of each level on some cells or pairs, and how sure any difference between two levels is."""
+"""Skills: how well a target is predicted, and the standard error of a difference in that.
+
+A *target* is a number for each cell, such as an antibody. It is predicted at each *level* of a
+model (the RNA, a layer, the final embedding, the prediction head), mostly by a *blend*: a weighted
+sum of ridge regressions. The *skill* of a level is scored in two ways:
+
+    over cells:  1 - Σ residual² / Σ (value - mean of its batch)², which is R² within batches
+    over pairs:  1 - Σ (predicted gap - measured gap)² / Σ (measured gap)²
+
+A *batch* is here a set of cells that are compared with each other, usually those of one donor. The
+pairs are look-alikes, which are cells of two groups that are neighbours in the embedding, and a
+pair's *gap* is the difference between its two cells in the target.
+
+Standard errors come from the delta method. A cell's *influence* is its first-order effect on a
+skill, and the variance of the skill is the sum of the squared influences. All levels are scored on
+the same cells, so subtracting their influences gives the paired error of their difference.
+Influences are also summed in *buckets*, into which cells are dealt by their ids, so that two models
+can later be paired without their cells.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,226 +31,315 @@ from ...probes.pairs import effective_cells
 from ...probes.sample import NO_PAIRS, Sample, batch_sizes, centre_within
 from ..figures import BUCKETS, Figure, spread_over_buckets
 
+# A target whose squared deviations are a smaller share of its squared values varies by rounding.
+ROUNDING_SHARE = 1e-12
+# Keeps the jackknife finite where one donor has all of a target's variation.
+LEAST_REMAINING_WEIGHT = 1e-3
+
 
 @dataclass(frozen=True)
 class Skill:
-    """A figure, with what each pair adds to its error, and what each cell adds through its pairs and by training."""
+    """Holds one estimate, usually a level's skill, with the influences behind its error."""
 
     value: float
-    by_pair: Array
+    by_pair: Array  # each pair's influence; empty for a skill over cells
+    # Each cell's influence: as a test cell or through its pairs, and by training the predictions.
     by_cell: Array
 
 
-def score_pair_errors(
-    squared_errors: Array, measured: Array, sample: Sample, is_counted: Array
-) -> Skill:
-    """1 - Σ(dp - dm)² / Σdm² over the pairs that are counted."""
-    value, by_pair = _explained(
-        np.where(is_counted, squared_errors, 0), np.where(is_counted, measured**2, 0)
-    )
-    return Skill(value, by_pair, sample.to_cells(by_pair))
-
-
 class SkillWithGradient(NamedTuple):
-    """A blend's skill as if its predictions were given, and how that changes with them."""
+    """Holds a blend's skill, with influences that still treat its predictions as fixed."""
 
     skill: Skill
-    gradient: Array
-
-
-def add_training_influence(found: Mapping[Blend, SkillWithGradient]) -> dict[Blend, Skill]:
-    trained = compute_training_influences(
-        {blend: gradient for blend, (_, gradient) in found.items()}
-    )
-    return {
-        blend: replace(skill, by_cell=skill.by_cell + trained[blend])
-        for blend, (skill, _) in found.items()
-    }
-
-
-def score_blend_on_pairs(
-    blend: Blend, measured: Array, sample: Sample, is_counted: Array
-) -> SkillWithGradient:
-    errors = np.where(is_counted, measured - blend.gaps, 0)
-    gradient = sample.to_cells(
-        2 * errors / (np.square(measured[is_counted]).sum() or np.nan), second_sign=-1
-    )
-    return SkillWithGradient(score_pair_errors(errors**2, measured, sample, is_counted), gradient)
+    gradient: Array  # the derivative of the skill by each cell's prediction
 
 
 @dataclass(frozen=True)
 class Variation:
-    """How a target varies within batches, among the test cells that count. A skill is the share of it explained: R²."""
+    """Holds how a target varies within batches, and scores predictions of it by R².
 
-    size: int  # of the sample
+    Only some of the sample's test cells may count, such as those of all labels but one.
+    """
+
+    sample_size: int
     is_counted: Array  # for each test cell
-    cells: Array
-    batches: Array
-    squares: Array
-    varies: bool
+    positions: Array  # of the counted test cells in the sample
+    batches: Array  # for each counted cell
+    squared_deviations: Array  # of each counted cell, from the mean of its batch
+    varies: bool  # if not, R² is undefined
 
     @classmethod
     def from_values(cls, values: Array, sample: Sample, is_counted: Array) -> Self:
-        cells = sample.test[is_counted[sample.test]]
-        batches = sample.batches[cells]
-        squares = np.square(centre_within(values[cells], batches))
-        varies = squares.sum() > 1e-12 * np.square(values[cells]).sum()
-        return cls(len(values), is_counted[sample.test], cells, batches, squares, bool(varies))
+        """Measures the variation. `values` and `is_counted` are by cell of the sample."""
+        is_test_cell_counted = is_counted[sample.test]
+        positions = sample.test[is_test_cell_counted]
+        batches = sample.batches[positions]
+
+        squared_deviations = np.square(centre_within(values[positions], batches))
+        rounding_error = ROUNDING_SHARE * np.square(values[positions]).sum()
+        return cls(
+            sample_size=len(values),
+            is_counted=is_test_cell_counted,
+            positions=positions,
+            batches=batches,
+            squared_deviations=squared_deviations,
+            varies=bool(squared_deviations.sum() > rounding_error),
+        )
 
     @property
     def degrees_of_freedom(self) -> int:
-        return len(self.cells) - int(np.count_nonzero(np.bincount(self.batches)))
+        """Gives the number of counted cells, less one for the mean of each batch."""
+        batch_count = int(np.count_nonzero(np.bincount(self.batches)))
+        return len(self.positions) - batch_count
 
-    def within(self, errors: Array) -> Array:
-        """From the test cells' errors to those of the cells that count, less their batch's mean."""
-        return centre_within(errors[self.is_counted], self.batches)
+    def centre_residuals(self, residuals: Array) -> Array:
+        """Selects the counted cells from the test cells' residuals, and centres each batch."""
+        return centre_within(residuals[self.is_counted], self.batches)
 
-    def score_errors(self, errors: Array) -> Skill:
-        return self._skill(np.square(self.within(errors)))
+    def score_errors(self, residuals: Array) -> Skill:
+        """Gives the R² of fixed predictions, from their residuals in the test cells."""
+        return self._score(np.square(self.centre_residuals(residuals)))
 
-    def score_noise(self, variances: Array) -> Skill:
-        return self._skill(variances[self.cells] * (1 - 1 / batch_sizes(self.batches)))
+    def score_noise(self, noise_variances: Array) -> Skill:
+        """Gives the R² of a predictor that errs only by the noise in each cell's measurement."""
+        # Centring a batch of n cells takes 1/n of the noise with it.
+        remaining_share = 1 - 1 / batch_sizes(self.batches)
+        return self._score(noise_variances[self.positions] * remaining_share)
 
     def score_blend(self, blend: Blend) -> SkillWithGradient:
-        errors, gradient = self.within(blend.errors_in_batch), np.zeros(self.size)
-        gradient[self.cells] = 2 * errors / self.squares.sum()
-        return SkillWithGradient(self._skill(errors**2), gradient)
+        """Gives a blend's R², and the gradient that `add_training_influence` needs."""
+        residuals = self.centre_residuals(blend.errors_in_batch)
+        gradient = np.zeros(self.sample_size)
+        gradient[self.positions] = 2 * residuals / self.squared_deviations.sum()
+        return SkillWithGradient(self._score(residuals**2), gradient)
 
-    def _skill(self, squared_errors: Array) -> Skill:
-        value, of_counted = _explained(squared_errors, self.squares)
-        return Skill(value, np.empty(0), np.bincount(self.cells, of_counted, self.size))
+    def _score(self, squared_errors: Array) -> Skill:
+        r_squared, influences = _compute_r_squared(squared_errors, self.squared_deviations)
+        by_cell = np.bincount(self.positions, weights=influences, minlength=self.sample_size)
+        return Skill(r_squared, by_pair=np.empty(0), by_cell=by_cell)
 
 
-def _explained(squared_errors: Array, squares: Array) -> tuple[float, Array]:
-    """The skill, and what each term adds to its error."""
-    (value,) = skill_from_squares(squared_errors, squares, unit_weights(len(squares)))
-    return float(value), ((1 - value) * squares - squared_errors) / (squares.sum() or np.nan)
+def score_pair_errors(
+    squared_errors: Array, measured_gaps: Array, sample: Sample, is_counted: Array
+) -> Skill:
+    """Gives 1 - Σ squared error / Σ (measured gap)² over the pairs that count.
+
+    All three arrays have a value for each of the sample's pairs.
+    """
+    counted_errors = np.where(is_counted, squared_errors, 0)
+    counted_squared_gaps = np.where(is_counted, measured_gaps**2, 0)
+    value, by_pair = _compute_r_squared(counted_errors, counted_squared_gaps)
+    return Skill(value, by_pair, by_cell=sample.to_cells(by_pair))
+
+
+def score_blend_on_pairs(
+    blend: Blend, measured_gaps: Array, sample: Sample, is_counted: Array
+) -> SkillWithGradient:
+    """Gives a blend's skill over the pairs that count, and its gradient."""
+    residuals = np.where(is_counted, measured_gaps - blend.gaps, 0)
+    skill = score_pair_errors(residuals**2, measured_gaps, sample, is_counted)
+
+    # A gap is the first cell's value less the second's, so the two move it in opposite ways.
+    total = np.square(measured_gaps[is_counted]).sum() or np.nan
+    gradient = sample.to_cells(2 * residuals / total, second_sign=-1)
+    return SkillWithGradient(skill, gradient)
 
 
 def average_over_pairs(values: Array, sample: Sample, is_counted: Array) -> Skill:
-    value = values[is_counted].mean()
-    by_pair = np.where(is_counted, values - value, 0) / is_counted.sum()
-    return Skill(float(value), by_pair, sample.to_cells(by_pair))
+    """Gives the mean of a value over the pairs that count, with its influences."""
+    mean = values[is_counted].mean()
+    by_pair = np.where(is_counted, values - mean, 0) / is_counted.sum()
+    return Skill(float(mean), by_pair, by_cell=sample.to_cells(by_pair))
+
+
+def add_training_influence(scored: Mapping[Blend, SkillWithGradient]) -> dict[Blend, Skill]:
+    """Adds to each blend's skill the influence that cells have by training it and its readers.
+
+    It takes many blends at once, because they share each pass over a regression's features.
+    """
+    gradients = {blend: score.gradient for blend, score in scored.items()}
+    training_influences = compute_training_influences(gradients)
+
+    skills = {}
+    for blend, (skill, _) in scored.items():
+        skills[blend] = replace(skill, by_cell=skill.by_cell + training_influences[blend])
+    return skills
+
+
+def _compute_r_squared(squared_errors: Array, squared_deviations: Array) -> tuple[float, Array]:
+    """Gives 1 - Σ squared error / Σ squared deviation, and each term's influence on it."""
+    weights = unit_weights(len(squared_deviations))
+    (r_squared,) = skill_from_squares(squared_errors, squared_deviations, weights)
+
+    # The first-order effect of each term on the ratio of the two sums.
+    total = squared_deviations.sum() or np.nan
+    influences = ((1 - r_squared) * squared_deviations - squared_errors) / total
+    return float(r_squared), influences
 
 
 @dataclass(frozen=True)
 class Skills:
-    """Named figures on the same cells or pairs, with the sums of products from which any difference gets its error."""
+    """Holds the skills of several levels on the same cells or pairs, and compares any two.
 
-    names: list[str]
+    The influences themselves are not kept. Their sums of products are enough to give the standard
+    error of any difference.
+    """
+
+    names: list[str]  # of the levels
     values: Array
-    cell_influences: Array
-    pair_influences: Array
-    pairs: int
-    cells: float  # effective
-    by_bucket: Array | None = (
-        None  # (names, buckets): what each bucket of cells adds to each figure's error
-    )
-    by_donor: Array | None = (
-        None  # (names, donors): by how much each figure would move without each donor
-    )
+    cell_products: Array  # (levels, levels): Σ over cells of the product of two influences
+    pair_products: Array  # (levels, levels): the same over pairs
+    pair_count: int
+    effective_size: float  # in cells; the standard errors have one degree of freedom fewer
+
+    # The rest are only for skills over cells.
+    by_bucket: Array | None = None  # (levels, buckets): each bucket's influence
+    donor_shifts: Array | None = None  # (levels, donors): the skill less that without the donor
     variance: float = 0  # of the target, within batches
-    of_variance: Array | None = None  # what each bucket adds to its error, as a share of it
+    variance_influences: Array | None = None  # each bucket's on that variance, as a share of it
 
     @classmethod
-    def from_skills(cls, figures: Mapping[str, Skill], pairs: Array) -> "Skills":
-        by_cell, by_pair = (
-            np.array([getattr(one, by) for one in figures.values()])
-            for by in ("by_cell", "by_pair")
-        )
-        values = np.array([one.value for one in figures.values()])
+    def from_skills(cls, by_level: Mapping[str, Skill], pairs: Array) -> "Skills":
+        """Joins the skills that were scored on these `pairs`, which are (pairs, 2) cells."""
+        by_cell = np.array([skill.by_cell for skill in by_level.values()])
+        by_pair = np.array([skill.by_pair for skill in by_level.values()])
         return cls(
-            list(figures),
-            values,
-            by_cell @ by_cell.T,
-            by_pair @ by_pair.T,
-            len(pairs),
-            effective_cells(pairs),
+            names=list(by_level),
+            values=np.array([skill.value for skill in by_level.values()]),
+            cell_products=by_cell @ by_cell.T,
+            pair_products=by_pair @ by_pair.T,
+            pair_count=len(pairs),
+            effective_size=effective_cells(pairs),
         )
 
     @classmethod
     def over_cells(
-        cls, figures: Mapping[str, Skill], variation: Variation, buckets: Array, donors: Array
+        cls, by_level: Mapping[str, Skill], variation: Variation, buckets: Array, donors: Array
     ) -> "Skills":
-        """`buckets` and `donors` are for each cell of the sample."""
-        by_cell = [figure.by_cell for figure in figures.values()]
-        weights = (
-            np.bincount(donors[variation.cells], variation.squares, donors.max() + 1)
-            / variation.squares.sum()
+        """Joins skills that were scored over cells, and sums their influences by bucket and donor.
+
+        `buckets` and `donors` have a code for each cell of the sample.
+        """
+        squared_deviations = variation.squared_deviations
+        total = squared_deviations.sum()
+        donor_count = donors.max() + 1
+
+        by_bucket = []
+        by_donor = []
+        for skill in by_level.values():
+            by_bucket.append(np.bincount(buckets, weights=skill.by_cell, minlength=BUCKETS))
+            by_donor.append(np.bincount(donors, weights=skill.by_cell, minlength=donor_count))
+
+        # Leaving a donor out also takes its part out of the denominator of R², so the skill moves
+        # by the donor's influence divided by the share of the variation that remains.
+        donor_totals = np.bincount(
+            donors[variation.positions], weights=squared_deviations, minlength=donor_count
         )
-        by_donor = np.array([np.bincount(donors, influence, len(weights)) for influence in by_cell])
-        of_variance = (variation.squares - variation.squares.mean()) / variation.squares.sum()
+        remaining_weights = np.maximum(1 - donor_totals / total, LEAST_REMAINING_WEIGHT)
+
+        variance = squared_deviations.mean()
+        variance_influences = np.bincount(
+            buckets[variation.positions],
+            weights=(squared_deviations - variance) / total,
+            minlength=BUCKETS,
+        )
         return replace(
-            cls.from_skills(figures, NO_PAIRS),
-            cells=variation.degrees_of_freedom + 1,
-            by_bucket=np.array([np.bincount(buckets, influence, BUCKETS) for influence in by_cell]),
-            by_donor=by_donor / np.maximum(1 - weights, 1e-3),
-            variance=float(variation.squares.mean()),
-            of_variance=np.bincount(buckets[variation.cells], of_variance, BUCKETS),
+            cls.from_skills(by_level, NO_PAIRS),
+            effective_size=variation.degrees_of_freedom + 1,
+            by_bucket=np.array(by_bucket),
+            donor_shifts=np.array(by_donor) / remaining_weights,
+            variance=float(variance),
+            variance_influences=variance_influences,
         )
 
     @classmethod
-    def pooled(cls, parts: Sequence["Skills"], weights: Array, doubts: Array) -> "Skills":
-        """The weighted mean over targets, of the figures that all have. Its errors come from the buckets.
+    def pooled(
+        cls, by_target: Sequence["Skills"], weights: Array, weight_errors: Array
+    ) -> "Skills":
+        """Averages several targets' skills over cells, at the levels that all of them have.
 
-        The `weights` go with the targets' variances, and `doubts` are the shares by which they may be wrong besides.
+        The `weights` are proportional to the targets' variances. `weight_errors` is any further
+        standard error of each weight, as a share of it: a faint gene programme, for one, might not
+        be found at all in other cells. The errors of the result come from the buckets.
         """
-        if len(parts) == 1:
-            return parts[0]
-        names = [name for name in parts[0].names if all(name in part.names for part in parts)]
+        if len(by_target) == 1:
+            return by_target[0]
+        shared_names = set.intersection(*[set(skills.names) for skills in by_target])
+        names = [name for name in by_target[0].names if name in shared_names]
 
-        def of_parts(what: str) -> Array:
-            return np.array(
-                [getattr(part, what)[list(map(part.names.index, names))] for part in parts]
-            )
+        target_values = []
+        target_buckets = []
+        target_shifts = []
+        for skills in by_target:
+            assert skills.by_bucket is not None and skills.donor_shifts is not None
+            positions = [skills.names.index(name) for name in names]
+            target_values.append(skills.values[positions])
+            target_buckets.append(skills.by_bucket[positions])
+            target_shifts.append(skills.donor_shifts[positions])
+        values = np.average(target_values, axis=0, weights=weights)
+        by_bucket = np.average(target_buckets, axis=0, weights=weights)
+        donor_shifts = np.average(target_shifts, axis=0, weights=weights)
 
-        values, by_bucket, by_donor = (
-            np.average(of_parts(what), 0, weights) for what in ("values", "by_bucket", "by_donor")
-        )
-        # The weights are of these cells too, which matters where the targets are read unequally well.
-        by_weight = (of_parts("values") - values).T * weights / weights.sum()
-        by_bucket += by_weight @ np.array([part.of_variance for part in parts])
-        by_bucket += [spread_over_buckets(of_figure) for of_figure in by_weight * doubts]
+        # The weights were estimated from these cells too, which matters where the targets are
+        # predicted unequally well. This is the derivative of each mean by the log of each weight.
+        weight_slopes = (np.array(target_values) - values).T * weights / weights.sum()
+        by_bucket += weight_slopes @ np.array([skills.variance_influences for skills in by_target])
+        by_bucket += [spread_over_buckets(shifts) for shifts in weight_slopes * weight_errors]
+
+        largest_size = max(skills.effective_size for skills in by_target)
         return cls(
             names=names,
             values=values,
-            cell_influences=by_bucket @ by_bucket.T,
-            pair_influences=np.zeros((len(names), len(names))),
-            pairs=0,
-            cells=min(max(part.cells for part in parts), BUCKETS),
+            cell_products=by_bucket @ by_bucket.T,
+            pair_products=np.zeros((len(names), len(names))),
+            pair_count=0,
+            effective_size=min(largest_size, BUCKETS),
             by_bucket=by_bucket,
-            by_donor=by_donor,
+            donor_shifts=donor_shifts,
         )
 
-    def contrast(self, name: str, one: str | None, other: str | None = None) -> Figure:
-        """Makes a row of `one` level less `other`. Above all levels is 1, and below all is 0."""
-        value, error = self.difference(one, other)
-        if one is None:
+    def difference(self, upper: str | None, lower: str | None = None) -> tuple[float, float]:
+        """Gives the skill of level `upper` less that of `lower`, and its standard error.
+
+        None counts as 0, so with one name this is that level's own skill. Pairs that share a cell
+        are not independent, so their variance is the dyadic cluster-robust one.
+        """
+        contrast = self._make_contrast(upper, lower)
+        is_used = contrast != 0
+        signs = contrast[is_used]
+        used_block = np.ix_(is_used, is_used)
+        cell_variance = signs @ self.cell_products[used_block] @ signs
+        pair_variance = signs @ self.pair_products[used_block] @ signs
+
+        # Each pair is in the sums of both its cells, so it is taken off once. The result is never
+        # less than if the pairs were independent.
+        variance = max(cell_variance - pair_variance, pair_variance, 0)
+        unbiased_variance = variance * self.effective_size / max(self.effective_size - 1, 1)
+        return float(signs @ self.values[is_used]), float(np.sqrt(unbiased_variance))
+
+    def tabulate_difference(self, name: str, upper: str | None, lower: str | None = None) -> Figure:
+        """Makes a row of the table of figures, called `name`, of one skill less another.
+
+        None stands for a perfect skill of 1 as `upper`, and for a skill of 0 as `lower`.
+        """
+        value, standard_error = self.difference(upper, lower)
+        if upper is None:
             value += 1
         return Figure(
             name=name,
             value=value,
-            standard_error=error,
-            degrees_of_freedom=self.cells - 1,
-            count=self.pairs,
+            standard_error=standard_error,
+            degrees_of_freedom=self.effective_size - 1,
+            count=self.pair_count,
         )
 
-    def without_each_donor(self, one: str | None, other: str | None) -> Array:
-        """By how much `one` minus `other` would move."""
-        assert self.by_donor is not None
-        return self._contrast(one, other) @ self.by_donor
+    def compute_jackknife_shifts(self, upper: str | None, lower: str | None) -> Array:
+        """Gives by how much `upper` less `lower` would fall if each donor were left out."""
+        assert self.donor_shifts is not None
+        return self._make_contrast(upper, lower) @ self.donor_shifts
 
-    def _contrast(self, one: str | None, other: str | None) -> Array:
-        return np.array([(name == one) - (name == other) for name in self.names], float)
-
-    def difference(self, one: str | None, other: str | None = None) -> tuple[float, float]:
-        """`one` minus `other`, and its standard error. None stands for nothing."""
-        contrast = self._contrast(one, other)
-        used = np.ix_(contrast != 0, contrast != 0)
-        signs = contrast[contrast != 0]
-        of_cells, of_pairs = (
-            signs @ sums[used] @ signs for sums in (self.cell_influences, self.pair_influences)
-        )
-        # Each pair is in the sums of both its cells, so it is taken off once.
-        variance = max(of_cells - of_pairs, of_pairs, 0) * self.cells / max(self.cells - 1, 1)
-        return float(signs @ self.values[contrast != 0]), float(np.sqrt(variance))
+    def _make_contrast(self, upper: str | None, lower: str | None) -> Array:
+        """Gives a coefficient for each level: 1 for `upper`, -1 for `lower`, and else 0."""
+        is_upper = np.array([name == upper for name in self.names], float)
+        is_lower = np.array([name == lower for name in self.names], float)
+        return is_upper - is_lower

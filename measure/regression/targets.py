@@ -1,9 +1,27 @@
-"""How much of one target is read at each level."""
+"""Blends and scores the predictions of one target at every level of a model.
+
+A *target* is a number for each cell, such as an antibody. A *level* is a stage from which it is
+predicted: the RNA, a layer of the encoder (a *depth*), the final embedding z, or the model's own
+prediction head. Each level has several *readers*, which are ridge regressions on its values. A
+*blend* joins their out-of-sample predictions by non-negative least squares, and the level's *skill*
+is the R² of that blend.
+
+The main levels nest. The head is computed from z, and z from the RNA, so whatever a later one tells
+of the target was in the earlier ones too. An earlier level's blend may therefore draw on the later
+ones' predictions, so that it does not seem to hold less only because its own readers are weaker:
+
+    TOP       the RNA's readers + z's readers + the head
+    Z                             z's readers + the head
+    RESCALED                                    the head
+
+Every skill is scored over cells and, where a study has look-alike pairs (cells of two groups that
+are neighbours in z), over the pairs' *gaps*: the differences between their two cells in the target.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -24,242 +42,322 @@ from .skills import (
     score_pair_errors,
 )
 
-SHOWN_PAIRS = 600
+MOST_PLOTTED_PAIRS = 600
 
-# The names of a target's skills. A level that holds all that later ones do may draw on their readers and the head.
-TOP, TOP_ALONE = "top", "top alone"  # the RNA or, without that, the first depth
-Z, RESCALED, HEAD = "z", "head rescaled", "head"
-CEILING, GAP = "ceiling", "mean gap"
-TOKENS = "tokens"  # the genes that reach the model, where we turn a cell into its input
+# The names under which a target's skills are kept.
+TOP = "top"  # the RNA or, where the data has none, the model's first depth
+TOP_ALONE = "top alone"  # the same, without the help of z's readers and the head
+TOKENS = "tokens"  # the genes that reach the model, where we turn a cell into its input ourselves
+Z = "z"
+RESCALED = "head rescaled"  # the best curve through the head's predictions
+HEAD = "head"  # its predictions as they are
+CEILING = "ceiling"  # the most that the counting noise in the target allows
+GAP = "mean gap"  # no skill, but the pairs' mean gap, which gets its error in the same way
 
 
 def name_depth_level(depth: str) -> str:
-    """A depth's own readers. The next layer gets the tokens and not their mean, so depths do not nest."""
+    """Names the skill of a depth's own readers.
+
+    Depths do not nest. We read the mean of a cell's tokens, but the next layer gets the tokens
+    themselves, so it can hold more than we read from this one.
+    """
     return f"depth {depth}"
 
 
 def name_own_level(depth: str, depths: list[str], has_rna: bool) -> str:
-    """The name of a depth's own skill. Without RNA, the first is the top level."""
-    return name_depth_level(depth) if has_rna or depth != depths[0] else TOP_ALONE
+    """Names the skill of a depth's own readers, also if that depth stands in for the RNA."""
+    if not has_rna and depth == depths[0]:
+        return TOP_ALONE
+    return name_depth_level(depth)
 
 
 @dataclass(frozen=True)
 class Subset:
-    """Which of the sample's cells count: those of a pair set, perhaps `without` a label or donor."""
+    """Says which of the sample's cells are scored. The regressions are the same for all subsets.
+
+    A *pair set* is a selection of cells that the study names, such as all but one label. A subset
+    is a pair set, perhaps less one label or donor, to see whether a finding rests on that one.
+    """
 
     pair_set: str
-    is_counted: Array
-    without: str = ""
+    is_counted: Array  # for each cell of the sample
+    without: str = ""  # such as "donor 3"; empty for the whole pair set
 
 
 @dataclass(frozen=True)
 class Gaps:
-    """Some pairs' differences in a target, to draw: as measured, as the model has them, and as the top level does."""
+    """Holds some look-alike pairs' gaps in one target, for a plot."""
 
     pair_set: str
     target: str
     measured: Array
-    model: Array
-    top: Array
-
-
-CellAndPairSkills = tuple[Skill | None, Skill | None]  # over all cells, and on the pairs
-
-
-@dataclass(frozen=True)
-class CountedTarget:
-    """One target among the cells and pairs of one subset."""
-
-    sample: Sample
-    gaps: Array
-    variation: Variation
-    has_pair: Array
-
-    @classmethod
-    def from_sample(cls, values: Array, sample: Sample, subset: Subset) -> Self:
-        has_pair = np.asarray(subset.is_counted[sample.pairs].all(1))
-        return cls(
-            sample,
-            sample.gaps(values),
-            Variation.from_values(values, sample, subset.is_counted),
-            has_pair,
-        )
-
-    def score_errors(self, of_cells: Array, of_pairs: Array) -> CellAndPairSkills:
-        """`of_cells` are the test cells'."""
-        on_cells = self.variation.score_errors(of_cells) if self.variation.varies else None
-        return on_cells, self._on_pairs(np.square(of_pairs))
-
-    def score_noise(self, variances: Array) -> CellAndPairSkills:
-        on_cells = self.variation.score_noise(variances) if self.variation.varies else None
-        return on_cells, self._on_pairs(variances[self.sample.pairs].sum(1))
-
-    def skills(self, found: Mapping[str, CellAndPairSkills], layout: Layout) -> dict[str, Skills]:
-        """Joins the levels' skills among CELLS and among PAIRS, as far as there are any."""
-        on_cells = {name: skill for name, (skill, _) in found.items() if skill}
-        on_pairs = {name: skill for name, (_, skill) in found.items() if skill}
-        rows, joined = self.sample.rows, {}
-        if on_cells:
-            joined[CELLS] = Skills.over_cells(
-                on_cells, self.variation, layout.buckets[rows], layout.donors[rows]
-            )
-        if on_pairs:
-            mean_gap = average_over_pairs(self.gaps, self.sample, self.has_pair)
-            joined[PAIRS] = Skills.from_skills(
-                on_pairs | {GAP: mean_gap}, self.sample.pairs[self.has_pair]
-            )
-        return joined
-
-    def _on_pairs(self, squared_errors: Array) -> Skill | None:
-        return (
-            score_pair_errors(squared_errors, self.gaps, self.sample, self.has_pair)
-            if self.has_pair.any()
-            else None
-        )
-
-
-def score_blends(counted: Mapping[Blend, CountedTarget]) -> dict[Blend, CellAndPairSkills]:
-    of_cells, of_pairs = {}, {}
-    for blend, one in counted.items():
-        if one.variation.varies:
-            of_cells[blend] = one.variation.score_blend(blend)
-        if one.has_pair.any():
-            of_pairs[blend] = score_blend_on_pairs(blend, one.gaps, one.sample, one.has_pair)
-    on_cells, on_pairs = add_training_influence(of_cells), add_training_influence(of_pairs)
-    return {blend: (on_cells.get(blend), on_pairs.get(blend)) for blend in counted}
+    model: Array  # as the head predicts them or, without a head, z's blend
+    top: Array  # as the top level's blend predicts them
 
 
 @dataclass(frozen=True)
 class Residuals:
-    """What z's level leaves of one target, in the test cells and in the pairs."""
+    """Holds what z's blend fails to predict of one target."""
 
-    values: Array
+    values: Array  # the target itself, for each cell of the sample
     sample: Sample
-    of_cells: Array
-    of_pairs: Array
-    predicted: Array  # for the test cells
+    by_cell: Array  # for each test cell
+    by_pair: Array  # the measured gap less the predicted one
+    predictions: Array  # for each test cell
+
+
+class CellAndPairSkills(NamedTuple):
+    """Holds one level's two skills in one subset."""
+
+    on_cells: Skill | None  # None if the target does not vary there
+    on_pairs: Skill | None  # None if there are no pairs there
+
+
+@dataclass(frozen=True)
+class TargetScorer:
+    """Scores any predictions of one target, among the cells and pairs of one subset."""
+
+    sample: Sample
+    measured_gaps: Array  # for each of the sample's pairs
+    variation: Variation
+    is_pair_counted: Array  # whether both of its cells are in the subset
+
+    @classmethod
+    def from_values(cls, values: Array, sample: Sample, subset: Subset) -> Self:
+        """Prepares the scoring of a target that has a value for each cell of the sample."""
+        return cls(
+            sample=sample,
+            measured_gaps=sample.gaps(values),
+            variation=Variation.from_values(values, sample, subset.is_counted),
+            is_pair_counted=np.asarray(subset.is_counted[sample.pairs].all(axis=1)),
+        )
+
+    def score_residuals(self, cell_residuals: Array, pair_residuals: Array) -> CellAndPairSkills:
+        """Scores fixed predictions, from their residuals in the test cells and in the gaps."""
+        on_cells = None
+        if self.variation.varies:
+            on_cells = self.variation.score_errors(cell_residuals)
+        return CellAndPairSkills(on_cells, self._score_pairs(np.square(pair_residuals)))
+
+    def score_noise(self, noise_variances: Array) -> CellAndPairSkills:
+        """Scores a predictor that errs only by the noise in each cell's measurement."""
+        on_cells = None
+        if self.variation.varies:
+            on_cells = self.variation.score_noise(noise_variances)
+
+        # The noise of a pair's two cells is independent, so their variances add up in its gap.
+        gap_variances = noise_variances[self.sample.pairs].sum(axis=1)
+        return CellAndPairSkills(on_cells, self._score_pairs(gap_variances))
+
+    def join_skills(
+        self, by_level: Mapping[str, CellAndPairSkills], layout: Layout
+    ) -> dict[str, Skills]:
+        """Joins the levels' skills so that they can be compared, under the keys CELLS and PAIRS.
+
+        A key is missing if no level has a skill of that kind.
+        """
+        on_cells = {name: skills.on_cells for name, skills in by_level.items() if skills.on_cells}
+        on_pairs = {name: skills.on_pairs for name, skills in by_level.items() if skills.on_pairs}
+
+        joined = {}
+        if on_cells:
+            buckets = layout.buckets[self.sample.rows]
+            donors = layout.donors[self.sample.rows]
+            joined[CELLS] = Skills.over_cells(on_cells, self.variation, buckets, donors)
+        if on_pairs:
+            mean_gap = average_over_pairs(self.measured_gaps, self.sample, self.is_pair_counted)
+            counted_pairs = self.sample.pairs[self.is_pair_counted]
+            joined[PAIRS] = Skills.from_skills(on_pairs | {GAP: mean_gap}, counted_pairs)
+        return joined
+
+    def _score_pairs(self, squared_errors: Array) -> Skill | None:
+        if not self.is_pair_counted.any():
+            return None
+        return score_pair_errors(
+            squared_errors, self.measured_gaps, self.sample, self.is_pair_counted
+        )
 
 
 @dataclass(frozen=True)
 class Target:
-    """One target's values in a sample, and each level's blend of predictors."""
+    """Holds one target's values, and every level's prediction of them."""
 
-    values: Array
-    sample: Sample
-    blends: dict[str, Blend]
-    head: Predictor | None  # unless its scale is unknown
-    noise: Array | None
-    is_a_programme: bool = False
+    values: Array  # for each cell of the sample
+    sample: Sample  # with only the cells in which the target was measured
+    blends: dict[str, Blend]  # by the level's name
+    head: Predictor | None  # None without a head, or if its scale is unknown
+    noise_variances: Array | None  # what counting adds to each cell's value, if that is known
+    is_a_programme: bool = False  # a gene programme, which is computed from the RNA itself
 
-    def blends_for(self, subset: Subset) -> dict[str, Blend]:
-        """Subsets without a label or donor are many, so they get only the levels that give a diagnosis."""
-        return {
-            name: blend
-            for name, blend in self.blends.items()
-            if name in (TOP, Z, HEAD) or not subset.without
-        }
+    def select_blends(self, subset: Subset) -> dict[str, Blend]:
+        """Gives the blends that are scored in a subset.
 
-    def skills(
-        self, counted: CountedTarget, of_levels: dict[str, CellAndPairSkills], layout: Layout
+        Subsets without a label or donor are many, so they get only the levels that a diagnosis
+        needs.
+        """
+        if not subset.without:
+            return self.blends
+        return {name: blend for name, blend in self.blends.items() if name in (TOP, Z, HEAD)}
+
+    def complete_skills(
+        self, scorer: TargetScorer, blend_skills: dict[str, CellAndPairSkills], layout: Layout
     ) -> dict[str, Skills]:
-        """Adds the head and the ceiling from counting noise to the levels' skills."""
-        found = dict(of_levels)
+        """Adds the head's skill and the noise ceiling to those of the blends, and joins them."""
+        skills = dict(blend_skills)
         if self.head:
-            errors = self.values - self.head.cells
-            found[HEAD] = counted.score_errors(
-                errors[self.sample.test], counted.gaps - self.head.gaps
-            )
-        if self.noise is not None:
-            found[CEILING] = counted.score_noise(self.noise)
+            cell_residuals = (self.values - self.head.cells)[self.sample.test]
+            pair_residuals = scorer.measured_gaps - self.head.gaps
+            skills[HEAD] = scorer.score_residuals(cell_residuals, pair_residuals)
+        if self.noise_variances is not None:
+            skills[CEILING] = scorer.score_noise(self.noise_variances)
+
         if self.is_a_programme:
-            # Its noise is in the RNA too. An embedding may keep some of that, but is never asked to.
-            found[TOP_ALONE] = found[CEILING] = _either(max, found[CEILING], found[Z])
-            found[TOP] = _either(min, found[TOP], found[CEILING])
-        return counted.skills(found, layout)
+            # A programme's counting noise is in the RNA too, so the RNA predicts it beyond the
+            # ceiling. An embedding may keep some of that noise, but is never asked to. So the
+            # ceiling rises to z's skill if that is higher, and the RNA is capped there.
+            ceiling = _choose_skills(max, skills[CEILING], skills[Z])
+            skills[TOP_ALONE] = ceiling
+            skills[CEILING] = ceiling
+            skills[TOP] = _choose_skills(min, skills[TOP], ceiling)
+        return scorer.join_skills(skills, layout)
 
-    def residuals(self) -> Residuals:
-        z = self.blends[Z]
+    def compute_residuals(self) -> Residuals:
+        """Gives the residuals of z's blend, in which the genes that z has lost are sought."""
+        z_blend = self.blends[Z]
         return Residuals(
-            self.values,
-            self.sample,
-            z.errors_in_batch,
-            self.sample.gaps(self.values) - z.gaps,
-            z.cells,
+            values=self.values,
+            sample=self.sample,
+            by_cell=z_blend.errors_in_batch,
+            by_pair=self.sample.gaps(self.values) - z_blend.gaps,
+            predictions=z_blend.cells,
         )
 
-    def gaps_to_draw(self, subset: Subset, name: str) -> Gaps | None:
-        has_pair = subset.is_counted[self.sample.pairs].all(1)
-        pairs = subsample(np.flatnonzero(has_pair), SHOWN_PAIRS)
-        if not len(pairs):
+    def choose_gaps_to_plot(self, subset: Subset, target_name: str) -> Gaps | None:
+        """Gives the gaps of a subsample of the subset's pairs, or None if it has no pairs."""
+        is_pair_counted = subset.is_counted[self.sample.pairs].all(axis=1)
+        plotted = subsample(np.flatnonzero(is_pair_counted), MOST_PLOTTED_PAIRS)
+        if not len(plotted):
             return None
+
+        # A head on an unknown scale is shown rescaled. Without any head, z stands for the model.
         model = self.head or self.blends.get(RESCALED, self.blends[Z])
-        measured = self.sample.gaps(self.values)
         return Gaps(
-            subset.pair_set, name, measured[pairs], model.gaps[pairs], self.blends[TOP].gaps[pairs]
+            pair_set=subset.pair_set,
+            target=target_name,
+            measured=self.sample.gaps(self.values)[plotted],
+            model=model.gaps[plotted],
+            top=self.blends[TOP].gaps[plotted],
         )
 
 
-def _either(
-    choose: Callable[..., Skill | None], one: CellAndPairSkills, other: CellAndPairSkills
+def _choose_skills(
+    choose: Callable[..., Skill | None], first: CellAndPairSkills, second: CellAndPairSkills
 ) -> CellAndPairSkills:
-    by_look = zip(one, other, strict=True)
-    on_cells, on_pairs = (
-        choose(both, key=lambda skill: skill.value if skill else 0) for both in by_look
-    )
-    return on_cells, on_pairs
+    """Takes the `min` or `max` of two levels' skills, separately over cells and over pairs."""
 
+    def get_value(skill: Skill | None) -> float:
+        return skill.value if skill else 0
 
-def score_targets(
-    targets: Sequence[Target],
-    subset: Subset,
-    of_layers: Sequence[dict[str, CellAndPairSkills]],
-    layout: Layout,
-) -> list[dict[str, Skills]]:
-    """`of_layers` has each target's skills at the earlier depths."""
-    counted = [
-        CountedTarget.from_sample(target.values, target.sample, subset) for target in targets
-    ]
-    blends = [target.blends_for(subset) for target in targets]
-    skills = score_blends(
-        {blend: counted[at] for at, named in enumerate(blends) for blend in named.values()}
+    return CellAndPairSkills(
+        on_cells=choose(first.on_cells, second.on_cells, key=get_value),
+        on_pairs=choose(first.on_pairs, second.on_pairs, key=get_value),
     )
-    found = []
-    for at, target in enumerate(targets):
-        of_levels = {name: skills[blend] for name, blend in blends[at].items()}
-        found.append(target.skills(counted[at], of_levels | of_layers[at], layout))
-    return found
 
 
 def blend_levels(
     values: Array,
     sample: Sample,
-    levels: Mapping[str, list[Predictor]],
-    z: str,
-    of_head: list[Predictor],
+    predictors: Mapping[str, list[Predictor]],
+    z_depth: str,
+    head_predictors: list[Predictor],
 ) -> dict[str, Blend]:
-    """`levels` has the predictors of TOP, of Z and perhaps of the TOKENS. `z` is the name of that depth."""
+    """Fits each level's blend of one target, nested as the module's docstring shows.
+
+    `predictors` has the readers' predictions for TOP, for Z and perhaps for TOKENS. `z_depth` is
+    the name of the last depth. `head_predictors` is from `fit_rescalings`, or empty without a head.
+    """
     blend = partial(fit_blend, values=values, sample=sample)
-    blends = {TOP_ALONE: blend(levels[TOP]), name_depth_level(z): blend(levels[Z])}
-    blends[Z] = blend(levels[Z] + of_head) if of_head else blends[name_depth_level(z)]
-    for name in levels.keys() - {Z}:
-        blends[name] = (
-            blends[Z] if levels[name] is levels[Z] else blend(levels[name] + levels[Z] + of_head)
-        )
-    if of_head:  # a head on a known scale then takes its own place
-        blends[RESCALED] = blends[HEAD] = blend(of_head)
+    z_predictors = predictors[Z]
+    z_alone = blend(z_predictors)
+    blends = {TOP_ALONE: blend(predictors[TOP]), name_depth_level(z_depth): z_alone, Z: z_alone}
+
+    if head_predictors:
+        blends[Z] = blend(z_predictors + head_predictors)
+        blends[RESCALED] = blend(head_predictors)
+        # If the head's scale is known, `Target.complete_skills` scores it as it is instead.
+        blends[HEAD] = blends[RESCALED]
+
+    for name in predictors.keys() - {Z}:
+        if predictors[name] is z_predictors:  # without RNA, a model's only depth is the top level
+            blends[name] = blends[Z]
+        else:
+            blends[name] = blend(predictors[name] + z_predictors + head_predictors)
     return dict(sorted(blends.items()))
 
 
 def fit_rescalings(head: Predictor, values: Array, sample: Sample) -> list[Predictor]:
-    """Readers of the head's own prediction alone. They fit the test cells, as it may predict no others."""
+    """Gives the head's prediction of a target, and regressions of the target on that alone.
+
+    Their blend is the best curve through the head's predictions. They are fitted to the test cells,
+    leaving out each in turn, because the head may predict no other cells.
+    """
     test = sample.test
-    # One that runs backwards would let a blend subtract, and so read each cell's value off left-out fits.
-    found = [head] if is_rising(head.cells[test], values[test]) else []
-    of_test = replace(sample, holdouts=[Holdout(test, test)])
-    for table in curve_maps(head.cells[test], values[test]):
-        features = np.zeros((len(values), table.shape[1]), np.float32)
-        features[test] = table
-        found += fit_ridge_model(features, values[:, None], of_test).predictors(
-            values[:, None], of_test
-        )
-    return found
+    test_sample = replace(sample, holdouts=[Holdout(test, test)])
+    target_column = values[:, None]
+
+    # A head that runs backwards is not offered as it is. A blend could then subtract it from its
+    # own rescaled copies, and the difference from those leave-one-out fits would give away each
+    # cell's measured value.
+    predictors = []
+    if is_rising(head.cells[test], values[test]):
+        predictors.append(head)
+
+    for test_features in curve_maps(head.cells[test], values[test]):
+        features = np.zeros((len(values), test_features.shape[1]), np.float32)
+        features[test] = test_features
+        reader = fit_ridge_model(features, target_column, test_sample)
+        predictors += reader.predictors(target_column, test_sample)
+    return predictors
+
+
+def score_targets(
+    targets: Sequence[Target],
+    subset: Subset,
+    layer_skills: Sequence[dict[str, CellAndPairSkills]],
+    layout: Layout,
+) -> list[dict[str, Skills]]:
+    """Gives each target's skills at all levels in one subset, under the keys CELLS and PAIRS.
+
+    `layer_skills` has each target's skills at the depths before z, which were scored earlier.
+    """
+    scorers = [TargetScorer.from_values(target.values, target.sample, subset) for target in targets]
+
+    scorer_by_blend = {}
+    for target, scorer in zip(targets, scorers, strict=True):
+        for blend in target.select_blends(subset).values():
+            scorer_by_blend[blend] = scorer
+    skills_by_blend = score_blends(scorer_by_blend)
+
+    by_target = []
+    for target, scorer, at_layers in zip(targets, scorers, layer_skills, strict=True):
+        blends = target.select_blends(subset)
+        by_level = {name: skills_by_blend[blend] for name, blend in blends.items()}
+        by_target.append(target.complete_skills(scorer, by_level | at_layers, layout))
+    return by_target
+
+
+def score_blends(scorers: Mapping[Blend, TargetScorer]) -> dict[Blend, CellAndPairSkills]:
+    """Scores many blends, each by its target's scorer, with the influence of the training cells."""
+    cell_scores = {}
+    pair_scores = {}
+    for blend, scorer in scorers.items():
+        if scorer.variation.varies:
+            cell_scores[blend] = scorer.variation.score_blend(blend)
+        if scorer.is_pair_counted.any():
+            pair_scores[blend] = score_blend_on_pairs(
+                blend, scorer.measured_gaps, scorer.sample, scorer.is_pair_counted
+            )
+
+    on_cells = add_training_influence(cell_scores)
+    on_pairs = add_training_influence(pair_scores)
+    return {blend: CellAndPairSkills(on_cells.get(blend), on_pairs.get(blend)) for blend in scorers}
