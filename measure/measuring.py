@@ -1,7 +1,19 @@
-"""The measuring step: from one model's embeddings to its rows in the table of figures."""
+"""The measuring step: from one model's embeddings to its rows in the table of figures.
+
+A *figure* is one measured number with its interval. Most say how well the model keeps the
+*targets*, which are antibodies, labels or gene programmes. They come from two kinds of work, which
+run side by side:
+
+- Regressions (`regression/`) predict the targets from the RNA, from each layer (a *depth*) and from
+  the final embedding z. The differences between their R², the *shares*, say where a target is lost.
+- Neighbour searches (`neighbours/`, `catalogue.py`) say what a kNN graph at each depth would show.
+
+Both are done for every *pair set*, a selection of cells that the study names. What does not depend
+on the model is measured once and handed in: `TopLevel` for the regressions on the RNA, and
+`NeighbourBaseline` for the neighbours in it.
+"""
 
 from dataclasses import dataclass, replace
-from itertools import chain
 
 import numpy as np
 
@@ -11,151 +23,165 @@ from ..probes.graphs import NeighbourGraph
 from ..reading.cells import Cells
 from .catalogue import FIGURES, find_priority, measure_space
 from .figures import RNA, Figures
-from .genes import FoundGenes, find_lost_genes
+from .genes import LostGenes, find_lost_genes
 from .levels import Embeddings
 from .neighbours.search import Geometry, Neighbours, Points
 from .pairs import Lookalikes
 from .question.question import Question
-from .regression.fitting import Regression, regress
+from .regression.fitting import Regression, fit_regressions
 from .regression.shares import tabulate_pooled, tabulate_targets
 from .regression.targets import Gaps
 from .regression.top_level import TopLevel
-from .regression.within_labels import read_within_labels
+from .regression.within_labels import measure_within_labels
 from .spaces import QueryCells, Space, choose_query_cells
 from .unjudged import UnjudgedColumn, find_unjudged
 
 
 @dataclass(frozen=True)
 class NeighbourBaseline:
-    """What no model changes about the neighbours: the cells that are asked about, and the RNA's own figures."""
+    """Holds what no model changes about the neighbours."""
 
-    asked: list[QueryCells]  # for each pair set
-    figures: Figures  # none without RNA
-    cell_errors: Array  # of each cell's voters in the RNA
-
-
-def measure_neighbour_baseline(
-    cells: Cells, question: Question, components: Array
-) -> NeighbourBaseline:
-    asked = [
-        choose_query_cells(pair_set, cells, question, components) for pair_set in question.pair_sets
-    ]
-    if not cells.has_rna:
-        return NeighbourBaseline(asked, Figures(), np.zeros(len(cells), np.float32))
-    in_rna = Points(components, question.metric)
-    figures, space = _measure_depth(in_rna, RNA, cells, question, asked, is_asked_in_full=True)
-    return NeighbourBaseline(asked, figures, space.cell_errors())
+    asked: list[QueryCells]  # for each pair set, the cells whose neighbours are sought
+    figures: Figures  # of the neighbours in the RNA's principal components; empty without RNA
+    # By row of the data: the squared error there, when a cell's neighbours predict its targets.
+    cell_errors: Array
 
 
 @dataclass(frozen=True)
-class Details:
-    """What a diagnosis shows beside its figures."""
+class MeasuredDetails:
+    """Holds the arrays from which `details.py` makes a diagnosis's tables and plots."""
 
-    neighbours: Neighbours  # in z
-    lost: Array  # by row of the data: the error of its neighbours in z, less that in the RNA's components
-    refitted_head: Array  # (cells of the sample, targets): what our own readers predict from z
+    neighbours: Neighbours  # in z, for the first pair set
+    # By row of the data: the squared error when a cell's neighbours in z predict its targets, less
+    # that of its neighbours in the RNA's components.
+    excess_errors: Array
+    refitted_head: Array  # (cells of the sample, targets): what our regressions predict from z
     gaps: list[Gaps]
-    genes: list[FoundGenes]
+    genes: list[LostGenes]
 
 
 @dataclass(frozen=True)
 class ModelFigures:
+    """Holds all that was measured of one model."""
+
     figures: Figures
-    unjudged: list[UnjudgedColumn]
-    details: Details | None = None
+    unjudged: list[UnjudgedColumn]  # columns that the study names, but that no figure answers for
+    details: MeasuredDetails | None = None  # only for a diagnosis
 
 
 def measure(
     cells: Cells,
     question: Question,
-    reference: NeighbourBaseline,
+    baseline: NeighbourBaseline,
     top: TopLevel,
     embedded: Embeddings,
 ) -> ModelFigures:
     """Measures the figures by which a model is ranked, compared and monitored."""
-    regression, (of_neighbours, _) = side_by_side(
-        lambda: regress(cells, question, top, embedded),
-        lambda: _measure_neighbours(cells, question, reference, embedded),
+    regression, (neighbour_figures, _) = side_by_side(
+        lambda: fit_regressions(cells, question, top, embedded),
+        lambda: _measure_neighbours(cells, question, baseline, embedded),
     )
-    figures = _tabulate_regression(regression, reference, has_each_target=question.are_named)
-    return _finish(Figures(figures + of_neighbours), cells, question, reference, embedded.z)
+    figures = _tabulate_regression(regression, baseline, with_each_target=question.are_named)
+    figures += neighbour_figures
+    return _finish_figures(figures, cells, question, baseline, embedded.z)
 
 
 def measure_in_detail(
     cells: Cells,
     question: Question,
-    reference: NeighbourBaseline,
+    baseline: NeighbourBaseline,
     top: TopLevel,
     embedded: Embeddings,
     lookalikes: Lookalikes | None,
 ) -> ModelFigures:
-    """Measures the same for a diagnosis, with every target's shares, those among any `lookalikes`, and the genes."""
-    regression, (of_neighbours, space) = side_by_side(
-        lambda: regress(cells, question, top, embedded, lookalikes),
-        lambda: _measure_neighbours(cells, question, reference, embedded),
+    """Measures all that a diagnosis shows.
+
+    Beyond the figures of `measure`, that is every target's own shares, the shares among any
+    look-alike pairs, and the genes that z has lost of each target that the study names.
+    """
+    regression, (neighbour_figures, z_space) = side_by_side(
+        lambda: fit_regressions(cells, question, top, embedded, lookalikes),
+        lambda: _measure_neighbours(cells, question, baseline, embedded),
     )
-    figures = _tabulate_regression(regression, reference, has_each_target=True)
-    figures += of_neighbours
+    figures = _tabulate_regression(regression, baseline, with_each_target=True)
+    figures += neighbour_figures
 
     genes = find_lost_genes(regression, cells, embedded) if question.are_named else []
-    for found in genes:
-        figures += found.given_back
+    for lost_genes in genes:
+        figures += lost_genes.given_back
 
-    details = Details(
-        neighbours=space.neighbours,
-        lost=space.cell_errors() - reference.cell_errors,
-        refitted_head=regression.refitted_head(),
+    details = MeasuredDetails(
+        neighbours=z_space.neighbours,
+        excess_errors=z_space.cell_errors() - baseline.cell_errors,
+        refitted_head=regression.collect_z_predictions(),
         gaps=regression.gaps,
         genes=genes,
     )
-    return _finish(figures, cells, question, reference, embedded.z, details)
+    return _finish_figures(figures, cells, question, baseline, embedded.z, details)
 
 
 def measure_graph(
-    cells: Cells, question: Question, reference: NeighbourBaseline, graph: NeighbourGraph
+    cells: Cells, question: Question, baseline: NeighbourBaseline, graph: NeighbourGraph
 ) -> ModelFigures:
-    """Measures the figures of the neighbours, which are all that a graph has."""
-    figures, _ = _measure_depth(graph, "z", cells, question, reference.asked, is_asked_in_full=True)
-    return _finish(Figures(figures + reference.figures), cells, question, reference, "z")
+    """Measures a model that is only a neighbour graph, and so has nothing to regress on."""
+    figures, _ = _measure_depth(graph, "z", cells, question, baseline.asked, is_asked_in_full=True)
+    figures += baseline.figures
+    return _finish_figures(figures, cells, question, baseline, z_depth="z")
+
+
+def measure_neighbour_baseline(
+    cells: Cells, question: Question, components: Array
+) -> NeighbourBaseline:
+    """Chooses the cells whose neighbours are sought, and measures those in the RNA's components."""
+    query_sets = [
+        choose_query_cells(pair_set, cells, question, components) for pair_set in question.pair_sets
+    ]
+    if not cells.has_rna:
+        return NeighbourBaseline(query_sets, Figures(), np.zeros(len(cells), np.float32))
+
+    in_rna = Points(components, question.metric)
+    figures, space = _measure_depth(in_rna, RNA, cells, question, query_sets, is_asked_in_full=True)
+    return NeighbourBaseline(query_sets, figures, space.cell_errors())
 
 
 def _tabulate_regression(
-    regression: Regression, reference: NeighbourBaseline, has_each_target: bool
+    regression: Regression, baseline: NeighbourBaseline, with_each_target: bool
 ) -> Figures:
+    """Gives the rows of all targets together in each pair set, and perhaps those of each target."""
     figures = Figures()
-    for asked in reference.asked:
-        figures += tabulate_pooled(regression, asked.pair_set, asked.targets)
-    if has_each_target:
+    for query_cells in baseline.asked:
+        figures += tabulate_pooled(regression, query_cells.pair_set, query_cells.targets)
+    if with_each_target:
         figures += tabulate_targets(regression)
     return figures
 
 
 def _measure_neighbours(
-    cells: Cells, question: Question, reference: NeighbourBaseline, embedded: Embeddings
+    cells: Cells, question: Question, baseline: NeighbourBaseline, embedded: Embeddings
 ) -> tuple[Figures, Space]:
-    """Gives the rows that rest on nearby cells, at every depth and in the RNA, and z's space for the first pair set."""
-    z, figures = embedded.z, Figures()
-    for asked in reference.asked:
-        figures += read_within_labels(embedded.depths[z], question, asked).assign(
-            pair_set=asked.pair_set, depth=z
-        )
+    """Gives the rows that rest on like cells, and z's neighbours in the first pair set.
 
-    def measure_depth(depth: str) -> tuple[Figures, Space]:
+    The rows are the regressions within each label at z, and the neighbours' figures in the RNA and
+    at every depth.
+    """
+    z_depth = embedded.z
+    figures = Figures()
+    for query_cells in baseline.asked:
+        within_labels = measure_within_labels(embedded.depths[z_depth], question, query_cells)
+        figures += within_labels.assign(pair_set=query_cells.pair_set, depth=z_depth)
+    figures += baseline.figures
+
+    def measure_at(depth: str) -> tuple[Figures, Space]:
+        points = Points(embedded.depths[depth], question.metric)
         return _measure_depth(
-            Points(embedded.depths[depth], question.metric),
-            depth,
-            cells,
-            question,
-            reference.asked,
-            depth == z,
+            points, depth, cells, question, baseline.asked, is_asked_in_full=depth == z_depth
         )
 
-    figures += reference.figures
-    by_depth = in_threads(measure_depth, list(embedded.depths))
-    for of_depth, _ in by_depth:
-        figures += of_depth
-    _, space = by_depth[-1]
-    return figures, space
+    by_depth = in_threads(measure_at, list(embedded.depths))
+    for depth_figures, _ in by_depth:
+        figures += depth_figures
+    _, z_space = by_depth[-1]
+    return figures, z_space
 
 
 def _measure_depth(
@@ -163,33 +189,46 @@ def _measure_depth(
     depth: str,
     cells: Cells,
     question: Question,
-    asked: list[QueryCells],
+    query_sets: list[QueryCells],
     is_asked_in_full: bool,
 ) -> tuple[Figures, Space]:
-    """Gives the neighbours' figures in every pair set, and the space of the first."""
-    spaces = [Space.search(geometry, cells, question, of_set, is_asked_in_full) for of_set in asked]
-    figures = Figures(chain.from_iterable(map(measure_space, spaces)))
+    """Gives the neighbours' figures in every pair set, and the neighbours in the first.
+
+    Only a depth that `is_asked_in_full` gets the figures about labels, batches and conditions.
+    """
+    spaces = []
+    for query_cells in query_sets:
+        spaces.append(Space.search(geometry, cells, question, query_cells, is_asked_in_full))
+
+    figures = Figures()
+    for space in spaces:
+        figures += measure_space(space)
     return figures.assign(depth=depth), spaces[0]
 
 
-def _finish(
+def _finish_figures(
     figures: Figures,
     cells: Cells,
     question: Question,
-    reference: NeighbourBaseline,
-    z: str,
-    details: Details | None = None,
+    baseline: NeighbourBaseline,
+    z_depth: str,
+    details: MeasuredDetails | None = None,
 ) -> ModelFigures:
-    """Marks the rows that are of z and those that are compared, and finds the columns that no row answers for."""
-    answered_sets = {asked.pair_set for asked in reference.asked if len(asked.targets.positions)}
+    """Marks the rows of z and those in which models are compared, and finds what goes unjudged."""
+    answered_sets = set()  # the pair sets in which at least one target has an answer
+    for query_cells in baseline.asked:
+        if len(query_cells.targets.positions):
+            answered_sets.add(query_cells.pair_set)
+
     marked = Figures()
     for row in figures:
-        if row.depth == z:
+        if row.depth == z_depth:
             row = replace(row, is_final=True, is_of_programmes=question.kind.are_programmes)
             if row.name in FIGURES and row.pair_set in answered_sets and question.compares(row.key):
                 row = replace(row, is_compared=True, priority=int(find_priority(row, question)))
         marked.append(row)
 
-    asked = reference.asked[0]
-    at_z = marked.where(is_final=True, pair_set=asked.pair_set)
-    return ModelFigures(marked, find_unjudged(cells, question, asked, at_z), details)
+    first_set = baseline.asked[0]
+    z_figures = marked.where(is_final=True, pair_set=first_set.pair_set)
+    unjudged = find_unjudged(cells, question, first_set, z_figures)
+    return ModelFigures(marked, unjudged, details)

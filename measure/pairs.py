@@ -1,4 +1,15 @@
-"""Look-alike pairs: cells of the two groups that are neighbours; and the doublets and mislabelled cells among them."""
+"""Finds look-alike pairs: two cells of different groups that are neighbours in an embedding.
+
+An example is an NK cell and a T cell that lie side by side. If the two differ in a protein, and the
+embedding cannot say how, it has lost what tells them apart. So the pairs are where a loss shows.
+
+Two cells are a pair if they are of one batch (usually one donor), and either is among the other's
+nearest neighbours by cosine. The neighbours are sought among all the batch's cells, of any label.
+Unless the study gives their number, they are the nearest 1.5%.
+
+The search does not list each cell's neighbours. It finds each cell's cosine with its farthest
+neighbour, and then takes every cell of the other group that is at least as near.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,38 +18,39 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..probes.arrays import Array, Features, blocks, subsample, unit_rows
-from ..probes.blends import fit_blend
-from ..probes.feature_maps import kernel_features, standardise
 from ..probes.neighbours import find_nearest_others
 from ..probes.pairs import effective_cells
-from ..probes.readers import fit_ridge_model
-from ..probes.sample import NO_PAIRS, Holdout, Sample
+from ..probes.sample import NO_PAIRS
 from ..reading.cells import Cells
-from .levels import LogReader, group_means, read_dense
-from .neighbours.search import Neighbours, Points, find_neighbours
+from .odd_cells import mark_doublets
 from .question.layout import MOST_CANDIDATES, group_by_batch
 from .question.question import Question, Selection
 
-NEAREST_SHARE = 0.015  # at a fixed number of neighbours, shares drift as cells are added
+# The share of its batch that counts as a cell's neighbours. With a fixed number of neighbours, the
+# losses that are measured on the pairs would drift as cells are added.
+NEAREST_SHARE = 0.015
 FEWEST_NEIGHBOURS = 10
-WIDEST_SHARE = (
-    0.05  # of a small donor; ten neighbours would cover much of it, and be no look-alikes
-)
+# The share that they never pass. Ten neighbours would cover much of a small donor, and so be no
+# look-alikes.
+WIDEST_SHARE = 0.05
 MOST_PAIRS = 30_000
 
+# Shares of the pairs.
+MANY_DOUBLETS = 0.6  # among real NK and T cells, a third of the pairs usually hold one
+NOTABLE_SHARE = 0.05  # a label or donor that is in fewer cannot carry a finding
 
-MANY_DOUBLETS = 0.6  # of the pairs; among real NK and T cells, a third is usual
-NOTABLE_SHARE = 0.05  # of the pairs; a label or donor with fewer cannot carry a finding
-
-MORE_COUNTS = 1.5  # times the median of the cell's label in its donor
-CLEAR_MARKER = 2.0  # robust standard deviations between the groups
-SIGNATURE_GENES = 20
+# The cosines between the groups are computed in tiles of this size.
+FIRST_CELLS_AT_ONCE = 512
+SECOND_CELLS_AT_ONCE = 8192
+COSINE_ROUNDING = 1e-13  # two ways of multiplying may round the same cosine differently
 
 
 class LeftOut(NamedTuple):
+    """Names a label or donor that is left out, to see whether a finding rests on it alone."""
+
     kind: Literal["label", "donor"]
     name: str
-    selection: Selection
+    selection: Selection  # the cells that remain
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
@@ -46,66 +58,79 @@ class LeftOut(NamedTuple):
 
 @dataclass(frozen=True)
 class Lookalikes:
-    """`pairs` are places in the question's sample, and `rows` the same as rows of the data."""
+    """Holds the look-alike pairs of one embedding. The first group's cell comes first in each."""
 
-    pairs: Array
-    rows: Array
-    is_doublet: Array  # for each cell of the sample
+    pairs: Array  # (pairs, 2): positions in the question's sample
+    rows: Array  # (pairs, 2): the same cells as rows of the data
+    is_doublet: Array  # for each cell of the sample, whether it looks like a doublet
 
     def among(self, is_counted: Array) -> "Lookalikes":
-        """`is_counted` is by row of the data."""
-        is_kept = is_counted[self.rows].all(1)
+        """Keeps the pairs of which both cells count. `is_counted` is by row of the data."""
+        is_kept = is_counted[self.rows].all(axis=1)
         return Lookalikes(self.pairs[is_kept], self.rows[is_kept], self.is_doublet)
 
     @property
     def has_doublet(self) -> Array:
-        """For each pair."""
-        return np.asarray(self.is_doublet[self.pairs].any(1))
+        """Marks the pairs in which either cell looks like a doublet."""
+        return np.asarray(self.is_doublet[self.pairs].any(axis=1))
 
     @property
     def doublet_problem(self) -> str | None:
-        """Why these pairs cannot be blamed on the model, if too many hold a cell that looks like two."""
-        share = self.has_doublet.mean() if len(self.pairs) else 0
+        """Says why the model cannot be blamed for these pairs, if too many hold a doublet."""
+        if not len(self.pairs):
+            return None
+        share = self.has_doublet.mean()
         if share < MANY_DOUBLETS:
             return None
         return (
-            f"in {share:.0%} of the look-alike pairs one cell looks like a doublet, with both groups' markers "
-            "and far more counts than its label; leave doublets out with data.exclude"
+            f"in {share:.0%} of the look-alike pairs one cell looks like a doublet, with both "
+            "groups' markers and far more counts than its label; leave doublets out with "
+            "data.exclude"
         )
 
     def left_out(self, cells: Cells, selection: Selection) -> list[LeftOut]:
-        """The selection less each label and donor that is in a notable share of its pairs, but not in all."""
-        rows, found = self.among(selection.mask(cells)).rows, []
-        for label in _notable(cells.labels[rows]):
+        """Lists the selection less each label, and each donor, on which a finding could rest."""
+        rows = self.among(selection.mask(cells)).rows
+
+        variants = []
+        for label in _find_notable_names(cells.labels[rows]):
             labels = tuple(sorted([*selection.without_labels, label]))
-            found.append(LeftOut("label", label, replace(selection, without_labels=labels)))
-        for donor in _notable(cells.donors[rows]):
-            found.append(LeftOut("donor", donor, replace(selection, without_donor=donor)))
-        return found
+            variants.append(LeftOut("label", label, replace(selection, without_labels=labels)))
+        for donor in _find_notable_names(cells.donors[rows]):
+            variants.append(LeftOut("donor", donor, replace(selection, without_donor=donor)))
+        return variants
 
 
-def _notable(of_pairs: Array) -> list[str]:
-    names = sorted(set(of_pairs.ravel().tolist()) - {""})
-    return [name for name in names if NOTABLE_SHARE <= (of_pairs == name).any(1).mean() < 1]
+def _find_notable_names(names_by_pair: Array) -> list[str]:
+    """Finds the names in (pairs, 2) that are in a notable share of the pairs, but not in all."""
+    names = set(names_by_pair.ravel().tolist()) - {""}
+
+    notable = []
+    for name in sorted(names):
+        share = (names_by_pair == name).any(axis=1).mean()
+        if NOTABLE_SHARE <= share < 1:
+            notable.append(name)
+    return notable
 
 
 def find_lookalikes(cells: Cells, question: Question, embedding: Array) -> Lookalikes:
-    groups, sample = question.groups, question.sample
-    batches = [
-        (chosen[groups[chosen] == 0], chosen[groups[chosen] == 1], candidates)
-        for chosen, candidates in group_by_batch(
-            question.layout.batches, question.tested, question.layout.tested
-        )
-    ]
-    found = find_lookalike_pairs(embedding, batches, question.neighbours)
-    if effective_cells(found) < question.fewest_cells and question.neighbours is None:
-        found = find_lookalike_pairs(
-            embedding, batches, None, widening=2
-        )  # looser pairs are better than none
-    place = np.zeros(len(groups), int)
-    place[sample.rows] = np.arange(len(sample.rows))
-    pairs = np.unique(place[found], axis=0)
-    return Lookalikes(pairs, sample.rows[pairs], mark_doublets(cells, question))
+    """Finds the look-alike pairs among the question's test cells, and marks likely doublets."""
+    groups = question.groups
+    layout = question.layout
+    batches = []
+    for rows, candidates in group_by_batch(layout.batches, question.tested, layout.tested):
+        batches.append((rows[groups[rows] == 0], rows[groups[rows] == 1], candidates))
+
+    pair_rows = find_lookalike_pairs(embedding, batches, question.neighbours)
+    if effective_cells(pair_rows) < question.fewest_cells and question.neighbours is None:
+        # They rest on too few cells for a verdict, and looser pairs are better than none.
+        pair_rows = find_lookalike_pairs(embedding, batches, neighbours=None, widening=2)
+
+    sample_rows = question.sample.rows
+    position_by_row = np.zeros(len(groups), int)
+    position_by_row[sample_rows] = np.arange(len(sample_rows))
+    pairs = np.unique(position_by_row[pair_rows], axis=0)
+    return Lookalikes(pairs, sample_rows[pairs], mark_doublets(cells, question))
 
 
 def find_lookalike_pairs(
@@ -114,18 +139,27 @@ def find_lookalike_pairs(
     neighbours: int | None,
     widening: int = 1,
 ) -> Array:
-    """(pairs, 2) rows in which one cell is among the other's nearest by cosine, thinned to MOST_PAIRS.
+    """Gives the pairs of all batches as (pairs, 2) rows of the data, subsampled to MOST_PAIRS.
 
-    Each batch is the first group's cells, the second's, and all the candidates, of any label.
+    Each batch is the rows of its first group, those of its second, and those of all its cells.
+    `neighbours` and `widening` are as in `find_close_pairs`.
+
+    This is reservoir sampling. Every pair draws a random key, and those with the lowest are kept,
+    so that all the pairs are never in memory at once.
     """
-    rng, kept, draws = np.random.default_rng(0), NO_PAIRS, np.empty(0)
+    rng = np.random.default_rng(0)
+    pairs = NO_PAIRS
+    keys = np.empty(0)
     for first, second, candidates in batches:
-        for found in find_close_pairs(embedding, first, second, candidates, neighbours, widening):
-            kept, draws = np.vstack([kept, found]), np.r_[draws, rng.random(len(found))]
-            if len(kept) > MOST_PAIRS:
-                drawn = np.sort(np.argpartition(draws, MOST_PAIRS)[:MOST_PAIRS])
-                kept, draws = kept[drawn], draws[drawn]
-    return kept
+        tiles = find_close_pairs(embedding, first, second, candidates, neighbours, widening)
+        for new_pairs in tiles:
+            pairs = np.vstack([pairs, new_pairs])
+            keys = np.concatenate([keys, rng.random(len(new_pairs))])
+            if len(pairs) > MOST_PAIRS:
+                lowest = np.sort(np.argpartition(keys, MOST_PAIRS)[:MOST_PAIRS])
+                pairs = pairs[lowest]
+                keys = keys[lowest]
+    return pairs
 
 
 def find_close_pairs(
@@ -136,147 +170,55 @@ def find_close_pairs(
     neighbours: int | None,
     widening: int = 1,
 ) -> Iterator[Array]:
+    """Yields the pairs of a `first` and a `second` cell in which either is the other's neighbour.
+
+    All cells are rows of the data, and the pairs come as several arrays of (pairs, 2). A cell has
+    so many `neighbours` among the `candidates`. If that is None, it has the usual share of them,
+    times `widening`.
+    """
     if neighbours is None:
         # A share of a random part of the cells reaches as far as that share of them all.
         candidates = subsample(candidates, MOST_CANDIDATES)
-        usual = max(round(NEAREST_SHARE * len(candidates)), FEWEST_NEIGHBOURS)
-        neighbours = min(widening * usual, int(WIDEST_SHARE * len(candidates)))
+        usual_count = max(round(NEAREST_SHARE * len(candidates)), FEWEST_NEIGHBOURS)
+        neighbours = min(widening * usual_count, int(WIDEST_SHARE * len(candidates)))
     if not (len(first) and len(second) and neighbours and len(candidates) > 1):
         return
-    reach = _reach(
-        embedding, np.r_[first, second], candidates, min(neighbours, len(candidates) - 1)
-    )
-    of_first, of_second = np.split(
-        reach - 1e-13, [len(first)]
-    )  # two products may round one cosine differently
-    for columns in blocks(np.arange(len(second)), 8192):
-        table = _unit(embedding, second[columns])
-        for rows in blocks(np.arange(len(first)), 512):
-            cosines = _unit(embedding, first[rows]) @ table.T
-            near, far = np.nonzero(cosines >= np.minimum(of_first[rows, None], of_second[columns]))
-            yield np.c_[first[rows[near]], second[columns[far]]]
+    neighbours = min(neighbours, len(candidates) - 1)
+
+    rows = np.concatenate([first, second])
+    thresholds = _find_farthest_cosines(embedding, rows, candidates, neighbours) - COSINE_ROUNDING
+    first_thresholds, second_thresholds = np.split(thresholds, [len(first)])
+
+    for in_second in blocks(np.arange(len(second)), SECOND_CELLS_AT_ONCE):
+        second_vectors = _normalise_rows(embedding, second[in_second])
+        for in_first in blocks(np.arange(len(first)), FIRST_CELLS_AT_ONCE):
+            cosines = _normalise_rows(embedding, first[in_first]) @ second_vectors.T
+            # It is enough to be within the reach of either cell.
+            first_hits, second_hits = np.nonzero(
+                cosines
+                >= np.minimum(first_thresholds[in_first, None], second_thresholds[in_second])
+            )
+            yield np.column_stack([first[in_first[first_hits]], second[in_second[second_hits]]])
 
 
-def _reach(embedding: Array, cells: Array, candidates: Array, neighbours: int) -> Array:
-    """Each cell's cosine with the farthest of its neighbours."""
-    farthest = find_nearest_others(Features.raw(embedding), cells, candidates, neighbours)[:, -1]
-    parts = blocks(np.arange(len(cells)))
-    return np.concatenate(
-        [(_unit(embedding, cells[at]) * _unit(embedding, farthest[at])).sum(1) for at in parts]
-    )
+def _find_farthest_cosines(
+    embedding: Array, rows: Array, candidates: Array, neighbours: int
+) -> Array:
+    """Gives each cell's cosine with the farthest of its neighbours."""
+    farthest = find_nearest_others(Features.raw(embedding), rows, candidates, neighbours)[:, -1]
+
+    cosines = []
+    for block in blocks(np.arange(len(rows))):
+        products = _normalise_rows(embedding, rows[block])
+        products *= _normalise_rows(embedding, farthest[block])
+        cosines.append(products.sum(axis=1))
+    return np.concatenate(cosines)
 
 
-def _unit(embedding: Array, rows: Array) -> Array:
-    # Pooled states all point one way, so their cosines differ only in digits that float32 drops.
+def _normalise_rows(embedding: Array, rows: Array) -> Array:
+    """Gives these rows at unit length, in float64.
+
+    Embeddings that are means over many tokens all point one way, so their cosines differ only in
+    digits that float32 drops.
+    """
     return unit_rows(embedding[rows].astype(np.float64))
-
-
-def mark_doublets(cells: Cells, question: Question) -> Array:
-    """For each cell of the sample: whether it is large for its label and donor, and has both groups' markers."""
-    rna, targets, rows = cells.rna, question.targets, question.sample.rows
-    groups = question.groups[rows]
-    if not (rna.is_empty or rna.fault):
-        sizes = np.concatenate(
-            [np.empty(0), *(rna.counts.rows(some).sum(1) for some in blocks(rows))]
-        )
-    elif targets.counts is not None:
-        sizes = np.nansum(targets.counts[rows], 1)
-    else:
-        return np.zeros(len(rows), bool)
-    if question.kind.are_labels:
-        markers = _signatures(rna.logs, rows, groups)
-    else:
-        markers = targets.values[rows] if targets.counts is None else np.log1p(targets.counts[rows])
-    kinds = np.unique(np.c_[cells.labels[rows], cells.donors[rows]], axis=0, return_inverse=True)[
-        1
-    ].ravel()
-    usual = np.array([np.median(sizes[kinds == kind]) for kind in range(kinds.max(initial=-1) + 1)])
-    return (sizes > MORE_COUNTS * usual[kinds]) & _has_both_markers(markers, groups)
-
-
-def mark_mislabelled(cells: Cells, question: Question, components: Array | None) -> Array:
-    """For each cell of the sample, by its RNA's `components` and its antibodies. No model has a say."""
-    rows, found = question.sample.rows, np.zeros(len(cells), bool)
-    tables = [] if components is None else [components[rows]]
-    panel = question.targets.values[rows]
-    is_known = np.isfinite(panel).all(0)
-    if is_known.any() and not question.kind.may_come_from_rna:
-        tables.append(panel[:, is_known])
-    if tables:
-        found[rows] = _look_like_other_group(tables, question.groups[rows], question.sample)
-    if components is not None:
-        in_rna = find_neighbours(
-            Points(components), question.layout.batches, question.tested, question.layout.tested
-        )
-        found[_look_like_neither_group(in_rna, question.groups, cells.labels)] = True
-    return found[rows]
-
-
-def _signatures(logs: LogReader, rows: Array, groups: Array) -> Array:
-    """Markers for cells without antibodies: the mean expression of the genes that are highest in each group."""
-    order = np.argsort(np.subtract(*group_means(logs, rows, groups)), kind="stable")
-    return np.stack(
-        [
-            read_dense(logs, rows, genes).mean(1)
-            for genes in (order[:SIGNATURE_GENES], order[-SIGNATURE_GENES:])
-        ],
-        1,
-    )
-
-
-def _has_both_markers(panel: Array, groups: Array) -> Array:
-    panel = panel[:, np.isfinite(panel).all(0)]
-    if not (panel.shape[1] and (groups == 0).any() and (groups == 1).any()):
-        return np.zeros(len(panel), bool)
-    first, second = (
-        np.quantile(panel[groups == group], [0.25, 0.5, 0.75], axis=0) for group in (0, 1)
-    )
-    spread = np.maximum((first[2] - first[0] + second[2] - second[0]) / 2.7, 1e-9)
-    apart, middle = (first[1] - second[1]) / spread, (first[1] + second[1]) / 2
-    markers = [apart.argmax(), apart.argmin()]
-    if apart.max() < CLEAR_MARKER or apart.min() > -CLEAR_MARKER:
-        return np.zeros(len(panel), bool)
-    return np.asarray((panel[:, markers] > middle[markers]).all(1))
-
-
-FAR = 3.0  # robust standard deviations from the cell's own group
-SURELY_OTHER = 0.75  # of the way from its own group's usual cell to the other's
-AMONG_STRANGERS, USUAL_STRANGERS = (
-    0.9,
-    0.3,
-)  # shares of a cell's neighbours that are in neither group
-
-
-def _look_like_other_group(tables: list[Array], groups: Array, sample: Sample) -> Array:
-    """For each cell of the sample, by readers of the `tables` that did not see it."""
-    cells, found = sample.test, np.zeros(len(groups), bool)
-    if len(np.unique(groups[cells])) < 2:
-        return found
-    sample, values = (
-        replace(sample, holdouts=[Holdout(cells, cells)], pairs=sample.pairs[:0]),
-        groups.astype(float),
-    )
-    maps = [standardise(np.hstack(tables)), *(kernel_features(table, 1) for table in tables)]
-    readers = [fit_ridge_model(table, values[:, None], sample) for table in maps]
-    scores = fit_blend(
-        [reader.predictors(values[:, None], sample)[0] for reader in readers], values, sample
-    ).cells
-    for group in (0, 1):
-        is_ours = groups[cells] == group
-        low, usual, high = np.quantile(scores[is_ours], [0.25, 0.5, 0.75])
-        apart = np.median(scores[~is_ours]) - usual
-        strayed = (scores[is_ours] - usual) * np.sign(apart)
-        found[cells[is_ours]] = strayed > max(FAR * (high - low) / 1.35, SURELY_OTHER * abs(apart))
-    return found
-
-
-def _look_like_neither_group(in_rna: Neighbours, groups: Array, labels: Array) -> Array:
-    """Rows of the cells that lie among other labels in the RNA, though the usual cell of their label does not."""
-    is_there = in_rna.nearest >= 0
-    is_stranger = (groups[in_rna.nearest] < 0) & (labels[in_rna.nearest] != "") & is_there
-    shares = is_stranger.sum(1) / is_there.sum(1)
-    kinds = np.unique(labels[in_rna.rows], return_inverse=True)[1]
-    usual = np.array(
-        [np.median(shares[kinds == kind]) for kind in range(kinds.max(initial=-1) + 1)]
-    )
-    return in_rna.rows[(shares >= AMONG_STRANGERS) & (usual[kinds] <= USUAL_STRANGERS)]
