@@ -1,4 +1,19 @@
-"""States within one label that an embedding loses: the label's own gene programmes, and how well z gives them."""
+"""Measures how much an embedding loses of the states within one label.
+
+A *state* is a gene programme of one label's own cells, such as an interferon response among
+monocytes. It is a leading principal component of their log expression, which repeats between two
+independent halves of the counts.
+
+Part of a state's score is counting noise, which no embedding should keep. Its *reliability* is the
+share that is not, and so the R² that a perfect embedding would reach. Each state gets three rows in
+the table of figures:
+
+    share       = reliability - R² from the final embedding z
+    lost_in_pca = reliability - R² from the principal components of all cells' RNA
+    beyond_pca  = R² from those components - R² from z
+
+Each R² is that of leave-one-out ridge regressions, once donors and sequencing depth are taken off.
+"""
 
 from dataclasses import replace
 from itertools import compress
@@ -18,14 +33,19 @@ from ..question.programmes import find_programmes
 from ..question.question import Question
 from ..regression.skills import Skill, Variation, add_training_influence
 
+# For each label.
 FEWEST_CELLS = 100
 MOST_CELLS = 1000
 MOST_STATES = 5
-GENES = 1000
-KERNEL_STEPS = 100
+VARIABLE_GENES = 1000
+
+# The Gaussian kernel, through which a state is read that is not linear in z.
+KERNEL_WIDTH = 1  # in units of the mean squared distance between two cells
+KERNEL_FEATURES = 100
 
 
 def list_labels_with_states(question: Question) -> list[str]:
+    """Lists the labels that have enough test cells for states to be sought in them."""
     labels = question.labels[question.layout.tested]
     sizes = np.bincount(labels[labels >= 0], minlength=len(question.label_names))
     return list(compress(question.label_names, sizes >= FEWEST_CELLS))
@@ -34,72 +54,108 @@ def list_labels_with_states(question: Question) -> list[str]:
 def measure_states(
     label: str, rna: Rna, question: Question, embedding: Array, components: Array, decoder: Decoder
 ) -> Figures:
-    """Gives each state's share that is no counting noise and that z lacks, and the same for the RNA's components."""
-    layout = question.layout
-    rows = subsample(
-        layout.tested[question.labels[layout.tested] == question.label_names.index(label)],
-        MOST_CELLS,
-    )
-    rows = rows[batch_sizes(layout.strata[rows]) >= SMALLEST_BATCH]
+    """Finds one label's states, and gives the three rows of each.
+
+    `components` are the RNA's, and `decoder` is the linear regression from the embedding back to
+    the RNA. Both were fitted to cells of all labels.
+    """
+    rows = _choose_rows(question, label)
     if len(rows) < FEWEST_CELLS:
         return Figures()
-    sample = Sample.from_all_cells(factorise(layout.strata[rows]))
-    # Of logs alone, so that a state is linear in them, and a lossless embedding decodes it exactly.
-    found = find_programmes(rna, rows, sample.batches, MOST_STATES, GENES, is_linear_in_logs=True)
-    if not found.genes:
-        return Figures()
-    counts, genes = rna.counts.rows(rows), found.normalisation.genes
-    beyond_depth = make_depth_remover(sequencing_depths(counts, rna.has_umis), sample.batches)
-    values = beyond_depth(found.scores(counts).astype(np.float64))
+    sample = Sample.from_all_cells(factorise(question.layout.strata[rows]))
 
-    def skills_from(*tables: Array) -> list[Skill]:
-        return _skills([beyond_depth(table) for table in tables], values, sample)
-
-    z = np.asarray(embedding[rows], np.float32)
-    decoded = decoder.select_cells(rows).decode(
-        rna.logs(decoder.training_rows)[:, genes] @ found.axes
+    # A state is made linear in the log expression, so that a lossless embedding decodes it exactly.
+    states = find_programmes(
+        rna, rows, sample.batches, MOST_STATES, VARIABLE_GENES, is_linear_in_logs=True
     )
-    of_z = skills_from(reduce_columns(standardise(z)), kernel_features(z, 1, KERNEL_STEPS), decoded)
-    of_pca = skills_from(components[rows, :RNA_COMPONENTS])
-    lost = found.reliabilities - [skill.value for skill in of_z]
+    if not states.genes:
+        return Figures()
+    counts = rna.counts.rows(rows)
+    remove_depth = make_depth_remover(sequencing_depths(counts, rna.has_umis), sample.batches)
+    scores = remove_depth(states.scores(counts).astype(np.float64))
 
+    # z is read as it is, through a kernel, and as the states that are decoded from it.
+    z = np.asarray(embedding[rows], np.float32)
+    genes = states.normalisation.genes
+    training_scores = rna.logs(decoder.training_rows)[:, genes] @ states.axes
+    z_tables = [
+        remove_depth(reduce_columns(standardise(z))),
+        remove_depth(kernel_features(z, KERNEL_WIDTH, KERNEL_FEATURES)),
+        remove_depth(decoder.select_cells(rows).decode(training_scores)),
+    ]
+    pca_table = remove_depth(components[rows, :RNA_COMPONENTS])
+    z_skills = _score_states(z_tables, scores, sample)
+    pca_skills = _score_states([pca_table], scores, sample)
+
+    z_losses = states.reliabilities - [skill.value for skill in z_skills]
+    buckets = question.layout.buckets[rows]
     figures = Figures()
-    for at, (name, repeat) in enumerate(zip(found.names, found.repeats.tolist(), strict=True)):
-        by_bucket = np.bincount(layout.buckets[rows], of_z[at].by_cell)
-        of_reliability = 2 * (1 - repeat) / (1 + repeat) / np.sqrt(len(rows))  # its standard error
-        error = float(np.hypot(np.linalg.norm(by_bucket), of_reliability))
-        state = Figure(
+    for state, name in enumerate(states.names):
+        z_skill = z_skills[state]
+        pca_skill = pca_skills[state]
+        row = Figure(
             name="share",
             part="encoder",
             target=name,
-            standard_error=error,
+            standard_error=_estimate_loss_error(z_skill, float(states.repeats[state]), buckets),
             degrees_of_freedom=len(rows) - 1,
             count=len(rows),
         )
-        figures.append(replace(state, value=float(lost[at]), note=join_gene_names(found.genes[at])))
-        figures.append(
-            replace(
-                state, name="lost_in_pca", value=float(found.reliabilities[at] - of_pca[at].value)
-            )
-        )
+        gene_names = join_gene_names(states.genes[state])
+        figures.append(replace(row, value=float(z_losses[state]), note=gene_names))
 
-        paired = np.bincount(layout.buckets[rows], of_pca[at].by_cell - of_z[at].by_cell)
-        excess = of_pca[at].value - of_z[at].value
-        figures.append(
-            replace(
-                state, name="beyond_pca", value=excess, standard_error=float(np.linalg.norm(paired))
-            )
-        )
+        pca_loss = float(states.reliabilities[state] - pca_skill.value)
+        figures.append(replace(row, name="lost_in_pca", value=pca_loss))
+
+        # The reliability cancels here, and the two R² are paired on the same cells.
+        excess = pca_skill.value - z_skill.value
+        paired_error = _estimate_standard_error(pca_skill.by_cell - z_skill.by_cell, buckets)
+        figures.append(replace(row, name="beyond_pca", value=excess, standard_error=paired_error))
     return figures.assign(label=label, versus=label)
 
 
-def _skills(tables: list[Array], values: Array, sample: Sample) -> list[Skill]:
-    by_reader = [
-        fit_ridge_model(table, values, sample).predictors(values, sample) for table in tables
-    ]
-    is_counted = np.ones(len(values), bool)
-    as_fitted = {}
-    for target, *predictors in zip(values.T, *by_reader, strict=True):
-        blend = fit_blend(predictors, target, sample)
-        as_fitted[blend] = Variation.from_values(target, sample, is_counted).score_blend(blend)
-    return list(add_training_influence(as_fitted).values())
+def _choose_rows(question: Question, label: str) -> Array:
+    """Subsamples a label's test cells, and drops those of donors that have too few to centre."""
+    layout = question.layout
+    code = question.label_names.index(label)
+    label_rows = layout.tested[question.labels[layout.tested] == code]
+    rows = subsample(label_rows, MOST_CELLS)
+    return rows[batch_sizes(layout.strata[rows]) >= SMALLEST_BATCH]
+
+
+def _score_states(feature_tables: list[Array], scores: Array, sample: Sample) -> list[Skill]:
+    """Gives each state's R², from the best weighted sum of a ridge regression on each table.
+
+    `scores` is (cells, states).
+    """
+    by_table = []
+    for features in feature_tables:
+        ridge = fit_ridge_model(features, scores, sample)
+        by_table.append(ridge.predictors(scores, sample))
+
+    is_counted = np.ones(len(scores), bool)
+    scored = {}
+    for state, values in enumerate(scores.T):
+        blend = fit_blend([predictors[state] for predictors in by_table], values, sample)
+        scored[blend] = Variation.from_values(values, sample, is_counted).score_blend(blend)
+    return list(add_training_influence(scored).values())
+
+
+def _estimate_loss_error(skill: Skill, correlation: float, buckets: Array) -> float:
+    """Gives the standard error of a reliability less an R², which are taken to be independent.
+
+    The reliability is 2r / (1 + r) by Spearman and Brown, where r is the `correlation` between the
+    halves of the counts. Its error follows by the delta method from that of r, (1 - r²) / √n.
+    """
+    cell_count = len(buckets)
+    reliability_error = 2 * (1 - correlation) / (1 + correlation) / np.sqrt(cell_count)
+    skill_error = _estimate_standard_error(skill.by_cell, buckets)
+    return float(np.hypot(skill_error, reliability_error))
+
+
+def _estimate_standard_error(influences: Array, buckets: Array) -> float:
+    """Gives a figure's standard error from each cell's first-order effect on it.
+
+    The effects are summed within `buckets`, into which cells are dealt by their ids.
+    """
+    return float(np.linalg.norm(np.bincount(buckets, weights=influences)))
