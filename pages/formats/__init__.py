@@ -1,1 +1,4 @@
-"""Pages as blocks, and blocks as Markdown, HTML or text; charts, and how they are drawn and written."""
+"""Renders pages and plots, and writes them to files.
+
+A page is a list of blocks (`blocks.py`), which can be rendered as Markdown, HTML or plain text.
+"""

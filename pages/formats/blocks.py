@@ -1,4 +1,10 @@
-"""What a page is made of. Text in a block is always text: each renderer escapes it."""
+"""The blocks that a page is made of: headings, paragraphs, tables, images and bars.
+
+A page is a plain list of blocks, so pages are joined with `+`. The builders `paragraph`, `bullets`,
+`table` and `section` give an empty page when they have no content, so callers need not check.
+
+Text in a block is never markup. Each renderer escapes it, as much of it comes from users' data.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -49,21 +55,28 @@ class Table:
 
 @dataclass(frozen=True)
 class Image:
+    """Refers to a plot by its name, which is also the stem of its file."""
+
     title: str
     name: str
-    panels: Sequence[str] = ()  # pictures that an HTML page shows in its place
+    panels: Sequence[str] = ()  # the names of smaller plots that an HTML page shows instead
 
 
 class Segment(NamedTuple):
-    part: str
-    width: float
+    """One stretch of a `Bar`."""
+
+    part: str  # a key of PARTS
+    width: float  # as a fraction of the bar
     text: str
-    is_unsure: bool
+    is_unsure: bool  # if so, it is striped
 
 
 @dataclass(frozen=True)
 class Bar:
-    """A stacked bar. Only HTML draws it and its `Legend`; Markdown has only the figure of the shares."""
+    """A stacked bar of where a target's variation goes.
+
+    Only HTML draws it and its `Legend`. In Markdown, the plot of the shares has to do.
+    """
 
     segments: Sequence[Segment]
     title: str = ""
@@ -71,7 +84,9 @@ class Bar:
 
 @dataclass(frozen=True)
 class Legend:
-    parts: Sequence[str]
+    """The key to the colours and stripes of a page's bars."""
+
+    parts: Sequence[str]  # keys of PARTS
     has_unsure: bool
 
 
@@ -85,33 +100,48 @@ Page = list[Block]
 
 
 def paragraph(*spans: Span) -> Page:
-    """Like the helpers below, it gives nothing where it has no content."""
-    return [Paragraph(spans)] if any(spans) else []
+    """Builds a paragraph, or nothing if every span is an empty string."""
+    if not any(spans):
+        return []
+    return [Paragraph(spans)]
 
 
 def bullets(lines: Iterable[Line]) -> Page:
-    return [Bullets(kept)] if (kept := list(lines)) else []
+    """Builds a bulleted list, or nothing if there are no lines."""
+    lines = list(lines)
+    if not lines:
+        return []
+    return [Bullets(lines)]
 
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Page:
-    return [Table(header, kept)] if (kept := list(rows)) else []
+    """Builds a table, or nothing if there are no rows."""
+    rows = list(rows)
+    if not rows:
+        return []
+    return [Table(header, rows)]
 
 
 def section(title: str, content: Page, note: str = "", level: int = 2) -> Page:
-    return [Heading(title, level), *paragraph(note), *content] if content else []
+    """Puts a heading and an introductory note above the content, if there is any content."""
+    if not content:
+        return []
+    return [Heading(title, level), *paragraph(note), *content]
 
 
-class Style(NamedTuple):
+class PartStyle(NamedTuple):
+    """How one part of a target's variation is named and drawn."""
+
     label: str
     colour: str
-    ink: str  # for text on it
+    text_colour: str
 
 
-# How each part of a budget is drawn. The colours are Okabe and Ito's, and differ in lightness as well as hue.
+# The colours are Okabe and Ito's for colour-blind readers, and differ in lightness as well as hue.
 PARTS = {
-    "kept": Style("kept", "#0072B2", "#ffffff"),
-    "head": Style("lost in the head", "#F0E442", "#000000"),
-    "encoder": Style("lost in the encoder", "#D55E00", "#000000"),
-    "unread": Style("cannot be read", "#b0b0b0", "#000000"),
-    "noise": Style("counting noise", "#e6e6e6", "#000000"),
+    "kept": PartStyle("kept", "#0072B2", "#ffffff"),
+    "head": PartStyle("lost in the head", "#F0E442", "#000000"),
+    "encoder": PartStyle("lost in the encoder", "#D55E00", "#000000"),
+    "unread": PartStyle("cannot be read", "#b0b0b0", "#000000"),
+    "noise": PartStyle("counting noise", "#e6e6e6", "#000000"),
 }

@@ -1,4 +1,7 @@
-"""The matplotlib figure that every plot is drawn on. Only a plot that is not in the cache imports this."""
+"""The matplotlib figure that every plot is drawn on.
+
+Importing matplotlib is slow, so this module is imported only to draw a plot that is not cached.
+"""
 
 import io
 import threading
@@ -10,14 +13,14 @@ from typing import Any
 import matplotlib.figure
 from matplotlib import rc_context, style
 
-EDITABLE: Any = {
-    "svg.fonttype": "none",
-    "pdf.fonttype": 42,
+EDITABLE_TEXT_SETTINGS: Any = {
+    "svg.fonttype": "none",  # text, and not outlines
+    "pdf.fonttype": 42,  # TrueType
     "ps.fonttype": 42,
-    "text.parse_math": False,
+    "text.parse_math": False,  # a "$" in a label starts no formula
 }
-SETTINGS: Any = EDITABLE | {
-    "svg.hashsalt": "cellclaims",
+DRAWING_SETTINGS: Any = EDITABLE_TEXT_SETTINGS | {
+    "svg.hashsalt": "cellclaims",  # so that the ids in an SVG are the same in every run
     "font.size": 9,
     "lines.markersize": 3.5,
     "axes.spines.top": False,
@@ -25,30 +28,45 @@ SETTINGS: Any = EDITABLE | {
     "legend.frameon": False,
 }
 
-_one_at_a_time = threading.RLock()  # matplotlib's settings are global
+# matplotlib's settings are global, so only one thread at a time may change them.
+_settings_lock = threading.RLock()
 
 
 class EditableFigure(matplotlib.figure.Figure):
-    """Its text stays text in a PDF or SVG. matplotlib decides that when saving, by settings that are the caller's."""
+    """A figure whose text stays editable text in a PDF or SVG."""
 
-    def savefig(self, *arguments: Any, **keys: Any) -> None:
-        with _one_at_a_time, rc_context(EDITABLE):
-            super().savefig(*arguments, **keys)
+    def savefig(self, *arguments: Any, **keywords: Any) -> None:
+        """Saves the figure as matplotlib does, with editable text.
 
-    def fix_layout(self) -> None:
-        """Lays the figure out once. With a layout engine, every save would first draw it an extra time."""
-        if engine := self.get_layout_engine():
+        matplotlib decides how to store text only when it saves, and by then the settings are the
+        caller's. So ours are put back for that moment.
+        """
+        with _settings_lock, rc_context(EDITABLE_TEXT_SETTINGS):
+            super().savefig(*arguments, **keywords)
+
+    def freeze_layout(self) -> None:
+        """Lays the figure out once, and removes its layout engine.
+
+        With a layout engine, every save would first draw the figure an extra time.
+        """
+        engine = self.get_layout_engine()
+        if engine:
             engine.execute(self)
         self.set_layout_engine(None)
 
     def _repr_png_(self) -> bytes:
-        self.savefig(png := io.BytesIO(), format="png")
+        png = io.BytesIO()
+        self.savefig(png, format="png")
         return png.getvalue()
 
 
 @contextmanager
-def blank_figure() -> Iterator[EditableFigure]:
-    """Gives a figure to draw on, under our settings. Its white ground reads the same on light and dark pages."""
-    with _one_at_a_time, style.context(["default", SETTINGS]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # in an SVG, the viewer's fonts draw the text
+def open_blank_figure() -> Iterator[EditableFigure]:
+    """Gives a figure to draw on, with our settings in force until the `with` block ends.
+
+    Its background is white, so that it reads the same on light and dark pages.
+    """
+    with _settings_lock, style.context(["default", DRAWING_SETTINGS]), warnings.catch_warnings():
+        # A glyph that matplotlib's font lacks does no harm: the viewer's fonts draw an SVG's text.
+        warnings.filterwarnings("ignore", "Glyph")
         yield EditableFigure(layout="constrained", facecolor="white")

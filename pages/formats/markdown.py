@@ -1,7 +1,12 @@
-"""Blocks as Markdown in which users' text stays text."""
+"""Renders blocks as Markdown.
+
+Text from the user's data is escaped, so that it cannot become markup. Characters that are harmless
+where they stand are left alone, so that the Markdown is also pleasant to read as it is.
+"""
 
 import re
 import textwrap
+from collections.abc import Sequence
 
 from .blocks import (
     Bar,
@@ -21,53 +26,72 @@ from .blocks import (
     Table,
 )
 
-# An underscore inside a word is harmless, and escaping it would make the source hard to read.
-MARKUP = re.compile(r"[\\`*\[\]<>|$&~#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+# Matches each character that needs a backslash before it.
+MARKUP = re.compile(
+    r"[\\`*\[\]<>|$&~#]"
+    r"|(?<![^\W_])_|_(?![^\W_])"  # an underscore, unless it is inside a word
+    r"|:(?=//)|(?<=www)\."  # what would turn an address into a link
+)
+# Matches an interval after it was escaped, as in "\[0.1, 0.3\]", unless what follows could make it
+# the text of a link.
+ESCAPED_INTERVAL = re.compile(r"\\\[([-+\d., ]+)\\\](?![(\[:])")
 
 
-def markdown(page: Page, images_in: str = "") -> str:
-    return "\n\n".join(filter(None, (_block(block, images_in) for block in page))) + "\n"
+def render_markdown(page: Page, image_prefix: str = "") -> str:
+    """Renders a page. `image_prefix` is the path from the page to its images, as in "figures/"."""
+    paragraphs = [_render_block(block, image_prefix) for block in page]
+    return "\n\n".join(paragraph for paragraph in paragraphs if paragraph) + "\n"
 
 
-def _block(block: Block, images_in: str) -> str:  # noqa: C901 (a case for each kind of block)
+def _render_block(block: Block, image_prefix: str) -> str:  # noqa: C901 (one case a block)
     match block:
         case Heading(text, level):
-            return f"{'#' * level} {_text(text)}"
+            return f"{'#' * level} {_escape(text)}"
         case Paragraph(spans):
-            return _line(spans)
+            return _render_line(spans)
         case Caution(text):
-            return f"> **Caution:** {_text(text)}"
+            return f"> **Caution:** {_escape(text)}"
         case Bullets(lines):
-            return "\n".join(f"- {_line(line)}" for line in lines)
+            return "\n".join(f"- {_render_line(line)}" for line in lines)
         case Table(header, rows):
-            lines = ["| " + " | ".join(map(_cell, row)) + " |" for row in (header, *rows)]
-            return "\n".join([lines[0], "|" + "---|" * len(header), *lines[1:]])
+            rule = "|" + "---|" * len(header)
+            body = [_render_row(row) for row in rows]
+            return "\n".join([_render_row(header), rule, *body])
         case Image(title, name):
-            return f"![{_text(title)}]({images_in}{name}.svg)"
+            return f"![{_escape(title)}]({image_prefix}{name}.svg)"
         case Code(text):
-            return textwrap.indent(text, "    ")  # unlike a fence, no text can end it
+            # Code is indented and not fenced, because its own text could close a fence.
+            return textwrap.indent(text, "    ")
         case Bar() | Legend():
             return ""
 
 
-def _line(spans: Line) -> str:
-    return "".join(map(_span, spans))
+def _render_line(spans: Line) -> str:
+    return "".join(_render_span(span) for span in spans)
 
 
-def _span(span: Span) -> str:
+def _render_span(span: Span) -> str:
     match span:
         case Bold(text):
-            return f"**{_text(text).strip()}**"
+            return f"**{_escape(text).strip()}**"
         case Link(text, target):
-            return f"[{_text(text)}]({target})"
+            return f"[{_escape(text)}]({target})"
         case _:
-            return _text(span)
+            return _escape(span)
 
 
-def _text(value: object) -> str:
-    return MARKUP.sub(lambda found: f"\\{found[0]}", re.sub(r"\s+", " ", str(value)))
+def _render_row(values: Sequence[object]) -> str:
+    entries = [_render_table_entry(value) for value in values]
+    return "| " + " | ".join(entries) + " |"
 
 
-def _cell(value: object) -> str:
-    # An interval is no link, so its brackets need no escape.
-    return re.sub(r"\\\[([-+\d., ]+)\\\](?![(\[:])", r"[\1]", _text(value).strip())
+def _render_table_entry(value: object) -> str:
+    """Escapes a value, except for the brackets of an interval, which is no link."""
+    escaped = _escape(value).strip()
+    return ESCAPED_INTERVAL.sub(r"[\1]", escaped)
+
+
+def _escape(value: object) -> str:
+    """Puts a value on one line, with a backslash before anything that would be read as markup."""
+    single_line = re.sub(r"\s+", " ", str(value))
+    return MARKUP.sub(lambda match: f"\\{match[0]}", single_line)

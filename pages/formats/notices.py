@@ -1,4 +1,8 @@
-"""Pages that stand in for a report while there is none to give, so that no old "passes" outlives a broken run."""
+"""Pages that stand in for a report while there is none to give.
+
+A run replaces the last report's page with a notice when it begins, and again if it breaks. So an
+old page that says "passes" never outlives a run that was killed or broke.
+"""
 
 import re
 from contextlib import suppress
@@ -9,46 +13,68 @@ from ...study.errors import StudyError
 from ...study.loading import find_study, locate_report_folder
 from .blocks import Heading, Page, paragraph
 from .folders import write_report_files
-from .html import html_page
-from .markdown import markdown
+from .html import render_html_page
+from .markdown import render_markdown
+
+# Matches the line `name = "..."` of a study file, even if the file is not valid TOML.
+STUDY_NAME = re.compile(r"""(?m)^\W*name\s*=\s*["']([\w][\w .+-]*)["']""")
 
 
-def now() -> str:
+def format_current_time() -> str:
+    """Gives the local time, as in "2025-03-14 09:26 CET"."""
     return datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z")
 
 
 def notice(error: str | None) -> Page:
+    """Says that the last run broke with this error or, without one, that it has not finished."""
     if error is None:
-        return [Heading("The last run has not finished", 1), *paragraph(f"It began on {now()}.")]
-    said = f"It broke on {now()}, so nothing was checked. Other files in this folder are from an earlier run."
-    return [Heading("The last run broke", 1), *paragraph(said), *paragraph(error)]
+        heading = Heading("The last run has not finished", level=1)
+        return [heading, *paragraph(f"It began on {format_current_time()}.")]
+
+    heading = Heading("The last run broke", level=1)
+    explanation = (
+        f"It broke on {format_current_time()}, so nothing was checked. "
+        "Other files in this folder are from an earlier run."
+    )
+    return [heading, *paragraph(explanation), *paragraph(error)]
 
 
 def replace_page(folder: Path, stem: str, error: str | None = None) -> None:
-    """Puts a notice in place of the pages that are there already. Without an `error`, it says that a run began."""
+    """Replaces `<stem>.md` and `<stem>.html` with a notice, where they exist already.
+
+    Without an `error`, the notice says that a run has begun.
+    """
     page = notice(error)
-    pages = {f"{stem}.md": markdown(page), f"{stem}.html": html_page(folder.name, page, {})}
-    present = {name: content for name, content in pages.items() if (folder / name).is_file()}
-    if present:
-        with suppress(
-            StudyError
-        ):  # the user's own pages stay, and the error that led here is the one to tell
-            write_report_files(folder, stem, present, is_whole=False)
+    files = {
+        f"{stem}.md": render_markdown(page),
+        f"{stem}.html": render_html_page(folder.name, page, svgs={}),
+    }
+    existing = {name: content for name, content in files.items() if (folder / name).is_file()}
+    if not existing:
+        return
+
+    # If the pages are the user's own, they stay. That refusal must not hide the run's own error.
+    with suppress(StudyError):
+        write_report_files(folder, stem, existing, is_whole=False)
 
 
 def append_summary(path: Path, page: Page) -> None:
-    """Other steps of a CI job may have written to the same file."""
+    """Appends a page to a CI job's summary file, which other steps may have written to as well."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a", encoding="utf-8") as file:
-        file.write("\n" * bool(file.tell()) + markdown(page))
+        separator = "\n" if file.tell() else ""
+        file.write(separator + render_markdown(page))
 
 
 def folder_of_refused(study: str, home: Path) -> Path | None:
-    """Where the reports of a study that may not be valid, or even there, would be."""
+    """Finds where a study's reports would be, without loading the study.
+
+    The study may be invalid or missing, and its old report then needs a notice all the same. This
+    gives None if the study's name cannot be read.
+    """
     with suppress(StudyError, OSError):
         path = find_study(study, home)
-        if name := re.search(
-            r"""(?m)^\W*name\s*=\s*["']([\w][\w .+-]*)["']""", path.read_text("utf-8", "ignore")
-        ):
-            return locate_report_folder(path.parent, name[1], home)
+        match = STUDY_NAME.search(path.read_text(encoding="utf-8", errors="ignore"))
+        if match:
+            return locate_report_folder(path.parent, match[1], home)
     return None

@@ -1,41 +1,68 @@
-"""Blocks as plain lines, for a terminal."""
+"""Renders blocks as plain text, for a terminal or a result's `repr`."""
 
 import textwrap
-from collections.abc import Iterator
 
-from .blocks import Bold, Bullets, Caution, Heading, Line, Link, Page, Paragraph, Table
+from .blocks import Block, Bold, Bullets, Caution, Heading, Line, Link, Page, Paragraph, Span, Table
 
 
 def plain_text(page: Page, width: int = 100) -> str:
-    """Bars and pictures are left out. Control characters in users' text become spaces."""
+    """Renders a page as lines of at most `width` characters, except that tables are not wrapped.
+
+    Bars, images and code are left out. Control characters in the user's text become spaces.
+    """
     lines = []
     for block in page:
-        for line in _lines([block]):
-            line = "".join(letter if letter.isprintable() else " " for letter in line).rstrip()
-            lines.append(
-                line
-                if isinstance(block, Table)
-                else textwrap.fill(line, width, subsequent_indent="  ")
-            )
+        for raw_line in _render_block(block):
+            line = make_printable(raw_line).rstrip()
+            if not isinstance(block, Table):
+                line = textwrap.fill(line, width, subsequent_indent="  ")
+            lines.append(line)
     return "\n".join(lines)
 
 
-def _lines(page: Page) -> Iterator[str]:
-    for block in page:
-        match block:
-            case Heading(text):
-                yield f"{text}:"
-            case Paragraph(spans):
-                yield _line(spans)
-            case Caution(text):
-                yield f"Caution: {text}"
-            case Bullets(lines):
-                yield from map(_line, lines)
-            case Table(header, rows):
-                cells = [list(map(str, row)) for row in (header, *rows)]
-                widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-                yield from ("  ".join(map(str.ljust, row, widths)) for row in cells)
+def make_printable(text: str) -> str:
+    """Replaces each character that cannot be printed, such as a line break, with a space."""
+    characters = [character if character.isprintable() else " " for character in text]
+    return "".join(characters)
 
 
-def _line(spans: Line) -> str:
-    return "".join(span.text if isinstance(span, Bold | Link) else span for span in spans)
+def _render_block(block: Block) -> list[str]:
+    match block:
+        case Heading(text):
+            return [f"{text}:"]
+        case Paragraph(spans):
+            return [_render_line(spans)]
+        case Caution(text):
+            return [f"Caution: {text}"]
+        case Bullets(lines):
+            return [_render_line(line) for line in lines]
+        case Table():
+            return _render_table(block)
+        case _:
+            return []
+
+
+def _render_table(table: Table) -> list[str]:
+    """Pads each entry to the width of its column."""
+    rows = []
+    for row in (table.header, *table.rows):
+        rows.append([str(value) for value in row])
+
+    columns = zip(*rows, strict=True)
+    widths = [max(map(len, column)) for column in columns]
+
+    lines = []
+    for row in rows:
+        padded = [entry.ljust(width) for entry, width in zip(row, widths, strict=True)]
+        lines.append("  ".join(padded))
+    return lines
+
+
+def _render_line(spans: Line) -> str:
+    return "".join(_render_span(span) for span in spans)
+
+
+def _render_span(span: Span) -> str:
+    if isinstance(span, Bold | Link):
+        return span.text
+    return span
