@@ -1,6 +1,7 @@
-"""A methods paragraph that can be pasted into a paper."""
+"""Writes a methods paragraph that can be pasted into a paper.
 
-from collections.abc import Iterator
+It is put together from the study's setup, so it mentions only what applies to that study.
+"""
 
 from ..measure.neighbours.search import NEIGHBOURS, REACH
 from ..measure.provenance.setup import Setup
@@ -8,84 +9,140 @@ from ..study.schema import ALL
 from .formats.blocks import Page, paragraph, section
 from .words import count_noun, join_first_few, name_both_groups
 
+MOST_TARGETS_NAMED = 8
+
+
+def show_methods(setup: Setup, model: str = "", addition: str = "") -> Page:
+    """Shows the methods paragraph under its heading, with any `addition` at its end."""
+    text = f"{describe_methods(setup, model)} {addition}".strip()
+    return section("Methods", paragraph(text))
+
 
 def describe_methods(setup: Setup, model: str = "") -> str:
-    """`model` says what was judged, if that is not the setup's own."""
-    versions, limits = setup.provenance["versions"], setup.question["thresholds"]
-    cells = f"{setup.cells:,} {name_both_groups(setup.groups)}"
-    cells += (
-        f" from {count_noun(setup.donors, 'donor')} (column {setup.columns['donor']})"
-        if setup.columns["donor"]
-        else ""
-    )
-    cells += ", a subsample of the atlas that spares its rare labels" * setup.is_subsampled
-    model = model or f"the model {setup.model!r}"
+    """Gives the methods paragraph. `model` names what was judged, if not the setup's own model."""
     sentences = [
-        f"We evaluated {model} with cellclaims {versions['cellclaims']} (Python {versions['python']}, "
-        f"NumPy {versions['numpy']}, scikit-learn {versions['scikit-learn']}) on {cells}.",
-        f"The target was {_target(setup)}.",
-        *_readers(setup),
-        *_neighbours(setup),
-        f"Intervals are 95%, from each cell's influence on the estimate, and paired between models. A loss was called "
-        f"where its lower bound exceeded {100 * limits['skill_margin']:g} percentage points "
-        f"(method {setup.method}; split: {setup.choices['Split'].split(';')[0]}; seed {setup.seed}).",
+        _describe_evaluation(setup, model or f"the model {setup.model!r}"),
+        f"The target was {_name_target(setup)}.",
+        *_describe_regressions(setup),
+        *_describe_neighbours(setup),
+        _describe_intervals(setup),
     ]
     return " ".join(sentences)
 
 
-def methods_section(setup: Setup, model: str = "", more: str = "") -> Page:
-    return section("Methods", paragraph(f"{describe_methods(setup, model)} {more}".strip()))
+def _describe_evaluation(setup: Setup, model: str) -> str:
+    """Says what was evaluated, with which software, and on which cells."""
+    versions = setup.provenance["versions"]
+    software = (
+        f"cellclaims {versions['cellclaims']} (Python {versions['python']}, "
+        f"NumPy {versions['numpy']}, scikit-learn {versions['scikit-learn']})"
+    )
+
+    cells = f"{setup.cells:,} {name_both_groups(setup.groups)}"
+    donor_column = setup.columns["donor"]
+    if donor_column:
+        cells += f" from {count_noun(setup.donors, 'donor')} (column {donor_column})"
+    if setup.is_subsampled:
+        cells += ", a subsample of the atlas that spares its rare labels"
+
+    return f"We evaluated {model} with {software} on {cells}."
 
 
-def _target(setup: Setup) -> str:
+def _name_target(setup: Setup) -> str:
+    """Names what the embedding was asked to tell, as in "CD8a and CD4, as centred log ratios"."""
     kind = setup.kind
     if kind.are_labels:
         return f"the cells' labels (column {setup.columns['label']})"
-    if not setup.targets:  # a scan
+    if not setup.targets:  # a scan, which has a target for each of its questions
         return "the label, between two labels; and within one, its own gene programmes"
-    names = [setup.display_names[name] for name in setup.proteins if name != ALL]
-    targets = join_first_few(names, 8) if names else kind.counted(len(setup.targets))
-    if not kind.are_programmes:
-        return targets + ", as centred log ratios" * kind.are_counts
-    values, halves = (
-        ("Pearson residuals", "counts") if setup.has_counts else ("log expression", "genes")
-    )
+
+    names = [setup.display_names[protein] for protein in setup.proteins if protein != ALL]
+    if names:
+        targets = join_first_few(names, MOST_TARGETS_NAMED)
+    else:
+        targets = kind.counted(len(setup.targets))
+
+    if kind.are_programmes:
+        return f"{targets}: {_define_programmes(setup)}"
+    if kind.are_counts:
+        return f"{targets}, as centred log ratios"
+    return targets
+
+
+def _define_programmes(setup: Setup) -> str:
+    # Only whole counts can be split in two. Without them, the genes are split instead.
+    if setup.has_counts:
+        values = "Pearson residuals"
+        split_data = "counts"
+    else:
+        values = "log expression"
+        split_data = "genes"
+
     return (
-        f"{targets}: the leading within-donor components of the {values} that repeated between two halves of the "
-        f"{halves}, less the effect of sequencing depth among like cells"
+        f"the leading within-donor components of the {values} that repeated between two halves of "
+        f"the {split_data}, less the effect of sequencing depth among like cells"
     )
 
 
-def _readers(setup: Setup) -> Iterator[str]:
-    yield (
-        "What can be read from the embedding is the R² within donors of a blend of ridge and kernel regressions, each "
-        "cell being predicted by fits that left it out."
-    )
+def _describe_regressions(setup: Setup) -> list[str]:
+    sentences = [
+        "What can be read from the embedding is the R² within donors of a blend of ridge and "
+        "kernel regressions, each cell being predicted by fits that left it out."
+    ]
     if setup.given_head:
-        yield "The share kept is the same R² for the model's own predictions."
+        sentences.append("The share kept is the same R² for the model's own predictions.")
     if setup.cells_read < setup.cells:
-        yield f"The regressions were scored on a subsample of {setup.cells_read:,} cells."
+        sentences.append(
+            f"The regressions were scored on a subsample of {setup.cells_read:,} cells."
+        )
+    return sentences
 
 
-def _neighbours(setup: Setup) -> Iterator[str]:
+def _describe_neighbours(setup: Setup) -> list[str]:
+    """Defines each figure that comes from a cell's neighbours, where the study has its column."""
     columns = setup.columns
-    voters = f"each cell's {NEIGHBOURS} nearest neighbours by {setup.question.get('metric') or 'Euclidean'} distance"
+    metric = setup.question.get("metric") or "Euclidean"
+    neighbours = f"each cell's {NEIGHBOURS} nearest neighbours by {metric} distance"
     if setup.is_across_batches:
-        voters += f" that had another {columns['batch']}, among its nearest {REACH}"
-    yield f"Biology shown is the R² of the targets, less each donor's and batch's offset, for the mean of {voters}."
-    if columns["label"] and not setup.groups:
-        yield "Label transfer is the balanced accuracy of the same neighbours' majority vote."
+        neighbours += f" that had another {columns['batch']}, among its nearest {REACH}"
+
+    sentences = [
+        "Biology shown is the R² of the targets, less each donor's and batch's offset, "
+        f"for the mean of {neighbours}."
+    ]
     if not columns["label"]:
-        yield f"{len(setup.label_sizes)} k-means clusters of the RNA stood in for labels."
+        cluster_count = len(setup.label_sizes)
+        sentences.append(f"{cluster_count} k-means clusters of the RNA stood in for labels.")
+    elif not setup.groups:
+        sentences.append(
+            "Label transfer is the balanced accuracy of the same neighbours' majority vote."
+        )
     if columns["batch"]:
-        yield (
-            f"Batch mixing is the share of a cell's neighbours of the same label and condition that had another "
-            f"{columns['batch']}, relative to chance."
+        sentences.append(
+            "Batch mixing is the share of a cell's neighbours of the same label and condition "
+            f"that had another {columns['batch']}, relative to chance."
         )
     if columns["condition"]:
-        yield (
-            f"The response to {columns['condition']} is how much more often than by chance neighbours of the same "
-            "label shared it, relative to the RNA's first 50 principal components."
+        sentences.append(
+            f"The response to {columns['condition']} is how much more often than by chance "
+            "neighbours of the same label shared it, relative to the RNA's first 50 principal "
+            "components."
         )
-    if control := setup.question.get("control"):
-        yield f"Each perturbation was held against {control}, at a false discovery rate of 5%."
+
+    control = setup.question.get("control")
+    if control:
+        sentences.append(
+            f"Each perturbation was held against {control}, at a false discovery rate of 5%."
+        )
+    return sentences
+
+
+def _describe_intervals(setup: Setup) -> str:
+    margin_in_points = 100 * setup.question["thresholds"]["skill_margin"]
+    # What follows the semicolon is about the validation cells.
+    test_split = setup.choices["Split"].split(";")[0]
+    return (
+        "Intervals are 95%, from each cell's influence on the estimate, and paired between models. "
+        f"A loss was called where its lower bound exceeded {margin_in_points:g} percentage points "
+        f"(method {setup.method}; split: {test_split}; seed {setup.seed})."
+    )

@@ -1,167 +1,238 @@
-"""The parts of a page that a diagnosis and a ranking share: labels, responses, and a budget as a bar."""
+"""The parts of a page that several kinds of result share.
+
+They are the tables by label, the responses to a condition, the changes between two models, and the
+bars of where a target's variation goes.
+
+A response is how the cells of one label differ between conditions, such as treated and control. In
+a perturbation screen, each perturbation has its own. A figure's `reading` is the word that the
+judge gave it, such as "loses", "unsure" or "worse".
+"""
 
 from collections import Counter
 from collections.abc import Sequence
 
 from ..judge.diagnosis import NO_READINGS
-from ..measure.catalogue import FIGURES, list_neighbour_figures
 from ..measure.conditions.in_rna import name_response
 from ..measure.figures import Figure, Figures, split_gene_names
 from .formats.blocks import PARTS, Bar, Legend, Page, Segment, paragraph, section, table
-from .plots import in_percent
-from .words import join_first_few, name_figure, name_label, percent, with_range
+from .plots import scale_to_percent
+from .words import format_estimate, join_first_few, name_figure, name_label, percent
 
-NAMED_PERTURBATIONS, NAMED_MISTAKES = 6, 2
-OFTEN_RIGHT = 0.9
-WORST_LABELS = 3
+MOST_PERTURBATIONS_NAMED = 6
+MOST_GENES_NAMED = 3
+MOST_MISTAKES_NAMED = 2
+MOST_WORSE_LABELS = 3  # in a table of changes, for each data set
+
+# A label that is transferred less often than this is shown with the label that it is taken for.
+GOOD_TRANSFER = 0.9
+
+# A table of changes gets each note if it has a figure with that name, or with that reading.
 NOTES_ON_CHANGES = {
     "mixing": "Less confusion is better.",
     "outweighed": "A loss is outweighed if the new model leads in a figure that matters more.",
 }
 
 
-def tell_erased(responses: Figures) -> str:
-    """Says what follows "it", or nothing if no response is shown to be lost."""
-    losing = responses.where(reading="loses")
-    if not losing:
+def describe_erased_responses(responses: Figures) -> str:
+    """Says which responses a model is shown to lose, or nothing if there are none.
+
+    It follows the model's name: "erases the response in 5 of 5 labels (ISG15, ISG20, IFIT3)".
+    """
+    erased = responses.where(reading="loses")
+    if not erased:
         return ""
-    responding = sum(response.reading not in NO_READINGS for response in responses)
-    if losing[0].condition:
-        worst_first = Figures(sorted(losing, key=lambda response: -response.low))
-        where = f"to {join_first_few(list(worst_first.group_by('condition')), NAMED_PERTURBATIONS)}"
-    elif len(losing) == 1:
-        where = f"in {name_label(losing[0].label)}"
+
+    is_a_screen = bool(erased[0].condition)
+    if is_a_screen:
+        worst_first = Figures(sorted(erased, key=lambda response: -response.low))
+        perturbations = list(worst_first.group_by("condition"))
+        scope = f"to {join_first_few(perturbations, MOST_PERTURBATIONS_NAMED)}"
+    elif len(erased) == 1:
+        scope = f"in {name_label(erased[0].label)}"
     else:
-        where = f"in {len(losing)} of {responding} labels"
-    genes = Counter(gene for response in losing for gene in split_gene_names(response.note))
-    commonest = ", ".join(gene for gene, _ in genes.most_common(3))
-    return f"erases the response {where} ({commonest})"
+        judged_count = sum(response.reading not in NO_READINGS for response in responses)
+        scope = f"in {len(erased)} of {judged_count} labels"
 
-
-def tell_mistaken_labels(mistaken: Figures) -> str:
-    """Says what follows "it", or nothing if every label is transferred as well as elsewhere."""
-    mistakes = [
-        f"{name_label(row.label)} for {name_label(row.note)}" for row in mistaken if row.note
-    ]
-    return f"takes {join_first_few(mistakes, NAMED_MISTAKES)}" if mistakes else ""
+    gene_counts: Counter[str] = Counter()
+    for response in erased:
+        gene_counts.update(split_gene_names(response.note))
+    commonest_genes = ", ".join(gene for gene, _ in gene_counts.most_common(MOST_GENES_NAMED))
+    return f"erases the response {scope} ({commonest_genes})"
 
 
 def show_responses(by_model: dict[str, Figures]) -> Page:
-    """A screen's perturbations get a row only where the RNA shows a response."""
+    """Shows how much of each response is lost, with a column for each model.
 
-    def tell(response: Figure) -> str:
-        return (
-            NO_READINGS.get(response.reading)
-            or f"{with_range(response)} {response.reading} {response.note}"
-        )
+    All models have the same responses in the same order. A screen's perturbations get a row only
+    where the RNA shows a response.
+    """
+    rows = []
+    left_out_count = 0
+    for in_each_model in zip(*by_model.values(), strict=True):
+        response = in_each_model[0]
+        if response.condition and response.reading in NO_READINGS:
+            left_out_count += 1
+            continue
+        name = name_response(name_label(response.label), response.condition)
+        entries = [_format_response(in_model) for in_model in in_each_model]
+        rows.append([name, *entries])
 
-    rows, left_out = [], 0
-    for first, *others in zip(*by_model.values(), strict=True):
-        if first.condition and first.reading in NO_READINGS:
-            left_out += 1
-        else:
-            rows.append(
-                [
-                    name_response(name_label(first.label), first.condition),
-                    *map(tell, (first, *others)),
-                ]
-            )
     note = ""
-    if left_out:
-        note = f"{left_out:,} more have no response in the RNA, or too few cells. conditions.csv lists all."
+    if left_out_count:
+        note = (
+            f"{left_out_count:,} more have no response in the RNA, or too few cells. "
+            "conditions.csv lists all."
+        )
     return section("The response that is lost", table(["", *by_model], rows), note)
 
 
-def show_labels(sizes: dict[str, int], by_model: dict[str, Figures]) -> Page:
-    """Shows each label's biology and its transfer, with a column for each model."""
+def _format_response(response: Figure) -> str:
+    """Gives the loss with its reading and genes, or else the reason why it was not judged."""
+    if response.reading in NO_READINGS:
+        return NO_READINGS[response.reading]
+    return f"{format_estimate(response)} {response.reading} {response.note}"
 
-    def tabulate(name: str) -> Page:
-        rows = []
-        for label, cells in sizes.items():
-            found = [figures.find(name, label=label) for figures in by_model.values()]
-            if any(found):
-                rows.append([name_label(label), f"{cells:,}", *map(_tell_of_a_label, found)])
-        return table(["", "cells", *by_model], rows)
 
-    of_biology = (
+def describe_mistaken_labels(transfers: Figures) -> str:
+    """Says which labels a model takes for others, or nothing if there are none.
+
+    `transfers` are the labels that it transfers clearly worse than another model does. The text
+    follows the model's name: "takes NK cells for T cells".
+    """
+    mistakes = []
+    for transfer in transfers:
+        taken_for = transfer.note
+        if taken_for:
+            mistakes.append(f"{name_label(transfer.label)} for {name_label(taken_for)}")
+
+    if not mistakes:
+        return ""
+    return f"takes {join_first_few(mistakes, MOST_MISTAKES_NAMED)}"
+
+
+def show_labels(label_sizes: dict[str, int], by_model: dict[str, Figures]) -> Page:
+    """Shows each label's biology shown and its label transfer, with a column for each model."""
+    biology_table = _show_figure_by_label("shown", label_sizes, by_model)
+    biology_note = (
         "How much of the variation within each label a cell's neighbours in other batches show. "
         "It is below 0 where they mislead, as when they are of other labels. "
         "At -50% their error is twice that variation."
     )
-    of_transfer = (
-        "The share of each label's cells that get their own label from their neighbours in other batches. "
-        "Where that is under 90%, the label that they are most often taken for follows."
+
+    transfer_table = _show_figure_by_label("label_transfer", label_sizes, by_model)
+    transfer_note = (
+        "The share of each label's cells that get their own label from their neighbours in other "
+        "batches. Where that is under 90%, the label that they are most often taken for follows."
     )
+
     return [
-        *section("Biology shown, by label", tabulate("shown"), of_biology),
-        *section("Label transfer, by label", tabulate("label_transfer"), of_transfer),
+        *section("Biology shown, by label", biology_table, biology_note),
+        *section("Label transfer, by label", transfer_table, transfer_note),
     ]
 
 
-def _tell_of_a_label(row: Figure | None) -> str:
-    if not row:
+def _show_figure_by_label(
+    name: str, label_sizes: dict[str, int], by_model: dict[str, Figures]
+) -> Page:
+    """Shows one figure in a table, with a row for each label in which any model has it."""
+    rows = []
+    for label, size in label_sizes.items():
+        in_each_model = [figures.find(name, label=label) for figures in by_model.values()]
+        if any(in_each_model):
+            entries = [_format_label_figure(figure) for figure in in_each_model]
+            rows.append([name_label(label), f"{size:,}", *entries])
+    return table(["", "cells", *by_model], rows)
+
+
+def _format_label_figure(figure: Figure | None) -> str:
+    """Gives "80% (68 to 88), CD4 T cells" for a label that is often taken for CD4 T cells."""
+    if not figure:
         return ""
-    return (
-        f"{with_range(row)}, {name_label(row.note)}"
-        if row.note and row.value < OFTEN_RIGHT
-        else with_range(row)
-    )
+
+    taken_for = figure.note
+    if taken_for and figure.value < GOOD_TRANSFER:
+        return f"{format_estimate(figure)}, {name_label(taken_for)}"
+    return format_estimate(figure)
+
+
+def show_changes(changes: Figures, header: Sequence[str]) -> Page:
+    """Shows an old and a new model side by side, from their paired differences.
+
+    The `header` titles five columns: the figure, its two values, the change and its reading.
+    """
+    rows = []
+    notes = []
+    for subject, change in list_told_changes(changes):
+        old = change.baseline
+        new = change.baseline + change.value
+        rows.append([subject, f"{old:.1%}", f"{new:.1%}", tell_change(change), change.reading])
+
+        for key in (change.name, change.reading):
+            note = NOTES_ON_CHANGES.get(key)
+            if note and note not in notes:
+                notes.append(note)
+
+    if not rows:
+        return []
+    notes.append("Brackets hold paired 95% intervals.")
+    return table(header, rows) + paragraph(" ".join(notes))
 
 
 def list_told_changes(changes: Figures) -> list[tuple[str, Figure]]:
-    """Names the changes that get a row, by their priority. Labels get one only where they are worst."""
-    told = []
+    """Lists the changes that a report shows, each after the name of its figure.
+
+    In each data set, the figures of all cells come first, in the order in which they decide. Of the
+    figures within one label, only the few in which the new model is most surely worse follow.
+    """
+    reported = []
     for dataset, in_dataset in changes.group_by("dataset").items():
         overall = sorted(in_dataset.where(label=""), key=lambda change: change.priority)
         worse_labels = [change for change in in_dataset.where(reading="worse") if change.label]
         worse_labels.sort(key=lambda change: change.high)
-        names_pair_sets = len(in_dataset.group_by("pair_set")) > 1
-        where = f" in {dataset}" if dataset else ""
-        for change in overall + worse_labels[:WORST_LABELS]:
-            told.append((name_figure(change.key, names_pair_sets) + where, change))
-    return told
+
+        has_several_pair_sets = len(in_dataset.group_by("pair_set")) > 1
+        for change in overall + worse_labels[:MOST_WORSE_LABELS]:
+            subject = name_figure(change.key, with_pair_set=has_several_pair_sets)
+            if dataset:
+                subject += f" in {dataset}"
+            reported.append((subject, change))
+    return reported
 
 
 def tell_change(change: Figure) -> str:
-    return "{:+.1f} ({:+.1f} to {:+.1f})".format(*in_percent(change))
-
-
-def show_changes(changes: Figures, header: Sequence[str]) -> Page:
-    """Shows an old and a new model side by side."""
-    rows, notes = [], []
-    for subject, change in list_told_changes(changes):
-        old, new = change.baseline, change.baseline + change.value
-        rows.append([subject, f"{old:.1%}", f"{new:.1%}", tell_change(change), change.reading])
-        notes += [
-            NOTES_ON_CHANGES[word]
-            for word in (change.name, change.reading)
-            if word in NOTES_ON_CHANGES
-        ]
-    if not rows:
-        return []
-    return table(header, rows) + paragraph(
-        " ".join([*dict.fromkeys(notes), "Brackets hold paired 95% intervals."])
-    )
+    """Formats a difference in points, as in "-17.8 (-21.7 to -14.0)"."""
+    value, low, high = scale_to_percent(change)
+    return f"{value:+.1f} ({low:+.1f} to {high:+.1f})"
 
 
 def show_bar(shares: Figures, title: str = "") -> Bar:
-    """A share below nothing is drawn as nothing, and the rest still fill the bar."""
-    parts = [share for share in shares.where(step="") if share.value > 0]
-    total = sum(share.value for share in parts)
-    segments = [
-        Segment(part.part, part.value / total, percent(part.value), part.reading == "unsure")
-        for part in parts
-    ]
+    """Shows the parts of a target's variation as one stacked bar.
+
+    Chance can take a share below 0. Such a share is left out, and the rest still fill the bar.
+    """
+    positive_shares = [share for share in shares.where(step="") if share.value > 0]
+    total = sum(share.value for share in positive_shares)
+
+    segments = []
+    for share in positive_shares:
+        segment = Segment(
+            part=share.part,
+            width=share.value / total,
+            text=percent(share.value),
+            is_unsure=share.reading == "unsure",
+        )
+        segments.append(segment)
     return Bar(segments, title)
 
 
 def show_legend(page: Page) -> Legend:
-    segments = [segment for block in page if isinstance(block, Bar) for segment in block.segments]
-    parts = [part for part in PARTS if any(segment.part == part for segment in segments)]
-    return Legend(parts, any(segment.is_unsure for segment in segments))
+    """Gives the legend for just those parts that the bars on a page have."""
+    segments: list[Segment] = []
+    for block in page:
+        if isinstance(block, Bar):
+            segments += block.segments
 
-
-def title_leading_figures() -> dict[str, str]:
-    """Titles the figures that a first screen has, in the order in which they decide."""
-    names = sorted(list_neighbour_figures(), key=lambda name: FIGURES[name].priority)
-    return {name: FIGURES[name].title.capitalize() for name in names if name != "mixing"}
+    drawn_parts = {segment.part for segment in segments}
+    parts = [part for part in PARTS if part in drawn_parts]
+    has_unsure = any(segment.is_unsure for segment in segments)
+    return Legend(parts, has_unsure)

@@ -1,236 +1,347 @@
-"""A budget in words that a biologist can put in a paper."""
+"""Describes a budget in sentences that a biologist can put in a paper.
+
+A budget divides one target's variation into five parts: kept by the model, lost in its head, lost
+in its encoder, not readable from the RNA, and counting noise. A part's fraction is its share.
+
+Each share is measured over all cells and, where there are two groups, again among look-alike cells,
+which are neighbours in the embedding although their groups differ. A loss reads "loses" if it is
+shown in either, "little" if it is shown to be small in both, and "unsure" otherwise.
+"""
+
+from typing import NamedTuple
 
 from ..judge.shares import TOO_WIDE, Budget, Part
-from ..measure.figures import READABLE, Figure
+from ..measure.figures import READABLE, RNA, Figure
 from ..measure.provenance.cautions import COMPUTED_FROM_RNA
 from ..measure.provenance.setup import Setup
 from ..reading.target_kinds import TargetKind
 from ..study.schema import ALL, LABEL
 from .words import (
+    format_estimate,
     join_with_and,
     name_both_groups,
     name_depth,
     name_step,
     percent,
     points,
-    with_range,
 )
 
-MIXED = "look-alike cells"
-HARDLY_MIXED = 0.05
+# Below this share of neighbours from the other group, a lack of look-alikes is the model's merit.
+LITTLE_CONFUSION = 0.05
+# An upper bound is never given as less than this, because "at most 0%" would claim too much.
+LEAST_UPPER_BOUND = 0.01
+
+
+class ShownLoss(NamedTuple):
+    """A share that reads "loses"."""
+
+    share: Figure
+    scope: str  # " among look-alike cells", or nothing for a share over all cells
 
 
 def describe_budget(budget: Budget, setup: Setup) -> str:
-    """What follows the protein's name."""
-    kept, unread, noise, name = (
-        budget.total("kept"),
-        budget.total("unread"),
-        budget.total("noise"),
-        setup.display_names[budget.protein],
-    )
+    """Describes where a target's variation goes, in a paragraph that follows the target's name.
+
+    For example: "The model keeps 32% (25 to 40) of how CD4 and CD8 cells vary in CD8a. Its head
+    drops 31% (24 to 38) that the embedding holds. Its encoder loses 23% (17 to 28) that the RNA
+    holds. [...] 13% cannot be read from RNA."
+    """
+    kept = budget.total("kept")
+    unread = budget.total("unread")
     if not (kept and unread):
-        return f"No answer: {_as_displayed(budget.cells.problem, budget.protein, setup)}."
-    groups = name_both_groups(setup.groups)
-    variation = setup.kind.variation(
-        groups, setup.kind.counted(len(setup.targets)) if budget.protein == ALL else name
-    )
-    parts = [
-        f"{'The model keeps' if setup.given_head else 'The embedding holds'} {with_range(kept)} of {variation}."
-    ]
-    if kept.high < 0 and setup.given_head:
-        parts = [
-            f"The model keeps nothing of {variation}: its predictions are worse than saying the same of all cells."
-        ]
-    source = "the RNA" if setup.has_rna else name_depth(setup.depths[0], setup)
+        return f"No answer: {_use_display_name(budget.cells.problem, budget.protein, setup)}."
+
+    sentences = [_describe_kept(kept, budget.protein, setup)]
     if budget.total("head"):
-        parts.append(_head(budget))
+        sentences.append(_describe_head(budget))
     if budget.total("encoder"):
-        parts += [
-            _encoder(budget, source, describe_main_step(budget, setup)),
-            *_where(budget, setup),
-            *_genes(budget),
-        ]
-    rest = (
-        f"{percent(max(unread.value, 0))} cannot be read from {'RNA' if setup.has_rna else source}"
-    )
-    parts.append(
-        f"{rest}, and {percent(noise.value)} is counting noise."
-        if noise and points(noise.value) > 0
-        else f"{rest}."
-    )
-    return " ".join([*parts, *list_caveats(budget, setup.kind)])
+        sentences += _describe_encoder(budget, setup)
+    sentences.append(_describe_remainder(unread, budget.total("noise"), setup))
+    sentences += list_caveats(budget, setup.kind)
+    return " ".join(sentences)
 
 
-def list_caveats(budget: Budget, kind: TargetKind) -> list[str]:
-    computed = f"The RNA gives it all but exactly, so it was probably computed from the same RNA: {COMPUTED_FROM_RNA}"
-    return [computed] * budget.is_from_rna + describe_lead_over_rna(budget.beyond_rna, kind)
+def _describe_kept(kept: Figure, protein: str, setup: Setup) -> str:
+    if protein == ALL:
+        target = setup.kind.counted(len(setup.targets))
+    else:
+        target = setup.display_names[protein]
+    variation = setup.kind.variation(name_both_groups(setup.groups), target)
 
-
-def _as_displayed(problem: str | None, protein: str, setup: Setup) -> str:
-    return (problem or "").replace(
-        protein, protein if protein == LABEL else setup.display_names[protein]
-    )
-
-
-def describe_lead_over_rna(leads: dict[str, float], kind: TargetKind) -> list[str]:
-    """It cannot be proved that a model saw the answers, so this says what is seen and what it may mean."""
-    doubts = {
-        READABLE: "embedding holds {} points more than we can read from RNA: either it learnt from far more "
-        f"cells, or it was given {kind.seen_by}",
-        "head": "head predicts {} points more than we can read from RNA: either it learnt from far more cells, "
-        f"or it was trained on these cells' {kind.answers}",
-    }
-    return [
-        f"The model's {doubts[name].format(points(lead))}, and then these figures do not hold."
-        for name, lead in leads.items()
-    ]
-
-
-def _head(budget: Budget) -> str:
-    if budget.reading("head") == "little":
-        return _at_most(budget, "head", "from the embedding than its head does")
-    if budget.reading("head") == "unsure":
-        return _unsure(budget, "head", "")
-    is_scale, is_information = (
-        budget.reading("head", aspect) == "loses" for aspect in ("scale", "information")
-    )
-    if is_information and not is_scale:
-        return _loses(budget, "head", "drops", " that the embedding holds")
-    cause = {
-        (True, True): ", partly by its scale and partly by dropping information",
-        (True, False): " by being on a poor scale",
-    }
-    return _loses(
-        budget, "head", "loses", cause.get((is_scale, is_information), " that the embedding holds")
-    )
-
-
-def _encoder(budget: Budget, source: str, where: str) -> str:
-    if budget.reading("encoder") == "loses":
-        return _loses(budget, "encoder", "loses", f" that {source} holds{where}")
-    if budget.reading("encoder") == "little":
-        return _at_most(budget, "encoder", f"from {source} than from the embedding")
-    return _unsure(budget, "encoder", f" that {source} holds")
-
-
-def _where(budget: Budget, setup: Setup) -> list[str]:
-    if budget.reading("encoder") != "loses":
-        return []
-    found = [
-        f"That much cannot be read from the embedding by regression, with these {budget.cells.count:,} cells."
-    ]
-    if budget.best_depth and not describe_main_step(budget, setup):
-        found.append("No layer is shown to lose it: no depth's pooled output has it.")
-    return found
-
-
-def _genes(budget: Budget) -> list[str]:
-    overall, mixed = budget.given_back
-    if not (budget.genes and overall):
+    if not setup.given_head:
+        return f"The embedding holds {format_estimate(kept)} of {variation}."
+    if kept.high < 0:
         return (
-            ["No gene stands out as carrying it."] if budget.reading("encoder") == "loses" else []
+            f"The model keeps nothing of {variation}: "
+            "its predictions are worse than saying the same of all cells."
         )
-    carry = (
-        "carry what is lost: together they give"
-        if len(budget.genes) > 1
-        else "carries what is lost: it gives"
-    )
-    among = f", and {with_range(mixed)} among look-alikes" if mixed else ""
-    return [f"{join_with_and(budget.genes)} {carry} back {with_range(overall)}{among}."]
+    return f"The model keeps {format_estimate(kept)} of {variation}."
 
 
-def _looks(budget: Budget, part: Part) -> tuple[Figure, Figure | None]:
+def _describe_head(budget: Budget) -> str:
+    """Says what the head loses of what the embedding holds, and how.
+
+    A head can lose by a poor scale, which rescaling its predictions would repair, or by dropping
+    information, which only retraining would.
+    """
+    reading = budget.reading("head")
+    if reading == "little":
+        return _describe_little_loss(budget, "head", "from the embedding than its head does")
+    if reading == "unsure":
+        return _describe_unsure_loss(budget, "head", detail="")
+
+    has_poor_scale = budget.reading("head", "scale") == "loses"
+    drops_information = budget.reading("head", "information") == "loses"
+    if has_poor_scale and drops_information:
+        detail = ", partly by its scale and partly by dropping information"
+    elif has_poor_scale:
+        detail = " by being on a poor scale"
+    else:
+        detail = " that the embedding holds"
+
+    verb = "drops" if drops_information and not has_poor_scale else "loses"
+    return _describe_shown_loss(budget, "head", detail, verb)
+
+
+def _describe_encoder(budget: Budget, setup: Setup) -> list[str]:
+    """Says what the encoder loses and, if a loss is shown, where and in which genes."""
+    source = "the RNA" if setup.has_rna else name_depth(setup.depths[0], setup)
+    reading = budget.reading("encoder")
+    if reading == "little":
+        return [_describe_little_loss(budget, "encoder", f"from {source} than from the embedding")]
+    if reading == "unsure":
+        return [_describe_unsure_loss(budget, "encoder", f" that {source} holds")]
+
+    main_step = describe_main_step(budget, setup)
+    sentences = [
+        _describe_shown_loss(budget, "encoder", f" that {source} holds{main_step}"),
+        "That much cannot be read from the embedding by regression, "
+        f"with these {budget.cells.count:,} cells.",
+    ]
+    has_layers = bool(budget.best_depth)
+    if has_layers and not main_step:
+        sentences.append("No layer is shown to lose it: no depth's pooled output has it.")
+    sentences.append(_describe_genes(budget))
+    return sentences
+
+
+def describe_main_step(budget: Budget, setup: Setup) -> str:
+    """Names the step at which the encoder loses most, as in ", mostly between layer 1 and layer 2".
+
+    It gives nothing unless that step is itself shown to lose. The step is looked for among the same
+    cells as the loss that it follows: all cells if they show a loss, and otherwise the look-alikes.
+    """
+    overall, _ = _get_shares(budget, "encoder")
+    if overall.reading == "loses":
+        shares = budget.cells.shares
+    else:
+        shares = budget.pairs.shares
+
+    whole_loss = shares.first(part="encoder", step="")
+    losses = shares.where(part="encoder", reading="loses")
+    losing_steps = [loss for loss in losses if loss.step not in ("", setup.depths[0])]
+    if not (losing_steps and whole_loss):
+        return ""
+
+    largest = max(losing_steps, key=lambda loss: loss.value)
+    extent = "mostly" if largest.value > whole_loss.value / 2 else "partly"
+    return f", {extent} {name_step(largest.step, setup)}"
+
+
+def _describe_genes(budget: Budget) -> str:
+    """Names the genes that carry the encoder's loss, and says how much of it they recover."""
+    overall, among_lookalikes = budget.given_back
+    if not (budget.genes and overall):
+        return "No gene stands out as carrying it."
+
+    recovered = format_estimate(overall)
+    if among_lookalikes:
+        recovered += f", and {format_estimate(among_lookalikes)} among look-alikes"
+
+    genes = join_with_and(budget.genes)
+    if len(budget.genes) > 1:
+        return f"{genes} carry what is lost: together they give back {recovered}."
+    return f"{genes} carries what is lost: it gives back {recovered}."
+
+
+def _describe_remainder(unread: Figure, noise: Figure | None, setup: Setup) -> str:
+    """Describes the parts that are no fault of the model: the unreadable and the noise."""
+    source = "RNA" if setup.has_rna else name_depth(setup.depths[0], setup)
+    unreadable = f"{percent(max(unread.value, 0))} cannot be read from {source}"
+    if noise and points(noise.value) > 0:
+        return f"{unreadable}, and {percent(noise.value)} is counting noise."
+    return f"{unreadable}."
+
+
+def _describe_shown_loss(budget: Budget, part: Part, detail: str, verb: str = "loses") -> str:
+    """Describes a part that reads "loses". The `detail` follows the size of the loss.
+
+    For example: "Its encoder loses 23% (17 to 28) that the RNA holds, and 47% (37 to 57) among
+    look-alike cells."
+    """
+    overall, among_lookalikes = _get_shares(budget, part)
+    if among_lookalikes and overall.reading != "loses":
+        return (
+            f"Among look-alike cells, its {part} {verb} {format_estimate(among_lookalikes)}"
+            f"{detail}; overall, up to {format_upper_bound(overall)}."
+        )
+
+    statement = f"Its {part} {verb} {format_estimate(overall)}{detail}"
+    if not among_lookalikes:
+        return f"{statement}."
+    if among_lookalikes.reading == "loses":
+        return f"{statement}, and {format_estimate(among_lookalikes)} among look-alike cells."
+    return f"{statement}, and up to {format_upper_bound(among_lookalikes)} among look-alike cells."
+
+
+def _describe_little_loss(budget: Budget, part: Part, comparison: str) -> str:
+    """Describes a part that reads "little".
+
+    For example: "We can read at most 3% more from the RNA than from the embedding."
+    """
+    overall, among_lookalikes = _get_shares(budget, part)
+    statement = f"We can read at most {format_upper_bound(overall)} more {comparison}"
+    if among_lookalikes:
+        statement += f" ({format_upper_bound(among_lookalikes)} among look-alike cells)"
+    return f"{statement}."
+
+
+def _describe_unsure_loss(budget: Budget, part: Part, detail: str) -> str:
+    """Describes a part that reads "unsure". The `detail` follows the size of the loss.
+
+    For example: "Its head may lose up to 12%; to decide would take about 3,400 cells."
+    """
+    overall, among_lookalikes = _get_shares(budget, part)
+    statement = f"Its {part} may lose up to {format_upper_bound(overall)}{detail}"
+    shares = [overall]
+    if among_lookalikes:
+        statement += f", and up to {format_upper_bound(among_lookalikes)} among look-alike cells"
+        shares.append(among_lookalikes)
+
+    cells_needed = max(share.cells_needed for share in shares)
+    if any(share.note == TOO_WIDE for share in shares):
+        return (
+            f"{statement}; the embedding has too many columns for these cells to tell, "
+            f"which takes about {cells_needed:,} cells."
+        )
+    return f"{statement}; to decide would take about {cells_needed:,} cells."
+
+
+def _get_shares(budget: Budget, part: Part) -> tuple[Figure, Figure | None]:
+    """Gets a part's share over all cells, which must exist, and any share among look-alikes."""
     overall = budget.total(part)
     assert overall
     return overall, budget.share(part)
 
 
-def _loses(budget: Budget, part: Part, verb: str, what: str) -> str:
-    overall, mixed = _looks(budget, part)
-    if mixed and overall.reading != "loses":
-        return f"Among {MIXED}, its {part} {verb} {with_range(mixed)}{what}; overall, up to {_bound(overall)}."
-    among = (
-        f", and {with_range(mixed) if mixed.reading == 'loses' else f'up to {_bound(mixed)}'} among {MIXED}"
-        if mixed
-        else ""
-    )
-    return f"Its {part} {verb} {with_range(overall)}{what}{among}."
+def format_upper_bound(*shares: Figure) -> str:
+    """Formats the most that any of these shares could be, as in "12%"."""
+    upper_bounds = [share.high for share in shares]
+    return percent(max(*upper_bounds, LEAST_UPPER_BOUND))
 
 
-def _at_most(budget: Budget, part: Part, comparison: str) -> str:
-    overall, mixed = _looks(budget, part)
-    among = f" ({_bound(mixed)} among {MIXED})" if mixed else ""
-    return f"We can read at most {_bound(overall)} more {comparison}{among}."
+def find_shown_loss(budget: Budget, part: Part, step: str = "") -> ShownLoss | None:
+    """Finds the share that shows a part to lose: over all cells, or else among look-alikes."""
+    overall = budget.total(part, step)
+    if overall and overall.reading == "loses":
+        return ShownLoss(overall, scope="")
+
+    among_lookalikes = budget.share(part, step)
+    if among_lookalikes and among_lookalikes.reading == "loses":
+        return ShownLoss(among_lookalikes, scope=" among look-alike cells")
+    return None
 
 
-def _unsure(budget: Budget, part: Part, what: str) -> str:
-    overall, mixed = _looks(budget, part)
-    looks = [share for share in (overall, mixed) if share]
-    among = f", and up to {_bound(mixed)} among {MIXED}" if mixed else ""
-    needed = f"about {max(share.cells_needed for share in looks):,} cells"
-    settling = f"to decide would take {needed}"
-    if any(share.note == TOO_WIDE for share in looks):
-        settling = (
-            f"the embedding has too many columns for these cells to tell, which takes {needed}"
+def list_caveats(budget: Budget, kind: TargetKind) -> list[str]:
+    """Lists the signs that a budget's target is no fair test of the model."""
+    caveats = []
+    if budget.is_from_rna:
+        caveats.append(
+            "The RNA gives it all but exactly, so it was probably computed from the same RNA: "
+            f"{COMPUTED_FROM_RNA}"
         )
-    return f"Its {part} may lose up to {_bound(overall)}{what}{among}; {settling}."
+    return caveats + describe_leads_over_rna(budget.beyond_rna, kind)
 
 
-def _bound(share: Figure) -> str:
-    return percent(max(share.high, 0.01))
+def describe_leads_over_rna(leads: dict[str, float], kind: TargetKind) -> list[str]:
+    """Warns that the embedding or the head tells more of a target than the RNA seems to hold.
+
+    `leads` has the excess of either or both. It cannot be proved that a model saw the answers, so
+    each warning says what was observed and what it may mean.
+    """
+    warnings = []
+    for part, lead in leads.items():
+        if part == READABLE:
+            observation = "embedding holds"
+            suspicion = f"it was given {kind.seen_by}"
+        else:
+            observation = "head predicts"
+            suspicion = f"it was trained on these cells' {kind.answers}"
+
+        warnings.append(
+            f"The model's {observation} {points(lead)} points more than we can read from "
+            f"RNA: either it learnt from far more cells, or {suspicion}, and then these figures "
+            "do not hold."
+        )
+    return warnings
 
 
-def find_losing_share(budget: Budget, part: Part, step: str = "") -> tuple[Figure, str] | None:
-    """The share that is shown to lose, over all cells if that is; and words that say if it is the other."""
-    looks = (budget.total(part, step), ""), (budget.share(part, step), f" among {MIXED}")
-    return next(
-        ((share, words) for share, words in looks if share and share.reading == "loses"), None
+def describe_confusion(
+    confusion_by_depth: dict[str, Figure], budgets: list[Budget], setup: Setup
+) -> str:
+    """Says how often neighbours are of the other group, in one pair set.
+
+    It adds why any of that pair set's `budgets` has no answer among look-alike cells.
+    """
+    if setup.z not in confusion_by_depth:
+        return ""
+
+    confusion = confusion_by_depth[setup.z]
+    summary = (
+        f"In the embedding, {format_estimate(confusion)} of the neighbours of "
+        f"{name_both_groups(setup.groups)} are of the other group"
     )
+    if setup.has_rna:
+        summary += f", against {percent(confusion_by_depth[RNA].value)} in the RNA"
 
+    problems = []
+    for budget in budgets:
+        if budget.is_answered and budget.pairs.problem:
+            problems.append(_use_display_name(budget.pairs.problem, budget.protein, setup))
 
-def describe_main_step(budget: Budget, setup: Setup) -> str:
-    """Named only where that step is itself shown to lose, in the budget whose figure it follows."""
-    look = budget.cells if _looks(budget, "encoder")[0].reading == "loses" else budget.pairs
-    encoder = look.shares.first(part="encoder", step="")
-    losing = [
-        row
-        for row in look.shares.where(part="encoder", reading="loses")
-        if row.step not in ("", setup.depths[0])
-    ]
-    if not (losing and encoder):
-        return ""
-    step = max(losing, key=lambda step: step.value)
-    return f", {'mostly' if step.value > encoder.value / 2 else 'partly'} {name_step(step.step, setup)}"
+    all_lack_pairs = all(budget.lacks_pairs for budget in budgets)
+    if problems and all_lack_pairs and confusion.value < LITTLE_CONFUSION:
+        return (
+            f"{summary}. The model hardly confuses these groups, "
+            "so there are too few look-alike cells to judge."
+        )
 
-
-def describe_confusion(mixing: dict[str, Figure], budgets: list[Budget], setup: Setup) -> str:
-    """Of one pair set. `mixing` is by depth."""
-    if setup.z not in mixing:
-        return ""
-    against = f", against {percent(mixing['RNA'].value)} in the RNA" if setup.has_rna else ""
-    parts = [
-        f"In the embedding, {with_range(mixing[setup.z])} of the neighbours of {name_both_groups(setup.groups)} "
-        f"are of the other group{against}."
-    ]
-    lacking = [budget for budget in budgets if budget.is_answered and budget.pairs.problem]
-    if (
-        lacking
-        and all(budget.lacks_pairs for budget in budgets)
-        and mixing[setup.z].value < HARDLY_MIXED
-    ):
-        return f"{parts[0]} The model hardly confuses these groups, so there are too few look-alike cells to judge."
-    for problem in dict.fromkeys(
-        _as_displayed(one.pairs.problem, one.protein, setup) for one in lacking
-    ):
-        parts.append(f"Among {MIXED} there is no answer: {problem}.")
-    return " ".join(parts)
+    sentences = [f"{summary}."]
+    for problem in dict.fromkeys(problems):
+        sentences.append(f"Among look-alike cells there is no answer: {problem}.")
+    return " ".join(sentences)
 
 
 def describe_population(budget: Budget) -> str:
-    """The intervals over all cells for donors like these; nothing where there are too few."""
-    ranges = [
-        f"the {share.part} loses {points(share.low)} to {percent(share.high)}"
-        for share in budget.population
-        if share.part in ("head", "encoder")
-    ]
-    return f"In donors like these, {' and '.join(ranges)}." if ranges else ""
+    """Gives the losses' intervals for other donors, or nothing if there are too few donors.
+
+    For example: "In donors like these, the encoder loses 12 to 31%."
+    """
+    clauses = []
+    for share in budget.population:
+        if share.part in ("head", "encoder"):
+            interval = f"{points(share.low)} to {percent(share.high)}"
+            clauses.append(f"the {share.part} loses {interval}")
+
+    if not clauses:
+        return ""
+    return f"In donors like these, {' and '.join(clauses)}."
+
+
+def _use_display_name(problem: str | None, protein: str, setup: Setup) -> str:
+    """Rewrites the reason for a missing answer with the protein's name as the page shows it."""
+    if not problem:
+        return ""
+    if protein == LABEL:  # in a reason, "label" is an ordinary word
+        return problem
+    return problem.replace(protein, setup.display_names[protein])

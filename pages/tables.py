@@ -1,4 +1,8 @@
-"""The tables of each result, as views of its figures. Each is a CSV file and a DataFrame."""
+"""The tables of each result. Each is both a CSV file and a DataFrame.
+
+All are views of the table of figures, in which each measured number is a row. A figure takes three
+columns here: its value, and the low and high ends of its interval. A missing figure is NaN.
+"""
 
 from collections.abc import Iterable, Sequence
 from itertools import product, zip_longest
@@ -9,23 +13,26 @@ from ..judge.scan import ScannedLoss
 from ..judge.shares import Budget
 from ..measure.catalogue import FIGURES, list_neighbour_figures
 from ..measure.details import Columns, Gene
-from ..measure.figures import READABLE, Figures, bounds
+from ..measure.figures import READABLE, Figure, Figures, bounds
 from ..measure.provenance.setup import Setup
-from .formats.writing import csv_text
+from .formats.writing import render_csv
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-BOUNDS = ("value", "low", "high")
+BOUND_COLUMNS = ("value", "low", "high")
 
 
 class DataTable(NamedTuple):
+    """A table as plain rows, so that a report can be written without importing pandas."""
+
     columns: Sequence[str]
     rows: Sequence[Sequence[object]]
 
     @classmethod
     def from_columns(cls, columns: Columns) -> "DataTable":
-        return cls(list(columns), list(zip(*columns.values(), strict=True)))
+        rows = list(zip(*columns.values(), strict=True))
+        return cls(list(columns), rows)
 
     def to_frame(self) -> "DataFrame":
         import pandas as pd
@@ -33,178 +40,196 @@ class DataTable(NamedTuple):
         return pd.DataFrame(self.rows, columns=pd.Index(self.columns))
 
     def to_csv(self) -> str:
-        return csv_text(self.columns, self.rows)
-
-
-def _name_bounds(names: Iterable[str]) -> list[str]:
-    """Names the three columns of each figure, as in "shown", "shown_low" and "shown_high"."""
-    names = ["skill" if name == READABLE else name for name in names]
-    return [name + end for name, end in product(names, ("", "_low", "_high"))]
-
-
-def _list_bounds(figures: Figures, names: Iterable[str], label: str = "") -> list[float]:
-    return [number for name in names for number in bounds(figures.find(name, label=label))]
+        return render_csv(self.columns, self.rows)
 
 
 def tabulate_overall(budgets: list[Budget]) -> DataTable:
+    """Tabulates where each target's variation goes over all cells, for overall.csv."""
     rows = []
     for budget in budgets:
         for share in budget.cells.shares:
-            rows.append(
-                (
-                    budget.pair_set,
-                    budget.protein,
-                    share.part,
-                    share.step,
-                    *bounds(share),
-                    share.reading,
-                )
-            )
-    return DataTable(("pair_set", "protein", "part", "step", *BOUNDS, "reading"), rows)
+            rows.append(_make_share_row(budget, share))
 
-
-def tabulate_lookalikes(budgets: list[Budget]) -> DataTable:
-    """Its only steps are the encoder's, which are depths."""
-    rows = []
-    for budget in budgets:
-        for share in budget.pairs.shares:
-            if not (share.part == "head" and share.step):
-                rows.append(
-                    (
-                        budget.pair_set,
-                        budget.protein,
-                        share.part,
-                        share.step,
-                        *bounds(share),
-                        share.reading,
-                    )
-                )
-    return DataTable(("pair_set", "protein", "part", "depth", *BOUNDS, "reading"), rows)
-
-
-def tabulate_confusion(figures: Figures) -> DataTable:
-    rows = [(row.pair_set, row.depth, *bounds(row)) for row in figures.where(name="mixing")]
-    return DataTable(("pair_set", "depth", *BOUNDS), rows)
-
-
-def tabulate_depths(figures: Figures, setup: Setup) -> DataTable:
-    by_place, rows = figures.group_by("pair_set", "depth"), []
-    for pair_set, protein, depth in product(setup.pair_sets, setup.proteins, setup.depths):
-        at_depth = by_place.get((pair_set, depth), Figures())
-        if read := at_depth.find(READABLE, protein):
-            rows.append(
-                (pair_set, protein, depth, *bounds(read), *bounds(at_depth.find("shown", protein)))
-            )
-    return DataTable(("pair_set", "protein", "depth", *BOUNDS, *_name_bounds(["shown"])), rows)
-
-
-def tabulate_labels(by_model: dict[str, Figures], label_sizes: dict[str, int]) -> DataTable:
-    """Each model is given with its figures at z."""
-    names = [name for name, kind in FIGURES.items() if kind.is_in_label_table]
-    rows = []
-    for (model, figures), (label, cells) in product(by_model.items(), label_sizes.items()):
-        transfer = figures.find("label_transfer", label=label)
-        taken_for = transfer.note if transfer else ""
-        rows.append((model, label, cells, *_list_bounds(figures, names, label), taken_for))
-    return DataTable(("model", "label", "cells", *_name_bounds(names), "taken_for"), rows)
-
-
-def tabulate_responses(by_model: dict[str, Figures]) -> DataTable:
-    rows = []
-    for model, responses in by_model.items():
-        rows += [
-            (model, loss.label, *bounds(loss), loss.reading, loss.note, loss.condition)
-            for loss in responses
-        ]
-    return DataTable(("model", "label", *BOUNDS, "reading", "genes", "condition"), rows)
-
-
-def tabulate_genes(genes: list[Gene], budgets: list[Budget]) -> DataTable:
-    """A gene `gives_back` so much together with those above it. That is measured only for the first genes."""
-    rows = []
-    for budget in budgets:
-        its_genes = [
-            gene
-            for gene in genes
-            if (gene.pair_set, gene.protein) == (budget.pair_set, budget.protein)
-        ]
-        for gene, gain in zip_longest(its_genes, budget.cells.given_back[: len(its_genes)]):
-            rows.append((*gene[:-2], *bounds(gain), *gene[-2:]))
-    return DataTable((*Gene._fields[:-2], "gives_back", "low", "high", *Gene._fields[-2:]), rows)
-
-
-def tabulate_ranks(order: Order) -> DataTable:
-    names, rows = list_neighbour_figures(), []
-    for model, rank in order.ranks.items():
-        figures, gaps = order.figures[model], order.gaps.where(versus=model)
-        skill = *bounds(figures.find(READABLE)), *bounds(gaps.first(name=READABLE))
-        rows.append(
-            (model, rank, *skill, *_list_bounds(figures, names), *bounds(gaps.first(name="shown")))
-        )
-    columns = ("model", "rank", "skill", "low", "high", *_name_bounds(["gap", *names, "shown_gap"]))
+    columns = ("pair_set", "protein", "part", "step", *BOUND_COLUMNS, "reading")
     return DataTable(columns, rows)
 
 
-def tabulate_changes(changes: Figures) -> DataTable:
+def tabulate_lookalikes(budgets: list[Budget]) -> DataTable:
+    """Tabulates where each target's variation goes among look-alike cells, for budget.csv.
+
+    The head's steps are left out. Only the encoder's remain, so their column is called "depth".
+    """
     rows = []
-    for row in changes:
-        old, new = row.baseline, row.baseline + row.value
-        rows.append(
-            (row.pair_set, row.target, row.name, old, new, *bounds(row), row.reading, row.label)
-        )
-    columns = (
-        "pair_set",
-        "protein",
-        "figure",
-        "old",
-        "new",
-        "change",
-        "low",
-        "high",
-        "verdict",
-        "label",
-    )
+    for budget in budgets:
+        for share in budget.pairs.shares:
+            is_step_of_head = share.part == "head" and share.step
+            if not is_step_of_head:
+                rows.append(_make_share_row(budget, share))
+
+    columns = ("pair_set", "protein", "part", "depth", *BOUND_COLUMNS, "reading")
+    return DataTable(columns, rows)
+
+
+def _make_share_row(budget: Budget, share: Figure) -> tuple[object, ...]:
+    return (budget.pair_set, budget.protein, share.part, share.step, *bounds(share), share.reading)
+
+
+def tabulate_confusion(figures: Figures) -> DataTable:
+    """Tabulates how often neighbours are of another type at each depth, for mixing.csv."""
+    rows = []
+    for confusion in figures.where(name="mixing"):
+        rows.append((confusion.pair_set, confusion.depth, *bounds(confusion)))
+    return DataTable(("pair_set", "depth", *BOUND_COLUMNS), rows)
+
+
+def tabulate_depths(figures: Figures, setup: Setup) -> DataTable:
+    """Tabulates what a regression reads and what neighbours show at each depth, for depths.csv."""
+    by_set_and_depth = figures.group_by("pair_set", "depth")
+
+    rows = []
+    for pair_set, protein, depth in product(setup.pair_sets, setup.proteins, setup.depths):
+        at_depth = by_set_and_depth.get((pair_set, depth), Figures())
+        readable = at_depth.find(READABLE, protein)
+        if readable:
+            shown = at_depth.find("shown", protein)
+            rows.append((pair_set, protein, depth, *bounds(readable), *bounds(shown)))
+
+    columns = ("pair_set", "protein", "depth", *BOUND_COLUMNS, *_name_bound_columns(["shown"]))
+    return DataTable(columns, rows)
+
+
+def tabulate_labels(by_model: dict[str, Figures], label_sizes: dict[str, int]) -> DataTable:
+    """Tabulates each model's figures within each label, for by_label.csv.
+
+    `by_model` has the figures of each model's final embedding.
+    """
+    names = [name for name, kind in FIGURES.items() if kind.is_in_label_table]
+
+    rows = []
+    for model, figures in by_model.items():
+        for label, size in label_sizes.items():
+            transfer = figures.find("label_transfer", label=label)
+            taken_for = transfer.note if transfer else ""
+            rows.append((model, label, size, *_list_bounds(figures, names, label), taken_for))
+
+    columns = ("model", "label", "cells", *_name_bound_columns(names), "taken_for")
+    return DataTable(columns, rows)
+
+
+def tabulate_responses(by_model: dict[str, Figures]) -> DataTable:
+    """Tabulates the share of each response to a condition that is lost, for conditions.csv."""
+    rows = []
+    for model, losses in by_model.items():
+        for loss in losses:
+            genes = loss.note
+            rows.append((model, loss.label, *bounds(loss), loss.reading, genes, loss.condition))
+
+    columns = ("model", "label", *BOUND_COLUMNS, "reading", "genes", "condition")
+    return DataTable(columns, rows)
+
+
+def tabulate_genes(genes: list[Gene], budgets: list[Budget]) -> DataTable:
+    """Tabulates the genes that tell what the embedding does not, for genes.csv.
+
+    "gives_back" is the share of the variation that a gene recovers together with those above it.
+    That is measured only for each target's first genes.
+    """
+    # The gain's columns go before a gene's last two fields, which are about the model's tokens.
+    cut = len(Gene._fields) - 2
+
+    rows = []
+    for budget in budgets:
+        budget_genes = select_genes(genes, budget)
+        gains = budget.cells.given_back[: len(budget_genes)]
+        for gene, gain in zip_longest(budget_genes, gains):
+            rows.append((*gene[:cut], *bounds(gain), *gene[cut:]))
+
+    columns = (*Gene._fields[:cut], "gives_back", "low", "high", *Gene._fields[cut:])
+    return DataTable(columns, rows)
+
+
+def select_genes(genes: list[Gene], budget: Budget) -> list[Gene]:
+    """Selects the genes that were found for a budget's target, in its pair set."""
+    key = (budget.pair_set, budget.protein)
+    return [gene for gene in genes if (gene.pair_set, gene.protein) == key]
+
+
+def tabulate_ranks(order: Order) -> DataTable:
+    """Tabulates each model's rank and figures, for ranking.csv.
+
+    "skill" is what a regression reads from the embedding. "gap" and "shown_gap" are the paired
+    differences by which the first model leads this one, in skill and in biology shown.
+    """
+    names = list_neighbour_figures()
+
+    rows = []
+    for model, rank in order.ranks.items():
+        figures = order.figures[model]
+        gaps = order.gaps.where(versus=model)
+        skill = bounds(figures.find(READABLE))
+        skill_gap = bounds(gaps.first(name=READABLE))
+        shown_gap = bounds(gaps.first(name="shown"))
+        rows.append((model, rank, *skill, *skill_gap, *_list_bounds(figures, names), *shown_gap))
+
+    figure_columns = _name_bound_columns(["gap", *names, "shown_gap"])
+    return DataTable(("model", "rank", "skill", "low", "high", *figure_columns), rows)
+
+
+def tabulate_changes(changes: Figures) -> DataTable:
+    """Tabulates the paired differences between an old and a new model."""
+    rows = []
+    for change in changes:
+        subject = (change.pair_set, change.target, change.name)
+        old = change.baseline
+        new = change.baseline + change.value
+        rows.append((*subject, old, new, *bounds(change), change.reading, change.label))
+
+    subject_columns = ("pair_set", "protein", "figure")
+    columns = (*subject_columns, "old", "new", "change", "low", "high", "verdict", "label")
     return DataTable(columns, rows)
 
 
 def tabulate_scan(scanned: list[ScannedLoss]) -> DataTable:
+    """Tabulates every loss that a scan tested, for scan.csv."""
     rows = []
     for loss, in_pca, is_blind_spot in scanned:
-        about = loss.label, loss.versus, loss.target, loss.count, loss.part
-        rows.append(
-            (
-                *about,
-                *bounds(loss),
-                loss.reading,
-                loss.note,
-                in_pca.reading if in_pca else "",
-                is_blind_spot,
-            )
-        )
-    columns = (
-        "first",
-        "second",
-        "protein",
-        "pairs",
-        "part",
-        *BOUNDS,
-        "reading",
-        "genes",
-        "in_pca",
-        "is_blind_spot",
-    )
+        subject = (loss.label, loss.versus, loss.target, loss.count, loss.part)
+        genes = loss.note
+        pca_reading = in_pca.reading if in_pca else ""
+        rows.append((*subject, *bounds(loss), loss.reading, genes, pca_reading, is_blind_spot))
+
+    subject_columns = ("first", "second", "protein", "pairs", "part")
+    columns = (*subject_columns, *BOUND_COLUMNS, "reading", "genes", "in_pca", "is_blind_spot")
     return DataTable(columns, rows)
 
 
-def stack_datasets(tables: dict[str, DataTable], names_first: bool = False) -> DataTable:
-    """Joins the data sets' tables, with a column "dataset" at the end or at the start."""
-    columns = next(iter(tables.values())).columns
-    if names_first:
-        return DataTable(
-            ("dataset", *columns),
-            [(name, *row) for name, table in tables.items() for row in table.rows],
-        )
-    return DataTable(
-        (*columns, "dataset"),
-        [(*row, name) for name, table in tables.items() for row in table.rows],
-    )
+def stack_datasets(tables: dict[str, DataTable], is_name_first: bool = False) -> DataTable:
+    """Stacks the data sets' tables, with each set's name in a last or a first column, "dataset"."""
+    rows = []
+    for dataset, table in tables.items():
+        if is_name_first:
+            rows += [(dataset, *row) for row in table.rows]
+        else:
+            rows += [(*row, dataset) for row in table.rows]
+
+    first_table = next(iter(tables.values()))
+    if is_name_first:
+        return DataTable(("dataset", *first_table.columns), rows)
+    return DataTable((*first_table.columns, "dataset"), rows)
+
+
+def _name_bound_columns(names: Iterable[str]) -> list[str]:
+    """Names the three columns of each figure, as in "shown", "shown_low" and "shown_high"."""
+    columns = []
+    for name in names:
+        stem = "skill" if name == READABLE else name
+        columns += [stem, f"{stem}_low", f"{stem}_high"]
+    return columns
+
+
+def _list_bounds(figures: Figures, names: Iterable[str], label: str = "") -> list[float]:
+    """Lists the numbers that go under `_name_bound_columns(names)`."""
+    numbers: list[float] = []
+    for name in names:
+        numbers += bounds(figures.find(name, label=label))
+    return numbers

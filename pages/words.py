@@ -1,4 +1,8 @@
-"""Numbers, depths, groups and figures in a biologist's words."""
+"""Puts numbers, layers, cell types and figures into a biologist's words.
+
+A point is 1% of the variation. A depth is a layer of the model: "in" is what the first layer
+receives, then come "1", "2" and so on, and "z" is the final embedding.
+"""
 
 import re
 
@@ -8,100 +12,145 @@ from ..measure.provenance.setup import Setup
 from ..measure.regression.targets import TOKENS
 from ..study.schema import ALL
 
-GRAPH_AND_ANTIBODIES = (
-    "is a graph, so we cannot check that it was made from the RNA alone. If it also used the antibodies, as Seurat's "
-    "WNN does, its biology shown is no test of it."
+# This follows the name of a model that is given as a graph, and is judged against antibodies.
+GRAPH_CAUTION = (
+    "is a graph, so we cannot check that it was made from the RNA alone. If it also used the "
+    "antibodies, as Seurat's WNN does, its biology shown is no test of it."
 )
-
-
-def percent(fraction: float) -> str:
-    return f"{points(fraction)}%"
+# Matches a name that already says that it is of cells, as "monocytes" and "progenitors" do.
+PLURAL_OF_CELLS = re.compile(r"(cell|cyte|blast|phil|phage|itor)s\b", re.IGNORECASE)
 
 
 def points(fraction: float) -> int:
+    """Converts a fraction to whole percentage points."""
     return round(100 * fraction)
 
 
-def in_points(fraction: float) -> str:
-    return f"{points(fraction)} points" if points(fraction) > 1 else "1 point"
+def percent(fraction: float) -> str:
+    """Formats 0.234 as "23%"."""
+    return f"{points(fraction)}%"
 
 
-def with_range(share: Figure) -> str:
-    return f"{percent(share.value)} ({points(share.low)} to {points(share.high)})"
+def format_points(fraction: float) -> str:
+    """Formats 0.06 as "6 points". It never says less than "1 point"."""
+    whole_points = points(fraction)
+    if whole_points > 1:
+        return f"{whole_points} points"
+    return "1 point"
 
 
-def depth_in_words(depth: str) -> str:
-    if depth in ("in", "z"):
-        return "the first layer's input" if depth == "in" else "the final embedding"
-    return f"layer {depth}" if depth.isdigit() else f"the layer called {depth}"
+def format_interval(figure: Figure) -> str:
+    """Formats the ends of a figure's interval in points, as in "17 to 28"."""
+    return f"{points(figure.low)} to {points(figure.high)}"
+
+
+def format_estimate(figure: Figure) -> str:
+    """Formats a figure with its interval, as in "23% (17 to 28)"."""
+    return f"{percent(figure.value)} ({format_interval(figure)})"
+
+
+def count_noun(count: int, noun: str) -> str:
+    """Counts with a regular noun, as in "1 test" and "1,200 tests"."""
+    plural_ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{plural_ending}"
+
+
+def join_with_and(names: list[str]) -> str:
+    """Joins one or more names, as in "CD3, CD4 and CD8"."""
+    all_but_last = ", ".join(names[:-1])
+    last = names[-1]
+    if all_but_last and last:
+        return f"{all_but_last} and {last}"
+    return all_but_last or last
+
+
+def join_first_few(names: list[str], most: int) -> str:
+    """Joins the first `most` names and counts the rest, as in "CD3, CD4 and 5 more"."""
+    if len(names) <= most:
+        return join_with_and(names)
+    return join_with_and([*names[:most], f"{len(names) - most} more"])
+
+
+def name_layer(depth: str) -> str:
+    """Names a depth from its key alone, as in "layer 2" or "the final embedding"."""
+    if depth == "in":
+        return "the first layer's input"
+    if depth == "z":
+        return "the final embedding"
+    if depth.isdigit():
+        return f"layer {depth}"
+    return f"the layer called {depth}"
 
 
 def name_depth(depth: str, setup: Setup) -> str:
-    return depth_in_words("z" if depth == setup.z else depth)
+    """Names one of a model's depths. The last is "the final embedding", whatever its key is."""
+    if depth == setup.z:
+        return name_layer("z")
+    return name_layer(depth)
 
 
 def name_step(depth: str, setup: Setup) -> str:
-    """The step of the encoder that ends at `depth`."""
+    """Names the step of the encoder that ends at `depth`, as in "between layer 1 and layer 2"."""
     if depth == TOKENS and depth not in setup.depths:
         return "in genes that never reach the model (tokenising)"
     if depth == setup.depths[0]:
         return f"up to {name_depth(depth, setup)}"
-    before = setup.depths[setup.depths.index(depth) - 1]
-    return f"between {name_depth(before, setup)} and {name_depth(depth, setup)}"
+
+    previous_depth = setup.depths[setup.depths.index(depth) - 1]
+    return f"between {name_depth(previous_depth, setup)} and {name_depth(depth, setup)}"
 
 
 def name_label(label: str) -> str:
-    return f"cluster {label}" if label.isdigit() else label
-
-
-def count_noun(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Names a label. One that is only a number becomes "cluster 3"."""
+    if label.isdigit():
+        return f"cluster {label}"
+    return label
 
 
 def name_cells(group: str) -> str:
-    """A group may be called "NK", "NK cells" or "monocytes", or by its cluster's number."""
-    group = name_label(group)
-    return (
-        group
-        if re.search(r"(cell|cyte|blast|phil|phage|itor)s\b", group, re.IGNORECASE)
-        else f"{group} cells"
-    )
+    """Names a group's cells: "NK" becomes "NK cells", but "NK cells" and "monocytes" stay."""
+    name = name_label(group)
+    if PLURAL_OF_CELLS.search(name):
+        return name
+    return f"{name} cells"
 
 
 def name_both_groups(groups: list[str]) -> str:
+    """Names the cells of two groups, as in "NK and T cells". Without groups, they are "cells"."""
     if not groups:
         return "cells"
-    first, second = map(name_cells, groups)
-    return f"{first.removesuffix(' cells') if second.endswith(' cells') else first} and {second}"
 
-
-def join_with_and(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-def join_first_few(names: list[str], most: int) -> str:
-    return join_with_and(
-        names if len(names) <= most else [*names[:most], f"{len(names) - most} more"]
-    )
-
-
-def name_figure(key: FigureKey, names_set: bool) -> str:
-    """What a figure is of, as in "CD56 in the embedding" or "biology shown within B cells"."""
-    text = FIGURES[key.name].title
-    if key.name in (READABLE, "head"):
-        text = f"{'what can be read' if key.target == ALL else key.target} in the {text}"
-    elif key.target not in ("", ALL):
-        text += f" of {key.target}"
-    text += f" within {name_label(key.label)}" if key.label else ""
-    return f"{text} ({key.pair_set})" if names_set else text
+    first_group, second_group = groups
+    first = name_cells(first_group)
+    second = name_cells(second_group)
+    if second.endswith(" cells"):
+        first = first.removesuffix(" cells")
+    return f"{first} and {second}"
 
 
 def name_all_cells(setup: Setup) -> str:
+    """Names all the cells that were asked about, as opposed to the look-alikes among them."""
     return "both groups" if setup.groups else "all cells"
 
 
+def name_figure(key: FigureKey, with_pair_set: bool = False) -> str:
+    """Names a figure, as in "CD56 in the embedding" or "biology shown within B cells"."""
+    name = FIGURES[key.name].title
+    if key.name in (READABLE, "head"):
+        subject = "what can be read" if key.target == ALL else key.target
+        name = f"{subject} in the {name}"
+    elif key.target not in ("", ALL):
+        name += f" of {key.target}"
+
+    if key.label:
+        name += f" within {name_label(key.label)}"
+    if with_pair_set:
+        name += f" ({key.pair_set})"
+    return name
+
+
 def describe_leak(column: str) -> str:
-    """Of a model that has seen the "labels" or the "conditions"."""
+    """Says that a model has seen the "labels" or the "conditions". It follows the model's name."""
     example = " (as scANVI has)" if column == "labels" else ""
     return (
         f"gives the {column} far more exactly than the RNA does, so it has seen them{example}. "
