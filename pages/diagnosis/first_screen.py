@@ -1,213 +1,320 @@
-"""The first screen: the verdict in one sentence, a small table, and the one next step."""
+"""The first screen of a diagnosis: the verdict in one sentence, a small table, and one next step.
 
-from collections.abc import Iterator
+It has two layouts. A study of all the targets together, as of an atlas, is held against plain PCA
+of the same cells. A study of named targets gets a row for each, which says where it is lost.
+"""
 
 from ...judge.shares import Budget, Part
-from ...measure.catalogue import FIGURES
+from ...measure.catalogue import FIGURES, list_neighbour_figures
 from ...measure.figures import RNA
 from ...measure.provenance.setup import Setup
 from ...study.schema import ALL
 from ..formats.blocks import PARTS, Bold, Caution, Page, bullets, paragraph, table
-from ..sections import tell_erased, title_leading_figures
-from ..sentences import describe_budget, describe_main_step, find_losing_share, list_caveats
+from ..sections import describe_erased_responses
+from ..sentences import (
+    describe_budget,
+    describe_main_step,
+    find_shown_loss,
+    format_upper_bound,
+    list_caveats,
+)
 from ..words import (
-    in_points,
+    format_estimate,
+    format_points,
     join_first_few,
     join_with_and,
     name_both_groups,
     name_depth,
     name_label,
     percent,
-    with_range,
 )
 from .advice import suggest_next_step, suggest_next_step_for_all_targets
 from .cautions import list_cautions
 from .report import Report
 
-MOST_NAMED = 4
-NAMED_LABELS = 3
+# In the sentence of the verdict.
+MOST_TARGETS_NAMED = 4
+MOST_LABELS_NAMED = 3
 
 
 def first_screen(report: Report) -> Page:
+    """Shows the verdict with its table, the next step and the cautions."""
     if not report.budgets:
         return []
-    setup = report.setup
-    budgets = [
-        one for one in report.asked_budgets if one.protein != ALL and _has_a_row(one, report)
-    ]
-    if pooled := report.pooled_budget:
-        page = _show_pooled(pooled, report) + _table(budgets, setup)
-        step = suggest_next_step_for_all_targets(pooled, report)
+
+    named_budgets = [budget for budget in report.asked_budgets if _deserves_a_row(budget, report)]
+    pooled_budget = report.pooled_budget
+    if pooled_budget:
+        page = _show_all_targets(pooled_budget, report)
+        page += _show_target_table(named_budgets, report.setup)
+        next_step = suggest_next_step_for_all_targets(pooled_budget, report)
     else:
-        side_findings = [f" The embedding {finding}." for finding in _tell_side_findings(report)]
-        page = paragraph(Bold(_verdict(budgets, setup)), *side_findings)
-        page += _table(budgets, setup) + paragraph(_note(budgets, setup))
-        step = suggest_next_step(budgets, report)
-    if step:
-        page += paragraph(Bold("Next:"), f" {step}")
-    return page + [Caution(text) for text in (*_doubts(report), *list_cautions(report))]
+        page = _show_named_targets(named_budgets, report)
+        next_step = suggest_next_step(named_budgets, report)
+
+    if next_step:
+        page += paragraph(Bold("Next:"), f" {next_step}")
+
+    cautions = _list_target_caveats(report) + list_cautions(report)
+    return page + [Caution(text) for text in cautions]
 
 
-def _show_pooled(budget: Budget, report: Report) -> Page:
+def _deserves_a_row(budget: Budget, report: Report) -> bool:
+    """Says whether a budget gets a row in the table of named targets.
+
+    A target always gets one for the first pair set. It gets one for another pair set, which leaves
+    some labels out, only if that changes the answer.
+    """
+    if budget.protein == ALL:
+        return False
+    main_budget = report.assessment.find_budget(budget.protein, report.setup.pair_sets[0])
+    if budget is main_budget:
+        return True
+    return budget.is_answered and budget.diagnosis != main_budget.diagnosis
+
+
+def _show_all_targets(budget: Budget, report: Report) -> Page:
     """Shows all the targets together: one sentence, and a few figures beside those of plain PCA."""
-    setup = report.setup
     if not budget.is_answered:
         return paragraph(Bold(f"No answer: {budget.cells.problem}."))
 
-    findings = [_tell_gain_over_pca(report)]
-    if labels := report.assessment.weak_labels:
-        findings.append(
-            f"loses detail within {join_first_few(list(map(name_label, labels)), NAMED_LABELS)}"
-        )
-    verdict = f"The embedding {join_with_and(findings + _tell_side_findings(report))}."
-    if (in_head := budget.total("head")) and in_head.reading == "loses":
-        verdict += f" Its head loses {in_points(in_head.value)}."
-
-    note = f"Biology is {setup.kind.counted(len(setup.targets))}, in {setup.cells:,} cells."
+    setup = report.setup
+    rows = _list_neighbour_rows(report) + _list_regression_rows(budget)
+    targets = setup.kind.counted(len(setup.targets))
+    footnote = f"Biology is {targets}, in {setup.cells:,} cells. Brackets hold 95% intervals."
     return [
-        *paragraph(Bold(verdict)),
-        *table(["", "This embedding", "PCA"], _list_pooled_rows(budget, report)),
-        *paragraph(f"{note} Brackets hold 95% intervals."),
+        *paragraph(Bold(_describe_pooled_verdict(budget, report))),
+        *table(["", "This embedding", "PCA"], rows),
+        *paragraph(footnote),
     ]
 
 
-def _tell_gain_over_pca(report: Report) -> str:
+def _describe_pooled_verdict(budget: Budget, report: Report) -> str:
+    """Sums up all the targets together.
+
+    For example: "The embedding shows 6 points less biology than plain PCA, loses detail within
+    B cells and keeps batches apart."
+    """
+    findings = [_describe_gain_over_pca(report)]
+    weak_labels = [name_label(label) for label in report.assessment.weak_labels]
+    if weak_labels:
+        findings.append(f"loses detail within {join_first_few(weak_labels, MOST_LABELS_NAMED)}")
+    findings += _list_integration_faults(report)
+    verdict = f"The embedding {join_with_and(findings)}."
+
+    head_loss = budget.total("head")
+    if head_loss and head_loss.reading == "loses":
+        verdict += f" Its head loses {format_points(head_loss.value)}."
+    return verdict
+
+
+def _describe_gain_over_pca(report: Report) -> str:
+    """Says how much biology the neighbours show, against PCA if possible.
+
+    The text follows "the embedding".
+    """
     gain = report.assessment.gain_over_pca
-    if not gain:
-        shown = report.at(report.setup.z).find("shown")
-        return (
-            f"shows {percent(shown.value)} of how the cells vary"
-            if shown
-            else "has too few cells to show"
-        )
-    if gain.reading == "as much":
+    if gain and gain.reading == "as much":
         return "shows about as much biology as plain PCA"
-    return f"shows {in_points(abs(gain.value))} {gain.reading} biology than plain PCA"
+    if gain:
+        more_or_less = gain.reading
+        return f"shows {format_points(abs(gain.value))} {more_or_less} biology than plain PCA"
+
+    shown = report.at(report.setup.z).find("shown")
+    if shown:
+        return f"shows {percent(shown.value)} of how the cells vary"
+    return "has too few cells to show"
 
 
-def _tell_side_findings(report: Report) -> list[str]:
-    """Says what is wrong with batches or with the condition. Each follows "the embedding"."""
-    findings = []
+def _list_integration_faults(report: Report) -> list[str]:
+    """Lists what is wrong with the batches or the condition. Each follows "the embedding"."""
+    faults = []
     if report.assessment.keeps_batches_apart:
-        findings.append("keeps batches apart")
-    if erased := tell_erased(report.assessment.responses):
-        findings.append(erased)
-    return findings
+        faults.append("keeps batches apart")
+
+    erased_responses = describe_erased_responses(report.assessment.responses)
+    if erased_responses:
+        faults.append(erased_responses)
+    return faults
 
 
-def _list_pooled_rows(budget: Budget, report: Report) -> list[list[str]]:
-    setup, rows = report.setup, []
-    in_z, in_pca = report.at(setup.z), report.at(RNA)
-    for name, title in (title_leading_figures() | {"shown": "Biology shown by neighbours"}).items():
-        if column := setup.columns.get(FIGURES[name].judges):
-            title += f" ({column})"
-        ours, theirs = in_z.find(name), in_pca.find(name)
-        if ours:
-            rows.append([title, with_range(ours), percent(theirs.value) if theirs else ""])
+def _list_neighbour_rows(report: Report) -> list[list[str]]:
+    """Lists a row for each figure of a cell's neighbours, with PCA's value beside the model's."""
+    setup = report.setup
+    embedding_figures = report.at(setup.z)
+    pca_figures = report.at(RNA)
 
-    if kept := budget.total("kept"):
-        rows.append(["Readable by regression", with_range(kept), ""])
-    for part in ("encoder", "head"):
-        if (share := budget.total(part)) and share.reading == "loses":
-            rows.append([PARTS[part].label.capitalize(), with_range(share), ""])
+    rows = []
+    for name, title in _title_neighbour_figures().items():
+        in_embedding = embedding_figures.find(name)
+        if not in_embedding:
+            continue
+
+        judged_column = setup.columns.get(FIGURES[name].judges)
+        if judged_column:
+            title += f" ({judged_column})"
+        in_pca = pca_figures.find(name)
+        pca_entry = percent(in_pca.value) if in_pca else ""
+        rows.append([title, format_estimate(in_embedding), pca_entry])
     return rows
 
 
-def _has_a_row(budget: Budget, report: Report) -> bool:
-    """With some labels left out, only where that changes the answer."""
-    first = report.assessment.find_budget(budget.protein, report.setup.pair_sets[0])
-    return budget is first or (budget.diagnosis != first.diagnosis and budget.is_answered)
+def _title_neighbour_figures() -> dict[str, str]:
+    """Gives the title of each figure of the table, in the order in which they decide a ranking."""
+    names = sorted(list_neighbour_figures(), key=lambda name: FIGURES[name].priority)
+    titles = {name: FIGURES[name].title.capitalize() for name in names if name != "mixing"}
+    titles["shown"] = "Biology shown by neighbours"
+    return titles
 
 
-def _verdict(budgets: list[Budget], setup: Setup) -> str:
+def _list_regression_rows(budget: Budget) -> list[list[str]]:
+    """Lists a row for the share that is kept, and for each loss that is shown. PCA has neither."""
+    rows = []
+    kept = budget.total("kept")
+    if kept:
+        rows.append(["Readable by regression", format_estimate(kept), ""])
+
+    for part in ("encoder", "head"):
+        loss = budget.total(part)
+        if loss and loss.reading == "loses":
+            rows.append([PARTS[part].label.capitalize(), format_estimate(loss), ""])
+    return rows
+
+
+def _show_named_targets(budgets: list[Budget], report: Report) -> Page:
+    """Shows the named targets: one sentence, and a table of where each is lost."""
+    setup = report.setup
+    faults = [f" The embedding {fault}." for fault in _list_integration_faults(report)]
+    return [
+        *paragraph(Bold(_describe_named_verdict(budgets, setup)), *faults),
+        *_show_target_table(budgets, setup),
+        *paragraph(_describe_footnote(budgets, setup)),
+    ]
+
+
+def _describe_named_verdict(budgets: list[Budget], setup: Setup) -> str:
+    """Sums up the named targets.
+
+    For example: "The model's encoder loses part of how NK and T cells vary in CD56, mostly between
+    layer 1 and layer 2; its head loses part of how NK and T cells vary in CD3."
+    """
     answered = [budget for budget in budgets if budget.is_answered]
     if not answered:
         return describe_budget(budgets[0], setup)
 
-    def variation(some: list[Budget]) -> str:
-        names = dict.fromkeys(setup.display_names[budget.protein] for budget in some)
-        return setup.kind.variation(
-            name_both_groups(setup.groups), join_first_few(list(names), MOST_NAMED)
-        )
-
     losses = []
     for part in ("encoder", "head"):
-        if losing := [budget for budget in answered if budget.reading(part) == "loses"]:
-            steps = (
-                {describe_main_step(budget, setup) for budget in losing}
-                if part == "encoder"
-                else {""}
-            )
-            losses.append(
-                f"{part} loses part of {variation(losing)}{steps.pop() if len(steps) == 1 else ''}"
-            )
+        losing = [budget for budget in answered if budget.reading(part) == "loses"]
+        if losing:
+            losses.append(_describe_losing_part(part, losing, setup))
     if losses:
         return f"The model's {'; its '.join(losses)}."
-    if all(budget.diagnosis == "no_loss" for budget in answered):
-        return f"The model loses little of {variation(answered)}."
-    if all(budget.diagnosis == "unread" for budget in answered):
-        return f"Most of {variation(answered)} cannot be read from the RNA, so there is little for a model to lose."
-    return f"The model is not shown to lose any of {variation(answered)}, but these cells cannot rule that out."
+
+    variation = _name_variation(answered, setup)
+    diagnoses = {budget.diagnosis for budget in answered}
+    if diagnoses == {"no_loss"}:
+        return f"The model loses little of {variation}."
+    if diagnoses == {"unread"}:
+        return (
+            f"Most of {variation} cannot be read from the RNA, "
+            "so there is little for a model to lose."
+        )
+    return (
+        f"The model is not shown to lose any of {variation}, but these cells cannot rule that out."
+    )
 
 
-def _note(budgets: list[Budget], setup: Setup) -> str:
+def _describe_losing_part(part: Part, budgets: list[Budget], setup: Setup) -> str:
+    """Says what a part loses. The encoder's step is named if it is the same for all the targets."""
+    clause = f"{part} loses part of {_name_variation(budgets, setup)}"
+    if part == "encoder":
+        main_steps = {describe_main_step(budget, setup) for budget in budgets}
+        if len(main_steps) == 1:
+            clause += main_steps.pop()
+    return clause
+
+
+def _name_variation(budgets: list[Budget], setup: Setup) -> str:
+    """Names what these budgets divide, as in "how NK and T cells vary in CD56 and CD3"."""
+    names = [setup.display_names[budget.protein] for budget in budgets]
+    distinct_names = list(dict.fromkeys(names))  # a target may have a row for several pair sets
+    targets = join_first_few(distinct_names, MOST_TARGETS_NAMED)
+    return setup.kind.variation(name_both_groups(setup.groups), targets)
+
+
+def _describe_footnote(budgets: list[Budget], setup: Setup) -> str:
+    """Gives the line below the table of named targets, or nothing if there is no table."""
     if not any(budget.is_answered for budget in budgets):
         return ""
-    gained = max(
-        (budget.best_depth.gain_over_first for budget in budgets if budget.best_depth), default=0
-    )
-    layers = (
-        f"The layers gain up to {in_points(gained)} over {name_depth(setup.depths[0], setup)}. "
-        if gained
-        else ""
-    )
-    return f"{layers}Of {setup.cells:,} cells. Brackets hold 95% intervals."
+
+    footnote = f"Of {setup.cells:,} cells. Brackets hold 95% intervals."
+    gains = [budget.best_depth.gain_over_first for budget in budgets if budget.best_depth]
+    largest_gain = max(gains, default=0)
+    if not largest_gain:
+        return footnote
+
+    first_layer = name_depth(setup.depths[0], setup)
+    return f"The layers gain up to {format_points(largest_gain)} over {first_layer}. {footnote}"
 
 
-def _table(budgets: list[Budget], setup: Setup) -> Page:
-    """A column that would be empty is left out. A protein without an answer gets a line below."""
+def _show_target_table(budgets: list[Budget], setup: Setup) -> Page:
+    """Shows a row for each target with an answer, and a line below the table for each without.
+
+    A column that would be empty is left out.
+    """
     answered = [budget for budget in budgets if budget.is_answered]
     if not answered:
         return []
-    columns = {
-        "": [_name(budget, setup) for budget in answered],
-        "Kept": [with_range(kept) for budget in answered if (kept := budget.total("kept"))],
-        "Lost in the encoder": [_loss(budget, "encoder") for budget in answered],
-        "Lost in the head": [_loss(budget, "head") for budget in answered],
+
+    kept_shares = [budget.total("kept") for budget in answered]
+    all_columns = {
+        "": [_name_row(budget, setup) for budget in answered],
+        "Kept": [format_estimate(kept) for kept in kept_shares if kept],
+        "Lost in the encoder": [_format_loss(budget, "encoder") for budget in answered],
+        "Lost in the head": [_format_loss(budget, "head") for budget in answered],
         "Genes that carry it": [", ".join(budget.genes) for budget in answered],
     }
-    columns = {title: cells for title, cells in columns.items() if any(cells)}
-    lacking = [
-        [Bold(_name(one, setup)), f" {describe_budget(one, setup)}"]
-        for one in budgets
-        if not one.is_answered
-    ]
-    return table(list(columns), zip(*columns.values(), strict=True)) + bullets(lacking)
+    columns = {title: entries for title, entries in all_columns.items() if any(entries)}
+    rows = zip(*columns.values(), strict=True)
+
+    unanswered_lines = []
+    for budget in budgets:
+        if not budget.is_answered:
+            reason = describe_budget(budget, setup)
+            unanswered_lines.append([Bold(_name_row(budget, setup)), f" {reason}"])
+    return table(list(columns), rows) + bullets(unanswered_lines)
 
 
-def _name(budget: Budget, setup: Setup) -> str:
+def _name_row(budget: Budget, setup: Setup) -> str:
+    """Names a target, with its pair set unless that is the first: "CD8a (Without NK cells)"."""
     name = setup.display_names[budget.protein]
-    return (
-        name
-        if budget.pair_set == setup.pair_sets[0]
-        else f"{name} ({setup.pair_set_titles[budget.pair_set]})"
-    )
+    if budget.pair_set == setup.pair_sets[0]:
+        return name
+    return f"{name} ({setup.pair_set_titles[budget.pair_set]})"
 
 
-def _loss(budget: Budget, part: Part) -> str:
-    if found := find_losing_share(budget, part):
-        share, among = found
-        return with_range(share) + among
-    if not (highs := [share.high for share in (budget.total(part), budget.share(part)) if share]):
+def _format_loss(budget: Budget, part: Part) -> str:
+    """Formats a part's loss as "23% (17 to 28)", "at most 3%" or "unsure, up to 12%".
+
+    It gives nothing if the budget has no such part, as when no head was given.
+    """
+    loss = find_shown_loss(budget, part)
+    if loss:
+        return format_estimate(loss.share) + loss.scope
+
+    shares = [share for share in (budget.total(part), budget.share(part)) if share]
+    if not shares:
         return ""
-    return f"{'at most' if budget.reading(part) == 'little' else 'unsure, up to'} {percent(max(*highs, 0.01))}"
+    if budget.reading(part) == "little":
+        return f"at most {format_upper_bound(*shares)}"
+    return f"unsure, up to {format_upper_bound(*shares)}"
 
 
-def _doubts(report: Report) -> Iterator[str]:
+def _list_target_caveats(report: Report) -> list[str]:
+    """Lists the signs that a target is no fair test of the model, each after the target's name."""
     setup = report.setup
-    for budget in report.asked_budgets:
-        if budget.pair_set == setup.pair_sets[0]:
-            yield from (
-                f"{setup.display_names[budget.protein]}: {doubt}"
-                for doubt in list_caveats(budget, setup.kind)
-            )
+    caveats = []
+    for budget in report.select_asked_budgets(setup.pair_sets[0]):
+        for caveat in list_caveats(budget, setup.kind):
+            caveats.append(f"{setup.display_names[budget.protein]}: {caveat}")
+    return caveats
