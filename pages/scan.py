@@ -1,7 +1,15 @@
-"""scan.md and scan.html: the worst blind spots as sentences, a heatmap, and the study that gates each."""
+"""The result of `cellclaims.scan`, with its page, its table and its plots.
+
+A scan tests for two kinds of loss: of the difference between two labels that the model confuses,
+and of a state, which is a gene programme that varies within one label. A blind spot is a loss that
+plain PCA of the same cells does not have.
+
+The page names the worst blind spots, plots them, and gives the lines of a study file that would
+make CI check each. The losses come here sorted, with the worst blind spot first.
+"""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,213 +20,280 @@ from ..judge.scan import ScannedLoss, is_of_a_state
 from ..measure.figures import Figure, Figures, split_gene_names
 from ..measure.provenance.setup import Setup
 from ..measure.scan.label_pairs import MixedLabels, ScannedPair
+from ..probes.arrays import Array
 from ..reading.target_kinds import Labels
 from ..study.errors import StudyError
 from ..study.text import as_toml
 from .formats.blocks import Bold, Caution, Code, Heading, Page, paragraph, section, table
-from .formats.html import html_fragment
-from .formats.notices import now
-from .formats.pictures import Plot, make_printable, render_svgs, show_plots, wrap_text, write_pages
-from .formats.text import plain_text
-from .methods import methods_section
+from .formats.html import render_html_fragment
+from .formats.notices import format_current_time
+from .formats.pictures import Plot, render_svgs, show_plots, wrap_text, write_pages
+from .formats.text import make_printable, plain_text
+from .methods import show_methods
 from .plots import draw_intervals
 from .tables import tabulate_scan
-from .words import count_noun, name_label, percent, with_range
+from .words import count_noun, format_estimate, name_label, percent
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
     from .formats.canvas import EditableFigure
 
-TOLD, TOLD_STATES, MOST_LISTED = 5, 3, 100
-WHOLE_SCAN = (
-    "Confused pairs of labels, and each label's states, were tested at a false discovery rate of 5%. "
-    "A state's loss had to exceed {:g} percentage points."
-)
-MOST_ROWS, MOST_COLUMNS = 20, 20
+MOST_PAIRS_SHOWN = 5  # on the first screen, and as lines of a study file
+MOST_STATES_SHOWN = 3  # on the first screen
+MOST_LOSSES_LISTED = 100  # in each of the page's full tables
+MOST_UNMEASURED_NAMED = 3
+MOST_PROTEINS_GATED = 3  # for each pair of labels
+
+MOST_PLOT_ROWS = 20
+MOST_HEATMAP_COLUMNS = 20
+LONGEST_HEATMAP_LABEL = 70  # in characters
 
 
 @dataclass(repr=False)
 class Scan:
-    """What `cellclaims.scan` returns. `table` has every share that was tested, the blind spots first."""
+    """What `cellclaims.scan` returns. `table` has every loss that was tested, blind spots first."""
 
     setup: Setup
     losses: list[ScannedLoss]
-    pairs: list[ScannedPair]
-    unmeasured: list[
-        MixedLabels
-    ]  # confused pairs that were only screened, the likeliest to lose first
+    pairs: list[ScannedPair]  # the confused pairs of labels that were measured
+    unmeasured: list[MixedLabels]  # those that were only screened, the likeliest to lose first
 
     @property
     def table(self) -> "DataFrame":
-        """As scan.csv."""
+        """Gives a row for each loss that was tested, as in scan.csv."""
         return tabulate_scan(self.losses).to_frame()
 
     @property
     def cautions(self) -> list[str]:
-        """What a reader must know to trust the answer."""
-        if (
-            self.setup.kind.are_programmes and self.pairs
-        ):  # pairs of labels are then asked about the labels
+        """Lists what a reader must know to trust the answer."""
+        # Without a measured target, pairs of labels are asked about the labels themselves.
+        if self.setup.kind.are_programmes and self.pairs:
             return [*self.setup.cautions, Labels.caution]
         return self.setup.cautions
 
     def write(self, folder: str | os.PathLike[str]) -> None:
         """Writes scan.csv, scan.md, scan.html and their figures into `folder`."""
         plots = _plot_scan(self)
-        state_margin = 100 * self.setup.question["thresholds"]["little_loss"]
         page = [
-            Heading(f"Blind spots: {self.setup.name}", 1),
+            Heading(f"Blind spots: {self.setup.name}", level=1),
             *_show_first_screen(self),
             *show_plots(plots),
             *_show_all_losses(self),
-            *_show_gates(self),
-            *methods_section(self.setup, more=WHOLE_SCAN.format(state_margin)),
-            *paragraph(f"Run on {now()}."),
+            *_show_study_lines(self),
+            *show_methods(self.setup, addition=_describe_scan_method(self.setup)),
+            *paragraph(f"Run on {format_current_time()}."),
         ]
         tables = {"scan": tabulate_scan(self.losses).to_csv()}
         write_pages(Path(folder).expanduser(), "scan", page, plots, tables)
 
     def plot(self) -> "EditableFigure":
-        """The worst blind spot of each pair of labels, with its interval."""
+        """Plots the worst blind spot of each pair of labels, with its interval."""
         if not self.losses:
             raise StudyError("There is nothing to draw, as the scan had nothing to test.")
-        return _plot_worst(self).to_figure()
+        return _plot_worst_losses(self).to_figure()
 
     def __repr__(self) -> str:
         return plain_text(_show_first_screen(self))
 
     def _repr_html_(self) -> str:
         plots = _plot_scan(self)
-        return html_fragment(_show_first_screen(self) + show_plots(plots), render_svgs(plots))
+        page = _show_first_screen(self) + show_plots(plots)
+        return render_html_fragment(page, render_svgs(plots))
 
 
-def _list_tests(scan: Scan) -> Figures:
-    return Figures(one.loss for one in scan.losses)
+def _list_tested_losses(scan: Scan) -> Figures:
+    return Figures(scanned.loss for scanned in scan.losses)
 
 
 def _list_blind_spots(scan: Scan) -> list[ScannedLoss]:
-    return [one for one in scan.losses if one.is_blind_spot]
+    return [scanned for scanned in scan.losses if scanned.is_blind_spot]
 
 
-def _list_shared_losses(scan: Scan) -> list[ScannedLoss]:
-    """Lists the losses that are not shown to be larger than PCA's."""
-    return [one for one in scan.losses if one.loss.reading == "loses" and not one.is_blind_spot]
+def _list_losses_shared_with_pca(scan: Scan) -> list[ScannedLoss]:
+    """Lists the losses that are shown, but are not shown to be larger than PCA's."""
+    shown_losses = [scanned for scanned in scan.losses if scanned.loss.reading == "loses"]
+    return [scanned for scanned in shown_losses if not scanned.is_blind_spot]
 
 
 def _show_first_screen(scan: Scan) -> Page:
-    """Each pair of labels gets one row, for its worst target."""
-    spots, pairs, states = _list_blind_spots(scan), {}, []
-    for spot in spots:
-        if is_of_a_state(spot.loss):
-            states.append(spot)
-        else:
-            pairs.setdefault((spot.loss.label, spot.loss.versus), spot)
-    told = [*list(pairs.values())[:TOLD], *states[:TOLD_STATES]]
+    """Shows the verdict, the worst blind spots, the next step and the cautions."""
+    page = paragraph(Bold(_describe_verdict(scan)))
 
-    page = paragraph(Bold(_tell_verdict(scan)))
-    page += _show_losses(scan, [spot for spot in spots if any(spot is one for one in told)])
-    if spots:
-        more = ""
-        if shared := _list_shared_losses(scan):
-            more = f" Another {len(shared):,} show a loss that PCA may have too."
-        tests = count_noun(len(scan.losses), "test")
-        page += paragraph(
-            f"{len(spots):,} of {tests} show a blind spot; 1 in 20 of those may be false.{more}"
-        )
-        step = "Check whether these genes mark a state that you need."
-        if pairs:
-            step = "Diagnose the first pair as groups, to find its layer and gate it."
-        page += paragraph(Bold("Next:"), f" {step}")
-    return page + [Caution(text) for text in (*_tell_set_aside(scan), *scan.cautions)]
+    blind_spots = _list_blind_spots(scan)
+    if blind_spots:
+        page += _show_losses(_select_worst(blind_spots), scan.setup)
+        page += paragraph(_describe_counts(scan))
+        page += paragraph(Bold("Next:"), f" {_suggest_next_step(blind_spots)}")
+
+    cautions = _describe_skipped_pairs(scan) + scan.cautions
+    return page + [Caution(text) for text in cautions]
 
 
-def _tell_verdict(scan: Scan) -> str:
-    if spots := _list_blind_spots(scan):
-        worst = spots[0].loss
+def _select_worst(blind_spots: list[ScannedLoss]) -> list[ScannedLoss]:
+    """Selects the first few states and pairs of labels. A pair gets only its worst loss."""
+    selected = []
+    selected_pairs = set()
+    state_count = 0
+    for blind_spot in blind_spots:
+        pair = (blind_spot.loss.label, blind_spot.loss.versus)
+        if is_of_a_state(blind_spot.loss):
+            if state_count < MOST_STATES_SHOWN:
+                selected.append(blind_spot)
+                state_count += 1
+        elif pair not in selected_pairs and len(selected_pairs) < MOST_PAIRS_SHOWN:
+            selected.append(blind_spot)
+            selected_pairs.add(pair)
+    return selected
+
+
+def _describe_verdict(scan: Scan) -> str:
+    """Names the worst blind spot, or says why there is none."""
+    blind_spots = _list_blind_spots(scan)
+    if blind_spots:
+        worst = blind_spots[0].loss
         if is_of_a_state(worst):
             return f"The model's worst blind spot is a state within {name_label(worst.label)}."
-        return f"The model's worst blind spot is between {name_label(worst.label)} and {name_label(worst.versus)}."
+        return f"The model's worst blind spot is between {_name_label_pair(worst)}."
 
-    tests = _list_tests(scan)
-    if not tests:
-        if confused := len(scan.pairs) + len(scan.unmeasured):
-            return (
-                f"Nothing to test: the model confuses {count_noun(confused, 'pair')} of labels, but their look-alike "
-                "cells are not shown to differ in any target."
-            )
-        return f"Nothing to test: the model confuses 0 pairs of the {len(scan.setup.label_sizes)} labels."
-    if shared := _list_shared_losses(scan):
+    if not scan.losses:
+        return _explain_nothing_to_test(scan)
+
+    tests = count_noun(len(scan.losses), "test")
+    shared_losses = _list_losses_shared_with_pca(scan)
+    if shared_losses:
         return (
-            f"No blind spot is shown: {len(shared):,} of {count_noun(len(tests), 'test')} show a loss, but none is shown "
-            "to be larger than in plain PCA of the same cells."
+            f"No blind spot is shown: {len(shared_losses):,} of {tests} show a loss, "
+            "but none is shown to be larger than in plain PCA of the same cells."
         )
-    unsure = len(tests.where(reading="unsure"))
-    doubt = f"; {unsure:,} had too few cells to rule one out" if unsure else ""
-    return f"None of the {count_noun(len(tests), 'test')} shows a loss{doubt}."
 
-
-def _show_losses(scan: Scan, losses: list[ScannedLoss]) -> Page:
-    rows = []
-    for loss, in_pca, _ in losses:
-        cells, lost = f"{name_label(loss.label)} and {name_label(loss.versus)}", with_range(loss)
-        if is_of_a_state(loss):
-            cells = f"within {name_label(loss.label)}"
-        elif scan.setup.kind.is_measured:
-            lost += f" of {scan.setup.display_names[loss.target]}"
-        genes = ", ".join(split_gene_names(loss.note))
-        rows.append(
-            [cells, lost, loss.part, genes, percent(max(in_pca.value, 0)) if in_pca else ""]
+    unsure = _list_tested_losses(scan).where(reading="unsure")
+    if unsure:
+        return (
+            f"None of the {tests} shows a loss; {len(unsure):,} had too few cells to rule one out."
         )
-    return table(["Cells", "Lost", "In", "Genes", "PCA loses"], rows)
+    return f"None of the {tests} shows a loss."
 
 
-def _tell_set_aside(scan: Scan) -> Iterator[str]:
-    def in_words(pairs: Sequence[ScannedPair | MixedLabels]) -> str:
-        return "; ".join(f"{pair.first} and {pair.second}" for pair in pairs)
+def _explain_nothing_to_test(scan: Scan) -> str:
+    confused_count = len(scan.pairs) + len(scan.unmeasured)
+    if confused_count:
+        return (
+            f"Nothing to test: the model confuses {count_noun(confused_count, 'pair')} of labels, "
+            "but their look-alike cells are not shown to differ in any target."
+        )
 
+    label_count = len(scan.setup.label_sizes)
+    return f"Nothing to test: the model confuses 0 pairs of the {label_count} labels."
+
+
+def _describe_counts(scan: Scan) -> str:
+    """Counts the blind spots: "16 of 24 tests show a blind spot; 1 in 20 of those may be false"."""
+    blind_spots = _list_blind_spots(scan)
+    tests = count_noun(len(scan.losses), "test")
+    text = f"{len(blind_spots):,} of {tests} show a blind spot; 1 in 20 of those may be false."
+
+    shared_losses = _list_losses_shared_with_pca(scan)
+    if shared_losses:
+        text += f" Another {len(shared_losses):,} show a loss that PCA may have too."
+    return text
+
+
+def _suggest_next_step(blind_spots: list[ScannedLoss]) -> str:
+    if all(is_of_a_state(blind_spot.loss) for blind_spot in blind_spots):
+        return "Check whether these genes mark a state that you need."
+    return "Diagnose the first pair as groups, to find its layer and gate it."
+
+
+def _describe_skipped_pairs(scan: Scan) -> list[str]:
+    """Says which confused pairs of labels got no answer, and why."""
+    sentences = []
     if scan.unmeasured:
-        yield (
-            f"Of {len(scan.pairs) + len(scan.unmeasured)} confused pairs, the {len(scan.pairs)} that look worst were "
-            f"measured. Name another as groups to measure it. Next: {in_words(scan.unmeasured[:3])}."
+        confused_count = len(scan.pairs) + len(scan.unmeasured)
+        next_pairs = _join_pairs(scan.unmeasured[:MOST_UNMEASURED_NAMED])
+        sentences.append(
+            f"Of {confused_count} confused pairs, the {len(scan.pairs)} that look worst were "
+            f"measured. Name another as groups to measure it. Next: {next_pairs}."
         )
-    if of_doublets := [pair for pair in scan.pairs if pair.is_of_doublets]:
-        yield f"These were set aside, as their look-alike cells seem to be doublets: {in_words(of_doublets)}."
-    if of_noise := [pair for pair in scan.pairs if pair.is_noise]:
-        yield f"These get no answer, as their difference in the RNA is not shown to repeat: {in_words(of_noise)}."
+
+    doublet_pairs = [pair for pair in scan.pairs if pair.is_of_doublets]
+    if doublet_pairs:
+        sentences.append(
+            "These were set aside, as their look-alike cells seem to be doublets: "
+            f"{_join_pairs(doublet_pairs)}."
+        )
+
+    noise_pairs = [pair for pair in scan.pairs if pair.is_noise]
+    if noise_pairs:
+        sentences.append(
+            "These get no answer, as their difference in the RNA is not shown to repeat: "
+            f"{_join_pairs(noise_pairs)}."
+        )
+    return sentences
+
+
+def _join_pairs(pairs: Sequence[ScannedPair | MixedLabels]) -> str:
+    return "; ".join(f"{pair.first} and {pair.second}" for pair in pairs)
+
+
+def _name_label_pair(loss: Figure) -> str:
+    return f"{name_label(loss.label)} and {name_label(loss.versus)}"
 
 
 def _show_all_losses(scan: Scan) -> Page:
+    """Shows a table of the blind spots, and one of the losses that PCA may have too."""
+    blind_spots = _list_blind_spots(scan)[:MOST_LOSSES_LISTED]
     note = (
-        "Between two labels, a loss is a share of the difference between look-alike cells, which are neighbours in "
-        "the embedding although their labels differ. Within one, it is a share of a gene programme's variation."
+        "Between two labels, a loss is a share of the difference between look-alike cells, which "
+        "are neighbours in the embedding although their labels differ. Within one, it is a share "
+        "of a gene programme's variation."
     )
-    of_shared = "Every embedding drops something. These losses are not shown to be larger than those of plain PCA."
-    return [
-        *section(
-            "The blind spots, worst first",
-            _show_losses(scan, _list_blind_spots(scan)[:MOST_LISTED]),
-            note,
-        ),
-        *section(
-            "Losses that PCA may have too",
-            _show_losses(scan, _list_shared_losses(scan)[:MOST_LISTED]),
-            of_shared,
-        ),
-    ]
+    page = section("The blind spots, worst first", _show_losses(blind_spots, scan.setup), note)
+
+    shared_losses = _list_losses_shared_with_pca(scan)[:MOST_LOSSES_LISTED]
+    note = (
+        "Every embedding drops something. "
+        "These losses are not shown to be larger than those of plain PCA."
+    )
+    page += section("Losses that PCA may have too", _show_losses(shared_losses, scan.setup), note)
+    return page
 
 
-def _show_gates(scan: Scan) -> Page:
+def _show_losses(losses: list[ScannedLoss], setup: Setup) -> Page:
+    rows = []
+    for loss, in_pca, _ in losses:
+        lost = format_estimate(loss)
+        if is_of_a_state(loss):
+            cells = f"within {name_label(loss.label)}"
+        else:
+            cells = _name_label_pair(loss)
+            if setup.kind.is_measured:
+                lost += f" of {setup.display_names[loss.target]}"
+
+        genes = ", ".join(split_gene_names(loss.note))
+        lost_in_pca = percent(max(in_pca.value, 0)) if in_pca else ""
+        rows.append([cells, lost, loss.part, genes, lost_in_pca])
+    return table(["Cells", "Lost", "In", "Genes", "PCA loses"], rows)
+
+
+def _show_study_lines(scan: Scan) -> Page:
+    """Shows, for each of the worst pairs of labels, the lines of a study file that ask about it."""
+    blind_spots = Figures(scanned.loss for scanned in _list_blind_spots(scan))
+    by_pair = _select_between_labels(blind_spots).group_by("label", "versus")
+
     page: Page = []
-    of_pairs = Figures(
-        spot.loss for spot in _list_blind_spots(scan) if not is_of_a_state(spot.loss)
-    )
-    for losses in list(of_pairs.group_by("label", "versus").values())[:TOLD]:
-        first, second = as_toml(losses[0].label), as_toml(losses[0].versus)
-        target = 'target = "label"'
+    for (label, other_label), losses in list(by_pair.items())[:MOST_PAIRS_SHOWN]:
         if scan.setup.kind.is_measured:
-            target = f"proteins = {as_toml(list(losses.group_by('target'))[:3])}"
-        page.append(Code(f"{target}\ngroups = {{ {first} = [{first}], {second} = [{second}] }}"))
+            proteins = list(losses.group_by("target"))[:MOST_PROTEINS_GATED]
+            target_line = f"proteins = {as_toml(proteins)}"
+        else:
+            target_line = 'target = "label"'
+
+        first = as_toml(label)
+        second = as_toml(other_label)
+        groups_line = f"groups = {{ {first} = [{first}], {second} = [{second}] }}"
+        page.append(Code(f"{target_line}\n{groups_line}"))
+
     note = (
         "Put one of these at the top of a copy of the study, in place of its proteins and groups. "
         "Then pytest --claims-accept records the finding, and CI fails when it changes. "
@@ -227,61 +302,111 @@ def _show_gates(scan: Scan) -> Page:
     return section("To gate a finding", page, note)
 
 
-def _plot_scan(scan: Scan) -> dict[str, Plot]:
-    if not scan.losses:
-        return {}
-    plots = {"scan_worst": _plot_worst(scan)}
-    of_pairs = Figures(spot for spot in _list_tests(scan) if not is_of_a_state(spot))
-    if of_pairs and scan.setup.kind.is_measured:
-        plots["scan_heatmap"] = Plot(
-            "Where the difference is lost", _draw_heatmap, of_pairs, scan.setup.display_names
-        )
-    return plots
+def _select_between_labels(losses: Figures) -> Figures:
+    return Figures(loss for loss in losses if not is_of_a_state(loss))
 
 
-def _plot_worst(scan: Scan) -> Plot:
-    series: dict[str, dict[str, Figure]] = {}
-    for worst, *_ in list(_list_tests(scan).group_by("label", "versus").values())[:MOST_ROWS]:
-        row = f"{worst.label} / {worst.versus}"
-        if is_of_a_state(worst):
-            row = f"within {worst.label}: {worst.target}"
-        elif scan.setup.kind.is_measured:
-            row += f": {scan.setup.display_names[worst.target]}"
-        series.setdefault(f"in the {worst.part}", {})[row] = worst
-    return Plot(
-        f"The worst losses ({scan.setup.cells:,} cells)", draw_intervals, {"": series}, "% lost"
+def _describe_scan_method(setup: Setup) -> str:
+    """Gives the sentences that a scan adds to the methods paragraph."""
+    margin_in_points = 100 * setup.question["thresholds"]["little_loss"]
+    return (
+        "Confused pairs of labels, and each label's states, were tested at a false discovery rate "
+        f"of 5%. A state's loss had to exceed {margin_in_points:g} percentage points."
     )
 
 
-def _draw_heatmap(figure: Any, spots: Figures, display_names: dict[str, str]) -> None:
-    pairs = list(spots.group_by("label", "versus"))[:MOST_ROWS]
-    targets = list(
-        dict.fromkeys(spot.target for spot in spots if (spot.label, spot.versus) in pairs)
-    )[:MOST_COLUMNS]
-    lost, marks = np.full((len(pairs), len(targets)), np.nan), {}
-    for (first, second, target), parts in spots.group_by("label", "versus", "target").items():
-        if (first, second) in pairs and target in targets:
-            place = pairs.index((first, second)), targets.index(target)
-            losses = parts.where(reading="loses")
-            lost[place] = 100 * sum(loss.value for loss in losses)
-            marks[place] = "".join(loss.part[0].upper() for loss in losses)
+def _plot_scan(scan: Scan) -> dict[str, Plot]:
+    """Gives every plot that this scan has something for, by the stem of its file."""
+    if not scan.losses:
+        return {}
+    plots = {"scan_worst": _plot_worst_losses(scan)}
 
-    labels = [" / ".join(pair) for pair in pairs]
-    labels = [make_printable(label if len(label) <= 70 else f"{label[:69]}…") for label in labels]
-    width = max(0.3 * len(targets), 3.5) + 0.065 * max(map(len, labels)) + 1.3
-    figure.set_size_inches(width, 0.27 * len(labels) + 2.2)
+    between_labels = _select_between_labels(_list_tested_losses(scan))
+    if between_labels and scan.setup.kind.is_measured:
+        title = "Where the difference is lost"
+        plots["scan_heatmap"] = Plot(title, _draw_heatmap, between_labels, scan.setup.display_names)
+    return plots
 
-    # A head that is worse than predicting no difference loses over 100%, which would wash out all else.
-    top = float(np.clip(np.nanmax(lost), 20, 100))
-    axes = figure.add_subplot(facecolor="#dddddd")
-    image = axes.imshow(lost, cmap="Oranges", vmin=0, vmax=top, aspect="auto", interpolation="none")
-    for (row, column), mark in marks.items():
-        ink = "white" if lost[row, column] > 0.6 * top else "black"
-        axes.text(column, row, mark, ha="center", va="center", color=ink)
 
-    names = [make_printable(display_names[target]) for target in targets]
-    axes.set_yticks(range(len(labels)), labels)
-    axes.set_xticks(range(len(names)), names, rotation=60, ha="right", rotation_mode="anchor")
-    note = "H, E: lost in the head or encoder. Pale: no loss is shown. Grey: the cells are not shown to differ."
-    figure.supxlabel(wrap_text(note, int(14 * figure.get_figwidth())), fontsize=9)
+def _plot_worst_losses(scan: Scan) -> Plot:
+    """Plots the worst loss of each pair of labels, and the worst state of each label."""
+    setup = scan.setup
+    by_labels = _list_tested_losses(scan).group_by("label", "versus")
+
+    series: dict[str, dict[str, Figure]] = {}
+    for losses in list(by_labels.values())[:MOST_PLOT_ROWS]:
+        worst = losses[0]
+        if is_of_a_state(worst):
+            row_name = f"within {worst.label}: {worst.target}"
+        elif setup.kind.is_measured:
+            row_name = f"{worst.label} / {worst.versus}: {setup.display_names[worst.target]}"
+        else:
+            row_name = f"{worst.label} / {worst.versus}"
+        series.setdefault(f"in the {worst.part}", {})[row_name] = worst
+
+    title = f"The worst losses ({setup.cells:,} cells)"
+    return Plot(title, draw_intervals, {"": series}, axis_label="% lost")
+
+
+def _draw_heatmap(figure: Any, losses: Figures, display_names: dict[str, str]) -> None:
+    """Draws how much is lost, with a row for each pair of labels and a column for each protein."""
+    pairs = list(losses.group_by("label", "versus"))[:MOST_PLOT_ROWS]
+    in_drawn_pairs = Figures(loss for loss in losses if (loss.label, loss.versus) in pairs)
+    targets = list(in_drawn_pairs.group_by("target"))[:MOST_HEATMAP_COLUMNS]
+    percent_lost, initials = _fill_heatmap(in_drawn_pairs, pairs, targets)
+
+    row_labels = [_label_heatmap_row(pair) for pair in pairs]
+    longest_label = max(len(label) for label in row_labels)
+    width = max(0.3 * len(targets), 3.5) + 0.065 * longest_label + 1.3  # in inches
+    figure.set_size_inches(width, 0.27 * len(pairs) + 2.2)
+
+    # A head that is worse than predicting no difference loses over 100%, which would wash out all
+    # the other colours. So the scale ends there at the latest.
+    top = float(np.clip(np.nanmax(percent_lost), 20, 100))
+    axes = figure.add_subplot(facecolor="#dddddd")  # it shows through where nothing was tested
+    image = axes.imshow(
+        percent_lost, cmap="Oranges", vmin=0, vmax=top, aspect="auto", interpolation="none"
+    )
+    for (row, column), text in initials.items():
+        is_dark = percent_lost[row, column] > 0.6 * top
+        text_colour = "white" if is_dark else "black"
+        axes.text(column, row, text, ha="center", va="center", color=text_colour)
+
+    column_labels = [make_printable(display_names[target]) for target in targets]
+    axes.set_yticks(range(len(pairs)), row_labels)
+    axes.set_xticks(
+        range(len(targets)), column_labels, rotation=60, ha="right", rotation_mode="anchor"
+    )
+
+    note = (
+        "H, E: lost in the head or encoder. Pale: no loss is shown. "
+        "Grey: the cells are not shown to differ."
+    )
+    figure.supxlabel(wrap_text(note, width=int(14 * figure.get_figwidth())), fontsize=9)
     figure.colorbar(image, label="% lost", shrink=0.7)
+
+
+def _fill_heatmap(
+    losses: Figures, pairs: list[tuple[str, str]], targets: list[str]
+) -> tuple[Array, dict[tuple[int, int], str]]:
+    """Adds up what the head and the encoder are shown to lose, in percent.
+
+    Gives a (pairs, targets) array, which is NaN where nothing was tested, and the initials of the
+    parts that lose, by their position in that array.
+    """
+    percent_lost = np.full((len(pairs), len(targets)), np.nan)
+    initials = {}
+    for (first, second, target), by_part in losses.group_by("label", "versus", "target").items():
+        if target in targets:
+            position = (pairs.index((first, second)), targets.index(target))
+            shown_losses = by_part.where(reading="loses")
+            percent_lost[position] = 100 * sum(loss.value for loss in shown_losses)
+            initials[position] = "".join(loss.part[0].upper() for loss in shown_losses)
+    return percent_lost, initials
+
+
+def _label_heatmap_row(pair: tuple[str, str]) -> str:
+    label = " / ".join(pair)
+    if len(label) > LONGEST_HEATMAP_LABEL:
+        label = label[: LONGEST_HEATMAP_LABEL - 1] + "…"
+    return make_printable(label)

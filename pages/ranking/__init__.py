@@ -1,1 +1,1 @@
-"""What `cellclaims.rank` gives: its result with its text and tables, and its plots."""
+"""The result of `cellclaims.rank`, with its text, its tables and its plots."""
