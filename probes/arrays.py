@@ -1,4 +1,8 @@
-"""What every probe takes: a split, and features that are read a block at a time."""
+"""Small tools for arrays of cells, and the two inputs of every read-out: a split and features.
+
+Throughout this folder, `rows` are row numbers in the data. Large arrays may be memory-mapped, so
+they are read a block of rows at a time.
+"""
 
 import zlib
 from collections.abc import Iterator, Sized
@@ -9,70 +13,98 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-BLOCK = 4096
+
+BLOCK = 4096  # rows that are read at once
+
+# Values in float32 that differ by less than this share of their size differ only by rounding.
+FLOAT32_TOLERANCE = 1e-6
+
+# A column is constant if its standard deviation is under this share of the largest column's.
+NEGLIGIBLE_DEVIATION = 1e-9
 
 
 def derive_seed(seed: int, *step: object) -> int:
-    """A seed that depends on the study's seed and the step's name, never on data or the order of work."""
-    return zlib.crc32(repr((seed, *map(str, step))).encode())
+    """Derives the seed of one step from the study's seed and the step's name.
+
+    It never depends on the data, or on the order in which the work is done.
+    """
+    seed_and_name = (seed, *map(str, step))
+    return zlib.crc32(repr(seed_and_name).encode())
 
 
 def blocks(rows: Array, size: int = BLOCK) -> Iterator[Array]:
+    """Splits `rows` into consecutive blocks of at most `size`."""
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
 def subsample(rows: Array, count: int) -> Array:
-    """At most `count` of them, in their order. The draw is always the same."""
-    return (
-        rows
-        if len(rows) <= count
-        else rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:count])]
-    )
-
-
-def subsample_evenly(rows: Array, kinds: Array, count: int) -> Array:
-    """At most `count` of them. The commonest of their `kinds` are thinned first, so the rare ones stay whole."""
+    """Draws at most `count` of the rows, and keeps their order. The draw is always the same."""
     if len(rows) <= count:
         return rows
-    draw = np.random.default_rng(0).permutation(len(rows))
-    draw = draw[np.argsort(kinds[draw], kind="stable")]
-    turns = np.arange(len(rows)) - np.searchsorted(
-        kinds[draw], kinds[draw]
-    )  # each one's place within its kind
-    return rows[np.sort(draw[np.argsort(turns, kind="stable")[:count]])]
+    drawn = np.random.default_rng(0).permutation(len(rows))[:count]
+    return rows[np.sort(drawn)]
+
+
+def subsample_evenly(rows: Array, strata: Array, count: int) -> Array:
+    """Draws at most `count` of the rows, as evenly as possible from their strata.
+
+    `strata` has a value, such as a label, for each of `rows`. The largest strata are subsampled
+    first, so the rare ones stay whole. The rows keep their order, and the draw is always the same.
+    """
+    if len(rows) <= count:
+        return rows
+
+    shuffled = np.random.default_rng(0).permutation(len(rows))
+    by_stratum = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    rank_in_stratum = rank_within_runs(strata[by_stratum])
+
+    # This takes the first row of every stratum, then the second of every stratum, and so on.
+    drawn = by_stratum[np.argsort(rank_in_stratum, kind="stable")[:count]]
+    return rows[np.sort(drawn)]
+
+
+def rank_within_runs(sorted_keys: Array) -> Array:
+    """Numbers the entries of each run of equal keys from 0: [3, 3, 7, 7, 7] gives 0, 1, 0, 1, 2."""
+    return np.arange(len(sorted_keys)) - np.searchsorted(sorted_keys, sorted_keys)
 
 
 def factorise(*columns: Array) -> Array:
-    """0, 1, 2 and so on, for each combination of the columns' values."""
+    """Gives each row a code from 0 upwards, with one code for each combination of values."""
     codes = np.zeros(len(columns[0]), int)
     for column in columns:
-        of_column = np.unique(column, return_inverse=True)[1]
-        codes = np.unique(codes * (of_column.max(initial=0) + 1) + of_column, return_inverse=True)[
-            1
-        ]
+        _, column_codes = np.unique(column, return_inverse=True)
+        distinct_values = column_codes.max(initial=0) + 1
+        _, codes = np.unique(codes * distinct_values + column_codes, return_inverse=True)
     return codes
 
 
 def unit_rows(values: Array) -> Array:
+    """Scales each row to unit length. A row of zeros stays as it is."""
     norms = np.linalg.norm(values, axis=1, keepdims=True)
     return values / np.where(norms > 0, norms, 1)
 
 
 def mark_usual_rows(values: Array) -> Array:
-    """For each row, whether it is the usual one but for rounding."""
-    usual = np.median(values, 0)
-    return np.abs(values - usual).max(1) <= 1e-6 * np.abs(usual).max()
+    """Says for each row whether it equals the columns' medians, but for rounding."""
+    medians = np.median(values, axis=0)
+    tolerance = FLOAT32_TOLERANCE * np.abs(medians).max()
+    return np.abs(values - medians).max(axis=1) <= tolerance
 
 
 def require_rows(*arrays: Sized | None) -> None:
-    """That those which are given have equally many rows."""
-    if len(lengths := {len(array) for array in arrays if array is not None}) > 1:
+    """Raises a ValueError unless all arrays have equally many rows. None is passed over."""
+    lengths = {len(array) for array in arrays if array is not None}
+    if len(lengths) > 1:
         raise ValueError(f"Arrays that describe the same rows have {sorted(lengths)} of them.")
 
 
 @dataclass(frozen=True)
 class Fold:
-    """Row numbers of the three parts. Results depend on their order, not on the order of the rows."""
+    """The row numbers of the training, validation and test cells.
+
+    Results depend on the order in which the cells are listed here, and not on their order in the
+    data.
+    """
 
     train: Array
     validation: Array
@@ -81,38 +113,46 @@ class Fold:
 
 @dataclass(frozen=True)
 class Features:
-    """A (cells, width) array, perhaps memory-mapped, that is shifted and scaled as rows are read."""
+    """A (cells, width) array, perhaps memory-mapped, that is standardised as its rows are read."""
 
     values: Array
-    mean: Array
-    scale: Array
+    mean: Array  # (width,)
+    scale: Array  # (width,)
 
     @classmethod
     def raw(cls, values: Array) -> Self:
-        return cls(
-            values, np.zeros(values.shape[1], np.float32), np.ones(values.shape[1], np.float32)
-        )
+        """Wraps the values without shifting or scaling them."""
+        width = values.shape[1]
+        return cls(values, mean=np.zeros(width, np.float32), scale=np.ones(width, np.float32))
 
     @classmethod
     def standardised(cls, values: Array, train: Array) -> Self:
-        mean = sum(values[rows].sum(0, dtype=np.float64) for rows in blocks(train)) / np.float64(
-            len(train)
+        """Standardises each column by its mean and standard deviation over the `train` rows.
+
+        A constant column is centred, but not scaled.
+        """
+        sums = sum(values[rows].sum(axis=0, dtype=np.float64) for rows in blocks(train))
+        mean = np.asarray(sums / np.float64(len(train)), np.float32)
+
+        sums_of_squares = sum(
+            np.square(values[rows] - mean).sum(axis=0, dtype=np.float64) for rows in blocks(train)
         )
-        mean = np.asarray(mean, np.float32)
-        squares = sum(
-            np.square(values[rows] - mean).sum(0, dtype=np.float64) for rows in blocks(train)
-        )
-        deviation = np.sqrt(np.asarray(squares) / len(train))
-        # A constant that went through float32 pooling still varies in its last bits.
-        constant = deviation <= 1e-6 * np.abs(mean) + 1e-9 * deviation.max()
-        return cls(values, mean, np.where(constant, 1, deviation).astype(np.float32))
+        deviation = np.sqrt(np.asarray(sums_of_squares) / len(train))
+
+        # A constant that was averaged over a cell's tokens in float32 varies in its last bits.
+        tolerance = FLOAT32_TOLERANCE * np.abs(mean) + NEGLIGIBLE_DEVIATION * deviation.max()
+        is_constant = deviation <= tolerance
+        scale = np.where(is_constant, 1, deviation).astype(np.float32)
+        return cls(values, mean, scale)
 
     @property
     def width(self) -> int:
         return self.values.shape[1]
 
     def __getitem__(self, rows: Array) -> Array:
-        taken = np.asarray(self.values[rows], np.float32)
-        taken -= self.mean
-        taken /= self.scale
-        return taken
+        """Gives a standardised float32 copy of these rows."""
+        # Indexing by an array makes a copy, so it is safe to work in place.
+        block = np.asarray(self.values[rows], np.float32)
+        block -= self.mean
+        block /= self.scale
+        return block

@@ -1,4 +1,8 @@
-"""Principal components of RNA, the baseline that needs no model."""
+"""Principal components of the RNA, which are the baseline that needs no model.
+
+The steps are the usual ones: normalise and take logs, choose the most variable genes, and decompose
+their covariance. The cells are read a block at a time, so the whole matrix is never in memory.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,66 +12,94 @@ from scipy.linalg import eigh
 
 from .arrays import Array, blocks
 
-GENES = 2000
+GENES = 2000  # the most variable ones are kept
 COMPONENTS = 50
+TARGET_SUM = 1e4  # a cell's counts after normalising
+SMALLEST_TOTAL = 1e-30  # keeps an empty cell from dividing by zero
 
 
 def log_normalise(counts: Any) -> Any:
-    """log(1 + counts per 10,000), for a CSR matrix."""
-    totals = np.maximum(counts @ np.ones(counts.shape[1], np.float32), 1e-30)
-    values = np.repeat((1e4 / totals).astype(np.float32), np.diff(counts.indptr))
+    """Gives log(1 + counts per 10,000) of a CSR matrix, as a new matrix."""
+    totals = np.maximum(counts @ np.ones(counts.shape[1], np.float32), SMALLEST_TOTAL)
+    scale_factors = (TARGET_SUM / totals).astype(np.float32)
+
+    # One array, with an entry for each stored count, is worked on in place.
+    values = np.repeat(scale_factors, np.diff(counts.indptr))
     values *= counts.data
     values += 1  # log1p takes five times as long as log
-    return type(counts)(
-        (np.log(values, out=values), counts.indices.copy(), counts.indptr.copy()), counts.shape
-    )
+    np.log(values, out=values)
+    return type(counts)((values, counts.indices.copy(), counts.indptr.copy()), counts.shape)
 
 
 def column_sums(values: Any) -> Array:
-    """Of a CSR matrix's values, and of their squares."""
-    table = type(values)(
+    """Sums each column of a CSR matrix, and its squares, in float64. The result is (2, columns)."""
+    matrix_class = type(values)
+    table = matrix_class(
         (values.data.astype(np.float64), values.indices, values.indptr), values.shape
     )
     ones = np.ones(table.shape[0])
     sums = ones @ table
+
     np.square(table.data, out=table.data)
-    return np.stack([sums, ones @ table])
+    sums_of_squares = ones @ table
+    return np.stack([sums, sums_of_squares])
 
 
 def find_variable_genes(
-    read: Callable[[Array], Any], cells: Array, count: int = GENES
+    read: Callable[[Array], Any], rows: Array, count: int = GENES
 ) -> tuple[Array, Array]:
-    """The columns of the genes that vary most among `cells`, and every gene's mean there."""
+    """Finds the columns of the `count` genes with the largest variance, and every gene's mean.
+
+    Both are taken over `rows`. `read` gives the values of some rows as a CSR matrix.
+    """
     sums: Any = 0.0
-    for rows in blocks(cells):
-        sums = sums + column_sums(read(rows))
-    mean, squares = sums / len(cells)
-    return np.sort(np.argsort(mean**2 - squares, kind="stable")[:count]), mean
+    for block in blocks(rows):
+        sums = sums + column_sums(read(block))
+
+    means, mean_squares = sums / len(rows)
+    variances = mean_squares - means**2
+    most_variable = np.argsort(-variances, kind="stable")[:count]
+    return np.sort(most_variable), means
 
 
 def principal_components(
     read: Callable[[Array], Any],
-    cells: int,
+    cell_count: int,
     train: Array,
-    most: int = COMPONENTS,
+    most_components: int = COMPONENTS,
     wanted: Array | None = None,
 ) -> Array:
-    """Scores (cells, components) on the most variable genes; 0 outside the `wanted` rows, if those are given.
+    """Fits a PCA of the most variable genes to the `train` rows, and gives all cells' scores.
 
-    `read` gives the CSR values of some rows.
+    `read` gives the values of some rows as a CSR matrix. The scores are (cells, components). If
+    `wanted` lists some rows, only those are computed, and the others are 0.
     """
-    genes, mean = find_variable_genes(read, train)
+    genes, means = find_variable_genes(read, train)
 
-    def centred(rows: Array) -> Array:
-        return read(rows)[:, genes].toarray() - mean[genes].astype(np.float32)
+    def read_centred(rows: Array) -> Array:
+        return read(rows)[:, genes].toarray() - means[genes].astype(np.float32)
 
-    covariance = np.zeros((len(genes), len(genes)), np.float32)
-    for values in map(centred, blocks(train)):
-        covariance += values.T @ values
-    count = min(most, len(genes), len(train) - 1)
-    axes = eigh(covariance, subset_by_index=(len(genes) - count, len(genes) - 1))[1][:, ::-1]
-    axes = (axes * np.sign(axes[np.abs(axes).argmax(0), np.arange(count)])).astype(np.float32)
-    scores = np.zeros((cells, count), np.float32)
-    for rows in blocks(np.arange(cells) if wanted is None else np.sort(wanted)):
-        scores[rows] = centred(rows) @ axes
+    gram = np.zeros((len(genes), len(genes)), np.float32)
+    for rows in blocks(train):
+        centred = read_centred(rows)
+        gram += centred.T @ centred
+
+    count = min(most_components, len(genes), len(train) - 1)
+    axes = find_leading_eigenvectors(gram, count)
+
+    # An eigenvector's sign is arbitrary, so each is turned to make its largest loading positive.
+    largest_loadings = axes[np.abs(axes).argmax(axis=0), np.arange(count)]
+    axes = (axes * np.sign(largest_loadings)).astype(np.float32)
+
+    scored_rows = np.arange(cell_count) if wanted is None else np.sort(wanted)
+    scores = np.zeros((cell_count, count), np.float32)
+    for rows in blocks(scored_rows):
+        scores[rows] = read_centred(rows) @ axes
     return scores
+
+
+def find_leading_eigenvectors(matrix: Array, count: int) -> Array:
+    """Finds up to `count` eigenvectors of a symmetric matrix, the largest eigenvalue's first."""
+    size = len(matrix)
+    _, eigenvectors = eigh(matrix, subset_by_index=(max(size - count, 0), size - 1))
+    return eigenvectors[:, ::-1]

@@ -1,7 +1,19 @@
-"""Ridge regression from an embedding back to the RNA, in five folds. It sees no protein and no label.
+"""Predicts the RNA back from an embedding, by ridge regression with five-fold cross-fitting.
 
-Read as the RNA itself is, the decoded RNA gives an embedding credit for all that it holds, in whatever coordinates.
-Leaving out single cells would not do: a cell's own RNA could be read off the shift that its absence makes.
+The decoder sees no protein and no label. The decoded RNA then goes through the same regressions as
+the real RNA, which gives an embedding credit for all that it holds, in whatever coordinates.
+Leaving out single cells would not do: a cell's own RNA could be read off the shift that its absence
+makes in the fit.
+
+All folds share one singular value decomposition of the training cells' standardised embedding,
+Z = U √Λ Vᵀ. In the coordinates U, whose columns are orthonormal, ridge regression has the
+diagonal normal matrix D = I + penalty · Λ⁻¹. Leaving out a fold, whose rows of U are F, subtracts
+FᵀF from it. So a cell of that fold with coordinates u is predicted as
+
+    uᵀ (D - FᵀF)⁻¹ Σ UₖᵀYₖ
+
+where Y is the RNA and the sum is over the other folds k. All but that sum is free of Y. It is
+computed once, and then serves any number of genes.
 """
 
 import math
@@ -13,151 +25,221 @@ from .arrays import Array, Features, subsample
 from .feature_maps import MOST_COLUMNS, find_leading_subspace
 
 FOLDS = 5
-FEWEST_CELLS, MANY_CELLS = 2000, 8000
-PENALTIES = 10.0 ** np.arange(
-    0, -13, -1
-)  # as shares of the largest eigenvalue; a lossless map wants next to none
-ROUNDING = (
-    1e-12  # of the largest eigenvalue; less is what float32 leaves in a direction that is not used
-)
-STEADYING = 1e-4  # keeps a fold's fit finite in a direction that only that fold's cells have
-# With more independent columns than this share of the cells, a fold's fit cannot find a map that is exact.
-SETTLED_WIDTH = 0.9 * (FOLDS - 1) / FOLDS
+
+# The usual number of training cells is a multiple of the embedding's width, within these bounds.
+CELLS_PER_COLUMN = 8
+FEWEST_CELLS = 2000
+MANY_CELLS = 8000
+
+# Penalties are shares of the largest eigenvalue. A lossless map of the RNA wants next to none.
+PENALTIES = 10.0 ** np.arange(0, -13, -1)
+
+# Under this share of the largest, an eigenvalue is what float32 leaves in an unused direction.
+SMALLEST_RELATIVE_EIGENVALUE = 1e-12
+SMALLEST_EIGENVALUE = 1e-10
+
+# It is added to D, and keeps a fold's fit finite in a direction that only that fold's cells have.
+STEADYING = 1e-4
+
+# With more independent columns than this for each training cell, the fit without a fold cannot
+# find an exact map, even where there is one.
+MOST_COLUMNS_PER_CELL = 0.9 * (FOLDS - 1) / FOLDS
+
+SMALLEST_DIVISOR = 1e-9  # of a leave-one-out error, for a cell whose leverage is all but 1
 
 
 @dataclass(frozen=True)
 class Decoder:
-    """It learns from the cells in `training_rows`, and predicts those in `rows`; both are rows of the data.
+    """A cross-fitted ridge regression from an embedding, which can be applied to any targets.
 
-    `basis` is the training cells' embedding in orthonormal columns, and `pulls` each predicted cell's row times the
-    inverse of its fold's normal equations.
+    It learns from the cells in `training_rows` and predicts those in `rows`. Both are row numbers
+    in the data. The letters are those of the module's docstring.
     """
 
     training_rows: Array
-    training_folds: Array
-    basis: Array
+    training_folds: Array  # each training cell's fold
+    basis: Array  # U, as (training cells, directions)
     rows: Array
-    folds: Array
-    solved_rows: Array
-    columns: int
+    folds: Array  # each predicted cell's fold
+    solved_rows: Array  # uᵀ (D - FᵀF)⁻¹ for each predicted cell, as (rows, directions)
+    columns: int  # the embedding's width
     subspace: Array | None  # the leading directions in which it was read, if it was not read whole
 
     @property
     def is_truncated(self) -> bool:
-        """Whether the embedding may have more directions than were read."""
+        """Says whether the embedding may have more directions than were read."""
         return self.subspace is not None and self.basis.shape[1] == self.subspace.shape[1]
 
     @property
     def cells_needed(self) -> int | None:
-        """If the embedding is too wide for these cells to show that it lacks anything: how many would do."""
-        is_settled = not self.is_truncated and self.basis.shape[1] <= SETTLED_WIDTH * len(
-            self.training_rows
-        )
-        return None if is_settled else 100 * math.ceil(self.columns / SETTLED_WIDTH / 100)
+        """Gives the training cells needed to show that the embedding lacks anything.
+
+        The number is rounded up to hundreds. It is None if the cells at hand are enough.
+        """
+        rank = self.basis.shape[1]
+        if not self.is_truncated and rank <= MOST_COLUMNS_PER_CELL * len(self.training_rows):
+            return None
+        return 100 * math.ceil(self.columns / MOST_COLUMNS_PER_CELL / 100)
 
     def select_cells(self, rows: Array) -> "Decoder":
-        """For some of its cells."""
+        """Gives a decoder that predicts only `rows`, which must be among this one's."""
         order = np.argsort(self.rows)
-        places = order[np.searchsorted(self.rows, rows, sorter=order)]
+        positions = order[np.searchsorted(self.rows, rows, sorter=order)]
         return replace(
-            self, rows=rows, folds=self.folds[places], solved_rows=self.solved_rows[places]
+            self, rows=rows, folds=self.folds[positions], solved_rows=self.solved_rows[positions]
         )
 
-    def decode(self, known: Array) -> Array:
-        """From the training cells' values (cells, columns) to predictions (rows, columns), less their mean."""
-        known = np.asarray(known - known.mean(0), np.float32)
-        sums = [
-            self.basis[self.training_folds == fold].T @ known[self.training_folds == fold]
-            for fold in range(FOLDS)
-        ]
-        decoded = np.empty((len(self.rows), known.shape[1]), np.float32)
+    def decode(self, targets: Array) -> Array:
+        """Predicts targets, such as genes, from their values in the training cells.
+
+        `targets` is (training cells, targets). The predictions are (rows, targets), as deviations
+        from the training cells' mean.
+        """
+        targets = np.asarray(targets - targets.mean(axis=0), np.float32)
+
+        products = []  # UₖᵀYₖ for each fold k
         for fold in range(FOLDS):
-            decoded[self.folds == fold] = self.solved_rows[self.folds == fold] @ sum(
-                sums[:fold] + sums[fold + 1 :]
-            )
-        return decoded
+            is_in_fold = self.training_folds == fold
+            products.append(self.basis[is_in_fold].T @ targets[is_in_fold])
+
+        predictions = np.empty((len(self.rows), targets.shape[1]), np.float32)
+        for fold in range(FOLDS):
+            is_in_fold = self.folds == fold
+            other_products = products[:fold] + products[fold + 1 :]
+            predictions[is_in_fold] = self.solved_rows[is_in_fold] @ sum(other_products)
+        return predictions
 
 
 def choose_training_rows(cells: Array, width: int) -> Array:
-    """Cells of any label will do, so that a small study can borrow from the rest of its file."""
-    usual = min(max(8 * width, FEWEST_CELLS), MANY_CELLS)
-    return subsample(cells, max(usual, math.ceil(width / SETTLED_WIDTH)))
+    """Draws the cells that train the decoder of an embedding with `width` columns.
+
+    Cells of any label will do, so that a small study can borrow from the rest of its file.
+    """
+    usual_count = min(max(CELLS_PER_COLUMN * width, FEWEST_CELLS), MANY_CELLS)
+    count_for_exact_fit = math.ceil(width / MOST_COLUMNS_PER_CELL)
+    return subsample(cells, max(usual_count, count_for_exact_fit))
 
 
 def fit_decoder(
     embedding: Array, cells: Array, training_rows: Array, components: Array, rows: Array
 ) -> Decoder:
-    """`cells` are all in the study, in a fixed order. The training cells' RNA `components` choose the penalty."""
-    fold_of, place = np.zeros(len(embedding), int), np.full(len(embedding), -1)
-    fold_of[cells], place[training_rows] = (
-        np.arange(len(cells)) % FOLDS,
-        np.arange(len(training_rows)),
-    )
+    """Fits a decoder that learns from `training_rows` and predicts `rows`.
+
+    `cells` are the rows of all cells of the study, in a fixed order that deals them into folds.
+    `components` are the training cells' principal components of the RNA. The penalty is the one
+    that predicts those best.
+    """
+    fold_by_row = np.zeros(len(embedding), int)
+    fold_by_row[cells] = np.arange(len(cells)) % FOLDS
+    training_folds = fold_by_row[training_rows]
+    folds = fold_by_row[rows]
+
     features = Features.standardised(embedding, training_rows)
     subspace = None
-    if features.width > max(MOST_COLUMNS, SETTLED_WIDTH * len(training_rows)):
-        # So few cells could not show that it lacks anything, and an exact fit would take most of a run's time.
+    if features.width > max(MOST_COLUMNS, MOST_COLUMNS_PER_CELL * len(training_rows)):
+        # So few cells could not show that the embedding lacks anything, and an exact fit would take
+        # most of a run's time.
         subspace = find_leading_subspace(features[training_rows])
 
-    def read(some_rows: Array) -> Array:
-        if subspace is not None:
-            return np.asarray(features[some_rows] @ subspace, np.float64)
-        # In float64, or standardising would round away the faintest directions.
-        return (np.asarray(embedding[some_rows], np.float64) - features.mean) / features.scale
+    design = _read_design(features, subspace, training_rows)
+    basis, eigenvalues = _decompose(design)
 
-    table = read(training_rows)
-    basis, spectrum = _orthonormal(table)
-    coordinates = basis[place[rows]]
-    if (is_new := place[rows] < 0).any():
-        coordinates[is_new] = read(rows[is_new]) @ (table.T @ basis / spectrum)
-    shares = spectrum / spectrum.max(initial=0)
-    diagonal = (
-        1 + STEADYING + _best_penalty(basis, shares, components - components.mean(0)) / shares
-    )
-    pulls = np.empty(coordinates.shape, np.float32)
-    for fold in range(FOLDS):
-        is_ours = fold_of[rows] == fold
-        pulls[is_ours] = _solved(
-            coordinates[is_ours], diagonal, basis[fold_of[training_rows] == fold]
+    # A training cell's coordinates are its row of U. Any other cell is projected by ZᵀU Λ⁻¹.
+    position_in_training = np.full(len(embedding), -1)
+    position_in_training[training_rows] = np.arange(len(training_rows))
+    coordinates = basis[position_in_training[rows]]
+    is_new = position_in_training[rows] < 0
+    if is_new.any():
+        coordinates[is_new] = _read_design(features, subspace, rows[is_new]) @ (
+            design.T @ basis / eigenvalues
         )
+
+    relative_eigenvalues = eigenvalues / eigenvalues.max(initial=0)
+    penalty = _choose_penalty(basis, relative_eigenvalues, components - components.mean(axis=0))
+    diagonal = 1 + STEADYING + penalty / relative_eigenvalues
+
+    solved_rows = np.empty(coordinates.shape, np.float32)
+    for fold in range(FOLDS):
+        is_in_fold = folds == fold
+        solved_rows[is_in_fold] = _solve_without_fold(
+            coordinates[is_in_fold], diagonal, left_out=basis[training_folds == fold]
+        )
+
     return Decoder(
         training_rows=training_rows,
-        training_folds=fold_of[training_rows],
+        training_folds=training_folds,
         basis=basis.astype(np.float32),
         rows=rows,
-        folds=fold_of[rows],
-        solved_rows=pulls,
+        folds=folds,
+        solved_rows=solved_rows,
         columns=features.width,
         subspace=subspace,
     )
 
 
-def _orthonormal(table: Array) -> tuple[Array, Array]:
-    """Left singular vectors and squared singular values, from the smaller of the two products."""
-    is_wide = table.shape[1] > len(table)
-    spectrum, vectors = np.linalg.eigh(table @ table.T if is_wide else table.T @ table)
-    kept = spectrum > max(ROUNDING * spectrum[-1], 1e-10)
-    return vectors[:, kept] if is_wide else table @ (
-        vectors[:, kept] / np.sqrt(spectrum[kept])
-    ), spectrum[kept]
+def _read_design(features: Features, subspace: Array | None, rows: Array) -> Array:
+    """Reads some rows of the standardised embedding in float64, within the subspace if any."""
+    if subspace is not None:
+        return np.asarray(features[rows] @ subspace, np.float64)
+    # Standardising in float32, as `features[rows]` does, would round away the faintest directions.
+    return (np.asarray(features.values[rows], np.float64) - features.mean) / features.scale
 
 
-def _best_penalty(basis: Array, shares: Array, known: Array) -> float:
-    """By the error of leaving out each cell, among those that leave no more to fit than a fold's cells can."""
-    shrinkages, projected = 1 / (1 + STEADYING + PENALTIES / shares[:, None]), basis.T @ known
-    free = np.maximum(1 - 1 / len(basis) - np.square(basis) @ shrinkages, 1e-9)
-    errors = [
-        np.square((known - basis @ (shrinkage[:, None] * projected)) / left[:, None]).sum()
-        for shrinkage, left in zip(shrinkages.T, free.T, strict=True)
-    ]
-    is_allowed = shrinkages.sum(0) <= SETTLED_WIDTH * len(basis)
-    return float(PENALTIES[np.argmin(np.where(is_allowed, errors, np.inf))])
+def _decompose(design: Array) -> tuple[Array, Array]:
+    """Gives the left singular vectors U and the squared singular values Λ of the design Z.
+
+    They come from the eigendecomposition of ZZᵀ or of ZᵀZ, whichever is smaller.
+    """
+    is_wide = design.shape[1] > len(design)
+    if is_wide:
+        eigenvalues, eigenvectors = np.linalg.eigh(design @ design.T)
+    else:
+        eigenvalues, eigenvectors = np.linalg.eigh(design.T @ design)
+
+    threshold = max(SMALLEST_RELATIVE_EIGENVALUE * eigenvalues[-1], SMALLEST_EIGENVALUE)
+    is_kept = eigenvalues > threshold
+    eigenvalues = eigenvalues[is_kept]
+    if is_wide:
+        return eigenvectors[:, is_kept], eigenvalues
+    return design @ (eigenvectors[:, is_kept] / np.sqrt(eigenvalues)), eigenvalues
 
 
-def _solved(coordinates: Array, diagonal: Array, left_out: Array) -> Array:
-    """`coordinates` times the inverse of (diagonal - left_outᵀ left_out), by Woodbury's identity if quicker."""
+def _choose_penalty(basis: Array, relative_eigenvalues: Array, targets: Array) -> float:
+    """Chooses the penalty with the least leave-one-out error (PRESS) over all centred targets.
+
+    Cell i's error is its residual over 1 - hᵢ, with the leverage hᵢ = 1/n + Σⱼ Uᵢⱼ² / Dⱼⱼ. A
+    penalty is allowed only if its effective degrees of freedom, Σⱼ 1 / Dⱼⱼ, are no more than the
+    cells outside a fold can fit.
+    """
+    cell_count = len(basis)
+    shrinkages = 1 / (1 + STEADYING + PENALTIES / relative_eigenvalues[:, None])
+    projected = basis.T @ targets
+    divisors = np.maximum(1 - 1 / cell_count - np.square(basis) @ shrinkages, SMALLEST_DIVISOR)
+
+    squared_errors = []
+    for shrinkage, divisor in zip(shrinkages.T, divisors.T, strict=True):
+        residuals = targets - basis @ (shrinkage[:, None] * projected)
+        squared_errors.append(np.square(residuals / divisor[:, None]).sum())
+
+    degrees_of_freedom = shrinkages.sum(axis=0)
+    is_allowed = degrees_of_freedom <= MOST_COLUMNS_PER_CELL * cell_count
+    best = np.argmin(np.where(is_allowed, squared_errors, np.inf))
+    return float(PENALTIES[best])
+
+
+def _solve_without_fold(coordinates: Array, diagonal: Array, left_out: Array) -> Array:
+    """Multiplies `coordinates` by (D - FᵀF)⁻¹, where D has the `diagonal` and F is `left_out`.
+
+    If F has fewer rows than columns, Woodbury's identity gives a smaller system to solve:
+
+        (D - FᵀF)⁻¹ = D⁻¹ + D⁻¹Fᵀ (I - F D⁻¹Fᵀ)⁻¹ F D⁻¹
+    """
     if len(diagonal) <= len(left_out):
-        return np.linalg.solve(np.diag(diagonal) - left_out.T @ left_out, coordinates.T).T
+        normal_matrix = np.diag(diagonal) - left_out.T @ left_out
+        return np.linalg.solve(normal_matrix, coordinates.T).T
+
     scaled = left_out / diagonal
-    inner = np.linalg.solve(np.eye(len(left_out)) - scaled @ left_out.T, scaled @ coordinates.T)
-    return coordinates / diagonal + inner.T @ scaled
+    correction = np.linalg.solve(
+        np.eye(len(left_out)) - scaled @ left_out.T, scaled @ coordinates.T
+    )
+    return coordinates / diagonal + correction.T @ scaled

@@ -1,4 +1,8 @@
-"""The cells on which readers are fitted and scored, with their batches and pairs."""
+"""The cells on which the regressions of `readers.py` are fitted and scored.
+
+A sample has its cells' batches and pairs. A batch is a set of cells that gets its own intercept,
+such as a donor's, so that no difference between batches is fitted or scored.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,10 +17,17 @@ from .pairs import gaps
 NO_PAIRS = np.empty((0, 2), int)
 SMALLEST_BATCH = 3  # with a pair left out, one cell still gives the batch's mean
 
+# A direction with a smaller singular value is rounding error. The first is a share of the largest.
+SMALLEST_RELATIVE_SINGULAR_VALUE = 1e-6
+SMALLEST_SINGULAR_VALUE = 1e-12
+
 
 @dataclass(frozen=True)
 class Holdout:
-    """Readers fit on `train` and predict `test`. Where those are the same cells, each pair is left out in turn."""
+    """The cells on which a regression is fitted, and those that it predicts.
+
+    Where they are the same cells, each cell and each pair is left out in turn.
+    """
 
     train: Array
     test: Array
@@ -28,67 +39,89 @@ class Holdout:
 
 @dataclass(frozen=True)
 class Sample:
-    """Cells are numbered by their place in `rows`, which are rows of the data. A pair lies within one batch."""
+    """Some cells of the data. Its holdouts and pairs name a cell by its position in `rows`."""
 
-    rows: Array
-    batches: Array
+    rows: Array  # each cell's row number in the data
+    batches: Array  # each cell's batch, as a code from 0
     holdouts: list[Holdout]
-    pairs: Array
-
-    @cached_property
-    def test(self) -> Array:
-        return np.sort(
-            np.concatenate([np.empty(0, int), *(holdout.test for holdout in self.holdouts)])
-        )
+    pairs: Array  # (pairs, 2); both cells of a pair are in one batch
 
     @classmethod
     def from_all_cells(cls, batches: Array) -> "Sample":
-        """In which each cell is predicted from all the others."""
-        every = np.arange(len(batches))
-        return cls(every, batches, [Holdout(every, every)], NO_PAIRS).among(
-            np.ones(len(every), bool)
-        )
+        """Makes a sample without pairs, in which each cell is predicted from all the others.
+
+        Cells of a batch that is too small are neither fitted nor predicted.
+        """
+        cells = np.arange(len(batches))
+        sample = cls(cells, batches, [Holdout(train=cells, test=cells)], NO_PAIRS)
+        return sample.among(np.ones(len(cells), bool))
+
+    @cached_property
+    def test(self) -> Array:
+        """Gives the test cells of all holdouts, in rising order."""
+        no_cells = np.empty(0, int)  # there may be no holdout
+        by_holdout = [holdout.test for holdout in self.holdouts]
+        return np.sort(np.concatenate([no_cells, *by_holdout]))
 
     def among(self, is_kept: Array) -> "Sample":
-        """With only some cells, which keep their numbers."""
+        """Restricts the holdouts and the pairs to some cells, which keep their positions.
 
-        def kept(cells: Array) -> Array:
+        A batch with too few of those cells is dropped, and so is a holdout that is left without
+        training or test cells.
+        """
+
+        def restrict(cells: Array) -> Array:
             cells = cells[is_kept[cells]]
-            return cells[np.bincount(self.batches[cells])[self.batches[cells]] >= SMALLEST_BATCH]
+            return cells[batch_sizes(self.batches[cells]) >= SMALLEST_BATCH]
 
-        holdouts = [Holdout(kept(holdout.train), kept(holdout.test)) for holdout in self.holdouts]
-        holdouts = [holdout for holdout in holdouts if len(holdout.train) and len(holdout.test)]
-        is_left = np.asarray(np.isin(self.pairs, replace(self, holdouts=holdouts).test).all(1))
-        return replace(self, holdouts=holdouts, pairs=self.pairs[is_left])
+        holdouts = []
+        for holdout in self.holdouts:
+            train = restrict(holdout.train)
+            test = restrict(holdout.test)
+            if len(train) and len(test):
+                holdouts.append(Holdout(train, test))
+
+        restricted = replace(self, holdouts=holdouts)
+        has_both_cells = np.asarray(np.isin(self.pairs, restricted.test).all(axis=1))
+        return replace(restricted, pairs=self.pairs[has_both_cells])
 
     def gaps(self, values: Array) -> Array:
+        """Gives each pair's gap, which is its first cell's value less its second's."""
         return gaps(values, self.pairs)
 
     def to_cells(self, by_pair: Array, second_sign: int = 1) -> Array:
-        """For each cell, the sum over its pairs."""
-        first, second = (np.bincount(side, by_pair, len(self.rows)) for side in self.pairs.T)
-        return first + second_sign * second
+        """Sums a value of each pair over the pairs that each cell is in.
+
+        A pair's second cell gets the value times `second_sign`. With -1, this turns a gradient by
+        the gaps into a gradient by the cells' values.
+        """
+        first, second = self.pairs.T
+        as_first = np.bincount(first, weights=by_pair, minlength=len(self.rows))
+        as_second = np.bincount(second, weights=by_pair, minlength=len(self.rows))
+        return as_first + second_sign * as_second
 
 
-def centre_within(values: Array, batches: Array, precision: DTypeLike = np.float64) -> Array:
-    """Less the mean of each row's batch, so that no difference between donors is fitted or scored."""
-    values = np.asarray(values, precision)
+def centre_within(values: Array, batches: Array, dtype: DTypeLike = np.float64) -> Array:
+    """Subtracts from each row the mean of its batch. `values` is (cells,) or (cells, columns)."""
+    values = np.asarray(values, dtype)
     if values.ndim == 1:
-        return (
-            values - (np.bincount(batches, values) / np.maximum(np.bincount(batches), 1))[batches]
-        )
-    entries, shape = (
-        (1 / batch_sizes(batches), (batches, np.arange(len(batches)))),
-        (batches.max(initial=0) + 1, len(batches)),
-    )
-    return values - (csr_array(entries, shape, precision) @ values)[batches]
+        means = np.bincount(batches, weights=values) / np.maximum(np.bincount(batches), 1)
+        return values - means[batches]
+
+    # A sparse (batches, cells) matrix takes the means of all batches and columns in one product.
+    cells = np.arange(len(batches))
+    shape = (batches.max(initial=0) + 1, len(batches))
+    averaging = csr_array((1 / batch_sizes(batches), (batches, cells)), shape=shape, dtype=dtype)
+    return values - (averaging @ values)[batches]
 
 
 def batch_sizes(batches: Array) -> Array:
+    """Gives, for each cell, the number of cells in its batch."""
     return np.bincount(batches)[batches]
 
 
 def orthonormal_basis(table: Array, batches: Array) -> Array:
-    """Columns of unit length that span what the table's do within batches."""
-    axes, sizes, _ = np.linalg.svd(centre_within(table, batches), full_matrices=False)
-    return axes[:, sizes > max(1e-6 * sizes[0], 1e-12)]
+    """Finds an orthonormal basis of the table's columns, once they are centred within batches."""
+    vectors, singular_values, _ = np.linalg.svd(centre_within(table, batches), full_matrices=False)
+    threshold = max(SMALLEST_RELATIVE_SINGULAR_VALUE * singular_values[0], SMALLEST_SINGULAR_VALUE)
+    return vectors[:, singular_values > threshold]
