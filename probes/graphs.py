@@ -1,4 +1,8 @@
-"""Nearest neighbours in a graph that lists only a few for each cell, such as BBKNN's or Seurat's."""
+"""Nearest neighbours in a graph that lists only a few for each cell, such as BBKNN's or Seurat's.
+
+Such a graph has no coordinates to search. So beyond the neighbours that it lists, cells count as
+nearer the more often a random walk visits them.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,120 +11,157 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from .arrays import Array, blocks, subsample
+from .arrays import Array, blocks, rank_within_runs, subsample
 
-NONE = -1  # in place of a neighbour's row
-FEWEST_LISTED = 5
-MOST_LISTED = 60  # of a cell's neighbours; no figure looks further
+NONE = -1  # stands for a neighbour's row where there is no neighbour
+FEWEST_LISTED = 5  # a graph with fewer neighbours for each cell is refused
+MOST_LISTED = 60  # neighbours that are kept for each cell; no figure looks further
+
 CELLS_AT_ONCE = 256
-CELLS_SAMPLED = 2000
-MOST_STEPS = 8
-LEAST_PROBABILITY = (
-    1e-5  # a walk is not followed where it is less likely, which bounds the work in a large graph
-)
-SPARE = 2  # a walk goes on until it has met this many times the neighbours that are wanted
+CELLS_SAMPLED = 2000  # to tell distances from similarities
+
+MOST_STEPS = 8  # of a random walk
+OVERSHOOT = 2  # a walk goes on until it has met this many times the neighbours that are wanted
+
+# A walk is not followed where it is less likely than this, which bounds the work in a large graph.
+LEAST_PROBABILITY = 1e-5
 
 
 @dataclass(frozen=True)
 class NeighbourGraph:
-    """Each cell's neighbours as rows of the data, the nearest first, and then NONE."""
+    """Each cell's neighbours, as row numbers in the data."""
 
-    listed: Array
+    listed: Array  # (cells, neighbours), the nearest first, and padded with NONE
 
     @classmethod
     def from_edges(cls, edges: Any) -> Self:
-        """Takes a sparse square matrix of distances, or of similarities such as scanpy's connectivities."""
-        edges = csr_array(edges)
-        cells = np.repeat(np.arange(edges.shape[0]), np.diff(edges.indptr))  # pyright: ignore[reportOptionalSubscript]
-        is_edge = edges.indices != cells
-        cells, others, weights = (
-            cells[is_edge],
-            edges.indices[is_edge],
-            edges.data[is_edge].astype(np.float64),
-        )
-        size = len(edges.indptr) - 1
+        """Reads a sparse square matrix of distances, or of similarities such as connectivities.
 
-        by_distance = cls(_list_in_order(size, cells, others, weights))
-        by_similarity = cls(_list_in_order(size, cells, others, -weights))
-        # Nothing in a file says which they are. But a cell shares more neighbours with its nearest than its furthest.
+        Nothing in a file says which of the two it holds. But a cell shares more neighbours with its
+        nearest neighbour than with its furthest, so the order in which more are shared is taken.
+        """
+        edges = csr_array(edges)
+        cell_count = len(edges.indptr) - 1
+        cells = np.repeat(np.arange(cell_count), np.diff(edges.indptr))
+
+        joins_two_cells = edges.indices != cells
+        cells = cells[joins_two_cells]
+        neighbours = edges.indices[joins_two_cells]
+        weights = edges.data[joins_two_cells].astype(np.float64)
+
+        by_distance = cls(_list_neighbours(cell_count, cells, neighbours, weights))
+        by_similarity = cls(_list_neighbours(cell_count, cells, neighbours, -weights))
         return max(by_distance, by_similarity, key=_count_shared_with_nearest)
 
     @property
     def degrees(self) -> Array:
-        return (self.listed != NONE).sum(1)
+        """Gives the number of neighbours that each cell lists."""
+        return (self.listed != NONE).sum(axis=1)
 
     @property
     def usual_count(self) -> int:
-        """How many neighbours were sought for each cell. Making a graph symmetric gives most cells more."""
+        """Estimates how many neighbours were sought for each cell when the graph was made.
+
+        Making a graph symmetric gives most cells more than that, so this is a low quantile.
+        """
         return int(np.quantile(self.degrees, 0.1))
 
     def as_graph(self, rows: Array, count: int) -> "NeighbourGraph":
-        """Cuts it to each cell's nearest `count`, unless it was made with no more."""
-        return self if self.usual_count <= count else NeighbourGraph(self.listed[:, :count])
+        """Cuts the graph to each cell's nearest `count`, unless it was made with no more.
+
+        `rows` is not used here. The method of this name for an embedding needs it.
+        """
+        if self.usual_count <= count:
+            return self
+        return NeighbourGraph(self.listed[:, :count])
 
     def find_nearest(self, rows: Array, candidates: Array, count: int, apart: Array) -> Array:
-        """Gives each of `rows` its nearest `candidates` with another value in `apart`, and NONE if it reaches no more.
+        """Finds, for each of `rows`, its `count` nearest candidates with another value in `apart`.
 
-        The listed neighbours come first. The rest are ordered by how often a random walk from the cell visits them. So
-        a graph is asked for as many neighbours as an embedding is, and within the same labels and donors.
+        The listed neighbours come first, and the rest are ordered by how often a random walk from
+        the cell visits them. So a graph can be asked for as many neighbours as an embedding is, and
+        within the same labels and donors. The result is (rows, count), and is padded with NONE
+        where a walk reaches no more candidates.
         """
-        found = np.full((len(rows), count), NONE, np.int32)
-        for some in blocks(np.arange(len(rows)), CELLS_AT_ONCE):
-            is_eligible = apart[rows[some], None] != apart[candidates]
-            closeness = self._count_visits(rows[some], candidates, is_eligible, SPARE * count)
-            closeness += (
-                MOST_STEPS * self._ranks[rows[some]][:, candidates].toarray()
-            )  # more than any visits
+        nearest = np.full((len(rows), count), NONE, np.int32)
+        for block in blocks(np.arange(len(rows)), CELLS_AT_ONCE):
+            starts = rows[block]
+            is_eligible = apart[starts, None] != apart[candidates]
+            closeness = self._count_visits(starts, candidates, is_eligible, OVERSHOOT * count)
+
+            # No cell gets more visits than a walk has steps, so a listed one outranks all others.
+            closeness += MOST_STEPS * self._priorities[starts][:, candidates].toarray()
             closeness *= is_eligible
 
             order = np.argsort(-closeness, axis=1, kind="stable")[:, :count]
             is_reached = np.take_along_axis(closeness, order, axis=1) > 0
-            found[some, : order.shape[1]] = np.where(is_reached, candidates[order], NONE)
-        return found
+            nearest[block, : order.shape[1]] = np.where(is_reached, candidates[order], NONE)
+        return nearest
 
     def _count_visits(
-        self, rows: Array, candidates: Array, is_eligible: Array, wanted: int
+        self, starts: Array, candidates: Array, is_eligible: Array, wanted_count: int
     ) -> Array:
-        """Gives the expected visits to each candidate of a walk from each row, until it has met so many of them."""
+        """Gives the expected visits of a random walk from each start, as (starts, candidates).
+
+        A walk ends once it has met `wanted_count` eligible candidates.
+        """
         visits = np.zeros(is_eligible.shape)
-        walking, walk = np.arange(len(rows)), self._transitions[rows]
+        active = np.arange(len(starts))
+        probabilities = self._transitions[starts]  # of being at each cell, for each active walk
+
         for _ in range(MOST_STEPS):
-            visits[walking] += walk[:, candidates].toarray()
-            goes_on = np.count_nonzero(visits[walking] * is_eligible[walking], axis=1) < wanted
+            visits[active] += probabilities[:, candidates].toarray()
+            met_counts = np.count_nonzero(visits[active] * is_eligible[active], axis=1)
+            goes_on = met_counts < wanted_count
             if not goes_on.any():
                 break
-            walking, walk = walking[goes_on], walk[goes_on] @ self._transitions
-            walk.data[walk.data < LEAST_PROBABILITY] = 0
-            walk.eliminate_zeros()
+
+            active = active[goes_on]
+            probabilities = probabilities[goes_on] @ self._transitions
+            probabilities.data[probabilities.data < LEAST_PROBABILITY] = 0
+            probabilities.eliminate_zeros()
         return visits
 
     @cached_property
-    def _ranks(self) -> Any:
-        """(cells, cells): MOST_LISTED for a cell's nearest neighbour, and one less for each that follows."""
-        cells, places = np.nonzero(self.listed != NONE)
-        entries = (MOST_LISTED - places).astype(np.float32), (cells, self.listed[cells, places])
-        return csr_array(entries, shape=(len(self.listed), len(self.listed)))
+    def _priorities(self) -> Any:
+        """Gives a sparse (cells, cells) matrix that is higher for nearer listed neighbours.
+
+        A cell's nearest neighbour has MOST_LISTED, and each that follows has one less.
+        """
+        cells, ranks = np.nonzero(self.listed != NONE)
+        neighbours = self.listed[cells, ranks]
+        priorities = (MOST_LISTED - ranks).astype(np.float32)
+
+        cell_count = len(self.listed)
+        return csr_array((priorities, (cells, neighbours)), shape=(cell_count, cell_count))
 
     @cached_property
     def _transitions(self) -> Any:
-        """A walk takes any edge of a cell with equal chance, in either direction."""
-        edges = csr_array((self._ranks + self._ranks.T) > 0, dtype=np.float32)
-        degrees = np.diff(edges.indptr)
-        edges.data /= np.repeat(degrees, degrees)
-        return edges
+        """Gives the transition matrix of a walk that takes any edge alike, in either direction."""
+        transitions = csr_array((self._priorities + self._priorities.T) > 0, dtype=np.float32)
+        degrees = np.diff(transitions.indptr)
+        transitions.data /= np.repeat(degrees, degrees)
+        return transitions
 
 
-def _list_in_order(size: int, cells: Array, others: Array, distances: Array) -> Array:
-    """`cells` rise."""
-    others = others[np.lexsort((distances, cells))]
-    places = np.arange(len(cells)) - np.searchsorted(cells, cells)
-    is_kept = places < MOST_LISTED
-    listed = np.full((size, places[is_kept].max(initial=0) + 1), NONE, np.int32)
-    listed[cells[is_kept], places[is_kept]] = others[is_kept]
+def _list_neighbours(cell_count: int, cells: Array, neighbours: Array, distances: Array) -> Array:
+    """Turns edges, which must be sorted by `cells`, into the table of a NeighbourGraph."""
+    neighbours = neighbours[np.lexsort((distances, cells))]
+    ranks = rank_within_runs(cells)
+    is_kept = ranks < MOST_LISTED
+
+    width = ranks[is_kept].max(initial=0) + 1
+    listed = np.full((cell_count, width), NONE, np.int32)
+    listed[cells[is_kept], ranks[is_kept]] = neighbours[is_kept]
     return listed
 
 
 def _count_shared_with_nearest(graph: NeighbourGraph) -> int:
-    ours = graph.listed[subsample(np.flatnonzero(graph.degrees), CELLS_SAMPLED)]
-    theirs = graph.listed[ours[:, 0]]
-    return int(((ours[:, :, None] == theirs[:, None, :]) & (ours != NONE)[:, :, None]).sum())
+    """Counts the neighbours that a sample of cells have in common with their nearest neighbour."""
+    cells = subsample(np.flatnonzero(graph.degrees), CELLS_SAMPLED)
+    neighbours = graph.listed[cells]
+    neighbours_of_nearest = graph.listed[neighbours[:, 0]]
+
+    is_shared = neighbours[:, :, None] == neighbours_of_nearest[:, None, :]
+    is_shared &= (neighbours != NONE)[:, :, None]
+    return int(is_shared.sum())

@@ -1,4 +1,4 @@
-"""The device that torch works on, and its fastest exact matrix product."""
+"""The device that torch works on, and the fastest kernels there. Importing this imports torch."""
 
 import os
 from contextlib import AbstractContextManager, nullcontext
@@ -7,18 +7,26 @@ from functools import cache
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+FEWEST_MULTIPLICATIONS_FOR_ONEDNN = 1 << 22
+
 
 def device() -> torch.device:
-    """CUDA, else Apple MPS, else the CPU, unless CELLCLAIMS_DEVICE names one."""
-    if named := os.environ.get("CELLCLAIMS_DEVICE"):
-        return torch.device(named)
+    """Chooses the device that CELLCLAIMS_DEVICE names, or else CUDA, Apple's MPS or the CPU."""
+    requested = os.environ.get("CELLCLAIMS_DEVICE")
+    if requested:
+        return torch.device(requested)
     if torch.cuda.is_available():
         return torch.device("cuda")
-    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+    if torch.backends.mps.is_available():
+        return torch.device("mps")
+    return torch.device("cpu")
 
 
 def empty_cache() -> None:
-    """By the device's own call: torch.accelerator's raises on MPS before torch 2.13."""
+    """Releases the GPU memory that torch holds but does not use.
+
+    Each device's own function is called, as torch.accelerator's raises on MPS before torch 2.13.
+    """
     if device().type == "mps":
         torch.mps.empty_cache()
     elif device().type == "cuda":
@@ -26,38 +34,43 @@ def empty_cache() -> None:
 
 
 def attention_kernels() -> AbstractContextManager[object]:
-    """All but cuDNN's, which plans for tens of milliseconds at each new length, and cells come in thousands."""
+    """Gives a context in which attention may use any kernel but cuDNN's.
+
+    cuDNN plans for tens of milliseconds at each new sequence length, and cells come in thousands
+    of lengths.
+    """
     if device().type != "cuda":
         return nullcontext()
-    return sdpa_kernel(
-        [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-    )
+    backends = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    return sdpa_kernel(backends)
 
 
-def half_precisions(on: torch.device) -> list[str]:
-    """The 16-bit formats that the hardware multiplies natively, the more precise first."""
-    if on.type == "cpu":
+def half_precisions(on_device: torch.device) -> list[str]:
+    """Lists the 16-bit formats that the hardware multiplies natively, the more precise first."""
+    if on_device.type == "cpu":
         return ["bf16"] if torch.cpu._is_avx512_bf16_supported() else []
-    if on.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+    if on_device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
         return ["fp16", "bf16"]
     return ["fp16"]
-
-
-@cache
-def _has_avx512() -> bool:
-    return (
-        torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    )
 
 
 def linear(
     inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
 ) -> torch.Tensor:
-    """inputs @ weight.T + bias, for the encoders.
+    """Computes inputs @ weight.T + bias for the encoders, by the fastest exact product.
 
-    torch gives dense float32 products to MKL, which takes twice as long as oneDNN on AMD's CPUs with AVX-512.
+    torch gives dense float32 products to MKL, which takes twice as long as oneDNN on AMD's CPUs
+    with AVX-512. So large ones are sent to oneDNN, which torch calls mkldnn.
     """
-    is_large = inputs.numel() * len(weight) >= 1 << 22
+    is_large = inputs.numel() * len(weight) >= FEWEST_MULTIPLICATIONS_FOR_ONEDNN
     if inputs.is_cpu and inputs.dtype == torch.float32 and is_large and _has_avx512():
         return torch.nn.functional.linear(inputs.to_mkldnn(), weight, bias).to_dense()
     return torch.nn.functional.linear(inputs, weight, bias)
+
+
+@cache
+def _has_avx512() -> bool:
+    """Says whether torch has oneDNN, and the CPU has the AVX-512 instructions for it to use."""
+    if not torch.backends.mkldnn.is_available():
+        return False
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"

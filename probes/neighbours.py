@@ -1,14 +1,19 @@
-"""Exact nearest neighbours by cosine or by distance."""
+"""Exact nearest neighbours by brute force, by cosine similarity or by Euclidean distance.
+
+For a query q, the nearest reference r is the one with the highest score q·r - |r|²/2, since that is
+(|q|² - |q - r|²) / 2. So a block of queries takes one matrix product. Cosine similarity gives the
+same order as the distance between rows of unit length.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from .arrays import Array, Features, blocks, unit_rows
+from .arrays import Array, Features, blocks, rank_within_runs, unit_rows
 
 REFERENCES_AT_ONCE = 1 << 15
 QUERIES_AT_ONCE = 256
-GROUPS_A_NEIGHBOUR = 8
+GROUPS_PER_NEIGHBOUR = 8  # see `_find_top_columns`
 CELLS_FOR_THE_CENTRE = 256
 
 
@@ -20,106 +25,156 @@ def find_nearest(
     by_cosine: bool = True,
     apart: Array | None = None,
 ) -> Array:
-    """Places in `references` (queries, k), nearest first. Ties go to the earlier place.
+    """Finds each query's k nearest references, as (queries, k) positions in `references`.
 
-    Two rows with the same value in `apart` are never neighbours.
+    `queries` and `references` are row numbers. The nearest comes first, and a tie goes to the
+    earlier position. `apart` has a value for every row, and two rows with the same value are never
+    neighbours.
     """
+    read_centred, spread = _make_centred_reader(features, references, by_cosine)
 
-    def rows_of(rows: Array) -> Array:
-        return unit_rows(features[rows].astype(np.float64)) if by_cosine else features[rows]
+    # These are filled in place. Small results kept between large temporaries would stop the heap
+    # from shrinking.
+    shape = (len(queries), min(k, len(references)))
+    best_scores = np.full(shape, -np.inf, np.float32)
+    best_positions = np.zeros(shape, np.int32)
 
-    # Pooled states all lie far from 0, so they differ only in digits that float32 drops. About their centre and in
-    # units of their spread, those digits are kept.
-    some = rows_of(references[:CELLS_FOR_THE_CENTRE])
-    centre, spread = (
-        some.mean(0, dtype=np.float64).astype(some.dtype),
-        float(some.std(0).max()) or 1,
-    )
-
-    def centred(rows: Array) -> Array:
-        values = rows_of(rows)
-        values -= centre
-        values /= spread
-        return values.astype(np.float32, copy=False)
-
-    # Filled in place: small results kept between large temporaries would stop the heap from shrinking.
-    shape = len(queries), min(k, len(references))
-    scores, places = np.full(shape, -np.inf, np.float32), np.zeros(shape, np.int32)
     for chunk in blocks(np.arange(len(references)), REFERENCES_AT_ONCE):
-        table = centred(references[chunk])
-        offsets = np.einsum("ij,ij->i", table, table) / 2
-        if by_cosine:  # a row of zeros has no direction, and is as far from all as a right angle is
-            offsets[~features[references[chunk]].any(1)] += np.float32(0.5 / spread**2)
-        is_kept_apart = (
-            None if apart is None else _pair_equals(apart[queries], apart[references[chunk]])
-        )
-        for part in blocks(np.arange(len(queries)), QUERIES_AT_ONCE):
-            found = centred(queries[part]) @ table.T
-            found -= offsets
-            if is_kept_apart:
-                found[is_kept_apart(part)] = -np.inf
-            where = _largest(found, min(k, len(chunk)))
-            best = np.hstack([scores[part], np.take_along_axis(found, where, 1)])
-            where = np.hstack([places[part], chunk[where]])
-            order = np.argsort(-best, axis=1, kind="stable")[:, : shape[1]]
-            scores[part], places[part] = (
-                np.take_along_axis(best, order, 1),
-                np.take_along_axis(where, order, 1),
-            )
-    return places
+        chunk_rows = references[chunk]
+        table = read_centred(chunk_rows)
+        half_squared_norms = np.einsum("ij,ij->i", table, table) / 2
+        if by_cosine:
+            # A row of zeros has no direction, and counts as at a right angle to every other. That
+            # is a squared distance of 2, where the origin has only 1.
+            is_zero = ~features[chunk_rows].any(axis=1)
+            half_squared_norms[is_zero] += np.float32(0.5 / spread**2)
 
+        find_excluded = None
+        if apart is not None:
+            find_excluded = _make_match_finder(apart[queries], apart[chunk_rows])
 
-def _pair_equals(ours: Array, theirs: Array) -> Callable[[Array], tuple[Array, Array]]:
-    """Gives a function from some places in `ours` to the (row, column) of each equal value in `theirs`."""
-    order = np.argsort(theirs, kind="stable")
-    starts, ends = (np.searchsorted(theirs[order], ours, side) for side in ("left", "right"))
+        for block in blocks(np.arange(len(queries)), QUERIES_AT_ONCE):
+            scores = read_centred(queries[block]) @ table.T
+            scores -= half_squared_norms
+            if find_excluded is not None:
+                scores[find_excluded(block)] = -np.inf
 
-    def pair(places: Array) -> tuple[Array, Array]:
-        counts = ends[places] - starts[places]
-        rows = np.repeat(np.arange(len(places)), counts)
-        within_run = np.arange(len(rows)) - np.searchsorted(rows, rows)
-        return rows, order[starts[places][rows] + within_run]
+            # The best of this chunk are merged with the best of the earlier chunks.
+            top_columns = _find_top_columns(scores, min(k, len(chunk)))
+            top_scores = np.take_along_axis(scores, top_columns, axis=1)
+            merged_scores = np.hstack([best_scores[block], top_scores])
+            merged_positions = np.hstack([best_positions[block], chunk[top_columns]])
 
-    return pair
-
-
-def _largest(scores: Array, k: int) -> Array:
-    """Gives the places of each row's k largest scores, the largest first. Ties go to the earlier place."""
-    # The k largest of some groups' maxima are k scores, so the least of them bounds the answer from below.
-    # Few scores pass that bound, and only those are sorted.
-    rows, columns = scores.shape
-    groups = min(GROUPS_A_NEIGHBOUR * k, columns)
-    maxima = scores[:, : columns - columns % groups].reshape(rows, -1, groups).max(1)
-    bounds = np.partition(maxima, -k, axis=1)[:, -k, None]
-    row, column = np.divmod(np.flatnonzero(scores >= bounds), columns)
-
-    place = np.arange(len(row)) - np.searchsorted(row, row)  # among those of its row
-    shape = rows, place.max() + 1
-    passing_scores, passing_columns = np.full(shape, -np.inf, scores.dtype), np.zeros(shape, int)
-    passing_scores[row, place], passing_columns[row, place] = scores[row, column], column
-    return np.take_along_axis(
-        passing_columns, np.argsort(-passing_scores, axis=1, kind="stable")[:, :k], axis=1
-    )
+            order = np.argsort(-merged_scores, axis=1, kind="stable")[:, : shape[1]]
+            best_scores[block] = np.take_along_axis(merged_scores, order, axis=1)
+            best_positions[block] = np.take_along_axis(merged_positions, order, axis=1)
+    return best_positions
 
 
 def find_nearest_others(
     features: Features, cells: Array, candidates: Array, k: int, by_cosine: bool = True
 ) -> Array:
-    """For each of `cells`, the rows of its k nearest `candidates` but itself. There must be more than k."""
-    found = candidates[find_nearest(features, cells, candidates, k + 1, by_cosine)]
-    # Among equal rows a cell need not be its own nearest, so it is left out by its row.
-    return np.take_along_axis(
-        found, np.argsort(found == cells[:, None], axis=1, kind="stable")[:, :k], 1
-    )
+    """Finds the rows of each cell's k nearest candidates other than itself, as (cells, k).
+
+    There must be more than k candidates.
+    """
+    nearest = candidates[find_nearest(features, cells, candidates, k + 1, by_cosine)]
+
+    # Among equal rows, a cell need not be its own nearest neighbour. So it is told by its row
+    # number, and sorted to the end.
+    is_itself = nearest == cells[:, None]
+    others_first = np.argsort(is_itself, axis=1, kind="stable")
+    return np.take_along_axis(nearest, others_first[:, :k], axis=1)
 
 
 def neighbour_edges(features: Features, cells: Array, k: int) -> Array:
-    """The edges (edges, 2) that join each of `cells` to its k nearest others, each edge once."""
-    place = np.zeros(cells.max() + 1, int)
-    place[cells] = np.arange(len(cells))
-    cell, others = (
-        place[cells, None],
-        place[find_nearest_others(features, cells, cells, min(k, len(cells) - 1))],
-    )
-    codes = np.unique(np.minimum(cell, others) * len(cells) + np.maximum(cell, others))
-    return cells[np.stack(np.divmod(codes, len(cells)), 1)]
+    """Finds the edges of the undirected k-nearest-neighbour graph of `cells`, by cosine.
+
+    The result is (edges, 2) row numbers, with each edge once.
+    """
+    cell_count = len(cells)
+    position_by_row = np.zeros(cells.max() + 1, int)
+    position_by_row[cells] = np.arange(cell_count)
+
+    starts = position_by_row[cells, None]
+    ends = position_by_row[find_nearest_others(features, cells, cells, min(k, cell_count - 1))]
+
+    # An edge gets the same code from either of its ends.
+    codes = np.unique(np.minimum(starts, ends) * cell_count + np.maximum(starts, ends))
+    return cells[np.stack(np.divmod(codes, cell_count), axis=1)]
+
+
+def _make_centred_reader(
+    features: Features, references: Array, by_cosine: bool
+) -> tuple[Callable[[Array], Array], float]:
+    """Gives a function that reads rows in float32 for the search, and the spread it divides by.
+
+    A transformer's states, once averaged over tokens, all lie far from 0, and so differ only in
+    digits that float32 drops. About their centre and in units of their spread, those digits are
+    kept, and the order of distances is the same.
+    """
+
+    def read(rows: Array) -> Array:
+        if by_cosine:
+            return unit_rows(features[rows].astype(np.float64))
+        return features[rows]
+
+    first_rows = read(references[:CELLS_FOR_THE_CENTRE])
+    centre = first_rows.mean(axis=0, dtype=np.float64).astype(first_rows.dtype)
+    spread = float(first_rows.std(axis=0).max()) or 1
+
+    def read_centred(rows: Array) -> Array:
+        values = read(rows)
+        values -= centre
+        values /= spread
+        return values.astype(np.float32, copy=False)
+
+    return read_centred, spread
+
+
+def _make_match_finder(
+    query_keys: Array, reference_keys: Array
+) -> Callable[[Array], tuple[Array, Array]]:
+    """Gives a function that finds the references with the same key as each of some queries.
+
+    That function takes positions in `query_keys`. It gives what np.nonzero would give for the
+    (those queries, references) table of equal keys, without building the table.
+    """
+    order = np.argsort(reference_keys, kind="stable")
+    sorted_keys = reference_keys[order]
+    starts = np.searchsorted(sorted_keys, query_keys, side="left")
+    ends = np.searchsorted(sorted_keys, query_keys, side="right")
+
+    def find_matches(positions: Array) -> tuple[Array, Array]:
+        match_counts = ends[positions] - starts[positions]
+        rows = np.repeat(np.arange(len(positions)), match_counts)
+        columns = order[starts[positions][rows] + rank_within_runs(rows)]
+        return rows, columns
+
+    return find_matches
+
+
+def _find_top_columns(scores: Array, k: int) -> Array:
+    """Finds the columns of each row's k largest scores, the largest first and ties in order.
+
+    The columns are dealt into groups. The k largest of the groups' maxima are k different scores,
+    so the least of them is a lower bound for the row's kth largest. Few scores reach that bound,
+    and only those are sorted.
+    """
+    row_count, column_count = scores.shape
+    group_count = min(GROUPS_PER_NEIGHBOUR * k, column_count)
+    grouped_columns = column_count - column_count % group_count
+    maxima = scores[:, :grouped_columns].reshape(row_count, -1, group_count).max(axis=1)
+    bounds = np.partition(maxima, -k, axis=1)[:, -k, None]
+    rows, columns = np.divmod(np.flatnonzero(scores >= bounds), column_count)
+
+    # Each row's candidates are packed to the left of a narrow table.
+    slots = rank_within_runs(rows)
+    shape = (row_count, slots.max() + 1)
+    candidate_scores = np.full(shape, -np.inf, scores.dtype)
+    candidate_scores[rows, slots] = scores[rows, columns]
+    candidate_columns = np.zeros(shape, int)
+    candidate_columns[rows, slots] = columns
+
+    order = np.argsort(-candidate_scores, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(candidate_columns, order, axis=1)

@@ -1,11 +1,11 @@
-"""A small dense network and its training loop, shared by the MLP and the head.
+"""The multilayer perceptron (MLP) read-out, and the small dense network behind it and the head.
 
-Every random draw comes from the network's own generators, so fits in parallel threads stay reproducible.
+Every random draw comes from a network's own generator, and none from torch's global one. So fits
+in parallel threads stay reproducible.
 """
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,134 +15,169 @@ from torch.optim.adamw import adamw
 from .arrays import Array, Features, Fold, blocks
 from .hardware import device
 from .recipes import Schedule
-from .targets import clipped_error
+from .targets import compute_clipped_error
 
-DROPOUT = 0.1
 Activation = Callable[[Tensor], Tensor]
+
+MLP_WIDTH = 256  # of both hidden layers
+DROPOUT = 0.1
+LEARNING_RATE = 1e-3
+
+
+def fit_mlp(features: Features, targets: Array, fold: Fold, schedule: Schedule, seed: int) -> Array:
+    """Trains one MLP on all proteins by squared error, and predicts the test cells.
+
+    `targets` is (cells, proteins). The predictions are (test cells, proteins), and are not clipped.
+    """
+    widths = [features.width, MLP_WIDTH, MLP_WIDTH, targets.shape[1]]
+    network = Network(widths, [torch.relu, torch.relu, None], seed)
+
+    def compute_loss(rows: Array) -> Tensor:
+        predictions = network(features[rows])
+        observed = network.to_tensor(targets[rows])
+        return average_measured_losses(lambda measured: (predictions - measured).square(), observed)
+
+    def validate() -> float:
+        predictions = network.predict(features, fold.validation)
+        return compute_clipped_error(predictions, targets[fold.validation])
+
+    network.fit(fold.train, compute_loss, validate, schedule)
+    return network.predict(features, fold.test)
+
+
+def average_measured_losses(compute_losses: Callable[[Tensor], Tensor], targets: Tensor) -> Tensor:
+    """Averages an element-wise loss over the targets that are not NaN.
+
+    The loss is given 0 for a missing target, since a NaN would reach the gradient through the mask.
+    """
+    is_measured = targets.isfinite()
+    losses = compute_losses(targets.nan_to_num())
+    return (losses * is_measured).sum() / is_measured.sum().clamp(min=1)
 
 
 class Network:
-    """Linear layers of the given widths. Each that has an activation is followed by it and by dropout."""
+    """A stack of linear layers. Each that has an activation is followed by it and by dropout.
+
+    `widths` are those of the input and of each layer's output, so there is one more of them than
+    there are `activations`.
+    """
 
     def __init__(
         self, widths: Sequence[int], activations: Sequence[Activation | None], seed: int
     ) -> None:
-        self.device, self.activations = device(), activations
+        self.device = device()
+        self.activations = activations
         self.rng = np.random.default_rng(seed)
-        self.layers = [(self._draw(n, (m, n)), self._draw(n, (m,))) for n, m in pairwise(widths)]
-        self.parameters = [parameter for layer in self.layers for parameter in layer]
 
-    def tensor(self, values: Array) -> Tensor:
-        return torch.from_numpy(np.ascontiguousarray(values, np.float32)).to(self.device)
-
-    def _draw(self, inputs: int, shape: tuple[int, ...]) -> Tensor:
-        return self.tensor(self.rng.uniform(-1, 1, shape) / inputs**0.5).requires_grad_()
-
-    def _dropout(self, values: Tensor) -> Tensor:
-        # Raw 16-bit draws cost a fifth of what torch's own dropout does on a CPU.
-        bits = self.rng.bit_generator.random_raw(values.numel() // 4 + 1).view(np.uint16)[
-            : values.numel()
-        ]
-        kept = (bits >= int(DROPOUT * 65536)) * np.float32(1 / (1 - DROPOUT))
-        return values * self.tensor(kept).view_as(values)
+        self.layers: list[tuple[Tensor, Tensor]] = []
+        self.parameters: list[Tensor] = []
+        for fan_in, fan_out in pairwise(widths):
+            weight = self._draw_parameter(fan_in, shape=(fan_out, fan_in))
+            bias = self._draw_parameter(fan_in, shape=(fan_out,))
+            self.layers.append((weight, bias))
+            self.parameters += [weight, bias]
 
     def __call__(self, inputs: Array) -> Tensor:
-        """The outputs; with dropout while gradients are on."""
-        values = self.tensor(inputs)
+        """Runs the forward pass. Dropout applies only while gradients are enabled."""
+        values = self.to_tensor(inputs)
         for (weight, bias), activation in zip(self.layers, self.activations, strict=True):
             values = torch.nn.functional.linear(values, weight, bias)
-            if activation:
-                values = activation(values)
-                values = self._dropout(values) if torch.is_grad_enabled() else values
+            if activation is None:
+                continue
+            values = activation(values)
+            if torch.is_grad_enabled():
+                values = self._apply_dropout(values)
         return values
-
-    @torch.no_grad()
-    def predict(self, features: Features, rows: Array) -> Array:
-        return np.concatenate([self(features[block]).cpu().numpy() for block in blocks(rows)])
 
     def fit(
         self,
         rows: Array,
-        loss: Callable[[Array], Tensor],
+        compute_loss: Callable[[Array], Tensor],
         validate: Callable[[], float],
         schedule: Schedule,
     ) -> None:
-        """Minimise `loss` over batches of `rows` with AdamW, and keep the best epoch by `validate`."""
-        step = _adamw(self.parameters, schedule.decay)
-        best, best_epoch, kept = (
-            np.inf,
-            0,
-            [parameter.detach().clone() for parameter in self.parameters],
-        )
+        """Minimises the loss over mini-batches of `rows`, by AdamW with early stopping.
+
+        The network ends with the parameters of the epoch in which `validate` was lowest.
+        """
+        take_step = _make_adamw_step(self.parameters, schedule.decay)
+        best_loss = np.inf
+        best_epoch = 0
+        best_parameters = self._copy_parameters()
+
         for epoch in range(schedule.epochs):
             with torch.enable_grad():
                 for batch in blocks(self.rng.permutation(rows), schedule.batch):
-                    step(loss(batch))
+                    take_step(compute_loss(batch))
             with torch.no_grad():
-                current = validate()
-            if current < best:
-                best, best_epoch, kept = (
-                    current,
-                    epoch,
-                    [value.detach().clone() for value in self.parameters],
-                )
+                validation_loss = validate()
+
+            if validation_loss < best_loss:
+                best_loss = validation_loss
+                best_epoch = epoch
+                best_parameters = self._copy_parameters()
             elif epoch - best_epoch >= schedule.patience:
                 break
-        for parameter, value in zip(self.parameters, kept, strict=True):
-            parameter.data = value
+
+        for parameter, best_value in zip(self.parameters, best_parameters, strict=True):
+            parameter.data = best_value
+
+    @torch.no_grad()
+    def predict(self, features: Features, rows: Array) -> Array:
+        """Gives the outputs for `rows`, without dropout."""
+        return np.concatenate([self(features[block]).cpu().numpy() for block in blocks(rows)])
+
+    def to_tensor(self, values: Array) -> Tensor:
+        """Gives the values as a float32 tensor on the network's device."""
+        return torch.from_numpy(np.ascontiguousarray(values, np.float32)).to(self.device)
+
+    def _draw_parameter(self, fan_in: int, shape: tuple[int, ...]) -> Tensor:
+        """Draws initial values uniformly within ±1 / √fan_in, as torch.nn.Linear does."""
+        return self.to_tensor(self.rng.uniform(-1, 1, shape) / fan_in**0.5).requires_grad_()
+
+    def _apply_dropout(self, values: Tensor) -> Tensor:
+        # Raw 16-bit draws, four from each 64-bit word, cost a fifth of what torch's own dropout
+        # does on a CPU.
+        count = values.numel()
+        words = self.rng.bit_generator.random_raw(count // 4 + 1)
+        draws = words.view(np.uint16)[:count]
+
+        is_kept = draws >= int(DROPOUT * 2**16)
+        mask = is_kept * np.float32(1 / (1 - DROPOUT))
+        return values * self.to_tensor(mask).view_as(values)
+
+    def _copy_parameters(self) -> list[Tensor]:
+        return [parameter.detach().clone() for parameter in self.parameters]
 
 
-def _adamw(parameters: list[Tensor], decay: float) -> Callable[[Tensor], None]:
-    """A step of torch's AdamW on a loss. Its class would import the compiler, which takes longer than a small fit."""
-    means, squares = ([torch.zeros_like(parameter) for parameter in parameters] for _ in range(2))
-    counts = [torch.zeros((), device=parameter.device) for parameter in parameters]
-    settings: Any = {
-        "lr": 1e-3,
-        "beta1": 0.9,
-        "beta2": 0.999,
-        "eps": 1e-8,
-        "amsgrad": False,
-        "maximize": False,
-    }
+def _make_adamw_step(parameters: list[Tensor], weight_decay: float) -> Callable[[Tensor], None]:
+    """Gives a function that takes one step of AdamW on a loss.
 
-    def step(loss: Tensor) -> None:
+    It calls torch's functional form. The optimiser's class would import torch's compiler, which
+    takes longer than a small fit.
+    """
+    first_moments = [torch.zeros_like(parameter) for parameter in parameters]
+    second_moments = [torch.zeros_like(parameter) for parameter in parameters]
+    step_counts = [torch.zeros((), device=parameter.device) for parameter in parameters]
+
+    def take_step(loss: Tensor) -> None:
         gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
         with torch.no_grad():
-            dense = [gradient.contiguous() for gradient in gradients]
             adamw(
                 parameters,
-                dense,
-                means,
-                squares,
-                [],
-                counts,
+                grads=[gradient.contiguous() for gradient in gradients],
+                exp_avgs=first_moments,
+                exp_avg_sqs=second_moments,
+                max_exp_avg_sqs=[],
+                state_steps=step_counts,
                 fused=True,
-                weight_decay=decay,
-                **settings,
+                weight_decay=weight_decay,
+                lr=LEARNING_RATE,
+                beta1=0.9,
+                beta2=0.999,
+                eps=1e-8,
+                amsgrad=False,
+                maximize=False,
             )
 
-    return step
-
-
-def measured_mean(loss: Callable[[Tensor], Tensor], targets: Tensor) -> Tensor:
-    """The mean of an element-wise loss over the targets that are not NaN."""
-    measured = targets.isfinite()
-    return (loss(targets.nan_to_num()) * measured).sum() / measured.sum().clamp(min=1)
-
-
-def fit_mlp(features: Features, targets: Array, fold: Fold, schedule: Schedule, seed: int) -> Array:
-    """Unclipped predictions (test cells, proteins) of one seed's net."""
-    net = Network(
-        [features.width, 256, 256, targets.shape[1]], [torch.relu, torch.relu, None], seed
-    )
-
-    def loss(rows: Array) -> torch.Tensor:
-        return measured_mean(
-            lambda known: (net(features[rows]) - known).square(), net.tensor(targets[rows])
-        )
-
-    def validate() -> float:
-        return clipped_error(net.predict(features, fold.validation), targets[fold.validation])
-
-    net.fit(fold.train, loss, validate, schedule)
-    return net.predict(features, fold.test)
+    return take_step
