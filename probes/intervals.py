@@ -1,4 +1,9 @@
-"""95% intervals from resampled statistics, by the `published` and the `calibrated` recipe."""
+"""95% confidence intervals from the bootstrap resamples of `resamples.py`, by two recipes.
+
+The `published` recipe is the source study's: a percentile interval that resamples only the first
+group's cells. The `calibrated` recipe is a t-interval that allows for the cells of both groups and
+for the training seeds, and can be made simultaneous over a family of statistics.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,35 +13,47 @@ import numpy as np
 from scipy.special import ndtr, stdtrit
 
 from .arrays import Array
-from .resamples import BOTH, DRAWS, FIRST, PAIRS, SECOND, divide
-from .significance import wilson
+from .resamples import BOTH_GROUPS, DRAWS, FIRST_GROUP, SECOND_GROUP, WHOLE_PAIRS, divide_or_nan
+from .significance import CONFIDENCE, TAIL_PROBABILITY, compute_wilson_bounds
 
 Interval = tuple[float, float]
+
 UNKNOWN = (np.nan, np.nan)
-NORMAL_CRITICAL = 1.959964
+NORMAL_CRITICAL = 1.959964  # the 97.5th percentile of the standard normal distribution
+
+# At or below these, a statistic counts as the same in every resample.
+SMALLEST_STANDARD_ERROR = 1e-12
+SMALLEST_VARIANCE_PRODUCT = 1e-15  # of a proportion's bootstrap variance and its binomial one
 
 
 @dataclass(frozen=True)
 class Statistic:
-    """One row of draws (see `resamples`), the effective cells behind it, and its value for each seed."""
+    """A statistic of pairs of cells, with all that its interval needs.
 
-    draws: Array
-    cells: float
-    by_seed: Array = field(default_factory=lambda: np.zeros(1))
-    is_share: bool = False
-    possible: Interval = (-np.inf, np.inf)
+    Subtracting or dividing two of them does so in each resample, so the result is paired.
+    """
+
+    draws: Array  # its value on the data and then in each resample, as `resamples.py` orders them
+    cells: float  # the effective number of cells behind it
+    by_seed: Array = field(default_factory=lambda: np.zeros(1))  # its value for each training seed
+    is_share: bool = False  # whether it is a proportion
+    possible: Interval = (-np.inf, np.inf)  # the values that it can take
 
     def __sub__(self, other: "Statistic") -> "Statistic":
-        possible = self.possible[0] - other.possible[1], self.possible[1] - other.possible[0]
-        cells = min(self.cells, other.cells)
+        lowest = self.possible[0] - other.possible[1]
+        highest = self.possible[1] - other.possible[0]
         return Statistic(
-            self.draws - other.draws, cells, self.by_seed - other.by_seed, possible=possible
+            draws=self.draws - other.draws,
+            cells=min(self.cells, other.cells),
+            by_seed=self.by_seed - other.by_seed,
+            possible=(lowest, highest),
         )
 
     def __truediv__(self, other: "Statistic") -> "Statistic":
-        cells = min(self.cells, other.cells)
         return Statistic(
-            divide(self.draws, other.draws), cells, divide(self.by_seed, other.by_seed)
+            draws=divide_or_nan(self.draws, other.draws),
+            cells=min(self.cells, other.cells),
+            by_seed=divide_or_nan(self.by_seed, other.by_seed),
         )
 
     @property
@@ -45,60 +62,95 @@ class Statistic:
 
     @cached_property
     def is_defined(self) -> bool:
-        """Whether the value exists, and does in enough resamples to place the ends of an interval."""
-        undefined = ~np.isfinite(self.draws)
-        rare = max(undefined[FIRST].sum(), undefined[SECOND].sum()) <= 0.025 * DRAWS
+        """Says whether the value exists, and does in enough resamples to give an interval."""
+        is_undefined = ~np.isfinite(self.draws)
+        undefined_count = max(is_undefined[FIRST_GROUP].sum(), is_undefined[SECOND_GROUP].sum())
         return bool(
-            rare and not undefined[0] and np.isfinite(self.by_seed).all() and self.cells > 1
+            undefined_count <= TAIL_PROBABILITY * DRAWS
+            and not is_undefined[0]
+            and np.isfinite(self.by_seed).all()
+            and self.cells > 1
         )
 
     @cached_property
     def variance_and_freedom(self) -> tuple[float, float]:
-        """Two-way clustered variance plus the training seeds', with Welch's degrees of freedom."""
-        first, second, pairs = (
-            np.nanvar(self.draws[part], ddof=1) for part in (FIRST, SECOND, PAIRS)
-        )
-        of_cells = float(max(first + second - pairs, first, second)) * self.cells / (self.cells - 1)
-        seeds = len(self.by_seed)
-        of_seeds = float(np.var(self.by_seed, ddof=1)) / seeds if seeds > 1 else 0.0
-        spread = of_cells**2 / (self.cells - 1) + of_seeds**2 / max(seeds - 1, 1)
-        return of_cells + of_seeds, (
-            of_cells + of_seeds
-        ) ** 2 / spread if spread else self.cells - 1
+        """Gives the variance from cells and training seeds together, and its degrees of freedom.
+
+        Pairs are clustered in two ways, by their first cell and by their second. The two-way
+        cluster-robust variance (Cameron, Gelbach and Miller) is V(first) + V(second) - V(pairs),
+        and is kept at least as large as either one-way variance. The degrees of freedom of its sum
+        with the seeds' variance are Welch-Satterthwaite's.
+        """
+        by_first = np.nanvar(self.draws[FIRST_GROUP], ddof=1)
+        by_second = np.nanvar(self.draws[SECOND_GROUP], ddof=1)
+        by_pairs = np.nanvar(self.draws[WHOLE_PAIRS], ddof=1)
+        two_way = float(max(by_first + by_second - by_pairs, by_first, by_second))
+        cell_variance = two_way * self.cells / (self.cells - 1)
+
+        seed_count = len(self.by_seed)
+        seed_variance = 0.0
+        if seed_count > 1:
+            seed_variance = float(np.var(self.by_seed, ddof=1)) / seed_count
+
+        variance = cell_variance + seed_variance
+        cell_term = cell_variance**2 / (self.cells - 1)
+        seed_term = seed_variance**2 / max(seed_count - 1, 1)
+        if cell_term + seed_term == 0:
+            return variance, self.cells - 1
+        return variance, variance**2 / (cell_term + seed_term)
 
 
 def published_interval(statistic: Statistic) -> Interval:
-    """Percentiles over resamples of the first group's cells alone."""
+    """Gives the percentile interval over resamples of the first group's cells alone."""
     if not statistic.is_defined:
         return UNKNOWN
-    low, high = np.nanpercentile(statistic.draws[FIRST], [2.5, 97.5])
+    low, high = np.nanpercentile(statistic.draws[FIRST_GROUP], [2.5, 97.5])
     return float(low), float(high)
 
 
-def critical_value(family: Sequence[Statistic]) -> float:
-    """How many standard errors, on the normal scale, cover a whole family 95 times in 100."""
-    draws = np.array([member.draws[BOTH] for member in family if member.is_defined]).reshape(
-        -1, DRAWS
-    )
-    deviations = np.nan_to_num(draws - np.nanmean(draws, 1, keepdims=True)) if len(draws) else draws
-    spreads = deviations.std(1)
-    varying = spreads > 1e-12
-    if varying.sum() < 2:
-        return NORMAL_CRITICAL
-    largest = np.abs(deviations[varying] / spreads[varying, None]).max(0)
-    return max(float(np.quantile(largest, 0.95)), NORMAL_CRITICAL)
-
-
 def calibrated_interval(statistic: Statistic, critical: float = NORMAL_CRITICAL) -> Interval:
-    """Pointwise by default; simultaneous with its family's `critical_value`."""
+    """Gives Student's t-interval, or Wilson's interval for a proportion.
+
+    It is pointwise by default, and simultaneous if `critical` is its family's critical value. That
+    value is on the normal scale, and becomes the t quantile with the same tail probability.
+    """
     if not statistic.is_defined:
         return UNKNOWN
-    value, (variance, freedom) = statistic.value, statistic.variance_and_freedom
-    errors = float(-stdtrit(freedom, ndtr(-critical)))
+
+    value = statistic.value
+    variance, degrees_of_freedom = statistic.variance_and_freedom
+    t_quantile = float(-stdtrit(degrees_of_freedom, ndtr(-critical)))
+
     if not statistic.is_share:
-        least, most = statistic.possible
-        return max(value - errors * variance**0.5, least), min(value + errors * variance**0.5, most)
-    # Wilson's interval, which stays in [0, 1] and keeps a width when every pair agrees.
-    binomial = value * (1 - value)
-    pull = errors**2 * (variance / binomial if variance * binomial > 1e-15 else 1 / statistic.cells)
-    return wilson(value, pull)
+        half_width = t_quantile * variance**0.5
+        lowest, highest = statistic.possible
+        return max(value - half_width, lowest), min(value + half_width, highest)
+
+    # Wilson's interval stays within [0, 1], and keeps a width when every pair agrees.
+    binomial_variance = value * (1 - value)
+    if variance * binomial_variance > SMALLEST_VARIANCE_PRODUCT:
+        inverse_trials = variance / binomial_variance
+    else:
+        inverse_trials = 1 / statistic.cells
+    return compute_wilson_bounds(value, t_quantile**2 * inverse_trials)
+
+
+def critical_value(family: Sequence[Statistic]) -> float:
+    """Gives the standard errors, on the normal scale, that cover a whole family 95 times in 100.
+
+    This is the max-t method: the 95th percentile of the largest standardised deviation in the
+    family, over the resamples of both groups' cells. It is never below the pointwise value.
+    """
+    draws = np.array([member.draws[BOTH_GROUPS] for member in family if member.is_defined])
+    if len(draws) == 0:
+        return NORMAL_CRITICAL
+
+    deviations = np.nan_to_num(draws - np.nanmean(draws, axis=1, keepdims=True))
+    standard_errors = deviations.std(axis=1)
+    is_varying = standard_errors > SMALLEST_STANDARD_ERROR
+    if is_varying.sum() < 2:
+        return NORMAL_CRITICAL
+
+    standardised = deviations[is_varying] / standard_errors[is_varying, None]
+    largest = np.abs(standardised).max(axis=0)
+    return max(float(np.quantile(largest, CONFIDENCE)), NORMAL_CRITICAL)

@@ -1,6 +1,8 @@
-"""Metrics on arrays. `predicted` and `measured` are gaps, (pairs,) or (pairs, proteins); NaN where not measured.
+"""Metrics that score predictions against measurements, most of them on pairs of cells.
 
-Those that take `weights` (pairs, resamples) give one value for each resample.
+A pair's gap is its first cell's value less its second's. Gaps are (pairs,) or (pairs, proteins),
+and NaN where a protein was not measured. A metric that takes the bootstrap `weights` of
+`resamples.py`, which are (pairs, resamples), gives one value for each resample.
 """
 
 from collections.abc import Callable
@@ -8,73 +10,102 @@ from collections.abc import Callable
 import numpy as np
 
 from .arrays import Array, blocks
-from .resamples import divide, shared_median, weighted_mean, weighted_median, weighted_ratio
+from .resamples import (
+    compute_cached_median,
+    compute_weighted_median,
+    compute_weighted_ratio,
+    divide_or_nan,
+    weighted_mean,
+)
 
+# A function of the predicted gaps, the measured gaps and the weights.
 Metric = Callable[[Array, Array, Array], Array]
 
 
-def unit_weights(count: int) -> Array:
-    """The weights of the data as they are."""
-    return np.ones((count, 1), np.uint8)
-
-
 def gap_ratio(predicted: Array, measured: Array, weights: Array) -> Array:
-    """Median predicted gap over median measured gap, both unsigned."""
-    unknown = (predicted + measured) * 0
-    of_measured = shared_median(np.abs(measured) + unknown, weights)
-    return divide(weighted_median(np.abs(predicted) + unknown, weights), of_measured)
+    """Gives median |predicted gap| / median |measured gap|, over the pairs that have both."""
+    # Adding this makes both medians pass over the same pairs. It is 0 for the others.
+    nan_where_missing = (predicted + measured) * 0
+    measured_median = compute_cached_median(np.abs(measured) + nan_where_missing, weights)
+    predicted_median = compute_weighted_median(np.abs(predicted) + nan_where_missing, weights)
+    return divide_or_nan(predicted_median, measured_median)
 
 
 def skill(predicted: Array, measured: Array, weights: Array) -> Array:
-    """The share of the squared measured gaps that the prediction explains; 0 for predicting no gap."""
+    """Gives 1 - Σ(predicted - measured)² / Σ measured², an R² that is 0 for predicting no gap."""
     return skill_from_squares(np.square(predicted - measured), measured**2, weights)
 
 
-def skill_from_squares(squared_errors: Array, squares: Array, weights: Array) -> Array:
-    return 1 - weighted_ratio(squared_errors, squares, weights)
-
-
-# What is scored of each read-out on the pairs, with intervals. A new metric is a function and a line here.
+# Each read-out is scored on the pairs by all of these, with intervals. To add a metric, write its
+# function and list it here.
 METRICS: dict[str, Metric] = {
     "gap_ratio": gap_ratio,
     "skill": skill,
 }
 
 
+def skill_from_squares(squared_errors: Array, squared_deviations: Array, weights: Array) -> Array:
+    """Gives 1 - Σ squared errors / Σ squared deviations, over the terms whose error is finite."""
+    return 1 - compute_weighted_ratio(squared_errors, squared_deviations, weights)
+
+
 def order_rate(score_gaps: Array, weights: Array) -> Array:
-    """The share of pairs whose first cell scores higher; a tie counts half."""
+    """Gives the proportion of pairs whose first cell scores higher. A tie counts half."""
     return weighted_mean((np.sign(score_gaps) + 1) / 2, weights)
 
 
+def unit_weights(count: int) -> Array:
+    """Gives the (count, 1) weights of the data as they are, with no resampling."""
+    return np.ones((count, 1), np.uint8)
+
+
 def finite_median(values: Array) -> float:
-    known = values[np.isfinite(values)]
-    return float(np.median(known)) if known.size else np.nan
+    """Gives the median of the finite values, or NaN if there are none."""
+    finite = values[np.isfinite(values)]
+    return float(np.median(finite)) if finite.size else np.nan
 
 
 def pearson(predicted: Array, measured: Array) -> float:
-    """Over the cells (cells,) where both are known."""
-    known = np.isfinite(predicted + measured)
-    if not known.any() or np.ptp(predicted[known]) == 0 or np.ptp(measured[known]) == 0:
+    """Gives Pearson's correlation of two (cells,) arrays, over the cells that have both values.
+
+    It is NaN if either is constant there.
+    """
+    has_both = np.isfinite(predicted + measured)
+    predicted = predicted[has_both]
+    measured = measured[has_both]
+    if not has_both.any() or np.ptp(predicted) == 0 or np.ptp(measured) == 0:
         return np.nan
-    return float(np.corrcoef(predicted[known], measured[known])[0, 1])
+    return float(np.corrcoef(predicted, measured)[0, 1])
 
 
 def explained_variance(predicted: Array, measured: Array) -> float:
-    known = np.isfinite(predicted + measured)
-    if not known.any() or np.ptp(measured[known]) == 0:
+    """Gives 1 - Var(residuals) / Var(measured), over the cells that have both values.
+
+    Unlike R², it forgives a constant offset. It is NaN if the measured values are constant.
+    """
+    has_both = np.isfinite(predicted + measured)
+    if not has_both.any() or np.ptp(measured[has_both]) == 0:
         return np.nan
-    return float(1 - np.var((measured - predicted)[known]) / np.var(measured[known]))
+    residuals = (measured - predicted)[has_both]
+    return float(1 - np.var(residuals) / np.var(measured[has_both]))
 
 
-def cosines(unit: Array, pairs: Array) -> Array:
-    """Of each pair, for rows (cells, width) of unit length."""
-    return np.einsum("ij,ij->i", unit[pairs[:, 0]], unit[pairs[:, 1]])
+def cosines(unit_vectors: Array, pairs: Array) -> Array:
+    """Gives each pair's cosine similarity, from (cells, width) rows of unit length."""
+    return np.einsum("ij,ij->i", unit_vectors[pairs[:, 0]], unit_vectors[pairs[:, 1]])
 
 
 def shared_share(neighbours: Array, pairs: Array) -> float:
-    """The mean share of their `neighbours` (cells, k) that the two cells of a pair have in common."""
-    shared = 0
-    for part in blocks(pairs):
-        merged = np.sort(neighbours[part].reshape(len(part), -1), 1)
-        shared += (merged[:, 1:] == merged[:, :-1]).sum()
-    return shared / (len(pairs) * neighbours.shape[1]) if len(pairs) else np.nan
+    """Gives the mean proportion of their neighbours that the two cells of a pair have in common.
+
+    `neighbours` is (cells, k).
+    """
+    if len(pairs) == 0:
+        return np.nan
+
+    shared_count = 0
+    for block in blocks(pairs):
+        # Once both cells' lists are sorted together, a shared neighbour stands next to itself.
+        merged = np.sort(neighbours[block].reshape(len(block), -1), axis=1)
+        shared_count += (merged[:, 1:] == merged[:, :-1]).sum()
+    return shared_count / (len(pairs) * neighbours.shape[1])
