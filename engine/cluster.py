@@ -1,10 +1,14 @@
-"""The same calls on a Dask cluster. Results and large arguments travel through the shared cache."""
+"""Runs cached calls on a Dask cluster.
 
+Results and large arguments do not pass through Dask. They travel through the cache, which the
+workers must see on a shared file system.
+"""
+
+import functools
 import io
 import os
 import pickle
 from contextlib import ExitStack
-from functools import cache as remember
 from typing import Any
 
 import numpy as np
@@ -12,40 +16,18 @@ import numpy as np
 from ..study.errors import StudyError
 from . import cache, entries
 from .fingerprints import digest
-from .machine import local_device
+from .machine import guess_local_device
 from .threads import limit_threads
 
-WAIT_FOR_WORKERS = 3600
-
-
-@remember
-def _client(address: str) -> Any:
-    try:
-        from distributed import Client
-    except ImportError:
-        raise StudyError(
-            "A scheduler needs Dask. Install cellclaims with its `dask` extra."
-        ) from None
-    try:
-        client = Client(address, set_as_default=False)
-        client.wait_for_workers(1, WAIT_FOR_WORKERS)
-    except (OSError, ValueError) as error:
-        raise StudyError(
-            f"No Dask workers answer at {address}: {error}. Check the address."
-        ) from None
-    return client
-
-
-@remember
-def cluster_device(address: str) -> str:
-    return "+".join(sorted(set(_client(address).run(local_device).values())))
+SECONDS_TO_WAIT_FOR_WORKERS = 3600
 
 
 def run_on_cluster(calls: list[Any], address: str) -> None:
-    client = _client(address)
+    """Has the workers of the scheduler at `address` put the result of each `Call` in the cache."""
+    client = _connect(address)
     futures = client.map(
-        _compute,
-        [_packed(call) for call in calls],
+        _compute_on_worker,
+        [_pickle_call(call) for call in calls],
         cache_parent=str(cache.root().parent),
         pure=False,
     )
@@ -55,39 +37,77 @@ def run_on_cluster(calls: list[Any], address: str) -> None:
         client.cancel(futures)
 
 
-@remember
-def _limit_threads() -> ExitStack:
-    """For as long as the worker lives."""
-    return limit_threads(with_torch=True)
+@functools.cache
+def find_cluster_device(address: str) -> str:
+    """Names the kinds of device that the workers have, such as "cuda" or "cpu+cuda"."""
+    device_by_worker = _connect(address).run(guess_local_device)
+    return "+".join(sorted(set(device_by_worker.values())))
 
 
-def _compute(packed: bytes, cache_parent: str) -> None:
-    os.environ["CELLCLAIMS_CACHE"] = cache_parent
-    _limit_threads()
-    unpickler = _Unpickler(io.BytesIO(packed))
-    unpickler.load().compute()
+@functools.cache
+def _connect(address: str) -> Any:
+    """Gives a Dask client for the scheduler at `address`, once that has a worker."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise StudyError(
+            "A scheduler needs Dask. Install cellclaims with its `dask` extra."
+        ) from None
+
+    try:
+        client = Client(address, set_as_default=False)
+        client.wait_for_workers(1, SECONDS_TO_WAIT_FOR_WORKERS)
+    except (OSError, ValueError) as error:
+        raise StudyError(
+            f"No Dask workers answer at {address}: {error}. Check the address."
+        ) from None
+    return client
 
 
-def _packed(call: Any) -> bytes:
-    import cloudpickle  # which comes with Dask, and can send a user's own regressor
+def _pickle_call(call: Any) -> bytes:
+    """Pickles a call. Each large array is stored in the cache, and only its key is pickled."""
+    # cloudpickle comes with Dask, and unlike pickle it can send a user's own regressor.
+    import cloudpickle
 
     class Pickler(cloudpickle.Pickler):
         def persistent_id(self, obj: Any) -> str | None:
-            if (
-                not isinstance(obj, np.ndarray)
-                or obj.nbytes <= entries.APART_ABOVE
-                or obj.dtype.hasobject
-            ):
+            if not _is_large_array(obj):
                 return None
-            if not entries.exists(key := digest(obj)):
+            key = digest(obj)
+            if not entries.exists(key):
                 entries.store(key, [obj])
             return key
 
-    Pickler(packed := io.BytesIO()).dump(call)
-    return packed.getvalue()
+    buffer = io.BytesIO()
+    Pickler(buffer).dump(call)
+    return buffer.getvalue()
+
+
+def _is_large_array(value: object) -> bool:
+    """Says whether the cache would keep this value in a file of its own."""
+    return (
+        isinstance(value, np.ndarray)
+        and value.nbytes > entries.MOST_INLINE_BYTES
+        and not value.dtype.hasobject
+    )
+
+
+def _compute_on_worker(pickled_call: bytes, cache_parent: str) -> None:
+    os.environ["CELLCLAIMS_CACHE"] = cache_parent
+    _limit_worker_threads()
+    unpickler = _Unpickler(io.BytesIO(pickled_call))
+    unpickler.load().compute()
+
+
+@functools.cache
+def _limit_worker_threads() -> ExitStack:
+    """Holds the numerical libraries to one thread, for as long as the worker lives."""
+    return limit_threads(with_torch=True)
 
 
 class _Unpickler(pickle.Unpickler):
+    """Reads a pickled call, and fetches its large arrays from the cache."""
+
     def persistent_load(self, pid: str) -> Any:
         try:
             return entries.Entry(pid).read()

@@ -1,4 +1,8 @@
-"""A file or folder as an argument of a cached function, known by its content."""
+"""A file or folder as an argument of a cached function, where it is known by its content.
+
+Reading a large file in every run would be slow. So its digest is kept in the cache under its path
+and its stamp, which is what the file system says of its size, its times and its inode.
+"""
 
 import hashlib
 import os
@@ -12,78 +16,118 @@ from pathlib import Path
 
 from ..study.errors import StudyError
 from . import cache
-from .fingerprints import Checksum, digest
+from .fingerprints import DIGEST_LENGTH, Checksum, digest
 
+# A digest is kept only for files that have stood unchanged for this many nanoseconds. File systems'
+# clocks are coarse, so an edit that closely follows another may leave the same stamp.
 SETTLED_NS = 3 * 10**9
+
+# A stamp is [size, modification time, change time, inode]. These are positions in it.
+CHANGE_TIME = 2
+INODE = 3
 
 
 class File:
+    """A file, or a folder with all its files, as it was when this object was made."""
+
     def __init__(self, path: Path, top_level_only: bool = False) -> None:
-        self.path, self._levels = path, 1 if top_level_only else None
+        self.path = path
+        self._top_level_only = top_level_only
         self._stamps = self._stamp()
 
     @cached_property
     def key(self) -> str:
-        # On Windows, st_ctime is the time of creation. No time there shows every edit, so the file is always read.
-        return self._read_content() if sys.platform == "win32" else self._remembered_content()
+        """Gives the digest of the content, which stands for the file in the key of a call."""
+        if sys.platform == "win32":
+            # There, st_ctime is the time of creation. No time shows every edit, so the file is
+            # always read.
+            return self._digest_content()
+        return self._recall_or_digest_content()
 
     @property
     def place(self) -> Path:
-        """Where it is read."""
+        """Gives the path from which it is read. A subclass may read a copy in the cache."""
         return self.path
 
     def require_unchanged(self) -> None:
-        # Not the inode, which differs between the machines of a cluster.
-        before, now = (
-            {name: stamp[:3] for name, stamp in of.items()} for of in (self._stamps, self._stamp())
-        )
-        if before != now:
+        """Raises a StudyError if any of its files has changed since this object was made."""
+        # Inodes are not compared, as they differ between the machines of a cluster.
+        before = {name: stamp[:INODE] for name, stamp in self._stamps.items()}
+        after = {name: stamp[:INODE] for name, stamp in self._stamp().items()}
+        if before != after:
             raise StudyError(f"{self.path} changed during the run. Run again once it is written.")
 
     def _stamp(self) -> dict[str, list[int]]:
-        folders = islice(os.walk(self.path, followlinks=True), self._levels)
-        files = sorted(Path(folder, name) for folder, _, names in folders for name in names) or [
-            self.path
-        ]
-        files = [file for file in files if file.is_file() and file.parent.name != "__pycache__"]
-        found = {str(file.relative_to(self.path)): file.stat() for file in files}
-        return {
-            name: [s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino] for name, s in found.items()
-        }
+        """Reads the stamp of each of its files, by the file's path relative to `path`."""
+        stamps = {}
+        for file in self._list_files():
+            status = file.stat()
+            name = str(file.relative_to(self.path))
+            stamps[name] = [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+        return stamps
 
-    def _remembered_content(self) -> str:
-        """Remembered for as long as the change time stands, which no copy or `touch` can set back."""
-        memo = cache.folder("digests") / digest([str(self.path.resolve()), self._stamps])
+    def _list_files(self) -> list[Path]:
+        """Lists the files in the folder but for Python's bytecode, or else the one file itself."""
+        folders = os.walk(self.path, followlinks=True)
+        if self._top_level_only:
+            folders = islice(folders, 1)
+
+        paths: list[Path] = []
+        for folder, _, names in folders:
+            paths.extend(Path(folder, name) for name in names)
+        if not paths:
+            paths = [self.path]
+
+        paths.sort()
+        return [path for path in paths if path.is_file() and path.parent.name != "__pycache__"]
+
+    def _recall_or_digest_content(self) -> str:
+        """Gives the digest that is kept for these stamps, or else reads the files and keeps it.
+
+        A kept digest holds for as long as the change time stands, which no copy or `touch` can set
+        back.
+        """
+        record = cache.folder("digests") / digest([str(self.path.resolve()), self._stamps])
         with suppress(OSError):
-            if len(known := memo.read_bytes().decode("ascii", "ignore")) == 32:
-                cache.touch(memo)
-                return known
-        is_settled = all(time.time_ns() - stamp[2] > SETTLED_NS for stamp in self._stamps.values())
-        content = self._read_content()
+            recalled = record.read_bytes().decode("ascii", "ignore")
+            if len(recalled) == DIGEST_LENGTH:
+                cache.touch(record)
+                return recalled
+
+        is_settled = all(
+            time.time_ns() - stamp[CHANGE_TIME] > SETTLED_NS for stamp in self._stamps.values()
+        )
+        content_digest = self._digest_content()
         if is_settled:
             with suppress(OSError):
-                memo.write_text(content)
-        return content
+                record.write_text(content_digest)
+        return content_digest
 
-    def _read_content(self) -> str:
-        contents = {}
+    def _digest_content(self) -> str:
+        checksums = {}
         for name in self._stamps:
+            path = self.path / name
             try:
-                with (self.path / name).open("rb") as file:
-                    contents[name] = hashlib.file_digest(file, Checksum).hexdigest()
+                with path.open("rb") as file:
+                    checksums[name] = hashlib.file_digest(file, Checksum).hexdigest()
             except OSError as error:
-                raise StudyError(f"Cannot read {self.path / name}: {error.strerror}.") from None
-        return digest(contents)
+                raise StudyError(f"Cannot read {path}: {error.strerror}.") from None
+        return digest(checksums)
 
 
 @contextmanager
 def reading(files: Sequence[File]) -> Iterator[None]:
-    """An error names the user's file and not our copy of it, and a file that changed meanwhile is an error."""
+    """Guards a block that reads these files, and raises a StudyError if one changed meanwhile.
+
+    An error from within the block is reworded to name the user's file, and not a copy in the cache.
+    """
     try:
         yield
     except StudyError as error:
         for file in files:
-            error.args = (str(error).replace(str(file.place), str(file.path)),)
+            message = str(error).replace(str(file.place), str(file.path))
+            error.args = (message,)
         raise
+
     for file in files:
         file.require_unchanged()

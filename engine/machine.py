@@ -1,4 +1,7 @@
-"""How much of this machine a run uses."""
+"""Finds the cores, memory and GPU of this machine, and how much of them a run may use.
+
+Libraries are imported only where they are needed, as a run from the cache should start fast.
+"""
 
 import os
 import platform
@@ -7,80 +10,110 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-MEMORY_PER_WORKER = 3 << 30
+MEMORY_PER_WORKER = 3 << 30  # bytes for each process
+THREADS_PER_WORKER = 2  # that fit in that memory
+
+GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd")  # of NVIDIA's driver and of AMD's
+
+
+def worker_count() -> int:
+    """Gives the number of worker processes that the cores and the memory allow."""
+    return max(min(usable_cores(), usable_memory() // MEMORY_PER_WORKER), 1)
+
+
+def available_threads() -> int:
+    """Gives the number of calls that this process makes at once.
+
+    Each call takes one thread, so no result depends on this number. The processes of pytest-xdist
+    share the machine equally.
+    """
+    processes = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    machine_threads = min(usable_cores(), THREADS_PER_WORKER * worker_count())
+    return max(machine_threads // processes, 1)
 
 
 def usable_cores() -> int:
-    """Within CPU affinity and a container's quota."""
+    """Counts the cores within this process's CPU affinity and its container's quota."""
     import joblib
 
     return joblib.cpu_count()
 
 
 def usable_memory(
-    groups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+    cgroup_root: Path = Path("/sys/fs/cgroup"), membership_file: Path = Path("/proc/self/cgroup")
 ) -> int:
-    """Within the limits of a container or a SLURM job, which may stand on any control group above ours."""
+    """Gives the bytes of memory that are available, within any limit on this process.
+
+    A limit may come from `ulimit -v`, or from the control group of a container or a SLURM job.
+    """
     import psutil
 
-    limits, ours = [psutil.virtual_memory().available], [Path()]
-    address_space = getattr(psutil, "RLIMIT_AS", None)  # ulimit -v, where the system has it
-    most = 0 if address_space is None else psutil.Process().rlimit(address_space)[0]
-    if most > 0:
-        limits.append(max(most - psutil.Process().memory_info().vms, 0))
-    with suppress(OSError):
-        ours += [
-            Path(line.split(":", 2)[2].lstrip("/")) for line in membership.read_text().splitlines()
-        ]
-    for group in {above for path in ours for above in (path, *path.parents)}:
-        for file in (
-            groups / group / "memory.max",
-            groups / "memory" / group / "memory.limit_in_bytes",
-        ):
-            with suppress(OSError, ValueError):
+    limits = [psutil.virtual_memory().available]
+
+    # Not every system can limit the address space. An unlimited one reads as a negative number.
+    address_space = getattr(psutil, "RLIMIT_AS", None)
+    if address_space is not None:
+        soft_limit, _ = psutil.Process().rlimit(address_space)
+        if soft_limit > 0:
+            limits.append(max(soft_limit - psutil.Process().memory_info().vms, 0))
+
+    for group in _find_control_groups(membership_file):
+        version_2_file = cgroup_root / group / "memory.max"
+        version_1_file = cgroup_root / "memory" / group / "memory.limit_in_bytes"
+        for file in (version_2_file, version_1_file):
+            with suppress(OSError, ValueError):  # it may be missing, or say "max"
                 limits.append(int(file.read_text()))
     return min(limits)
 
 
-def worker_count() -> int:
-    return max(min(usable_cores(), usable_memory() // MEMORY_PER_WORKER), 1)
-
-
-def available_threads() -> int:
-    """Gives the calls that this process makes at once. Each takes one thread, so results do not depend on this."""
-    processes = int(
-        os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)
-    )  # that share this machine's cores
-    return max(min(usable_cores(), 2 * worker_count()) // processes, 1)
+def _find_control_groups(membership_file: Path) -> set[Path]:
+    """Finds this process's control groups and all above them, as a limit may stand on any."""
+    groups = {Path()}
+    with suppress(OSError):
+        for line in membership_file.read_text().splitlines():
+            _, _, path = line.split(":", maxsplit=2)
+            group = Path(path.lstrip("/"))
+            groups.update([group, *group.parents])
+    return groups
 
 
 def uses_gpu() -> bool:
+    """Says whether torch works on a GPU here. This imports torch."""
     from ..probes.hardware import device
 
     return device().type != "cpu"
 
 
 def release_gpu() -> None:
+    """Gives back the GPU memory that torch holds but does not use."""
     from ..probes.hardware import empty_cache
 
     empty_cache()
 
 
-def local_device() -> str:
-    """The kind of device that torch will choose here, told without the seconds that importing it takes."""
-    if named := os.environ.get("CELLCLAIMS_DEVICE"):
-        return named.partition(":")[0]
+def guess_local_device() -> str:
+    """Names the kind of device that torch will choose, without taking seconds to import it."""
+    requested = os.environ.get("CELLCLAIMS_DEVICE")
+    if requested:
+        kind, _, _ = requested.partition(":")
+        return kind
     if sys.platform == "darwin":
         return "mps" if platform.machine() == "arm64" else "cpu"
-    has_card = bool(shutil.which("nvidia-smi")) or any(
-        map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd"))
-    )
-    return (
-        "cuda" if has_card and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") else "cpu"
-    )
+
+    has_gpu = bool(shutil.which("nvidia-smi")) or any(map(os.path.exists, GPU_DEVICE_FILES))
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return "cuda" if has_gpu and not is_hidden else "cpu"
 
 
 def hardware_name(is_on_cluster: bool) -> list[str | None]:
-    """Differs wherever the formats that the hardware offers may differ, and needs no torch."""
-    named = [os.environ.get(name) for name in ("CELLCLAIMS_DEVICE", "CUDA_VISIBLE_DEVICES")]
-    return [platform.node(), sys.platform, "cluster" if is_on_cluster else None, *named]
+    """Identifies the hardware for the key of a call, without importing torch.
+
+    The result differs wherever the number formats that the hardware offers may differ.
+    """
+    return [
+        platform.node(),
+        sys.platform,
+        "cluster" if is_on_cluster else None,
+        os.environ.get("CELLCLAIMS_DEVICE"),
+        os.environ.get("CUDA_VISIBLE_DEVICES"),
+    ]

@@ -1,4 +1,4 @@
-"""Methods that remember what they gave."""
+"""Memoisation of methods, in memory."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -8,11 +8,15 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def cached_method(method: Method) -> Method:
-    """Like `functools.cache`, but the results live and die with the method's object."""
+    """Makes a method remember its result for each tuple of positional arguments.
+
+    Unlike with `functools.cache`, the results are kept on the method's object, and die with it.
+    """
     attribute = f"_{method.__name__}_results"
 
     @wraps(method)
     def look_up(self: Any, *arguments: Any) -> Any:
+        # Going through __dict__ works for a frozen dataclass too.
         results = self.__dict__.setdefault(attribute, {})
         if arguments not in results:
             results[arguments] = method(self, *arguments)
