@@ -1,4 +1,4 @@
-"""The errors that users are meant to read."""
+"""The errors that users are meant to read, and helpers for raising them."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,14 +8,8 @@ class StudyError(Exception):
     """Something that the user can mend. The message names the cause and the fix."""
 
 
-def quote_all(values: Iterable[object], most: int = 40) -> str:
-    shown = [repr(str(value)) for value in values]
-    more = f" and {len(shown) - most} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + more if shown else "none"
-
-
 class NoColumnError(StudyError):
-    """The study's `key` names a column that the cells do not have."""
+    """The study names a column that the cells do not have. `key` is the study's key that does."""
 
     def __init__(self, message: str, key: str = "") -> None:
         super().__init__(message)
@@ -27,14 +21,27 @@ class ClaimError(StudyError):
 
 
 class ModelError(StudyError):
-    """One that is about the model or its head, and not about the cells or the question."""
+    """An error about the model or its head, and not about the cells or the question."""
 
 
 @contextmanager
 def blaming_the_model() -> Iterator[None]:
+    """Turns any `StudyError` of the block into a `ModelError` with the same message and cause."""
     try:
         yield
     except ModelError:
         raise
     except StudyError as error:
         raise ModelError(str(error)) from error.__cause__
+
+
+def quote_all(values: Iterable[object], most: int = 40) -> str:
+    """Quotes the first values for a message and counts the rest, as in "'a', 'b' and 3 more"."""
+    quoted = [repr(str(value)) for value in values]
+    if not quoted:
+        return "none"
+
+    listed = ", ".join(quoted[:most])
+    if len(quoted) > most:
+        return f"{listed} and {len(quoted) - most} more"
+    return listed

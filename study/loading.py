@@ -1,4 +1,4 @@
-"""From a path, or the name of a study that we ship, to a validated study."""
+"""Finding, reading and validating a study file, and locating the folder of its report."""
 
 import os
 import tomllib
@@ -12,10 +12,31 @@ from .schema import Study
 from .section import explain
 from .text import read_text
 
+# The folder of the studies that come with cellclaims.
 SHIPPED = Path(__file__).resolve().parent / "shipped"
 
 
+def load_study(name: str | Path, data: str | None = None, model: str | None = None) -> Study:
+    """Loads a study from its file's path, or from the name of a shipped study.
+
+    `data` and `model` are local copies, which replace `data.path` and `model.path` in the file.
+    """
+    path = find_study(name)
+    keys = read_study_file(path)
+
+    local_copies = {"data": data, "model": model}
+    for section, local_copy in local_copies.items():
+        if local_copy and isinstance(keys.get(section), dict):
+            keys[section]["path"] = str(Path(local_copy).absolute())
+
+    return validate_study(keys, path.parent, subject=f"{path} is")
+
+
 def find_study(name: str | Path, folder: Path | None = None) -> Path:
+    """Finds the study file of this name in `folder`, or else among the shipped studies.
+
+    The folder is the current one by default.
+    """
     shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.toml"))}
     path = (folder or Path.cwd()) / name
     if path.is_file():
@@ -27,26 +48,21 @@ def find_study(name: str | Path, folder: Path | None = None) -> Path:
     )
 
 
-def load_study(name: str | Path, data: str | None = None, model: str | None = None) -> Study:
-    """`data` and `model` are local copies that stand in for the paths in the file."""
-    path = find_study(name)
-    keys = read_study_file(path)
-    for section, local in (("data", data), ("model", model)):
-        if local and isinstance(keys.get(section), dict):
-            keys[section]["path"] = str(Path(local).absolute())
-    return validate_study(keys, path.parent, f"{path} is")
-
-
 def read_study_file(path: Path) -> dict[str, Any]:
+    """Reads the keys of a study file, without validating them."""
     try:
-        return tomllib.loads(read_text(path, "bytes in a study file"))
+        return tomllib.loads(read_text(path, limit="bytes in a study file"))
     except tomllib.TOMLDecodeError as error:
         hint = "Text needs straight quotes, and a Windows path needs single ones."
         raise StudyError(f"{path} is not valid TOML: {error}. {hint}") from None
 
 
 def validate_study(keys: dict[str, Any], folder: Path, subject: str) -> Study:
-    """Paths among the `keys` start at `folder`. `subject` begins the message if they are wrong."""
+    """Makes a study from its keys, or says in plain words what is wrong with them.
+
+    Paths among the keys are relative to `folder`. `subject` begins the error message, as in
+    "study.toml is" or "These arguments are".
+    """
     try:
         study = Study.model_validate(keys)
     except ValidationError as error:
@@ -56,16 +72,22 @@ def validate_study(keys: dict[str, Any], folder: Path, subject: str) -> Study:
 
 
 def report_folder(study: Study, home: Path) -> Path:
+    """Gives the folder of a study's report, by the rule of `locate_report_folder`."""
     return locate_report_folder(study.folder, study.name, home)
 
 
 def locate_report_folder(study_folder: Path, name: str, home: Path) -> Path:
-    """Beside the study file; under `home` for a study that we ship."""
-    return (home if study_folder.resolve() == SHIPPED else study_folder) / "reports" / name
+    """Gives reports/<name> beside the study file or, for a shipped study, under `home`."""
+    is_shipped = study_folder.resolve() == SHIPPED
+    parent = home if is_shipped else study_folder
+    return parent / "reports" / name
 
 
 def relative_path(path: Path, start: Path = Path()) -> str:
-    """Gives the way from `start` to `path`. On Windows two drives have none between them, so it is then absolute."""
+    """Formats `path` relative to `start`, with forward slashes.
+
+    On Windows there is no relative path between two drives, so the result is then absolute.
+    """
     try:
         return Path(os.path.relpath(path, start)).as_posix()
     except ValueError:

@@ -1,4 +1,10 @@
-"""The study file's keys. docs/study-file.md explains each."""
+"""The keys of a study file, as one pydantic model for each section.
+
+docs/study-file.md explains every key. A study is either of a whole atlas, or of two groups of
+labels. Two groups are also compared through their look-alike pairs: two cells, one of each group,
+that are neighbours in the embedding. A target is something measured that the embedding should
+hold: a protein, a gene programme or the label.
+"""
 
 import re
 import unicodedata
@@ -12,21 +18,32 @@ from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 from .errors import StudyError, quote_all
 from .section import Section, Text, require
 
-LABEL = "label"  # the one "protein" of a study whose target is its groups
-ALL = "all"  # in place of a protein: all the targets together
-PROGRAMMES = "rna"  # as a target
-Names = Annotated[list[Text], Field(min_length=1)]
-Fraction = Annotated[float, Field(ge=0, le=1)]
-Label = Annotated[
-    str, BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)
-]
+LABEL = "label"  # as `target`, and then also as the only name in `proteins`
+PROGRAMMES = "rna"  # as `target`: the RNA's gene programmes
+ALL = "all"  # in place of a protein's name: all the targets together
+
+# A study's name becomes that of a folder. It has at most 100 characters, and Windows would drop a
+# final dot or space.
+FOLDER_NAME = r"\w([\w .+-]{0,98}[\w+-])?"
 
 
-def _as_list(value: object) -> object:
+def _convert_boolean_to_text(value: object) -> object:
+    return str(value) if isinstance(value, bool) else value
+
+
+def _wrap_in_list(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
+Names = Annotated[list[Text], Field(min_length=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+# A value of a column of annotations. A Boolean column's is written without quotes.
+Label = Annotated[str, BeforeValidator(_convert_boolean_to_text)]
+
+
 class Data(Section):
+    """Where the cells are, and which of their columns and matrices mean what."""
+
     path: Text
     label: str = ""
     donor: str | None = None
@@ -43,27 +60,32 @@ class Data(Section):
     sha256: str | None = None
     keep_features: list[str] = []
     drop_features: list[str] = []
-    exclude: dict[Text, Annotated[list[Label], BeforeValidator(_as_list)]] = {}
+    exclude: dict[Text, Annotated[list[Label], BeforeValidator(_wrap_in_list)]] = {}
 
     @property
     def batch_columns(self) -> list[str]:
-        """A batch is each combination of their values."""
-        return (
-            [self.batch]
-            if self.batch and isinstance(self.batch, str)
-            else sorted(set(self.batch or ()))
-        )
+        """The columns that define the batches. Each combination of their values is one batch."""
+        if not self.batch:
+            return []
+        if isinstance(self.batch, str):
+            return [self.batch]
+        return sorted(set(self.batch))
 
     @property
     def batch_name(self) -> str:
+        """The batch columns as one name, such as "chemistry + site"."""
         return " + ".join(self.batch_columns)
 
 
 class PairSet(Section):
+    """A selection of the cells, with the look-alike pairs among them: all but some labels."""
+
     exclude: list[str] = []
 
 
 class Split(Section):
+    """How the test cells are chosen: by a column's values, in folds, or one value at a time."""
+
     column: str | None = None
     test: list[str] = []
     validation: list[str] = []
@@ -72,21 +94,27 @@ class Split(Section):
     leave_out: str | None = None
 
     @model_validator(mode="after")
-    def _is_one_kind(self) -> Self:
+    def _check_keys_agree(self) -> Self:
         kinds = [self.column, self.folds, self.leave_out]
-        require(
-            kinds.count(None) == 2, "give exactly one of column (with test), folds and leave_out"
-        )
+        kinds_given = sum(kind is not None for kind in kinds)
+        require(kinds_given == 1, "give exactly one of column (with test), folds and leave_out")
         require(bool(self.column) == bool(self.test), "column and test go together")
-        named = self.validation_column or self.column
-        require(named or not self.validation, "validation needs a validation_column")
-        require(self.validation or not self.validation_column, "validation_column needs validation")
-        both = set(self.test) & set(self.validation) if named == self.column else None
-        require(not both, f"{quote_all(sorted(both or ()))} cannot be both test and validation")
+
+        validation_column = self.validation_column or self.column
+        if self.validation:
+            require(validation_column, "validation needs a validation_column")
+        if self.validation_column:
+            require(self.validation, "validation_column needs validation")
+
+        if validation_column == self.column:
+            overlap = sorted(set(self.test) & set(self.validation))
+            require(not overlap, f"{quote_all(overlap)} cannot be both test and validation")
         return self
 
 
 class Head(Section):
+    """The model's own predictions of the targets, or how to train a stand-in for its head."""
+
     predictions: str | None = None
     names: dict[Text, Text] = {}
     scale: Literal["counts", "clr", "as_is", "log1p", "clr_across_cells", "unknown"] | None = None
@@ -95,31 +123,47 @@ class Head(Section):
 
 
 class Pairs(Section):
+    """How look-alike pairs are chosen."""
+
     neighbours: Annotated[int, Field(ge=1, le=1000)] = 10
     embedding: str | None = None
 
     @property
     def given_neighbours(self) -> int | None:
-        """Unless the study gives a number, the budget takes a share of the cells."""
-        return self.neighbours if "neighbours" in self.model_fields_set else None
+        """The number of neighbours if the study sets it, and otherwise None.
+
+        The default of `neighbours` is for the read-outs. The loss budget has another default, which
+        is a fraction of the cells.
+        """
+        if "neighbours" in self.model_fields_set:
+            return self.neighbours
+        return None
 
 
 class Probes(Section):
+    """Settings of the read-outs, the predictors that claims fit on an embedding."""
+
     nonlinear_depths: Names | None = None
     seeds: Annotated[int, Field(ge=2, le=100)] = 3
 
 
 class Tokens(Section):
+    """Settings of the probes that read a transformer's tokens before they are pooled."""
+
     markers: Names
     depths: Names | None = None
     pair_set: str | None = None
 
 
 class Controls(Section):
+    """Negative controls that are run only on request."""
+
     random_weights: bool = False
 
 
 class Thresholds(Section):
+    """The margins and limits against which intervals are read."""
+
     gap_margin: Fraction = 0.05
     skill_margin: Fraction = 0.02
     little_loss: Fraction = 0.1
@@ -133,6 +177,8 @@ class Thresholds(Section):
 
 
 class Reference(Section):
+    """Published figures to set beside those of the run."""
+
     table: Text
     credit: Text
     differences: list[str] = []
@@ -140,15 +186,17 @@ class Reference(Section):
 
 @dataclass(frozen=True)
 class AskedTargets:
-    """What reading the data must know of the question. Without a `target`, the data decides."""
+    """The part of a study's question that is needed to read its data."""
 
-    target: str | None = None
+    target: str | None = None  # the kind of target; with None, the data decides
     proteins: list[str] = field(default_factory=list)
-    first_group: list[str] = field(default_factory=list)
-    labels: list[str] = field(default_factory=list)  # all that the study names
+    first_group: list[str] = field(default_factory=list)  # its labels, unless proteins are targets
+    labels: list[str] = field(default_factory=list)  # all that the groups and pair sets name
 
 
 class Study(Section):
+    """A whole study file: the cells, the question that is asked of them, and the model."""
+
     format: Literal[1] = 1
     name: str
     proteins: list[Text] = []
@@ -174,167 +222,230 @@ class Study(Section):
     _in_memory: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
-        plain = re.fullmatch(r"\w([\w .+-]{0,98}[\w+-])?", unicodedata.normalize("NFC", self.name))
+    def _check_keys_agree(self) -> Self:
+        self._check_name()
+        self._check_groups_and_proteins()
         require(
-            plain, f"name {self.name!r} becomes a folder: use letters, digits, spaces and . _ + -"
+            self.thresholds.chance <= self.thresholds.ordered, "thresholds.chance is above ordered"
         )
+        self._check_target_names()
+        self._check_columns()
+        if self.tokens and self.tokens.pair_set is not None:
+            require(
+                self.tokens.pair_set in self.pair_sets,
+                f"tokens.pair_set must be one of {quote_all(self.pair_sets)}",
+            )
+        return self
+
+    def _check_name(self) -> None:
+        # In composed form, an accented letter is one word character.
+        composed = unicodedata.normalize("NFC", self.name)
+        require(
+            re.fullmatch(FOLDER_NAME, composed),
+            f"name {self.name!r} becomes a folder: use letters, digits, spaces and . _ + -",
+        )
+
+    def _check_groups_and_proteins(self) -> None:
         require(
             len(self.groups) in (0, 2),
             f"[groups] needs exactly two groups, not {quote_all(self.groups)}",
         )
-        labels = [label for group in self.groups.values() for label in set(group)]
-        for values, where in ((self.proteins, "twice in proteins"), (labels, "in both groups")):
-            repeated = [value for value, count in Counter(values).items() if count > 1]
-            require(not repeated, f"{quote_all(repeated)} is {where}")
-        require(
-            self.thresholds.chance <= self.thresholds.ordered, "thresholds.chance is above ordered"
-        )
-        strangers = self.display_names.keys() - set(self.proteins)
-        require(
-            not strangers,
-            f"[display_names] has {quote_all(sorted(strangers))}, which is not in proteins",
-        )
-        require(
-            self.target != LABEL or self.proteins in ([], [LABEL]),
-            'target = "label" takes the place of proteins',
-        )
-        require(
-            self.target != PROGRAMMES or not self.proteins,
-            'target = "rna" takes the place of proteins',
-        )
-        require(
-            self.data.label or not self.groups,
-            "[groups] needs data.label, the column that has their labels",
-        )
-        require(self.data.label or self.target != LABEL, 'target = "label" needs data.label')
-        require(
-            self.data.condition or self.data.control is None,
-            "data.control is a value of data.condition: name that",
-        )
-        if self.tokens:
-            known = self.tokens.pair_set in (None, *self.pair_sets)
-            require(known, f"tokens.pair_set must be one of {quote_all(self.pair_sets)}")
-        return self
+        _require_unique(self.proteins, "twice in proteins")
+
+        labels = []
+        for group in self.groups.values():
+            labels.extend(set(group))
+        _require_unique(labels, "in both groups")
+
+    def _check_target_names(self) -> None:
+        unknown = sorted(self.display_names.keys() - set(self.proteins))
+        require(not unknown, f"[display_names] has {quote_all(unknown)}, which is not in proteins")
+
+        if self.target == LABEL:
+            require(self.proteins in ([], [LABEL]), 'target = "label" takes the place of proteins')
+        if self.target == PROGRAMMES:
+            require(not self.proteins, 'target = "rna" takes the place of proteins')
+
+    def _check_columns(self) -> None:
+        if self.groups:
+            require(self.data.label, "[groups] needs data.label, the column that has their labels")
+        if self.target == LABEL:
+            require(self.data.label, 'target = "label" needs data.label')
+        if self.data.control is not None:
+            require(self.data.condition, "data.control is a value of data.condition: name that")
 
     @property
     def folder(self) -> Path:
+        """The folder to which the study's paths are relative."""
         return self._folder
 
     @property
     def in_memory(self) -> dict[str, Any]:
-        """The cells and arrays that a call was given, by the names that stand for them among the keys."""
+        """The cells and arrays that a call was given, by their placeholders among the keys."""
         return self._in_memory
-
-    def locate(self, path: str) -> Path:
-        return self._folder / Path(path).expanduser()
-
-    def asked_targets(self) -> AskedTargets:
-        expects_panel = (
-            self.proteins
-            or self.data.proteins_key
-            or self.data.proteins_path
-            or self.head.predictions
-        )
-        target = self.target or ("proteins" if expects_panel else None)
-        first_group = next(iter(self.groups.values()), [])
-        named = [*self.groups.values(), *(pair_set.exclude for pair_set in self.pair_sets.values())]
-        labels = sorted({label for some in named for label in some})
-        return AskedTargets(
-            target, self.proteins, [] if target == "proteins" else first_group, labels
-        )
-
-    def without_arrays(self) -> Self:
-        """Gives its keys alone, which are light enough to send to another process."""
-        study = self.model_copy()
-        study._in_memory = {}
-        return study
-
-    def split_seeds(self) -> list[Self]:
-        """Gives a study for each of the model's seeds. A list for a depth has one place for each seed."""
-        depths = self.model.get("depths")
-        if self.model.get("kind") != "precomputed" or not isinstance(depths, dict):
-            return [self]
-        counts = {len(places) for places in depths.values() if isinstance(places, list)}
-        if not counts:
-            return [self]
-        if len(counts) > 1 or 0 in counts:
-            raise StudyError(
-                "A list in model.depths is the model's seeds, so each list must have one entry a seed."
-            )
-        studies = []
-        for seed in range(counts.pop()):
-            of_seed = {
-                depth: places[seed] if isinstance(places, list) else places
-                for depth, places in depths.items()
-            }
-            studies.append(self.model_copy(update={"model": self.model | {"depths": of_seed}}))
-        return studies
-
-    def with_labels_as_targets(self) -> Self:
-        """Once the labels are known to be the target."""
-        return self.model_copy(update={"target": LABEL, "proteins": [LABEL] if self.groups else []})
-
-    def for_a_scan(self, keeps_groups: bool, keeps_proteins: bool) -> Self:
-        groups = self.groups if keeps_groups else {}
-        proteins = self.proteins if keeps_proteins else []
-        return self.model_copy(
-            update={"groups": groups, "proteins": proteins, "pair_sets": {"all": PairSet()}}
-        )
 
     @property
     def has_pairs(self) -> bool:
-        """Whether look-alike pairs are sought. That takes two groups, and their proteins or labels as the target."""
+        """Whether look-alike pairs are sought. That takes groups, and no programmes as targets."""
         return bool(self.groups) and self.target != PROGRAMMES
 
     @property
     def asked_about(self) -> list[str]:
-        """The targets that get an answer. Look-alikes differ in single ones, so a study of those reports no ALL."""
-        return self.proteins if self.has_pairs else [ALL, *self.proteins]
+        """The targets that get an answer in the report.
+
+        Look-alike cells differ in single targets, so a study of such pairs has no answer for all
+        the targets together.
+        """
+        if self.has_pairs:
+            return self.proteins
+        return [ALL, *self.proteins]
+
+    def locate(self, path: str) -> Path:
+        """Gives the path that one of the study's keys means."""
+        return self._folder / Path(path).expanduser()
 
     def require_question(self) -> None:
+        """Refuses a study that asks nothing, or whose method cannot answer what it asks.
+
+        This is apart from validation, as `scan` takes a study that has no proteins yet.
+        """
         if not self.asked_about:
             raise StudyError(
-                "The study has groups and no proteins. Give them, or let `cellclaims scan` find them."
+                "The study has groups and no proteins. "
+                "Give them, or let `cellclaims scan` find them."
             )
         if self.method == "published" and not self.has_pairs:
             raise StudyError(
-                'method = "published" needs two groups and their proteins. Give them, or leave it out.'
+                'method = "published" needs two groups and their proteins. '
+                "Give them, or leave it out."
             )
 
     def question(self) -> dict[str, Any]:
-        """What is asked, as opposed to the model that answers. Findings compare only under one question."""
-        split = self.split.model_dump()
-        excluded = {name: sorted(values) for name, values in self.data.exclude.items()}
+        """Describes what the study asks, as opposed to the model that answers.
+
+        Findings can be compared only under the same question, so accepted.json records this. Lists
+        are sorted where their order means nothing. Several parts are None at their default, which
+        is also how a record that lacks them is read.
+        """
+        excluded = {column: sorted(values) for column, values in self.data.exclude.items()}
+        groups = [[name, sorted(set(labels))] for name, labels in self.groups.items()]
+        pair_sets = {name: sorted(set(cells.exclude)) for name, cells in self.pair_sets.items()}
+
+        split = {}
+        for key, value in self.split.model_dump().items():
+            if value:
+                split[key] = sorted(value) if isinstance(value, list) else value
+
+        batch = self.data.batch_name if self.data.batch else self.data.batch
+        metric = None if self.metric == "euclidean" else self.metric
+        is_about_proteins = self.proteins or self.target == "proteins"
+        target = None if is_about_proteins else self.target
+
         return {
             "excluded cells": excluded or None,
             "proteins": sorted(self.proteins),
-            "groups": [[name, sorted(set(labels))] for name, labels in self.groups.items()],
-            "pair_sets": {name: sorted(set(kept.exclude)) for name, kept in self.pair_sets.items()},
+            "groups": groups,
+            "pair_sets": pair_sets,
             "method": self.method,
-            "split": {
-                key: sorted(to) if isinstance(to, list) else to for key, to in split.items() if to
-            },
+            "split": split,
             "label": self.data.label,
-            "batch": self.data.batch and self.data.batch_name,
+            "batch": batch,
             "condition": self.data.condition,
             "control": self.data.control,
-            "metric": None if self.metric == "euclidean" else self.metric,
-            "target": None if self.proteins or self.target == "proteins" else self.target,
+            "metric": metric,
+            "target": target,
             "protein_scale": self.data.protein_scale,
             "pairs": self.pairs.model_dump(),
             "thresholds": self.thresholds.model_dump(),
         }
 
+    def asked_targets(self) -> AskedTargets:
+        """Collects what the reading of the data must know about the targets and labels."""
+        expects_antibodies = (
+            self.proteins
+            or self.data.proteins_key
+            or self.data.proteins_path
+            or self.head.predictions
+        )
+        target = self.target
+        if target is None and expects_antibodies:
+            target = "proteins"
 
-def list_differences(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
-    """The parts in which two questions differ. What a group is called is no part of a question."""
+        groups = list(self.groups.values())
+        first_group = groups[0] if groups and target != "proteins" else []
 
-    def asked(question: dict[str, Any], part: str) -> object:
-        return (
-            [labels for _, labels in question.get(part, ())]
-            if part == "groups"
-            else question.get(part)
+        labels = set()
+        for group in groups:
+            labels.update(group)
+        for pair_set in self.pair_sets.values():
+            labels.update(pair_set.exclude)
+
+        return AskedTargets(target, self.proteins, first_group, sorted(labels))
+
+    def split_seeds(self) -> list[Self]:
+        """Splits the study into one for each of the model's seeds, or training runs.
+
+        Only a precomputed model has seeds: a list in its `depths` has one embedding for each. A
+        depth that is no list is shared by all the seeds.
+        """
+        depths = self.model.get("depths")
+        if self.model.get("kind") != "precomputed" or not isinstance(depths, dict):
+            return [self]
+
+        seeds_by_depth = {depth: keys for depth, keys in depths.items() if isinstance(keys, list)}
+        if not seeds_by_depth:
+            return [self]
+
+        seed_counts = {len(keys) for keys in seeds_by_depth.values()}
+        if len(seed_counts) > 1 or 0 in seed_counts:
+            raise StudyError(
+                "A list in model.depths is the model's seeds, "
+                "so each list must have one entry a seed."
+            )
+
+        studies = []
+        for seed in range(seed_counts.pop()):
+            seed_keys = {depth: keys[seed] for depth, keys in seeds_by_depth.items()}
+            model = self.model | {"depths": depths | seed_keys}
+            studies.append(self.model_copy(update={"model": model}))
+        return studies
+
+    def copy_without_arrays(self) -> Self:
+        """Copies the study's keys alone, which are light enough to send to another process."""
+        study = self.model_copy()
+        study._in_memory = {}
+        return study
+
+    def with_labels_as_targets(self) -> Self:
+        """Copies the study, once the data has shown that the labels are its target."""
+        proteins = [LABEL] if self.groups else []
+        return self.model_copy(update={"target": LABEL, "proteins": proteins})
+
+    def for_a_scan(self, keeps_groups: bool, keeps_proteins: bool) -> Self:
+        """Copies the study for a scan, without the groups or proteins that the scan should seek.
+
+        A scan takes all the cells, so the study's pair sets are dropped too.
+        """
+        groups = self.groups if keeps_groups else {}
+        proteins = self.proteins if keeps_proteins else []
+        pair_sets = {"all": PairSet()}
+        return self.model_copy(
+            update={"groups": groups, "proteins": proteins, "pair_sets": pair_sets}
         )
 
-    return [part for part in other if asked(one, part) != asked(other, part)]
+
+def _require_unique(values: list[str], complaint: str) -> None:
+    repeated = [value for value, count in Counter(values).items() if count > 1]
+    require(not repeated, f"{quote_all(repeated)} is {complaint}")
+
+
+def list_differences(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
+    """Lists the parts of the second question in which the first differs from it."""
+    return [part for part in other if _read_part(one, part) != _read_part(other, part)]
+
+
+def _read_part(question: dict[str, Any], part: str) -> object:
+    """Reads one part of a question. Of the groups only the labels count, and not the names."""
+    if part == "groups":
+        return [labels for _, labels in question.get(part, ())]
+    return question.get(part)

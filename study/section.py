@@ -1,33 +1,55 @@
-"""What all sections of a study file share. Models build on this and not on the schema, so a new key embeds nothing."""
+"""What all sections of a study file share: their base class, and plain words for their errors.
 
-from typing import Annotated
+The settings of each kind of model are a section too. They build on this file and not on
+schema.py, so that they do not depend on the study's other keys.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 Text = Annotated[str, Field(min_length=1)]
 
+MAX_ERRORS_SHOWN = 10
+
+# Our words for pydantic's commonest types of error.
+PLAIN_MESSAGES = {
+    "extra_forbidden": "unknown key; check its spelling and its section",
+    "missing": "missing",
+}
+# The types of error whose message is complete without the value that was refused.
+SELF_EXPLANATORY = (*PLAIN_MESSAGES, "value_error", "json_invalid")
+
 
 class Section(BaseModel):
+    """A table of a study file. It is immutable, and refuses unknown keys, NaN and infinity."""
+
+    # Numbers are taken as text where text is expected, since labels are often cluster numbers.
     model_config = ConfigDict(
         extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False
     )
 
 
 def require(holds: object, message: str) -> None:
+    """Fails a pydantic validator with this message, unless the condition holds."""
     if not holds:
         raise ValueError(message)
 
 
 def explain(error: ValidationError) -> str:
-    """A line for each of the first faults, in plain words."""
-    lines = []
-    for fault in error.errors()[:10]:
-        plain = {
-            "extra_forbidden": "unknown key; check its spelling and its section",
-            "missing": "missing",
-        }
-        message = plain.get(fault["type"], fault["msg"].removeprefix("Value error, "))
-        if fault["type"] not in (*plain, "value_error", "json_invalid"):
-            message += f", not {fault['input']!r:.80}"
-        lines.append(f"  {'.'.join(map(str, fault['loc']))}{': ' if fault['loc'] else ''}{message}")
-    return "\n".join(lines)
+    """Describes the first few failures of a validation in plain words, one indented line each."""
+    failures = error.errors()[:MAX_ERRORS_SHOWN]
+    return "\n".join(f"  {_describe_failure(failure)}" for failure in failures)
+
+
+def _describe_failure(failure: Mapping[str, Any]) -> str:
+    pydantic_message: str = failure["msg"].removeprefix("Value error, ")
+    message = PLAIN_MESSAGES.get(failure["type"], pydantic_message)
+    if failure["type"] not in SELF_EXPLANATORY:
+        message += f", not {failure['input']!r:.80}"
+
+    if not failure["loc"]:
+        return message
+    dotted_key = ".".join(map(str, failure["loc"]))
+    return f"{dotted_key}: {message}"

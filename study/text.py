@@ -1,4 +1,4 @@
-"""A user's text file as text, and the numbers in it."""
+"""Reading a user's text files and the numbers in them, and writing values as TOML."""
 
 import json
 import math
@@ -10,12 +10,16 @@ from pathlib import Path
 from .errors import StudyError
 from .limits import check_size
 
+# The suffixes of the files that are read as delimited text.
 TEXT_TABLES = (".csv", ".tsv", ".txt")
+# How R, pandas and spreadsheets write a missing value.
 MISSING = {"", "NA", "NaN", "nan", "#N/A"}
+# A whole number whose commas may separate thousands, such as 12,345.
 THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+")
 
 
 def read_text(path: Path, limit: str = "bytes in a text table") -> str:
+    """Reads a UTF-8 file, without any byte order mark. `limit` is a key of `limits.LIMITS`."""
     try:
         check_size(path.stat().st_size, limit, path)
         return path.read_text("utf-8-sig")
@@ -28,28 +32,50 @@ def read_text(path: Path, limit: str = "bytes in a text table") -> str:
 
 
 def as_numbers(texts: Sequence[str], place_of: Callable[[int], str]) -> list[float]:
-    """A comma is the decimal mark, as in R's write.csv2, if no text has a point and it cannot be parting thousands."""
-    is_decimal = any("," in text and not THOUSANDS.fullmatch(text) for text in texts)
-    comma = "." if is_decimal and not any("." in text for text in texts) else ","
+    """Parses texts as numbers, with NaN for a missing value.
+
+    They may have decimal commas, as R's write.csv2 gives. The second argument takes the index of a
+    text that is no number, and names that text for the error message.
+    """
+    comma_replacement = "." if _has_decimal_commas(texts) else ","
+
     numbers = []
-    for place, text in enumerate(texts):
-        plain = (
-            unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").replace(",", comma)
-        )
+    for index, text in enumerate(texts):
+        normalised = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+        normalised = normalised.replace(",", comma_replacement)
+        if normalised in MISSING or normalised.lower() == "n/a":
+            numbers.append(math.nan)
+            continue
         try:
-            numbers.append(math.nan if plain in MISSING or plain.lower() == "n/a" else float(plain))
+            numbers.append(float(normalised))
         except ValueError:
-            is_word = any(map(str.isalpha, plain))
-            fix = (
-                "Give a number."
-                if is_word
-                else "Use one decimal mark throughout, and nothing between thousands."
-            )
-            raise StudyError(f"{place_of(place)} is {text!r}. {fix}") from None
+            raise StudyError(f"{place_of(index)} is {text!r}. {_suggest_fix(normalised)}") from None
     return numbers
 
 
+def _has_decimal_commas(texts: Sequence[str]) -> bool:
+    """Says whether some comma cannot be separating thousands, and no text has a decimal point."""
+    has_other_comma = any("," in text and not THOUSANDS.fullmatch(text) for text in texts)
+    return has_other_comma and not any("." in text for text in texts)
+
+
+def _suggest_fix(text: str) -> str:
+    if any(character.isalpha() for character in text):
+        return "Give a number."
+    return "Use one decimal mark throughout, and nothing between thousands."
+
+
 def as_toml(value: object) -> str:
-    """TOML reads JSON's strings and lists. What cannot be printed is escaped, so that a page shows it unchanged."""
+    """Formats a string or a list as a TOML value.
+
+    TOML reads JSON's strings and lists. Characters that cannot be printed are escaped, so that a
+    report can show the text unchanged.
+    """
     text = json.dumps(value, ensure_ascii=False)
-    return "".join(letter if letter.isprintable() else f"\\U{ord(letter):08x}" for letter in text)
+    return "".join(map(_escape_unprintable, text))
+
+
+def _escape_unprintable(character: str) -> str:
+    if character.isprintable():
+        return character
+    return f"\\U{ord(character):08x}"

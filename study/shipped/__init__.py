@@ -1,1 +1,1 @@
-"""The studies that `--study example` and `--study bone-marrow` name."""
+"""The study files that come with cellclaims. `--study example` names example.toml, and so on."""
