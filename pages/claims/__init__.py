@@ -1,1 +1,1 @@
-"""What a run of claims adds to a report: its verdicts, its tables, and the record that the gate keeps."""
+"""What a pytest run of claims adds to a report: its verdicts, its tables and the gate's result."""

@@ -1,58 +1,75 @@
-"""published.md, which sets a rerun's figures beside those that a paper published."""
+"""published.md, which sets a run's figures beside those that a paper published.
+
+The paper's figures come from the study's [reference] table. Each is matched with the run's
+measurement of the same metric, pair set, depth, read-out and protein.
+"""
 
 from collections import Counter
 
 from ...judge.readouts import PUBLISHED_TOLERANCE, judge_agreement
 from ...measure.measurements import Measurement, Published
 from ..formats.blocks import Heading, Page, bullets, paragraph, section, table
-from .tables import BACK, format_measurement
+from .tables import BACK_LINK, format_measurement
 
-OUTCOMES = ("agrees", "differs", "not computed")
-RULE = (
-    "Two figures agree when their intervals overlap or, where either has none, when they differ by at most "
-    f"{PUBLISHED_TOLERANCE} or 5%. The published column is the authors' result, not ours."
+OUTCOMES = ("agrees", "differs", "not computed")  # as `judge_agreement` gives them
+AGREEMENT_RULE = (
+    "Two figures agree when their intervals overlap or, where either has none, when they differ by "
+    f"at most {PUBLISHED_TOLERANCE} or 5%. The published column is the authors' result, not ours."
 )
 
 
-def reference_summary(reference: Published, measurements: list[Measurement]) -> str:
-    ours = {line.identity: line for line in measurements}
-    counts = Counter(
-        judge_agreement(ours.get(theirs.identity), theirs) for theirs in reference.figures
-    )
-    agree, differ, absent = (counts[outcome] for outcome in OUTCOMES)
-    return f"{agree:,} published figures agree with this run, {differ:,} differ and {absent:,} were not computed"
-
-
 def reference_page(reference: Published, measurements: list[Measurement]) -> Page:
-    by_identity = {line.identity: line for line in measurements}
-    by_metric: dict[str, list[list[str]]] = {}
-    for theirs in reference.figures:
-        ours = by_identity.get(theirs.identity)
-        about = [theirs.pair_set, theirs.depth, theirs.readout, theirs.versus, theirs.protein]
-        by_metric.setdefault(theirs.metric, []).append(
-            [
-                *about,
-                format_measurement(ours),
-                format_measurement(theirs),
-                judge_agreement(ours, theirs),
-            ]
-        )
-    counts = [
-        [metric, *(sum(row[-1] == outcome for row in rows) for outcome in OUTCOMES)]
-        for metric, rows in by_metric.items()
-    ]
+    """Builds the page: the outcomes counted by metric, and then a table for each metric."""
+    rows_by_metric = _tabulate_by_metric(reference, measurements)
+
+    count_rows = []
+    for metric, rows in rows_by_metric.items():
+        counts = Counter(outcome for *_, outcome in rows)
+        count_rows.append([metric, *(counts[outcome] for outcome in OUTCOMES)])
+
+    summary = reference_summary(reference, measurements)
+    page: Page = [Heading("Beside the published figures", level=1)]
+    page += paragraph(BACK_LINK, f". {summary}. {AGREEMENT_RULE} Source: {reference.credit}")
+    page += table(["metric", *OUTCOMES], count_rows)
+    page += section("Where a rerun must differ", bullets([line] for line in reference.differences))
+
     header = ["selection", "depth", "read-out", "minus", "protein", "this run", "published", ""]
-    return [
-        Heading("Beside the published figures", 1),
-        *paragraph(
-            BACK,
-            f". {reference_summary(reference, measurements)}. {RULE} Source: {reference.credit}",
-        ),
-        *table(["metric", *OUTCOMES], counts),
-        *section("Where a rerun must differ", bullets([line] for line in reference.differences)),
-        *(
-            block
-            for metric, rows in by_metric.items()
-            for block in section(metric, table(header, rows))
-        ),
-    ]
+    for metric, rows in rows_by_metric.items():
+        page += section(metric, table(header, rows))
+    return page
+
+
+def reference_summary(reference: Published, measurements: list[Measurement]) -> str:
+    """Says how many published figures agree with the run, in a sentence without its full stop."""
+    by_identity = {measurement.identity: measurement for measurement in measurements}
+    counts = Counter(
+        judge_agreement(by_identity.get(published.identity), published)
+        for published in reference.figures
+    )
+    return (
+        f"{counts['agrees']:,} published figures agree with this run, "
+        f"{counts['differs']:,} differ and {counts['not computed']:,} were not computed"
+    )
+
+
+def _tabulate_by_metric(
+    reference: Published, measurements: list[Measurement]
+) -> dict[str, list[list[str]]]:
+    """Gives a row for each published figure, which ends with the outcome of its comparison."""
+    by_identity = {measurement.identity: measurement for measurement in measurements}
+
+    rows_by_metric: dict[str, list[list[str]]] = {}
+    for published in reference.figures:
+        measured = by_identity.get(published.identity)
+        row = [
+            published.pair_set,
+            published.depth,
+            published.readout,
+            published.versus,
+            published.protein,
+            format_measurement(measured),
+            format_measurement(published),
+            judge_agreement(measured, published),
+        ]
+        rows_by_metric.setdefault(published.metric, []).append(row)
+    return rows_by_metric

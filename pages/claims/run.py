@@ -1,7 +1,11 @@
-"""What a run of the claims found, and what the gate made of it."""
+"""What a pytest run of the claims found, and what the gate made of it.
+
+A finding is the verdict of one claim for one set of parameters, with its estimates. The gate
+compares the findings and the model's figures with those in accepted.json, and records each
+difference as a `Change`. The terminal and the report both take their sentences from here.
+"""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -13,140 +17,191 @@ from ...measure.figures import Figures
 from ...study.errors import quote_all
 from ..words import count_noun
 
+ChangeKind = Literal[
+    "run",  # the question or the cells changed, or an accepted figure is missing
+    "worse",  # the model is worse in a figure
+    "better",  # the model is better in a figure
+    "undecided",  # a figure's interval is too wide to tell
+    "unchecked",  # a part of the model was not compared
+    "reversed",  # a verdict went from supported to refuted, or back
+    "rule",  # a finding rests on another rule or other pairs, and so says nothing of the model
+    "other",
+]
+MAX_UNMET_NAMED = 3  # in the run's status
+
 
 class Alternative(BaseModel):
     """A claim asked again: without the pairs of one label or donor, or by another method."""
 
     kind: Literal["label", "donor", "method"]
-    name: str
+    name: str  # of that label, donor or method
     finding: Finding
 
 
-Kind = Literal["run", "worse", "better", "undecided", "unchecked", "reversed", "rule", "other"]
-
-
 class Change(NamedTuple):
-    """`key` is that of its claim, if it has one."""
+    """One difference from accepted.json. Its subject and description make a sentence."""
 
     subject: str
-    what: str
-    fails: bool
-    old: str = ""
+    description: str
+    fails: bool  # it fails the gate
+    old: str = ""  # the accepted finding or value, as text
     new: str = ""
-    kind: Kind = "other"
-    key: Key | None = None
+    kind: ChangeKind = "other"
+    key: Key | None = None  # of the finding or figure that changed, if there is one
 
     def __str__(self) -> str:
-        sides = [
-            f" {side}: {text}."
-            for side, text in (("Accepted", self.old), ("Now", self.new))
-            if text
-        ]
-        return f"{self.subject} {self.what}.{''.join(sides)}"
+        text = f"{self.subject} {self.description}."
+        if self.old:
+            text += f" Accepted: {self.old}."
+        if self.new:
+            text += f" Now: {self.new}."
+        return text
 
 
 @dataclass
 class ClaimsRun:
-    """`statements` holds each claim's docstring, and `broke` the errors that kept the run from finishing."""
+    """The result of one study's claims in one pytest run."""
 
     findings: list[Finding]
-    statements: dict[str, str]
+    statements: dict[str, str]  # by claim, the first paragraph of its docstring
     alternatives: list[Alternative]
-    is_full: bool
-    broke: list[str]
-    has_stand_in: bool  # a verdict speaks of a head that we trained
+    is_full: bool  # every claim was selected, and ran
+    broke: list[str]  # the errors that kept the run from finishing
+    has_stand_in: bool  # some verdict speaks of a head that cellclaims trained
+    unmet: list[Finding] = field(default_factory=list)  # must hold and do not, or have a mistake
+    own_claims: set[str] = field(default_factory=set)  # the names of the user's claims
+    not_asked: dict[str, str] = field(default_factory=dict)  # by claim, why it cannot apply
+
+    # The gate fills in the rest.
     changes: list[Change] = field(default_factory=list)
-    unmet: list[Finding] = field(default_factory=list)  # claims that must hold, and do not
-    model_is: str = ""  # the verdict of `compare` against the accepted model
-    model_changes: Figures = field(default_factory=Figures)  # and its paired differences
-    own_claims: set[str] = field(default_factory=set)  # the names of those that we do not ship
-    not_asked: dict[str, str] = field(
-        default_factory=dict
-    )  # by claim, why it cannot apply to this study
-    was_compared: bool = False
+    model_verdict: str = ""  # that of `compare`, against the accepted model
+    model_changes: Figures = field(default_factory=Figures)  # the paired differences behind it
+    was_compared: bool = False  # with an accepted.json
     was_accepted: bool = False
-
-    def counts(self) -> dict[str, list[int]]:
-        """For each claim, how many members have each `Verdict`."""
-        found = Counter((finding.claim, finding.verdict) for finding in self.findings)
-        return {claim: [found[claim, verdict] for verdict in Verdict] for claim, _ in found}
-
-    def tally(self) -> str:
-        found = Counter(finding.verdict for finding in self.findings)
-        decided = f"{found[Verdict.SUPPORTED]:,} supported, {found[Verdict.REFUTED]:,} refuted"
-        lacking = (
-            f" ({count:,} of those cannot be evaluated)"
-            if (count := found[Verdict.NOT_EVALUABLE])
-            else ""
-        )
-        return f"Claims: {decided}, {found[Verdict.INCONCLUSIVE] + count:,} open{lacking}."
 
     @property
     def failures(self) -> list[str]:
-        return list(describe_causes([change for change in self.changes if change.fails]))
+        """A line for each cause of the changes that fail the gate."""
+        return _describe_causes([change for change in self.changes if change.fails])
 
     @property
     def notes(self) -> list[str]:
-        """The changes that fail nothing."""
-        return list(describe_causes([change for change in self.changes if not change.fails]))
+        """A line for each cause of the changes that fail nothing."""
+        return _describe_causes([change for change in self.changes if not change.fails])
+
+    def counts(self) -> dict[str, list[int]]:
+        """Counts each claim's findings by verdict, in the order of `Verdict`."""
+        counts = Counter((finding.claim, finding.verdict) for finding in self.findings)
+        by_claim = {}
+        for claim, _ in counts:
+            by_claim[claim] = [counts[claim, verdict] for verdict in Verdict]
+        return by_claim
+
+    def tally(self) -> str:
+        """Says in one sentence how many findings are supported, refuted and open."""
+        counts = Counter(finding.verdict for finding in self.findings)
+        not_evaluable = counts[Verdict.NOT_EVALUABLE]
+        open_count = counts[Verdict.INCONCLUSIVE] + not_evaluable
+
+        decided = f"{counts[Verdict.SUPPORTED]:,} supported, {counts[Verdict.REFUTED]:,} refuted"
+        remark = f" ({not_evaluable:,} of those cannot be evaluated)" if not_evaluable else ""
+        return f"Claims: {decided}, {open_count:,} open{remark}."
 
     def tell_not_asked(self) -> list[str]:
+        """Gives a sentence for each claim that cannot apply to this study."""
         return [
             f"{claim} is not asked, as {reason}."
             for claim, reason in sorted(self.not_asked.items())
         ]
 
     def status(self) -> str:
+        """Says how the run ended: whether it broke, which claims are unmet, and the gate's word."""
         if self.broke:
             return "The run broke, so its findings are incomplete and none was accepted."
-        keys = quote_all((one.key for one in self.unmet), 3)
-        unmet = f"Claims that must hold are not supported, or have a mistake: {keys}. "
-        return (unmet if self.unmet else "") + self._of_the_gate()
 
-    def _of_the_gate(self) -> str:
+        status = self._describe_gate()
+        if not self.unmet:
+            return status
+        keys = quote_all((finding.key for finding in self.unmet), most=MAX_UNMET_NAMED)
+        return f"Claims that must hold are not supported, or have a mistake: {keys}. {status}"
+
+    def _describe_gate(self) -> str:
         if self.was_accepted:
-            return f"The model's figures and {count_noun(len(self.findings), 'finding')} were accepted."
+            findings = count_noun(len(self.findings), "finding")
+            return f"The model's figures and {findings} were accepted."
         if not self.was_compared:
             return "Nothing was compared: no findings are accepted yet (--claims-accept)."
-        count, kinds = len(self.failures), Counter(change.kind for change in self.changes)
-        if count:
-            status = f"The gate fails, for {count} {'reason' if count == 1 else 'reasons'}."
-        elif kinds["unchecked"]:
-            status = "The gate finds no fault in what it compared, but it could not check all of the model."
+
+        failure_count = len(self.failures)
+        kind_counts = Counter(change.kind for change in self.changes)
+        if failure_count:
+            noun = "reason" if failure_count == 1 else "reasons"
+            status = f"The gate fails, for {failure_count} {noun}."
+        elif kind_counts["unchecked"]:
+            status = (
+                "The gate finds no fault in what it compared, "
+                "but it could not check all of the model."
+            )
         else:
             status = "The gate passes."
-        if self.model_is == "undecided":
+
+        if self.model_verdict == "undecided":
             status += " These cells cannot tell whether the model is worse than the accepted one."
-        elif self.model_is == "better" and not kinds["unchecked"]:
+        elif self.model_verdict == "better" and not kind_counts["unchecked"]:
             status += (
                 " The model is better than the accepted one, and worth accepting (--claims-accept)."
             )
-        if kinds["rule"]:
-            status += f" The rule or pairs of {kinds['rule']:,} findings changed, so these say nothing of the model."
+
+        if kind_counts["rule"]:
+            status += (
+                f" The rule or pairs of {kind_counts['rule']:,} findings changed, "
+                "so these say nothing of the model."
+            )
         return status
 
 
-def describe_causes(changes: list[Change]) -> Iterator[str]:
-    """A line for each cause. A protein that is worse explains the verdicts on it that reversed."""
-    explained = {change.key.protein for change in changes if change.key and change.kind == "worse"}
+def _describe_causes(changes: list[Change]) -> list[str]:
+    """Gives one line for each cause, however many findings it changed.
+
+    If the model is worse in a protein, that explains the verdicts on this protein that reversed,
+    so those get no line.
+    """
+    worse_proteins = {
+        change.key.protein for change in changes if change.key and change.kind == "worse"
+    }
+
     by_cause: dict[object, list[Change]] = {}
     for change in changes:
-        key, cause = change.key, change
-        if key and change.kind in ("worse", "better"):
-            cause = key.claim, key.variant, key.protein, change.kind
-        elif key and change.kind == "reversed":
-            if key.protein in explained:
-                continue
-            cause = key.protein, change.kind
-        elif key:
-            cause = change.what.partition(":")[0]
-        by_cause.setdefault(cause, []).append(change)
-    for first, *others in by_cause.values():
+        if change.kind == "reversed" and change.key and change.key.protein in worse_proteins:
+            continue
+        by_cause.setdefault(_identify_cause(change), []).append(change)
+    return [_describe_cause(same_cause) for same_cause in by_cause.values()]
+
+
+def _identify_cause(change: Change) -> object:
+    """Gives a value that is equal for the changes that should share a line."""
+    key = change.key
+    if not key:
+        return change
+    if change.kind in ("worse", "better"):
+        # This is the same figure, label and protein, in whichever pair set.
+        return key.claim, key.variant, key.protein, change.kind
+    if change.kind == "reversed":
+        return key.protein, change.kind
+
+    # The particulars of a description follow its colon.
+    return change.description.partition(":")[0]
+
+
+def _describe_cause(changes: list[Change]) -> str:
+    """Describes the first of the changes that share a cause, and counts the others."""
+    first, *others = changes
+    if not others:
+        return str(first)
+
+    if first.kind in ("worse", "better"):
+        which = "with other labels left out"
+    else:
         claims = dict.fromkeys(other.key.claim for other in others if other.key)
-        among = (
-            "with other labels left out"
-            if first.kind in ("worse", "better")
-            else f"of {', '.join(claims)}"
-        )
-        more = f" The same goes for {len(others):,} more, {among}." if others else ""
-        yield f"{first}{more}"
+        which = f"of {', '.join(claims)}"
+    return f"{first} The same goes for {len(others):,} more, {which}."
