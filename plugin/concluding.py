@@ -1,122 +1,179 @@
-"""The steps that end one study's run: its diagnosis, the gate, and its files."""
+"""The steps that end one study's run: its diagnosis, the gate, its report and its accepted.json.
+
+The controller calls them after the last test. They record their results in the `ClaimsRun`.
+"""
 
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import filterfalse
 
 from filelock import FileLock
 
 from ..evidence.tables import add_tables
-from ..judge.findings import Findings, Key, RecordedFigure, in_study_order, read_findings
+from ..judge.findings import (
+    Diagnosis,
+    Findings,
+    Key,
+    RecordedFigure,
+    in_study_order,
+    read_findings,
+)
 from ..pages.claims.run import ClaimsRun
 from ..pages.diagnosis.results import Results
 from ..pages.formats.notices import replace_page
 from ..pages.formats.writing import write_file
 from ..study.errors import StudyError
-from .cases import GatedStudy
-from .gate import Gate
+from .gate import Gate, is_figure_selected
+from .gated_study import GatedStudy
+
+LOCK_TIMEOUT_SECONDS = 600
 
 
 def gate_claims(
-    case: GatedStudy, claims: ClaimsRun, missing: list[Key], skipped_files: list[str]
+    study: GatedStudy, claims: ClaimsRun, missing: list[Key], skipped_files: list[str]
 ) -> None:
-    """Holds each finding against the accepted one."""
+    """Compares the run's findings with the accepted ones.
+
+    `missing` has the accepted findings that this run should have evaluated, and did not.
+    """
+    gate = study.gate
     evaluated = {finding.key for finding in claims.findings}
-    of_run = case.gate.check_run(evaluated, missing, skipped_files, claims.is_full)
-    claims.changes = [*of_run, *filter(None, map(case.gate.check_claim, claims.findings))]
-    claims.was_compared = case.gate.accepted is not None
+    run_changes = gate.check_run(evaluated, missing, skipped_files, claims.is_full)
+
+    claim_changes = []
+    for finding in claims.findings:
+        change = gate.check_claim(finding)
+        if change:
+            claim_changes.append(change)
+
+    claims.changes = run_changes + claim_changes
+    claims.was_compared = gate.accepted is not None
 
 
-def answer(case: GatedStudy, of_claims: Results, has_all_tables: bool) -> Results:
-    """Joins the diagnosis to what the claims found."""
-    results = replace(case.answer(), measurements=of_claims.measurements, claims=of_claims.claims)
-    if case.evidence:
-        add_tables(results, case.evidence, has_all_tables)
+def gate_model(study: GatedStudy, results: Results, claims: ClaimsRun) -> None:
+    """Compares the model's figures with the accepted ones. Those changes are listed first."""
+    outcome, changes = study.gate.check_model(
+        results.final, claims.findings, claims.is_full, results.unjudged
+    )
+    claims.changes = changes + claims.changes
+    if outcome:
+        claims.model_verdict = outcome.verdict
+        claims.model_changes = outcome.changes
+
+
+def add_diagnosis(study: GatedStudy, claim_results: Results, has_all_tables: bool) -> Results:
+    """Joins the model's diagnosis and the read-outs' tables to what the claims found."""
+    results = replace(
+        study.diagnose(), measurements=claim_results.measurements, claims=claim_results.claims
+    )
+    if study.evidence:
+        add_tables(results, study.evidence, has_all_tables)
     return results
 
 
-def gate_model(case: GatedStudy, results: Results, claims: ClaimsRun) -> None:
-    """Holds the model's figures against the accepted ones. That comes first among the changes."""
-    outcome, changes = case.gate.check_model(
-        results.final, claims.findings, claims.is_full, results.unjudged
-    )
-    claims.changes[:0] = changes
-    if outcome:
-        claims.model_is, claims.model_changes = outcome.verdict, outcome.changes
-
-
-def write_report(case: GatedStudy, results: Results, claims: ClaimsRun) -> None:
-    """accepted.json comes last, so that it changes only if all else went well."""
-    was_sound = not claims.broke
-    with noting_errors(claims):
-        results.write(case.folder)
+def write_report(study: GatedStudy, results: Results, claims: ClaimsRun) -> None:
+    """Writes the report and then any accepted.json, which so changes only if all else went well."""
+    was_already_broken = bool(claims.broke)
+    with record_errors(claims):
+        results.write(study.folder)
         if claims.was_accepted:
-            accept(results, claims, case)
-    if was_sound and claims.broke:
-        replace_page(case.folder, "report", claims.broke[0])
+            _write_accepted(study, results, claims)
+
+    # Any page that was written does not know of an error that came while writing.
+    if claims.broke and not was_already_broken:
+        replace_page(study.folder, "report", claims.broke[0])
 
 
 @contextmanager
-def noting_errors(claims: ClaimsRun) -> Iterator[None]:
-    """An error that left pytest's last hook would exit 1, which says that a finding changed."""
+def record_errors(claims: ClaimsRun) -> Iterator[None]:
+    """Catches any error of the block, and records that it broke the run.
+
+    An error that escaped from pytest's last hook would give exit code 1, which means that a finding
+    changed.
+    """
     try:
         yield
-    except Exception as error:
-        claims.broke.append(str(error) if isinstance(error, StudyError) else traceback.format_exc())
+    except StudyError as error:
+        claims.broke.append(str(error))
+    except Exception:
+        claims.broke.append(traceback.format_exc())
 
 
-def require_acceptable(run: ClaimsRun, gate: Gate, skipped_files: list[str]) -> None:
-    if skipped := [
-        *skipped_files,
-        *(finding.key for finding in run.findings if finding.was_skipped),
-    ]:
+def require_acceptable(claims: ClaimsRun, gate: Gate, skipped_files: list[str]) -> None:
+    """Refuses to accept skipped claims, an empty selection, or part of a changed question."""
+    skipped_claims = [finding.key for finding in claims.findings if finding.was_skipped]
+    skipped = [*skipped_files, *skipped_claims]
+    if skipped:
         raise StudyError(
             f"{skipped[0]} was skipped, and a skipped claim cannot be accepted. Deselect it."
         )
-    if not (run.findings or run.is_full):
+    if not claims.findings and not claims.is_full:
         raise StudyError("No claim was selected, so there is nothing to accept.")
-    if gate.other_question and not run.is_full:
+    if gate.other_question and not claims.is_full:
         raise StudyError(
-            "The question changed, so a part of the findings cannot join the rest. Accept a full run."
+            "The question changed, so a part of the findings cannot join the rest. "
+            "Accept a full run."
         )
 
 
-def accept(results: Results, run: ClaimsRun, case: GatedStudy) -> None:
-    """A partial run keeps the other findings, as they stand now: another run may have accepted some meanwhile."""
-    folder = case.folder
-    path, now = folder / "accepted.json", results.record()
-    with FileLock(folder / ".accepted.lock", 600):
-        before = None if run.is_full else read_findings(path)
-        before = before and before.with_proteins_named(case.spellings)
-        gate = Gate(before, case.gate.study, cells=now.cells)
-        require_acceptable(run, gate, [])
-        claims = gate.old | now.by_key()
-        diagnoses = {(one.pair_set, one.protein): one for one in (before or now).diagnoses}
-        diagnoses |= {
-            (one.pair_set, one.protein): one
-            for one in now.diagnoses
-            if any(finding.is_about(one.pair_set, one.protein) for finding in run.findings)
-        }
+def _write_accepted(study: GatedStudy, results: Results, claims: ClaimsRun) -> None:
+    """Writes accepted.json. A full run replaces it, and a partial run updates its own findings.
 
-        def is_asked(score: RecordedFigure) -> bool:
-            return gate.asks_about(score.pair_set, score.protein, run.findings, run.is_full)
+    The file is read again under a lock, as another run may have accepted other findings since this
+    one began.
+    """
+    path = study.folder / "accepted.json"
+    current = results.record()
 
-        scores = [
-            *filterfalse(is_asked, before.scores if before else ()),
-            *filter(is_asked, now.scores),
-        ]
+    with FileLock(study.folder / ".accepted.lock", timeout=LOCK_TIMEOUT_SECONDS):
+        previous = None if claims.is_full else read_findings(path)
+        if previous:
+            previous = previous.with_proteins_named(study.current_protein_names)
+
+        gate = Gate(previous, study.gate.study, cell_digests=current.cells)
+        require_acceptable(claims, gate, skipped_files=[])
+        findings = gate.accepted_findings | current.by_key()
+
+        # If an old file does not record its cells, those of the kept findings must stay unknown.
+        cells = previous.cells if previous else current.cells
+
         accepted = Findings(
-            study=now.study,
-            question=now.question,
-            cells=before.cells
-            if before
-            else now.cells,  # of findings that are kept, they may not be known
-            has_seen=now.has_seen,
-            is_from_python=case.sketch is not None,
-            diagnoses=list(diagnoses.values()),
-            scores=sorted(scores, key=lambda score: score.key),
-            claims=in_study_order(claims.values(), results.setup),
+            study=current.study,
+            question=current.question,
+            cells=cells,
+            has_seen=current.has_seen,
+            is_from_python=study.fingerprint is not None,
+            diagnoses=_merge_diagnoses(previous, current, claims),
+            scores=_merge_figures(previous, current, claims),
+            claims=in_study_order(findings.values(), results.setup),
         )
         write_file(path, accepted.text())
+
+
+def _merge_diagnoses(
+    previous: Findings | None, current: Findings, claims: ClaimsRun
+) -> list[Diagnosis]:
+    """Keeps the previous diagnoses, except for the proteins that the run's claims are about."""
+    if not previous:
+        previous = current
+    merged = {(entry.pair_set, entry.protein): entry for entry in previous.diagnoses}
+
+    for entry in current.diagnoses:
+        if any(finding.is_about(entry.pair_set, entry.protein) for finding in claims.findings):
+            merged[entry.pair_set, entry.protein] = entry
+    return list(merged.values())
+
+
+def _merge_figures(
+    previous: Findings | None, current: Findings, claims: ClaimsRun
+) -> list[RecordedFigure]:
+    """Takes the figures that the run selects from the current model, and keeps the others."""
+
+    def is_selected(figure: RecordedFigure) -> bool:
+        return is_figure_selected(figure.key, claims.findings, claims.is_full)
+
+    previous_figures = previous.scores if previous else []
+    kept = [figure for figure in previous_figures if not is_selected(figure)]
+    renewed = [figure for figure in current.scores if is_selected(figure)]
+    return sorted(kept + renewed, key=lambda figure: figure.key)

@@ -1,10 +1,18 @@
-"""Whether a pytest run has claims, and on which study. Standard library only: this runs in every pytest run."""
+"""Deciding whether a pytest run has claims, and on which study.
+
+A study is "named" if --study or the variable `claims_study` of a conftest.py gives it. Then the
+shipped claims run on it, beside the user's own. Otherwise tests may still make claims on a fixture
+`evidence` of their own.
+
+All this is decided before pytest collects anything, so test files are read and parsed, but never
+imported. It happens in every pytest run, so this file imports only the standard library and pytest.
+"""
 
 import ast
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from fnmatch import fnmatch
@@ -14,260 +22,365 @@ from typing import Any, NamedTuple, Self
 
 import pytest
 
+# The folder of the shipped claims.
 INSTALLED = Path(__file__).resolve().parents[1] / "claims"
-FIXTURES = ("claim", "evidence")
-FUNCTION = "<claims_study>"  # in place of a study's path, where a conftest.py makes it in Python
+# A test that takes one of these fixtures is about a study.
+STUDY_FIXTURES = ("claim", "evidence")
+# This stands in for a study's path where a conftest.py makes the study in Python.
+MADE_IN_PYTHON = "<claims_study>"
+
 GATE_OPTIONS = ("claims_accept", "claims_check", "claims_strict")
+SKIPPED_FOLDERS = ("node_modules", "build", "dist")
+
+# A line that defines `claims_study`. The group is its value, if that is a string literal.
+CLAIMS_STUDY_DEFINITION = (
+    r"""(?m)^(?:def claims_study\b|claims_study\b[^=]*=(?:\s*["']([^"']+)["'])?)"""
+)
 
 
 @dataclass
 class Scope:
-    """What the controller decides, and sends to its workers."""
+    """What a run covers. The controlling process decides it, and sends it to any workers."""
 
-    study: str  # empty where all come from the tests' own fixtures
-    conftest_folder: str  # of the conftest.py that names it
+    # The named study: a path, a shipped study's name or MADE_IN_PYTHON. It is empty where all the
+    # studies come from the tests' own fixtures.
+    study: str
+    conftest_folder: str  # of the conftest.py that names the study
     home: str  # a relative `study` starts here, and a shipped study's report goes here
-    added: list[str]  # installed claim files that pytest would not collect by itself
-    names: list[str]  # of all claims; each is a marker
-    whole: bool  # no path on the command line narrows the run
-    arguments: (
-        list[str] | None
-    )  # in place of the command line's paths, where those span several studies
-    of_others: list[str]  # folders below, which have studies of their own
-    studies: int  # in the whole command, which share one error rate
-    found_model: Any = None
+    added_claim_files: list[str]  # the shipped ones that pytest would not collect by itself
+    claim_names: list[str]  # of all claims; each is also a marker
+    has_all_files: bool  # no path on the command line narrows the run
+    arguments: list[str] | None  # this study's paths, where they are not just the command line's
+    other_study_folders: list[str]  # they have studies of their own, and are not collected
+    study_count: int  # in the whole command; the studies share one error rate
+    found_model: Any = None  # a `FoundModel`, so that the workers use the controller's files
 
-    def dump(self) -> str:
+    def to_json(self) -> str:
         return json.dumps(asdict(self))
 
     @classmethod
-    def parse(cls, text: str | None) -> Self | None:
-        return cls(**json.loads(text)) if text else None
+    def from_json(cls, text: str | None) -> Self | None:
+        if not text:
+            return None
+        return cls(**json.loads(text))
 
 
-class Target(NamedTuple):
-    """A study that a command names, and those of the command's paths that are its."""
+class NamedStudy(NamedTuple):
+    """A study that a command names, with those of the command's paths that belong to it."""
 
-    study: str
+    study: str  # as in `Scope`; empty if it cannot be known without running its conftest.py
     home: str
-    folder: Path  # of its conftest.py
+    conftest_folder: Path
     arguments: list[str]
 
 
-def list_conftests(config: pytest.Config) -> dict[Path, ModuleType]:
-    """Gives those that pytest has loaded so far, by their folders."""
-    modules = [
-        plugin for plugin in config.pluginmanager.get_plugins() if isinstance(plugin, ModuleType)
-    ]
-    files = {Path(vars(module).get("__file__") or "").resolve(): module for module in modules}
-    return {file.parent: module for file, module in files.items() if file.name == "conftest.py"}
-
-
-def find_targets(config: pytest.Config) -> list[Target]:
-    """Each --study; else that of the conftest.py nearest to each path, and of any below it."""
-    here = config.invocation_params.dir
-    studies = {}
-    for folder, conftest in list_conftests(config).items():
-        if hasattr(conftest, "claims_study"):
-            is_a_path = isinstance(conftest.claims_study, str | os.PathLike)
-            studies[folder] = str(conftest.claims_study) if is_a_path else FUNCTION
-    deepest = max(studies, key=lambda folder: len(folder.parts), default=here)
-    if named := config.getoption("study"):
-        return [Target(study, str(here), deepest, config.args) for study in dict.fromkeys(named)]
-    arguments: dict[Path, list[str]] = {}
-    for argument in config.args:
-        path = (here / argument.split("::")[0]).resolve()
-        above = [folder for folder in studies if path.is_relative_to(folder)]
-        nearest = max(
-            above, key=lambda folder: len(folder.parts), default=deepest if studies else None
-        )
-        below = (
-            _studies_below(path, config)
-            if studies or any(map(config.getoption, GATE_OPTIONS))
-            else {}
-        )
-        if nearest and (above or not below):
-            arguments.setdefault(nearest, []).append(argument)
-        for folder in below.keys() - {path}:
-            arguments.setdefault(folder, []).append(str(folder))
-        studies = below | studies
-    return [
-        Target(studies[folder], str(folder), folder, paths)
-        for folder, paths in sorted(arguments.items())
-    ]
-
-
-def _studies_below(path: Path, config: pytest.Config) -> dict[Path, str]:
-    """pytest has not loaded these conftest.py files yet, so they are read and not run."""
-    found = {}
-    for file in _python_files(path):
-        if file.name == "conftest.py" and not _is_ignored(file, config):
-            with suppress(OSError):
-                if named := re.search(
-                    r"""(?m)^(?:def claims_study\b|claims_study\b[^=]*=(?:\s*["']([^"']+)["'])?)""",
-                    file.read_text("utf-8", "ignore"),
-                ):
-                    found[file.parent] = named[1] or ""
-    return found
-
-
 def find_scope(config: pytest.Config) -> Scope | None:
-    targets = find_targets(config)
-    if not targets:
+    """Finds what this run covers, or gives None if it has no claims."""
+    studies = find_named_studies(config)
+    if not studies:
         return _find_scope_of_fixtures(config)
-    target = targets[config.getoption("claims_only_study") or 0]
-    if not target.study:
-        raise pytest.UsageError(
-            f"{target.folder} has a study of its own. Name that folder on the command line."
-        )
-    others = [other.folder for other in targets if not target.folder.is_relative_to(other.folder)]
-    paths = [
-        (config.invocation_params.dir / argument.split("::")[0]).resolve()
-        for argument in target.arguments
+
+    index = config.getoption("claims_only_study") or 0
+    return _find_scope_of_named_study(config, studies[index], studies)
+
+
+def find_named_studies(config: pytest.Config) -> list[NamedStudy]:
+    """Finds the studies that the command names.
+
+    Those are the values of --study, if it is given. Otherwise each path on the command line names
+    the study of the nearest conftest.py above it, and those of any below it.
+    """
+    start = config.invocation_params.dir
+    studies = _read_loaded_studies(config)
+    deepest_folder = _find_deepest(studies) or start
+
+    study_options = config.getoption("study")
+    if study_options:
+        return [
+            NamedStudy(study, str(start), deepest_folder, config.args)
+            for study in dict.fromkeys(study_options)
+        ]
+
+    arguments_by_folder: dict[Path, list[str]] = {}
+    for argument in config.args:
+        path = _resolve_argument(config, argument)
+
+        # Searching folders takes time, so a project that shows no sign of claims is spared it.
+        studies_below = {}
+        if studies or asks_for_gate(config):
+            studies_below = _read_studies_below(path, config)
+
+        folder_above = _find_deepest(folder for folder in studies if path.is_relative_to(folder))
+        if folder_above:
+            arguments_by_folder.setdefault(folder_above, []).append(argument)
+        elif studies and not studies_below:
+            # The path is outside every study's folder, so it joins the deepest study.
+            arguments_by_folder.setdefault(deepest_folder, []).append(argument)
+
+        for folder in studies_below.keys() - {path}:
+            arguments_by_folder.setdefault(folder, []).append(str(folder))
+        studies = studies_below | studies
+
+    return [
+        NamedStudy(studies[folder], str(folder), folder, arguments)
+        for folder, arguments in sorted(arguments_by_folder.items())
     ]
-    installed = sorted(path.name for path in INSTALLED.glob("test_*.py"))
-    uncollected = _not_under(paths, installed)
-    own_claims = _own_claims(paths, others)
-    is_whole = not uncollected or _covers(config, paths, target.folder)
-    if not (is_whole or own_claims):
-        return _refuse_to_gate(
+
+
+def find_claims(path: Path, fixtures: tuple[str, ...] = STUDY_FIXTURES) -> dict[Path, list[str]]:
+    """Finds the tests under a path that take any of these fixtures.
+
+    Gives their names without "test_", by file. A file that cannot be read or parsed is left for
+    pytest to report.
+    """
+    names_by_file = {}
+    for file in _walk_test_files(path):
+        with suppress(OSError, SyntaxError, ValueError):
+            names = _parse_claim_names(file.read_bytes(), fixtures)
+            if names:
+                names_by_file[file] = names
+    return names_by_file
+
+
+def list_conftests(config: pytest.Config) -> dict[Path, ModuleType]:
+    """Gives the conftest.py modules that pytest has loaded so far, by their folders."""
+    conftests = {}
+    for plugin in config.pluginmanager.get_plugins():
+        if isinstance(plugin, ModuleType):
+            file = Path(vars(plugin).get("__file__") or "").resolve()
+            if file.name == "conftest.py":
+                conftests[file.parent] = plugin
+    return conftests
+
+
+def asks_for_gate(config: pytest.Config) -> bool:
+    """Says whether the command has --claims-accept, --claims-check or --claims-strict."""
+    return any(config.getoption(option) for option in GATE_OPTIONS)
+
+
+def is_worker(config: pytest.Config) -> bool:
+    """Says whether this process is a worker of pytest-xdist."""
+    return hasattr(config, "workerinput")
+
+
+def _find_scope_of_named_study(
+    config: pytest.Config, named: NamedStudy, all_studies: list[NamedStudy]
+) -> Scope | None:
+    folder = named.conftest_folder
+    if not named.study:
+        raise pytest.UsageError(
+            f"{folder} has a study of its own. Name that folder on the command line."
+        )
+
+    # A study whose folder holds this one's is not left out, as this one would go with it.
+    study_folders = [study.conftest_folder for study in all_studies]
+    other_folders = [other for other in study_folders if not folder.is_relative_to(other)]
+
+    paths = [_resolve_argument(config, argument) for argument in named.arguments]
+    shipped_files = sorted(path.name for path in INSTALLED.glob("test_*.py"))
+    uncollected_files = _list_uncollected(shipped_files, paths)
+    own_claims = _find_own_claims(paths, excluded_folders=other_folders)
+
+    has_shipped_claims = not uncollected_files or _covers_folder(config, paths, folder)
+    if not (has_shipped_claims or own_claims):
+        _refuse_if_gated(
             config, f"There are no claims in {' '.join(config.args)}, so there is nothing to gate."
         )
+        return None
+
+    shipped_names = {Path(file).stem.removeprefix("test_") for file in shipped_files}
     return Scope(
-        study=target.study,
-        conftest_folder=str(target.folder),
-        home=target.home,
-        added=uncollected if is_whole else [],
-        names=sorted(
-            {Path(file).stem.removeprefix("test_") for file in installed}.union(
-                *own_claims.values()
-            )
-        ),
-        whole=is_whole and not any(_is_ignored(file, config) for file in own_claims),
-        arguments=None if target.arguments == config.args else target.arguments,
-        of_others=list(map(str, others)),
-        studies=len(targets),
+        study=named.study,
+        conftest_folder=str(folder),
+        home=named.home,
+        added_claim_files=uncollected_files if has_shipped_claims else [],
+        claim_names=sorted(shipped_names.union(*own_claims.values())),
+        has_all_files=has_shipped_claims and not _is_any_ignored(own_claims, config),
+        arguments=None if named.arguments == config.args else named.arguments,
+        other_study_folders=[str(other) for other in other_folders],
+        study_count=len(all_studies),
     )
 
 
 def _find_scope_of_fixtures(config: pytest.Config) -> Scope | None:
-    """Where no study is named, tests may still make claims on an `evidence` fixture of their own."""
+    """Finds the scope where no study is named, but tests may have their own `evidence` fixture."""
     home = config.rootpath.resolve()
-    paths = [
-        (config.invocation_params.dir / argument.split("::")[0]).resolve()
-        for argument in config.args
-    ]
-    # Another project may well have a fixture called evidence. That is ours only beside `claim`, or under the gate.
-    is_gated = any(map(config.getoption, GATE_OPTIONS))
-    has_claims = any(claims_under(path, FIXTURES if is_gated else ("claim",)) for path in paths)
-    if not has_claims or (not is_gated and _defines_claim(config, paths)):
-        return _refuse_to_gate(
+    paths = [_resolve_argument(config, argument) for argument in config.args]
+    if not _has_claims_on_fixtures(config, paths):
+        _refuse_if_gated(
             config,
-            "No study is named, and no test here takes a fixture `evidence`, so there is nothing to gate. "
-            "Pass --study FILE, set claims_study in conftest.py, or run the tests that take that fixture.",
+            "No study is named, and no test here takes a fixture `evidence`, so there is nothing "
+            "to gate. Pass --study FILE, set claims_study in conftest.py, or run the tests that "
+            "take that fixture.",
         )
+        return None
 
-    own_claims = _own_claims(paths, [])
-    names_tests = any("::" in argument for argument in config.args)
-    has_all_files = _covers(config, paths, home) or claims_under(home).keys() <= own_claims.keys()
+    own_claims = _find_own_claims(paths, excluded_folders=[])
+    reaches_all_claims = (
+        _covers_folder(config, paths, home) or find_claims(home).keys() <= own_claims.keys()
+    )
+    names_single_tests = any("::" in argument for argument in config.args)
+    has_all_files = (
+        reaches_all_claims and not names_single_tests and not _is_any_ignored(own_claims, config)
+    )
     return Scope(
         study="",
         conftest_folder=str(home),
         home=str(home),
-        added=[],
-        names=sorted(set().union(*own_claims.values())),
-        whole=has_all_files
-        and not names_tests
-        and not any(_is_ignored(file, config) for file in own_claims),
+        added_claim_files=[],
+        claim_names=sorted(set().union(*own_claims.values())),
+        has_all_files=has_all_files,
         arguments=None,
-        of_others=[],
-        studies=1,
+        other_study_folders=[],
+        study_count=1,
     )
 
 
-def _defines_claim(config: pytest.Config, paths: list[Path]) -> bool:
-    """Says whether the project has a fixture called claim of its own, in which case its tests are none of ours."""
-    conftests = [folder / "conftest.py" for folder in list_conftests(config)]
-    for file in (*conftests, *(file for path in paths for file in _python_files(path))):
+def _has_claims_on_fixtures(config: pytest.Config, paths: list[Path]) -> bool:
+    """Says whether tests under these paths are ours, although no study is named.
+
+    Another project may well have a fixture called `evidence`, so that name counts only if the
+    command asks for the gate. `claim` counts unless the project defines its own.
+    """
+    if asks_for_gate(config):
+        return any(find_claims(path) for path in paths)
+
+    takes_claim = any(find_claims(path, fixtures=("claim",)) for path in paths)
+    return takes_claim and not _defines_own_claim_fixture(config, paths)
+
+
+def _defines_own_claim_fixture(config: pytest.Config, paths: list[Path]) -> bool:
+    files = [folder / "conftest.py" for folder in list_conftests(config)]
+    for path in paths:
+        files.extend(_walk_test_files(path))
+
+    for file in files:
         with suppress(OSError):
             if b"def claim(" in file.read_bytes():
                 return True
     return False
 
 
-def _refuse_to_gate(config: pytest.Config, why: str) -> None:
-    """A run without claims is none of our business, unless it asks for the gate."""
-    if any(map(config.getoption, GATE_OPTIONS)):
-        raise pytest.UsageError(why)
+def _refuse_if_gated(config: pytest.Config, reason: str) -> None:
+    """Stops a run without claims that asks for the gate. Any other such run is left alone."""
+    if asks_for_gate(config):
+        raise pytest.UsageError(reason)
 
 
-def _not_under(paths: list[Path], files: list[str]) -> list[str]:
-    folders = [path / below for path in paths for below in ("", "claims")]
-    return [file for file in files if not any((folder / file).is_file() for folder in folders)]
+def _read_loaded_studies(config: pytest.Config) -> dict[Path, str]:
+    """Gives the study of each conftest.py that is loaded and has `claims_study`, by folder."""
+    studies = {}
+    for folder, conftest in list_conftests(config).items():
+        if hasattr(conftest, "claims_study"):
+            is_path = isinstance(conftest.claims_study, str | os.PathLike)
+            studies[folder] = str(conftest.claims_study) if is_path else MADE_IN_PYTHON
+    return studies
 
 
-def _own_claims(paths: list[Path], other_studies: list[Path]) -> dict[Path, list[str]]:
-    found = {file: names for path in paths for file, names in claims_under(path).items()}
-    return {
-        file: names
-        for file, names in found.items()
-        if not any(map(file.is_relative_to, other_studies))
-    }
+def _read_studies_below(path: Path, config: pytest.Config) -> dict[Path, str]:
+    """Gives the study of each conftest.py under a path, by folder.
+
+    pytest has not loaded these files yet, so they are read and not run. A study that is not given
+    by a string literal is therefore unknown, and is given as "".
+    """
+    studies = {}
+    for file in _walk_test_files(path):
+        if file.name != "conftest.py" or _is_ignored(file, config):
+            continue
+        with suppress(OSError):
+            source = file.read_text("utf-8", errors="ignore")
+            definition = re.search(CLAIMS_STUDY_DEFINITION, source)
+            if definition:
+                studies[file.parent] = definition[1] or ""
+    return studies
 
 
-def _covers(config: pytest.Config, paths: list[Path], folder: Path) -> bool:
-    """Whether the command line names no path, or one that holds the study's whole folder."""
-    names_paths = config.args_source == pytest.Config.ArgsSource.ARGS
-    return not names_paths or any(folder.resolve().is_relative_to(path) for path in paths)
+def _find_deepest(folders: Iterable[Path]) -> Path | None:
+    return max(folders, key=lambda folder: len(folder.parts), default=None)
+
+
+def _resolve_argument(config: pytest.Config, argument: str) -> Path:
+    """Gives the file or folder of an argument such as "tests/test_a.py::test_b"."""
+    path = argument.split("::")[0]
+    return (config.invocation_params.dir / path).resolve()
+
+
+def _list_uncollected(shipped_files: list[str], paths: list[Path]) -> list[str]:
+    """Lists the shipped claim files that are in none of these folders, nor in their claims/."""
+    folders = paths + [path / "claims" for path in paths]
+
+    def is_collected(file: str) -> bool:
+        return any((folder / file).is_file() for folder in folders)
+
+    return [file for file in shipped_files if not is_collected(file)]
+
+
+def _find_own_claims(paths: list[Path], excluded_folders: list[Path]) -> dict[Path, list[str]]:
+    """Finds the names of the claims under these paths, by file."""
+    names_by_file = {}
+    for path in paths:
+        for file, names in find_claims(path).items():
+            if not any(file.is_relative_to(folder) for folder in excluded_folders):
+                names_by_file[file] = names
+    return names_by_file
+
+
+def _covers_folder(config: pytest.Config, paths: list[Path], folder: Path) -> bool:
+    """Says whether the command line names no path, or one that holds this whole folder."""
+    if config.args_source != pytest.Config.ArgsSource.ARGS:
+        return True
+    return any(folder.resolve().is_relative_to(path) for path in paths)
+
+
+def _is_any_ignored(files: Iterable[Path], config: pytest.Config) -> bool:
+    return any(_is_ignored(file, config) for file in files)
 
 
 def _is_ignored(file: Path, config: pytest.Config) -> bool:
-    here = config.invocation_params.dir.resolve()
-    patterns = [str(here / glob) for glob in config.getoption("ignore_glob") or ()]
-    by_pattern = any(
-        fnmatch(str(place), pattern) for place in (file, *file.parents) for pattern in patterns
-    )
-    return by_pattern or any(
-        file.is_relative_to((here / path).resolve()) for path in config.getoption("ignore") or ()
-    )
+    """Says whether --ignore-glob or --ignore leaves out this file, or a folder above it."""
+    start = config.invocation_params.dir.resolve()
+    for glob in config.getoption("ignore_glob") or ():
+        pattern = str(start / glob)
+        if any(fnmatch(str(path), pattern) for path in (file, *file.parents)):
+            return True
+
+    ignored_paths = config.getoption("ignore") or ()
+    return any(file.is_relative_to((start / path).resolve()) for path in ignored_paths)
 
 
-def claims_under(path: Path, fixtures: tuple[str, ...] = FIXTURES) -> dict[Path, list[str]]:
-    """By file, the names of the tests that take any of these fixtures."""
-    found = {}
-    for file in _python_files(path):
-        with suppress(OSError, SyntaxError, ValueError):
-            source = file.read_bytes()
-            if not any(
-                fixture.encode() in source for fixture in fixtures
-            ):  # most files need not be parsed
-                continue
-            functions = [
-                node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)
-            ]
-            claims = [
-                node
-                for node in functions
-                if any(argument.arg in fixtures for argument in node.args.args)
-            ]
-            if names := [
-                node.name.removeprefix("test_") for node in claims if node.name.startswith("test")
-            ]:
-                found[file] = names
-    return found
+def _parse_claim_names(source: bytes, fixtures: tuple[str, ...]) -> list[str]:
+    # Most files mention none of the fixtures, and need not be parsed.
+    if not any(fixture.encode() in source for fixture in fixtures):
+        return []
+
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        if not (isinstance(node, ast.FunctionDef) and node.name.startswith("test")):
+            continue
+        if any(argument.arg in fixtures for argument in node.args.args):
+            names.append(node.name.removeprefix("test_"))
+    return names
 
 
-def _python_files(path: Path) -> Iterator[Path]:
-    """Those that pytest could collect, and conftest.py files."""
-    is_environment = (path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()
+def _walk_test_files(path: Path) -> Iterator[Path]:
+    """Yields the Python files that pytest could collect under a path, and the conftest.py files."""
     if not path.is_dir():
-        yield from [path] if path.suffix == ".py" else []
-    elif not (
-        is_environment or path.suffix == ".zarr" or path.name in ("node_modules", "build", "dist")
-    ):
-        with suppress(OSError):
-            for entry in sorted(path.iterdir()):
-                if entry.name[0] != "." and (
-                    "test" in entry.name or (entry.is_dir() and not entry.is_symlink())
-                ):
-                    yield from _python_files(entry)
+        if path.suffix == ".py":
+            yield path
+        return
+    if _is_skipped_folder(path):
+        return
+
+    with suppress(OSError):
+        for entry in sorted(path.iterdir()):
+            if entry.name.startswith("."):
+                continue
+            # "conftest.py" has "test" in its name too.
+            if "test" in entry.name or (entry.is_dir() and not entry.is_symlink()):
+                yield from _walk_test_files(entry)
+
+
+def _is_skipped_folder(folder: Path) -> bool:
+    """Says whether this is a Python environment, a Zarr store or a build, which have many files."""
+    is_environment = (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+    return is_environment or folder.suffix == ".zarr" or folder.name in SKIPPED_FOLDERS

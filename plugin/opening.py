@@ -1,4 +1,8 @@
-"""The studies that a run has before it collects a test: a file, or what the function `claims_study` gives."""
+"""Opening the named studies, which a run has before it collects any test.
+
+They are either one study file, or the `Evidence` that the function `claims_study` of a conftest.py
+returns. Whatever can be checked is checked here, so that a mistake is reported before any work.
+"""
 
 from pathlib import Path
 from types import ModuleType
@@ -13,95 +17,129 @@ from ..measure.measurements import read_reference
 from ..pages.formats.folders import require_replaceable
 from ..study.errors import StudyError, quote_all
 from ..study.loading import find_study, load_study, report_folder
-from .cases import GatedStudy
-from .discovery import FUNCTION, Scope, list_conftests
-from .parameters import AXES
+from .discovery import MADE_IN_PYTHON, Scope, list_conftests
+from .gated_study import GatedStudy
+from .parameters import STUDY_AXES
 
-OUR_FIXTURES = ("evidence", "study", "pairs", "embeddings", "claim")
+RESERVED_FIXTURES = ("evidence", "study", "pairs", "embeddings", "claim")
 
 
-def open_named_cases(
-    config: pytest.Config, scope: Scope, is_writing: bool
+def open_named_studies(
+    config: pytest.Config, scope: Scope, will_write: bool
 ) -> dict[str, GatedStudy]:
-    """Gives them by name. A run whose studies all come from fixtures has none."""
+    """Opens the named studies, by name. A run whose studies all come from fixtures has none.
+
+    If this process `will_write` the reports, it also checks that they would replace no user's file.
+    """
     if not scope.study:
         return {}
-    _require_no_override(config, scope)
-    home, cases = Path(scope.home), {}
-    is_from_python = scope.study == FUNCTION
-    for evidence in _call_function(config, home) if is_from_python else [_read_file(config, scope)]:
+    _require_no_overridden_fixture(config, scope)
+
+    home = Path(scope.home)
+    is_from_python = scope.study == MADE_IN_PYTHON
+    if is_from_python:
+        all_evidence = _call_claims_study(config, home)
+    else:
+        all_evidence = [_open_study_file(config, scope)]
+
+    studies = {}
+    for evidence in all_evidence:
         name = evidence.study.name
-        if name in cases:
+        if name in studies:
             raise StudyError(
-                f"claims_study gives two studies the name {name!r}. Give each Evidence its own name=."
+                f"claims_study gives two studies the name {name!r}. "
+                "Give each Evidence its own name=."
             )
-        folder = home / "reports" / name if is_from_python else report_folder(evidence.study, home)
-        if is_writing:
+
+        if is_from_python:
+            folder = home / "reports" / name
+        else:
+            folder = report_folder(evidence.study, home)
+        if will_write:
             require_replaceable(folder, "report", ["report.md", "report.html", "findings.json"])
-        cases[name] = GatedStudy.open(evidence, folder, config, scope.studies, is_from_python)
-    _require_known_axes(config, [case.evidence for case in cases.values() if case.evidence])
-    return cases
+
+        studies[name] = GatedStudy.from_evidence(
+            evidence, folder, config, scope.study_count, is_from_python
+        )
+
+    _require_known_option_values(config, all_evidence)
+    return studies
 
 
-def _read_file(config: pytest.Config, scope: Scope) -> Evidence:
+def _open_study_file(config: pytest.Config, scope: Scope) -> Evidence:
+    """Opens the scope's study file, and records the model's files in the scope for any workers."""
     option = config.option
-    study = load_study(
-        find_study(scope.study, Path(scope.home)), option.study_data, option.study_model
-    )
-    read_reference(study)  # a wrong table is told now, not after hours of work
-    found = FoundModel(*scope.found_model) if scope.found_model else None
-    evidence = Evidence(study, found_model=found, runner=Runner(option.claims_scheduler))
+    path = find_study(scope.study, Path(scope.home))
+    study = load_study(path, data=option.study_data, model=option.study_model)
+
+    # This only checks the published figures, so that a wrong table is refused before hours of work.
+    read_reference(study)
+
+    found_model = FoundModel(*scope.found_model) if scope.found_model else None
+    evidence = Evidence(study, found_model=found_model, runner=Runner(option.claims_scheduler))
     scope.found_model = FoundModel.from_model(evidence.loaded.model)
     return evidence
 
 
-def _call_function(config: pytest.Config, home: Path) -> list[Evidence]:
+def _call_claims_study(config: pytest.Config, conftest_folder: Path) -> list[Evidence]:
+    """Gives the studies of a `claims_study` that is a function, an `Evidence` or a list of them."""
     if config.option.study_data or config.option.study_model:
         raise StudyError(
-            "--study-data and --study-model replace the paths of a study file, and this study has none."
+            "--study-data and --study-model replace the paths of a study file, "
+            "and this study has none."
         )
-    given: Any = list_conftests(config)[home].claims_study
-    if callable(given) and not _is_a_fixture(given):
-        given = given()
-    studies: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
-    if not (studies and all(isinstance(study, Evidence) for study in studies)):
+
+    value: Any = list_conftests(config)[conftest_folder].claims_study
+    if callable(value) and not _is_fixture(value):
+        value = value()
+
+    studies: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
+    if not studies or not all(isinstance(study, Evidence) for study in studies):
         raise StudyError(
-            "claims_study must be the name of a study file, or a plain function that returns a cellclaims.Evidence or "
-            f"a list of them. It gives {given!r}."
+            "claims_study must be the name of a study file, or a plain function that returns a "
+            f"cellclaims.Evidence or a list of them. It gives {value!r}."
         )
     return studies
 
 
-def _is_a_fixture(value: object) -> bool:
-    return type(value).__name__ == "FixtureFunctionDefinition"  # pytest exports no name for it
+def _require_no_overridden_fixture(config: pytest.Config, scope: Scope) -> None:
+    """Refuses a fixture that overrides one of ours, in the study's conftest.py or one above it.
 
-
-def _require_no_override(config: pytest.Config, scope: Scope) -> None:
-    """The shipped claims get their parameters from the study, and the report and the gate are of it too.
-
-    A fixture that took the place of one of ours would reach some tests and none of those.
+    The shipped claims get their parameters from the named study, and the report and the gate are of
+    that study too. Such a fixture would reach some tests, and none of those.
     """
     for folder, conftest in list_conftests(config).items():
-        if Path(scope.conftest_folder).is_relative_to(folder):
-            for name in _list_fixtures(conftest):
-                if name in OUR_FIXTURES:
-                    raise StudyError(
-                        f"{folder / 'conftest.py'} has a fixture {name!r}, which would not reach the study's claims, "
-                        "report and gate alike. To study your own model, make claims_study a function that returns "
-                        "its cellclaims.Evidence. If the fixture is for other tests, rename it or move it to them."
-                    )
+        if not Path(scope.conftest_folder).is_relative_to(folder):
+            continue
+        for name in _list_fixture_names(conftest):
+            if name in RESERVED_FIXTURES:
+                raise StudyError(
+                    f"{folder / 'conftest.py'} has a fixture {name!r}, which would not reach the "
+                    "study's claims, report and gate alike. To study your own model, make "
+                    "claims_study a function that returns its cellclaims.Evidence. If the fixture "
+                    "is for other tests, rename it or move it to them."
+                )
 
 
-def _list_fixtures(module: ModuleType) -> list[str]:
-    return [value.name for value in vars(module).values() if _is_a_fixture(value)]
+def _list_fixture_names(module: ModuleType) -> list[str]:
+    return [value.name for value in vars(module).values() if _is_fixture(value)]
 
 
-def _require_known_axes(config: pytest.Config, studies: list[Evidence]) -> None:
-    for axis in AXES[1:]:
-        known = dict.fromkeys(
-            value for evidence in studies for value in getattr(evidence, f"{axis}s")
-        )
-        if unknown := [value for value in config.getoption(axis) or () if value not in known]:
+def _is_fixture(value: object) -> bool:
+    return type(value).__name__ == "FixtureFunctionDefinition"  # pytest does not export this class
+
+
+def _require_known_option_values(config: pytest.Config, all_evidence: list[Evidence]) -> None:
+    """Refuses a value of --depth, --protein or --pair-set that none of the studies has."""
+    for axis in STUDY_AXES:
+        known = []
+        for evidence in all_evidence:
+            known.extend(getattr(evidence, f"{axis}s"))  # its depths, proteins or pair_sets
+
+        requested = config.getoption(axis) or ()
+        unknown = [value for value in requested if value not in known]
+        if unknown:
             raise StudyError(
-                f"--{axis.replace('_', '-')} names {quote_all(unknown)}; the study has {quote_all(known)}."
+                f"--{axis.replace('_', '-')} names {quote_all(unknown)}; "
+                f"the study has {quote_all(dict.fromkeys(known))}."
             )

@@ -1,7 +1,11 @@
-"""What a verdict rests on: the same claim, asked again of other views of the same fits."""
+"""A sensitivity analysis of the verdicts: each claim is asked again, of other views of the study.
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Literal
+A view reads the same fits by the published method, or without the cells of one label or donor.
+robustness.md lists the verdicts that change.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
 
 from ..engine.memo import cached_method
 from ..evidence.evidence import Evidence
@@ -9,8 +13,8 @@ from ..fixtures.claim import Claim
 from ..judge.findings import Finding, Key
 from ..pages.claims.run import Alternative
 
-# Each view costs its own resamples, so only these are asked without each label and donor.
-ASKED_WITHOUT = (
+# Each view costs its own resampling, so only these claims are asked without each label and donor.
+LEAVE_ONE_OUT_CLAIMS = (
     "loss_in_head",
     "loss_in_representation",
     "mlp_beats_head",
@@ -19,38 +23,56 @@ ASKED_WITHOUT = (
     "no_loss",
     "loss_unlocated",
 )
-OF_THE_BUDGET = ("loss_in_head", "loss_in_representation", "no_loss")
-Variation = tuple[Literal["label", "donor", "method"], str, Evidence]
+# The calibrated rules of these claims read the loss budget, but their published rules need a head.
+BUDGET_CLAIMS = ("loss_in_head", "loss_in_representation", "no_loss")
+
+
+class _View(NamedTuple):
+    kind: Literal["label", "donor", "method"]
+    name: str  # of the label or donor that is left out, or of the method
+    evidence: Evidence
 
 
 class Robustness:
+    """Asks the claims of one study again. Its views are made once, and shared by all claims."""
+
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
-        is_calibrated = evidence.method.name == "calibrated"
-        self.other_methods: list[Variation] = (
-            [("method", "published", evidence.view("published"))] if is_calibrated else []
-        )
+        self.method_views: list[_View] = []
+        if evidence.method.name == "calibrated":
+            self.method_views.append(_View("method", "published", evidence.view("published")))
 
     def ask_again(
-        self, rule: Callable[..., None], key: Key, parameters: Mapping[str, Any]
-    ) -> Iterator[Alternative]:
-        # The published rules of these need a head, and asking them would train a stand-in.
-        views = (
-            self.other_methods
-            if self.evidence.fitting.has_head or key.claim not in OF_THE_BUDGET
-            else []
-        )
-        if key.claim in ASKED_WITHOUT and key.depth == self.evidence.z and key.pair_set:
-            views = self._without_each(key.pair_set) + views
-        for kind, name, view in views:
-            rule(claim := Claim(), view, **parameters)
+        self, test_function: Callable[..., None], key: Key, parameters: Mapping[str, Any]
+    ) -> list[Alternative]:
+        """Calls a claim's test function on each view that applies to it, and gives the findings."""
+        alternatives = []
+        for view in self._choose_views(key):
+            claim = Claim()
+            test_function(claim, view.evidence, **parameters)
             assert claim.condition is not None
-            yield Alternative(
-                kind=kind, name=name, finding=Finding.from_condition(key, claim.condition)
-            )
+
+            finding = Finding.from_condition(key, claim.condition)
+            alternatives.append(Alternative(kind=view.kind, name=view.name, finding=finding))
+        return alternatives
+
+    def _choose_views(self, key: Key) -> list[_View]:
+        views = []
+        if key.claim in LEAVE_ONE_OUT_CLAIMS and key.depth == self.evidence.z and key.pair_set:
+            views += self._make_leave_one_out_views(key.pair_set)
+
+        # Without a head, the published rule of a budget claim would train a stand-in for one.
+        if self.evidence.fitting.has_head or key.claim not in BUDGET_CLAIMS:
+            views += self.method_views
+        return views
 
     @cached_method
-    def _without_each(self, pair_set: str) -> list[Variation]:
+    def _make_leave_one_out_views(self, pair_set: str) -> list[_View]:
+        """Makes a view without each label and donor that is in a notable share of the pairs."""
         evidence = self.evidence
-        fewer = evidence.lookalikes().left_out(evidence.loaded.cells, evidence.selections[pair_set])
-        return [(left.kind, left.name, evidence.view(left_out=left)) for left in fewer]
+        lookalikes = evidence.lookalikes()
+        omissions = lookalikes.left_out(evidence.loaded.cells, evidence.selections[pair_set])
+        return [
+            _View(omission.kind, omission.name, evidence.view(left_out=omission))
+            for omission in omissions
+        ]

@@ -1,4 +1,4 @@
-"""Verdicts and intervals in the terminal."""
+"""What the plugin prints: a letter for each verdict, and a summary of each study at the end."""
 
 import shutil
 from pathlib import Path
@@ -13,45 +13,65 @@ from ..pages.diagnosis.results import Results
 from ..pages.formats.text import plain_text
 from ..study.loading import relative_path
 
-LETTERS = dict(zip(Verdict, "+-?n", strict=True))
+# These take the place of pytest's dot for a test that passed.
+LETTERS = {
+    Verdict.SUPPORTED: "+",
+    Verdict.REFUTED: "-",
+    Verdict.INCONCLUSIVE: "?",
+    Verdict.NOT_EVALUABLE: "n",
+}
 LEGEND = "(+ supported, - refuted, ? inconclusive, n not evaluable)"
 
-
-def status(verdict: str) -> tuple[str, str, tuple[str, dict[str, bool]]]:
-    """A refuted claim is a result, so it counts as passed."""
-    return "passed", LETTERS[Verdict(verdict)], (verdict.upper(), {"cyan": True})
+DEFAULT_WIDTH = 120  # in columns, where the output is no terminal
+MIN_WIDTH = 60
 
 
-def summarise(
+def make_test_status(verdict: str) -> tuple[str, str, tuple[str, dict[str, bool]]]:
+    """Gives a verdict's category, letter and styled word, for `pytest_report_teststatus`.
+
+    A refuted claim is a result like any other, so every verdict counts as passed.
+    """
+    styled_word = verdict.upper(), {"cyan": True}
+    return "passed", LETTERS[Verdict(verdict)], styled_word
+
+
+def write_summary(
     terminal: pytest.TerminalReporter, results: Results, run: ClaimsRun, folder: Path
 ) -> None:
-    write = terminal.write_line
-    terminal.write_sep(
-        "=", f"cellclaims: {results.setup.name}{'' if run.is_full else ' (partial run)'}"
-    )
-    write(plain_text(first_screen(results), max(shutil.get_terminal_size((120, 0)).columns, 60)))
-    write("")
+    """Writes a study's diagnosis, its verdicts, the gate's result and the path of its report."""
+    remark = "" if run.is_full else " (partial run)"
+    terminal.write_sep("=", f"cellclaims: {results.setup.name}{remark}")
+
+    terminal_size = shutil.get_terminal_size(fallback=(DEFAULT_WIDTH, 0))
+    width = max(terminal_size.columns, MIN_WIDTH)
+    terminal.write_line(plain_text(first_screen(results), width))
+    terminal.write_line("")
+
+    _write_verdicts(terminal, results, run)
+    _write_gate_result(terminal, run)
+    terminal.write_line(f"Report: {relative_path(folder / 'report.html')}")
+
+
+def _write_verdicts(terminal: pytest.TerminalReporter, results: Results, run: ClaimsRun) -> None:
     if terminal.verbosity > 0:
-        _list_claims(terminal, results, run)
-    write(run.tally() + ("" if terminal.verbosity > 0 else f" -v lists them. {LEGEND}"))
+        for finding in run.findings:
+            terminal.write_line(f"{finding.key} {finding}")
+        for line in describe_controls(results.setup, run):
+            terminal.write_line(line)
+        terminal.write_line(run.tally())
+    else:
+        terminal.write_line(f"{run.tally()} -v lists them. {LEGEND}")
+
     if run.has_stand_in:
-        write(
-            "Claims that name the head speak of a stand-in head that cellclaims trained, not of the model's own."
+        terminal.write_line(
+            "Claims that name the head speak of a stand-in head that cellclaims trained, "
+            "not of the model's own."
         )
-    _conclude(terminal, run)
-    write(f"Report: {relative_path(folder / 'report.html')}")
 
 
-def _list_claims(terminal: pytest.TerminalReporter, results: Results, run: ClaimsRun) -> None:
-    for finding in run.findings:
-        terminal.write_line(f"{finding.key} {finding}")
-    for line in describe_controls(results.setup, run):
-        terminal.write_line(line)
-
-
-def _conclude(terminal: pytest.TerminalReporter, run: ClaimsRun) -> None:
+def _write_gate_result(terminal: pytest.TerminalReporter, run: ClaimsRun) -> None:
     for line in run.notes:
         terminal.write_line(line, yellow=True)
-    for message in run.broke:
-        terminal.write_line(f"ERROR: {message}", red=True)
+    for error in run.broke:
+        terminal.write_line(f"ERROR: {error}", red=True)
     terminal.write_line(run.status(), bold=True)
