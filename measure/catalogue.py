@@ -1,6 +1,11 @@
-"""The figures by which models are compared. To add one, write a function of a `Space` and give it a line in FIGURES.
+"""The catalogue of the figures (statistics) by which models are compared.
 
-It then appears in the tables, in `compare`, in the gate, in a `Monitor` and in `evidence.figure`.
+To add a figure, write a function from a `Space` to its rows, and give it an entry in FIGURES. It
+then appears in the tables, in `compare`, in the CI gate, in a `Monitor` and in `evidence.figure`.
+
+A `Space` is an embedding or graph whose neighbours have been found. A cell's voters are its
+nearest neighbours from other batches, and its targets are what is predicted of it: its proteins,
+its label, or gene programmes. Where a study names no labels, clusters of the RNA stand in.
 """
 
 from collections.abc import Callable
@@ -12,110 +17,171 @@ import numpy as np
 from ..study.schema import ALL
 from .conditions.in_embedding import measure_responses_kept
 from .figures import READABLE, Figure, Figures, Priority
-from .neighbours.mixing import batch_mixing, confusion
+from .neighbours.mixing import compute_batch_mixing, compute_confusion
 from .neighbours.shown import score_votes, vote_on_targets
 from .neighbours.transfer import transfer_labels
 from .question.question import Question
 from .spaces import Space
 
+# This figure judges only a model that has seen the labels, and no table shows it.
+AMONG_OWN_LABEL = "shown_among_own_label"
+
+
+def measure_space(space: Space) -> Figures:
+    """Measures every figure of the catalogue that applies to this space."""
+    figures = Figures()
+    for kind in FIGURES.values():
+        if kind.measure and (space.needs_all_figures or kind.is_at_every_depth):
+            figures += kind.measure(space)
+    return figures.assign(pair_set=space.query.pair_set)
+
+
+def list_neighbour_figures() -> list[str]:
+    """Lists the names of the figures that are measured on neighbours and shown in tables."""
+    return [name for name, kind in FIGURES.items() if kind.measure and name != AMONG_OWN_LABEL]
+
+
+def find_priority(figure: Figure, question: Question) -> Priority:
+    """Finds how early a figure comes, in this study, when it decides between two models."""
+    # A study of two groups asks what a regression can predict of their proteins. That figure
+    # then counts as the biology, in place of what the neighbours show.
+    if figure.name == READABLE and "shown" in question.uncompared:
+        return Priority.BIOLOGY
+    if figure.is_asked_by_name:
+        return Priority.NAMED
+    return FIGURES[figure.name].priority
+
+
+def get_current_version(name: str, label: str) -> int:
+    """Gives the version of a figure's definition, over all cells or within a `label`."""
+    kind = FIGURES[name]
+    return kind.version_in_label if label else kind.version
+
 
 def measure_confusion(space: Space) -> list[Figure]:
-    """Measures how many of a cell's neighbours are of another type. Clusters cannot stand in for the labels here."""
+    """Measures what fraction of a cell's neighbours are of another type.
+
+    Clusters cannot stand in for the labels here.
+    """
     if not space.question.has_labels:
         return []
-    figure = confusion(space.neighbours, space.question)
+    figure = compute_confusion(space.neighbours, space.question)
     return [figure] if figure else []
 
 
 def measure_shown(space: Space) -> list[Figure]:
-    """Measures how much of a cell's targets its voters tell: of all, of each named one, and within each label."""
-    question, targets = space.question, space.asked.targets
+    """Measures the R² with which a cell's voters predict its targets.
+
+    There is a row for all targets together, one for each target that the study names, and one
+    for all targets within each label.
+    """
+    question = space.question
+    targets = space.query.targets
     buckets = question.layout.buckets
 
-    figures = {(ALL, ""): score_votes(space.votes, targets, buckets)}
+    by_target_and_label = {(ALL, ""): score_votes(space.votes, targets, buckets)}
     if question.are_named:
-        for place in targets.positions.tolist():
-            votes = vote_on_targets(space.voters, targets, place)
-            figures[question.names[place], ""] = score_votes(votes, targets, buckets)
-    if space.is_asked_in_full:
+        for position in targets.positions.tolist():
+            votes = vote_on_targets(space.voters, targets, position)
+            by_target_and_label[question.names[position], ""] = score_votes(votes, targets, buckets)
+    if space.needs_all_figures:
         for code, label in enumerate(question.label_names):
-            figures[ALL, label] = score_votes(
-                space.votes, targets, buckets, question.labels == code
-            )
-    return [
-        replace(figure, target=target, label=label)
-        for (target, label), figure in figures.items()
-        if figure
-    ]
+            is_in_label = question.labels == code
+            figure = score_votes(space.votes, targets, buckets, is_in_label)
+            by_target_and_label[ALL, label] = figure
+
+    figures = []
+    for (target, label), figure in by_target_and_label.items():
+        if figure:
+            figures.append(replace(figure, target=target, label=label))
+    return figures
 
 
 def measure_shown_among_own_label(space: Space) -> list[Figure]:
-    """Measures `shown` with voters of the cell's own label, where a model gains nothing by knowing labels."""
-    question, asked = space.question, space.asked
-    if (
-        question.kind.are_labels
-        or not question.has_labels
-        or AMONG_OWN_LABEL in question.uncompared
-    ):
+    """Measures the R² with which neighbours of a cell's own label predict its targets.
+
+    A model gains nothing in this figure by knowing the labels.
+    """
+    question = space.question
+    if question.kind.are_labels or not question.has_labels:
         return []
-    votes = vote_on_targets(space.like_neighbours, asked.targets)
-    figure = score_votes(
-        votes, asked.targets, question.layout.buckets, is_in_label=question.labels >= 0
-    )
-    return [replace(figure, name=AMONG_OWN_LABEL, target=ALL)] if figure else []
+    if AMONG_OWN_LABEL in question.uncompared:
+        return []
+
+    targets = space.query.targets
+    votes = vote_on_targets(space.same_label_neighbours, targets)
+    figure = score_votes(votes, targets, question.layout.buckets, is_in_label=question.labels >= 0)
+    if not figure:
+        return []
+    return [replace(figure, name=AMONG_OWN_LABEL, target=ALL)]
 
 
 def measure_label_transfer(space: Space) -> list[Figure]:
-    """Clusters were made from the RNA's components, which would win. So they cannot stand in for the labels."""
+    """Measures how often a cell's voters give it its own label.
+
+    Clusters cannot stand in for the labels: they were made from the RNA's principal components,
+    which would therefore win.
+    """
     if not space.question.has_labels:
         return []
     return transfer_labels(space.voters, space.question)
 
 
 def measure_batch_mixing(space: Space) -> list[Figure]:
-    batches = space.question.batches_to_mix[space.asked.rows]
-    return (
-        batch_mixing(space.like_neighbours, space.question)
-        if np.any(batches != batches[:1])
-        else []
-    )
+    """Measures how well the batches mix, if the cells are of more than one."""
+    batches = space.question.batches_to_mix[space.query.rows]
+    has_several_batches = np.any(batches != batches[:1])
+    if not has_several_batches:
+        return []
+    return compute_batch_mixing(space.same_label_neighbours, space.question)
 
 
 def measure_responses(space: Space) -> list[Figure]:
-    return measure_responses_kept(
-        space.geometry, space.question, space.asked.responses, space.cells.rna
-    )
+    """Measures how much is kept of the differences between conditions that the RNA shows."""
+    responses_in_rna = space.query.responses
+    return measure_responses_kept(space.geometry, space.question, responses_in_rna, space.cells.rna)
 
 
 class FigureKind(NamedTuple):
-    """One line of FIGURES."""
+    """One entry of FIGURES: how a figure is named, measured and compared."""
 
     title: str
-    sentence: str  # with a place for a percentage
-    measure: Callable[[Space], list[Figure]] | None  # None for those that the regressions give
-    margin: str = "mixing_margin"  # the threshold beyond which a change counts
+    sentence: str  # that states the figure, with {} for its value as a percentage
+    measure: Callable[[Space], list[Figure]] | None  # None for a figure that the regressions give
+    # The field of the study's `Thresholds` that says how large a change must be to count.
+    margin_name: str = "mixing_margin"
     priority: Priority = Priority.NONE
     is_higher_better: bool = True
-    judges: str = ""  # the column of the study that it answers for; one that no figure answers for is reported
-    is_at_every_depth: bool = False
-    is_in_label_table: bool = True  # by_label.csv
-    # A figure whose definition changes gets a new version, so that the gate compares no unlike ones.
+    # The kind of column in the study that this figure judges. If a study names a column that no
+    # figure judges, the user is told so.
+    judges: str = ""
+    is_at_every_depth: bool = False  # it is measured in earlier layers too
+    is_in_label_table: bool = True  # by_label.csv has it
+    # A figure whose definition changes gets a new version, so that the CI gate never compares a
+    # stored value with one that is defined otherwise.
     version: int = 1
-    version_in_label: int = 1
+    version_in_label: int = 1  # the same, for the figure within one label
 
 
-AMONG_OWN_LABEL = "shown_among_own_label"  # only a model that has seen the labels is judged by it, and no table has it
 FIGURES = {
     READABLE: FigureKind(
-        "embedding", "it holds {} of the variation", None, "skill_margin", version_in_label=2
+        title="embedding",
+        sentence="it holds {} of the variation",
+        measure=None,
+        margin_name="skill_margin",
+        version_in_label=2,
     ),
     "head": FigureKind(
-        "head", "it keeps {} of the variation", None, "skill_margin", is_in_label_table=False
+        title="head",
+        sentence="it keeps {} of the variation",
+        measure=None,
+        margin_name="skill_margin",
+        is_in_label_table=False,
     ),
     "mixing": FigureKind(
-        "confusion",
-        "{} of the neighbours are of another type",
-        measure_confusion,
+        title="confusion",
+        sentence="{} of the neighbours are of another type",
+        measure=measure_confusion,
         priority=Priority.LABELS,
         is_higher_better=False,
         judges="label",
@@ -124,75 +190,47 @@ FIGURES = {
         version=2,
     ),
     "shown": FigureKind(
-        "biology shown",
-        "a cell's neighbours show {} of the variation",
-        measure_shown,
-        "skill_margin",
-        Priority.BIOLOGY,
+        title="biology shown",
+        sentence="a cell's neighbours show {} of the variation",
+        measure=measure_shown,
+        margin_name="skill_margin",
+        priority=Priority.BIOLOGY,
         judges="protein",
         is_at_every_depth=True,
         version=2,
         version_in_label=3,
     ),
     AMONG_OWN_LABEL: FigureKind(
-        "biology shown within labels",
-        "neighbours of a cell's own label show {} of the variation",
-        measure_shown_among_own_label,
-        "skill_margin",
-        Priority.BIOLOGY,
+        title="biology shown within labels",
+        sentence="neighbours of a cell's own label show {} of the variation",
+        measure=measure_shown_among_own_label,
+        margin_name="skill_margin",
+        priority=Priority.BIOLOGY,
         is_in_label_table=False,
     ),
     "batch_mixing": FigureKind(
-        "batch mixing",
-        "batches mix {} as well as by chance",
-        measure_batch_mixing,
-        "batch_margin",
-        Priority.BATCHES,
+        title="batch mixing",
+        sentence="batches mix {} as well as by chance",
+        measure=measure_batch_mixing,
+        margin_name="batch_margin",
+        priority=Priority.BATCHES,
         judges="batch",
         is_in_label_table=False,
     ),
     "condition_kept": FigureKind(
-        "response kept",
-        "it keeps {} of the response",
-        measure_responses,
-        "little_loss",
-        Priority.RESPONSE,
+        title="response kept",
+        sentence="it keeps {} of the response",
+        measure=measure_responses,
+        margin_name="little_loss",
+        priority=Priority.RESPONSE,
         judges="condition",
         is_in_label_table=False,
     ),
     "label_transfer": FigureKind(
-        "label transfer",
-        "{} of the cells get their own label from their neighbours",
-        measure_label_transfer,
+        title="label transfer",
+        sentence="{} of the cells get their own label from their neighbours",
+        measure=measure_label_transfer,
         priority=Priority.LABELS,
         judges="label",
     ),
 }
-
-
-def measure_space(space: Space) -> Figures:
-    """Measures every figure that applies to this space."""
-    figures = Figures()
-    for kind in FIGURES.values():
-        if kind.measure and (space.is_asked_in_full or kind.is_at_every_depth):
-            figures += kind.measure(space)
-    return figures.assign(pair_set=space.asked.pair_set)
-
-
-def list_neighbour_figures() -> list[str]:
-    """Names the figures of a space that tables show."""
-    return [name for name, kind in FIGURES.items() if kind.measure and name != AMONG_OWN_LABEL]
-
-
-def find_priority(figure: Figure, question: Question) -> Priority:
-    """Two groups are asked what can be read of their proteins, so that takes the place of the biology shown."""
-    if figure.name == READABLE and "shown" in question.uncompared:
-        return Priority.BIOLOGY
-    if figure.is_asked_by_name:
-        return Priority.NAMED
-    return FIGURES[figure.name].priority
-
-
-def current_version(name: str, label: str) -> int:
-    kind = FIGURES[name]
-    return kind.version_in_label if label else kind.version

@@ -1,6 +1,23 @@
-"""The table of figures. Every number that is measured of a model is one of its rows.
+"""The table of figures, in which every number that is measured of a model is one row.
 
-Each measuring step adds rows, `judge` reads them, and the tables of a result are views of them.
+A figure is a statistic such as an R² or an accuracy, and not a plot. Each measuring step adds
+rows, `judge` draws verdicts from them, and the tables of a result are views of them.
+
+Two models are compared on the same cells, so their errors are correlated. To allow for that
+without keeping the cells, each cell is dealt into one of 200 buckets by a hash of its id. A row
+holds each bucket's influence: the first-order effect of its cells on the row's value. The
+influences give a cluster-robust standard error, and their differences give that of a paired
+comparison.
+
+Some words that the columns use:
+
+- A target is what is predicted of a cell: a protein, a label, or a gene programme (a set of genes
+  that vary together).
+- A depth is a layer of the model, and z is the last one, the final embedding.
+- Look-alikes are pairs of cells that are of different groups, and yet are neighbours. A pair set
+  is a named selection of the cells, such as all but one label, with the look-alikes among them.
+- A share is a fraction of a target's variance, such as what is kept or what the encoder loses.
+- A family is a set of figures whose intervals must all hold at once.
 """
 
 import math
@@ -15,25 +32,32 @@ from ..probes.arrays import Array
 from ..probes.significance import half_width, welch_satterthwaite
 from ..study.schema import ALL
 
-BUCKETS = 200  # cells are dealt into these by their ids, so that two models' figures can be paired without the cells
-BUCKET_UNIT = 1e-6
-# The figure of what a regression reads from an embedding, as accepted.json names it.
-READABLE = "embedding"
-RNA = "RNA"  # in place of a depth: the RNA's own components
+BUCKETS = 200
+BUCKET_UNIT = 1e-6  # a row stores its influences as whole multiples of this
 
-# What a figure is computed among.
-CELLS, PAIRS, DONORS = "cells", "pairs", "donors"
+# The name of the figure for the R² of a regression on an embedding, as accepted.json has it.
+READABLE = "embedding"
+# In place of a depth, this marks a figure of the RNA itself, which is every model's baseline.
+RNA = "RNA"
+
+# The values of `Figure.among`: the units over which a figure is computed.
+CELLS = "cells"
+PAIRS = "pairs"  # of look-alikes
+DONORS = "donors"
 
 
 class Priority(IntEnum):
-    """The order in which figures decide between two models. A lead in one outweighs a loss in any later one."""
+    """The order in which figures decide between two models.
 
-    RESPONSE = 1
+    A lead in one figure outweighs a loss in any figure with a larger number.
+    """
+
+    RESPONSE = 1  # the difference between conditions, such as treated and control
     BIOLOGY = 2
-    LABELS = 3  # after the biology, as training on the labels wins these
-    BATCHES = 4  # after those, as noise mixes batches too
-    NAMED = 5  # a protein that an atlas's study names, or a head
-    NONE = 6  # it can make a model worse, but never puts one ahead
+    LABELS = 3  # after the biology, because training on the labels wins these figures
+    BATCHES = 4  # after all those, because noise mixes batches too
+    NAMED = 5  # a protein that the study of an atlas names, or the model's prediction head
+    NONE = 6  # such a figure can make a model worse, but never puts one ahead
 
 
 class FigureKey(NamedTuple):
@@ -47,63 +71,61 @@ class FigureKey(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Figure:
-    """One row of the table: a fraction with its 95% interval, and what is needed to pair it with another model's.
+    """One row of the table: a fraction, its 95% interval, and what is needed to pair it.
 
-    A row without a value says in its `note` why it has none, or states a fact about the model.
+    A row without a value either says in its `note` why it has none, or states a fact about the
+    model by its name, as "is_a_graph" does.
     """
 
-    # What it is a figure of.
+    # What the figure is of. A column that does not apply keeps its default.
     name: str
     dataset: str = ""
     model: str = ""
     seed: int = 0
     pair_set: str = ""
-    target: str = ""  # a protein, or ALL; empty for a figure that reads no target
-    label: str = ""  # if it is of one label's cells
-    condition: str = ""  # if it is of one perturbation in a screen
+    target: str = ""  # one target's name, or ALL; empty for a figure that predicts no target
+    label: str = ""  # if the figure is of one label's cells
+    condition: str = ""  # if the figure is of one perturbation in a screen
     depth: str = ""
     among: str = CELLS
     part: str = ""  # of a share: "kept", "head", "encoder", "unread" or "noise"
-    step: str = ""  # if a share is one step of its part
+    step: str = ""  # if a share is one step of its part, such as one layer of the encoder
     without: str = ""  # a label or donor that was left out
     versus: str = ""  # the model or depth that was subtracted or, in a scan, the second label
-    is_final: bool = False  # it is of the final embedding, z
-    is_compared: bool = False  # `compare` and the gate hold one model against another in it
-    priority: int = Priority.NONE  # of a compared figure, in this study
-    is_of_programmes: bool = (
-        False  # the study's targets are made of the RNA, and are no second measurement
-    )
 
-    # Its value, and how sure that is.
+    # How the figure counts in a comparison.
+    is_final: bool = False  # it is of the final embedding, z
+    is_compared: bool = False  # `compare` and the CI gate hold one model against another in it
+    priority: int = Priority.NONE  # of a compared figure, in this study
+    is_of_programmes: bool = False  # the targets are made of the RNA, and not measured separately
+
+    # The value, and how sure it is.
     value: float = math.nan
     low: float = math.nan
     high: float = math.nan
-    standard_error: float = math.nan  # the standard error
-    degrees_of_freedom: float = math.nan  # the degrees of freedom of that error
-    count: int = 0  # of the cells or pairs behind it
-    buckets: list[int] = field(
-        default_factory=list
-    )  # each bucket's influence on the value, in BUCKET_UNITs
-    by_seed: list[float] = field(default_factory=list)  # if it is the mean of several seeds
-    baseline: float = math.nan  # if it is a difference, the value that was subtracted
+    standard_error: float = math.nan
+    degrees_of_freedom: float = math.nan
+    count: int = 0  # of the cells or pairs behind the value
+    buckets: list[int] = field(default_factory=list)  # each one's influence, in BUCKET_UNITs
+    by_seed: list[float] = field(default_factory=list)  # if the value is the mean of several seeds
+    baseline: float = math.nan  # if the value is a difference, the value that was subtracted
     note: str = ""
 
-    # What is made of it.
-    reading: str = ""
+    # What is concluded from the figure.
+    reading: str = ""  # the verdict in a word or two, such as "loses" or "not worse"
     cells_needed: int = 0  # about how many cells would settle a reading that is unsure
 
     @classmethod
     def from_influences(cls, name: str, value: float, influences: Array, label: str = "") -> Self:
-        """Makes the row of a share that cannot pass 1, from each bucket's influence on it."""
-        error, freedom = bucket_error(influences, sizes=influences)
-        buckets = round_buckets(influences)
+        """Makes the row of a fraction that cannot pass 1, from each bucket's influence on it."""
+        standard_error, degrees_of_freedom = bucket_error(influences, sizes=influences)
         row = cls(
             name=name,
             label=label,
             value=min(float(value), 1.0),
-            standard_error=error,
-            degrees_of_freedom=freedom,
-            buckets=buckets,
+            standard_error=standard_error,
+            degrees_of_freedom=degrees_of_freedom,
+            buckets=round_buckets(influences),
         )
         return row.with_interval(most=1.0)
 
@@ -113,69 +135,95 @@ class Figure:
 
     @property
     def is_asked_by_name(self) -> bool:
-        """Whether it is of a protein that the study names, or of the head that it gives."""
+        """Whether the figure is of a protein that the study names, or of the model's head."""
         return self.name == "head" or self.target not in ("", ALL)
 
     def with_interval(self, family: int = 1, most: float = math.inf) -> Self:
-        """Sets the t-interval that holds for a whole `family` of figures at once, and ends at `most` or below."""
-        half = half_width(self.standard_error, self.degrees_of_freedom, family)
-        return replace(self, low=self.value - half, high=min(self.value + half, most))
+        """Copies the row with a 95% t-interval, whose upper end may be capped.
+
+        Šidák's correction widens it, so that `family` such intervals all hold at once.
+        """
+        radius = half_width(self.standard_error, self.degrees_of_freedom, family)
+        return replace(self, low=self.value - radius, high=min(self.value + radius, most))
 
     def minus(self, other: "Figure", family: int = 1) -> "Figure":
-        """Gives the paired difference. A cell is in the same bucket for both, so what is hard for both cancels."""
-        # An accepted figure of format 3 has fewer buckets, each of which joins several of today's.
-        count = min(len(self.buckets), len(other.buckets))
-        ours = np.reshape(self.buckets, (-1, count)).sum(0) * BUCKET_UNIT
-        theirs = np.reshape(other.buckets, (-1, count)).sum(0) * BUCKET_UNIT
+        """Gives the paired difference, with an interval that holds among `family` such figures.
 
-        of_cells = bucket_error(ours - theirs, sizes=np.abs(ours) + np.abs(theirs))
-        error, freedom = welch_satterthwaite(
-            [of_cells, seed_error(self.by_seed), seed_error(other.by_seed)]
-        )
-        difference = replace(
+        A cell is in the same bucket for both models, so whatever is hard for both cancels. The
+        spread between each model's seeds is added by the Welch-Satterthwaite equation.
+        """
+        # An accepted.json of format 3 has fewer buckets, each of which joins several of ours.
+        bucket_count = min(len(self.buckets), len(other.buckets))
+        influences = _merge_buckets(self.buckets, bucket_count)
+        other_influences = _merge_buckets(other.buckets, bucket_count)
+
+        sizes = np.abs(influences) + np.abs(other_influences)
+        cell_error, cell_degrees_of_freedom = bucket_error(influences - other_influences, sizes)
+        independent_errors = [
+            (cell_error, cell_degrees_of_freedom),
+            compute_seed_error(self.by_seed),
+            compute_seed_error(other.by_seed),
+        ]
+        standard_error, degrees_of_freedom = welch_satterthwaite(independent_errors)
+
+        # A few seeds have so few degrees of freedom that a family's critical t would be 20 or
+        # more. So the seeds widen each interval alone, and the correction for the family uses the
+        # degrees of freedom of the cells.
+        radius_alone = half_width(standard_error, degrees_of_freedom)
+        radius_in_family = half_width(standard_error, cell_degrees_of_freedom, family)
+        radius = max(radius_alone, radius_in_family)
+
+        difference = self.value - other.value
+        return replace(
             self,
             versus=other.model,
-            value=self.value - other.value,
+            value=difference,
+            low=difference - radius,
+            high=difference + radius,
             baseline=other.value,
-            standard_error=error,
-            degrees_of_freedom=freedom,
+            standard_error=standard_error,
+            degrees_of_freedom=degrees_of_freedom,
             buckets=[],
             by_seed=[],
         )
-        # The spread of a few seeds has so few degrees of freedom that a family's t would be 20 or more. So the seeds
-        # widen each interval alone, and the family is allowed for as it would be without them.
-        half = max(half_width(error, freedom), half_width(error, of_cells[1], family))
-        return replace(difference, low=difference.value - half, high=difference.value + half)
 
 
 class Figures(list[Figure]):
-    """Some rows of the table. It is a plain list, so that a warm run need not load pandas."""
+    """Some rows of the table.
+
+    It is a plain list and not a DataFrame, so that a run from the cache need not load pandas.
+    """
 
     def where(self, **values: Any) -> "Figures":
         """Selects the rows that have all these values."""
-        read = attrgetter(*values)
-        wanted = tuple(values.values()) if len(values) > 1 else next(iter(values.values()))
-        return Figures(row for row in self if read(row) == wanted)
+        read_columns = attrgetter(*values)
+        wanted = tuple(values.values())
+        if len(wanted) == 1:
+            # For a single column, attrgetter gives the value itself and not a tuple.
+            wanted = wanted[0]
+        return Figures(row for row in self if read_columns(row) == wanted)
 
     def first(self, **values: Any) -> Figure | None:
         """Finds the first row that has all these values."""
-        return next(iter(self.where(**values)), None)
+        matches = self.where(**values)
+        return matches[0] if matches else None
 
     def find(self, name: str, target: str = ALL, label: str = "") -> Figure | None:
-        """Finds a figure among those of one embedding. One that reads no target fits any."""
-        fitting = (
-            row
-            for row in self
-            if row.name == name and row.label == label and row.target in (target, "")
-        )
-        return next(fitting, None)
+        """Finds a figure among the rows of one embedding. A row without a target fits any."""
+        for row in self:
+            if row.name == name and row.label == label and row.target in (target, ""):
+                return row
+        return None
 
     def group_by(self, *columns: str) -> dict[Any, "Figures"]:
-        """Splits the rows by their values in these columns, in the order in which those first appear."""
-        read = attrgetter(*columns)
+        """Splits the rows by their values in these columns, in order of first appearance.
+
+        Each key is a value if one column is given, and a tuple of values if several are.
+        """
+        read_columns = attrgetter(*columns)
         groups: dict[Any, Figures] = {}
         for row in self:
-            groups.setdefault(read(row), Figures()).append(row)
+            groups.setdefault(read_columns(row), Figures()).append(row)
         return groups
 
     def assign(self, **values: Any) -> "Figures":
@@ -184,44 +232,68 @@ class Figures(list[Figure]):
 
 
 def bounds(figure: Figure | None) -> tuple[float, float, float]:
-    """Gives the value and the ends of its interval, or NaN where there is no figure."""
+    """Gives a figure's value and the ends of its interval, or NaNs where there is no figure."""
     if not figure:
         return math.nan, math.nan, math.nan
     return figure.value, figure.low, figure.high
 
 
 def round_buckets(influences: Array) -> list[int]:
-    """Rounds them as accepted.json holds them, so that the gate and `compare` pair the very same numbers."""
+    """Rounds the buckets' influences to whole BUCKET_UNITs, as accepted.json stores them.
+
+    The CI gate, which reads that file, then pairs the very same numbers as `compare` does.
+    """
     return np.round(influences / BUCKET_UNIT).astype(int).tolist()
 
 
+def _merge_buckets(buckets: list[int], count: int) -> Array:
+    """Sums a row's rounded influences into `count` buckets, and gives them as fractions again."""
+    return np.reshape(buckets, (-1, count)).sum(axis=0) * BUCKET_UNIT
+
+
 def spread_over_buckets(influences: Array) -> Array:
-    """Deals things that are no cells, but are the same for every model, into the buckets. So they are paired too."""
-    return np.bincount(np.arange(len(influences)) % BUCKETS, influences, BUCKETS)
+    """Deals the influences of things other than cells, such as targets, into the buckets in turn.
+
+    Those things must be the same for every model. Their errors are then paired too.
+    """
+    buckets = np.arange(len(influences)) % BUCKETS
+    return np.bincount(buckets, weights=influences, minlength=BUCKETS)
 
 
 def bucket_error(influences: Array, sizes: Array) -> tuple[float, int]:
-    """Gives the cluster-robust standard error and its degrees of freedom. Buckets whose size is 0 have no cells."""
-    used = max(int(np.count_nonzero(sizes)), 2)
-    error = np.linalg.norm(influences) * np.sqrt(used / (used - 1))
-    return float(error), used - 1
+    """Computes the cluster-robust standard error and its degrees of freedom.
+
+    Both arrays have one entry for each bucket. A bucket whose size is 0 is taken to have no
+    cells, and adds no degree of freedom. Nothing else about the sizes matters.
+    """
+    clusters = max(int(np.count_nonzero(sizes)), 2)
+    standard_error = np.linalg.norm(influences) * np.sqrt(clusters / (clusters - 1))
+    return float(standard_error), clusters - 1
 
 
-def seed_error(values: list[float]) -> tuple[float, int]:
-    """Gives the standard error of the seeds' mean, and its degrees of freedom. One seed shows no spread."""
+def compute_seed_error(values: list[float]) -> tuple[float, int]:
+    """Computes the standard error of the mean over seeds, and its degrees of freedom.
+
+    A single seed shows no spread, so both are then 0.
+    """
     if len(values) < 2:
         return 0.0, 0
-    return float(np.std(values, ddof=1) / np.sqrt(len(values))), len(values) - 1
+    standard_error = np.std(values, ddof=1) / np.sqrt(len(values))
+    return float(standard_error), len(values) - 1
 
 
 def join_gene_names(names: list[str]) -> str:
-    """Parted by spaces, unless a name has one of its own: then each ends with a semicolon."""
-    return (
-        " ".join(f"{name};" for name in names)
-        if any(" " in name for name in names)
-        else " ".join(names)
-    )
+    """Joins gene names into one text, for a row's `note`.
+
+    They are parted by spaces. If a name has a space of its own, each also ends in a semicolon.
+    """
+    if any(" " in name for name in names):
+        return " ".join(f"{name};" for name in names)
+    return " ".join(names)
 
 
-def split_gene_names(field: str) -> list[str]:
-    return field.removesuffix(";").split("; ") if ";" in field else field.split()
+def split_gene_names(text: str) -> list[str]:
+    """Gives back the names that `join_gene_names` joined."""
+    if ";" in text:
+        return text.removesuffix(";").split("; ")
+    return text.split()

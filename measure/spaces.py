@@ -1,4 +1,13 @@
-"""An embedding or graph as a space: the cells that are asked about, their neighbours in it, and how those vote."""
+"""What the figures of a kNN graph are measured from: the query cells, and their neighbours.
+
+`QueryCells` are chosen once for a study, and are the same for every model. A `Space` adds their
+neighbours in one embedding or graph, which several figures share.
+
+A study is either of two groups of cells or of a whole atlas. A pair set is a named selection of
+its cells, such as all but one label. A cell's voters are its nearest neighbours from other
+batches, whose mean predicts its targets (its proteins, its label, or gene programmes). A row is a
+cell's position in the data.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,54 +26,68 @@ from .question.question import Question
 
 @dataclass(frozen=True)
 class QueryCells:
-    """One pair set's cells whose neighbours are sought, with all that no model changes about them."""
+    """The cells of one pair set whose neighbours are sought, with all that no model changes."""
 
     pair_set: str
     rows: Array
     candidates: Array  # all the test cells of the pair set, of which `rows` may be a subsample
     voter_pool: VoterPool
     targets: AdjustedTargets
-    responses: list[RnaResponse]
+    responses: list[RnaResponse]  # how the RNA itself differs between conditions
 
 
 def choose_query_cells(
     pair_set: str, cells: Cells, question: Question, components: Array
 ) -> QueryCells:
+    """Chooses a pair set's query cells, and prepares their targets and who may vote on them.
+
+    `components` are the RNA's principal components, as (cells, components).
+    """
     is_counted = question.pair_sets[pair_set].mask(cells) & (question.groups >= 0)
-    candidates = question.layout.tested[is_counted[question.layout.tested]]
+    test_rows = question.layout.tested
+    candidates = test_rows[is_counted[test_rows]]
+
+    # The query cells include all those on which the regressions are tested. Neighbours cost less
+    # than regressions, so an atlas gets more cells besides.
     rows = question.tested[is_counted[question.tested]]
     if not question.group_names:
-        # Neighbours cost less than regressions, so more of an atlas is asked about than its readers fit.
         more_rows = subsample_evenly(candidates, question.labels[candidates], ASKED_IN_AN_ATLAS)
         rows = candidates[np.isin(candidates, np.union1d(rows, more_rows))]
 
     batches = question.batches_to_mix
     if "batch_mixing" in question.uncompared:
-        batches = np.zeros_like(
-            batches
-        )  # a model that is not asked to mix the batches is not judged across them
-    may_vote = subsample_evenly(rows, question.labels[rows], MOST_CANDIDATES)
+        # A model that is not asked to mix the batches is not judged across them.
+        batches = np.zeros_like(batches)
+    voter_rows = subsample_evenly(rows, question.labels[rows], MOST_CANDIDATES)
+    voter_pool = VoterPool.from_columns(voter_rows, batches, question.labels, question.conditions)
+
+    target_positions = np.array(question.answered(is_counted), int)
     return QueryCells(
         pair_set=pair_set,
         rows=rows,
         candidates=candidates,
-        voter_pool=VoterPool.from_columns(may_vote, batches, question.labels, question.conditions),
-        targets=adjust_targets(question, np.array(question.answered(is_counted), int), rows),
+        voter_pool=voter_pool,
+        targets=adjust_targets(question, target_positions, rows),
         responses=find_rna_responses(cells.rna, components, question, candidates),
     )
 
 
 @dataclass(frozen=True)
 class Space:
-    """What the function of a figure is given: one geometry, and the neighbours of one pair set's cells in it."""
+    """One embedding or graph, with the neighbours that one pair set's query cells have in it.
+
+    The function that measures a figure is given this.
+    """
 
     geometry: Geometry
     cells: Cells
     question: Question
-    asked: QueryCells
+    query: QueryCells
     neighbours: Neighbours  # in any batch; for two groups, in the cell's own donor
     voters: Neighbours  # in other batches
-    is_asked_in_full: bool  # an earlier layer is not asked about labels, batches and conditions
+    # This is false for an earlier layer, which gets only the confusion and the biology shown
+    # over all cells.
+    needs_all_figures: bool
 
     @classmethod
     def search(
@@ -72,43 +95,51 @@ class Space:
         geometry: Geometry,
         cells: Cells,
         question: Question,
-        asked: QueryCells,
+        query: QueryCells,
         is_asked_in_full: bool,
     ) -> Self:
-        """Finds the neighbours, which several figures share."""
-        for_voting = geometry
+        """Makes the space by finding the query cells' neighbours and voters."""
+        voting_geometry = geometry
         if question.listed_neighbours:
-            # A walk in a small graph finds fewer cells of other batches than a search of the embedding behind it would.
-            for_voting = geometry.as_graph(question.layout.tested, question.listed_neighbours)
-        neighbours, voters = asked.voter_pool.search(for_voting, asked.rows)
-        neighbours = neighbours.select(neighbours.has_any)
+            # One of the models is a graph that lists few neighbours. A walk in it finds fewer
+            # cells of other batches than a search of an embedding would. To be fair to it, every
+            # model gets its voters through a graph of the same size.
+            voting_geometry = geometry.as_graph(question.layout.tested, question.listed_neighbours)
+        neighbours, voters = query.voter_pool.search(voting_geometry, query.rows)
+
         if question.group_names:
-            neighbours = find_neighbours(
-                geometry, question.layout.batches, asked.rows, asked.candidates
-            )
-        return cls(geometry, cells, question, asked, neighbours, voters, is_asked_in_full)
+            strata = question.layout.batches
+            neighbours = find_neighbours(geometry, strata, query.rows, query.candidates)
+        else:
+            neighbours = neighbours.select(neighbours.has_any)
+        return cls(geometry, cells, question, query, neighbours, voters, is_asked_in_full)
 
     @cached_property
     def votes(self) -> Votes:
         """The voters' prediction of all the targets."""
-        return vote_on_targets(self.voters, self.asked.targets)
+        return vote_on_targets(self.voters, self.query.targets)
 
     @cached_property
-    def like_neighbours(self) -> Neighbours:
-        """The neighbours among cells of the same label and condition, in any batch."""
-        question, rows = self.question, self.asked.rows
-        rows = subsample_evenly(rows, question.labels[rows], ASKED_IN_AN_ATLAS)
-        if question.label_names:
-            rows = rows[question.labels[rows] >= 0]
-        return find_neighbours(
-            self.geometry, factorise(question.labels, question.conditions), rows, rows
-        )
+    def same_label_neighbours(self) -> Neighbours:
+        """Each cell's neighbours among the cells of its own label and condition, in any batch."""
+        labels = self.question.labels
+        rows = subsample_evenly(self.query.rows, labels[self.query.rows], ASKED_IN_AN_ATLAS)
+        if self.question.label_names:
+            rows = rows[labels[rows] >= 0]
+
+        strata = factorise(labels, self.question.conditions)
+        return find_neighbours(self.geometry, strata, rows, candidates=rows)
 
     def cell_errors(self) -> Array:
-        """Gives each row of the data the squared error of its voters' mean, where the usual variation is 1."""
-        usual_variation = np.nansum(self.asked.targets.squared_deviations) / max(
-            len(self.asked.rows), 1
-        )
+        """Computes the squared error of each cell's voters, summed over the targets.
+
+        The unit is the squared deviation of an average cell. The result has an entry for each
+        row of the data, which is NaN unless that is a query cell.
+        """
+        total_squared_deviation = np.nansum(self.query.targets.squared_deviations)
+        mean_squared_deviation = total_squared_deviation / max(len(self.query.rows), 1)
+        squared_errors = np.nansum(self.votes.squared_errors, axis=1)
+
         errors = np.full(len(self.cells), np.nan, np.float32)
-        errors[self.voters.rows] = np.nansum(self.votes.squared_errors, 1) / (usual_variation or 1)
+        errors[self.voters.rows] = squared_errors / (mean_squared_deviation or 1)
         return errors

@@ -1,4 +1,12 @@
-"""How a cell's neighbours mix what should stay apart (confusion), and what should not (batch mixing)."""
+"""How far a cell's neighbours mix what should stay apart, and what should not.
+
+Confusion is the mixing of cell types, and less is better. Batch mixing is that of batches, and
+more is better.
+
+Each figure comes with influences, from which its standard error follows. A cell has an influence
+through its own neighbours, and another through being the neighbour of other cells. The influences
+are summed in buckets, which are fixed groups of cells through which two models can be paired.
+"""
 
 import numpy as np
 
@@ -9,74 +17,105 @@ from ..figures import BUCKETS, Figure, round_buckets
 from ..question.question import Question
 from .search import Neighbours
 
-FEWEST_EXPECTED = 5.0  # cells' worth of neighbours that chance would take from another batch, and islands would not
+# Batch mixing is a ratio, and is given only if its denominator is at least this. The denominator
+# is the cells' worth of neighbours that chance would take from another batch, beyond those that
+# fully separate batches would.
+SMALLEST_DENOMINATOR = 5.0
 
 
-def confusion(neighbours: Neighbours, question: Question) -> Figure | None:
-    """The share of a cell's neighbours that are of the other group or, without groups, have another label.
+def compute_confusion(neighbours: Neighbours, question: Question) -> Figure | None:
+    """Computes the fraction of a cell's neighbours that are of another type.
 
-    Neighbours are of the two groups alone, and both groups count alike. So chance gives a half, and a model gains
-    nothing by scattering the cells among other types.
+    In an atlas, those are the neighbours with another label. In a study of two groups, they are
+    those of the other group. Neighbours are then of the two groups alone, and both groups count
+    alike. So chance gives a half, and a model gains nothing by scattering the cells among other
+    types.
     """
-    batches = question.layout.batches
+    buckets = question.layout.buckets
     if not question.group_names:
-        kinds = question.labels
-        neighbours = neighbours.select(kinds[neighbours.rows] >= 0)
-        return mean_share(
-            neighbours, kinds, np.zeros(len(neighbours.rows), int), question.layout.buckets
-        )
-    first, second = (
-        batches[neighbours.rows[question.groups[neighbours.rows] == group]] for group in (0, 1)
-    )
-    neighbours = neighbours.select(np.isin(batches[neighbours.rows], np.intersect1d(first, second)))
-    return mean_share(
-        neighbours, question.groups, question.groups[neighbours.rows], question.layout.buckets
-    )
+        labelled = neighbours.select(question.labels[neighbours.rows] >= 0)
+        one_stratum = np.zeros(len(labelled.rows), int)
+        return mean_share(labelled, question.labels, one_stratum, buckets)
+
+    # Neighbours were sought within the layout's batches, which are usually donors. So the groups
+    # can be confused only in a batch that has both.
+    batches = question.layout.batches[neighbours.rows]
+    groups = question.groups[neighbours.rows]
+    shared_batches = np.intersect1d(batches[groups == 0], batches[groups == 1])
+    is_in_shared_batch = np.isin(batches, shared_batches)
+
+    comparable = neighbours.select(is_in_shared_batch)
+    return mean_share(comparable, question.groups, groups[is_in_shared_batch], buckets)
 
 
 def mean_share(
-    neighbours: Neighbours, kinds: Array, strata: Array, buckets: Array
+    neighbours: Neighbours, categories: Array, strata: Array, buckets: Array
 ) -> Figure | None:
-    """The mean over the `strata` of the cells' mean share of neighbours of another kind."""
+    """Averages the fraction of neighbours of another category, with all strata counting alike.
+
+    `categories` and `buckets` are codes by row of the data, and `strata` has a code for each cell
+    of `neighbours`. The figure gets Wilson's interval. There is none for fewer than two cells.
+    """
     if len(neighbours.rows) < 2:
         return None
-    shares = neighbours.mixing(kinds)
+
+    fractions = neighbours.mixing(categories)
     weights = 1 / batch_sizes(strata) / len(np.unique(strata))
-    value = float(weights @ shares)
-    effects = neighbours.effects_on_mixing(kinds) * weights[:, None]
-    by_cell = neighbours.influence(
-        weights * centre_within(shares, strata), effects, np.arange(len(kinds)), len(kinds)
+    value = float(weights @ fractions)
+
+    # With a bin for each row of the data, the influences are those of single cells.
+    own_influences = weights * centre_within(fractions, strata)
+    neighbour_effects = neighbours.effects_on_mixing(categories) * weights[:, None]
+    row_count = len(categories)
+    cell_influences = neighbours.influence(
+        own_influences, neighbour_effects, bins=np.arange(row_count), size=row_count
     )
-    low, high = wilson_interval(value, float(by_cell @ by_cell), weights)
-    by_bucket = np.bincount(buckets, by_cell, BUCKETS)
-    return Figure(name="mixing", value=value, low=low, high=high, buckets=round_buckets(by_bucket))
+
+    variance = float(cell_influences @ cell_influences)
+    low, high = wilson_interval(value, variance, weights)
+    influences = np.bincount(buckets, weights=cell_influences, minlength=BUCKETS)
+    return Figure(name="mixing", value=value, low=low, high=high, buckets=round_buckets(influences))
 
 
-def batch_mixing(neighbours: Neighbours, question: Question) -> list[Figure]:
-    """Measures how often a cell's neighbours are of another batch, from 0 for islands to 1 for chance.
+def compute_batch_mixing(neighbours: Neighbours, question: Question) -> list[Figure]:
+    """Computes how often a cell's neighbours are of another batch, as a fraction of chance.
 
-    The `neighbours` are of the same label and condition. So batches may differ in their cell types, and a model gains
-    nothing by pulling unlike cells together. The figure of all cells comes before each label's.
+    It is 0 if each batch is an island, and 1 if the batches mix as by chance. The `neighbours`
+    must be of the cell's own label and condition. So batches may differ in their cell types, and
+    a model gains nothing by pulling unlike cells together.
+
+    The figure of all cells comes first, and then each label's.
     """
-    cells, batches = neighbours.rows, question.batches_to_mix
-    strata = factorise(question.labels[cells], question.conditions[cells])
-    sizes, of_own_batch = batch_sizes(strata), batch_sizes(factorise(strata, batches[cells]))
-    chance = (sizes - of_own_batch) / np.maximum(sizes - 1, 1)
-    # A batch with few cells of a label has neighbours in others, even if it is an island.
-    least = np.maximum(1 - (of_own_batch - 1) / neighbours.counts, 0)
-    observed, expected = neighbours.mixing(batches) - least, chance - least
-    effects = neighbours.effects_on_mixing(batches)
+    rows = neighbours.rows
+    labels = question.labels[rows]
+    batches = question.batches_to_mix
+
+    # For each cell, count those of its label and condition: in all batches, and in its own.
+    strata = factorise(labels, question.conditions[rows])
+    in_all_batches = batch_sizes(strata)
+    in_own_batch = batch_sizes(factorise(strata, batches[rows]))
+    by_chance = (in_all_batches - in_own_batch) / np.maximum(in_all_batches - 1, 1)
+
+    # A batch with few cells of a label has neighbours in other batches, even if it is an island.
+    unavoidable = np.maximum(1 - (in_own_batch - 1) / neighbours.counts, 0)
+    observed = neighbours.mixing(batches) - unavoidable
+    expected = by_chance - unavoidable
+    neighbour_effects = neighbours.effects_on_mixing(batches)
+
+    masks_by_label = {"": np.ones(len(rows), bool)}
+    for code, label in enumerate(question.label_names):
+        masks_by_label[label] = labels == code
 
     figures = []
-    members = {
-        name: question.labels[cells] == code for code, name in enumerate(question.label_names)
-    }
-    for label, at in ({"": np.ones(len(cells), bool)} | members).items():
-        if (total := expected[at].sum()) >= FEWEST_EXPECTED:
-            value = observed[at].sum() / total
-            own = (observed[at] - value * expected[at]) / total
-            by_bucket = neighbours.select(at).influence(
-                own, effects[at] / total, question.layout.buckets
-            )
-            figures.append(Figure.from_influences("batch_mixing", value, by_bucket, label))
+    for label, is_scored in masks_by_label.items():
+        total_expected = expected[is_scored].sum()
+        if total_expected >= SMALLEST_DENOMINATOR:
+            value = observed[is_scored].sum() / total_expected
+
+            # The delta method, for the ratio of the two sums.
+            own_influences = (observed[is_scored] - value * expected[is_scored]) / total_expected
+            effects = neighbour_effects[is_scored] / total_expected
+            scored = neighbours.select(is_scored)
+            influences = scored.influence(own_influences, effects, question.layout.buckets)
+            figures.append(Figure.from_influences("batch_mixing", value, influences, label))
     return figures

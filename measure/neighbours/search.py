@@ -1,4 +1,12 @@
-"""A cell's nearest neighbours. Regressions see information, but people cluster and annotate on distances."""
+"""Finding each cell's nearest neighbours, in an embedding or in a neighbour graph.
+
+A regression tells what information an embedding holds. But people cluster and annotate cells by
+their distances, so many figures are measured on neighbours instead.
+
+A cell is known by its row in the data. Its voters are its nearest neighbours from other batches,
+and they are the ones that predict its label and its other targets. Where a cell has fewer
+neighbours than a table has room for, the rest of its entries are NONE.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -13,20 +21,22 @@ from ..figures import BUCKETS
 from ..question.layout import MOST_CANDIDATES, group_by_batch
 
 NEIGHBOURS = 15
-CELLS_A_NEIGHBOUR = (
-    10  # among few cells there are fewer neighbours, or they would be most of those cells
-)
-# Voters are sought among this many neighbours. Without a limit, an island for each batch would do as well as an
-# integration. With 15 or 30, adding noise to an embedding would help it.
+# Among few cells there are fewer neighbours, or a cell's neighbours would be most of those cells.
+CANDIDATES_PER_NEIGHBOUR = 10
+# Voters are sought among this many neighbours. Without a limit, an island for each batch would do
+# as well as an integration. With 15 or 30, adding noise to an embedding would help it.
 REACH = 50
-CELLS_TO_A_THREAD = 2560
+CELLS_PER_BLOCK = 2560  # that one thread searches for at a time
 
 
 class Geometry(Protocol):
     """Whatever can say which cells are near each other: an embedding, or a neighbour graph."""
 
     def find_nearest(self, rows: Array, candidates: Array, count: int, apart: Array) -> Array:
-        """Gives each of `rows` the rows of its nearest `candidates` that have another value in `apart`.
+        """Finds the rows of the `count` nearest `candidates`, for each of `rows`.
+
+        `apart` has a code for each row of the data, and cells with the same code are never
+        neighbours. With a different code for every row, a cell is only kept from being its own.
 
         The result is (rows, count), the nearest first. It ends in NONE where a cell has no more.
         """
@@ -39,159 +49,199 @@ class Geometry(Protocol):
 
 @dataclass(frozen=True)
 class Points:
-    """An embedding with its metric."""
+    """The `Geometry` of an embedding."""
 
-    values: Array
-    metric: str = "euclidean"
+    values: Array  # (rows of the data, dimensions)
+    metric: str = "euclidean"  # or "cosine"
 
     def find_nearest(self, rows: Array, candidates: Array, count: int, apart: Array) -> Array:
-        def search(some_rows: Array) -> Array:
-            return find_nearest(
-                Features.raw(self.values),
-                some_rows,
-                candidates,
-                count,
-                self.metric == "cosine",
-                apart,
-            )
+        is_cosine = self.metric == "cosine"
 
-        parts = list(blocks(rows, CELLS_TO_A_THREAD)) or [rows]
-        return candidates[np.vstack(in_threads(search, parts))]
+        def search_block(block: Array) -> Array:
+            features = Features.raw(self.values)
+            return find_nearest(features, block, candidates, count, is_cosine, apart)
+
+        # Without any rows, one empty block still gives the result its shape.
+        row_blocks = list(blocks(rows, CELLS_PER_BLOCK)) or [rows]
+        positions = np.vstack(in_threads(search_block, row_blocks))
+        return candidates[positions]
 
     def as_graph(self, rows: Array, count: int) -> NeighbourGraph:
         count = min(count, len(rows) - 1)
-        listed = np.full((len(self.values), count), NONE, np.int32)
-        listed[rows] = self.find_nearest(rows, rows, count, apart=np.arange(len(listed)))
-        return NeighbourGraph(listed)
+        nearest = np.full((len(self.values), count), NONE, np.int32)
+        nearest[rows] = self.find_nearest(rows, rows, count, apart=np.arange(len(nearest)))
+        return NeighbourGraph(nearest)
 
 
 @dataclass(frozen=True)
 class Neighbours:
-    """For each cell in `rows`, the rows of its `nearest` cells, and NONE where it has fewer than the others.
+    """Some cells' nearest neighbours. All three arrays hold rows of the data.
 
-    `following` is the next nearest, which would take the place of any of them that were left out.
+    The methods take `categories`, such as labels or batches, as an integer code for each row of
+    the data. A code of -1 means that the cell has none.
     """
 
-    rows: Array
-    nearest: Array
-    following: Array
+    rows: Array  # (cells,)
+    nearest: Array  # (cells, neighbours), the nearest first
+    # (cells, 1): the next nearest, which would replace any neighbour that was left out. It tells
+    # how much each neighbour matters, and so goes into the standard errors.
+    runner_up: Array
 
     @property
     def has_any(self) -> Array:
-        """In a graph, a cell may reach none."""
+        """Whether each cell has a neighbour at all. In a graph, a cell may reach none."""
         return self.nearest[:, 0] != NONE
 
     @property
     def counts(self) -> Array:
-        """How many neighbours each cell has, but at least 1, to divide by."""
-        return np.maximum((self.nearest != NONE).sum(1), 1)
+        """How many neighbours each cell has, but at least 1, so that it can be divided by."""
+        return np.maximum((self.nearest != NONE).sum(axis=1), 1)
 
-    def look_up(self, kinds: Array) -> Array:
-        """Gives the neighbours' `kinds`, which are codes by row of the data. A kind of -1 is none."""
-        return np.where(self.nearest != NONE, kinds[self.nearest], -1)
+    def look_up(self, categories: Array) -> Array:
+        """Gives each neighbour's category as (cells, neighbours), and -1 for a missing one."""
+        return np.where(self.nearest != NONE, categories[self.nearest], -1)
 
-    def are_other(self, kinds: Array) -> Array:
-        """Marks the neighbours that are of another kind than their cell."""
-        theirs = self.look_up(kinds)
-        return (theirs >= 0) & (theirs != kinds[self.rows, None])
+    def are_other(self, categories: Array) -> Array:
+        """Marks the neighbours that have a category, and another one than their cell."""
+        neighbour_categories = self.look_up(categories)
+        own_categories = categories[self.rows, None]
+        return (neighbour_categories >= 0) & (neighbour_categories != own_categories)
 
-    def mixing(self, kinds: Array) -> Array:
-        """Gives each cell the share of its neighbours that are of another kind."""
-        return self.are_other(kinds).sum(1) / self.counts
+    def mixing(self, categories: Array) -> Array:
+        """Computes each cell's mixing: the fraction of its neighbours of another category."""
+        return self.are_other(categories).sum(axis=1) / self.counts
 
-    def next_nearest(self) -> "Neighbours":
-        return replace(self, nearest=self.following)
+    def effects_on_mixing(self, categories: Array) -> Array:
+        """Computes by how much each neighbour moves its cell's mixing, as (cells, neighbours).
 
-    def effects_on_mixing(self, kinds: Array) -> Array:
-        """Gives by how much each neighbour moves its cell's mixing, against the one that would take its place."""
-        return (
-            self.are_other(kinds).astype(float) - self.next_nearest().are_other(kinds)
-        ) / self.counts[:, None]
+        That is the difference between having this neighbour and having the runner-up instead.
+        """
+        is_other = self.are_other(categories)
+        is_runner_up_other = replace(self, nearest=self.runner_up).are_other(categories)
+        return (is_other.astype(float) - is_runner_up_other) / self.counts[:, None]
 
-    def influence(self, own: Array, effects: Array, bins: Array, size: int = BUCKETS) -> Array:
-        """Sums what the cells of each bin add to a figure: their `own` terms, and their `effects` as neighbours."""
-        is_there = self.nearest != NONE
-        as_neighbours = np.bincount(bins[self.nearest[is_there]], effects[is_there], size)
-        return np.bincount(bins[self.rows], own, size) + as_neighbours
+    def influence(
+        self, own_influences: Array, effects: Array, bins: Array, size: int = BUCKETS
+    ) -> Array:
+        """Sums the influences that the cells of each bin have on a figure.
+
+        A cell counts twice: by its own term in the figure (`own_influences`, one for each cell),
+        and as a neighbour of others (`effects`, as (cells, neighbours)). `bins` gives each row of
+        the data its bin, which is usually its bucket.
+        """
+        is_present = self.nearest != NONE
+        neighbour_bins = bins[self.nearest[is_present]]
+        as_neighbours = np.bincount(neighbour_bins, weights=effects[is_present], minlength=size)
+        as_cells = np.bincount(bins[self.rows], weights=own_influences, minlength=size)
+        return as_cells + as_neighbours
 
     def select(self, is_kept: Array | slice) -> "Neighbours":
         """Keeps some of the cells, with all their neighbours."""
-        return Neighbours(self.rows[is_kept], self.nearest[is_kept], self.following[is_kept])
+        return Neighbours(self.rows[is_kept], self.nearest[is_kept], self.runner_up[is_kept])
 
-    def take_first(self, count: int, is_eligible: Array | bool = True) -> "Neighbours":
+    def keep_nearest(self, count: int, is_eligible: Array | bool = True) -> "Neighbours":
         """Keeps each cell's nearest `count` neighbours among those that are eligible."""
         eligible = np.where(is_eligible, self.nearest, NONE)
+
+        # A stable sort moves the gaps to the end, and keeps the rest in order of distance.
         order = np.argsort(eligible == NONE, axis=1, kind="stable")
-        in_front = np.take_along_axis(eligible, order, axis=1)
-        return Neighbours(self.rows, in_front[:, :count], in_front[:, count : count + 1])
+        packed = np.take_along_axis(eligible, order, axis=1)
+        return Neighbours(self.rows, packed[:, :count], runner_up=packed[:, count : count + 1])
 
 
-def count_neighbours(candidates: int) -> int:
-    return int(np.clip(candidates // CELLS_A_NEIGHBOUR, 1, NEIGHBOURS))
+def choose_neighbour_count(candidate_count: int) -> int:
+    """Chooses the k of the kNN search: 15, or a tenth of the candidates if those are few."""
+    return int(np.clip(candidate_count // CANDIDATES_PER_NEIGHBOUR, 1, NEIGHBOURS))
 
 
 def find_neighbours(
     geometry: Geometry, strata: Array, rows: Array, candidates: Array, apart: Array | None = None
 ) -> Neighbours:
-    """Finds the neighbours of each of `rows`, among the `candidates` of its stratum with another value in `apart`.
+    """Finds the neighbours of each of `rows`, among the `candidates` of its own stratum.
 
-    `strata` and `apart` are codes by row of the data. A stratum with under two such cells is left out.
+    `strata` and `apart` are codes by row of the data. Cells with the same code in `apart`, such
+    as those of one donor, are never neighbours. The candidates must include all of `rows`.
+
+    The result is ordered by stratum. It leaves out any stratum in which a cell would have fewer
+    than two candidates to choose from.
     """
     if apart is None:
         apart = np.arange(len(strata))
-    found_rows, tables = [np.empty(0, int)], [np.empty((0, NEIGHBOURS + 1), int)]
-    for chosen, near in group_by_batch(strata, rows, candidates):
-        near = subsample(near, MOST_CANDIDATES)
-        _, sizes_kept_apart = np.unique(apart[near], return_counts=True)
-        others = len(near) - sizes_kept_apart.max(initial=0)
-        if not len(chosen) or others < 2:
+
+    # Each table has a last column for the runner-up. The empty ones give the result its shape if
+    # every stratum is left out.
+    searched_rows = [np.empty(0, int)]
+    tables = [np.empty((0, NEIGHBOURS + 1), int)]
+    for stratum_rows, stratum_candidates in group_by_batch(strata, rows, candidates):
+        stratum_candidates = subsample(stratum_candidates, MOST_CANDIDATES)
+        _, cells_by_code = np.unique(apart[stratum_candidates], return_counts=True)
+        fewest_eligible = len(stratum_candidates) - cells_by_code.max(initial=0)
+        if not len(stratum_rows) or fewest_eligible < 2:
             continue
-        count = count_neighbours(others + 1)
-        found = geometry.find_nearest(chosen, near, count + 1, apart)
-        table = np.full((len(chosen), NEIGHBOURS + 1), NONE)
-        table[:, :count], table[:, -1] = found[:, :count], found[:, count]
-        found_rows.append(chosen)
+
+        count = choose_neighbour_count(fewest_eligible + 1)
+        nearest = geometry.find_nearest(stratum_rows, stratum_candidates, count + 1, apart)
+        table = np.full((len(stratum_rows), NEIGHBOURS + 1), NONE)
+        table[:, :count] = nearest[:, :count]
+        table[:, -1] = nearest[:, count]
+        searched_rows.append(stratum_rows)
         tables.append(table)
 
     table = np.vstack(tables, dtype=np.int32)
-    return Neighbours(np.concatenate(found_rows), table[:, :-1], table[:, -1:])
+    return Neighbours(np.concatenate(searched_rows), table[:, :-1], runner_up=table[:, -1:])
 
 
 @dataclass(frozen=True)
 class VoterPool:
-    """The cells that may vote on another's targets and label, and from which batches.
+    """The cells that may vote on another cell's targets and label, and from which batches.
 
-    A cell's voters are of other batches. So an embedding gains nothing by what it knows of a cell's own batch, and
-    one that keeps its batches apart finds no voters.
+    A cell's voters are of other batches. So an embedding gains nothing by what it knows of a
+    cell's own batch, and one that keeps its batches apart finds no voters.
     """
 
     rows: Array
     batches: Array  # codes by row of the data
-    has_own_batch_voting: Array  # by row of the data
+    may_own_batch_vote: Array  # by row of the data: whether this cell is an exception
 
     @classmethod
     def from_columns(
         cls, rows: Array, batches: Array, labels: Array, conditions: Array
     ) -> "VoterPool":
-        """Any neighbour may vote on a cell whose label and condition the other batches hardly have."""
-        kinds = factorise(labels, conditions)
-        kinds_by_batch = factorise(kinds, batches)
-        in_all_batches = np.bincount(kinds[rows], minlength=kinds.max() + 1)[kinds]
-        in_own_batch = np.bincount(kinds_by_batch[rows], minlength=kinds_by_batch.max() + 1)[
-            kinds_by_batch
-        ]
-        return cls(rows, batches, in_all_batches - in_own_batch < NEIGHBOURS)
+        """Makes the pool of the cells in `rows`. The columns are codes by row of the data.
+
+        If the other batches have hardly any cells of a cell's label and condition, no embedding
+        could find it the right voters there. Any neighbour may then vote on it.
+        """
+        strata = factorise(labels, conditions)
+        in_all_batches = _count_matches(strata, rows)
+        in_own_batch = _count_matches(factorise(strata, batches), rows)
+        in_other_batches = in_all_batches - in_own_batch
+        return cls(rows, batches, may_own_batch_vote=in_other_batches < NEIGHBOURS)
 
     def search(self, geometry: Geometry, rows: Array) -> tuple[Neighbours, Neighbours]:
-        """Finds the nearest neighbours of `rows` in any batch, as a user's own graph would, and their voters."""
-        count = count_neighbours(len(self.rows))
-        reach = min(max(count * REACH // NEIGHBOURS, count + 1), len(self.rows) - 1)
-        found = np.full((len(rows), max(reach, count + 1)), NONE, np.int32)
-        if reach > 0:
-            found[:, :reach] = geometry.find_nearest(
-                rows, self.rows, reach, apart=np.arange(len(self.batches))
-            )
-        within_reach = Neighbours(rows, found, found[:, :0])
+        """Finds the neighbours of `rows` in any batch, and their voters, in a single search.
 
-        may_vote = within_reach.are_other(self.batches) | self.has_own_batch_voting[rows, None]
-        return within_reach.take_first(count), within_reach.take_first(count, may_vote)
+        The first are those that the user's own kNN graph would have.
+        """
+        # A small pool has fewer neighbours, and its reach shrinks in proportion. The reach is
+        # always enough for a runner-up, unless the pool itself is not.
+        count = choose_neighbour_count(len(self.rows))
+        wanted_reach = max(count * REACH // NEIGHBOURS, count + 1)
+        reach = min(wanted_reach, len(self.rows) - 1)
+
+        nearest = np.full((len(rows), max(reach, count + 1)), NONE, np.int32)
+        if reach > 0:
+            every_row = np.arange(len(self.batches))
+            nearest[:, :reach] = geometry.find_nearest(rows, self.rows, reach, apart=every_row)
+        within_reach = Neighbours(rows, nearest, runner_up=nearest[:, :0])
+
+        may_vote = within_reach.are_other(self.batches) | self.may_own_batch_vote[rows, None]
+        neighbours = within_reach.keep_nearest(count)
+        voters = within_reach.keep_nearest(count, is_eligible=may_vote)
+        return neighbours, voters
+
+
+def _count_matches(codes: Array, rows: Array) -> Array:
+    """Counts, for each row of the data, how many of `rows` have the same code."""
+    counts_by_code = np.bincount(codes[rows], minlength=codes.max() + 1)
+    return counts_by_code[codes]
