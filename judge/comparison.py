@@ -1,8 +1,14 @@
-"""The one rule by which `compare`, the gate, the claims and `rank` tell two models apart.
+"""The one rule by which `compare`, the CI gate, the claims and `rank` tell two models apart.
 
-A model leads another in a figure if the paired interval of their gap lies wholly beyond that figure's margin. A new
-model is worse if it trails in any figure, unless it leads in one of a higher priority. It is better if it is not
-worse and leads in one.
+A figure is one statistic of a model, such as label transfer. Each has a margin, below which a
+difference does not matter, and a priority (see `Priority`; a smaller number comes first).
+
+A model leads another in a figure if the paired 95% interval of their difference lies wholly beyond
+the margin. A new model is worse if it trails in any figure, unless it leads in one of an earlier
+priority, which outweighs that loss. It is better if it is not worse and leads in some figure.
+
+A model that gives the labels or the conditions far more exactly than the RNA does is said to have
+seen them. Its leads in whatever that knowledge would win do not count.
 """
 
 from collections.abc import Sequence
@@ -13,9 +19,9 @@ from ..measure.catalogue import AMONG_OWN_LABEL, FIGURES
 from ..measure.figures import READABLE, RNA, Figure, Figures, Priority
 from ..measure.unjudged import UnjudgedColumn
 from ..study.schema import Thresholds
-from .pooling import WHOLE, select_whole, with_spread_of
+from .pooling import WHOLE, borrow_seed_spread, select_whole
 
-# What a model would lead in by repeating a column that it was given.
+# By the column that a model has seen: the figures in which it could lead by merely repeating that.
 WON_BY_SEEING = {
     "labels": (Priority.BIOLOGY, Priority.LABELS, Priority.NAMED, Priority.NONE),
     "conditions": (Priority.RESPONSE, Priority.BIOLOGY, Priority.NAMED, Priority.NONE),
@@ -24,227 +30,279 @@ WON_BY_SEEING = {
 
 @dataclass(frozen=True)
 class Outcome:
-    """The paired differences of two models, new less old.
+    """The paired differences of two models, new less old, and the verdict that follows.
 
-    Each reads "worse", "not worse", "better" or "undecided"; or "outweighed", if a lead in another makes up for it.
+    Each difference reads "worse", "not worse", "better" or "undecided". A loss reads "outweighed"
+    instead if a lead in another figure makes up for it.
     """
 
-    changes: Figures  # with one error rate for all data sets, the whole first
+    # With several data sets, their mean comes first, and all share one error rate.
+    changes: Figures
     limits: Thresholds
-    seen: dict[
-        str, str
-    ]  # the "labels" or "conditions" that "old" or "new" has seen, and the other has not
+    # By "old" or "new": the "labels" or "conditions" that this model has seen, and the other not.
+    seen: dict[str, str]
     is_incomplete: bool  # a column was not judged, in which the new model could be worse
 
     @property
     def verdict(self) -> str:
-        """A model that is worse in any one data set is worse."""
+        """The verdict on the new model. One that is worse in any single data set is worse."""
         if self.changes.first(reading="worse"):
             return "worse"
         if self.is_incomplete:
             return "undecided"
+
         verdict = join_changes(select_whole(self.changes), self.limits)
         if verdict == "better" and "new" in self.seen:
-            return "not worse"  # were it accepted, no honest model could be held against it
+            # If it were accepted as the new baseline, no honest model could be held against it.
+            return "not worse"
         return verdict
 
 
 def compare_models(
     old: Figures,
     new: Figures,
-    limits: Thresholds,
+    thresholds: Thresholds,
     unjudged: Sequence[UnjudgedColumn] = (),
     studies: int = 1,
 ) -> Outcome:
-    """Compares two models in every figure that both have. Each is given at one depth, with its seeds pooled.
+    """Compares two models in every figure that both have.
 
-    A loss in any data set fails a build. So the intervals allow for their number, and for that of the `studies`.
+    Each model's rows are of one layer, with its seeds pooled. `unjudged` are the study's columns
+    for which no figure could be measured. A loss in any data set fails a build, so the intervals
+    are corrected for the number of data sets, and for that of the `studies` in the same run.
     """
     new_by_dataset = new.group_by("dataset")
-    datasets = max(len(new_by_dataset) - 1, 1)  # the whole is none of them
-    changes, seen = Figures(), {}
-    for dataset, after in new_by_dataset.items():
-        before = old.where(dataset=dataset)
-        seen_here = _find_unequal_knowledge(before, after)
-        compared = after.where(is_compared=True)
-        if "labels" not in seen_here.values():
+    # Several data sets come with their mean, which is not counted as one more.
+    dataset_count = max(len(new_by_dataset) - 1, 1)
+
+    changes = Figures()
+    seen = {}
+    for dataset, new_rows in new_by_dataset.items():
+        old_rows = old.where(dataset=dataset)
+        seen_in_dataset = _find_seen_columns(old_rows, new_rows)
+        seen |= seen_in_dataset
+
+        compared = new_rows.where(is_compared=True)
+        if "labels" not in seen_in_dataset.values():
             compared = Figures(row for row in compared if row.name != AMONG_OWN_LABEL)
-        if dataset == WHOLE and datasets > 1:
+        if dataset == WHOLE and dataset_count > 1:
             compared = compared.where(label="")  # each data set has its own labels
 
-        differences = read_changes(before, compared, limits, datasets * studies)
+        differences = read_changes(old_rows, compared, thresholds, repeats=dataset_count * studies)
         for in_pair_set in differences.group_by("pair_set").values():
-            changes += _outweigh_losses(_doubt_leads(in_pair_set, seen_here), limits)
-        seen |= seen_here
-    return Outcome(
-        changes, limits, seen, is_incomplete=any(column.could_decide for column in unjudged)
-    )
+            discounted = _discount_leads(in_pair_set, seen_in_dataset)
+            changes += _outweigh_losses(discounted, thresholds)
+
+    is_incomplete = any(column.could_decide for column in unjudged)
+    return Outcome(changes, thresholds, seen, is_incomplete)
 
 
-def read_changes(old: Figures, new: Figures, limits: Thresholds, repeats: int = 1) -> Figures:
-    """Subtracts each figure from its match in `new`, and reads the difference.
+def read_changes(old: Figures, new: Figures, thresholds: Thresholds, repeats: int = 1) -> Figures:
+    """Subtracts each old figure from its match in `new`, and gives the difference its reading.
 
-    The few figures of all cells and targets each get a 95% interval. The many others are one family, whose intervals
-    all hold at once. `repeats` is the number of comparisons, this one included, that must hold at once.
+    The few main figures, which are of all cells and targets, each get a 95% interval. The many
+    others are one family, whose intervals all hold at once. `repeats` is the number of such
+    comparisons, this one included, that must hold at once.
     """
-    before = {row.key: row for row in old if row.buckets}
-    shared = [row for row in new if row.key in before]
-    others = sum(map(_is_one_of_many, shared))
+    # Only a row with buckets, which hold its cells' influences, can be paired.
+    old_by_key = {row.key: row for row in old if row.buckets}
+    matched = [row for row in new if row.key in old_by_key]
+    minor_count = sum(_is_minor(row) for row in matched)
+
     changes = Figures()
-    for row in shared:
-        family = repeats * others if _is_one_of_many(row) else repeats
-        change = _read_change(row.minus(before[row.key], family), limits)
-        if change.reading == "undecided" and row.by_seed and before[row.key].by_seed:
-            # Runs that collapse would widen the very interval that judges them. So a loss is also held against
-            # the spread of the old model's seeds alone.
-            steady = with_spread_of(row, before[row.key].by_seed)
-            as_steady = _read_change(steady.minus(before[row.key], family), limits)
-            change = as_steady if as_steady.reading == "worse" else change
-        changes.append(change)
+    for row in matched:
+        family = repeats * minor_count if _is_minor(row) else repeats
+        changes.append(_compare_figure(old_by_key[row.key], row, family, thresholds))
     return changes
 
 
-def is_deciding(figure: Figure) -> bool:
-    """Says whether a lead in this figure puts a model ahead in a ranking, and can outweigh a loss."""
-    return not figure.label and figure.priority != Priority.NONE
+def join_changes(changes: Figures, thresholds: Thresholds) -> str:
+    """Joins the readings of several differences into one verdict.
 
-
-def _is_one_of_many(figure: Figure) -> bool:
-    return figure.is_asked_by_name or not is_deciding(figure)
-
-
-def find_margin(figure: Figure, limits: Thresholds) -> float:
-    """Finds the gap by which a model leads in this figure."""
-    margin = _find_least_loss(figure, limits)
-    if figure.is_of_programmes and figure.target:
-        # Each target that is made of the RNA favours the PCA of its own normalisation by a few points.
-        return max(margin, limits.programme_margin)
-    return margin
-
-
-def _find_least_loss(figure: Figure, limits: Thresholds) -> float:
-    """A label has fewer cells than the whole, and two seeds differ more in it."""
-    margin = getattr(limits, FIGURES[figure.name].margin)
-    if not figure.label:
-        return margin
-    return max(
-        margin, limits.little_loss if figure.name == "label_transfer" else limits.mixing_margin
-    )
-
-
-def as_gain(change: Figure) -> Figure:
-    """Turns a difference so that more is better."""
-    if FIGURES[change.name].is_higher_better:
-        return change
-    return replace(change, value=-change.value, low=-change.high, high=-change.low)
-
-
-def _read_change(change: Figure, limits: Thresholds) -> Figure:
-    gain, least_loss = as_gain(change), _find_least_loss(change, limits)
-    if gain.high < -least_loss:
-        reading = "worse"
-    elif gain.low > find_margin(change, limits):
-        reading = "better"
-    elif gain.low > -least_loss:
-        reading = "not worse"
-    else:
-        reading = "undecided"
-    return replace(change, reading=reading)
-
-
-def _find_unequal_knowledge(old: Figures, new: Figures) -> dict[str, str]:
-    seen = {
-        side: row.note
-        for side, rows in (("old", old), ("new", new))
-        if (row := rows.first(name="has_seen"))
-    }
-    return {} if seen.get("old") == seen.get("new") else seen
-
-
-def _doubt_leads(changes: Figures, seen: dict[str, str]) -> Figures:
-    """A lead that a model could owe to a column that it has seen proves nothing either way.
-
-    One that has seen the labels lifts that doubt if it also leads among the neighbours of a cell's own label.
+    The figures of a single label can only make it "worse". They cannot leave it "undecided",
+    because some label is always too small to tell.
     """
-    for side, column in seen.items():
-        its_lead, doubted = ("better", "not worse") if side == "new" else ("worse", "undecided")
-        if column == "labels" and changes.first(name=AMONG_OWN_LABEL, reading=its_lead):
-            continue
-        changes = Figures(
-            replace(change, reading=doubted)
-            if change.reading == its_lead and change.priority in WON_BY_SEEING[column]
-            else change
-            for change in changes
-        )
-    return changes
-
-
-def find_leads(changes: Figures) -> Figures:
-    """Finds the deciding figures in which the new model leads, the highest priority first."""
-    leads = filter(is_deciding, changes.where(reading="better"))
-    return Figures(sorted(leads, key=lambda lead: lead.priority))
-
-
-def _outweigh_losses(changes: Figures, limits: Thresholds) -> Figures:
-    leads = find_leads(changes)
-    if not leads:
-        return changes
-    weighed = Figures()
-    for change in changes:
-        if change.reading == "worse" and leads[0].priority < _find_priority(change, limits):
-            change = replace(change, reading="outweighed")
-        weighed.append(change)
-    return weighed
-
-
-def _find_priority(loss: Figure, limits: Thresholds) -> int:
-    if loss.is_asked_by_name:  # the study cares for just that, so nothing outweighs it
-        return min(Priority)
-    if as_gain(loss).high >= -find_margin(
-        loss, limits
-    ):  # a few points of programmes, by which neither model leads
-        return Priority.NONE
-    if (
-        loss.name == "label_transfer" and loss.note
-    ):  # no gain elsewhere makes up for a type that is taken for another
-        return Priority.BIOLOGY
-    return loss.priority
-
-
-def join_changes(changes: Figures, limits: Thresholds) -> str:
-    """Joins several figures' readings. A label can only make it worse, as some label is always too small to tell."""
     if changes.first(reading="worse"):
         return "worse"
+
     overall = changes.where(label="")
     undecided = overall.where(reading="undecided")
     leads = find_leads(overall)
     if not leads:
         return "undecided" if undecided else "not worse"
 
-    # A loss that is likely, though not shown, stands in the way if it would come before the lead.
+    # A loss that is likely, though not shown, stands in the way if the lead would not outweigh it.
     for change in undecided:
         comes_first = change.is_asked_by_name or change.priority < leads[0].priority
-        if comes_first and as_gain(change).value < -find_margin(change, limits):
+        if comes_first and as_gain(change).value < -find_margin(change, thresholds):
             return "undecided"
     return "better"
 
 
-def find_first_difference(old: Figures, new: Figures, limits: Thresholds) -> Figure | None:
-    """Finds the shallowest depth at which two models are shown to differ in what can be read of a compared target.
+def find_first_difference(old: Figures, new: Figures, thresholds: Thresholds) -> Figure | None:
+    """Finds the shallowest layer at which two models are shown to differ.
 
-    Each is given with all its rows, of one seed and data set. Models with other depths cannot be compared so.
+    They are compared in how well a regression on the layer predicts each compared target. Each
+    model is given with all its rows, of one seed and data set. There is no answer unless both
+    have the same layers, and more than one.
     """
-    compared = {row.key for row in new.where(name=READABLE, label="", is_compared=True)}
-    before, after = (
-        [row for row in rows if row.key in compared and row.depth != RNA] for rows in (old, new)
-    )
-    by_depth = Figures(after).group_by("depth")
-    matches = {(row.depth, row.key): row for row in before}
-    if len(by_depth) < 2 or matches.keys() != {(row.depth, row.key) for row in after}:
+    compared_keys = {row.key for row in new.where(name=READABLE, label="", is_compared=True)}
+    old_rows = [row for row in old if row.key in compared_keys and row.depth != RNA]
+    new_rows = [row for row in new if row.key in compared_keys and row.depth != RNA]
+
+    new_by_depth = Figures(new_rows).group_by("depth")
+    old_by_depth_and_key = {(row.depth, row.key): row for row in old_rows}
+    have_same_rows = old_by_depth_and_key.keys() == {(row.depth, row.key) for row in new_rows}
+    if len(new_by_depth) < 2 or not have_same_rows:
         return None
 
-    for row in chain.from_iterable(by_depth.values()):
-        change = _read_change(row.minus(matches[row.depth, row.key], family=len(after)), limits)
+    for row in chain.from_iterable(new_by_depth.values()):
+        difference = row.minus(old_by_depth_and_key[row.depth, row.key], family=len(new_rows))
+        change = _read_change(difference, thresholds)
         if change.reading in ("worse", "better"):
             return change
     return None
+
+
+def find_leads(changes: Figures) -> Figures:
+    """Finds the deciding figures in which the new model leads, in order of priority."""
+    leads = [change for change in changes.where(reading="better") if is_deciding(change)]
+    return Figures(sorted(leads, key=lambda lead: lead.priority))
+
+
+def is_deciding(figure: Figure) -> bool:
+    """Says whether a lead in this figure can put a model ahead in a ranking, or outweigh a loss."""
+    return not figure.label and figure.priority != Priority.NONE
+
+
+def find_margin(figure: Figure, thresholds: Thresholds) -> float:
+    """Finds the difference that a model must exceed to lead in this figure."""
+    margin = _find_loss_margin(figure, thresholds)
+    if figure.is_of_programmes and figure.target:
+        # Gene programmes are made of the RNA. Each such target favours the PCA of its own
+        # normalisation by a few percentage points.
+        return max(margin, thresholds.programme_margin)
+    return margin
+
+
+def as_gain(change: Figure) -> Figure:
+    """Gives a difference the sign with which more is better."""
+    if FIGURES[change.name].is_higher_better:
+        return change
+    return replace(change, value=-change.value, low=-change.high, high=-change.low)
+
+
+def _find_loss_margin(figure: Figure, thresholds: Thresholds) -> float:
+    """Finds the loss that a new model must exceed to be worse in this figure."""
+    margin = getattr(thresholds, FIGURES[figure.name].margin_name)
+    if not figure.label:
+        return margin
+
+    # A label has fewer cells than the whole, and two seeds of one model differ more in it.
+    if figure.name == "label_transfer":
+        return max(margin, thresholds.little_loss)
+    return max(margin, thresholds.mixing_margin)
+
+
+def _is_minor(figure: Figure) -> bool:
+    """Says whether a figure is one of the many that share an error rate, such as one label's."""
+    return figure.is_asked_by_name or not is_deciding(figure)
+
+
+def _compare_figure(old: Figure, new: Figure, family: int, thresholds: Thresholds) -> Figure:
+    """Gives the difference in one figure, with its interval and reading."""
+    change = _read_change(new.minus(old, family), thresholds)
+    if change.reading == "undecided" and new.by_seed and old.by_seed:
+        # Training runs that collapse would widen the very interval that judges them. So the loss
+        # is tested again, as if the new model's seeds varied only as the old one's do.
+        steady_new = borrow_seed_spread(new, old.by_seed)
+        steady_change = _read_change(steady_new.minus(old, family), thresholds)
+        if steady_change.reading == "worse":
+            return steady_change
+    return change
+
+
+def _read_change(change: Figure, thresholds: Thresholds) -> Figure:
+    """Gives a difference its reading, by where its interval lies against the margins."""
+    gain = as_gain(change)
+    loss_margin = _find_loss_margin(change, thresholds)
+    if gain.high < -loss_margin:
+        reading = "worse"
+    elif gain.low > find_margin(change, thresholds):
+        reading = "better"
+    elif gain.low > -loss_margin:
+        reading = "not worse"
+    else:
+        reading = "undecided"
+    return replace(change, reading=reading)
+
+
+def _find_seen_columns(old: Figures, new: Figures) -> dict[str, str]:
+    """Finds the column that "old" or "new" has seen. If both saw the same, neither has an edge."""
+    seen = {}
+    for side, rows in (("old", old), ("new", new)):
+        fact = rows.first(name="has_seen")
+        if fact:
+            seen[side] = fact.note
+
+    if seen.get("old") == seen.get("new"):
+        return {}
+    return seen
+
+
+def _discount_leads(changes: Figures, seen: dict[str, str]) -> Figures:
+    """Withdraws the leads that either model could owe to a column that it has seen.
+
+    Such a lead proves nothing either way. But a model that has seen the labels keeps its leads if
+    it also leads among the neighbours of a cell's own label, where the labels cannot help it.
+    """
+    for side, column in seen.items():
+        # The differences are new less old, so a lead of the old model reads "worse".
+        if side == "new":
+            lead_reading = "better"
+            discounted_reading = "not worse"
+        else:
+            lead_reading = "worse"
+            discounted_reading = "undecided"
+
+        if column == "labels" and changes.first(name=AMONG_OWN_LABEL, reading=lead_reading):
+            continue
+
+        discounted = Figures()
+        for change in changes:
+            if change.reading == lead_reading and change.priority in WON_BY_SEEING[column]:
+                change = replace(change, reading=discounted_reading)
+            discounted.append(change)
+        changes = discounted
+    return changes
+
+
+def _outweigh_losses(changes: Figures, thresholds: Thresholds) -> Figures:
+    """Marks as "outweighed" each loss that comes after the new model's first lead in priority."""
+    leads = find_leads(changes)
+    if not leads:
+        return changes
+    lead_priority = leads[0].priority
+
+    weighed = Figures()
+    for change in changes:
+        if change.reading == "worse" and lead_priority < _find_loss_priority(change, thresholds):
+            change = replace(change, reading="outweighed")
+        weighed.append(change)
+    return weighed
+
+
+def _find_loss_priority(loss: Figure, thresholds: Thresholds) -> int:
+    """Finds the priority that a lead must come before, to outweigh this loss."""
+    if loss.is_asked_by_name:
+        # The study cares for just this protein or head, so nothing outweighs it.
+        return min(Priority)
+    if as_gain(loss).high >= -find_margin(loss, thresholds):
+        # This is a few percentage points of gene programmes: enough for a loss, but too little
+        # for the other model to lead by. Any lead outweighs it.
+        return Priority.NONE
+    if loss.name == "label_transfer" and loss.note:
+        # The note names the cell type that this one is mistaken for. No gain in the biology shown
+        # makes up for that.
+        return Priority.BIOLOGY
+    return loss.priority

@@ -1,28 +1,43 @@
-"""Means over data sets and over seeds. Every call pools them here, in the same order."""
+"""Averaging a model's figures over data sets and over training seeds.
+
+Every call pools them here, in the same order, so that all give the same numbers.
+
+A row that can be averaged has buckets: the influence that each of 200 fixed groups of cells has on
+its value. The buckets are averaged with the values, so the mean has a standard error, and can
+still be paired with another model's. Facts, such as that a model is a graph, are rows without a
+value, and have their own rules.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 
-from ..measure.figures import BUCKET_UNIT, Figure, FigureKey, Figures, bucket_error, seed_error
+from ..measure.figures import (
+    BUCKET_UNIT,
+    Figure,
+    FigureKey,
+    Figures,
+    bucket_error,
+    compute_seed_error,
+)
 from ..probes.significance import welch_satterthwaite
 
-WHOLE = ""  # in place of a data set: the mean of several
+WHOLE = ""  # in place of a data set's name: the mean of several
 
 
 def pool_figures(figures: Figures) -> Figures:
-    """Gives each model one row for each figure and data set. The `figures` are each model's at one depth.
+    """Gives each model one row for each figure and data set, by averaging over its seeds.
 
-    With several data sets, their mean comes first, under the name WHOLE. Each counts alike, whatever its size.
+    The `figures` must be of one layer of each model. With several data sets, their mean comes
+    first, under the name WHOLE. Each data set counts alike in it, whatever its size.
     """
     pairable = Figures(row for row in figures if row.buckets)
     by_dataset = figures.group_by("dataset")
 
     pooled = Figures()
     if len(by_dataset) > 1:
-        # A seed is the same model in every data set, so the sets are pooled first.
-        by_seed = pairable.group_by("model", "seed", *FigureKey._fields).values()
-        pooled += _pool_seeds(Figures(map(_average, by_seed)).assign(dataset=WHOLE))
+        # A seed is the same trained model in every data set, so the data sets are pooled first.
+        pooled += _pool_seeds(_pool_datasets(pairable))
         pooled += _pool_facts(figures).assign(dataset=WHOLE)
     for dataset, rows in by_dataset.items():
         pooled += _pool_seeds(pairable.where(dataset=dataset))
@@ -31,33 +46,77 @@ def pool_figures(figures: Figures) -> Figures:
 
 
 def select_whole(pooled: Figures) -> Figures:
-    """Selects the only data set, or the mean of several. That has no labels, as each set has its own."""
+    """Selects the rows of the only data set, or those of the mean of several.
+
+    The mean has no rows for single labels, because each data set has its own labels.
+    """
     by_dataset = pooled.group_by("dataset")
-    return by_dataset[WHOLE].where(label="") if len(by_dataset) > 1 else pooled
+    if len(by_dataset) > 1:
+        return by_dataset[WHOLE].where(label="")
+    return pooled
+
+
+def lend_seed_spread(figures: Figures, lender: Figures) -> Figures:
+    """Gives the rows of a single training run the spread that the `lender`'s seeds have shown.
+
+    The lender is other runs of the same model. One run shows no spread by itself, but is as much
+    a random draw as those were. A row that has several seeds of its own is left as it is.
+    """
+    seeds_by_key = {row.key: row.by_seed for row in lender if row.by_seed}
+
+    with_spread = Figures()
+    for row in figures:
+        if row.key in seeds_by_key and not row.by_seed:
+            row = borrow_seed_spread(row, seeds_by_key[row.key])
+        with_spread.append(row)
+    return with_spread
+
+
+def borrow_seed_spread(row: Figure, seed_values: list[float]) -> Figure:
+    """Gives a row the error that it would have if its training runs varied as `seed_values` do.
+
+    The row gets made-up values by seed around its own value. They are scaled so that the standard
+    error of their mean is that of as many runs as the row really has.
+    """
+    run_count = max(len(row.by_seed), 1)
+    deviations = np.array(seed_values) - np.mean(seed_values)
+    scaled_deviations = deviations * np.sqrt(len(seed_values) / run_count)
+    return replace(row, by_seed=(row.value + scaled_deviations).tolist())
+
+
+def _pool_datasets(figures: Figures) -> Figures:
+    groups = figures.group_by("model", "seed", *FigureKey._fields)
+    means = Figures(_average_rows(rows, are_seeds=False) for rows in groups.values())
+    return means.assign(dataset=WHOLE)
 
 
 def _pool_seeds(figures: Figures) -> Figures:
-    return Figures(
-        _average(seeds, are_seeds=True)
-        for seeds in figures.group_by("model", *FigureKey._fields).values()
-    )
+    groups = figures.group_by("model", *FigureKey._fields)
+    return Figures(_average_rows(rows, are_seeds=True) for rows in groups.values())
 
 
-def _average(rows: Figures, are_seeds: bool = False) -> Figure:
-    """Averages one figure. Its error is that of the cells and, for seeds, that of their spread."""
+def _average_rows(rows: Figures, are_seeds: bool) -> Figure:
+    """Averages several rows of one figure.
+
+    The standard error is that of sampling the cells. If the rows are seeds, the error of their
+    spread is added by the Welch-Satterthwaite equation.
+    """
     if len(rows) == 1:
         return rows[0]
+
     values = [row.value for row in rows]
     by_seed = values if are_seeds else []
-    buckets = np.mean([row.buckets for row in rows], 0)
-    error, freedom = welch_satterthwaite(
-        [bucket_error(buckets * BUCKET_UNIT, sizes=buckets), seed_error(by_seed)]
-    )
+    buckets = np.mean([row.buckets for row in rows], axis=0)
+
+    cell_error = bucket_error(buckets * BUCKET_UNIT, sizes=buckets)
+    seed_error = compute_seed_error(by_seed)
+    standard_error, degrees_of_freedom = welch_satterthwaite([cell_error, seed_error])
+
     mean = replace(
         rows[0],
         value=float(np.mean(values)),
-        standard_error=error,
-        degrees_of_freedom=freedom,
+        standard_error=standard_error,
+        degrees_of_freedom=degrees_of_freedom,
         buckets=np.round(buckets).astype(int).tolist(),
         by_seed=by_seed,
         is_of_programmes=any(row.is_of_programmes for row in rows),
@@ -66,32 +125,24 @@ def _average(rows: Figures, are_seeds: bool = False) -> Figure:
 
 
 def _pool_facts(figures: Figures) -> Figures:
-    """A model has seen a column if any of its runs has, and is a negative control only if all are."""
+    """Gives each model one row for each fact about it.
+
+    A model has seen the labels or conditions if any of its runs has, and is a graph if any is. It
+    is a negative control only if all its runs are.
+    """
     facts = Figures()
     for rows in figures.group_by("model").values():
-        if seen := rows.where(name="has_seen"):
+        seen = rows.where(name="has_seen")
+        if seen:
+            # If the runs differ, "labels" is chosen, as it sorts after "conditions".
             facts.append(max(seen, key=lambda row: row.note))
-        facts += rows.where(name="is_a_graph")[:1]
-        controls = rows.where(name="negative_control")
-        if len(controls) == len(rows.group_by("dataset", "seed")):
-            facts.append(controls[0])
+
+        graph = rows.first(name="is_a_graph")
+        if graph:
+            facts.append(graph)
+
+        negative_controls = rows.where(name="negative_control")
+        run_count = len(rows.group_by("dataset", "seed"))
+        if len(negative_controls) == run_count:
+            facts.append(negative_controls[0])
     return facts
-
-
-def with_spread_of(row: Figure, seeds: list[float]) -> Figure:
-    """Gives a row the standard error that its runs would have, if they varied as these `seeds` do."""
-    runs = max(len(row.by_seed), 1)
-    deviations = (np.array(seeds) - np.mean(seeds)) * np.sqrt(len(seeds) / runs)
-    return replace(row, by_seed=(row.value + deviations).tolist())
-
-
-def lend_seed_spread(figures: Figures, of_same_model: Figures) -> Figures:
-    """Gives rows of one training run the spread that other runs of the same model have shown.
-
-    One run shows no spread, but is as much a draw as the others were.
-    """
-    spreads = {row.key: row.by_seed for row in of_same_model if row.by_seed}
-    return Figures(
-        with_spread_of(row, spreads[row.key]) if row.key in spreads and not row.by_seed else row
-        for row in figures
-    )

@@ -1,4 +1,22 @@
-"""Reading the shares: which part of a model loses a target, and at which step."""
+"""Which part of a model loses a target, such as a protein, and at which step.
+
+The target is predicted at each level of the model: by its head, and by regressions on the final
+embedding z, on each earlier layer (depth), and on the RNA. The differences in R² between the levels
+are shares of the target's variance, and add up to 1. Each belongs to a part:
+
+- kept: what the head predicts or, without a head, what z does;
+- head: what can be predicted from z, and the head does not;
+- encoder: what can be predicted from the RNA, and not from z;
+- unread: what is no noise, and yet is not predicted even from the RNA;
+- noise: the counting noise of the target itself.
+
+The head's share has two steps, "scale" and "information", and the encoder's has one for each depth.
+A study of two groups gets all the shares twice: over all its cells, and among look-alikes, which
+are pairs of neighbouring cells from different groups. A pair set is a named selection of the cells.
+
+`measure` gives the shares with their standard errors. This file adds their intervals, reads each
+loss as "loses", "little" or "unsure", and gathers them in a `Budget` for each target.
+"""
 
 import math
 from collections.abc import Iterable
@@ -14,89 +32,70 @@ from ..study.schema import ALL, Thresholds
 
 Part = Literal["kept", "head", "encoder", "unread", "noise"]
 
-LOOKS = 2  # a part is judged over all cells, and again among look-alikes
-LOSING = {
+# The diagnoses that blame the model, each with the parts that it says are losing.
+LOSING_PARTS = {
     "head": {"head"},
     "representation": {"encoder"},
     "both": {"head", "encoder"},
-}  # the parts, by diagnosis
-FAR_BEYOND = 0.05  # a lead over our readers of the RNA that is hard to get without the answers
-ALL_BUT_EXACT = 0.9
+}
+
+TESTS_PER_TARGET = 2  # a part is judged over all cells, and again among look-alikes
+MOSTLY_UNREAD = 0.5  # with more unread than this, finding no loss says little about the model
+# A lead in R² over our own regressions on the RNA that is hard to get without knowing the answers.
+FAR_BEYOND = 0.05
+NEARLY_EXACT = 0.9  # an R² from the RNA alone that suggests that the target was computed from it
+NARROWEST_WANTED = 1e-3  # of a half-width, so that the number of cells needed stays finite
+
 TOO_WIDE = "the embedding has too many columns for these cells"
 NO_PAIRS_ASKED = "look-alike pairs need two groups, and their proteins or labels as the target"
 
 
-def read_loss(loss: Figure, margin: float, little: float) -> str:
-    """Reads an interval as "loses" if it is above the margin, "little" if it is below `little`, or else "unsure"."""
-    if loss.low > margin:
-        return "loses"
-    if loss.high < little:
-        return "little"
-    return "unsure"
-
-
-def join_readings(looks: Iterable[Figure | None]) -> str:
-    """A part loses if either look shows it, and loses little only if all that there are say so."""
-    readings = {share.reading for share in looks if share}
-    if "loses" in readings:
-        return "loses"
-    if readings == {"little"}:
-        return "little"
-    return "unsure"
-
-
 class BestDepth(NamedTuple):
-    """The depth whose own readers do best, and the `earliest` that is not shown to be worse, which is `within` this."""
+    """The depth from which a target is predicted best, and how the others compare with it."""
 
     depth: str
-    skill: float
+    skill: float  # the R² at that depth
     skill_at_z: float
-    earliest: str
-    within: float
-    beats_z: bool
-    gain_over_first: float  # 0 unless that gain is shown
+    earliest: str  # the first depth that is not shown to be worse than the best
+    within: float  # the upper bound of how far the earliest is behind the best
+    beats_z: bool  # the best depth is shown to be better than z
+    gain_over_first: float  # of the best depth over the first; 0 unless that gain is shown
 
 
 @dataclass(frozen=True, kw_only=True)
 class Decomposition:
-    """One target's shares over all cells, or among look-alikes, each with its interval and reading."""
+    """One target's shares over all cells or among look-alikes, with intervals and readings."""
 
-    shares: Figures = field(default_factory=Figures)  # each part, followed by its steps
-    so_far: Figures = field(
-        default_factory=Figures
-    )  # what the encoder has lost by each depth before z
-    falls: Figures = field(
-        default_factory=Figures
-    )  # at each step: the best level before it, less the best from it on
-    given_back: Figures = field(
-        default_factory=Figures
-    )  # by the first gene, the first two and so on
-    leads: dict[str, float] = field(
-        default_factory=dict
-    )  # of the embedding or head over our readers of the RNA
+    # Each part's share, followed by those of its steps.
+    shares: Figures = field(default_factory=Figures)
+    # For each depth before z: the RNA's R², less the best at that depth or any later one.
+    lost_so_far: Figures = field(default_factory=Figures)
+    # For each step of the encoder: the best R² before it, less the best from it on.
+    falls: Figures = field(default_factory=Figures)
+    # What is regained by adding lost genes to z: the first gene, the first two, and so on.
+    given_back: Figures = field(default_factory=Figures)
+    # By how much the "embedding" or the "head" outdoes our regressions on the RNA, if suspiciously.
+    leads_over_rna: dict[str, float] = field(default_factory=dict)
     problem: str | None = None  # why there are no shares
     count: int = 0  # of the cells or pairs
 
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """Where one target's variation goes in one pair set, and the diagnosis that follows."""
+    """Where one target's variance goes in one pair set, and the diagnosis that follows."""
 
-    protein: str
+    protein: str  # the target's name, or ALL
     pair_set: str
-    cells: Decomposition
-    pairs: Decomposition
-    lacks_pairs: bool = False  # the problem of the pairs is that they are too few
-    population: Figures = field(
-        default_factory=Figures
-    )  # each part's interval for donors like these
+    cells: Decomposition  # over all cells
+    pairs: Decomposition  # among look-alikes
+    lacks_pairs: bool = False  # the problem of the look-alikes is that they are too few
+    # Each part's share, with an interval for the population from which the donors come.
+    population: Figures = field(default_factory=Figures)
     best_depth: BestDepth | None = None
-    is_from_rna: bool = (
-        False  # a target that is no antibody, and that the RNA gives all but exactly
-    )
-    without: dict[str, "Budget"] = field(
-        default_factory=dict
-    )  # by the label or donor that is left out
+    # The target is no antibody, and the RNA gives it nearly exactly, as it would a gene score.
+    is_from_rna: bool = False
+    # The same budget again, by the label or donor whose cells were left out.
+    without: dict[str, "Budget"] = field(default_factory=dict)
 
     def total(self, part: str, step: str = "") -> Figure | None:
         """Finds a share over all cells."""
@@ -107,23 +106,28 @@ class Budget:
         return self.pairs.shares.first(part=part, step=step)
 
     def reading(self, part: str, step: str = "") -> str:
-        return join_readings([self.total(part, step), self.share(part, step)])
+        """Reads a loss as "loses", "little" or "unsure", from both of its shares."""
+        return _join_readings([self.total(part, step), self.share(part, step)])
 
     @property
     def is_answered(self) -> bool:
+        """Whether the target has any shares."""
         return bool(self.cells.shares)
 
     @property
     def diagnosis(self) -> str:
+        """A key of LOSING_PARTS, or else "unread", "no_loss", "undecided" or "not_evaluable"."""
         if not self.is_answered:
             return "not_evaluable"
+
         readings = {part: self.reading(part) for part in ("head", "encoder") if self.total(part)}
         losing_parts = {part for part, reading in readings.items() if reading == "loses"}
-        for diagnosis, parts in LOSING.items():
+        for diagnosis, parts in LOSING_PARTS.items():
             if parts == losing_parts:
                 return diagnosis
+
         unread = self.total("unread")
-        if unread and unread.low > 0.5:
+        if unread and unread.low > MOSTLY_UNREAD:
             return "unread"
         if set(readings.values()) == {"little"}:
             return "no_loss"
@@ -131,30 +135,42 @@ class Budget:
 
     @property
     def rests_on(self) -> dict[str, str]:
-        """The diagnosis without a label or donor, where that is another."""
+        """The labels and donors without which the diagnosis changes, and what it becomes."""
         if not self.is_answered:
             return {}
-        return {
-            name: fewer.diagnosis
-            for name, fewer in self.without.items()
-            if fewer.diagnosis != self.diagnosis
-        }
+
+        changed = {}
+        for left_out, budget in self.without.items():
+            if budget.diagnosis != self.diagnosis:
+                changed[left_out] = budget.diagnosis
+        return changed
 
     def contradicts(self, diagnosis: str) -> bool:
-        """Says whether another diagnosis, on fewer pairs, says more than that those are too few."""
-        if diagnosis in ("no_loss", self.diagnosis):
-            return diagnosis != self.diagnosis
-        newly_losing = LOSING.get(diagnosis, set()) - LOSING.get(self.diagnosis, set())
+        """Says whether a diagnosis that was made on fewer cells really disagrees with this one.
+
+        With fewer cells a loss may merely cease to be shown, and that is no disagreement. It is
+        one if the loss is shown to be absent, or if another part is shown to lose.
+        """
+        if diagnosis == self.diagnosis:
+            return False
+        if diagnosis == "no_loss":
+            return True
+
+        newly_losing = LOSING_PARTS.get(diagnosis, set()) - LOSING_PARTS.get(self.diagnosis, set())
         return bool(newly_losing) and self.diagnosis != "unread"
 
     @property
     def beyond_rna(self) -> dict[str, float]:
-        """By how much the "embedding" or the "head" is shown to outdo our readers of the RNA."""
-        return self.pairs.leads | self.cells.leads
+        """By how much the "embedding" or "head" is shown to outdo our regressions on the RNA."""
+        return self.pairs.leads_over_rna | self.cells.leads_over_rna
 
     @property
     def genes(self) -> list[str]:
-        """The first genes that carry the encoder's loss, if they give some back in cells that did not choose them."""
+        """The first genes that carry the encoder's loss.
+
+        They are named only if they give some of it back, in cells that were not used to choose
+        them.
+        """
         gains = [gain.value for gain in self.given_back if gain]
         if self.reading("encoder") != "loses" or max(gains, default=0) <= 0:
             return []
@@ -163,182 +179,266 @@ class Budget:
     @property
     def given_back(self) -> tuple[Figure | None, Figure | None]:
         """What the first genes give back together: over all cells, and among look-alikes."""
-        overall, mixed = (look.given_back[:NAMED_GENES] for look in (self.cells, self.pairs))
-        return overall[-1] if overall else None, mixed[-1] if mixed else None
+        return _get_joint_gain(self.cells), _get_joint_gain(self.pairs)
 
     @property
     def refitted_r_squared(self) -> float | None:
         """The R² of a head that is refitted on z: what the model's own keeps, and what it loses."""
-        kept, head = self.total("kept"), self.total("head")
-        return kept.value + head.value if kept and head else None
+        kept = self.total("kept")
+        lost_in_head = self.total("head")
+        if not (kept and lost_in_head):
+            return None
+        return kept.value + lost_in_head.value
+
+
+def _get_joint_gain(decomposition: Decomposition) -> Figure | None:
+    """Gives what the named genes give back together, which is the last of their running sums."""
+    gains = decomposition.given_back[:NAMED_GENES]
+    return gains[-1] if gains else None
+
+
+def _join_readings(shares: Iterable[Figure | None]) -> str:
+    """Gives "loses" if any share reads so, and "little" only if all that exist read so."""
+    readings = {share.reading for share in shares if share}
+    if "loses" in readings:
+        return "loses"
+    if readings == {"little"}:
+        return "little"
+    return "unsure"
 
 
 class _Rules(NamedTuple):
-    """How one target's shares are read. Intervals allow for a `family` of figures."""
+    """How one target's shares are read."""
 
-    limits: Thresholds
-    family: int
-    cells: int  # in the study
-    may_know_answers: bool
+    thresholds: Thresholds
+    family: int  # the number of intervals that must all hold at once
+    cell_count: int  # in the study
+    may_know_answers: bool  # the model was made elsewhere, and may have been given the targets
 
 
-def read_budgets(figures: Figures, limits: Thresholds) -> list[Budget]:
-    """Reads one model's rows as a budget for each pair set and target. That of ALL comes first in its pair set."""
-    study = figures.first(name="cells")
-    assert study
-    targets = {row.target for row in figures} - {"", ALL}
+def read_budgets(figures: Figures, thresholds: Thresholds) -> list[Budget]:
+    """Reads one model's rows as a budget for each pair set and target.
+
+    The budget of all the targets together, ALL, comes first in its pair set.
+    """
+    cells_row = figures.first(name="cells")
+    assert cells_row
+    single_targets = {row.target for row in figures} - {"", ALL}
     may_know_answers = bool(figures.first(name="may_know_answers"))
 
     budgets = []
-    for pair_set, in_set in figures.group_by("pair_set").items():
-        for target, rows in in_set.group_by("target").items():
+    for pair_set, in_pair_set in figures.group_by("pair_set").items():
+        for target, rows in in_pair_set.group_by("target").items():
             if target:
-                family = 1 if target == ALL else LOOKS * len(targets)
-                rules = _Rules(limits, family, study.count, may_know_answers)
+                family = 1 if target == ALL else TESTS_PER_TARGET * len(single_targets)
+                rules = _Rules(thresholds, family, cells_row.count, may_know_answers)
                 budgets.append(_read_budget(rows, target, pair_set, rules))
     return budgets
 
 
 def _read_budget(figures: Figures, target: str, pair_set: str, rules: _Rules) -> Budget:
-    by_subset = figures.group_by("without")
-    whole = by_subset.pop("")
-    budget = _read_looks(whole, target, pair_set, rules)
-    rna_alone = whole.first(name="rna_alone")
+    """Reads all the rows of one target in one pair set."""
+    by_left_out = figures.group_by("without")
+    with_all_cells = by_left_out.pop("")
+    budget = _read_basic_budget(with_all_cells, target, pair_set, rules)
+
+    without = {}
+    for left_out, rows in by_left_out.items():
+        without[left_out] = _read_basic_budget(rows, target, pair_set, rules)
+
+    rna_alone = with_all_cells.first(name="rna_alone")
     return replace(
         budget,
-        population=_read_population(whole, budget),
-        best_depth=_find_best_depth(whole),
-        is_from_rna=bool(rna_alone and rna_alone.value > ALL_BUT_EXACT),
-        without={
-            name: _read_looks(rows, target, pair_set, rules) for name, rows in by_subset.items()
-        },
+        population=_read_population(with_all_cells, budget),
+        best_depth=_find_best_depth(with_all_cells),
+        is_from_rna=bool(rna_alone and rna_alone.value > NEARLY_EXACT),
+        without=without,
     )
 
 
-def _read_looks(figures: Figures, target: str, pair_set: str, rules: _Rules) -> Budget:
-    on_cells = _read_look(figures.where(among=CELLS), rules)
-    on_pairs = _read_look(figures.where(among=PAIRS), rules)
+def _read_basic_budget(figures: Figures, target: str, pair_set: str, rules: _Rules) -> Budget:
+    """Reads a budget that has only its two decompositions, which are enough for a diagnosis."""
+    on_cells = _read_decomposition(figures.where(among=CELLS), rules)
+    on_pairs = _read_decomposition(figures.where(among=PAIRS), rules)
     if on_cells.problem:
-        on_pairs = on_cells
+        on_pairs = on_cells  # the same problem keeps the look-alikes from an answer
     elif not (on_pairs.shares or on_pairs.problem):
         on_pairs = Decomposition(problem=NO_PAIRS_ASKED)
+
     lacks_pairs = bool(figures.first(name="too_few_pairs"))
     return Budget(
         protein=target, pair_set=pair_set, cells=on_cells, pairs=on_pairs, lacks_pairs=lacks_pairs
     )
 
 
-def _read_look(figures: Figures, rules: _Rules) -> Decomposition:
-    if obstacle := figures.first(name="no_answer") or figures.first(name="too_few_pairs"):
-        return Decomposition(problem=obstacle.note, count=obstacle.count)
+def _read_decomposition(figures: Figures, rules: _Rules) -> Decomposition:
+    """Reads one target's rows over all cells, or those among look-alikes."""
+    refusal = figures.first(name="no_answer") or figures.first(name="too_few_pairs")
+    if refusal:
+        return Decomposition(problem=refusal.note, count=refusal.count)
 
-    # A step is blamed only if its depth and all later ones are shown to have less than an earlier one.
-    steps = figures.where(name="share", part="encoder")[1:]
-    falls = [_read_share(fall, rules, len(steps)) for fall in figures.where(name="lasting_fall")]
-    blamed = {fall.step for fall in falls if fall.reading == "loses"}
+    # A part's first row is its whole share, and the rest are its steps.
+    step_count = len(figures.where(name="share", part="encoder")[1:])
+    falls = _read_shares(figures.where(name="lasting_fall"), rules, step_count)
+    lost_so_far = _read_shares(figures.where(name="lost_so_far"), rules, step_count)
+
+    # A step of the encoder is blamed only if its depth and all later ones are shown to hold less
+    # than an earlier one. What a later layer gets back was never lost.
+    blamed_steps = {fall.step for fall in falls if fall.reading == "loses"}
 
     shares = Figures()
-    for whole, *its_steps in figures.where(name="share").group_by("part").values():
+    for whole, *steps in figures.where(name="share").group_by("part").values():
         shares.append(_read_share(whole, rules))
-        for step in its_steps:
-            may_lose = step.part == "head" or step.step in blamed
-            shares.append(_read_share(step, rules, len(its_steps), may_lose))
+        for share in steps:
+            may_lose = share.part == "head" or share.step in blamed_steps
+            shares.append(_read_share(share, rules, step_count=len(steps), may_lose=may_lose))
 
     return Decomposition(
         shares=shares,
-        so_far=Figures(
-            _read_share(lost, rules, len(steps)) for lost in figures.where(name="lost_so_far")
-        ),
-        falls=Figures(falls),
-        given_back=Figures(_read_share(gain, rules) for gain in figures.where(name="given_back")),
-        leads=_read_leads(figures.where(name="lead"), rules),
+        lost_so_far=lost_so_far,
+        falls=falls,
+        given_back=_read_shares(figures.where(name="given_back"), rules),
+        leads_over_rna=_read_leads_over_rna(figures.where(name="lead"), rules),
         count=shares[0].count if shares else 0,
     )
 
 
-def _read_share(share: Figure, rules: _Rules, steps: int = 1, may_lose: bool = True) -> Figure:
-    """Gives a share its interval, which allows for its part's other `steps` too, and a loss its reading."""
+def _read_shares(shares: Figures, rules: _Rules, step_count: int = 1) -> Figures:
+    return Figures(_read_share(share, rules, step_count) for share in shares)
+
+
+def _read_share(share: Figure, rules: _Rules, step_count: int = 1, may_lose: bool = True) -> Figure:
+    """Gives a share its interval and, if it is a loss of the head or encoder, its reading.
+
+    The interval of a step is also corrected for the number of steps in its part. Unless the share
+    `may_lose`, it reads "unsure" where it would read "loses".
+    """
     if share.part not in ("head", "encoder"):
         share = share.with_interval(rules.family, most=max(share.value, 1.0))
-        return replace(share, low=max(share.low, 0.0)) if share.part == "noise" else share
+        if share.part == "noise":
+            return replace(share, low=max(share.low, 0.0))
+        return share
 
-    share = share.with_interval(rules.family * steps)
-    margin, little = rules.limits.skill_margin, rules.limits.little_loss
+    share = share.with_interval(rules.family * step_count)
+    margin = rules.thresholds.skill_margin
+    little = rules.thresholds.little_loss
     reading = read_loss(share, margin, little)
+
+    # A share arrives with `cells_needed` only if the embedding has too many columns for the number
+    # of cells. Even a lossless map of the RNA could then seem to lose.
     if reading != "little" and share.cells_needed:
-        # With so few cells for its width, a lossless map of the RNA could look like this.
         return replace(share, reading="unsure", low=min(share.low, 0.0), note=TOO_WIDE)
+
     if reading == "unsure":
-        distance = max(share.value - margin, little - share.value)
-        cells_needed = estimate_cells_needed(share.high - share.value, distance, rules.cells)
+        # The reading is settled once the interval clears whichever threshold leaves it more room.
+        half_width = share.high - share.value
+        wanted_half_width = max(share.value - margin, little - share.value)
+        cells_needed = estimate_cells_needed(half_width, wanted_half_width, rules.cell_count)
         return replace(share, reading=reading, cells_needed=cells_needed)
+
     if reading == "loses" and not may_lose:
         reading = "unsure"
     return replace(share, reading=reading, cells_needed=0)
 
 
-def estimate_cells_needed(half_width: float, wanted_half_width: float, cells: int) -> int:
-    """An interval narrows with the square root of the number of cells. The result is rounded up to two figures."""
-    needed = cells * (half_width / max(wanted_half_width, 1e-3)) ** 2
-    unit = 10 ** max(math.floor(math.log10(max(needed, 1))) - 1, 0)
-    return math.ceil(needed / unit) * unit
+def _read_leads_over_rna(leads: Figures, rules: _Rules) -> dict[str, float]:
+    """Finds whether the embedding or the head is so far ahead that it may know the answers.
 
-
-def _read_leads(leads: Figures, rules: _Rules) -> dict[str, float]:
-    """A model that we feed RNA alone cannot know the answers, so its embedding may lead by any amount."""
-    found = {}
+    The embedding is held against our regressions on the RNA, and the head against both those and
+    the embedding. A model that we ourselves feed RNA alone cannot know the answers, so its
+    embedding may lead by any amount.
+    """
+    suspicious_leads = {}
     for part, contrasts in leads.group_by("part").items():
         is_far_ahead = all(lead.with_interval(rules.family).low > FAR_BEYOND for lead in contrasts)
         if is_far_ahead and (part == "head" or rules.may_know_answers):
-            found[part] = contrasts[0].value
-    return found
+            suspicious_leads[part] = contrasts[0].value
+    return suspicious_leads
 
 
 def _read_population(figures: Figures, budget: Budget) -> Figures:
-    """What is unsure of these donors is unsure of others too, so each interval includes the one for these."""
+    """Gives each part's share an interval for other donors like these.
+
+    What is unsure in these donors is unsure in others too, so each interval is widened to include
+    the one for these.
+    """
     population = Figures()
     for share in figures.where(name="share", among=DONORS):
-        here, elsewhere = budget.total(share.part), share.with_interval(most=1.0)
-        assert here
-        population.append(
-            replace(share, low=min(elsewhere.low, here.low), high=max(elsewhere.high, here.high))
-        )
+        in_these_donors = budget.total(share.part)
+        assert in_these_donors
+        in_other_donors = share.with_interval(most=1.0)
+
+        low = min(in_other_donors.low, in_these_donors.low)
+        high = max(in_other_donors.high, in_these_donors.high)
+        population.append(replace(share, low=low, high=high))
     return population
 
 
 def _find_best_depth(figures: Figures) -> BestDepth | None:
+    """Finds the depth that predicts the target best, if the model has more than one."""
+    # Each of these rows is the R² of the best depth (`versus`), less that of one depth (`step`).
     rows = figures.where(name="behind_best")
     if not rows:
         return None
-    # The best of many is partly luck, so the intervals allow for all the others.
-    behind = [row.with_interval(family=len(rows) - 1) for row in rows]
-    first, z, best = behind[0], behind[-1], behind[0].versus
-    earliest = next(row for row in behind if row.low <= 0)
-    skills = {row.depth: row.value for row in figures.where(name=READABLE, label="")}
+
+    # The best of many is partly luck, so the intervals are corrected for all the other depths.
+    deficits = [row.with_interval(family=len(rows) - 1) for row in rows]
+    at_first = deficits[0]
+    at_z = deficits[-1]
+    at_earliest_equal = next(deficit for deficit in deficits if deficit.low <= 0)
+
+    best_depth = at_first.versus
+    r_squared_by_depth = {row.depth: row.value for row in figures.where(name=READABLE, label="")}
     return BestDepth(
-        depth=best,
-        skill=skills[best],
-        skill_at_z=skills[z.step],
-        earliest=earliest.step,
-        within=earliest.high,
-        beats_z=z.low > 0,
-        gain_over_first=first.value if first.low > 0 else 0.0,
+        depth=best_depth,
+        skill=r_squared_by_depth[best_depth],
+        skill_at_z=r_squared_by_depth[at_z.step],
+        earliest=at_earliest_equal.step,
+        within=at_earliest_equal.high,
+        beats_z=at_z.low > 0,
+        gain_over_first=at_first.value if at_first.low > 0 else 0.0,
     )
 
 
-def with_discovery_intervals(
-    losses: list[Figure], margins: list[float], untested: int = 0
-) -> list[Figure]:
-    """Sets intervals so that, of those which lie above their margins, at most 1 in 20 is expected to be false.
+def read_loss(loss: Figure, margin: float, little: float) -> str:
+    """Reads a loss by its interval.
 
-    So many `untested` losses count as tests that found nothing.
+    It is "loses" if the whole interval is above the `margin`. Otherwise it is "little" if the whole
+    interval is below `little`, and else "unsure".
+    """
+    if loss.low > margin:
+        return "loses"
+    if loss.high < little:
+        return "little"
+    return "unsure"
+
+
+def estimate_cells_needed(half_width: float, wanted_half_width: float, cells: int) -> int:
+    """Estimates how many cells would narrow an interval to the wanted half-width.
+
+    An interval narrows with the square root of the number of cells. The result is rounded up to
+    two significant digits.
+    """
+    needed = cells * (half_width / max(wanted_half_width, NARROWEST_WANTED)) ** 2
+    magnitude = math.floor(math.log10(max(needed, 1)))
+    unit = 10 ** max(magnitude - 1, 0)
+    return math.ceil(needed / unit) * unit
+
+
+def add_discovery_intervals(
+    losses: list[Figure], margins: list[float], untested_count: int = 0
+) -> list[Figure]:
+    """Gives many losses intervals that control the false discovery rate (Benjamini-Hochberg).
+
+    Of the intervals that lie above their margins, at most 1 in 20 is expected to do so falsely.
+    Another `untested_count` losses count as tests that found nothing.
     """
     excesses = np.array([loss.value for loss in losses]) - margins
-    errors = np.array([loss.standard_error for loss in losses])
-    freedoms = np.array([loss.degrees_of_freedom for loss in losses])
-    half_widths = np.maximum(
-        discovery_thresholds(excesses, errors, freedoms, untested) * errors, NARROWEST
-    )
+    standard_errors = np.array([loss.standard_error for loss in losses])
+    degrees_of_freedom = np.array([loss.degrees_of_freedom for loss in losses])
+
+    critical_t = discovery_thresholds(excesses, standard_errors, degrees_of_freedom, untested_count)
+    half_widths = np.maximum(critical_t * standard_errors, NARROWEST)
     return [
         replace(loss, low=loss.value - half_width, high=loss.value + half_width)
         for loss, half_width in zip(losses, half_widths.tolist(), strict=True)
