@@ -28,7 +28,8 @@ __all__ = [
     "rank",
     "scan",
 ]
-_NOT_IN_API = {
+# The modules of the public names that `api` does not have.
+_MODULES = {
     "Evidence": "evidence.evidence",
     "capture": "encoders.live.capture",
     "evaluating": "encoders.live.modules",
@@ -36,11 +37,15 @@ _NOT_IN_API = {
 
 
 def __getattr__(name: str) -> Any:
+    """Imports a public name when it is first used (PEP 562)."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = _NOT_IN_API.get(name, "api")
-    return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+
+    module_name = _MODULES.get(name, "api")
+    module = importlib.import_module(f"{__name__}.{module_name}")
+    return getattr(module, name)
 
 
 def __dir__() -> list[str]:
+    """Lists the public names too, so that completion offers them before they are imported."""
     return sorted({*globals(), *__all__})

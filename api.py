@@ -17,7 +17,7 @@ from .pages.scan import Scan
 from .reading.read import read_study_cells
 from .study.errors import StudyError
 from .study.keywords import make_study
-from .study.model_studies import models_from_embeddings, models_from_files
+from .study.model_studies import ModelStudies, models_from_embeddings, models_from_files
 from .study.schema import PROGRAMMES, Study
 from .workflows import compare_studies, diagnose_study, rank_studies, scan_study
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from anndata import AnnData
     from mudata import MuData
 
+# What the calls accept. Their docstrings say more.
 File: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = "File | AnnData | MuData | Study"
 Groups: TypeAlias = Mapping[str, Sequence[str]]
@@ -55,36 +56,40 @@ def diagnose(
     progress: bool | None = None,
     **keys: Any,
 ) -> Results:
-    """What a model keeps and loses of a whole atlas, or of the differences between two groups of cells; and where.
+    """What a model keeps and loses of a whole atlas, or of the differences between two groups of
+    cells; and where.
 
     Parameters
     ----------
     study
-        An AnnData or MuData, which is not changed; a data file; a study file; or the name of a shipped study.
-        With a study file, the other arguments add to its keys or take their place.
+        An AnnData or MuData, which is not changed; a data file; a study file; or the name of a
+        shipped study. With a study file, the other arguments add to its keys or take their place.
     label
         The column of cell labels. Without it, clusters of the RNA stand in.
     groups
         Two named lists of labels. Without them, the whole atlas is judged.
     proteins
-        The antibodies to ask about, or other numeric columns. Without them an atlas is asked about its whole panel.
-        Without antibodies its target is the RNA's gene programmes (``target="rna"``), and that of two groups is
-        their labels (``target="label"``).
+        The antibodies to ask about, or other numeric columns. Without them an atlas is asked about
+        its whole panel. Without antibodies its target is the RNA's gene programmes
+        (``target="rna"``), and that of two groups is their labels (``target="label"``).
     embedding
-        An obsm key, a file, or an array or tensor in the cells' order; or a dict of them by depth, shallow to deep.
+        An obsm key, a file, or an array or tensor in the cells' order; or a dict of them by depth,
+        shallow to deep.
     model
         In place of `embedding`, a model to run, with the keys of a study's [model].
     predictions, scale
-        The obsm key or table in which the model's head predicts the proteins, and the scale of its values.
+        The obsm key or table in which the model's head predicts the proteins, and the scale of its
+        values.
     donor
         The column of donors. Cells are compared only within one.
     batch
-        The column whose values should mix, or a list of such columns; by default the donors. If no column looks like
-        that of the donors, it stands for them too.
+        The column whose values should mix, or a list of such columns; by default the donors. If no
+        column looks like that of the donors, it stands for them too.
     condition
         The column whose values should not mix, such as a treatment.
     control
-        In a screen, the value of `condition` that marks the controls. Each other value is then held against it.
+        In a screen, the value of `condition` that marks the controls. Each other value is then held
+        against it.
     metric
         By which cells are neighbours: "euclidean", the default, or "cosine".
     scheduler
@@ -92,13 +97,15 @@ def diagnose(
     progress
         Whether to show progress bars; by default, in a notebook or a terminal.
     **keys
-        Any other key of a study file, alone or in its section: ``folds=5`` or ``split={"folds": 5}``.
+        Any other key of a study file, alone or in its section: ``folds=5`` or
+        ``split={"folds": 5}``.
 
     Returns
     -------
     Results
-        `overall`, `depths`, `by_label`, `conditions`, `budget`, `mixing`, `genes` and `cells` are its tables, and
-        `plot` its figure. `write` makes the report, and a notebook shows its first screen.
+        `overall`, `depths`, `by_label`, `conditions`, `budget`, `mixing`, `genes` and `cells`
+        are its tables, and `plot` its figure. `write` makes the report, and a notebook shows its
+        first screen.
 
     Raises
     ------
@@ -116,12 +123,11 @@ def diagnose(
     """
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
     keys |= {"batch": batch, "condition": condition, "control": control, "metric": metric}
-    asked = make_study(
-        study,
-        keys | {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale},
-    )
+    keys |= {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale}
+    full_study = make_study(study, keys)
+
     with Runner.for_a_call(scheduler, progress) as runner:
-        loaded = load_cells_and_model(asked, runner)
+        loaded = load_cells_and_model(full_study, runner)
         loaded.study.require_question()
         return diagnose_study(loaded)
 
@@ -146,7 +152,8 @@ def scan(
     progress: bool | None = None,
     **keys: Any,
 ) -> Scan:
-    """Where a model loses the most, over all pairs of labels and all antibodies, and within each label.
+    """Where a model loses the most, over all pairs of labels and all antibodies, and within each
+    label.
 
     Parameters
     ----------
@@ -160,7 +167,8 @@ def scan(
     Returns
     -------
     Scan
-        `table` is scan.csv, `plot` draws it, `write` makes the pages, and a notebook shows the first screen.
+        `table` is scan.csv, `plot` draws it, `write` makes the pages, and a notebook shows the
+        first screen.
 
     Examples
     --------
@@ -173,26 +181,25 @@ def scan(
         raise StudyError(
             "A scan has no pair sets. To leave labels out, use exclude={column: [labels]}."
         )
+
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
     keys |= {"batch": batch, "condition": condition, "control": control, "metric": metric}
-    asked = make_study(
-        study,
-        keys | {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale},
-    )
+    keys |= {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale}
+    full_study = make_study(study, keys)
+
     with Runner.for_a_call(scheduler, progress) as runner:
-        if groups and asked.target == PROGRAMMES:
+        if groups and full_study.target == PROGRAMMES:
             raise StudyError(
                 "A scan asks two groups about their labels. For their programmes, use diagnose."
             )
-        cells = read_study_cells(
-            asked, runner
-        )  # the study's own proteins say in which table the targets are
-        loaded = load_cells_and_model(
-            asked.for_a_scan(keeps_groups=groups is not None, keeps_proteins=proteins is not None),
-            runner,
-            cells,
-            is_scan=True,
+
+        # The cells are read before the study's own groups and proteins are set aside, because
+        # those proteins say in which table the targets are.
+        cells = read_study_cells(full_study, runner)
+        widened_study = full_study.for_a_scan(
+            keeps_groups=groups is not None, keeps_proteins=proteins is not None
         )
+        loaded = load_cells_and_model(widened_study, runner, cells, is_scan=True)
         return scan_study(loaded)
 
 
@@ -215,16 +222,18 @@ def rank(
     progress: bool | None = None,
     **keys: Any,
 ) -> Ranking:
-    """Orders models by the response that they keep, the biology that they show, label transfer and batch mixing.
+    """Orders models by the response that they keep, the biology that they show, label transfer and
+    batch mixing.
 
     Parameters
     ----------
     studies
-        A list of study files that differ only in their model and head; or, with `embeddings`, what `diagnose` takes,
-        or a dict of several data sets by name. Any argument may then be a dict by those names.
+        A list of study files that differ only in their model and head; or, with `embeddings`, what
+        `diagnose` takes, or a dict of several data sets by name. Any argument may then be a dict by
+        those names.
     embeddings
-        Keys of obsm, or of obsp for neighbour graphs; or by name, such a key, an array, a dict of depths, or a model's
-        keys. A list of those is one model's seeds.
+        Keys of obsm, or of obsp for neighbour graphs; or by name, such a key, an array, a dict of
+        depths, or a model's keys. A list of those is one model's seeds.
     predictions
         By model, the obsm table of its head.
     groups, proteins
@@ -235,28 +244,34 @@ def rank(
     Returns
     -------
     Ranking
-        `table`, `by_label`, `conditions`, `by_dataset` and `for_a_paper` are its tables. `plot` draws it, and `write`
-        makes the pages.
+        `table`, `by_label`, `conditions`, `by_dataset` and `for_a_paper` are its tables. `plot`
+        draws it, and `write` makes the pages.
 
     Examples
     --------
     >>> import cellclaims
-    >>> models = {"few": {"kind": "pca", "components": 2}, "many": {"kind": "pca", "components": 20}}
+    >>> models = {
+    ...     "few": {"kind": "pca", "components": 2},
+    ...     "many": {"kind": "pca", "components": 20},
+    ... }
     >>> cellclaims.rank("example", embeddings=models).table["model"].tolist()
     ['many', 'few']
     """
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
     keys |= {"batch": batch, "condition": condition, "control": control, "metric": metric}
     if embeddings is None:
-        entrants = models_from_files(studies, keys | {"predictions": predictions, "scale": scale})
+        by_dataset = models_from_files(studies, keys | {"predictions": predictions, "scale": scale})
     else:
-        entrants = models_from_embeddings(studies, embeddings, predictions or {}, scale, keys)
-    if len(next(iter(entrants.values()))) < 2:
+        by_dataset = models_from_embeddings(studies, embeddings, predictions or {}, scale, keys)
+
+    models = next(iter(by_dataset.values()))  # every data set has the same ones
+    if len(models) < 2:
         raise StudyError(
             "A ranking needs two models or more: several study files, or several embeddings."
         )
+
     with Runner.for_a_call(scheduler, progress) as runner:
-        return rank_studies(entrants, runner)
+        return rank_studies(by_dataset, runner)
 
 
 def compare(
@@ -285,19 +300,23 @@ def compare(
     Parameters
     ----------
     study, new_study
-        Two study files that differ only in their model and head; or, with `old` and `new`, what `diagnose` takes,
-        or a dict of several data sets by name, as for `rank`.
+        Two study files that differ only in their model and head; or, with `old` and `new`, what
+        `diagnose` takes, or a dict of several data sets by name, as for `rank`.
     old, new
-        Each an obsm or obsp key, an array, a dict of depths, or a model's keys; or a list of those, as its seeds.
+        Each an obsm or obsp key, an array, a dict of depths, or a model's keys; or a list of those,
+        as its seeds.
     predictions
         The obsm tables of the heads, as ``{"old": ..., "new": ...}``.
-    label, groups, proteins, scale, donor, batch, condition, control, metric, scheduler, progress, **keys
+    label, groups, proteins, scale, donor, batch, condition, control, metric
+        As for `diagnose`.
+    scheduler, progress, **keys
         As for `diagnose`.
 
     Returns
     -------
     Comparison
-        `verdict` is "worse", "not worse", "better" or "undecided", and `table` has each figure of both models.
+        `verdict` is "worse", "not worse", "better" or "undecided", and `table` has each figure of
+        both models.
 
     Examples
     --------
@@ -308,31 +327,42 @@ def compare(
     """
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
     keys |= {"batch": batch, "condition": condition, "control": control, "metric": metric}
-    given = tuple(argument is not None for argument in (study, new_study, old, new))
-    if given == (True, False, True, True):
-        entrants = models_from_embeddings(
-            study, {"old": old, "new": new}, predictions or {}, scale, keys
-        )
-        names = [
-            model if isinstance(model, str) else name
-            for name, model in (("old", old), ("new", new))
-        ]
-    elif given in ((True, True, False, False), (False, False, True, True)):
-        files = (old, new) if study is None else (study, new_study)
-        before, after = (
-            make_study(file, keys | {"predictions": predictions, "scale": scale}) for file in files
-        )
-        entrants, names = {"": {"old": [before], "new": [after]}}, [before.name, after.name]
+    head_keys = {"predictions": predictions, "scale": scale}
+
+    arguments = {"study": study, "new_study": new_study, "old": old, "new": new}
+    passed_arguments = {name for name, value in arguments.items() if value is not None}
+    if passed_arguments == {"study", "old", "new"}:
+        embeddings = {"old": old, "new": new}
+        by_dataset = models_from_embeddings(study, embeddings, predictions or {}, scale, keys)
+        old_name = old if isinstance(old, str) else "old"
+        new_name = new if isinstance(new, str) else "new"
+        names = [old_name, new_name]
+    elif passed_arguments == {"study", "new_study"}:
+        by_dataset, names = _read_two_studies(study, new_study, keys | head_keys)
+    elif passed_arguments == {"old", "new"}:
+        by_dataset, names = _read_two_studies(old, new, keys | head_keys)
     else:
         raise StudyError(
-            "Give two study files, or cells with two embeddings: compare(adata, old=..., new=..., ...)."
+            "Give two study files, or cells with two embeddings: "
+            "compare(adata, old=..., new=..., ...)."
         )
+
     with Runner.for_a_call(scheduler, progress) as runner:
-        return compare_studies(entrants, runner, names)
+        return compare_studies(by_dataset, runner, names)
+
+
+def _read_two_studies(
+    old_file: Any, new_file: Any, keys: dict[str, Any]
+) -> tuple[ModelStudies, list[str]]:
+    """Reads two study files as the models "old" and "new" of one data set, with their names."""
+    old = make_study(old_file, keys)
+    new = make_study(new_file, keys)
+    return {"": {"old": [old], "new": [new]}}, [old.name, new.name]
 
 
 class Monitor:
-    """Scores one embedding after another on the same cells, as during training. Its figures equal `diagnose`'s.
+    """Scores one embedding after another on the same cells, as during training. Its figures equal
+    `diagnose`'s.
 
     Making it does all the work that no checkpoint changes. It uses no cache, and leaves no file.
 
@@ -372,41 +402,39 @@ class Monitor:
         metric: Metric | None = None,
         **keys: Any,
     ) -> None:
-        if given := [
-            name
-            for name in ("embedding", "model", "predictions", "pair_sets")
-            if keys.get(name) is not None
-        ]:
-            raise StudyError(
-                f"A Monitor takes no {given[0]}. Give each embedding and its predictions when you call it."
-            )
-        keys |= {
-            "label": label,
-            "groups": groups,
-            "proteins": proteins,
-            "scale": scale,
-            "donor": donor,
-            "model": {},
-        }
+        for name in ("embedding", "model", "predictions", "pair_sets"):
+            if keys.get(name) is not None:
+                raise StudyError(
+                    f"A Monitor takes no {name}. "
+                    "Give each embedding and its predictions when you call it."
+                )
+
+        keys |= {"label": label, "groups": groups, "proteins": proteins, "scale": scale}
+        keys |= {"donor": donor, "model": {}}
         keys |= {"batch": batch, "condition": condition, "control": control, "metric": metric}
-        self._watch = prepare_monitor(make_study(cells, keys))
-        for caution in list_data_cautions(
-            self._watch.cells, self._watch.question, self._watch.unjudged
-        ):
+        prepared = prepare_monitor(make_study(cells, keys))
+        self._prepared = prepared
+
+        for caution in list_data_cautions(prepared.cells, prepared.question, prepared.unjudged):
             warnings.warn(caution, stacklevel=2)
 
     def __call__(self, embedding: Any, predictions: Any = None) -> dict[str, float]:
         """Fractions by name; NaN for one that does not apply.
 
-        An atlas has "kept", "encoder", "shown", "label_transfer", "batch_mixing" and "condition_kept", and the last
-        four for each label too, as "shown/<label>". Two groups have "mixing". Each named protein has "kept/<protein>",
-        "encoder/<protein>" and, with predictions, "head/<protein>".
+        An atlas has "kept", "encoder", "shown", "label_transfer", "batch_mixing" and
+        "condition_kept", and the last four for each label too, as "shown/<label>". Two groups have
+        "mixing". Each named protein has "kept/<protein>", "encoder/<protein>" and, with
+        predictions, "head/<protein>".
 
-        `embedding` is an array or tensor with a row for each cell, in the cells' order. So is `predictions`, with a
-        column for each of the proteins or of the whole panel; or it is a DataFrame with named columns.
-        With a dict of embeddings by depth, those figures are of the last, and each depth adds "kept@<depth>" and
-        "shown@<depth>" for the atlas, and "kept/<protein>@<depth>" for each protein.
+        `embedding` is an array or tensor with a row for each cell, in the cells' order. So is
+        `predictions`, with a column for each of the proteins or of the whole panel; or it is a
+        DataFrame with named columns.
+
+        With a dict of embeddings by depth, those figures are of the last, and each depth adds
+        "kept@<depth>" and "shown@<depth>" for the atlas, and "kept/<protein>@<depth>" for each
+        protein.
+
         An embedding that has collapsed or is not finite gets NaN, so that the training goes on.
         """
         with single_threaded(with_torch=False):
-            return score_embedding(self._watch, embedding, predictions)
+            return score_embedding(self._prepared, embedding, predictions)
