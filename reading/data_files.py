@@ -1,4 +1,7 @@
-"""A study's data files: on disk, behind a URL, or packed. A download or an unpacked copy is kept in the cache."""
+"""Finds a study's data files, which may be on disk or behind a URL, and may be packed with gzip.
+
+Downloads and unpacked copies are kept in the cache.
+"""
 
 import gzip
 import shutil
@@ -12,78 +15,90 @@ from ..engine.files import File
 from ..engine.fingerprints import digest
 from ..study.errors import StudyError
 
-PATIENCE = 10  # seconds
+SERVER_TIMEOUT = 10  # seconds to wait for a server to say which version it has
+UNPACKING_TIMEOUT = 3600  # seconds to wait while another process unpacks the same file
+VERSION_HEADERS = ("ETag", "Last-Modified", "Content-Length")
 
 
 class DataFile(File):
+    """A file or folder of data. One whose name ends in .gz is read from an unpacked copy."""
+
     @property
     def place(self) -> Path:
-        return (
-            cache.root() / "unpacked" / f"{self.key}-{self.path.stem}"
-            if self.path.suffix == ".gz"
-            else self.path
-        )
+        """Gives the path at which the content is read."""
+        if self.path.suffix != ".gz":
+            return self.path
+        return cache.root() / "unpacked" / f"{self.key}-{self.path.stem}"
 
     def unpack(self) -> Path:
-        if self.place == self.path:
+        """Makes the unpacked copy if one is needed and missing, and gives the path to read."""
+        unpacked = self.place
+        if unpacked == self.path:
             return self.path
-        with cache.lock(self.key, 3600), cache.writing():
-            if not (cache.folder("unpacked") / self.place.name).exists():
-                with cache.draft_folder() as aside:
-                    _unpack(
-                        self.path,
-                        Path(aside) / "data",
-                        self.path.parent == cache.root() / "downloads",
-                    )
-                    (Path(aside) / "data").replace(self.place)
-            cache.touch(self.place)
-        return self.place
+
+        with cache.lock(self.key, UNPACKING_TIMEOUT), cache.writing():
+            if not (cache.folder("unpacked") / unpacked.name).exists():
+                # The copy gets its name only once it is complete.
+                with cache.draft_folder() as draft_folder:
+                    draft = Path(draft_folder) / "data"
+                    _decompress(self.path, draft)
+                    draft.replace(unpacked)
+            cache.touch(unpacked)
+        return unpacked
 
 
-def _unpack(packed: Path, to: Path, is_download: bool) -> None:
+def _decompress(packed: Path, destination: Path) -> None:
+    """Unpacks a gzip file. A broken one that we downloaded is deleted, to be fetched again."""
+    is_our_download = packed.parent == cache.root() / "downloads"
     try:
-        with gzip.open(packed) as source, to.open("wb") as target:
+        with gzip.open(packed) as source, destination.open("wb") as target:
             shutil.copyfileobj(source, target)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        if is_download:
+        fix = "Fetch it again."
+        if is_our_download:
             packed.unlink(missing_ok=True)
-        fix = "Run again to fetch it afresh." if is_download else "Fetch it again."
+            fix = "Run again to fetch it afresh."
         raise StudyError(f"{packed.name} is a broken download ({error}). {fix}") from None
 
 
-def is_url(path: str) -> bool:
-    return path.startswith(("http://", "https://"))
+def find_local_file(folder: Path, path: str, sha256: str | None = None) -> Path:
+    """Finds the file for a path that is relative to the study's `folder`, or for a URL.
+
+    A URL is downloaded into the cache, and downloaded again if its file has changed.
+    """
+    if path.startswith(("http://", "https://")):
+        return _download(path, sha256)
+
+    file = folder / Path(path).expanduser()
+    if not file.exists():
+        raise StudyError(f"There is no file {file}. Paths are relative to the study file.")
+    return file
 
 
-def local_file(folder: Path, path: str, sha256: str | None = None) -> Path:
-    """A URL is fetched into the cache, and again if its file has changed."""
-    if not is_url(path):
-        file = folder / Path(path).expanduser()
-        if not file.exists():
-            raise StudyError(f"There is no file {file}. Paths are relative to the study file.")
-        return file
+def _download(url: str, sha256: str | None) -> Path:
     import pooch
 
     try:
-        name = None if sha256 else _name_of_current_version(path)
-        return Path(pooch.retrieve(path, sha256, name, cache.folder("downloads"), progressbar=True))
+        name = None if sha256 else _name_current_version(url)
+        return Path(pooch.retrieve(url, sha256, name, cache.folder("downloads"), progressbar=True))
     except (OSError, ValueError) as error:
         fix = "Try again, or fetch it yourself and pass --study-data FILE."
-        raise StudyError(f"The download of {path} failed: {error}\n{fix}") from None
+        raise StudyError(f"The download of {url} failed: {error}\n{fix}") from None
 
 
-def _name_of_current_version(url: str) -> str:
-    """Without a checksum, only the server can say whether a copy is current. If it is silent, the last will do."""
-    prefix, base_name = f"{digest(url)}-", Path(urlsplit(url).path).name
+def _name_current_version(url: str) -> str:
+    """Gives the name in the cache of the version that the server has.
+
+    Without a checksum, only the server can say whether a copy is current, so the name includes a
+    digest of its headers. If the server does not answer, the newest copy will do.
+    """
+    prefix = f"{digest(url)}-"
+    base_name = Path(urlsplit(url).path).name
     try:
-        with urlopen(Request(url, method="HEAD"), timeout=PATIENCE) as response:
-            version = [
-                response.headers.get(header)
-                for header in ("ETag", "Last-Modified", "Content-Length")
-            ]
+        with urlopen(Request(url, method="HEAD"), timeout=SERVER_TIMEOUT) as response:
+            version = [response.headers.get(header) for header in VERSION_HEADERS]
     except OSError:
-        copies = sorted(
-            cache.folder("downloads").glob(f"{prefix}*"), key=lambda copy: copy.stat().st_mtime
-        )
+        copies = list(cache.folder("downloads").glob(f"{prefix}*"))
+        copies.sort(key=lambda copy: copy.stat().st_mtime)
         return copies[-1].name if copies else f"{prefix}{base_name}"
     return f"{prefix}{digest(version)}-{base_name}"
