@@ -1,4 +1,9 @@
-"""What a feature's name says that it is: an antibody as panels spell it, a tag that is none, or a gene."""
+"""Recognises features by their names, and matches the many spellings of one antibody.
+
+A file's features may be genes, antibodies, or things that are neither, such as sample tags and
+CRISPR guides. An antibody's name is often decorated with its vendor, species, barcode or clone, so
+that a user's `CD56` has to find `CD56_TotalSeqB` and `CD56:NCAM16.2`.
+"""
 
 import difflib
 import re
@@ -6,137 +11,213 @@ from collections.abc import Collection, Sequence
 
 from ..study.errors import StudyError, quote_all
 
-# 10x and BioLegend (TotalSeq), BD (pAbO), and what people add to tell antibodies from genes. H2-Ab is a gene.
-ANTIBODY = re.compile(
-    r"(?i:total[-_]?seq|pAbO$|^(adt|ab|prot|protein|cite)[-_:]|[-_:.](adt|prot|protein|total[a-d])$)|[-_:.]AB$"
+# The marks of 10x and BioLegend (TotalSeq) and of BD (pAbO), and those that people add to tell
+# antibodies from genes. A final AB must be in capitals, because H2-Ab is a gene.
+ANTIBODY_MARK = re.compile(
+    r"(?i:total[-_]?seq|pAbO$|^(adt|ab|prot|protein|cite)[-_:]"
+    r"|[-_:.](adt|prot|protein|total[a-d])$)"
+    r"|[-_:.]AB$"
 )
-# CITE-seq-Count puts a tag's barcode after whatever the user called it, such as a donor's name.
+CD_NUMBER = re.compile(r"CD\d+[a-z]{0,2}(\.\d)?", re.IGNORECASE)
+
+# CITE-seq-Count puts a tag's barcode after whatever the user called the tag, such as a donor's
+# name, so only the barcode shows what it is. The paragraphs are BioLegend's hashtags for humans,
+# its first six for mice, and those of the first cell hashing study (GSE108313).
 HASHTAG_BARCODES = """
-    GTCAACTCTTTAGCG TGATGGCCTATTGGG TTCCGCCTCTCTTTG AGTAAGTTCAGCGTA AAGTATCGTTTCGCA GGTTGCCAGATGTCA TGTCTTTCCTGCCAG
-    CTCCTCTGCAATTAC CAGTAGTCACGGTCA ATTGACCCGCGTTAG TAACGACCAGCCATA AAATCTCTCAGGCTC CTGTATGTCCGATTG TAAGATTCAGAGCGA
-    ACCCACCAGTAAGAC GGTCGAGAGCATTCA CTTGCCGCATGTCAT AAAGCATTCTTCACG CTTTGTCTTTGTGAG TATGCTGCCACGGTA
-    AGGACCATCCAA ACATGTTACCGT AGCTTACTATCC TCGATAATGCGA GAGGCTGAGCTA GTGTGACGTATT ACTGTCTAACGG TATCACATCGGT
-"""  # BioLegend's for humans, its first six for mice, and those of the first cell hashing study (GSE108313)
-# What Seurat and scanpy keep about each cell, and so what comes along when a table is exported.
-ANNOTATION = re.compile(
-    r"^(n(Count|Feature)[._]|n_(counts|genes|umis?)|(log1p_)?total_counts|log1p_n_|(percent|pct)[._])|_snn_res\."
-    r"|^(.*clusters?|(leiden|louvain).*|orig\.ident|batch|cell[-_. ]?type|(umap|tsne)[-_ ]?\d|Unnamed: \d+|index)$",
+    GTCAACTCTTTAGCG TGATGGCCTATTGGG TTCCGCCTCTCTTTG AGTAAGTTCAGCGTA AAGTATCGTTTCGCA
+    GGTTGCCAGATGTCA TGTCTTTCCTGCCAG CTCCTCTGCAATTAC CAGTAGTCACGGTCA ATTGACCCGCGTTAG
+    TAACGACCAGCCATA AAATCTCTCAGGCTC CTGTATGTCCGATTG TAAGATTCAGAGCGA
+
+    ACCCACCAGTAAGAC GGTCGAGAGCATTCA CTTGCCGCATGTCAT AAAGCATTCTTCACG CTTTGTCTTTGTGAG
+    TATGCTGCCACGGTA
+
+    AGGACCATCCAA ACATGTTACCGT AGCTTACTATCC TCGATAATGCGA GAGGCTGAGCTA GTGTGACGTATT
+    ACTGTCTAACGG TATCACATCGGT
+"""
+
+# Hashtags by name, by TotalSeq number (0251 to 0265, and 0301 to 0315 for mice) and by barcode; and
+# the tags of CellPlex, BD and MULTI-seq.
+SAMPLE_TAG = re.compile(
+    r"hash|^tag_?[01]?\d(?!\d)|(^|[-_. ])(hto|cmo|lmo)([-_. \d]|[a-z]?$)|sample[-_. ]?tag|stAbO$"
+    r"|^(donor|patient|sample|pool)[-_. ]?(\d+|[a-z])($|[-_. ])"
+    r"|multi([-_. ]?seq|plex)|(^|[-_. ]|seq)[a-d]0(25[1-9]|26[0-5]|30[1-9]|31[0-5])(?!\d)"
+    rf"|(?<![ACGT])({'|'.join(HASHTAG_BARCODES.split())})",
     re.IGNORECASE,
 )
+
+# Rows that CITE-seq-Count, or a spreadsheet, adds to a table of counts.
+READ_TALLY = re.compile(
+    r"^(unmapped|no[-_.]match|ambiguous|bad[-_.]struct|total([-_.]reads)?)$", re.IGNORECASE
+)
+
+# Columns that Seurat and scanpy keep about each cell, which come along when a table is exported.
+CELL_ANNOTATION = re.compile(
+    r"^(n(Count|Feature)[._]|n_(counts|genes|umis?)|(log1p_)?total_counts|log1p_n_"
+    r"|(percent|pct)[._])"
+    r"|_snn_res\."
+    r"|^(.*clusters?|(leiden|louvain).*|orig\.ident|batch|cell[-_. ]?type|(umap|tsne)[-_ ]?\d"
+    r"|Unnamed: \d+|index)$",
+    re.IGNORECASE,
+)
+
+# What may be found among antibodies and is none, by the words in which the user is told.
 NOT_ANTIBODIES = {
-    # Hashtags by name and by TotalSeq number (0251 to 0265, and 0301 to 0315 for mice), CellPlex, BD, MULTI-seq.
-    "sample tags": re.compile(
-        r"hash|^tag_?[01]?\d(?!\d)|(^|[-_. ])(hto|cmo|lmo)([-_. \d]|[a-z]?$)|sample[-_. ]?tag|stAbO$"
-        r"|^(donor|patient|sample|pool)[-_. ]?(\d+|[a-z])($|[-_. ])"
-        r"|multi([-_. ]?seq|plex)|(^|[-_. ]|seq)[a-d]0(25[1-9]|26[0-5]|30[1-9]|31[0-5])(?!\d)"
-        rf"|(?<![ACGT])({'|'.join(HASHTAG_BARCODES.split())})",
-        re.IGNORECASE,
-    ),
-    # Rows that CITE-seq-Count, or a spreadsheet, adds.
-    "tallies of reads": re.compile(
-        r"^(unmapped|no[-_.]match|ambiguous|bad[-_.]struct|total([-_.]reads)?)$", re.I
-    ),
-    "annotations of the cells": ANNOTATION,
+    "sample tags": SAMPLE_TAG,
+    "tallies of reads": READ_TALLY,
+    "annotations of the cells": CELL_ANNOTATION,
 }
-# CRISPR guides and sample tags among the genes. Each marks a group exactly, and no encoder is meant to keep it.
-NO_GENE = re.compile(
-    r"(?i:[-_.|](sg(rna)?|g(rna)?|guide)[-_.]?\d{1,2}$|(^|[-_.|])(sgrna|grna|guide|protospacer)([-_.|]|\d|$)"
-    r"|^(ntc|no[nt]?[-_. ]?target(ing)?|neg(ative)?[-_. ]?(ctrl|control)|hashtag|hto|cmo|sampletag)([-_. ]|\d|$))"
+
+# CRISPR guides and sample tags among the genes. Each marks a group of cells exactly, and no encoder
+# is meant to keep it.
+GUIDE_OR_TAG = re.compile(
+    r"(?i:[-_.|](sg(rna)?|g(rna)?|guide)[-_.]?\d{1,2}$"
+    r"|(^|[-_.|])(sgrna|grna|guide|protospacer)([-_.|]|\d|$)"
+    r"|^(ntc|no[nt]?[-_. ]?target(ing)?|neg(ative)?[-_. ]?(ctrl|control)|hashtag|hto|cmo|sampletag)"
+    r"([-_. ]|\d|$))"
     r"|^sg[-_]?[A-Z]"
 )
-HUMAN = re.compile(r"^(GRCh3\d|hg\d\d|HUMAN)(-\d{4}-A)?[-_]+")
-MOUSE = re.compile(r"^(GRCm3\d|mm(9|10|39)|MOUSE)(-\d{4}-A)?[-_]+")
 
+# The genome's name before a gene's, as in GRCh38_CD3E.
+HUMAN_GENOME = re.compile(r"^(GRCh3\d|hg\d\d|HUMAN)(-\d{4}-A)?[-_]+")
+MOUSE_GENOME = re.compile(r"^(GRCm3\d|mm(9|10|39)|MOUSE)(-\d{4}-A)?[-_]+")
+
+# The decorations of an antibody's name, in lower case.
 SPECIES = r"(?:hu|ms|rt){1,3}|human|mouse|(?<=/)rat"
-PREFIX = re.compile(
-    rf"^((adt|ab|prot|protein|cite|anti|{SPECIES}|(total-?seq™?-?)?[a-d]\d{{4}}|total-?seq™?-?[a-d]?)[-_.:/ ]+)*"
+ANTIBODY_PREFIX = re.compile(
+    rf"^((adt|ab|prot|protein|cite|anti|{SPECIES}"
+    r"|(total-?seq™?-?)?[a-d]\d{4}|total-?seq™?-?[a-d]?)[-_.:/ ]+)*"
     r"([hm](?=cd\d))?"
 )
-SUFFIX = re.compile(
-    r"([-.][^-.]+[-.]a[a-z]{2}\d{4}[-.]pabo$)"  # BD's |gene|AHS0037|pAbO, as R and Seurat respell it
-    r"|([-_.: ]+(total[-_]?(seq)?[-_ ]?[a-d]?|ts[a-d]|adt|(?<!tcr.)ab|pabo|prot|protein|antibody|[acgt]{8,}"
-    r"|[a-d]0\d{3}))+$"
+ANTIBODY_SUFFIX = re.compile(
+    # BD's |gene|AHS0037|pAbO, as R and Seurat respell it.
+    r"([-.][^-.]+[-.]a[a-z]{2}\d{4}[-.]pabo$)"
+    r"|([-_.: ]+(total[-_]?(seq)?[-_ ]?[a-d]?|ts[a-d]|adt|(?<!tcr.)ab|pabo|prot|protein|antibody"
+    r"|[acgt]{8,}|[a-d]0\d{3}))+$"
 )
-# A clone or other names after a marker: CD3:UCHT1 (BD), CD197 (CCR7), CD20-2H7. In CD45_RA, it is part of the name.
-WITH_ALIAS = re.compile(
-    r"(.+?) ?(?::(.+)|\((.+)\))|(cd\d+[a-z]*)[-_. ]+(?![-_. ]|(?:alpha|beta|zeta)$)((?=.*[a-z])\S{3,})"
+
+# A marker followed by a clone or by other names: CD3:UCHT1 (BD), CD197 (CCR7) or CD20-2H7. In
+# CD45_RA and CD8_alpha the second part belongs to the marker's name, so they do not match.
+MARKER_WITH_ALIAS = re.compile(
+    r"(.+?) ?(?::(.+)|\((.+)\))"
+    r"|(cd\d+[a-z]*)[-_. ]+(?![-_. ]|(?:alpha|beta|zeta)$)((?=.*[a-z])\S{3,})"
 )
+SHORTEST_ALIAS = 3  # characters
 
 
 def explain_non_antibody(*names: str) -> str:
-    """By any of a feature's name, id, barcode and type. Empty for what may be an antibody."""
-    return next(
-        (kind for kind, pattern in NOT_ANTIBODIES.items() if any(map(pattern.search, names))), ""
-    )
+    """Says what a feature is if it is no antibody, and gives "" if it may be one.
+
+    `names` are all that describe the one feature: its name, id, barcode and type.
+    """
+    for description, pattern in NOT_ANTIBODIES.items():
+        if any(pattern.search(name) for name in names):
+            return description
+    return ""
 
 
 def is_like_an_antibody(name: str) -> bool:
-    return bool(
-        ANTIBODY.search(name) or re.fullmatch(r"CD\d+[a-z]{0,2}(\.\d)?", name, re.IGNORECASE)
-    )
+    """Says whether a name is marked as an antibody's, or is a CD number such as CD45RA."""
+    return bool(ANTIBODY_MARK.search(name) or CD_NUMBER.fullmatch(name))
 
 
 def without_genome(names: list[str]) -> list[str]:
-    """In a file of two species the mouse genes keep their prefix, so that they never pass for human ones."""
-    prefix = HUMAN if any(map(HUMAN.match, names)) else MOUSE
+    """Removes the genome's name from the front of gene names.
+
+    In a file of two species the mouse genes keep theirs, so that they never pass for human ones.
+    """
+    has_human_genes = any(HUMAN_GENOME.match(name) for name in names)
+    prefix = HUMAN_GENOME if has_human_genes else MOUSE_GENOME
     return [prefix.sub("", name) for name in names]
 
 
-def list_spellings(name: str, genes: Collection[str] = ()) -> set[str]:
-    """What a name may stand for, less its case, vendor, barcode and clone number."""
-    found = set()
-    for part in name.replace("HLA-DR|CD74|", "HLA-DR|").split(
-        "|"
-    ):  # BD gives another protein's gene there
-        found.add(cleaned := _bare(part))
-        # CD4-1 is CD4, renamed to differ from a gene or a clone. PD-1 is not PD.
-        numbered = re.fullmatch(r"(.+)[-._]\d", cleaned)
-        if numbered and (re.fullmatch(r"cd\d+[a-z]*", numbered[1]) or numbered[1].upper() in genes):
-            found.add(numbered[1])
-    return set(map(_tight, found))
-
-
-def _bare(name: str) -> str:
-    return SUFFIX.sub("", PREFIX.sub("", name.split("|")[0].strip().casefold()))
-
-
-def _tight(name: str) -> str:
-    """Separators go, except between digits: cd3.1 is not CD31."""
-    return re.sub(r"(?<!\d)[-_. ]|[-_. ](?!\d)", "", name).replace("-", ".").replace("_", ".")
+def match_antibody(wanted: str, names: Sequence[str], genes: Collection[str], where: str) -> int:
+    """Gives the position of the name that matches `wanted`, and stops unless exactly one does."""
+    matches = find_matches(wanted, names, genes)
+    if len(matches) > 1:
+        matched_names = quote_all(names[position] for position in matches)
+        raise StudyError(
+            f"Protein {wanted!r} matches several columns of {where}: {matched_names}. "
+            "Name one exactly."
+        )
+    if not matches:
+        closest = sort_by_similarity(wanted, names)
+        raise StudyError(
+            f"Protein {wanted!r} is not among {where}. Closest first: {quote_all(closest, 15)}."
+        )
+    return matches[0]
 
 
 def find_matches(wanted: str, names: Sequence[str], genes: Collection[str] = ()) -> list[int]:
-    exact = [place for place, name in enumerate(names) if name == wanted]
-    cleaned = _tight(_bare(wanted))
-    plain = [place for place, name in enumerate(names) if cleaned in list_spellings(name, genes)]
-    return (
-        exact or plain or [place for place, name in enumerate(names) if cleaned in _aliases(name)]
-    )
+    """Finds the positions of the antibody names that may mean `wanted`.
+
+    Exact matches come first. Failing those, names are compared without their decorations, and last
+    by their aliases. `genes` are the file's gene names, which tell whether a final "-1" was added.
+    """
+    exact_matches = [position for position, name in enumerate(names) if name == wanted]
+    if exact_matches:
+        return exact_matches
+
+    key = _remove_separators(_remove_decorations(wanted))
+    plain_matches = [
+        position for position, name in enumerate(names) if key in _list_spellings(name, genes)
+    ]
+    if plain_matches:
+        return plain_matches
+
+    return [position for position, name in enumerate(names) if key in _list_aliases(name)]
 
 
-def _aliases(name: str) -> set[str]:
-    if not (found := WITH_ALIAS.fullmatch(_bare(name))):
+def sort_by_similarity(wanted: str, names: Sequence[str]) -> list[str]:
+    """Sorts antibody names so that those most like `wanted` come first, as suggestions."""
+    plain_wanted = _remove_decorations(wanted)
+
+    def measure_similarity(name: str) -> float:
+        return difflib.SequenceMatcher(None, plain_wanted, _remove_decorations(name)).ratio()
+
+    return sorted(names, key=measure_similarity, reverse=True)
+
+
+def _list_spellings(name: str, genes: Collection[str]) -> set[str]:
+    """Lists what a name may stand for, without its case, vendor, barcode and clone number."""
+    # BD's names have parts, as in CD56|NCAM1|AHS0019|pAbO. For HLA-DR, the gene that it gives
+    # there is that of another protein.
+    parts = name.replace("HLA-DR|CD74|", "HLA-DR|").split("|")
+
+    spellings = set()
+    for part in parts:
+        plain = _remove_decorations(part)
+        spellings.add(plain)
+
+        # CD4-1 is CD4, renamed to differ from a gene or from another clone. But PD-1 is not PD.
+        numbered = re.fullmatch(r"(.+)[-._]\d", plain)
+        if numbered:
+            stem = numbered[1]
+            if re.fullmatch(r"cd\d+[a-z]*", stem) or stem.upper() in genes:
+                spellings.add(stem)
+    return set(map(_remove_separators, spellings))
+
+
+def _list_aliases(name: str) -> set[str]:
+    """Lists the marker and the other names in one such as "CD197 (CCR7)"."""
+    match = MARKER_WITH_ALIAS.fullmatch(_remove_decorations(name))
+    if not match:
         return set()
-    marker, others = filter(None, found.groups())
-    each = [other for other in re.split(r"[_ ]and[_ ]|, *|_", others) if len(other) > 2]
-    return set(map(_tight, [marker, others, *each]))
+
+    # Whichever alternative of the pattern matched, it filled two of the groups.
+    marker, all_aliases = [group for group in match.groups() if group]
+    parts = re.split(r"[_ ]and[_ ]|, *|_", all_aliases)
+    aliases = [part for part in parts if len(part) >= SHORTEST_ALIAS]
+    return set(map(_remove_separators, [marker, all_aliases, *aliases]))
 
 
-def find_closest(wanted: str, names: Sequence[str]) -> list[str]:
-    return sorted(
-        names, key=lambda name: -difflib.SequenceMatcher(None, _bare(wanted), _bare(name)).ratio()
-    )
+def _remove_decorations(name: str) -> str:
+    """Gives an antibody's name in lower case, without its vendor, species and barcode."""
+    first_part = name.split("|")[0].strip().casefold()
+    without_prefix = ANTIBODY_PREFIX.sub("", first_part)
+    return ANTIBODY_SUFFIX.sub("", without_prefix)
 
 
-def match_antibody(wanted: str, names: Sequence[str], genes: Collection[str], where: str) -> int:
-    found = find_matches(wanted, names, genes)
-    if len(found) > 1:
-        both = quote_all(names[place] for place in found)
-        raise StudyError(
-            f"Protein {wanted!r} matches several columns of {where}: {both}. Name one exactly."
-        )
-    if not found:
-        raise StudyError(
-            f"Protein {wanted!r} is not among {where}. Closest first: {quote_all(find_closest(wanted, names), 15)}."
-        )
-    return found[0]
+def _remove_separators(name: str) -> str:
+    """Removes separators, except between two digits, because cd3.1 is not CD31."""
+    joined = re.sub(r"(?<!\d)[-_. ]|[-_. ](?!\d)", "", name)
+    return joined.replace("-", ".").replace("_", ".")
