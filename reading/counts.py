@@ -1,401 +1,298 @@
-"""Which matrix holds the counts, the scale of each cell's RNA, and the way back from that scale to counts.
+"""Tells which of a file's matrices holds counts.
 
-A file may join studies that were saved differently, so each cell is checked. Counts are whole numbers. After
-normalising, a cell's values are therefore multiples of one *unit*, the value of a single count, and so are its logs
-once they are undone. Most cells show that exactly. Where rounding or a correction for ambient RNA has blurred the
-multiples, the cells of a batch decide together.
+An AnnData often has several versions of its data: in X, in layers and in .raw. Some are counts,
+some are normalised, and some were made by a model. This module rules out those that are no
+measurement, and has the tests, row by row, of whether values are counts or could be turned back
+into them.
+
+A *block* is a CSR array of consecutive cells. A cell's *unit* is the value that stands for a single
+count in it: 1 for raw counts, and the cell's size factor after normalising.
 """
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from enum import IntEnum
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..probes.arrays import Array, subsample
 from ..study.errors import StudyError, quote_all
 from .matrices import Matrix
 
-ABOVE_ANY_LOG = 21  # log2 of a million is 20
-CELLS_COMPARED = 200
+# Takes a block, and marks the rows that are not counts in some sense.
+RowTest = Callable[[Any], np.ndarray]
+
 LOG_BASES = (np.e, 2, 10)
-ROUNDING = 3e-6  # of a value that was stored as a log in float32
-HIGHEST_MEAN = 1e4  # of the counts of a cell; any values are multiples of a small enough one
+HIGHEST_LOG = 21  # no logged expression is above this, as log2 of a million is 20
+
+# The names of layers that hold counts, that hold other whole numbers, and that a model has made.
 COUNTS_LAYER = re.compile(r"layers/(raw_?)?(counts?|umis?|raw)")
 NO_COUNTS_LAYER = re.compile(
-    r"bin(ned|s|ary|ari[sz]ed)?(?![a-z])|rank|token|unspliced|ambiguous|nascent|intron", re.I
+    r"bin(ned|s|ary|ari[sz]ed)?(?![a-z])|rank|token|unspliced|ambiguous|nascent|intron",
+    re.IGNORECASE,
 )
-MODEL_OUTPUT = re.compile(
-    r"layers/.*(scvi|scanvi|totalvi|denois|imput|magic|alra|saver|dca|foregr|pred|recon|expect|smooth"
-    r"|(?<!un)integrated|combat|mnn|scanorama|batch.?correct)",
+MODEL_OUTPUT_LAYER = re.compile(
+    r"layers/.*(scvi|scanvi|totalvi|denois|imput|magic|alra|saver|dca|foregr|pred|recon|expect"
+    r"|smooth|(?<!un)integrated|combat|mnn|scanorama|batch.?correct)",
     re.IGNORECASE,
 )
 
-NO_LOG = 0
-BASES = (NO_LOG, *LOG_BASES)
-CELLS_AT_A_GLANCE = 32
-UNIT_QUANTILES = (
-    0,
-    0.02,
-    0.05,
-    0.1,
-    0.2,
-    0.35,
-)  # of a cell's values; one of them is likely to be a single count
-HIGHEST_MULTIPLE = 12  # rounding blurs the higher ones
-NEAR_FIT, GOOD_FIT, CLEAR_FIT = 0.25, 0.5, 0.8  # exact multiples have 1, and any numbers 0
-SMALLEST_BATCH = 30  # smaller ones decide as one
-STRAYS = 0.02  # of a batch's cells, which are taken to be on the scale of the rest
+# For comparing a layer with the counts behind X.
+CELLS_COMPARED = 200
+LARGEST_PROFILE_DISTANCE = 0.02  # the L1 distance between a cell's shares of counts, on average
+
+# Fractional counts are told from logs if at least this share of their cells exceeds HIGHEST_LOG.
+SHARE_ABOVE_LOGS = 0.1
+
+# For finding a cell's unit.
+MOST_COUNTS_IN_SMALLEST_VALUE = 10
+RELATIVE_TOLERANCE = 3e-6  # the rounding error of a value that was stored as a log in float32
+ABSOLUTE_TOLERANCE = 1e-3  # in counts
+HIGHEST_MEAN_COUNT = 1e4  # without a limit, any values would be multiples of a small enough unit
 
 
-def find_counts(
-    matrices: dict[str, Matrix], wrong: Callable[[Any], np.ndarray], fix: str
-) -> tuple[str | None, str]:
-    """The name of the matrix in which every cell has counts, or None and what is wrong with each.
+def find_counts(matrices: dict[str, Matrix], wrong: RowTest, fix: str) -> tuple[str | None, str]:
+    """Finds the matrix in which every cell has counts, or else says what is wrong with each.
 
-    `fix` tells how to choose among several; it has a place for a name.
+    Gives its name and "", or None and the reasons. `mark_wrong_rows` marks the rows that are not
+    counts. If no matrix passes that test, one of counts that were corrected for ambient molecules
+    will do. `fix` tells the user how to choose among several matrices, with {} for the name of one.
     """
-    place, fault = _first_without_fault(matrices, wrong, fix)
-    place = place or _first_without_fault(matrices, not_corrected, fix)[0]
-    return place, "" if place else fault
+    name, reasons = _find_passing_matrix(matrices, wrong, fix)
+    if not name:
+        name, _ = _find_passing_matrix(matrices, not_corrected, fix)
+
+    if name:
+        return name, ""
+    return None, reasons
 
 
-def drop_model_outputs(matrices: dict[str, Matrix], are_genes: bool) -> dict[str, Matrix]:
-    """Less what a model has made, which would be held against that model. Measured genes have zeros."""
-    kept = {name: matrix for name, matrix in matrices.items() if not MODEL_OUTPUT.match(name)}
-    return {name: matrix for name, matrix in kept.items() if not (are_genes and _is_smooth(matrix))}
+def list_likely_matrices(matrices: dict[str, Matrix]) -> list[str]:
+    """Lists the names of the matrices in which counts are usually kept, the likeliest first."""
+    counts_layers = [name for name in matrices if COUNTS_LAYER.fullmatch(name.lower())]
+    return [name for name in (*counts_layers, "X", "raw") if name in matrices]
 
 
-def drop_false_counts(matrices: dict[str, Matrix]) -> dict[str, Matrix]:
-    """Less the layers of whole numbers that are something else, such as scGPT's bins or unspliced reads."""
-    others = [
-        name
-        for name in matrices
-        if name.startswith("layers/") and not COUNTS_LAYER.fullmatch(name.lower())
-    ]
-    false = [
-        name
-        for name in others
-        if NO_COUNTS_LAYER.search(name) or _contradicts_logs(matrices[name], matrices.get("X"))
-    ]
-    return {name: matrix for name, matrix in matrices.items() if name not in false} or matrices
-
-
-def _contradicts_logs(layer: Matrix, logs: Matrix | None) -> bool:
-    """Whether X is plainly the log of some counts, and the layer holds other whole numbers."""
-    ours, theirs = (next(matrix.blocks(), None) if matrix else None for matrix in (layer, logs))
-    if ours is None or theirs is None or not_whole(ours).any() or theirs.max() > ABOVE_ANY_LOG:
-        return False
-    ours, theirs = ours[:CELLS_COMPARED], theirs[:CELLS_COMPARED]
-    if not not_whole(theirs).any():
-        return False
-    for base in LOG_BASES:
-        counts = without_log(theirs, base)
-        if not not_proportional(counts).any():
-            shares = [table / np.maximum(table.sum(1), 1e-30)[:, None] for table in (ours, counts)]
-            return bool(abs(shares[0] - shares[1]).sum(1).mean() > 0.02)
-    return False
-
-
-def _is_smooth(matrix: Matrix) -> bool:
-    block = next(matrix.blocks(), None)
-    return block is not None and bool(
-        (block.data > 0).sum() == np.prod(block.shape) and not_whole(block).any()
-    )
-
-
-def list_likely_places(matrices: dict[str, Matrix]) -> list[str]:
-    """Where counts usually are, the likeliest first."""
-    named = [name for name in matrices if COUNTS_LAYER.fullmatch(name.lower())]
-    return [name for name in (*named, "X", "raw") if name in matrices]
-
-
-def _first_without_fault(
-    matrices: dict[str, Matrix], wrong: Callable[[Any], np.ndarray], fix: str
+def _find_passing_matrix(
+    matrices: dict[str, Matrix], mark_wrong_rows: RowTest, fix: str
 ) -> tuple[str | None, str]:
-    likely = list_likely_places(matrices)
-    faults = []
-    for names in (*([name] for name in likely), [name for name in matrices if name not in likely]):
-        found = {name: _fault(matrices[name], wrong) for name in names}
-        valid = [name for name, fault in found.items() if not fault]
-        if len(valid) > 1:
-            raise StudyError(f"Counts could be in {quote_all(valid)}. {fix.format(valid[0])}")
-        if valid:
-            return valid[0], ""
-        faults += [f"{name} {fault}" for name, fault in found.items()]
-    return None, "; ".join(faults) or "there is no matrix"
+    """Tries the likely matrices in turn, and then all others together, as those have no order."""
+    likely_names = list_likely_matrices(matrices)
+    other_names = [name for name in matrices if name not in likely_names]
+    rounds = [[name] for name in likely_names] + [other_names]
+
+    reasons = []
+    for names in rounds:
+        passing_names = []
+        for name in names:
+            reason = _describe_wrong_rows(matrices[name], mark_wrong_rows)
+            if reason:
+                reasons.append(f"{name} {reason}")
+            else:
+                passing_names.append(name)
+
+        if len(passing_names) > 1:
+            advice = fix.format(passing_names[0])
+            raise StudyError(f"Counts could be in {quote_all(passing_names)}. {advice}")
+        if passing_names:
+            return passing_names[0], ""
+    return None, "; ".join(reasons) or "there is no matrix"
 
 
-def _fault(matrix: Matrix, wrong: Callable[[Any], np.ndarray]) -> str:
+def _describe_wrong_rows(matrix: Matrix, mark_wrong_rows: RowTest) -> str:
+    """Describes the wrong rows of the first block that has any, or gives "" if none has."""
     start = 0
     for block in matrix.blocks():
-        if (rows := np.flatnonzero(wrong(block))).size:
-            share = f"{len(rows):,} of the first {start + block.shape[0]:,} cells"
-            return (
-                f"is logged, scaled or otherwise not counts in {share}, from row {start + rows[0]}"
-            )
-        start += block.shape[0]
+        end = start + block.shape[0]
+        wrong_rows = np.flatnonzero(mark_wrong_rows(block))
+        if wrong_rows.size:
+            share = f"{len(wrong_rows):,} of the first {end:,} cells"
+            first_row = start + wrong_rows[0]
+            return f"is logged, scaled or otherwise not counts in {share}, from row {first_row}"
+        start = end
     return ""
 
 
-class Form(IntEnum):
-    """What a cell's values are. Of several matrices, the one with the lower form is the better source."""
-
-    EMPTY = 0
-    COUNTS = 1
-    NORMALISED = 2
-    NEAR_COUNTS = 3  # as a correction for ambient RNA leaves them
-    LOGGED = 4
-    ROUGHLY_LOGGED = 5  # the logs were rounded, or are those of corrected counts
-    FRACTIONS = 6  # in proportion to expression, but no multiples of a molecule, as TPM
-    UNKNOWN = 7
-    NEGATIVE = 8  # scaled, or corrected for batches
+# Matrices that are no measurement.
 
 
-@dataclass(frozen=True)
-class Scales:
-    """For each cell: its form, the base of its logs, and the value that stands for one count once those are undone."""
+def drop_model_outputs(matrices: dict[str, Matrix], are_genes: bool) -> dict[str, Matrix]:
+    """Drops the matrices that a model has made, against which a model must not be judged.
 
-    forms: Array
-    bases: Array
-    units: Array
-
-    @classmethod
-    def unknown(cls, cells: int) -> Self:
-        return cls(
-            np.full(cells, Form.UNKNOWN, np.int8), np.zeros(cells), np.ones(cells, np.float32)
-        )
-
-    def assign(self, rows: Any, form: Any, base: Any = NO_LOG, units: Any = 1) -> None:
-        self.forms[rows], self.bases[rows], self.units[rows] = form, base, units
-
-    def to_counts(self, block: Any, rows: slice) -> Any:
-        """Works a CSR block of these `rows` back to counts. Counts and values that are near them stay as they are."""
-        lengths, forms = np.diff(block.indptr), self.forms[rows]
-        is_converted = np.isin(forms, [Form.NORMALISED, Form.LOGGED, Form.ROUGHLY_LOGGED])
-        if not is_converted.any():
-            return block
-        values = block.data.copy()
-        for base in np.unique(self.bases[rows][is_converted]):
-            has_base = is_converted & (self.bases[rows] == base)
-            entries = slice(None) if has_base.all() else np.repeat(has_base, lengths)
-            units = np.repeat(self.units[rows][has_base], lengths[has_base])
-            values[entries] = np.rint(undo_log(values[entries], base) / units)
-        counts = csr_array((values, block.indices, block.indptr), block.shape)
-        counts.eliminate_zeros()
-        return counts
-
-
-class _Blurred(NamedTuple):
-    """A cell whose values are no exact multiples. For each of the BASES: its likeliest unit, and how well that fits."""
-
-    units: list[float]
-    fits: list[float]
-    fit_as_counts: float  # with a unit of 1
-    share_of_ones: float
-    highest: float
-
-
-def find_scales(blocks: Iterator[Any], batches: Array) -> Scales:
-    """Finds the scales of a matrix from its CSR `blocks`. `batches` has a code for each cell."""
-    scales, blurred, start = Scales.unknown(len(batches)), {}, 0
-    for block in blocks:
-        rows = np.arange(start, start + block.shape[0])
-        _assign_exact(scales, rows, block)
-        for row in np.flatnonzero(scales.forms[rows] == Form.UNKNOWN):
-            blurred[start + row] = _describe(block.data[block.indptr[row] : block.indptr[row + 1]])
-        start += block.shape[0]
-
-    batches = np.where(np.bincount(batches)[batches] < SMALLEST_BATCH, -1, batches)
-    is_blurred = scales.forms == Form.UNKNOWN
-    for batch in np.unique(batches[is_blurred]):
-        rows = np.flatnonzero(is_blurred & (batches == batch))
-        exact_bases = scales.bases[~is_blurred & (batches == batch)]
-        _assign_blurred(scales, rows, [blurred[row] for row in rows], exact_bases)
-    return scales
-
-
-def _assign_exact(scales: Scales, rows: Array, block: Any) -> None:
-    is_whole = ~not_whole(block)
-    scales.assign(rows[is_whole], Form.COUNTS)
-    is_empty = np.diff(block.indptr) == 0
-    scales.assign(rows[is_empty], Form.EMPTY)
-    if is_whole.all():
-        return
-
-    is_negative = np.zeros(len(rows), bool)
-    is_negative[~is_empty] = np.minimum.reduceat(block.data, block.indptr[:-1][~is_empty]) < 0
-    scales.assign(rows[is_negative], Form.NEGATIVE)
-
-    # A whole row may be normalised too, as a cell of 2,500 counts is whole per 10,000.
-    whole = np.flatnonzero(is_whole & ~is_empty)
-    units = find_units(block[whole])
-    scales.assign(rows[whole[units > 1]], Form.NORMALISED, NO_LOG, units[units > 1])
-
-    untold = np.flatnonzero(~is_whole & ~is_negative)
-    for base in (
-        BASES * 2
-    ):  # again, for a scale that so few cells have that the first glance missed it
-        glance = without_log(block[subsample(untold, CELLS_AT_A_GLANCE)], base)
-        if np.isnan(find_units(glance)).all():
-            continue
-        units = find_units(without_log(block[untold], base))
-        is_exact = np.isfinite(units)
-        scales.assign(
-            rows[untold[is_exact]], Form.LOGGED if base else Form.NORMALISED, base, units[is_exact]
-        )
-        untold = untold[~is_exact]
-
-
-def _describe(values: Array) -> _Blurred:
-    values = np.sort(values).astype(np.float64)
-    candidates = (np.array(UNIT_QUANTILES) * len(values)).astype(int)
-    units, fits = [], []
-    for base in BASES:
-        linear = undo_log(values.clip(max=ABOVE_ANY_LOG) if base else values, base)
-        unit, fit = _fit_multiples(linear, np.unique(linear[candidates]))
-        units.append(unit)
-        fits.append(0 if base and values[-1] > ABOVE_ANY_LOG else fit)
-    share_of_ones = np.mean((values > 0.5) & (values <= 1))
-    return _Blurred(
-        units, fits, _fit_multiples(values, np.ones(1))[1], float(share_of_ones), values[-1]
-    )
-
-
-def _fit_multiples(values: Array, units: Array) -> tuple[float, float]:
-    """Chooses the unit of which most values are nearly multiples, by the mean cosine of their phase (Rayleigh's test).
-
-    The fit leaves out the first multiple, where the values that gave the unit lie anyway. It is 0 unless some lie at
-    the second, since a wrong base can put the few commonest values on any whole numbers by chance.
+    They are told by their names. For genes they are also told by having no zeros, which measured
+    genes always have.
     """
-    multiples = values / units[:, None]
-    is_low = (multiples > 0.5) & (multiples < HIGHEST_MULTIPLE + 0.5)
-    cosines = np.cos(2 * np.pi * np.where(is_low, multiples, 0.25))
-
-    # Half of the true unit fits the even multiples as well as the true one does, so the odd ones must fit too.
-    is_odd = np.rint(multiples) % 2 == 1
-    best = np.minimum((cosines * is_odd).sum(1), (cosines * ~is_odd).sum(1)).argmax()
-    is_higher = is_low[best] & (multiples[best] > 1.25)
-    has_twos = (np.abs(multiples[best] - 2) < 0.15).any()
-    fit = float(cosines[best, is_higher].mean()) if has_twos else 0.0
-
-    # Where none fits, a middling unit is safest. A trace of a count would turn each molecule into many.
-    return float(units[best] if fit > NEAR_FIT else np.median(units)), fit
+    measured = {}
+    for name, matrix in matrices.items():
+        is_model_output = MODEL_OUTPUT_LAYER.match(name) or (are_genes and _is_smoothed(matrix))
+        if not is_model_output:
+            measured[name] = matrix
+    return measured
 
 
-def _assign_blurred(scales: Scales, rows: Array, cells: list[_Blurred], exact_bases: Array) -> None:
-    """Decides for the blurred cells of one batch. `exact_bases` are those of its other cells.
+def _is_smoothed(matrix: Matrix) -> bool:
+    """Says whether the values of the first cells are all above zero, and not all whole."""
+    block = _read_first_block(matrix)
+    if block is None:
+        return False
 
-    Logs and counts may share a batch, where no column tells the studies apart.
+    are_all_positive = (block.data > 0).sum() == np.prod(block.shape)
+    return bool(are_all_positive and not_whole(block).any())
+
+
+def drop_false_counts(matrices: dict[str, Matrix]) -> dict[str, Matrix]:
+    """Drops the layers of whole numbers that are something else than the counts.
+
+    scGPT's bins and unspliced reads are such layers. If that would leave no matrix, all are kept.
     """
-    units, fits, fits_as_counts, shares_of_ones, highest = map(np.array, zip(*cells, strict=True))
-    may_be_logs = highest <= ABOVE_ANY_LOG
-    linear_fits = np.maximum(fits[:, 0], fits_as_counts)
-    seems_logged = may_be_logs & (fits[:, 1:].max(1) > linear_fits)
-    best = 1 + int(fits[seems_logged, 1:].sum(0).argmax())
-
-    has_linear = np.mean(~may_be_logs) >= 0.1 or _is_clear(linear_fits, ~seems_logged)
-    if has_linear:
-        is_logged = (
-            seems_logged & (fits[:, best] > CLEAR_FIT) & _is_clear(fits[:, best], seems_logged)
+    kept = {}
+    for name, matrix in matrices.items():
+        is_in_doubt = name.startswith("layers/") and not COUNTS_LAYER.fullmatch(name.lower())
+        is_false = is_in_doubt and (
+            NO_COUNTS_LAYER.search(name) or _contradicts_logs(matrix, matrices.get("X"))
         )
-    elif np.median(fits[:, best]) > GOOD_FIT:
-        is_logged = may_be_logs
-    elif len(rows) < STRAYS * len(exact_bases):
-        best = BASES.index(np.sort(exact_bases)[len(exact_bases) // 2])
-        is_logged = may_be_logs & (best > 0)
-    else:
-        return
-    scales.assign(rows[is_logged], Form.ROUGHLY_LOGGED, BASES[best], units[is_logged, best])
-
-    linear = ~is_logged
-    if not linear.any():
-        return
-    if max(np.median(fits_as_counts[linear]), np.median(shares_of_ones[linear])) > NEAR_FIT:
-        scales.assign(rows[linear], Form.NEAR_COUNTS)
-    elif np.median(fits[linear, 0]) > GOOD_FIT:
-        scales.assign(rows[linear], Form.NORMALISED, NO_LOG, units[linear, 0])
-    else:
-        scales.assign(
-            rows[linear],
-            Form.FRACTIONS if linear.sum() >= STRAYS * len(exact_bases) else Form.NEAR_COUNTS,
-        )
+        if not is_false:
+            kept[name] = matrix
+    return kept or matrices
 
 
-def _is_clear(fits: Array, is_chosen: Array) -> bool:
-    """Whether cells that were chosen for their fit are too many, and fit too well, for that to be chance."""
-    return bool(is_chosen.mean() > 2 * STRAYS and np.median(fits[is_chosen]) > CLEAR_FIT)
+def _contradicts_logs(layer: Matrix, x: Matrix | None) -> bool:
+    """Says whether X is plainly the log of some counts, and the layer holds other whole numbers."""
+    layer_block = _read_first_block(layer)
+    x_block = _read_first_block(x) if x else None
+    if layer_block is None or x_block is None:
+        return False
+    if not_whole(layer_block).any() or x_block.max() > HIGHEST_LOG:
+        return False
+
+    layer_block = layer_block[:CELLS_COMPARED]
+    x_block = x_block[:CELLS_COMPARED]
+    if not not_whole(x_block).any():
+        return False
+
+    for base in LOG_BASES:
+        normalised_counts = undo_log_in_block(x_block, base)
+        if not not_proportional(normalised_counts).any():
+            differences = _divide_by_totals(layer_block) - _divide_by_totals(normalised_counts)
+            mean_distance = abs(differences).sum(1).mean()
+            return bool(mean_distance > LARGEST_PROFILE_DISTANCE)
+    return False
+
+
+def _read_first_block(matrix: Matrix) -> Any:
+    """Gives None for a matrix without cells."""
+    return next(matrix.blocks(), None)
+
+
+def _divide_by_totals(block: Any) -> Any:
+    totals = np.maximum(block.sum(1), 1e-30)
+    return block / totals[:, None]
+
+
+# Tests of the rows of a block.
 
 
 def not_whole(block: Any) -> np.ndarray:
-    """For each row of a CSR block, whether a value is no count. NaN is a missing count."""
+    """Marks the rows that have a fractional, negative or infinite value. NaN is a missing count."""
     values = block.data
-    rounded = np.rint(values)
-    return _any_in_row(
-        block, (values != np.abs(rounded, out=rounded)) & ~np.isnan(values) | np.isinf(values)
-    )
+    nearest_counts = np.rint(values)
+    np.abs(nearest_counts, out=nearest_counts)
+
+    is_wrong = (values != nearest_counts) & ~np.isnan(values)
+    is_wrong |= np.isinf(values)
+    return _mark_rows_with_any(block, is_wrong)
 
 
 def not_proportional(block: Any) -> np.ndarray:
-    """For each row, whether it is not counts times some factor. Ranks survive a factor, but not a log."""
-    is_wrong = not_whole(block) | _any_in_row(block, np.isnan(block.data))
-    return is_wrong & np.isnan(find_units(block)) if is_wrong.any() else is_wrong
+    """Marks the rows that are not counts times some factor.
+
+    Counts times a factor are as good as counts to an encoder that ranks a cell's genes, as the
+    ranks survive a factor. They do not survive a log if each gene is first divided by its own
+    median.
+    """
+    is_not_counts = not_whole(block) | _mark_rows_with_any(block, np.isnan(block.data))
+    if not is_not_counts.any():
+        return is_not_counts
+    return is_not_counts & np.isnan(find_units(block))
 
 
 def not_corrected(block: Any) -> np.ndarray:
-    """For each row, whether it is not counts less an estimate of ambient molecules, as SoupX and scAR leave them."""
+    """Marks the rows that are not counts, even allowing for a correction for ambient molecules.
+
+    SoupX and scAR subtract an estimate of those molecules, which leaves fractions. Such fractions
+    are told from logs by their size, which is judged for the block as a whole.
+    """
     is_fractional = not_whole(block)
-    if (
-        _any_in_row(block, block.data > ABOVE_ANY_LOG)[is_fractional].sum()
-        < 0.1 * is_fractional.sum()
-    ):
+    is_above_logs = _mark_rows_with_any(block, block.data > HIGHEST_LOG)
+    may_be_logs = is_above_logs[is_fractional].sum() < SHARE_ABOVE_LOGS * is_fractional.sum()
+    if may_be_logs:
         return is_fractional
-    return _any_in_row(block, (block.data < 0) | np.isinf(block.data))
+    return _mark_rows_with_any(block, (block.data < 0) | np.isinf(block.data))
 
 
-@np.errstate(
-    over="ignore", invalid="ignore"
-)  # values that were no logs become huge, and then have no unit
+# Values that were no logs become huge when a log is undone. They overflow here, and get no unit.
+@np.errstate(over="ignore", invalid="ignore")
 def find_units(block: Any) -> np.ndarray:
-    """For each row, the value that stands for one count; NaN if none does."""
-    is_open = (np.diff(block.indptr) > 0) & ~_any_in_row(
-        block, ~((block.data > 0) & (block.data < np.inf))
-    )
-    factors = np.full(block.shape[0], np.nan, np.float32)
-    # The smallest value of a row stands for a count of 1, or rarely of a few.
-    for smallest_count in range(1, 11):
-        if not is_open.any():
+    """Finds for each row the value of which all its values are whole multiples, or NaN if none is.
+
+    The smallest value of a row stands for a count of 1, or rarely of a few. So it is divided by 1,
+    2 and so on, until that gives a unit that fits.
+    """
+    has_values = np.diff(block.indptr) > 0
+    has_impossible_value = _mark_rows_with_any(block, ~((block.data > 0) & (block.data < np.inf)))
+    is_pending = has_values & ~has_impossible_value
+
+    units = np.full(block.shape[0], np.nan, np.float32)
+    for smallest_count in range(1, MOST_COUNTS_IN_SMALLEST_VALUE + 1):
+        if not is_pending.any():
             break
-        rows = block if is_open.all() else block[np.flatnonzero(is_open)]
-        tried = np.minimum.reduceat(rows.data, rows.indptr[:-1]) / smallest_count
-        counts = rows.data / np.repeat(tried, np.diff(rows.indptr))
-        is_too_fine = np.add.reduceat(counts, rows.indptr[:-1]) > HIGHEST_MEAN * np.diff(
-            rows.indptr
-        )
-        misses = np.rint(counts)
-        misses -= counts
-        counts *= ROUNDING
-        is_wrong = is_too_fine | _any_in_row(rows, np.abs(misses, out=misses) - counts > 1e-3)
-        factors[is_open] = np.where(is_wrong, np.nan, tried)
-        is_open[is_open] = is_wrong
-    return factors
+
+        pending = block if is_pending.all() else block[np.flatnonzero(is_pending)]
+        smallest_values = np.minimum.reduceat(pending.data, pending.indptr[:-1])
+        trial_units = smallest_values / smallest_count
+        is_wrong = _mark_wrong_units(pending, trial_units)
+
+        units[is_pending] = np.where(is_wrong, np.nan, trial_units)
+        is_pending[is_pending] = is_wrong
+    return units
 
 
-def without_log(block: Any, base: float) -> Any:
+def _mark_wrong_units(block: Any, units: np.ndarray) -> np.ndarray:
+    """Marks the rows whose values are not whole multiples of their unit. No row may be empty."""
+    entries_per_row = np.diff(block.indptr)
+    counts = block.data / np.repeat(units, entries_per_row)
+    totals = np.add.reduceat(counts, block.indptr[:-1])
+    is_unit_too_small = totals > HIGHEST_MEAN_COUNT * entries_per_row
+
+    # These steps work in place, as each array has an item for every entry of the block.
+    residuals = np.rint(counts)
+    residuals -= counts
+    np.abs(residuals, out=residuals)
+    rounding_errors = np.multiply(counts, RELATIVE_TOLERANCE, out=counts)
+
+    is_fractional = residuals - rounding_errors > ABSOLUTE_TOLERANCE
+    return is_unit_too_small | _mark_rows_with_any(block, is_fractional)
+
+
+def undo_log_in_block(block: Any, base: float) -> Any:
+    """Undoes log(1 + x) in a CSR block. A base of 0 stands for values that are no logs."""
     return csr_array((undo_log(block.data, base), block.indices, block.indptr), block.shape)
 
 
 def undo_log(values: np.ndarray, base: float) -> np.ndarray:
-    """Undoes log(1 + x). A base of 0 stands for values that are no logs."""
-    with np.errstate(over="ignore"):  # which only values that are no logs do
-        return np.expm1(values * values.dtype.type(np.log(base))) if base else values
+    """Undoes log(1 + x), keeping the dtype. A base of 0 stands for values that are no logs."""
+    if not base:
+        return values
+
+    log_of_base = values.dtype.type(np.log(base))
+    with np.errstate(over="ignore"):  # only values that were no logs overflow
+        return np.expm1(values * log_of_base)
 
 
-def _any_in_row(block: Any, flags: np.ndarray) -> np.ndarray:
-    found, has_values = np.zeros(block.shape[0], bool), np.diff(block.indptr) > 0
-    if flags.any():
-        found[has_values] = np.logical_or.reduceat(flags, block.indptr[:-1][has_values])
-    return found
+def _mark_rows_with_any(block: Any, is_flagged: np.ndarray) -> np.ndarray:
+    """Marks the rows of a block that have a flagged entry, given a flag for each entry."""
+    has_flag = np.zeros(block.shape[0], bool)
+    if is_flagged.any():
+        has_values = np.diff(block.indptr) > 0  # reduceat cannot reduce an empty row
+        has_flag[has_values] = np.logical_or.reduceat(is_flagged, block.indptr[:-1][has_values])
+    return has_flag
