@@ -1,9 +1,17 @@
-"""The table of antibodies or other targets, which is never all in memory; and signs of antibodies that we missed."""
+"""Holds the table of antibodies or other targets, and looks for antibodies that we failed to find.
+
+That table is the *panel*. It may be larger than memory, so it is kept in a temporary file and read
+a block of cells at a time.
+
+Where no panel is found, a study falls back on other targets. That must not happen unnoticed to a
+file that does have antibodies, so the second part of this module looks for any sign of them.
+"""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import compress, islice
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,37 +22,41 @@ from ..study.errors import StudyError, quote_all
 from ..study.limits import check_size
 from ..study.schema import Data
 from .counts import drop_model_outputs, find_counts, not_whole
-from .features import ANTIBODY, is_like_an_antibody
+from .features import ANTIBODY_MARK, is_like_an_antibody
 from .matrices import Matrix, Modality, column_names
-from .modalities import feature_types
+from .modalities import read_feature_types
 from .stores import Store
 from .target_kinds import TargetKind
 
-DESCRIPTIONS = [
-    "gene_ids",
-    "id",
-    "sequence",
-    "feature_types",
-]  # Cell Ranger's, as scanpy and muon name them
-CHOOSING = (
+# The columns in which Cell Ranger describes a feature, as scanpy and muon name them.
+DESCRIPTION_COLUMNS = ["gene_ids", "id", "sequence", "feature_types"]
+
+HOW_TO_CHOOSE_A_LAYER = (
     'Choose with data.proteins_layer = "{}", and set protein_scale = "as_is" if that is normalised.'
 )
-SMALLEST_SITE = 30  # in fewer cells, a measured antibody may be all zero by chance
+SMALLEST_BATCH = 30  # in fewer cells, an antibody that was stained may be all zero by chance
 
 # Common antibodies whose names no gene has.
-ONLY_ANTIBODIES = re.compile(
-    r"cd(3|8|11[bc]|15|16|20|21|25|45(r[ao])?|56|57|62l|127|161|197|279|335)|.*igg\d.*", re.I
+NAMED_ONLY_AS_ANTIBODY = re.compile(
+    r"cd(3|8|11[bc]|15|16|20|21|25|45(r[ao])?|56|57|62l|127|161|197|279|335)|.*igg\d.*",
+    re.IGNORECASE,
 )
-OF_PROTEINS = re.compile(
-    r"(?<![a-z])(adts?|prot(eins?)?(?!.?coding)|antibod(y|ies)|cite|abseq|dsb|clr)(?![a-z])", re.I
+
+# Keys that suggest antibodies, in obsm, in obs (such as nCount_ADT) and in uns.
+SIGN_IN_OBSM = re.compile(
+    r"(?<![a-z])(adts?|prot(eins?)?(?!.?coding)|antibod(y|ies)|cite|abseq|dsb|clr)(?![a-z])",
+    re.IGNORECASE,
 )
-IN_ANNOTATIONS = re.compile(
-    r"(n_?|total_)?(count|feature|umi)s?_(adts?|prot(?!ein_coding)|antibod)|(adt|prot)(:|_(total|count|n_))",
-    re.I,
+SIGN_IN_OBS = re.compile(
+    r"(n_?|total_)?(count|feature|umi)s?_(adts?|prot(?!ein_coding)|antibod)"
+    r"|(adt|prot)(:|_(total|count|n_))",
+    re.IGNORECASE,
 )
-IN_UNS = re.compile(
+SIGN_IN_UNS = re.compile(
     r"(adts?|prot(eins?)?|antibod(y|ies))(_(names|counts|expression))?$", re.IGNORECASE
 )
+
+# The names of modalities that are known to hold something else than antibodies.
 OTHER_ASSAYS = re.compile(
     r"atac|peaks?|airr|[tb]cr|vdj|hto|hash|crispr|gdo|guide|multiplex", re.IGNORECASE
 )
@@ -52,152 +64,234 @@ OTHER_ASSAYS = re.compile(
 
 @dataclass(frozen=True)
 class Panel:
-    """`rows` is each cell's row in `stored`, -1 for none, and `columns` are the columns of `names`."""
+    """The targets as the file has them, with the way from the study's cells to their values."""
 
-    names: list[str]
-    stored: Array
-    rows: Array
-    columns: Array
+    names: list[str]  # of the features that are used as targets
+    stored: Array  # the whole table, with its own rows and all its features
+    rows: Array  # each cell's row in that table, or -1 if it has none
+    columns: Array  # each target's column in that table
     kind: TargetKind
-    not_counts: str = ""  # why the values are not counts, if counts were asked for
+    not_counts: str = ""  # why the values are not counts, if the study said that they are
 
     def read_rows(self, cells: Array) -> Array:
-        """(cells, targets); NaN where there is no value."""
-        values = self.stored[self.rows[cells]].take(self.columns, 1)
-        values[(self.rows[cells] < 0)[:, None] | np.isinf(values)] = np.nan
+        """Reads some cells as (cells, targets), with NaN where there is no finite value."""
+        rows = self.rows[cells]
+        values = self.stored[rows].take(self.columns, axis=1)
+        is_absent = rows < 0
+        values[is_absent[:, None] | np.isinf(values)] = np.nan
         return values
 
     def measured_cells(self) -> Array:
-        return np.concatenate(
-            [self._seen(cells).any(1) for cells in blocks(np.arange(len(self.rows)))]
-        )
+        """Marks the cells in which any target was detected."""
+        all_cells = np.arange(len(self.rows))
+        masks = [self._mark_detected_values(cells).any(axis=1) for cells in blocks(all_cells)]
+        return np.concatenate(masks)
 
-    def stained_blocks(self, batches: list[Array]) -> Iterator[Array]:
-        """All cells' values, with NaN for the zeros that merged data sets fill in where a batch was not stained."""
-        everyone = np.arange(len(self.rows))
-        anywhere, unstained = self._seen_in(everyone), []
-        for column in batches:
-            _, batch, sizes = np.unique(column, return_inverse=True, return_counts=True)
-            absent = np.zeros((len(sizes), len(self.names)), bool)
-            for number in np.flatnonzero(sizes >= SMALLEST_SITE):
-                absent[number] = anywhere & ~self._seen_in(np.flatnonzero(batch == number))
-            unstained.append((batch, absent))
-        for cells in blocks(everyone):
+    def read_measured_blocks(self, batch_columns: list[Array]) -> Iterator[Array]:
+        """Reads all cells, a block at a time, with NaN wherever a target was not measured.
+
+        A merged data set has zeros where a batch was not stained with an antibody, and those are no
+        measurements. Each of the `batch_columns` groups the cells in a way that staining may have
+        followed.
+        """
+        all_cells = np.arange(len(self.rows))
+        is_detected_anywhere = self._mark_detected_targets(all_cells)
+        groupings = [self._find_unstained(column, is_detected_anywhere) for column in batch_columns]
+
+        for cells in blocks(all_cells):
             values = self.read_rows(cells)
-            values[~self._seen(cells).any(1)] = np.nan
-            for batch, absent in unstained:
-                values[absent[batch[cells]]] = np.nan
+            is_cell_measured = self._mark_detected_values(cells).any(axis=1)
+            values[~is_cell_measured] = np.nan
+            for batches, is_unstained in groupings:
+                values[is_unstained[batches[cells]]] = np.nan
             yield values
 
-    def _seen(self, cells: Array) -> Array:
-        return self.kind.is_seen(self.read_rows(cells))
+    def _find_unstained(self, column: Array, is_detected_anywhere: Array) -> tuple[Array, Array]:
+        """Gives each cell's batch, and marks in (batches, targets) what only other batches have."""
+        _, batches, sizes = np.unique(column, return_inverse=True, return_counts=True)
 
-    def _seen_in(self, cells: Array) -> Array:
-        seen = np.zeros(len(self.names), bool)
-        for part in blocks(cells):
-            seen |= self._seen(part).any(0)
-            if seen.all():
+        is_unstained = np.zeros((len(sizes), len(self.names)), bool)
+        for batch in np.flatnonzero(sizes >= SMALLEST_BATCH):
+            is_detected_here = self._mark_detected_targets(np.flatnonzero(batches == batch))
+            is_unstained[batch] = is_detected_anywhere & ~is_detected_here
+        return batches, is_unstained
+
+    def _mark_detected_values(self, cells: Array) -> Array:
+        return self.kind.is_detected(self.read_rows(cells))
+
+    def _mark_detected_targets(self, cells: Array) -> Array:
+        """Marks the targets that any of these cells has, reading no more cells than that needs."""
+        is_detected = np.zeros(len(self.names), bool)
+        for block_cells in blocks(cells):
+            is_detected |= self._mark_detected_values(block_cells).any(axis=0)
+            if is_detected.all():
                 break
-        return seen
+        return is_detected
 
 
-def read_panel(
-    table: Modality, as_counts: bool, layer: str | None
-) -> tuple[str, str, pd.DataFrame, Array]:
-    """The matrix that was chosen, why it is not counts if it should be, its features, and its values."""
-    if not table.matrices:
+class PanelMatrix(NamedTuple):
+    """The one matrix of the antibodies' modality that is used, with all its rows and features."""
+
+    name: str  # such as "X" or "layers/counts"
+    var: pd.DataFrame
+    values: Array
+    why_not_counts: str  # empty if they are counts, or were not expected to be
+
+
+def read_panel_matrix(modality: Modality, expects_counts: bool, layer: str | None) -> PanelMatrix:
+    """Chooses one of the antibodies' matrices, and reads it. `layer` is `data.proteins_layer`."""
+    name, why_not_counts = _choose_matrix(modality.matrices, expects_counts, layer)
+    matrix = modality.matrices[name]
+
+    dense_blocks = (block.toarray() for block in matrix.blocks())
+    if expects_counts and not why_not_counts:
+        # Counts that were corrected for ambient molecules are not whole.
+        dense_blocks = (block.round() for block in dense_blocks)
+
+    values = spill_to_disk(dense_blocks, len(matrix.var))
+    return PanelMatrix(name, matrix.var, values, why_not_counts)
+
+
+def _choose_matrix(
+    matrices: dict[str, Matrix], expects_counts: bool, layer: str | None
+) -> tuple[str, str]:
+    """Gives the name of the matrix to use, and why it is not counts if it should be."""
+    if not matrices:
         raise StudyError("The antibodies have no matrix. Put their counts in X.")
-    for matrix in table.matrices.values():
+    for matrix in matrices.values():
         check_size(len(matrix.var), "antibodies", "The panel")
-    matrices = (
-        _named(table.matrices, layer)
-        if layer
-        else drop_model_outputs(table.matrices, are_genes=False) or table.matrices
-    )
-    place, fault = find_counts(matrices, not_whole, CHOOSING) if as_counts else (None, "")
-    place = place or next(iter(matrices))
-    if not as_counts and _has_counts(matrices[place]):
-        _refuse_counts_beside_values(place, matrices if layer else table.matrices)
-    matrix = table.matrices[place]
-    values = (block.toarray() for block in matrix.blocks())
-    if as_counts and not fault:  # corrected counts are not whole
-        values = (block.round() for block in values)
-    return place, fault, matrix.var, spill_to_disk(values, len(matrix.var))
+
+    if layer:
+        matrices = _select_layer(matrices, layer)
+        candidates = matrices
+    else:
+        candidates = drop_model_outputs(matrices, are_genes=False) or matrices
+    first_name = next(iter(candidates))
+
+    if expects_counts:
+        name, why_not_counts = find_counts(candidates, not_whole, HOW_TO_CHOOSE_A_LAYER)
+        return name or first_name, why_not_counts
+
+    if _starts_with_counts(matrices[first_name]):
+        _refuse_counts_beside_values(first_name, matrices)
+    return first_name, ""
 
 
-def _named(matrices: dict[str, Matrix], layer: str) -> dict[str, Matrix]:
-    place = layer if layer in matrices else f"layers/{layer}"
-    if place not in matrices:
+def _select_layer(matrices: dict[str, Matrix], layer: str) -> dict[str, Matrix]:
+    name = layer if layer in matrices else f"layers/{layer}"
+    if name not in matrices:
         raise StudyError(
-            f"data.proteins_layer is {layer!r}, but the antibodies' matrices are {quote_all(matrices)}."
+            f"data.proteins_layer is {layer!r}, "
+            f"but the antibodies' matrices are {quote_all(matrices)}."
         )
-    return {place: matrices[place]}
+    return {name: matrices[name]}
 
 
-def _has_counts(matrix: Matrix) -> bool:
-    return not any(not_whole(block).any() for block in islice(matrix.blocks(), 1))
+def _starts_with_counts(matrix: Matrix) -> bool:
+    first_block = next(matrix.blocks(), None)
+    return first_block is None or not not_whole(first_block).any()
 
 
-def _refuse_counts_beside_values(place: str, matrices: dict[str, Matrix]) -> None:
-    if others := [name for name, matrix in matrices.items() if not _has_counts(matrix)]:
+def _refuse_counts_beside_values(counts_name: str, matrices: dict[str, Matrix]) -> None:
+    """Stops if counts would be used as they are, though another matrix has normalised values."""
+    normalised_names = [name for name in matrices if not _starts_with_counts(matrices[name])]
+    if normalised_names:
         raise StudyError(
-            f'With protein_scale = "as_is", the antibodies could be the counts in {place} or the values in '
-            f'{quote_all(others)}. Choose with data.proteins_layer = "{others[0]}".'
+            f'With protein_scale = "as_is", the antibodies could be the counts in {counts_name} or '
+            f"the values in {quote_all(normalised_names)}. "
+            f'Choose with data.proteins_layer = "{normalised_names[0]}".'
         )
 
 
-def select_features(var: pd.DataFrame, data: Data, kind: TargetKind) -> tuple[Array, str]:
-    """The columns to use, and what the rest are. Each of those would shift every antibody's CLR."""
-    names, described = list(var.index), var.filter(DESCRIPTIONS).astype(str).itertuples()
-    if absent := [name for name in (*data.keep_features, *data.drop_features) if name not in names]:
+def choose_features(var: pd.DataFrame, data: Data, kind: TargetKind) -> tuple[Array, str]:
+    """Gives the positions of the features to use as targets, and says in words what the rest are.
+
+    A sample tag or a tally of reads must be set aside, because it would shift every antibody's CLR.
+    """
+    names = list(var.index)
+    absent = [name for name in (*data.keep_features, *data.drop_features) if name not in names]
+    if absent:
         raise StudyError(
-            f"The study keeps or drops {quote_all(absent)}, but the features are {quote_all(names, 100)}."
+            f"The study keeps or drops {quote_all(absent)}, "
+            f"but the features are {quote_all(names, 100)}."
         )
-    why = ["" if row[0] in data.keep_features else kind.why_set_aside(*row) for row in described]
-    why = np.where(np.isin(names, data.drop_features), "data.drop_features", why)
-    aside = [
-        f"{quote_all(compress(names, why == reason))} ({reason})"
-        for reason in sorted(set(why) - {""})
-    ]
-    return np.flatnonzero(why == ""), "; ".join(
-        aside
-    ) + ". data.keep_features overrules this" if aside else "nothing"
+
+    # The reason for setting each feature aside, or "" if it is used.
+    reasons = []
+    for name, *descriptions in var.filter(DESCRIPTION_COLUMNS).astype(str).itertuples():
+        if name in data.keep_features:
+            reasons.append("")
+        else:
+            reasons.append(kind.explain_exclusion(name, *descriptions))
+    reasons = np.where(np.isin(names, data.drop_features), "data.drop_features", reasons)
+
+    return np.flatnonzero(reasons == ""), _describe_set_aside(names, reasons)
 
 
-def list_signs_of_antibodies(store: Store, rna: str) -> Iterator[str]:
-    """Each as a clause. `rna` names that modality."""
-    for name in store.keys() - {"", rna}:
+def _describe_set_aside(names: list[str], reasons: Array) -> str:
+    clauses = []
+    for reason in sorted(set(reasons) - {""}):
+        set_aside = compress(names, reasons == reason)
+        clauses.append(f"{quote_all(set_aside)} ({reason})")
+
+    if not clauses:
+        return "nothing"
+    return "; ".join(clauses) + ". data.keep_features overrules this"
+
+
+# Signs of antibodies that were not found.
+
+
+def list_signs_of_antibodies(store: Store, rna_modality: str) -> Iterator[str]:
+    """Yields whatever suggests that a file has antibodies, each as a clause for a message."""
+    for name in store.keys() - {"", rna_modality}:
         if not OTHER_ASSAYS.search(name):
             yield f"there is a modality {name!r}"
-    genes = {name for matrix in store[rna].matrices.values() for name in matrix.var.index}
-    for modality in {name: store[name] for name in ("", rna)}.values():
-        yield from _among_tables(modality, genes)
-    for matrix in store[rna].matrices.values():
-        if len(names := _named_so(matrix.var.index)) > 1:
-            yield f"the features include {quote_all(names, 4)}"
-        if types := [
-            kind for kind in set(feature_types(matrix.var)) if re.search("custom|antigen|seq", kind)
-        ]:
-            yield f"some features are of the type {quote_all(types)}"
+
+    rna = store[rna_modality]
+    genes = set(rna.list_feature_names())
+    for name in dict.fromkeys(["", rna_modality]):  # in an AnnData, these two are the same
+        yield from _list_signs_in_keys(store[name])
+        yield from _list_signs_in_columns(store[name], genes)
+
+    for matrix in rna.matrices.values():
+        yield from _list_signs_in_features(matrix.var)
 
 
-def _among_tables(modality: Modality, genes: set[str]) -> Iterator[str]:
-    signs = ("obsm", OF_PROTEINS.search), ("uns", IN_UNS.match), ("obs", IN_ANNOTATIONS.match)
-    for place, is_sign in signs:
-        if found := list(filter(is_sign, map(str, getattr(modality, place)))):
-            yield f"{place} has {quote_all(found, 4)}"
-    for place, names in (
-        ("obs", modality.obs),
-        *((key, column_names(node)) for key, node in modality.obsm.items()),
-    ):
-        markers = [
-            name
-            for name in map(str, names)
-            if re.search(r"cd\d", name, re.IGNORECASE) and name not in genes
-        ]
-        if len(found := list(filter(is_like_an_antibody, markers))) > 1:
-            yield f"{place} has the columns {quote_all(found, 4)}"
+def _list_signs_in_keys(modality: Modality) -> Iterator[str]:
+    searches = [
+        ("obsm", modality.obsm, SIGN_IN_OBSM.search),
+        ("uns", modality.uns, SIGN_IN_UNS.match),
+        ("obs", modality.obs, SIGN_IN_OBS.match),
+    ]
+    for part_name, part, is_sign in searches:
+        keys = [key for key in map(str, part) if is_sign(key)]
+        if keys:
+            yield f"{part_name} has {quote_all(keys, 4)}"
 
 
-def _named_so(names: Iterable[str]) -> list[str]:
-    return [name for name in names if ONLY_ANTIBODIES.fullmatch(name) or ANTIBODY.search(name)]
+def _list_signs_in_columns(modality: Modality, genes: set[str]) -> Iterator[str]:
+    """Looks in obs and in the obsm tables for several columns that are named like CD markers."""
+    tables = [("obs", list(map(str, modality.obs)))]
+    tables += [(key, column_names(node)) for key, node in modality.obsm.items()]
+
+    for table_name, names in tables:
+        markers = [name for name in names if re.search(r"cd\d", name, re.IGNORECASE)]
+        antibodies = [name for name in markers if name not in genes and is_like_an_antibody(name)]
+        if len(antibodies) > 1:
+            yield f"{table_name} has the columns {quote_all(antibodies, 4)}"
+
+
+def _list_signs_in_features(var: pd.DataFrame) -> Iterator[str]:
+    antibodies = [name for name in var.index if _is_surely_an_antibody(name)]
+    if len(antibodies) > 1:
+        yield f"the features include {quote_all(antibodies, 4)}"
+
+    types = set(read_feature_types(var))
+    suspect_types = [name for name in types if re.search("custom|antigen|seq", name)]
+    if suspect_types:
+        yield f"some features are of the type {quote_all(suspect_types)}"
+
+
+def _is_surely_an_antibody(name: str) -> bool:
+    return bool(NAMED_ONLY_AS_ANTIBODY.fullmatch(name) or ANTIBODY_MARK.search(name))
