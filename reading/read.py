@@ -1,4 +1,10 @@
-"""The first step of the pipeline: a study's files, or its AnnData, as cells."""
+"""The first step of the pipeline: reads a study's files, or its AnnData, as cells.
+
+`DataSource` knows where a study's data is, and has a method for each thing that can be read from
+it. Each method runs a function of this folder as a step whose result is cached. Those functions
+import pandas and anndata, which takes a second. So they are named by strings and imported only when
+they run, and a run that finds everything in the cache never imports them.
+"""
 
 import pkgutil
 from collections.abc import Iterator
@@ -13,44 +19,29 @@ from ..probes.graphs import NeighbourGraph
 from ..study.errors import StudyError
 from ..study.schema import AskedTargets, Data, Split, Study
 from .cells import Cells, Table
-from .data_files import DataFile, local_file
+from .data_files import DataFile, find_local_file
 
+# The rest of the message for a graph that was given where an embedding is needed.
 ONLY_NEIGHBOURS = (
-    "is a neighbour graph, and this needs an embedding for its regressions. Give a graph to rank or compare, as a "
-    "model's only depth."
+    "is a neighbour graph, and this needs an embedding for its regressions. Give a graph to rank "
+    "or compare, as a model's only depth."
 )
 
 
-def run_reader(name: str, *arguments: Any) -> Any:
-    """Calls a reader of this folder, named as "module:function", with each DataFile's path in the place of that file.
-
-    Readers import pandas and anndata, which take a second. Named like this, they are not imported by a warm run.
-    """
-    reader = pkgutil.resolve_name(f"{__package__}.{name}")
-    files = [argument for argument in arguments if isinstance(argument, DataFile)]
-    with reading(files):
-        result = reader(*map(open_source, arguments))
-    return _read_on(result, files) if isinstance(result, Iterator) else result
-
-
-def open_source(source: Any) -> Any:
-    """Gives the path at which a DataFile can be read. Cells in memory stay as they are."""
-    return source.unpack() if isinstance(source, DataFile) else source
-
-
-def _read_on(pieces: Iterator[Any], files: list[DataFile]) -> Iterator[Any]:
-    with reading(files):
-        yield from pieces
+def read_study_cells(study: Study, runner: Runner) -> Cells:
+    """Reads a study's cells, with their annotations, targets, split and RNA."""
+    source = DataSource.from_study(study, runner)
+    return source.read_cells(study.split, study.seed, study.method)
 
 
 @dataclass(frozen=True)
 class DataSource:
-    """Where a study's cells are: in the files that its `keys` name, or among the things that are `in_memory`."""
+    """Where a study's data is: in the files that it names, or among a call's own objects."""
 
-    keys: Data
-    asked: AskedTargets
-    folder: Path
-    in_memory: dict[str, Any]
+    keys: Data  # the study's [data] section
+    asked_targets: AskedTargets
+    folder: Path  # to which the study's paths are relative
+    in_memory: dict[str, Any]  # objects, by the names that stand for them in the study
     runner: Runner
 
     @classmethod
@@ -59,104 +50,134 @@ class DataSource:
 
     @property
     def origin(self) -> Any:
-        """The cells in memory, or their DataFile."""
+        """Gives the AnnData or MuData in memory, or else the DataFile that has the cells."""
         if self.keys.path in self.in_memory:
             return self.in_memory[self.keys.path]
         return self._find_file(self.keys.path, self.keys.sha256)
 
     @property
     def origin_runner(self) -> Runner:
-        """For a step that reads the `origin`. Cells in memory are read more quickly than they could be looked up."""
-        return self.runner.without_cache() if self.keys.path in self.in_memory else self.runner
+        """Gives the runner for a step that reads the `origin`.
+
+        Cells in memory are read more quickly than they could be looked up, so they get no cache.
+        """
+        if self.keys.path in self.in_memory:
+            return self.runner.without_cache()
+        return self.runner
 
     def read_cells(self, split: Split, seed: int, method: str) -> Cells:
-        cells = self._read(
-            "Reading the cells", "annotations:read_cells", *self._list_tables(), split, seed, method
-        )
+        """Reads the cells' annotations and targets, and then their RNA, as two cached steps."""
+        arguments = *self._list_annotation_sources(), split, seed, method
+        cells = self._read_origin("Reading the cells", "annotations:read_cells", *arguments)
+
         batches = factorise(cells.donors, cells.batches)
-        rna = self._read(
-            "Reading the RNA",
-            "rna:read_rna",
-            self.origin,
-            self.keys.rna_key,
-            self.keys.counts,
-            batches,
-        )
+        arguments = self.origin, self.keys.rna_key, self.keys.counts, batches
+        rna = self._read_origin("Reading the RNA", "rna:read_rna", *arguments)
         return replace(cells, rna=rna)
 
     def read_annotations(self) -> dict[str, Array]:
-        """Reads every column of them, as text."""
-        return self._read(
-            "Reading the cells", "annotations:read_column_texts", *self._list_tables()
-        )
+        """Reads every column of the cells' annotations, as text."""
+        arguments = self._list_annotation_sources()
+        return self._read_origin("Reading the cells", "annotations:read_column_texts", *arguments)
 
     def find_graph(
         self, key: str, ids: Array, other_file: Path | None = None
     ) -> NeighbourGraph | None:
-        """Reads a neighbour graph, from where an embedding could be or from obsp. Gives None if the key names none."""
+        """Reads a neighbour graph from obsp, or from wherever an embedding could be.
+
+        Gives None if the key names no graph.
+        """
         if key in self.in_memory:
-            return run_reader("graphs:read_given_graph", self.in_memory[key], len(ids), "The graph")
-        if other_file:
-            return self.read_embedding_file(
-                "graphs:find_graph", DataFile(other_file), key, None, ids
-            )
-        return self._read(
-            "Reading embeddings", "graphs:find_graph", self.origin, key, self.keys.rna_key, ids
-        )
+            from .graphs import read_given_graph
+
+            return read_given_graph(self.in_memory[key], len(ids), "The graph")
+        return self._read_by_key("graphs:find_graph", key, ids, other_file)
 
     def read_embedding(self, key: str, ids: Array, other_file: Path | None = None) -> Array:
-        """Reads an array that the call was given, or an obsm table of the data or of another file."""
+        """Reads an array in memory, or an obsm table of the data or of another file."""
         if self.find_graph(key, ids, other_file):
             raise StudyError(f"{key!r} {ONLY_NEIGHBOURS}")
-        if key in self.in_memory:
-            from .embeddings import require_dimensions
 
-            table = self._read_given(key, ids, f"The embedding {key!r}")
-            require_dimensions(table.names, f"The embedding {key!r}")
+        if key in self.in_memory:
+            from .embeddings import read_given, require_only_dimensions
+
+            subject = f"The embedding {key!r}"
+            table = read_given(self.in_memory[key], ids, subject)
+            require_only_dimensions(table.names, subject)
             return table.values
-        if other_file:
-            return self.read_embedding_file(
-                "embeddings:read_obsm", DataFile(other_file), key, None, ids
-            )
-        return self._read(
-            "Reading embeddings", "embeddings:read_obsm", self.origin, key, self.keys.rna_key, ids
-        )
+        return self._read_by_key("embeddings:read_obsm", key, ids, other_file)
 
     def read_embedding_file(self, reader: str, *arguments: Any) -> Any:
-        """Runs a reader on a file beside the data. That is cached even where the cells are in memory."""
+        """Runs a function of this folder on a file beside the data.
+
+        Its result is cached even where the cells themselves are in memory.
+        """
         return self.runner.run("Reading embeddings", run_reader, reader, *arguments)
 
     def read_umap(self, ids: Array) -> Array:
-        return self._read(
-            "Reading embeddings", "embeddings:read_stored_umap", self.origin, self.keys.rna_key, ids
-        )
+        """Reads the data's own UMAP as (cells, 2), or gives no rows if it has none."""
+        arguments = self.origin, self.keys.rna_key, ids
+        return self._read_origin("Reading embeddings", "embeddings:read_stored_umap", *arguments)
 
     def read_head(self, key: str, ids: Array) -> Table:
-        """Reads a head's predictions as they were given."""
+        """Reads the predictions of a model's head, on whatever scale they were given."""
         if key in self.in_memory:
-            return self._read_given(key, ids, "The predictions")
-        reader = "predictions:read_predictions"
-        return self._read("Reading predictions", reader, self.origin, key, self.keys.rna_key, ids)
+            from .embeddings import read_given
 
-    def _read(self, label: str, reader: str, *arguments: Any) -> Any:
+            return read_given(self.in_memory[key], ids, "The predictions")
+
+        arguments = self.origin, key, self.keys.rna_key, ids
+        return self._read_origin("Reading predictions", "predictions:read_predictions", *arguments)
+
+    def _read_origin(self, label: str, reader: str, *arguments: Any) -> Any:
         return self.origin_runner.run(label, run_reader, reader, *arguments)
 
-    def _read_given(self, key: str, ids: Array, what: str) -> Table:
-        return run_reader("embeddings:read_given", self.in_memory[key], ids, what)
+    def _read_by_key(self, reader: str, key: str, ids: Array, other_file: Path | None) -> Any:
+        """Reads an embedding or a graph from the `other_file` if any, or else from the data."""
+        if other_file:
+            rna_key = None  # the study's key describes only its own data
+            return self.read_embedding_file(reader, DataFile(other_file), key, rna_key, ids)
 
-    def _list_tables(self) -> tuple[Any, ...]:
-        """Says where the annotations and antibodies are, and how to read them. Files count by content, not by path."""
+        arguments = self.origin, key, self.keys.rna_key, ids
+        return self._read_origin("Reading embeddings", reader, *arguments)
+
+    def _list_annotation_sources(self) -> tuple[Any, ...]:
+        """Lists the arguments that say where and how to read the annotations and targets."""
         keys = self.keys
         panel_file = self._find_file(keys.proteins_path) if keys.proteins_path else None
         obs_file = self._find_file(keys.obs_path) if keys.obs_path else None
-        placeless = keys.model_copy(
-            update={"path": "", "proteins_path": None, "obs_path": None, "sha256": None}
-        )
-        return self.origin, panel_file, obs_file, placeless, self.asked
+
+        # In the cache's key a file counts by its content, so moving it must change no argument.
+        no_paths = {"path": "", "proteins_path": None, "obs_path": None, "sha256": None}
+        keys_without_paths = keys.model_copy(update=no_paths)
+        return self.origin, panel_file, obs_file, keys_without_paths, self.asked_targets
 
     def _find_file(self, path: str, sha256: str | None = None) -> DataFile:
-        return DataFile(local_file(self.folder, path, sha256))
+        return DataFile(find_local_file(self.folder, path, sha256))
 
 
-def read_study_cells(study: Study, runner: Runner) -> Cells:
-    return DataSource.from_study(study, runner).read_cells(study.split, study.seed, study.method)
+def run_reader(name: str, *arguments: Any) -> Any:
+    """Imports and calls a function of this folder, which is named as "module:function".
+
+    Each DataFile among the arguments is replaced by the path at which it can be read. An error then
+    names the user's file and not our unpacked copy, and a file that changes meanwhile is an error.
+    """
+    function = pkgutil.resolve_name(f"{__package__}.{name}")
+    files = [argument for argument in arguments if isinstance(argument, DataFile)]
+    with reading(files):
+        result = function(*map(open_source, arguments))
+
+    if isinstance(result, Iterator):
+        return _yield_while_reading(result, files)
+    return result
+
+
+def open_source(source: Any) -> Any:
+    """Gives the path at which a DataFile can be read. Anything else is given back as it is."""
+    return source.unpack() if isinstance(source, DataFile) else source
+
+
+def _yield_while_reading(pieces: Iterator[Any], files: list[DataFile]) -> Iterator[Any]:
+    """Guards the files for a generator, which reads them only after its call has returned."""
+    with reading(files):
+        yield from pieces
