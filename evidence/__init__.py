@@ -1,1 +1,1 @@
-"""The face that claims see."""
+"""What claims may ask of a study: the class `Evidence`, and the work that stands behind it."""

@@ -1,6 +1,19 @@
-"""What a claim may ask of a study. It needs no pytest, so a notebook can ask the same."""
+"""What a claim may ask of a study. It needs no pytest, so a notebook can ask the same.
 
-from collections.abc import Sequence
+Most answers are an `Estimate`, which is a value with its 95% interval, or a `Condition`, which is
+supported, refuted or open. They come from two sources:
+
+- The diagnosis. It divides a protein's variance into shares (kept, lost in the head, lost in the
+  encoder, unread and noise), which together are that protein's budget. It also measures what a
+  cell's neighbours show of it.
+- The read-outs. These predict proteins from an embedding, and are scored on look-alike pairs: cells
+  of the study's two groups that are neighbours. A pair's gap is its difference in a protein.
+
+A depth is a layer of the model, and z is the last. A pair set is a named selection of the cells,
+with the look-alike pairs among them. docs/claims.md describes the questions from a user's side.
+"""
+
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -37,18 +50,22 @@ from ..study.errors import ClaimError, quote_all
 from ..study.keywords import make_study
 from ..study.schema import ALL
 from .readouts.figures import QUOTIENTS, ReadoutFigure
-from .readouts.measurements import list_measurements, tabulate_pairs
+from .readouts.measurements import list_measurements
 from .readouts.names import HEAD_READOUT, Readout
+from .readouts.pair_table import tabulate_pairs
 from .work import StudyWork
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+# The two read-outs of each comparison. A read-out is a name or a scikit-learn regressor.
 Comparisons = Sequence[tuple[Any, Any]]
+
+HEAD_STEPS = ("scale", "information")  # the two parts of the head's share
 
 
 class Evidence:
-    """A study's figures, computed when they are first asked for. Making it reads and checks the study.
+    """Reads and checks a study, and computes its figures when they are first asked for.
 
     A read-out is a name such as "linear", "head" or "mlp@in", or any scikit-learn regressor.
 
@@ -68,305 +85,405 @@ class Evidence:
         runner: Runner | None = None,
         **keys: Any,
     ) -> None:
-        loaded = load_cells_and_model(
-            make_study(study, keys), runner or Runner(), found=found_model
-        )
+        settings = make_study(study, keys)
+        loaded = load_cells_and_model(settings, runner or Runner(), found=found_model)
         loaded.study.require_question()
-        self._look_at(StudyWork(loaded), loaded.study.method, left_out=None)
+        self._attach(StudyWork(loaded), loaded.study.method, left_out=None)
 
-    def _look_at(self, work: StudyWork, method: str, left_out: LeftOut | None) -> None:
-        self.work, self.loaded, self.study = work, work.loaded, work.loaded.study
-        self.material, self.fold_pairs = work.material, work.fold_pairs
-        self.fitting, self.figures = work.fitting, work.resampling
-
+    def _attach(self, work: StudyWork, method: str, left_out: LeftOut | None) -> None:
+        """Sets every attribute, for reading this work by a method and perhaps on fewer cells."""
+        self.work = work
+        self.loaded = work.loaded
+        self.study = work.loaded.study
         self.thresholds = self.study.thresholds
-        self.proteins = self.study.asked_about
-        self.labels, self.label_sizes, self.responses = (
-            work.labels,
-            work.label_sizes,
-            work.responses,
-        )
-        self.depths, self.z = self.material.depths, self.material.z
-        self.nonlinear_depths = self.fitting.nonlinear_depths
-        self.ablations = list(self.fitting.heads.ablations)
-        self.token_depths = self.fitting.tokens.depths if self.fitting.tokens else []
-        self.token_pair_sets = [self.fitting.tokens.pair_set] if self.fitting.tokens else []
+        self.method = METHODS[method]
 
+        # The stages of the read-outs, from their inputs to their intervals.
+        self.material = work.inputs
+        self.fold_pairs = work.fold_pairs
+        self.fitting = work.fitting
+        self.figures = work.resampling
+        self.readouts = work.get_estimates(method)
+
+        # The values that a claim's arguments range over.
+        self.proteins = self.study.asked_about
+        self.labels = work.labels
+        self.label_sizes = work.label_sizes
+        self.responses = work.responses
+        self.depths = work.inputs.depths
+        self.z = work.inputs.z
+        self.nonlinear_depths = work.fitting.nonlinear_depths
+        self.ablations = list(work.fitting.heads.ablations)
         self.pair_sets = list(self.loaded.question.pair_sets)
+        tokens = work.fitting.tokens
+        self.token_depths = tokens.depths if tokens else []
+        self.token_pair_sets = [tokens.pair_set] if tokens else []
+
+        # The cells that count in each pair set.
         self.selections = self.loaded.question.pair_sets
+        self._left_out = ""
         if left_out:
             self.selections = dict.fromkeys(self.pair_sets, left_out.selection)
-        self._left_out = str(left_out) if left_out else ""
+            self._left_out = str(left_out)
 
-        self.method = METHODS[method]
-        self.readouts = work.read_by(method)
-        self.consulted: dict[Identity, Measurement] = {}  # the figures that claims have asked for
+        # The read-outs' figures that claims have asked for, which the report lists.
+        self.consulted: dict[Identity, Measurement] = {}
 
     def __repr__(self) -> str:
         return f"Evidence({self.study.name!r})"
 
+    def view(self, method: str | None = None, left_out: LeftOut | None = None) -> "Evidence":
+        """Gives the same fits as another method reads them, or without one label or donor."""
+        return _View(self.work, method or self.method.name, left_out)
+
+    # The shares of the diagnosis
+
     def answer(self) -> Results:
-        """The diagnosis."""
+        """Gives the study's diagnosis, as `cellclaims.diagnose` does."""
         return self.work.diagnose()
 
+    def overall(self, part: str, protein: str, pair_set: str, step: str | None = None) -> Estimate:
+        """Gives a share of a protein's variance over all cells, as a fraction (see overall.csv).
+
+        `part` is "kept", "head", "encoder", "unread" or "noise". A `step` narrows it to a part of
+        the head's or the encoder's share, and is a value of that file's column of the same name.
+        """
+        if step not in (*HEAD_STEPS, TOKENS):
+            step = self._require_depth(step)
+        return estimate_share(self._find_budget(protein, pair_set), part, step, CELLS)
+
+    def share(self, part: str, protein: str, pair_set: str, depth: str | None = None) -> Estimate:
+        """Gives a share as `overall` does, but among the look-alike pairs (see budget.csv).
+
+        With a `depth`, it is the share of the encoder's step that ends there.
+        """
+        step = depth if depth == TOKENS else self._require_depth(depth)
+        return estimate_share(self._find_budget(protein, pair_set), part, step, PAIRS)
+
+    def lost_by(self, depth: str, protein: str, pair_set: str, among: str = "cells") -> Estimate:
+        """Gives the share that the RNA holds, and that neither this depth nor a later one shows.
+
+        It is `among` all the "cells" or the look-alike "pairs". At z it is the encoder's whole
+        share.
+        """
+        budget = self._find_budget(protein, pair_set)
+        depth = self._require_depth(depth) or self.z
+        _require_cells_or_pairs(among)
+        if depth == self.z:
+            return estimate_share(budget, "encoder", None, among)
+        return estimate_loss_by(budget, depth, among)
+
+    def fall_by(self, depth: str, protein: str, pair_set: str, among: str = "cells") -> Estimate:
+        """Gives the surest fall in what can be read, at any step up to a depth before z.
+
+        A step's fall is the most that can be read before it, less the most from that step on. The
+        surest is the one whose interval has the highest lower end.
+        """
+        budget = self._find_budget(protein, pair_set)
+        depth = self._require_depth(depth) or self.z
+        _require_cells_or_pairs(among)
+        return estimate_fall_by(budget, depth, among)
+
+    def loses(self, part: str, protein: str, pair_set: str) -> Condition:
+        """Gives the condition that the "head" or the "encoder" loses some of a protein.
+
+        It is supported where the diagnosis reads "loses", and refuted where it reads "little".
+        """
+        return judge_loss(self._find_budget(protein, pair_set), part)
+
+    def no_loss(self, protein: str, pair_set: str) -> Condition:
+        """Gives the condition that the diagnosis is "no_loss". It is refuted if a part loses."""
+        return judge_no_loss(self._find_budget(protein, pair_set))
+
+    # The other figures of the diagnosis
+
+    def figure(
+        self, name: str, *, label: str = "", depth: str | None = None, protein: str = ALL
+    ) -> Estimate:
+        """Gives one of the embedding's figures, overall or in one `label`.
+
+        `name` is "kept", "shown", "label_transfer", "batch_mixing" or "condition_kept".
+        """
+        figures = self._get_figures(depth)
+        return estimate_figure(figures, self._make_figure_key(name, label, protein))
+
+    def gain(
+        self, name: str, *, over: str, label: str = "", depth: str | None = None, protein: str = ALL
+    ) -> Estimate:
+        """Gives a `figure` less another embedding's on the same cells, with a paired interval.
+
+        The other is "pca", a depth, an obsm key, or the "accepted" model. The interval of one label
+        allows for testing all labels.
+        """
+        key = self._make_figure_key(name, label, protein)
+        figures = self._get_figures(depth)
+
+        needs_regressions = name == "kept"
+        rival_figures = self.work.measure_rival(str(over), needs_regressions)
+        family_size = len(self.labels) if label else 1
+        return estimate_gain(figures, rival_figures, key, str(over), family=family_size)
+
+    def is_nowhere_worse_than(self, other: str) -> Condition:
+        """Gives the condition that `cellclaims.compare` finds it no worse, overall or in any label.
+
+        `other` is "pca", a depth, an obsm key, or the "accepted" model.
+        """
+        needs_regressions = True
+        rival_figures = self.work.measure_rival(str(other), needs_regressions)
+        results = self.answer()
+        outcome = compare_models(rival_figures, results.final, self.thresholds, results.unjudged)
+        return judge_nowhere_worse(outcome)
+
+    def keeps_response(self, label: str) -> Condition:
+        """Gives the condition that the embedding keeps one of the study's `responses`.
+
+        It is supported where conditions.csv reads "little", and refuted where it reads "loses".
+        """
+        responses = self.answer().assessment.responses
+        key = self._make_figure_key("condition_kept", label, ALL)
+        return judge_response_kept(responses, key.label)
+
+    def mixing(self, pair_set: str, depth: str | None = None) -> Estimate:
+        """Gives how often a cell's neighbours are of the other group (see mixing.csv).
+
+        That is at z, at another depth, or in the "RNA".
+        """
+        self._require_in_study(None, pair_set)
+        if depth != "RNA":
+            depth = self._require_depth(depth) or self.z
+        figure = self.answer().confusion_by_depth(pair_set).get(depth)
+        why_missing = "the groups share no donor, or the data has no RNA"
+        return make_estimate(f"mixing({depth})", figure, why_missing)
+
+    # The read-outs
+
+    def compare(
+        self, one: Any, other: Any, depth: str, protein: str, pair_set: str, among: Comparisons = ()
+    ) -> Comparison:
+        """Gives the read-out `one` less the `other`, in gap ratio and in skill.
+
+        `among` lists the other comparisons of the same claim, so that the intervals allow for all.
+        Look-alikes are hardest for the embedding that chose them. So under `calibrated`, read-outs
+        of two embeddings or depths are compared on random pairs.
+        """
+        first, _ = self.fitting.resolve(one, str(depth or self.z))
+        second, _ = self.fitting.resolve(other, str(depth or self.z))
+        at_random = False
+        if self.method.pits_on_random_pairs:
+            at_random = self.fitting.is_across_embeddings(first, second)
+
+        rivals = (one, other)
+        gap_ratio = self._estimate("gap_ratio", rivals, depth, protein, pair_set, among, at_random)
+        skill = self._estimate("skill", rivals, depth, protein, pair_set, among, at_random)
+        return Comparison(gap_ratio, skill, self.method, self.thresholds, at_random)
+
+    def score(self, metric: str, readout: Any, depth: str, protein: str, pair_set: str) -> Estimate:
+        """Gives a read-out's score on the look-alike pairs, by any metric of probes/metrics.py."""
+        metrics = [*METRICS, *QUOTIENTS]
+        if metric not in metrics:
+            raise ClaimError(f"There is no metric {metric!r}. Use one of {quote_all(metrics)}.")
+        return self._estimate(metric, (readout,), depth, protein, pair_set)
+
+    def gap_ratio(self, readout: Any, depth: str, protein: str, pair_set: str) -> Estimate:
+        """Gives the median predicted gap over the median measured gap, both unsigned."""
+        return self.score("gap_ratio", readout, depth, protein, pair_set)
+
+    def skill(self, readout: Any, depth: str, protein: str, pair_set: str) -> Estimate:
+        """Gives the fraction of the squared measured gaps that the read-out explains."""
+        return self.score("skill", readout, depth, protein, pair_set)
+
+    def specificity(self, readout: Any, depth: str, protein: str, pair_set: str) -> Estimate:
+        """Gives the gap ratio on look-alike pairs over that on random pairs."""
+        return self.score("specificity_quotient", readout, depth, protein, pair_set)
+
+    def order_rate(self, depth: str, pair_set: str) -> Estimate:
+        """Gives the fraction of pairs whose cells a classifier of the groups puts in order."""
+        rate = self._estimate("order_rate", ("linear",), depth, protein=None, pair_set=pair_set)
+        return replace(rate, by_point=self.method.reads_order_by_point)
+
+    # Arrays and tables
+
+    def embedding(self, depth: str) -> Array:
+        """Gives the embedding at a depth as (cells, width), in the order of the data."""
+        (depth,) = self.material.require_depths([str(depth)], "embedding")
+        return self.material.get_embedding(depth)
+
     def lookalikes(self) -> Lookalikes:
-        """The pairs of the budget. Read-outs have their own, within folds."""
+        """Gives the diagnosis's look-alike pairs. The read-outs have their own, within folds."""
         return self.work.find_lookalikes()
 
     def pairs_in(self, pair_set: str) -> Array:
-        """The look-alike pairs that the three rules read, as (pairs, 2) rows of the embeddings."""
+        """Gives the look-alike pairs on which a loss is judged, as (pairs, 2) rows of the data."""
         if not self.study.has_pairs:
             return np.empty((0, 2), int)
         selection = self.selections[pair_set]
         if self.method.name == "published":
             return self.fold_pairs.rows(selection)
-        return self.lookalikes().among(self.material.mask(selection)).rows
-
-    def overall(self, part: str, protein: str, pair_set: str, step: str | None = None) -> Estimate:
-        """A line of overall.csv, as a fraction.
-
-        `part` is "kept", "head", "encoder", "unread" or "noise". A `step` is one of that column's values.
-        """
-        step = step if step in ("scale", "information", TOKENS) else self._depth(step)
-        return estimate_share(self._budget(protein, pair_set), part, step, CELLS)
-
-    def share(self, part: str, protein: str, pair_set: str, depth: str | None = None) -> Estimate:
-        """A line of budget.csv: the same among look-alikes. A `depth` gives the encoder's step that ends there."""
-        step = depth if depth == TOKENS else self._depth(depth)
-        return estimate_share(self._budget(protein, pair_set), part, step, PAIRS)
-
-    def figure(
-        self, name: str, *, label: str = "", depth: str | None = None, protein: str = ALL
-    ) -> Estimate:
-        """Its "kept", "shown", "label_transfer", "batch_mixing" or "condition_kept", overall or in one `label`."""
-        scores = self._figures_at(depth)
-        return estimate_figure(scores, self._wanted(name, label, protein))
-
-    def gain(
-        self, name: str, *, over: str, label: str = "", depth: str | None = None, protein: str = ALL
-    ) -> Estimate:
-        """That figure less another embedding's on the same cells, with a paired interval.
-
-        The other is "pca", a depth, an obsm key, or the "accepted" model. A label's interval allows for all labels.
-        """
-        wanted, ours = self._wanted(name, label, protein), self._figures_at(depth)
-        theirs = self.work.measure_rival(str(over), name == "kept")
-        return estimate_gain(
-            ours, theirs, wanted, str(over), family=len(self.labels) if label else 1
-        )
-
-    def is_nowhere_worse_than(self, other: str) -> Condition:
-        """As `compare` has it, overall and in every label. `other` is as in `gain`."""
-        theirs, answer = self.work.measure_rival(str(other), True), self.answer()
-        outcome = compare_models(theirs, answer.final, self.thresholds, answer.unjudged)
-        return judge_nowhere_worse(outcome)
-
-    def keeps_response(self, label: str) -> Condition:
-        """Supported where conditions.csv reads "little", and refuted where it reads "loses"."""
-        return judge_response_kept(
-            self.answer().assessment.responses, self._wanted("condition_kept", label, ALL).label
-        )
-
-    def mixing(self, pair_set: str, depth: str | None = None) -> Estimate:
-        """A line of mixing.csv: at z, at another depth, or in the "RNA"."""
-        self._require_known(None, pair_set)
-        depth = depth if depth == "RNA" else self._depth(depth) or self.z
-        figure = self.answer().confusion_by_depth(pair_set).get(depth)
-        return make_estimate(
-            f"mixing({depth})", figure, "the groups share no donor, or the data has no RNA"
-        )
-
-    def lost_by(self, depth: str, protein: str, pair_set: str, among: str = "cells") -> Estimate:
-        """The share that the RNA holds, and that can be read neither at this depth nor at any later one.
-
-        It is `among` all the "cells", or the look-alike "pairs". At z it is the encoder's whole share.
-        """
-        budget, depth = self._budget(protein, pair_set), self._depth(depth) or self.z
-        if depth == self.z:
-            return estimate_share(budget, "encoder", None, _require_look(among))
-        return estimate_loss_by(budget, depth, _require_look(among))
-
-    def fall_by(self, depth: str, protein: str, pair_set: str, among: str = "cells") -> Estimate:
-        """The surest fall at any step up to a depth before z: the best level before it, less the best from it on."""
-        return estimate_fall_by(
-            self._budget(protein, pair_set), self._depth(depth) or self.z, _require_look(among)
-        )
-
-    def loses(self, part: str, protein: str, pair_set: str) -> Condition:
-        """Supported where the "head" or "encoder" reads "loses", and refuted where it reads "little"."""
-        return judge_loss(self._budget(protein, pair_set), part)
-
-    def no_loss(self, protein: str, pair_set: str) -> Condition:
-        """Supported where that is the diagnosis, and refuted where a part loses."""
-        return judge_no_loss(self._budget(protein, pair_set))
-
-    def compare(
-        self, one: Any, other: Any, depth: str, protein: str, pair_set: str, among: Comparisons = ()
-    ) -> Comparison:
-        """`one` minus `other`. `among` lists the other comparisons of the same claim, which join its family.
-
-        Under `calibrated`, read-outs of two embeddings or depths are compared on pairs that neither chose.
-        """
-        rivals = [
-            self.fitting.resolve(readout, str(depth or self.z))[0] for readout in (one, other)
-        ]
-        at_random = self.method.pits_on_random_pairs and self.fitting.read_other_embeddings(*rivals)
-        gap_ratio, skill = (
-            self._estimate(metric, (one, other), depth, protein, pair_set, among, at_random)
-            for metric in ("gap_ratio", "skill")
-        )
-        return Comparison(gap_ratio, skill, self.method, self.thresholds, at_random)
-
-    def score(self, metric: str, readout: Any, depth: str, protein: str, pair_set: str) -> Estimate:
-        """Any metric of `probes/metrics.py`, by name."""
-        if metric not in (*METRICS, *QUOTIENTS):
-            raise ClaimError(
-                f"There is no metric {metric!r}. Use one of {quote_all([*METRICS, *QUOTIENTS])}."
-            )
-        return self._estimate(metric, (readout,), depth, protein, pair_set)
-
-    def gap_ratio(self, readout: Any, depth: str, protein: str, pair_set: str) -> Estimate:
-        """The median predicted gap over the median measured one."""
-        return self.score("gap_ratio", readout, depth, protein, pair_set)
-
-    def skill(self, readout: Any, depth: str, protein: str, pair_set: str) -> Estimate:
-        """The share of the squared measured gaps that the read-out explains."""
-        return self.score("skill", readout, depth, protein, pair_set)
-
-    def specificity(self, readout: Any, depth: str, protein: str, pair_set: str) -> Estimate:
-        """The gap ratio on look-alike pairs over that on random pairs."""
-        return self.score("specificity_quotient", readout, depth, protein, pair_set)
-
-    def order_rate(self, depth: str, pair_set: str) -> Estimate:
-        """The share of pairs in which a classifier between the groups scores the first cell higher."""
-        rate = self._estimate("order_rate", ("linear",), depth, None, pair_set)
-        return replace(rate, by_point=self.method.reads_order_by_point)
-
-    def embedding(self, depth: str) -> Array:
-        """(cells, width), in the order of the data."""
-        return self.material.at(self.material.require_depths([str(depth)], "embedding")[0])
+        return self.lookalikes().among(self.material.get_mask(selection)).rows
 
     def measurements(self) -> "DataFrame":
-        """Every figure of the study, as in measurements.csv."""
+        """Gives every figure of the read-outs, as in measurements.csv."""
         import pandas as pd
 
-        return pd.DataFrame(
-            [line.row for line in list_measurements(self.readouts)],
-            columns=pd.Index(MEASUREMENT_COLUMNS),
-        )
+        rows = [line.row for line in list_measurements(self.readouts)]
+        return pd.DataFrame(rows, columns=pd.Index(MEASUREMENT_COLUMNS))
 
     def pairs(self) -> "DataFrame":
-        """The look-alike pairs, as in pairs.csv."""
+        """Gives the read-outs' look-alike pairs with their gaps, as in pairs.csv."""
         import pandas as pd
 
         readouts = [Readout("linear", depth=self.z), Readout("mlp", depth=self.z)]
-        readouts += [HEAD_READOUT] if self.fitting.has_head else []
-        return pd.DataFrame(
-            tabulate_pairs(self.figures, [one for one in readouts if not self.fitting.lacks(one)])
-        )
+        if self.fitting.has_head and not self.fitting.explain_missing_input(HEAD_READOUT):
+            readouts.append(HEAD_READOUT)
+        return pd.DataFrame(tabulate_pairs(self.figures, readouts))
 
-    def view(self, method: str | None = None, left_out: LeftOut | None = None) -> "Evidence":
-        """The same fits, read by another method or without a label or donor."""
-        return _View(self.work, method or self.method.name, left_out)
+    # Looking up and checking what a claim names
 
-    def _figures_at(self, depth: str | None) -> Figures:
-        """Those at z are the mean of the model's seeds."""
-        depth = self._depth(depth) or self.z
-        return self.answer().final if depth == self.z else self.answer().at(depth)
+    def _get_figures(self, depth: str | None) -> Figures:
+        """Gives the diagnosis's figures at a depth. Those at z are means over the model's seeds."""
+        depth = self._require_depth(depth) or self.z
+        if depth == self.z:
+            return self.answer().final
+        return self.answer().at(depth)
 
-    def _wanted(self, name: str, label: str, protein: str) -> FigureKey:
-        names = {"kept": READABLE} | {
-            name: name for name in list_neighbour_figures() if name != "mixing"
-        }
+    def _make_figure_key(self, name: str, label: str, protein: str) -> FigureKey:
+        """Checks a claim's words for a figure, and gives its key in the table of figures."""
+        names_in_table = {"kept": READABLE}
+        for neighbour_figure in list_neighbour_figures():
+            if neighbour_figure != "mixing":  # which has a method of its own
+                names_in_table[neighbour_figure] = neighbour_figure
         labels = self.responses if name == "condition_kept" else self.labels
-        for value, known in (
-            (name, names),
-            (label, ["", *labels]),
-            (protein, [ALL, *self.proteins]),
-        ):
-            if value not in known:
-                raise ClaimError(
-                    f"A claim asks for {value!r}. Use one of {quote_all(dict.fromkeys(filter(None, known)))}."
-                )
-        return FigureKey(self.pair_sets[0], protein, names[name], label)
 
-    def _budget(self, protein: str, pair_set: str) -> Budget:
-        self._require_known(protein, pair_set)
+        _require_choice(name, names_in_table)
+        _require_choice(label, ["", *labels])
+        _require_choice(protein, [ALL, *self.proteins])
+        return FigureKey(self.pair_sets[0], protein, names_in_table[name], label)
+
+    def _find_budget(self, protein: str, pair_set: str) -> Budget:
+        self._require_in_study(protein, pair_set)
         budget = self.answer().assessment.find_budget(protein, pair_set)
-        return budget.without[self._left_out] if self._left_out else budget
+        if self._left_out:
+            return budget.without[self._left_out]
+        return budget
 
-    def _depth(self, depth: str | None) -> str | None:
-        return None if depth is None else self.material.require_depths([str(depth)], "A claim")[0]
+    def _require_depth(self, depth: str | None) -> str | None:
+        """Checks that the model has a depth, and gives it as a string. None stays None."""
+        if depth is None:
+            return None
+        return self.material.require_depths([str(depth)], "A claim")[0]
 
-    def _require_known(self, protein: str | None, pair_set: str) -> None:
-        for value, known in ((protein, [*self.proteins, None]), (pair_set, self.pair_sets)):
-            if value not in known:
-                raise ClaimError(
-                    f"A claim asks for {value!r}, but the study has {quote_all(filter(None, known))}."
-                )
+    def _require_in_study(self, protein: str | None, pair_set: str) -> None:
+        if protein is not None and protein not in self.proteins:
+            raise _make_unknown_name_error(protein, self.proteins)
+        if pair_set not in self.pair_sets:
+            raise _make_unknown_name_error(pair_set, self.pair_sets)
 
     def _estimate(
         self,
         metric: str,
-        named: tuple[Any, ...],
+        named_readouts: tuple[Any, ...],
         depth: str,
         protein: str | None,
         pair_set: str,
         among: Comparisons = (),
         at_random: bool = False,
     ) -> Estimate:
-        self._require_known(protein, pair_set)
+        """Estimates a metric of one read-out, or its difference between two, for a verdict."""
+        self._require_in_study(protein, pair_set)
         if not self.study.has_pairs:
             raise ClaimError(
-                "Read-outs on look-alike pairs need two groups. For an atlas, use figure() and gain()."
+                "Read-outs on look-alike pairs need two groups. "
+                "For an atlas, use figure() and gain()."
             )
-        selection, depth = self.selections[pair_set], str(depth or self.z)
-        figure = ReadoutFigure(
-            metric, *(self.fitting.resolve(readout, depth)[0] for readout in named)
-        )
-        if lacking := self.figures.lacks(figure):
-            return Estimate(str(figure), problem=lacking)
-        doublets = self.method.heeds_doublets and self.work.find_doublet_problem(pair_set)
-        if doublets and not at_random:
-            return Estimate(str(figure), problem=doublets)
-        family = self._family(metric, [named, *among], depth)
-        if at_random:  # the tables are of the look-alikes, so this joins none
-            estimate = self.readouts.estimate(
-                figure, protein, replace(selection, is_at_random=True), family
-            )
+        selection = self.selections[pair_set]
+        depth = str(depth or self.z)
+        readouts = [self.fitting.resolve(named, depth)[0] for named in named_readouts]
+        figure = ReadoutFigure(metric, *readouts)
+
+        missing_input = self.figures.explain_missing_input(figure)
+        if missing_input:
+            return Estimate(str(figure), problem=missing_input)
+        if self.method.heeds_doublets:
+            doublet_problem = self.work.find_doublet_problem(pair_set)
+            if doublet_problem and not at_random:
+                return Estimate(str(figure), problem=doublet_problem)
+
+        family = self._list_family(metric, [named_readouts, *among], depth)
+        if at_random:
+            # The tables are of the look-alike pairs, so this estimate is recorded in none.
+            selection = replace(selection, is_at_random=True)
+            estimate = self.readouts.estimate(figure, protein, selection, family)
             return replace(estimate, name=f"{figure} on random pairs", is_on_random_pairs=True)
+
         estimate = self.readouts.estimate(figure, protein, selection, family)
-        for shown in dict.fromkeys(
-            [figure, *(ReadoutFigure(metric, readout) for readout in figure.readouts)]
-        ):
-            measurement = self.readouts.measurement(shown, protein, pair_set, selection)
-            self.consulted[measurement.identity] = measurement
+        self._record_consulted(figure, protein, pair_set)
         return estimate
 
-    def _family(
+    def _record_consulted(self, figure: ReadoutFigure, protein: str | None, pair_set: str) -> None:
+        """Notes a figure for the report and, if it is a difference, each of its two sides."""
+        figures = [figure]
+        if figure.versus:
+            figures += [ReadoutFigure(figure.metric, readout) for readout in figure.readouts]
+
+        selection = self.selections[pair_set]
+        for consulted in figures:
+            measurement = self.readouts.make_measurement(consulted, protein, pair_set, selection)
+            self.consulted[measurement.identity] = measurement
+
+    def _list_family(
         self, metric: str, variants: list[tuple[Any, ...]], depth: str
     ) -> frozenset[ReadoutFigure]:
-        """At z a family is the claim's variants; at any other depth, those at all depths."""
-        members = set()
+        """Gives the figures over which a claim's intervals are simultaneous.
+
+        At z these are the claim's variants. At any other depth they are its variants at all depths.
+        """
+        family = set()
         for variant in variants:
-            resolved = [self.fitting.resolve(readout, depth) for readout in variant]
-            shared = [
-                at for at in self.depths if all(at in moves for _, moves in resolved if moves)
-            ]
-            for at in [depth] if depth == self.z else [depth, *shared]:
-                readouts = (
-                    replace(readout, depth=at) if moves else readout for readout, moves in resolved
-                )
-                members.add(ReadoutFigure(metric, *readouts))
-        return frozenset(members)
-
-
-def _require_look(among: str) -> str:
-    if among not in (CELLS, PAIRS):
-        raise ClaimError(f"A share is among the {CELLS!r} or the {PAIRS!r}, and not {among!r}.")
-    return among
+            resolved = [self.fitting.resolve(named, depth) for named in variant]
+            family.add(ReadoutFigure(metric, *(readout for readout, _ in resolved)))
+            if depth == self.z:
+                continue
+            for other_depth in self.depths:
+                moved = _move_to_depth(resolved, other_depth)
+                if moved is not None:
+                    family.add(ReadoutFigure(metric, *moved))
+        return frozenset(family)
 
 
 class _View(Evidence):
+    """An `Evidence` that shares another's work, and so reads no study of its own."""
+
     def __init__(self, work: StudyWork, method: str, left_out: LeftOut | None) -> None:
-        self._look_at(work, method, left_out)
+        self._attach(work, method, left_out)
+
+
+def _move_to_depth(resolved: list[tuple[Readout, list[str]]], depth: str) -> list[Readout] | None:
+    """Moves resolved read-outs to a depth, or gives None if one is not evaluated there.
+
+    Each comes with the depths that it follows a claim to. One that has none stays as it is.
+    """
+    moved = []
+    for readout, depths in resolved:
+        if not depths:
+            moved.append(readout)
+        elif depth in depths:
+            moved.append(replace(readout, depth=depth))
+        else:
+            return None
+    return moved
+
+
+def _require_choice(value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        distinct_choices = dict.fromkeys(choice for choice in choices if choice)
+        raise ClaimError(f"A claim asks for {value!r}. Use one of {quote_all(distinct_choices)}.")
+
+
+def _make_unknown_name_error(name: str, known_names: list[str]) -> ClaimError:
+    listed = quote_all(known for known in known_names if known)
+    return ClaimError(f"A claim asks for {name!r}, but the study has {listed}.")
+
+
+def _require_cells_or_pairs(among: str) -> None:
+    if among not in (CELLS, PAIRS):
+        raise ClaimError(f"A share is among the {CELLS!r} or the {PAIRS!r}, and not {among!r}.")

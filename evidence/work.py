@@ -1,4 +1,9 @@
-"""All that is computed for one study. Each thing is computed once, when a claim first needs it."""
+"""All that is computed for one study. Each thing is computed once, when a claim first needs it.
+
+There are two lines of work. The diagnosis is what `cellclaims.diagnose` gives, and answers the
+claims about where a model loses. The read-outs, in `readouts/`, are predictors that are fitted on
+cross-validation folds, and answer the claims that one predictor is better than another.
+"""
 
 import operator
 from functools import partial
@@ -15,80 +20,93 @@ from ..measure.provenance.setup import count_label_sizes
 from ..pages.diagnosis.results import Results
 from ..study.errors import ClaimError, StudyError, quote_all
 from ..workflows import diagnose_study
+from .readouts.estimates import ReadoutEstimates
 from .readouts.figures import Resampling
 from .readouts.fits import Fitting
-from .readouts.material import ReadoutInputs
-from .readouts.measurements import compute_all
+from .readouts.inputs import ReadoutInputs
+from .readouts.measurements import prepare_measurements
 from .readouts.pairs import FoldPairs
-from .readouts.readouts import Readouts
 
 
 class StudyWork:
-    """An `Evidence` and its views share this."""
+    """Holds a study's diagnosis, fits and resamples, which an `Evidence` shares with its views."""
 
     def __init__(self, loaded: LoadedStudy) -> None:
-        method = METHODS[loaded.study.method]
         self.loaded = loaded
         self.label_sizes = count_label_sizes(loaded.question)
         self.labels = list(self.label_sizes)
-        self.responses = self.labels
-        if loaded.question.control:
-            screened = product(loaded.question.screened_labels, loaded.question.perturbations)
-            self.responses = [
-                name_response(label, name)
-                for label, name in screened
-                if label in ("", *self.labels)
-            ]
-        self.material = ReadoutInputs(loaded, list_depths(loaded))
-        self.fold_pairs = FoldPairs(self.material, method)
-        self.fitting = Fitting(self.material, self.fold_pairs, method)
+        self.responses = self._list_responses()
+
+        method = METHODS[loaded.study.method]
+        self.inputs = ReadoutInputs(loaded, list_depths(loaded))
+        self.fold_pairs = FoldPairs(self.inputs, method)
+        self.fitting = Fitting(self.inputs, self.fold_pairs, method)
         self.resampling = Resampling(self.fitting, self.fold_pairs)
-        self.accepted = Figures()  # the accepted model's, in a pytest run
+
+        # A pytest run sets this to the figures of the model in accepted.json.
+        self.accepted = Figures()
 
     @cached_method
     def diagnose(self) -> Results:
+        """Gives the study's diagnosis."""
         return diagnose_study(self.loaded)
 
     def compute_everything(self) -> None:
-        """Runs the diagnosis beside the fits of the read-outs, as much of it can use only one core."""
-        self.material.embedded()  # both need it, and a model is loaded only once
-        fit_readouts = partial(compute_all, self.read_by(self.loaded.study.method))
+        """Fits the read-outs while it runs the diagnosis, much of which can use only one core."""
+        self.inputs.embedded()  # both need the embeddings, and a model is to be loaded only once
+        estimates = self.get_estimates(self.loaded.study.method)
+        fit_readouts = partial(prepare_measurements, estimates)
         self.loaded.runner.overlap(operator.call, [fit_readouts, self.diagnose])
 
     @cached_method
-    def read_by(self, method: str) -> Readouts:
-        return Readouts(self.resampling, METHODS[method])
+    def get_estimates(self, method_name: str) -> ReadoutEstimates:
+        """Gives the read-outs' figures with the "calibrated" or the "published" intervals."""
+        return ReadoutEstimates(self.resampling, METHODS[method_name])
 
     @cached_method
     def find_lookalikes(self) -> Lookalikes:
-        return get_lookalikes(self.loaded, self.material.embedded())
+        """Gives the diagnosis's look-alike pairs. The read-outs have their own, within folds."""
+        return get_lookalikes(self.loaded, self.inputs.embedded())
 
     @cached_method
     def find_doublet_problem(self, pair_set: str) -> str | None:
-        is_counted = self.material.mask(self.loaded.question.pair_sets[pair_set])
+        """Says if too many of a pair set's look-alikes seem to be doublets to blame the model."""
+        is_counted = self.inputs.get_mask(self.loaded.question.pair_sets[pair_set])
         return self.find_lookalikes().among(is_counted).doublet_problem
 
     @cached_method
     def measure_rival(self, name: str, needs_regressions: bool) -> Figures:
         """Gives the figures of the "accepted" model, of a depth, of "pca" or of an obsm table."""
-        loaded, depths = self.loaded, self.material.depths
         if name == "accepted":
             return self.accepted
-        if name in depths:
+        if name in self.inputs.depths:
             return self.diagnose().figures.where(depth=name)
-        if (
-            name == "pca" and not needs_regressions
-        ):  # what neighbours show in the RNA's components is known already
+        if name == "pca" and not needs_regressions:
+            # The diagnosis has already measured the neighbours in the RNA's principal components.
             return self.diagnose().figures.where(depth=RNA)
+
+        rival = self._read_rival(name)
+        figures = plan_measuring(self.loaded, rival).result.figures.where(is_final=True)
+        return Figures([*figures, *find_leak(self.loaded, rival)])
+
+    def _read_rival(self, name: str) -> Embeddings:
+        """Reads another embedding of the same cells, as a model whose only depth is z."""
         try:
-            values = loaded.checks.read_other_embedding(name, loaded.model)
+            embedding = self.loaded.checks.read_other_embedding(name, self.loaded.model)
         except StudyError as error:
-            fix = f'Name "pca", "accepted", an obsm key, or one of the depths {quote_all(depths)}.'
+            depths = quote_all(self.inputs.depths)
+            fix = f'Name "pca", "accepted", an obsm key, or one of the depths {depths}.'
             raise ClaimError(f"A claim is held against {name!r}. {error} {fix}") from None
-        rival = Embeddings({"z": values})
-        return Figures(
-            [
-                *plan_measuring(loaded, rival).result.figures.where(is_final=True),
-                *find_leak(loaded, rival),
-            ]
-        )
+        return Embeddings({"z": embedding})
+
+    def _list_responses(self) -> list[str]:
+        """Names the responses to a condition: by label or, in a screen, by perturbation too."""
+        question = self.loaded.question
+        if not question.control:
+            return self.labels
+
+        responses = []
+        for label, perturbation in product(question.screened_labels, question.perturbations):
+            if label == "" or label in self.labels:
+                responses.append(name_response(label, perturbation))
+        return responses

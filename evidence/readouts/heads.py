@@ -1,4 +1,9 @@
-"""Protein heads: the model's own, the stand-in, and the stand-in with one thing changed."""
+"""The protein heads that serve as read-outs: the model's own, a stand-in, and its ablations.
+
+A head predicts the antibody panel from z, the final embedding. The read-out "head" is the model's
+own if it has one, and otherwise a stand-in that is trained here. "reference_head" is always the
+stand-in, and an ablation is the stand-in with one thing in its recipe changed.
+"""
 
 from dataclasses import replace
 from itertools import chain
@@ -8,7 +13,8 @@ from ...engine.memo import cached_method
 from ...engine.runner import Call, Runner
 from ...probes.arrays import Array, derive_seed
 from ...probes.recipes import SOURCE_RECIPE, HeadRecipe, ablations
-from .material import ReadoutInputs
+from ...reading.cells import Predictions
+from .inputs import ReadoutInputs
 from .steps import fitting, nets
 from .steps.values import Fit
 
@@ -16,90 +22,113 @@ T = TypeVar("T")
 
 
 class Heads:
-    def __init__(self, material: ReadoutInputs, seeds: int) -> None:
-        self.material, self.runner, self.seeds, study = (
-            material,
-            material.runner,
-            seeds,
-            material.study,
-        )
-        fair = HeadRecipe(squared_error=not material.question.kind.are_counts)
-        recipe = SOURCE_RECIPE if study.head.recipe == "source" else fair
-        self.ablations = ablations(recipe) if study.head.ablations else {}
+    """Plans the training of a study's heads. Nested lists are by fold, then by training seed."""
+
+    def __init__(self, inputs: ReadoutInputs, n_seeds: int) -> None:
+        self.inputs = inputs
+        self.runner = inputs.runner
+        self.n_seeds = n_seeds
+
+        settings = inputs.study.head
+        if settings.recipe == "source":
+            recipe = SOURCE_RECIPE
+        else:
+            recipe = HeadRecipe(squared_error=not inputs.question.kind.are_counts)
+
+        # Both are by the name of the read-out.
+        self.ablations = ablations(recipe) if settings.ablations else {}
         self.recipes = {"head": recipe, "reference_head": recipe} | self.ablations
 
     def plan_first_training(self, name: str) -> list[Call[Array]]:
-        """Plans the nets that this head needs and that wait for no other, so that they can start with other fits."""
-        if name == "head" and self.material.has_head:
-            return []
-        recipe = replace(self.recipes[name], all_antibodies=True)
-        return [net for by_seed in self._plan_nets(recipe) for net in by_seed]
+        """Plans those of a head's nets that wait for no other, so they can start with other fits.
 
-    def outputs(self, name: str) -> list[list[Array]]:
-        """Gives the whole panel, by fold and seed."""
-        if name == "head" and (given := self.material.head()):
-            return [[given.panel]] * len(self.material.folds)
-        recipe, targets = self.recipes[name], self.material.question.targets
-        calls = [
-            [
-                self.runner.plan("Scaling", nets.head_outputs, expected, targets, recipe)
-                for expected in by_seed
+        A head of only some antibodies has to wait for the nets of the whole panel.
+        """
+        if name == "head" and self.inputs.has_head:
+            return []
+        whole_panel_recipe = replace(self.recipes[name], all_antibodies=True)
+        return list(chain.from_iterable(self._plan_nets(whole_panel_recipe)))
+
+    def predict_panels(self, name: str) -> list[list[Array]]:
+        """Gives a head's outputs for the whole panel, on the scale of the measured values."""
+        own_head = self._get_own_head(name)
+        if own_head:
+            return [[own_head.panel]] * len(self.inputs.folds)
+
+        recipe = self.recipes[name]
+        targets = self.inputs.question.targets
+        calls = []
+        for expected_by_seed in map_by_fold(self.runner, self._plan_nets(recipe)):
+            fold_calls = [
+                self.runner.plan("Scaling", nets.transform_expected_panel, panel, targets, recipe)
+                for panel in expected_by_seed
             ]
-            for by_seed in map_by_fold(self.runner, self._plan_nets(recipe))
-        ]
+            calls.append(fold_calls)
         return map_by_fold(self.runner, calls)
 
     def plan_fits(self, name: str) -> list[list[Call[Fit]]]:
-        tasks, columns = self.material.tasks(), self.material.question.columns
-        if name == "head" and (given := self.material.head()):
+        """Plans a head's predictions of the study's proteins, in the form of any read-out's."""
+        tasks = self.inputs.get_tasks()
+        own_head = self._get_own_head(name)
+        if own_head:
             return [
-                [self.runner.plan("Scaling", fitting.head_on_scale, given.chosen, task)]
+                [self.runner.plan("Scaling", fitting.scale_head_outputs, own_head.chosen, task)]
                 for task in tasks
             ]
-        return [
-            [
-                self.runner.plan("Scaling", nets.head_fit, outputs, columns, task)
-                for outputs in by_seed
+
+        columns = self.inputs.question.columns
+        calls = []
+        for panels_by_seed, task in zip(self.predict_panels(name), tasks, strict=True):
+            fold_calls = [
+                self.runner.plan("Scaling", nets.make_head_fit, panel, columns, task)
+                for panel in panels_by_seed
             ]
-            for by_seed, task in zip(self.outputs(name), tasks, strict=True)
-        ]
+            calls.append(fold_calls)
+        return calls
+
+    def _get_own_head(self, name: str) -> Predictions | None:
+        """Gives the predictions of the model's own head, if that is what this name stands for."""
+        return self.inputs.head() if name == "head" else None
 
     @cached_method
     def _plan_nets(self, recipe: HeadRecipe) -> list[list[Call[Array]]]:
-        material = self.material
-        z, targets = material.at(material.z), material.question.targets
+        inputs = self.inputs
+        z = inputs.get_embedding(inputs.z)
 
-        # CLR needs the whole panel, so a head of only some antibodies takes the rest from a whole one.
-        only, wholes = None, [[None] * self.seeds] * len(material.folds)
-        if not recipe.all_antibodies:
-            only = material.question.columns
-            wholes = map_by_fold(self.runner, self._plan_nets(replace(recipe, all_antibodies=True)))
+        if recipe.all_antibodies:
+            fitted_columns = None
+            whole_panels = [[None] * self.n_seeds] * len(inputs.folds)
+        else:
+            # The centred log ratio needs the whole panel, so a head of only some antibodies takes
+            # the rest from a head of all of them.
+            fitted_columns = inputs.question.columns
+            whole_panel_nets = self._plan_nets(replace(recipe, all_antibodies=True))
+            whole_panels = map_by_fold(self.runner, whole_panel_nets)
 
         calls = []
-        for number, fold in enumerate(material.folds):
-            seeds = [
-                derive_seed(material.study.seed, "head", number, seed) for seed in range(self.seeds)
-            ]
-            calls.append(
-                [
-                    self.runner.plan(
-                        "Training the head",
-                        nets.train_head,
-                        z,
-                        targets,
-                        fold,
-                        recipe,
-                        seed,
-                        only,
-                        whole,
-                    )
-                    for seed, whole in zip(seeds, wholes[number], strict=True)
-                ]
-            )
+        for fold_index, fold in enumerate(inputs.folds):
+            fold_calls = []
+            for seed_index in range(self.n_seeds):
+                call = self.runner.plan(
+                    "Training the head",
+                    nets.train_head,
+                    z,
+                    inputs.question.targets,
+                    fold,
+                    recipe,
+                    seed=derive_seed(inputs.study.seed, "head", fold_index, seed_index),
+                    fitted_columns=fitted_columns,
+                    whole_panel=whole_panels[fold_index][seed_index],
+                )
+                fold_calls.append(call)
+            calls.append(fold_calls)
         return calls
 
 
 def map_by_fold(runner: Runner, calls: list[list[Call[T]]]) -> list[list[T]]:
-    """Gives the results by fold and seed, of one parallel map."""
+    """Runs the calls of all folds and seeds in one parallel map, and nests the results alike."""
     runner.prepare(chain.from_iterable(calls))
-    return [[call.result for call in by_seed] for by_seed in calls]
+    results = []
+    for fold_calls in calls:
+        results.append([call.result for call in fold_calls])
+    return results

@@ -1,7 +1,13 @@
-"""Every figure of a study as the lines of measurements.csv, whether or not a claim asks for it."""
+"""The table measurements.csv: every figure of the read-outs, whether or not a claim asks for it.
+
+It is made in two passes, so that the work can be shared among cores. The first fits all read-outs
+and plans the calls that score them. Those run in one parallel map, and the second pass reads their
+results as lines. A line starts as a template, a `Measurement` that says only what it is of.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, product
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -12,11 +18,11 @@ from ...measure.measurements import Measurement
 from ...measure.question.question import Selection
 from ...probes.arrays import Array, derive_seed
 from ...probes.metrics import METRICS
-from .figures import MEASURED_GAP, ReadoutFigure, Resampling
+from .estimates import ReadoutEstimates
+from .figures import MEASURED_GAP, ReadoutFigure
 from .names import HEAD_READOUT, PROBES, Readout
-from .readouts import Readouts
 from .steps import controls, pairing, scoring
-from .steps.values import Fits, stack_predictions
+from .steps.values import Draws, Fits
 from .tokens import BEYOND_THE_MEAN, TOKEN_PROBES
 
 CONTROLS = ("linear_on_pca", "linear_on_library_size", "group_mean", "shuffled")
@@ -24,310 +30,371 @@ CONTROLS = ("linear_on_pca", "linear_on_library_size", "group_mean", "shuffled")
 
 @dataclass(frozen=True)
 class PendingMeasurements:
-    """Some lines, which can be `read` once all the study's `calls` have run together."""
+    """Some lines of the table, which can be read once their calls have run."""
 
     calls: list[Call[Any]]
     read: Callable[[], list[Measurement]]
 
 
-def list_measurements(scores: Readouts) -> list[Measurement]:
-    return [line for pending in compute_all(scores) for line in pending.read()]
+def list_measurements(estimates: ReadoutEstimates) -> list[Measurement]:
+    """Gives all the lines of measurements.csv, in their order."""
+    lines = []
+    for pending in prepare_measurements(estimates):
+        lines += pending.read()
+    return lines
 
 
-def compute_all(scores: Readouts) -> list[PendingMeasurements]:
-    tables = _Tables(scores)
-    tables.fit_all()
-    pending = [*tables.on_cells(), *tables.closeness()]
-    for pair_set in tables.fold_pairs.selections:
-        pending += tables.on_pairs(pair_set)
-    tables.runner.prepare(call for lines in pending for call in lines.calls)
+def prepare_measurements(estimates: ReadoutEstimates) -> list[PendingMeasurements]:
+    """Fits and scores every read-out, and gives the lines that can then be read from the cache."""
+    planner = _TablePlanner(estimates)
+    planner.fit_all()
+
+    pending = [
+        *planner.plan_cell_scores(),
+        *planner.plan_tuned_settings(),
+        *planner.plan_rna_check(),
+        *planner.plan_closeness(),
+        *planner.plan_shared_neighbours(),
+    ]
+    for pair_set in planner.fold_pairs.selections:
+        pending += planner.plan_pair_set(pair_set)
+
+    planner.runner.prepare(chain.from_iterable(lines.calls for lines in pending))
     return pending
 
 
-def _about(readout: Readout, metric: str = "", pair_set: str = "") -> Measurement:
-    return Measurement(metric, pair_set, readout.depth or "", readout.name)
+class _TablePlanner:
+    """Decides which lines a study's table has, and plans the calls behind them."""
 
+    def __init__(self, estimates: ReadoutEstimates) -> None:
+        self.estimates = estimates
+        self.study = estimates.study
+        self.resampling = estimates.resampling
+        self.fitting = self.resampling.fitting
+        self.fold_pairs = self.resampling.fold_pairs
+        self.inputs = self.fitting.inputs
+        self.runner = self.fitting.runner
 
-def _by_metric(like: Measurement, call: Call[dict[str, float]]) -> PendingMeasurements:
-    return PendingMeasurements(
-        [call],
-        lambda: [
-            like._replace(metric=metric, value=value) for metric, value in call.result.items()
-        ],
-    )
-
-
-def _single(like: Measurement, call: Call[float]) -> PendingMeasurements:
-    return PendingMeasurements([call], lambda: [like._replace(value=call.result)])
-
-
-class _Tables:
-    def __init__(self, scores: Readouts) -> None:
-        self.scores, self.figures, self.study = scores, scores.figures, scores.study
-        self.fitting, self.fold_pairs = self.figures.fitting, self.figures.fold_pairs
-        self.material, self.runner = self.fitting.material, self.fitting.runner
-        self.main = self.readouts([*PROBES, "head"])
-        others: list[str] = list(CONTROLS)
-        if ablations := self.fitting.heads.ablations:
-            others += ["reference_head", *ablations]
+        control_names: list[str] = list(CONTROLS)
+        if self.fitting.heads.ablations:
+            control_names += ["reference_head", *self.fitting.heads.ablations]
         if self.study.controls.random_weights:
-            others.append("linear_on_random_weights")
-        self.others = self.readouts(others)
+            control_names.append("linear_on_random_weights")
+
+        self.main_readouts = self._list_readouts([*PROBES, "head"])
+        self.all_readouts = self.main_readouts + self._list_readouts(control_names)
 
     def fit_all(self) -> None:
-        """Makes the fits and neighbour graphs in one parallel map, so that there is other work while one is long."""
-        others = []
-        for depth in self.material.depths:
-            others += self.fold_pairs.plan_graphs(depth)
-        for readout in self.readouts(["linear"]):
-            others += self.fitting.plan_classifiers(readout)
-        self.fitting.prepare(self.main + self.others, others)
+        """Makes the fits and neighbour graphs in one parallel map.
 
-    def readouts(self, names: Iterable[str]) -> list[Readout]:
-        """At each of their depths, less those that cannot be fitted."""
-        parsed = [readout for readout in map(Readout.parse, names) if self._is_shown(readout)]
-        return [
-            replace(readout, depth=at)
-            for readout in parsed
-            for at in self.fitting.list_depths(readout) or [None]
-        ]
+        That leaves the other cores something to do while one of them has a long fit.
+        """
+        other_calls = []
+        for depth in self.inputs.depths:
+            other_calls += self.fold_pairs.plan_graphs(depth)
+        for readout in self._list_readouts(["linear"]):
+            other_calls += self.fitting.plan_classifiers(readout)
+        self.fitting.prepare(self.all_readouts, other_calls)
 
-    def _is_shown(self, readout: Readout) -> bool:
-        needs_head = readout.name == "head" or readout.features == "head_outputs"
-        return not self.fitting.lacks(readout) and (self.fitting.has_head or not needs_head)
+    def plan_cell_scores(self) -> Iterator[PendingMeasurements]:
+        """Plans each read-out's correlation with the measured values, over single cells."""
+        for readout in self.all_readouts:
+            template = _make_template(readout, "pearson")
+            call = self.resampling.on_cells(readout)
+            yield self._defer_by_protein(template, call, attrgetter("pearson"))
 
-    def on_cells(self) -> Iterator[PendingMeasurements]:
-        for readout in self.main + self.others:
-            yield self._by_protein(
-                _about(readout, "pearson"), self.figures.on_cells(readout), attrgetter("pearson")
-            )
+    def plan_tuned_settings(self) -> Iterator[PendingMeasurements]:
+        """Plans the lines that say which settings the probes and the classifiers chose."""
         for name, probe in PROBES.items():
-            for readout in self.readouts([name]) if probe.setting else ():
-                yield _tuning(
-                    _about(readout, probe.setting or ""),
-                    self.fitting.fits(readout),
-                    self.study.proteins,
-                )
-        for readout in self.readouts(["linear"]):
-            yield _tuning(_about(readout, "classifier_c"), self.fitting.classifiers(readout), [""])
-        if self.material.cells.has_rna:
-            material = self.material
-            z, components = material.at(material.z), material.components()[0]
-            explained = self.runner.plan(
-                "Checking embeddings", controls.rna_explained, z, components, material.folds[0]
-            )
-            yield _single(Measurement("rna_explained", "", material.z, "linear"), explained)
+            if not probe.setting:
+                continue
+            for readout in self._list_readouts([name]):
+                template = _make_template(readout, probe.setting)
+                yield _defer_settings(template, self.fitting.fits(readout), self.study.proteins)
 
-    def closeness(self) -> Iterator[PendingMeasurements]:
-        fold_pairs, selections = self.fold_pairs, self.fold_pairs.selections
-        whole = next(
-            (name for name, selection in selections.items() if selection == Selection()), ""
+        for readout in self._list_readouts(["linear"]):
+            template = _make_template(readout, "classifier_c")
+            yield _defer_settings(template, self.fitting.classifiers(readout), proteins=[""])
+
+    def plan_rna_check(self) -> Iterator[PendingMeasurements]:
+        """Plans how well z predicts the RNA in the first fold, which shows rows out of order."""
+        if not self.inputs.cells.has_rna:
+            return
+        call = self.runner.plan(
+            "Checking embeddings",
+            controls.score_rna_prediction,
+            z=self.inputs.get_embedding(self.inputs.z),
+            components=self.inputs.get_rna_components()[0],
+            fold=self.inputs.folds[0],
         )
-        for depth in self.material.depths:
-            yield _single(
-                Measurement("own_knn_cross_share", whole, depth), fold_pairs.mixing_rate(depth)
-            )
-            for pair_set, selection in selections.items():
-                yield _by_metric(
-                    Measurement("", pair_set, depth), fold_pairs.geometry(depth, selection)
-                )
-        lists = [("shared_neighbours_random", "", fold_pairs.random(Selection())[0])]
-        lists += [
-            ("shared_neighbours", name, fold_pairs.rows(kept)) for name, kept in selections.items()
-        ]
-        for readout in self.readouts(
-            name for name, probe in PROBES.items() if probe.has_neighbours
-        ):
-            for metric, pair_set, pairs in lists:
-                fits = self.fitting.fits(readout)
+        yield _defer_value(Measurement("rna_explained", "", self.inputs.z, "linear"), call)
+
+    def plan_closeness(self) -> Iterator[PendingMeasurements]:
+        """Plans how much the groups mix at each depth, and how close the look-alikes are there."""
+        unrestricted_set = self._find_unrestricted_pair_set()
+        for depth in self.inputs.depths:
+            template = Measurement("own_knn_cross_share", unrestricted_set, depth)
+            yield _defer_value(template, self.fold_pairs.plan_mixing_rate(depth))
+
+            for pair_set, selection in self.fold_pairs.selections.items():
+                call = self.fold_pairs.plan_closeness(depth, selection)
+                yield _defer_by_metric(Measurement("", pair_set, depth), call)
+
+    def plan_shared_neighbours(self) -> Iterator[PendingMeasurements]:
+        """Plans how many training neighbours a pair's cells share, for each kNN read-out."""
+        random_pairs = self.fold_pairs.get_random_lists(Selection())[0]
+        pair_lists = [("shared_neighbours_random", "", random_pairs)]
+        for pair_set, selection in self.fold_pairs.selections.items():
+            pair_lists.append(("shared_neighbours", pair_set, self.fold_pairs.rows(selection)))
+
+        knn_names = [name for name, probe in PROBES.items() if probe.has_neighbours]
+        for readout in self._list_readouts(knn_names):
+            for metric, pair_set, pairs in pair_lists:
                 call = self.runner.plan(
                     "Counting shared neighbours",
-                    pairing.shared_neighbours,
-                    fits,
-                    len(self.material.cells),
-                    pairs,
+                    pairing.measure_shared_neighbours,
+                    fits=self.fitting.fits(readout),
+                    n_cells=len(self.inputs.cells),
+                    pairs=pairs,
                 )
-                yield self._by_protein(_about(readout, metric, pair_set), call)
+                yield self._defer_by_protein(_make_template(readout, metric, pair_set), call)
 
-    def on_pairs(self, pair_set: str) -> Iterator[PendingMeasurements]:
+    def plan_pair_set(self, pair_set: str) -> Iterator[PendingMeasurements]:
+        """Plans all the scores on the look-alike pairs of one pair set."""
         selection = self.fold_pairs.selections[pair_set]
-        yield from self._measured(pair_set, selection)
-        ceiling = self._ceiling(selection) if self.material.question.kind.are_counts else None
+        yield from self._plan_measured_gaps(pair_set, selection)
+        yield from self._plan_metrics(pair_set, selection)
+
+        for readout in self.main_readouts:
+            template = _make_template(readout, "tied_at_clip", pair_set)
+            ties = self.resampling.plan_ties_at_clip(readout, selection)
+            yield self._defer_by_protein(template, ties)
+            for metric in ("gap_ratio_random", "specificity_quotient"):
+                yield self._defer_figure(ReadoutFigure(metric, readout), pair_set)
+
+        yield from self._plan_classifier_scores(pair_set, selection)
+        yield from self._plan_donors(pair_set, selection)
+
+    def _plan_measured_gaps(
+        self, pair_set: str, selection: Selection
+    ) -> Iterator[PendingMeasurements]:
+        """Plans the median and the mean measured gap, and the effective cells behind them."""
+        measured = self.inputs.get_measured()
+        pairs = self.fold_pairs.rows(selection)
+        median_gap = self.runner.plan("Scoring", scoring.compute_median_gap, measured, pairs)
+        yield self._defer_by_protein(Measurement("measured_gap", pair_set), median_gap)
+
+        def get_effective_cells(draws_by_metric: dict[str, Draws]) -> Array:
+            return draws_by_metric[MEASURED_GAP.metric].effective_cells
+
+        (mean_gap,) = self.resampling.plan_scores(MEASURED_GAP, selection)
+        template = Measurement("effective_cells", pair_set)
+        yield self._defer_by_protein(template, mean_gap, get_effective_cells)
+        yield self._defer_figure(MEASURED_GAP, pair_set)
+
+    def _plan_metrics(self, pair_set: str, selection: Selection) -> Iterator[PendingMeasurements]:
+        """Plans each metric's noise ceiling, if it has one, and its value in each comparison."""
+        ceiling = self._plan_noise_ceiling(selection)
         for metric in METRICS:
             if ceiling and metric in ("gap_ratio", "skill"):
-                yield self._by_protein(
-                    Measurement(f"{metric}_ceiling", pair_set), ceiling, itemgetter(metric)
-                )
-            for readouts in self._comparisons(pair_set):
-                yield self._resampled(ReadoutFigure(metric, *readouts), pair_set)
-        for readout in self.main:
-            tied = self.figures.tied_at_clip(readout, selection)
-            yield self._by_protein(_about(readout, "tied_at_clip", pair_set), tied)
-            for metric in ("gap_ratio_random", "specificity_quotient"):
-                yield self._resampled(ReadoutFigure(metric, readout), pair_set)
-        yield from self._classifiers(pair_set, selection)
-        yield from self._in_donors(pair_set, selection)
+                template = Measurement(f"{metric}_ceiling", pair_set)
+                yield self._defer_by_protein(template, ceiling, itemgetter(metric))
+            for readouts in self._list_comparisons(pair_set):
+                yield self._defer_figure(ReadoutFigure(metric, *readouts), pair_set)
 
-    def _measured(self, pair_set: str, selection: Selection) -> Iterator[PendingMeasurements]:
-        median = self.runner.plan(
-            "Scoring",
-            scoring.median_measured_gap,
-            self.material.measured(),
-            self.fold_pairs.rows(selection),
-        )
-        yield self._by_protein(Measurement("measured_gap", pair_set), median)
-        (mean,) = self.figures.plan_scores(MEASURED_GAP, selection)
-        yield self._by_protein(
-            Measurement("effective_cells", pair_set),
-            mean,
-            lambda draws: draws[MEASURED_GAP.metric].cells,
-        )
-        yield self._resampled(MEASURED_GAP, pair_set)
-
-    def _ceiling(self, selection: Selection) -> Call[dict[str, Array]]:
-        counts, tasks = self.material.question.targets.counts, self.material.tasks()
-        assert counts is not None
-        pairs, seed = self.fold_pairs.pairs(selection), derive_seed(self.study.seed, "ceiling")
+    def _plan_noise_ceiling(self, selection: Selection) -> Call[dict[str, Array]] | None:
+        """Plans what a perfect read-out would score. That can be estimated only from counts."""
+        question = self.inputs.question
+        if not question.kind.are_counts:
+            return None
+        assert question.targets.counts is not None
         return self.runner.plan(
             "Splitting counts",
-            controls.ceiling,
-            counts,
-            self.material.question.columns,
-            tasks,
-            pairs,
-            seed,
+            controls.estimate_noise_ceiling,
+            question.targets.counts,
+            question.columns,
+            tasks=self.inputs.get_tasks(),
+            pairs=self.fold_pairs.get_pairs(selection),
+            seed=derive_seed(self.study.seed, "ceiling"),
         )
 
-    def _comparisons(self, pair_set: str) -> Iterator[tuple[Readout, ...]]:
-        """Each read-out alone, and against its rivals."""
-        yield from ((readout,) for readout in self.main + self.others)
-        for readout in self.readouts(PROBES):
+    def _list_comparisons(self, pair_set: str) -> Iterator[tuple[Readout, ...]]:
+        """Yields each read-out alone, and then each probe with the head and with ridge."""
+        for readout in self.all_readouts:
+            yield (readout,)
+
+        for readout in self._list_readouts(PROBES):
             yield readout, HEAD_READOUT
             if readout.probe != "linear":
                 yield readout, replace(readout, probe="linear")
-        if self.fitting.tokens and self.fitting.tokens.pair_set == pair_set:
-            features = ("gene_mean", "expression", *BEYOND_THE_MEAN)
-            for readout in self.readouts(
-                Readout(probe, of).name for probe in TOKEN_PROBES for of in features
-            ):
-                yield (readout,)
-                if readout.features in BEYOND_THE_MEAN:
-                    yield readout, replace(readout, features="gene_mean")
-                    yield readout, Readout(readout.probe, "expression")
 
-    def _classifiers(self, pair_set: str, selection: Selection) -> Iterator[PendingMeasurements]:
-        material, names = self.material, ["linear", "linear_on_head_outputs", "linear_on_measured"]
+        tokens = self.fitting.tokens
+        if tokens and tokens.pair_set == pair_set:
+            yield from self._list_token_comparisons()
+
+    def _list_token_comparisons(self) -> Iterator[tuple[Readout, ...]]:
+        """Yields each token probe alone, and with the plain mean and the markers' expression."""
+        feature_names = ("gene_mean", "expression", *BEYOND_THE_MEAN)
+        combinations = product(TOKEN_PROBES, feature_names)
+        names = [Readout(probe, features).name for probe, features in combinations]
+        for readout in self._list_readouts(names):
+            yield (readout,)
+            if readout.features in BEYOND_THE_MEAN:
+                yield readout, replace(readout, features="gene_mean")
+                yield readout, Readout(readout.probe, "expression")
+
+    def _plan_classifier_scores(
+        self, pair_set: str, selection: Selection
+    ) -> Iterator[PendingMeasurements]:
+        """Plans how well the groups are told apart by each depth, the head and the antibodies."""
+        names = ["linear", "linear_on_head_outputs", "linear_on_measured"]
         # A head that predicts only the test cells leaves nothing to train a classifier on.
-        if (head := material.head()) and not np.isfinite(
-            head.chosen[material.folds[0].train]
-        ).any():
+        own_head = self.inputs.head()
+        if own_head and not np.isfinite(own_head.chosen[self.inputs.folds[0].train]).any():
             names.remove("linear_on_head_outputs")
-        for readout in self.readouts(names):
-            fits = self.fitting.classifiers(readout)
-            scored = self.runner.plan(
+
+        for readout in self._list_readouts(names):
+            call = self.runner.plan(
                 "Scoring",
                 scoring.score_classifier,
-                fits,
-                material.question.groups,
-                material.mask(selection),
+                fits=self.fitting.classifiers(readout),
+                groups=self.inputs.question.groups,
+                is_counted=self.inputs.get_mask(selection),
             )
-            yield _by_metric(_about(readout, pair_set=pair_set), scored)
-            yield self._resampled(ReadoutFigure("order_rate", readout), pair_set)
+            yield _defer_by_metric(_make_template(readout, pair_set=pair_set), call)
+            yield self._defer_figure(ReadoutFigure("order_rate", readout), pair_set)
 
-    def _in_donors(self, pair_set: str, selection: Selection) -> Iterator[PendingMeasurements]:
-        first, second = self.material.cells.donors[self.fold_pairs.rows(selection)].T
-        for donor in sorted(set(first[first == second].tolist()) - {""}):
-            for readout in (
-                Readout("linear", depth=self.material.z),
-                Readout("mlp", depth=self.material.z),
-                HEAD_READOUT,
-            ):
-                yield from (
-                    self._resampled(ReadoutFigure(metric, readout), pair_set, donor)
-                    for metric in METRICS
-                )
+    def _plan_donors(self, pair_set: str, selection: Selection) -> Iterator[PendingMeasurements]:
+        """Plans the metrics of ridge, the MLP and the head at z, on each donor's own pairs."""
+        first_donors, second_donors = self.inputs.cells.donors[self.fold_pairs.rows(selection)].T
+        shared_donors = first_donors[first_donors == second_donors]
+        donors = sorted(set(shared_donors.tolist()) - {""})
 
-    def _by_protein(
-        self, like: Measurement, call: Call[Any], pick: Callable[[Any], Array] = np.asarray
+        z = self.inputs.z
+        readouts = [Readout("linear", depth=z), Readout("mlp", depth=z), HEAD_READOUT]
+        for donor, readout, metric in product(donors, readouts, METRICS):
+            yield self._defer_figure(ReadoutFigure(metric, readout), pair_set, donor)
+
+    def _list_readouts(self, names: Iterable[str]) -> list[Readout]:
+        """Gives the named read-outs at each of their depths, less those that the study lacks."""
+        readouts = []
+        for name in names:
+            readout = Readout.parse(name)
+            if self._is_available(readout):
+                depths = self.fitting.list_depths(readout) or [None]
+                readouts += [replace(readout, depth=depth) for depth in depths]
+        return readouts
+
+    def _is_available(self, readout: Readout) -> bool:
+        if self.fitting.explain_missing_input(readout):
+            return False
+        needs_head = readout.name == "head" or readout.features == "head_outputs"
+        return self.fitting.has_head or not needs_head
+
+    def _find_unrestricted_pair_set(self) -> str:
+        """Finds the name of the pair set that leaves no cell out, or "" if there is none."""
+        for pair_set, selection in self.fold_pairs.selections.items():
+            if selection == Selection():
+                return pair_set
+        return ""
+
+    def _defer_by_protein(
+        self,
+        template: Measurement,
+        call: Call[Any],
+        get_values: Callable[[Any], Array] = np.asarray,
     ) -> PendingMeasurements:
-        """`pick` takes a value for each protein from the call's result."""
+        """Defers a line for each protein. `get_values` takes an array from the call's result."""
 
         def read() -> list[Measurement]:
-            values = zip(self.study.proteins, pick(call.result), strict=True)
-            return [like._replace(protein=protein, value=float(value)) for protein, value in values]
+            values = get_values(call.result)
+            return [
+                template._replace(protein=protein, value=float(value))
+                for protein, value in zip(self.study.proteins, values, strict=True)
+            ]
 
         return PendingMeasurements([call], read)
 
-    def _resampled(
+    def _defer_figure(
         self, figure: ReadoutFigure, pair_set: str, donor: str | None = None
     ) -> PendingMeasurements:
+        """Defers a figure's lines with their bootstrap intervals, for all donors or for one."""
+        if not all(self._is_available(readout) for readout in figure.readouts):
+            return PendingMeasurements(calls=[], read=lambda: [])
+
         selection = replace(self.fold_pairs.selections[pair_set], only_donor=donor)
-        if not all(map(self._is_shown, figure.readouts)):
-            return PendingMeasurements([], list)
         proteins = [None] if figure.metric == "order_rate" else self.study.proteins
 
         def read() -> list[Measurement]:
             lines = [
-                self.scores.measurement(figure, protein, pair_set, selection)
+                self.estimates.make_measurement(figure, protein, pair_set, selection)
                 for protein in proteins
             ]
             if donor is not None:
                 return [line.in_donor(donor) for line in lines]
             if figure.metric == "gap_ratio" and not figure.versus:
-                lines += [
-                    spread for line in lines for spread in self._seed_range(line, figure, selection)
-                ]
+                return lines + self._list_seed_ranges(lines, figure, selection)
             return lines
 
-        return PendingMeasurements(self.figures.plan_scores(figure, selection), read)
+        return PendingMeasurements(self.resampling.plan_scores(figure, selection), read)
 
-    def _seed_range(
-        self, line: Measurement, figure: ReadoutFigure, selection: Selection
-    ) -> Iterator[Measurement]:
-        if len(by_seed := self.figures.statistic(figure, line.protein, selection).by_seed) > 1:
-            mean, least, most = float(by_seed.mean()), float(by_seed.min()), float(by_seed.max())
-            yield line._replace(metric="gap_ratio_seed_range", value=mean, low=least, high=most)
+    def _list_seed_ranges(
+        self, lines: list[Measurement], figure: ReadoutFigure, selection: Selection
+    ) -> list[Measurement]:
+        """Gives the mean and range over training seeds, for each line that has several seeds."""
+        ranges = []
+        for line in lines:
+            by_seed = self.resampling.compute_statistic(figure, line.protein, selection).by_seed
+            if len(by_seed) > 1:
+                seed_range = line._replace(
+                    metric="gap_ratio_seed_range",
+                    value=float(by_seed.mean()),
+                    low=float(by_seed.min()),
+                    high=float(by_seed.max()),
+                )
+                ranges.append(seed_range)
+        return ranges
 
 
-def _tuning(like: Measurement, fits: Fits, proteins: list[str]) -> PendingMeasurements:
-    """The median choice over folds, and the share of folds in which it is at the grid's edge."""
+def _make_template(readout: Readout, metric: str = "", pair_set: str = "") -> Measurement:
+    return Measurement(metric, pair_set, readout.depth or "", readout.name)
+
+
+def _defer_value(template: Measurement, call: Call[float]) -> PendingMeasurements:
+    """Defers one line, whose value is the call's result."""
 
     def read() -> list[Measurement]:
-        by_metric = {
-            like.metric: np.quantile(
-                np.array([fit.chosen for (fit,) in fits]), 0.5, axis=0, method="lower"
-            ),
-            f"{like.metric}_at_edge": np.mean(np.array([fit.at_edge for (fit,) in fits]), 0),
+        return [template._replace(value=call.result)]
+
+    return PendingMeasurements([call], read)
+
+
+def _defer_by_metric(template: Measurement, call: Call[dict[str, float]]) -> PendingMeasurements:
+    """Defers a line for each metric in the call's result."""
+
+    def read() -> list[Measurement]:
+        values = call.result
+        return [template._replace(metric=metric, value=value) for metric, value in values.items()]
+
+    return PendingMeasurements([call], read)
+
+
+def _defer_settings(template: Measurement, fits: Fits, proteins: list[str]) -> PendingMeasurements:
+    """Defers a tuned setting's median over folds, and how often it was at the edge of its grid."""
+
+    def read() -> list[Measurement]:
+        chosen = np.array([fit.chosen for (fit,) in fits])
+        is_at_edge = np.array([fit.at_edge for (fit,) in fits])
+        values_by_metric = {
+            # The lower median is a setting that some fold really chose.
+            template.metric: np.quantile(chosen, 0.5, axis=0, method="lower"),
+            f"{template.metric}_at_edge": np.mean(is_at_edge, axis=0),
         }
-        return [
-            like._replace(metric=metric, protein=protein, value=float(value))
-            for metric, values in by_metric.items()
-            for protein, value in zip(proteins, values, strict=True)
-        ]
 
-    return PendingMeasurements([], read)
+        lines = []
+        for metric, values in values_by_metric.items():
+            for protein, value in zip(proteins, values, strict=True):
+                lines.append(template._replace(metric=metric, protein=protein, value=float(value)))
+        return lines
 
-
-def tabulate_pairs(figures: Resampling, readouts: list[Readout]) -> dict[str, list[Any]]:
-    """The columns of pairs.csv. Gaps are first minus second, on the scored scale."""
-    fitting, selections, cells = (
-        figures.fitting,
-        figures.fold_pairs.selections,
-        figures.fitting.material.cells,
-    )
-    lists = [figures.fold_pairs.pairs(selection) for selection in selections.values()]
-    pairs = np.concatenate([pair_list.rows for pair_list in lists])
-    table = {"pair_set": np.repeat(list(selections), [len(pair_list.rows) for pair_list in lists])}
-    for suffix, column in (("", cells.ids), ("_label", cells.labels), ("_donor", cells.donors)):
-        table[f"first{suffix}"], table[f"second{suffix}"] = column[pairs].T
-    table["fold"] = np.concatenate([pair_list.folds for pair_list in lists])
-    fitting.prepare(readouts)
-    sources = {"measured": fitting.material.measured()}
-    for readout in readouts:
-        sources[readout.name] = stack_predictions(fitting.fits(readout), len(cells)).mean(0)
-    for column, protein in enumerate(figures.study.proteins):
-        for name, values in sources.items():
-            table[f"{name}_gap_{protein}"] = (
-                values[pairs[:, 0], column] - values[pairs[:, 1], column]
-            )
-    return {name: values.tolist() for name, values in table.items()}
+    return PendingMeasurements(calls=[], read=read)

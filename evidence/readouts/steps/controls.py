@@ -1,4 +1,8 @@
-"""What a read-out scores without the model, and what it could score at best."""
+"""The controls of the read-outs: what one scores without the model, and what it could at best.
+
+The functions here make the features or targets of the baselines, check that an embedding's rows
+belong to the cells' RNA, and find the ceiling that counting noise sets on any score.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,74 +17,106 @@ from ....probes.targets import clr, scale_to_bounds
 from ....reading.cells import Counts
 from .values import Fit, PairList, Task
 
-
-def library_size(rna: Counts) -> Array:
-    """The log of each cell's total count and of its number of genes."""
-    parts = map(rna.rows, blocks(np.arange(len(rna))))
-    return np.log1p(
-        np.vstack([np.c_[part.sum(1), np.diff(part.indptr)] for part in parts]), dtype=np.float32
-    )
+CHECKED_COMPONENTS = 5  # the RNA's leading principal components, which z is asked to predict
+DEVIATIONS_IN_RANGE = 8  # standard deviations of a component that span the targets' range, [0, 1]
 
 
-def group_mean(task: Task, groups: Array) -> Fit:
-    """Each cell gets its group's training mean: what knowing the labels alone is worth."""
+def compute_library_size(rna: Counts) -> Array:
+    """Gives log1p of each cell's total count and of its number of detected genes, as (cells, 2)."""
+    sizes = []
+    for rows in blocks(np.arange(len(rna))):
+        counts = rna.rows(rows)
+        detected_genes = np.diff(counts.indptr)
+        sizes.append(np.c_[counts.sum(axis=1), detected_genes])
+    return np.log1p(np.vstack(sizes), dtype=np.float32)
+
+
+def fit_group_means(task: Task, groups: Array) -> Fit:
+    """Predicts each cell by its group's training mean, to show what the labels alone are worth."""
     train = task.fold.train
-    means = [
-        np.ma.masked_invalid(task.targets[train[groups[train] == group]]).mean(0)
-        for group in (0, 1)
-    ]
-    by_group = np.vstack(
-        [np.ma.stack(means).filled(np.nan), np.full(task.targets.shape[1], np.nan)]
-    )
+    means = []
+    for group in (0, 1):
+        group_rows = train[groups[train] == group]
+        means.append(np.ma.masked_invalid(task.targets[group_rows]).mean(axis=0))
+
+    # A cell of neither group has the code -1, and so takes the last row.
+    no_prediction = np.full(task.targets.shape[1], np.nan)
+    by_group = np.vstack([np.ma.stack(means).filled(np.nan), no_prediction])
     return Fit(task.rows, by_group[groups[task.rows]])
 
 
-def shuffled(task: Task, seed: int) -> Task:
-    """With its training and validation targets dealt to other cells."""
-    rng, targets = np.random.default_rng(seed), np.array(task.targets)
+def shuffle_targets(task: Task, seed: int) -> Task:
+    """Permutes the targets among the training cells, and among the validation cells.
+
+    A read-out that is fitted to this task is a negative control.
+    """
+    rng = np.random.default_rng(seed)
+    targets = np.array(task.targets)
     for rows in (task.fold.train, task.fold.validation):
         targets[rows] = targets[rng.permutation(rows)]
     return replace(task, targets=targets)
 
 
-def panel_features(by_seed: Sequence[Array], fold: Fold) -> Iterator[Array]:
-    """Antibody values as features, averaged over seeds. A missing one stands at its training mean."""
+def make_panel_features(panels_by_seed: Sequence[Array], fold: Fold) -> Iterator[Array]:
+    """Yields antibody values as features, averaged over training seeds, in blocks of rows.
 
-    def averaged(rows: Array) -> Iterator[Array]:
-        return (np.mean([values[part] for values in by_seed], 0) for part in blocks(rows))
+    A missing value is imputed by that antibody's mean in the training cells.
+    """
 
-    total, known = np.sum(
-        [(np.nansum(block, 0), np.isfinite(block).sum(0)) for block in averaged(fold.train)], 0
-    )
-    for block in averaged(np.arange(len(by_seed[0]))):
-        yield np.where(np.isfinite(block), block, total / np.maximum(known, 1)).astype(np.float32)
+    def average_over_seeds(rows: Array) -> Array:
+        return np.mean([panel[rows] for panel in panels_by_seed], axis=0)
 
+    sums_and_counts = []
+    for rows in blocks(fold.train):
+        values = average_over_seeds(rows)
+        sums_and_counts.append((np.nansum(values, axis=0), np.isfinite(values).sum(axis=0)))
+    sums, n_measured = np.sum(sums_and_counts, axis=0)
+    training_means = sums / np.maximum(n_measured, 1)
 
-def rna_explained(z: Array, components: Array, fold: Fold) -> float:
-    """The best explained variance among the first components. Rows out of order explain none."""
-    scores = components[:, :5]
-    targets = 0.5 + scores / (8 * np.maximum(scores[fold.train].std(0), 1e-9))
-    fit = fit_ridge(Features.standardised(z, fold.train), targets, fold, True)
-    shares = [
-        explained_variance(*pair) for pair in zip(fit.test.T, targets[fold.test].T, strict=True)
-    ]
-    return float(np.max(np.nan_to_num(shares)))
+    n_cells = len(panels_by_seed[0])
+    for rows in blocks(np.arange(n_cells)):
+        values = average_over_seeds(rows)
+        yield np.where(np.isfinite(values), values, training_means).astype(np.float32)
 
 
-def ceiling(
+def score_rna_prediction(z: Array, components: Array, fold: Fold) -> float:
+    """Gives the most variance that ridge regression on z explains in a leading RNA component.
+
+    An embedding whose rows are not in the order of the cells explains none.
+    """
+    leading = components[:, :CHECKED_COMPONENTS]
+    standard_deviations = np.maximum(leading[fold.train].std(axis=0), 1e-9)
+    # The penalty is tuned on predictions that are clipped to [0, 1], so the targets are put there.
+    targets = 0.5 + leading / (DEVIATIONS_IN_RANGE * standard_deviations)
+
+    extends_grid = True
+    fit = fit_ridge(Features.standardised(z, fold.train), targets, fold, extends_grid)
+
+    by_component = zip(fit.test.T, targets[fold.test].T, strict=True)
+    scores = [explained_variance(predicted, actual) for predicted, actual in by_component]
+    return float(np.max(np.nan_to_num(scores)))
+
+
+def estimate_noise_ceiling(
     counts: Array, columns: Array, tasks: Sequence[Task], pairs: PairList, seed: int
 ) -> dict[str, Array]:
-    """By metric, for each protein."""
-    # Cells are numbered as they appear in the pairs, so that their order in the file does not matter.
-    rows = np.array(list(dict.fromkeys(pairs.rows.ravel().tolist())), int)
-    place = np.zeros(len(counts), int)
-    place[rows] = np.arange(len(rows))
-    first, second = place[pairs.rows].T
-    bounds = np.array([task.bounds for task in tasks])[pairs.folds]
+    """Estimates the gap ratio and skill of a perfect read-out, by splitting the antibody counts.
 
-    def to_gaps(panel: Array) -> Array:
-        values = clr(panel)[:, columns]
+    `counts` is the whole panel, and `columns` are the study's proteins in it. Each metric gets an
+    array of (proteins,).
+    """
+    # Cells are numbered as they appear in the pairs, so their order in the file does not matter.
+    paired_rows = np.array(list(dict.fromkeys(pairs.rows.ravel().tolist())), int)
+    positions = np.zeros(len(counts), int)
+    positions[paired_rows] = np.arange(len(paired_rows))
+    first, second = positions[pairs.rows].T
+
+    bounds_by_fold = np.array([task.bounds for task in tasks])
+    bounds = bounds_by_fold[pairs.folds]
+
+    def compute_gaps(panel_counts: Array) -> Array:
+        values = clr(panel_counts)[:, columns]
         return scale_to_bounds(values[first], bounds) - scale_to_bounds(values[second], bounds)
 
-    gap_ratio, skill = noise_ceiling(counts[rows], to_gaps, seed)
+    gap_ratio, skill = noise_ceiling(counts[paired_rows], compute_gaps, seed)
     return {"gap_ratio": gap_ratio, "skill": skill}

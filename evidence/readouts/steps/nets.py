@@ -1,4 +1,9 @@
-"""The steps that need torch: the MLP and the stand-in head."""
+"""Trains the read-outs that need torch: the MLP and the stand-in head.
+
+The stand-in head is a net that predicts the whole antibody panel from z, the final embedding. It
+stands in for a model's own protein head. Torch is imported only when a net is trained, so a run
+whose results are all cached never loads it.
+"""
 
 from collections.abc import Iterator
 
@@ -9,23 +14,19 @@ from ....probes.arrays import Array, Fold, blocks
 from ....probes.recipes import MLP, TOKEN_MLP, HeadRecipe
 from ....probes.targets import clr
 from ....reading.cells import Targets
-from .fitting import head_on_scale
+from .fitting import scale_head_outputs
 from .values import Fit, FitOptions, Task
 
 
 @uses_torch
 def mlp(features: Array, task: Task, options: FitOptions) -> Fit:
+    """Trains one multilayer perceptron for all the study's proteins, on standardised features."""
     from ....probes.network import fit_mlp
 
-    schedule = TOKEN_MLP if options.is_of_tokens else MLP
-    return Fit(
-        task.rows,
-        fit_mlp(task.standardised(features), task.targets, task.fold, schedule, options.seed),
-    )
-
-
-def _counts_fitted(targets: Targets, recipe: HeadRecipe) -> Array | None:
-    return targets.counts if recipe.fit_counts and not recipe.squared_error else None
+    schedule = TOKEN_MLP if options.reads_tokens else MLP
+    standardised = task.standardise(features)
+    predictions = fit_mlp(standardised, task.targets, task.fold, schedule, options.seed)
+    return Fit(task.rows, predictions)
 
 
 @uses_torch
@@ -35,24 +36,47 @@ def train_head(
     fold: Fold,
     recipe: HeadRecipe,
     seed: int,
-    only: Array | None,
-    whole: Array | None,
+    fitted_columns: Array | None,
+    whole_panel: Array | None,
 ) -> Iterator[Array]:
-    """The expected panel. CLR needs all of it, so a head of `only` some columns takes the rest from a `whole` one."""
+    """Trains a stand-in head, and yields every cell's expected panel in blocks of rows.
+
+    With `fitted_columns`, the head is fitted to those antibodies alone. The centred log ratio (CLR)
+    needs all of them, so the rest come from `whole_panel`, the output of a head fitted to all.
+    """
     from ....probes.head import fit_head
 
-    expected = fit_head(
-        z, targets.values, _counts_fitted(targets, recipe), only, fold, recipe, seed
-    )
-    for rows, own in zip(blocks(np.arange(len(z))), expected, strict=True):
-        yield own if whole is None else np.where(np.isnan(own), whole[rows], own)
+    counts = _get_fitted_counts(targets, recipe)
+    expected_blocks = fit_head(z, targets.values, counts, fitted_columns, fold, recipe, seed)
+    for rows, expected in zip(blocks(np.arange(len(z))), expected_blocks, strict=True):
+        if whole_panel is None:
+            yield expected
+        else:
+            yield np.where(np.isnan(expected), whole_panel[rows], expected)
 
 
-def head_outputs(expected: Array, targets: Targets, recipe: HeadRecipe) -> Iterator[Array]:
-    """On the scale of the measured values."""
+def transform_expected_panel(
+    expected: Array, targets: Targets, recipe: HeadRecipe
+) -> Iterator[Array]:
+    """Yields a stand-in head's outputs on the scale of the measured values, in blocks of rows.
+
+    Expected counts get the same CLR as measured counts. Any other head is on that scale already.
+    """
+    predicts_counts = _get_fitted_counts(targets, recipe) is not None
     for rows in blocks(np.arange(len(expected))):
-        yield expected[rows] if _counts_fitted(targets, recipe) is None else clr(expected[rows])
+        if predicts_counts:
+            yield clr(expected[rows])
+        else:
+            yield expected[rows]
 
 
-def head_fit(outputs: Array, columns: Array, task: Task) -> Fit:
-    return head_on_scale(outputs[:, columns], task)
+def make_head_fit(panel: Array, columns: Array, task: Task) -> Fit:
+    """Takes the study's proteins from a head's whole panel, and scales them as the targets are."""
+    return scale_head_outputs(panel[:, columns], task)
+
+
+def _get_fitted_counts(targets: Targets, recipe: HeadRecipe) -> Array | None:
+    """Gives the counts to which this head is fitted, or None if it is fitted to scaled values."""
+    if recipe.fit_counts and not recipe.squared_error:
+        return targets.counts
+    return None

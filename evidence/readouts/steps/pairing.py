@@ -1,4 +1,11 @@
-"""Look-alike pairs, random pairs, and how close they are."""
+"""Finds look-alike pairs, draws random pairs, and measures how close their cells are.
+
+A look-alike pair is two cells of different groups that are neighbours in an embedding. Pairs are
+made only within a pool: a fold's test cells, or those of them that come from one donor.
+
+Throughout, `groups` has 0 for a cell of the first group, 1 for the second and -1 for neither, and
+`is_counted` marks the cells of the pair set, the selection of cells that is being asked about.
+"""
 
 from collections.abc import Sequence
 
@@ -11,100 +18,156 @@ from ....probes.pairs import RANDOM_SEEDS, random_pairs, select_cross_group
 from ....probes.sample import NO_PAIRS
 from .values import Fits, PairList
 
-MOST_RANDOM_PAIRS = 5000
+MOST_RANDOM_PAIRS = 5000  # of `match_at_random`
+COSINES_A_BLOCK = 256  # pairs whose cells' embeddings are copied at a time
 
 
-def neighbour_graph(features: Array, held_out: list[Array], neighbours: int) -> Array:
-    """The edges (edges, 2) within each list of test cells, of any label."""
-    by_list = [
-        neighbour_edges(Features.raw(features), cells, neighbours)
-        for cells in held_out
-        if len(cells) > 1
-    ]
-    return np.vstack([np.empty((0, 2), int), *by_list])
+def find_neighbour_edges(features: Array, pools: list[Array], n_neighbours: int) -> Array:
+    """Gives the edges (edges, 2) of each pool's nearest-neighbour graph, whatever the labels."""
+    edges = [np.empty((0, 2), int)]
+    for pool in pools:
+        if len(pool) > 1:
+            edges.append(neighbour_edges(Features.raw(features), pool, n_neighbours))
+    return np.vstack(edges)
 
 
-def select(graphs: Sequence[Array], groups: Array, is_counted: Array, most: int | None) -> PairList:
-    """The edges of each fold's neighbour graph that join the two groups."""
-    by_fold = [select_cross_group(edges, groups) for edges in graphs]
-    pairs, folds = (
-        np.concatenate(by_fold),
-        np.repeat(np.arange(len(by_fold)), list(map(len, by_fold))),
-    )
-    kept = subsample(np.arange(len(pairs)), most or len(pairs))
-    kept = kept[is_counted[pairs[kept]].all(1)]
+def select_lookalikes(
+    graphs: Sequence[Array], groups: Array, is_counted: Array, most_pairs: int | None
+) -> PairList:
+    """Selects the edges that join the two groups, from the neighbour graph of each fold."""
+    pairs_by_fold = [select_cross_group(edges, groups) for edges in graphs]
+    pair_counts = [len(pairs) for pairs in pairs_by_fold]
+    pairs = np.concatenate(pairs_by_fold)
+    folds = np.repeat(np.arange(len(pairs_by_fold)), pair_counts)
+
+    # Subsampling comes first, so every pair set is a subset of the same pairs.
+    kept = subsample(np.arange(len(pairs)), most_pairs or len(pairs))
+    kept = kept[is_counted[pairs[kept]].all(axis=1)]
     return PairList(pairs[kept], folds[kept])
 
 
-def matched_at_random(
-    held_out: list[list[Array]], groups: Array, is_counted: Array, seed: int
+def match_at_random(
+    pools_by_fold: list[list[Array]], groups: Array, is_counted: Array, seed: int
 ) -> PairList:
-    """Within each list of test cells, every cell of the two groups gets a partner from the other."""
-    rng, pairs, folds = np.random.default_rng(seed), [NO_PAIRS], []
-    for fold, lists in enumerate(held_out):
-        for cells in lists:
-            sides = [
-                rng.permutation(cells[is_counted[cells] & (groups[cells] == group)])
-                for group in (0, 1)
-            ]
-            count = max(map(len, sides)) if all(map(len, sides)) else 0
-            pairs.append(np.stack([np.resize(side, count) for side in sides], 1))
-            folds += [fold] * count
+    """Gives each cell of the two groups a random partner from the other group, within its pool.
+
+    No embedding chose these pairs, so two embeddings can be compared fairly on them.
+    """
+    rng = np.random.default_rng(seed)
+    pairs = [NO_PAIRS]
+    folds = []
+    for fold_index, pools in enumerate(pools_by_fold):
+        for pool in pools:
+            first = rng.permutation(pool[is_counted[pool] & (groups[pool] == 0)])
+            second = rng.permutation(pool[is_counted[pool] & (groups[pool] == 1)])
+            has_both_groups = len(first) > 0 and len(second) > 0
+            n_pairs = max(len(first), len(second)) if has_both_groups else 0
+
+            # The smaller group's cells are repeated until all of the larger one's have a partner.
+            pairs.append(np.stack([np.resize(first, n_pairs), np.resize(second, n_pairs)], axis=1))
+            folds += [fold_index] * n_pairs
+
     kept = subsample(np.arange(len(folds)), MOST_RANDOM_PAIRS)
     return PairList(np.vstack(pairs)[kept], np.array(folds, int)[kept])
 
 
-def mixing_rate(graphs: Sequence[Array], groups: Array, has_label: Array) -> float:
-    """The share of cross-group edges among those between labelled cells."""
-    crossing = sum(len(select_cross_group(edges, groups)) for edges in graphs)
-    return crossing / (sum(int(has_label[edges].all(1).sum()) for edges in graphs) or np.nan)
-
-
-def draw_random(
-    held_out: list[Array], groups: Array, lookalikes: PairList, is_counted: Array, seed: int
+def draw_random_lists(
+    pools: list[Array], groups: Array, lookalikes: PairList, is_counted: Array, seed: int
 ) -> list[Array]:
-    lists = [
-        random_pairs(held_out, groups, lookalikes.rows, derive_seed(seed, n))
-        for n in range(RANDOM_SEEDS)
-    ]
-    return [pairs[is_counted[pairs].all(1)] for pairs in lists]
+    """Draws several independent lists of cross-group pairs (pairs, 2) that are not look-alikes."""
+    pair_lists = []
+    for list_index in range(RANDOM_SEEDS):
+        pairs = random_pairs(pools, groups, lookalikes.rows, derive_seed(seed, list_index))
+        pair_lists.append(pairs[is_counted[pairs].all(axis=1)])
+    return pair_lists
 
 
-def _within(rows: Array, cells: int, pairs: Array) -> Array:
-    """The pairs among `rows`, as places in `rows`."""
-    place = np.full(cells, -1)
-    place[rows] = np.arange(len(rows))
-    return place[pairs][(place[pairs] >= 0).all(1)]
+def compute_mixing_rate(graphs: Sequence[Array], groups: Array, has_label: Array) -> float:
+    """Gives the fraction of the edges between labelled cells that join the two groups."""
+    n_crossing = sum(len(select_cross_group(edges, groups)) for edges in graphs)
+    n_labelled = sum(int(has_label[edges].all(axis=1).sum()) for edges in graphs)
+    if not n_labelled:
+        return np.nan
+    return n_crossing / n_labelled
 
 
-def geometry(
-    values: Array, folds: Sequence[Fold], groups: Array, lookalikes: PairList, random: list[Array]
+def measure_closeness(
+    embedding: Array,
+    folds: Sequence[Fold],
+    groups: Array,
+    lookalikes: PairList,
+    random_lists: list[Array],
 ) -> dict[str, float]:
-    """By metric: median cosines, raw and centred on each fold's training mean."""
-    centres, found = [Features.standardised(values, fold.train).mean for fold in folds], {}
-    for kind in ("raw", "centred"):
-        by_list: list[list[Array]] = [[] for _ in range(1 + RANDOM_SEEDS)]
-        for fold, centre in zip(folds, centres, strict=True):
-            rows = fold.test[groups[fold.test] >= 0]
-            table = unit_rows(values[rows] - (centre if kind == "centred" else 0))
-            for so_far, pairs in zip(by_list, [lookalikes.rows, *random], strict=True):
-                so_far += [
-                    cosines(table, part) for part in blocks(_within(rows, len(values), pairs), 256)
-                ]
-        near, *by_seed = (finite_median(np.concatenate([[], *parts])) for parts in by_list)
-        apart = finite_median(np.array(by_seed))
-        found[f"cosine_{kind}"], found[f"cosine_{kind}_random"] = near, apart
-        found[f"distance_ratio_{kind}"] = (1 - near) / (1 - apart) if apart < 1 else np.nan
-    return found
+    """Gives the median cosine of look-alike pairs and of random pairs, by the name of the metric.
+
+    Both are given for the embedding as it is, and centred on each fold's training mean. The
+    distance ratio is the look-alikes' cosine distance over that of the random pairs.
+    """
+    training_means = [Features.standardised(embedding, fold.train).mean for fold in folds]
+    origins_by_kind = {"raw": [0] * len(folds), "centred": training_means}
+    pair_lists = [lookalikes.rows, *random_lists]
+
+    metrics = {}
+    for kind, origins in origins_by_kind.items():
+        medians = _compute_median_cosines(embedding, folds, origins, groups, pair_lists)
+        lookalike_cosine = medians[0]
+        random_cosine = finite_median(np.array(medians[1:]))
+
+        distance_ratio = np.nan
+        if random_cosine < 1:
+            distance_ratio = (1 - lookalike_cosine) / (1 - random_cosine)
+
+        metrics[f"cosine_{kind}"] = lookalike_cosine
+        metrics[f"cosine_{kind}_random"] = random_cosine
+        metrics[f"distance_ratio_{kind}"] = distance_ratio
+    return metrics
 
 
-def shared_neighbours(fits: Fits, cells: int, pairs: Array) -> Array:
-    """For each protein, at its chosen k: the share of their training neighbours that a pair's cells have in common."""
-    total, count = np.zeros(fits[0][0].test.shape[1]), 0
+def _compute_median_cosines(
+    embedding: Array,
+    folds: Sequence[Fold],
+    origins: Sequence[Array | int],
+    groups: Array,
+    pair_lists: list[Array],
+) -> list[float]:
+    """Gives each list's median cosine, with every pair seen from the origin of its own fold."""
+    # The empty first block lets a list without pairs be concatenated too.
+    cosines_by_list: list[list[Array]] = [[np.empty(0)] for _ in pair_lists]
+    for fold, origin in zip(folds, origins, strict=True):
+        rows = fold.test[groups[fold.test] >= 0]
+        directions = unit_rows(embedding[rows] - origin)
+        for list_cosines, pairs in zip(cosines_by_list, pair_lists, strict=True):
+            positions = _locate_pairs(pairs, rows, len(embedding))
+            for block in blocks(positions, COSINES_A_BLOCK):
+                list_cosines.append(cosines(directions, block))
+    return [finite_median(np.concatenate(list_cosines)) for list_cosines in cosines_by_list]
+
+
+def measure_shared_neighbours(fits: Fits, n_cells: int, pairs: Array) -> Array:
+    """Gives the mean fraction of their nearest training cells that a pair's two cells share.
+
+    `fits` are those of a kNN read-out. There is a value for each protein, at the k chosen for it.
+    """
+    n_proteins = fits[0][0].test.shape[1]
+    totals = np.zeros(n_proteins)
+    n_pairs = 0
     for (fit,) in fits:
         assert fit.neighbours is not None and fit.chosen is not None
-        if len(places := _within(fit.rows, cells, pairs)):
-            shares = {k: shared_share(fit.neighbours[:, : int(k)], places) for k in set(fit.chosen)}
-            total += len(places) * np.array([shares[k] for k in fit.chosen])
-            count += len(places)
-    return total / (count or np.nan)
+        positions = _locate_pairs(pairs, fit.rows, n_cells)
+        if not len(positions):
+            continue
+        by_k = {k: shared_share(fit.neighbours[:, : int(k)], positions) for k in set(fit.chosen)}
+        totals += len(positions) * np.array([by_k[k] for k in fit.chosen])
+        n_pairs += len(positions)
+
+    if not n_pairs:
+        return np.full(n_proteins, np.nan)
+    return totals / n_pairs
+
+
+def _locate_pairs(pairs: Array, rows: Array, n_cells: int) -> Array:
+    """Gives the pairs that have both their cells among `rows`, as positions in `rows`."""
+    positions = np.full(n_cells, -1)
+    positions[rows] = np.arange(len(rows))
+    pair_positions = positions[pairs]
+    return pair_positions[(pair_positions >= 0).all(axis=1)]
