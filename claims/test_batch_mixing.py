@@ -5,9 +5,10 @@ from cellclaims.judge.diagnosis import WELL_MIXED
 
 
 def has_batches(evidence):
-    return evidence.study.data.batch or (
-        reports_all_targets(evidence) and evidence.loaded.cells.columns["batch"]
-    )
+    """Says whether the study names a batch column, or is of an atlas whose cells have one."""
+    if evidence.study.data.batch:
+        return True
+    return reports_all_targets(evidence) and bool(evidence.loaded.cells.columns["batch"])
 
 
 @pytest.mark.batch_mixing

@@ -3,14 +3,15 @@ import pytest
 from cellclaims.claims.rules import has_pairs
 
 
-def lacks(evidence):
-    is_known = evidence.loaded.cells.has_rna or evidence.method.name == "published"
-    return None if is_known else "the data has no RNA matrix"
+def explain_missing_rna(evidence):
+    if evidence.loaded.cells.has_rna or evidence.method.name == "published":
+        return None
+    return "the data has no RNA matrix"
 
 
 @pytest.mark.beats_baseline
 @pytest.mark.only_if(function=has_pairs)
-@pytest.mark.needs(function=lacks)
+@pytest.mark.needs(function=explain_missing_rna)
 def test_beats_baseline(claim, evidence, depth, protein, pair_set):
     """Ridge regression reads the gap better from this depth than from the RNA's principal components."""
     claim(evidence.compare("linear", "linear_on_pca", depth, protein, pair_set).is_better())

@@ -9,10 +9,8 @@ from cellclaims.claims.rules import at_z_if_published, has_pairs
 def test_head_inaccurate(claim, evidence, depth, protein, pair_set):
     """Ridge regression or the MLP has more skill than the head, however wide the head's gaps are."""
     family = [("linear", "head"), ("mlp", "head")]
-    linear, mlp = (
-        evidence.compare(*rivals, depth, protein, pair_set, among=family) for rivals in family
-    )
-    claim(
-        linear.skill.above(evidence.thresholds.skill_margin)
-        | mlp.skill.above(evidence.thresholds.skill_margin)
-    )
+    linear_gain = evidence.compare("linear", "head", depth, protein, pair_set, among=family)
+    mlp_gain = evidence.compare("mlp", "head", depth, protein, pair_set, among=family)
+
+    margin = evidence.thresholds.skill_margin
+    claim(linear_gain.skill.above(margin) | mlp_gain.skill.above(margin))

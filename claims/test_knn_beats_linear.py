@@ -11,4 +11,5 @@ VARIANTS = ["knn_std", "knn_raw"]
 def test_knn_beats_linear(claim, evidence, variant, depth, protein, pair_set):
     """The mean of the nearest training cells is a better read-out of the gap than ridge regression."""
     family = [(knn, "linear") for knn in VARIANTS]
-    claim(evidence.compare(variant, "linear", depth, protein, pair_set, among=family).is_better())
+    gain = evidence.compare(variant, "linear", depth, protein, pair_set, among=family)
+    claim(gain.is_better())

@@ -7,4 +7,5 @@ from cellclaims.claims.rules import transfers_labels
 @pytest.mark.only_if(function=transfers_labels)
 def test_label_transfer(claim, evidence):
     """Labels are transferred from other batches as well as in the RNA's principal components."""
-    claim(evidence.gain("label_transfer", over="pca").above(-evidence.thresholds.mixing_margin))
+    gain = evidence.gain("label_transfer", over="pca")
+    claim(gain.above(-evidence.thresholds.mixing_margin))

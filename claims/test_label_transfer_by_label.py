@@ -9,8 +9,5 @@ from cellclaims.measure.neighbours.transfer import FEWEST_CELLS
 @pytest.mark.over(label=labels_with(FEWEST_CELLS))
 def test_label_transfer_by_label(claim, evidence, label):
     """This label is transferred from other batches as well as in the RNA's principal components."""
-    claim(
-        evidence.gain("label_transfer", over="pca", label=label).above(
-            -evidence.thresholds.little_loss
-        )
-    )
+    gain = evidence.gain("label_transfer", over="pca", label=label)
+    claim(gain.above(-evidence.thresholds.little_loss))

@@ -3,13 +3,15 @@ import pytest
 from cellclaims.claims.rules import has_pairs
 
 
-def calibrated(evidence, *member):
-    # A quotient below 1 may only mean that the gaps of random pairs are inflated.
-    return published(evidence, *member) & evidence.gap_ratio("linear", *member).below(1)
+def calibrated(evidence, *arguments):
+    is_specific = published(evidence, *arguments)
+    # A specificity below 1 may only mean that the gaps of random pairs are inflated.
+    shrinks_gaps = evidence.gap_ratio("linear", *arguments).below(1)
+    return is_specific & shrinks_gaps
 
 
-def published(evidence, *member):
-    return evidence.specificity("linear", *member).below(1)
+def published(evidence, *arguments):
+    return evidence.specificity("linear", *arguments).below(1)
 
 
 RULES = {"calibrated": calibrated, "published": published}

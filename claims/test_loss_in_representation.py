@@ -7,16 +7,18 @@ from cellclaims.judge.claims import LACKING_PARTS
 
 
 def calibrated(evidence, depth, protein, pair_set):
-    margin, little = evidence.thresholds.skill_margin, evidence.thresholds.little_loss
+    margin = evidence.thresholds.skill_margin
+    little = evidence.thresholds.little_loss
 
     def is_lost_by(depth, among):
-        is_lost = evidence.lost_by(depth, protein, pair_set, among).above(
-            margin, refuted_below=little
-        )
+        loss = evidence.lost_by(depth, protein, pair_set, among)
+        is_lost = loss.above(margin, refuted_below=little)
         if depth == evidence.z or not is_lost.holds:
             return is_lost
-        # A layer's tokens may hold what their mean does not. So only a fall at some step shows that it was lost there.
-        return is_lost.provided(evidence.fall_by(depth, protein, pair_set, among).above(margin))
+        # A layer's tokens may hold what their mean does not. So before z, only a fall at some step
+        # shows that it was lost by here.
+        fall = evidence.fall_by(depth, protein, pair_set, among)
+        return is_lost.provided(fall.above(margin))
 
     by_this_depth = in_either(is_lost_by(depth, "cells"), is_lost_by(depth, "pairs"))
     in_the_end = in_either(is_lost_by(evidence.z, "cells"), is_lost_by(evidence.z, "pairs"))
@@ -24,33 +26,30 @@ def calibrated(evidence, depth, protein, pair_set):
 
 
 def published(evidence, depth, protein, pair_set):
-    ridge_is_no_better = evidence.compare(
-        "linear", "head", depth, protein, pair_set
-    ).is_not_better()
+    ridge_gain = evidence.compare("linear", "head", depth, protein, pair_set)
     near_chance = evidence.order_rate(depth, pair_set).below(evidence.thresholds.chance)
-    return ridge_is_no_better & near_chance
+    return ridge_gain.is_not_better() & near_chance
 
 
 RULES = {"calibrated": calibrated, "published": published}
 
 
-def lacks(evidence):
-    return (
-        None
-        if has_encoder(evidence) or evidence.method.name == "published"
-        else LACKING_PARTS["encoder"]
-    )
+def explain_missing_encoder(evidence):
+    if has_encoder(evidence) or evidence.method.name == "published":
+        return None
+    return LACKING_PARTS["encoder"]
 
 
-def depths(evidence):
-    """Without RNA the first depth is what the others are held against."""
-    has_first = evidence.loaded.cells.has_rna or evidence.method.name == "published"
-    return evidence.depths if has_first else evidence.depths[1:]
+def list_depths(evidence):
+    if evidence.loaded.cells.has_rna or evidence.method.name == "published":
+        return evidence.depths
+    # Without RNA, the first depth is what the others are held against.
+    return evidence.depths[1:]
 
 
 @pytest.mark.loss_in_representation
-@pytest.mark.needs(function=lacks)
-@pytest.mark.over(depth=depths)
+@pytest.mark.needs(function=explain_missing_encoder)
+@pytest.mark.over(depth=list_depths)
 def test_loss_in_representation(claim, evidence, depth, protein, pair_set):
     """By this depth, the encoder has lost a part of what the RNA holds."""
     claim(RULES[evidence.method.name](evidence, depth, protein, pair_set))

@@ -13,7 +13,6 @@ from cellclaims.claims.rules import (
 @pytest.mark.over(depth=at_z_if_published)
 def test_loss_unlocated(claim, evidence, depth, protein, pair_set):
     """The head compresses the gap, and no probe does better."""
-    claim(
-        head_compresses(evidence, protein, pair_set)
-        & no_probe_beats_head(evidence, depth, protein, pair_set)
-    )
+    compresses = head_compresses(evidence, protein, pair_set)
+    none_is_better = no_probe_beats_head(evidence, depth, protein, pair_set)
+    claim(compresses & none_is_better)

@@ -2,15 +2,25 @@
 
 import pytest
 
-from cellclaims.claims.rules import has_pairs, lacks_head, nonlinear_depths, part_loses
+from cellclaims.claims.rules import (
+    has_own_head,
+    has_pairs,
+    lacks_head,
+    nonlinear_depths,
+    part_loses,
+)
 
 
 def calibrated(evidence, depth, protein, pair_set):
     gain = evidence.compare("mlp", "head", depth, protein, pair_set)
     is_better = gain.skill.above(evidence.thresholds.skill_margin)
-    if not gain.is_on_random_pairs:  # whose gaps any fair read-out has about in full
+
+    # Any fair read-out keeps nearly the whole gap of random pairs, so there only skill counts.
+    if not gain.is_on_random_pairs:
         is_better = gain.gap_ratio.above(evidence.thresholds.gap_margin) & is_better
-    if not evidence.material.has_head:  # a stand-in has no share
+
+    # The diagnosis gives no share of the loss to a stand-in head.
+    if not has_own_head(evidence):
         return is_better
     return is_better & part_loses("head", evidence, protein, pair_set)
 

@@ -9,4 +9,5 @@ from cellclaims.measure.neighbours.shown import FEWEST_CELLS
 @pytest.mark.over(label=labels_with(FEWEST_CELLS))
 def test_shown_by_label(claim, evidence, label):
     """Within this label, a cell's neighbours show as much of it as they do in the RNA's principal components."""
-    claim(evidence.gain("shown", over="pca", label=label).above(-evidence.thresholds.mixing_margin))
+    gain = evidence.gain("shown", over="pca", label=label)
+    claim(gain.above(-evidence.thresholds.mixing_margin))

@@ -1,12 +1,14 @@
+from itertools import product
+
 import pytest
 
 from cellclaims.claims.rules import has_pairs
 from cellclaims.evidence.readouts.tokens import BEYOND_THE_MEAN, TOKEN_PROBES
 
+# Each probe of a summary of the tokens, and the same probe of their plain mean.
 RIVALS = {
     f"{probe}_on_{summary}": f"{probe}_on_gene_mean"
-    for probe in TOKEN_PROBES
-    for summary in BEYOND_THE_MEAN
+    for probe, summary in product(TOKEN_PROBES, BEYOND_THE_MEAN)
 }
 
 
@@ -19,7 +21,6 @@ RIVALS = {
 )
 def test_tokens_beat_mean(claim, evidence, variant, depth, protein, pair_set):
     """A probe reads the gap better from the tokens' states than from their plain mean."""
-    gain = evidence.compare(
-        variant, RIVALS[variant], depth, protein, pair_set, among=list(RIVALS.items())
-    )
+    family = list(RIVALS.items())
+    gain = evidence.compare(variant, RIVALS[variant], depth, protein, pair_set, among=family)
     claim(gain.is_better())
