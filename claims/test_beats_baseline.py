@@ -13,5 +13,7 @@ def explain_missing_rna(evidence):
 @pytest.mark.only_if(function=has_pairs)
 @pytest.mark.needs(function=explain_missing_rna)
 def test_beats_baseline(claim, evidence, depth, protein, pair_set):
-    """Ridge regression reads the gap better from this depth than from the RNA's principal components."""
+    """Ridge regression reads the gap better from this depth than from the RNA's principal
+    components.
+    """
     claim(evidence.compare("linear", "linear_on_pca", depth, protein, pair_set).is_better())

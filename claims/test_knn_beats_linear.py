@@ -9,7 +9,9 @@ VARIANTS = ["knn_std", "knn_raw"]
 @pytest.mark.only_if(function=has_pairs)
 @pytest.mark.over(variant=VARIANTS, depth=nonlinear_depths)
 def test_knn_beats_linear(claim, evidence, variant, depth, protein, pair_set):
-    """The mean of the nearest training cells is a better read-out of the gap than ridge regression."""
+    """The mean of the nearest training cells is a better read-out of the gap than ridge
+    regression.
+    """
     family = [(knn, "linear") for knn in VARIANTS]
     gain = evidence.compare(variant, "linear", depth, protein, pair_set, among=family)
     claim(gain.is_better())

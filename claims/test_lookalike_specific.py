@@ -20,5 +20,7 @@ RULES = {"calibrated": calibrated, "published": published}
 @pytest.mark.lookalike_specific
 @pytest.mark.only_if(function=has_pairs)
 def test_lookalike_specific(claim, evidence, depth, protein, pair_set):
-    """Ridge regression shrinks the gaps of look-alike pairs, and more than those of random pairs."""
+    """Ridge regression shrinks the gaps of look-alike pairs, and more than those of random
+    pairs.
+    """
     claim(RULES[evidence.method.name](evidence, depth, protein, pair_set))

@@ -8,6 +8,8 @@ from cellclaims.measure.neighbours.shown import FEWEST_CELLS
 @pytest.mark.only_if(function=reports_all_targets)
 @pytest.mark.over(label=labels_with(FEWEST_CELLS))
 def test_shown_by_label(claim, evidence, label):
-    """Within this label, a cell's neighbours show as much of it as they do in the RNA's principal components."""
+    """Within this label, a cell's neighbours show as much of it as they do in the RNA's
+    principal components.
+    """
     gain = evidence.gain("shown", over="pca", label=label)
     claim(gain.above(-evidence.thresholds.mixing_margin))
