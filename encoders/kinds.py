@@ -1,4 +1,8 @@
-"""The kinds of model, and how a study's model is found and made ready to run."""
+"""The kinds of model, and the way from a study's [model] section to a model that can run.
+
+`parse_model` checks the section's keys against the class of its kind. `load_model` goes on to find
+the model's files and to give it the cells.
+"""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +26,7 @@ from .scvi_tools.models import Scanvi, Scvi, Totalvi
 from .sentence import Sentence
 from .teddy import Teddy
 
+# By the value of model.kind in a study.
 KINDS: dict[str, type[Model]] = {
     "precomputed": Precomputed,
     "sentence": Sentence,
@@ -35,10 +40,61 @@ KINDS: dict[str, type[Model]] = {
 }
 
 
+class FoundModel(NamedTuple):
+    """What pytest's controller tells its workers about the model that it has loaded.
+
+    With this they all use the same files, and share one run of a user's own code.
+    """
+
+    files: dict[str, str]  # paths, by role
+    run_key: str | None  # see `ModelInputs`
+
+    @classmethod
+    def from_model(cls, model: Model) -> "FoundModel":
+        files = {role: str(path) for role, path in model.paths.items()}
+        return cls(files, model.inputs.run_key)
+
+
+def load_model(
+    study: Study, cells: Cells, runner: Runner, found: FoundModel | None = None
+) -> Model:
+    """Gives the study's model, ready to run on the cells.
+
+    If another process has already `found` the model's files, they are not looked for again.
+    """
+    model = parse_model(study)
+    if found:
+        paths = {role: Path(path) for role, path in found.files.items()}
+        run_key = found.run_key
+    else:
+        paths = model.files(study.folder)
+        run_key = None
+
+    inputs = ModelInputs(
+        source=DataSource.from_study(study, runner),
+        cells=cells,
+        files={role: File(path, top_level_only=role == "folder") for role, path in paths.items()},
+        seed=study.seed,
+        are_test_cells_named=bool(study.split.column),
+        run_key=run_key,
+    )
+    return model.open(inputs)
+
+
+def learns_proteins(study: Study) -> bool:
+    """Says whether the study's model is trained on antibodies, as totalVI is."""
+    model = parse_model(study)
+    return isinstance(model, FittedModel) and model.learns_proteins
+
+
 def parse_model(study: Study) -> Model:
-    """The study's [model], checked. Of several seeds, it is the first."""
+    """Checks the study's [model] section, and gives it as an object of its kind.
+
+    If the study has several seeds of a model, this is the first.
+    """
     try:
-        model = _of_its_kind(study.split_seeds()[0].model)
+        first_seed = study.split_seeds()[0]
+        model = _build_model(first_seed.model)
         require(
             model.has_random_weights or not study.controls.random_weights,
             f"a {model.kind} model has no random_weights",
@@ -53,48 +109,21 @@ def parse_model(study: Study) -> Model:
     return model
 
 
-def _of_its_kind(keys: dict[str, Any]) -> Model:
+def _build_model(keys: dict[str, Any]) -> Model:
+    """Builds a model of the kind that the keys name.
+
+    Unknown and missing keys are caught before pydantic sees them, so that the message can name
+    the kind.
+    """
     kind = str(keys.get("kind"))
     require(kind in KINDS, f"kind must be one of {quote_all(KINDS)}")
-    fields = KINDS[kind].model_fields
-    foreign = keys.keys() - fields.keys()
-    require(not foreign, f"a {kind} model does not take {quote_all(sorted(foreign))}")
-    for name, field in fields.items():
-        require(keys.get(name) or not field.is_required(), f"a {kind} model needs {name}")
-    return KINDS[kind].model_validate(keys)
+    model_class = KINDS[kind]
 
+    unknown_keys = sorted(keys.keys() - model_class.model_fields.keys())
+    require(not unknown_keys, f"a {kind} model does not take {quote_all(unknown_keys)}")
 
-class FoundModel(NamedTuple):
-    """What pytest's controller tells its workers, so that all use the same files and the same run of a user's code."""
+    for name, field in model_class.model_fields.items():
+        if field.is_required():
+            require(keys.get(name), f"a {kind} model needs {name}")
 
-    files: dict[str, str]
-    run_key: str | None
-
-    @classmethod
-    def from_model(cls, model: Model) -> "FoundModel":
-        return cls({role: str(path) for role, path in model.paths.items()}, model.inputs.run_key)
-
-
-def load_model(
-    study: Study, cells: Cells, runner: Runner, found: FoundModel | None = None
-) -> Model:
-    model = parse_model(study)
-    paths = (
-        {role: Path(path) for role, path in found.files.items()}
-        if found
-        else model.files(study.folder)
-    )
-    inputs = ModelInputs(
-        source=DataSource.from_study(study, runner),
-        cells=cells,
-        files={role: File(path, top_level_only=role == "folder") for role, path in paths.items()},
-        seed=study.seed,
-        are_test_cells_named=bool(study.split.column),
-        run_key=found.run_key if found else None,
-    )
-    return model.open(inputs)
-
-
-def learns_proteins(study: Study) -> bool:
-    model = parse_model(study)
-    return isinstance(model, FittedModel) and model.learns_proteins
+    return model_class.model_validate(keys)
