@@ -1,8 +1,14 @@
-"""From counts to each cell's genes in falling order, for every model family."""
+"""Rank-value encoding: from a cell's counts to its genes in falling order of expression.
+
+Geneformer and TEDDY-G rank a cell's genes by each count over that gene's median, and cell sentences
+rank them by the count itself. In each case the model's genes are known by *numbers*, which for the
+first two are the ids of their tokens.
+"""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,75 +18,110 @@ from ..probes.arrays import Array
 from ..reading.genes import Genes
 from ..study.errors import StudyError, quote_all
 
-KNOWN_FLOOR = 0.1
+MIN_KNOWN_FRACTION = 0.1  # of the data's genes; a model that knows fewer stops the run
+RANK_SCALE = 1000  # the gene of rank r is given the weight log(1 + RANK_SCALE / r)
+# A mouse's Ensembl id, or a symbol in the mouse's style, such as Ncr1.
+MOUSE_GENE = re.compile(r"ENSMUSG|[A-Z][a-z]")
 
 
 @dataclass(frozen=True)
 class Ranker:
-    """`genes` has the model's number for each column of the counts, or -1. Ties go to the lower number."""
+    """Ranks each cell's genes by count over median. Ties go to the gene with the lower number."""
 
-    genes: Array
-    medians: Array
-    most: int
+    genes: Array  # the model's number for each column of the counts, or -1 if it has none
+    medians: Array  # by the model's number
+    max_genes: int  # of one cell; the rest are cut off
 
     def __call__(self, counts: Any) -> list[Array]:
+        """Gives the numbers of each cell's genes, highest first, from CSR (cells, columns)."""
         columns = np.flatnonzero(self.genes >= 0)
-        shape = (len(self.genes), len(self.medians))
+        columns_to_genes = csr_array(
+            (np.ones(len(columns)), (columns, self.genes[columns])),
+            shape=(len(self.genes), len(self.medians)),
+        )
         # The product sums the columns of one gene, so that no token comes twice.
-        merged = counts @ csr_array((np.ones(len(columns)), (columns, self.genes[columns])), shape)
-        merged.sort_indices()
-        falling = -merged.data / self.medians[merged.indices]
-        spans = map(slice, merged.indptr[:-1], merged.indptr[1:])
-        return [
-            merged.indices[span][np.argsort(falling[span], kind="stable")[: self.most]]
-            for span in spans
-        ]
+        by_gene = counts @ columns_to_genes
+        by_gene.sort_indices()  # the stable sort below then breaks ties by number
+        sort_keys = -by_gene.data / self.medians[by_gene.indices]
+
+        rankings = []
+        for start, end in pairwise(by_gene.indptr):
+            order = np.argsort(sort_keys[start:end], kind="stable")
+            rankings.append(by_gene.indices[start:end][order[: self.max_genes]])
+        return rankings
 
     def received(self, counts: Any) -> Any:
-        """As CSR in the columns of the counts: which genes reach the model, the higher the earlier they come."""
-        ranked, columns = self(counts), np.flatnonzero(self.genes >= 0)
-        heights = np.log1p(
-            1000 / np.concatenate([np.arange(1, len(genes) + 1) for genes in ranked])
-        )
-        ends = np.cumsum([0, *map(len, ranked)])
+        """Gives what the model receives of the counts, as a CSR matrix of the same shape.
+
+        A gene that reaches the model has a weight that falls with its rank, and any other has 0.
+        """
+        rankings = self(counts)
+        ranks = np.concatenate([np.arange(1, len(ranking) + 1) for ranking in rankings])
+        weights = np.log1p(RANK_SCALE / ranks)
+        row_pointers = np.cumsum([0, *map(len, rankings)])
         by_gene = csr_array(
-            (heights, np.concatenate(ranked), ends), (len(ranked), len(self.medians)), np.float32
-        )
-        shape = (len(self.medians), len(self.genes))
-        return by_gene @ csr_array(
-            (np.ones(len(columns), np.float32), (self.genes[columns], columns)), shape
+            (weights, np.concatenate(rankings), row_pointers),
+            shape=(len(rankings), len(self.medians)),
+            dtype=np.float32,
         )
 
+        columns = np.flatnonzero(self.genes >= 0)
+        genes_to_columns = csr_array(
+            (np.ones(len(columns), np.float32), (self.genes[columns], columns)),
+            shape=(len(self.medians), len(self.genes)),
+        )
+        return by_gene @ genes_to_columns
 
-def rank_by_median(
+
+def build_median_ranker(
     genes: Genes,
-    symbols: Mapping[str, str],
+    ids_by_symbol: Mapping[str, str],
     tokens: Mapping[str, int],
     medians: Mapping[str, float],
-    most: int,
-    renamed: Mapping[str, str] | None = None,
+    max_genes: int,
+    current_ids: Mapping[str, str] | None = None,
 ) -> Ranker:
-    """A ranker over a vocabulary of Ensembl ids. A column without an id is looked up in `symbols`."""
-    ids = [
-        known or symbols.get(symbol, "")
-        for known, symbol in zip(genes.ids, genes.symbols, strict=True)
-    ]
-    numbers = np.array([tokens.get((renamed or {}).get(gene, gene), -1) for gene in ids])
-    if np.mean(numbers >= 0) < KNOWN_FLOOR:
+    """Builds a ranker for a model whose `tokens` and `medians` are keyed by Ensembl id.
+
+    A column of the data without an id is looked up in `ids_by_symbol`, and `current_ids` replaces
+    outdated ids. A gene without a positive median is divided by 1.
+    """
+    current_ids = current_ids or {}
+    column_tokens = []
+    for own_id, symbol in zip(genes.ids, genes.symbols, strict=True):
+        gene_id = own_id or ids_by_symbol.get(symbol, "")
+        gene_id = current_ids.get(gene_id, gene_id)
+        column_tokens.append(tokens.get(gene_id, -1))
+    numbers = np.array(column_tokens)
+
+    is_known = numbers >= 0
+    if np.mean(is_known) < MIN_KNOWN_FRACTION:
+        cause = _explain_unknown_genes(genes, has_symbol_table=bool(ids_by_symbol))
         raise StudyError(
-            f"The model knows {np.sum(numbers >= 0):,} of the data's {len(ids):,} genes, under "
-            f"{KNOWN_FLOOR:.0%}. {_why_unknown(genes, bool(symbols))}"
+            f"The model knows {np.sum(is_known):,} of the data's {len(numbers):,} genes, under "
+            f"{MIN_KNOWN_FRACTION:.0%}. {cause}"
         )
+
     divisors = np.ones(max(tokens.values()) + 1)
-    for gene, token in tokens.items():
-        divisors[token] = medians.get(gene, 1)
-    return Ranker(numbers, np.where(divisors > 0, divisors, 1), most)
+    for gene_id, token in tokens.items():
+        divisors[token] = medians.get(gene_id, 1)
+    return Ranker(numbers, np.where(divisors > 0, divisors, 1), max_genes)
 
 
-def _why_unknown(genes: Genes, has_table: bool) -> str:
-    names = [known or symbol for known, symbol in zip(genes.ids, genes.symbols, strict=True)]
-    if np.mean([bool(re.match(r"ENSMUSG|[A-Z][a-z]", name)) for name in names]) > 0.5:
-        return f"They look like mouse genes ({quote_all(names[:3])}) and the model is human: map them to orthologues."
-    if not any(genes.ids) and not has_table:
-        return "The data has no Ensembl ids. Add them as a column of var, or name a table in model.symbols."
-    return f"The model reads human Ensembl ids; the data has {quote_all(names[:3])}."
+def _explain_unknown_genes(genes: Genes, has_symbol_table: bool) -> str:
+    """Gives the likeliest reason why a model knows so few of the data's genes."""
+    names = [gene_id or symbol for gene_id, symbol in zip(genes.ids, genes.symbols, strict=True)]
+    examples = quote_all(names[:3])
+
+    mouse_fraction = np.mean([bool(MOUSE_GENE.match(name)) for name in names])
+    if mouse_fraction > 0.5:
+        return (
+            f"They look like mouse genes ({examples}) and the model is human: "
+            "map them to orthologues."
+        )
+    if not any(genes.ids) and not has_symbol_table:
+        return (
+            "The data has no Ensembl ids. Add them as a column of var, or name a table in "
+            "model.symbols."
+        )
+    return f"The model reads human Ensembl ids; the data has {examples}."

@@ -1,4 +1,8 @@
-"""Published models, whose files are in a folder or are fetched singly from the Hugging Face Hub."""
+"""Published models, whose files are in a local folder or on the Hugging Face Hub.
+
+Files are fetched one by one, so that only those of the chosen size of model are downloaded. This
+file also reads the dictionaries that come with such models, without letting a pickle run code.
+"""
 
 import json
 import pickle
@@ -16,123 +20,166 @@ from ..study.text import read_text
 from .encoding import EncodingModel
 from .model import Files, require_existing
 
+HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")  # "name" or "owner/name"
 TEXT_MODEL_FILES = ["*.json", "*.txt", "*.model", "model*.safetensors"]
+PICKLED_WEIGHTS = ["pytorch_model*.bin"]  # fetched only for a model that has no safetensors
+MAX_FOLDERS_ABOVE = 4  # how far above a model's folder the root of its repository is looked for
+# Of the Hub's own error. More than its first line is needed to see that a repository is gated.
+MAX_ERROR_CHARACTERS = 600
 
 
 class HubModel(EncodingModel):
-    path: str
+    """A pretrained model that cellclaims tokenises for and runs itself."""
+
+    path: str  # a folder if there is one of that name, and otherwise a Hub id
     revision: str | None = None
-    symbols: str | None = None
+    symbols: str | None = None  # a table of gene symbols and Ensembl ids
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+
     has_random_weights: ClassVar[bool] = True
     incidental_keys: ClassVar[tuple[str, ...]] = ("path", "revision", "symbols", "precision")
+    # By Hub id, the revision that is fetched unless the study names one.
     tested_revisions: ClassVar[dict[str, str]] = {}
 
     @property
-    def asked_precision(self) -> str:
+    def requested_precision(self) -> str:
         return self.precision
 
-    def local_folder(self, home: Path) -> Path | None:
-        """None where `path` is a Hub id."""
-        if (folder := home / Path(self.path).expanduser()).is_dir():
+    def find_local_folder(self, home: Path) -> Path | None:
+        """Gives the folder that `path` names, or None if `path` is a Hub id."""
+        folder = home / Path(self.path).expanduser()
+        if folder.is_dir():
             return folder
-        if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", self.path):
+        if not HUB_ID.fullmatch(self.path):
             raise StudyError(
                 f"model.path must be a Hub id or a folder, and there is no folder {folder}."
             )
         return None
 
     def fetch(self, home: Path, name: str) -> Path:
-        """`name` is a path in the authors' repository. A folder may mirror that, or hold the file itself."""
-        if not (folder := self.local_folder(home)):
+        """Finds or downloads the file whose path in the authors' repository is `name`.
+
+        A local folder may be a copy of that repository, may hold the file itself, or may be a
+        subfolder of such a copy.
+        """
+        folder = self.find_local_folder(home)
+        if not folder:
             return self.download(home, name)
-        places = [
-            folder / name,
-            folder / Path(name).name,
-        ]  # the repository's root may hold another size
+
+        # The full path comes first, as the repository's root may hold a model of another size.
+        in_folder_itself = folder / Path(name).name
+        candidates = [folder / name, in_folder_itself]
         if "config.json" not in name:
-            places += [above / name for above in folder.resolve().parents[:4]]
-        return next((place for place in places if place.exists()), None) or require_existing(
-            places[1]
-        )
+            parents = folder.resolve().parents[:MAX_FOLDERS_ABOVE]
+            candidates += [parent / name for parent in parents]
+
+        for candidate in candidates:
+            if candidate.exists():
+                return candidate
+        return require_existing(in_folder_itself)
 
     def download(self, home: Path, name: str | None) -> Path:
-        """One file, or with no `name` a text model's folder. Offline, the Hub's client uses its earlier copy."""
+        """Downloads one file from the Hub or, without a `name`, the folder of a text model.
+
+        Without a network, the Hub's client uses its earlier copy.
+        """
         import huggingface_hub as hub
 
         revision = self.revision or self.tested_revisions.get(self.path)
         try:
             if name:
                 return Path(hub.hf_hub_download(self.path, name, revision=revision))
-            for patterns in (TEXT_MODEL_FILES, ["pytorch_model*.bin"]):
-                folder = Path(
-                    hub.snapshot_download(
-                        self.path, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"
-                    )
-                )
-                if any(folder.glob("*.safetensors")) or any(folder.glob("*.bin")):
-                    return folder
-            raise OSError("it has no PyTorch weights")
-        except (
-            Exception
-        ) as error:  # the client passes on its HTTP library's errors, which share no base
-            said = " ".join(str(error).split())[
-                :600
-            ]  # that a repository is gated comes after the first line
+            return _download_text_model(self.path, revision)
+        except Exception as error:
+            # The client passes on its HTTP library's errors, which share no base class.
+            cause = " ".join(str(error).split())[:MAX_ERROR_CHARACTERS]
             raise StudyError(
-                f"There is no folder {home / self.path}, and {name or 'the model'} could not be downloaded "
-                f"from the Hub's {self.path} ({said}). "
+                f"There is no folder {home / self.path}, and {name or 'the model'} could not be "
+                f"downloaded from the Hub's {self.path} ({cause}). "
                 "Check the name and the network, or pass a local copy as --study-model FOLDER."
             ) from None
 
     def require_size(self, size: str, sizes: tuple[str, ...]) -> None:
+        """Stops the run unless `size` is one of those that the model was published in."""
         if size not in sizes:
             raise StudyError(
                 f"model.size is {size!r}; a {self.kind} model comes in {quote_all(sizes)}."
             )
 
 
+def _download_text_model(hub_id: str, revision: str | None) -> Path:
+    """Downloads the configuration, tokeniser and weights from the top level of a repository."""
+    import huggingface_hub as hub
+
+    for patterns in (TEXT_MODEL_FILES, PICKLED_WEIGHTS):
+        snapshot = hub.snapshot_download(
+            hub_id, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"
+        )
+        folder = Path(snapshot)
+        if any(folder.glob("*.safetensors")) or any(folder.glob("*.bin")):
+            return folder
+    raise OSError("it has no PyTorch weights")
+
+
 def read_symbol_table(files: Files, genes: Genes) -> dict[str, str]:
-    """Symbol to Ensembl id, where the study names such a table."""
+    """Reads the Ensembl id of each symbol from model.symbols. It is empty if there is no table."""
+    if "symbols" not in files:
+        return {}
 
-    known = dict.fromkeys(filter(None, [*genes.symbols, *genes.ids]))
-    return read_symbols(files["symbols"], known) if "symbols" in files else {}
+    # A dict, as it keeps the data's order for the examples in an error message.
+    gene_names = dict.fromkeys(name for name in (*genes.symbols, *genes.ids) if name)
+    ids_by_symbol = {}
+    for pair in _read_name_pairs(files["symbols"], gene_names):
+        # A pair may be either way round. `ensembl_id` gives "" for a symbol, which sorts first.
+        symbol, versioned_id = sorted(pair, key=ensembl_id)
+        gene_id = ensembl_id(versioned_id)
+        if symbol and gene_id:
+            ids_by_symbol[symbol] = gene_id
+    return ids_by_symbol
 
 
-class _NumbersOnly(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == ("numpy", "dtype"):
-            return np.dtype
-        if module in ("numpy.core.multiarray", "numpy._core.multiarray") and name == "scalar":
-            return np.float64().__reduce__()[0]
-        raise pickle.UnpicklingError(f"it asks for {module}.{name}, which could run code")
+def _read_name_pairs(path: Path, gene_names: Collection[str]) -> list[tuple[str, str]]:
+    """Reads pairs of a symbol and an id from a .pkl or .json dictionary, or from a text table.
+
+    A text table must hold some of the data's `gene_names`, which also show its separator.
+    """
+    if path.suffix in (".pkl", ".json"):
+        dictionary = read_dictionary(path, is_pickled=path.suffix == ".pkl")
+        return [(str(key), str(value)) for key, value in dictionary.items()]
+
+    rows, _ = read_rows(path, gene_names, "gene names")
+    pairs = []
+    for row in rows:
+        symbols = [entry for entry in row if entry and not ensembl_id(entry)]
+        first_symbol = symbols[0] if symbols else ""
+        pairs.append((first_symbol, max(row, key=ensembl_id)))
+    return pairs
 
 
-def read_dictionary(path: Path, pickled: bool = False) -> dict[str, Any]:
+def read_dictionary(path: Path, is_pickled: bool = False) -> dict[str, Any]:
+    """Reads a dictionary from JSON, or from a pickle that holds only plain values."""
     try:
         with path.open("rb") as file:
-            found = _NumbersOnly(file).load() if pickled else json.loads(read_text(path))
-        if not isinstance(found, dict):
-            raise TypeError(f"it holds a {type(found).__name__}")
+            if is_pickled:
+                content = _PlainValuesUnpickler(file).load()
+            else:
+                content = json.loads(read_text(path))
+        if not isinstance(content, dict):
+            raise TypeError(f"it holds a {type(content).__name__}")
     except (pickle.UnpicklingError, EOFError, ValueError, TypeError) as error:
         raise StudyError(
             f"{path} is not a plain dictionary: {error}. Fetch the file again."
         ) from None
-    return found
+    return content
 
 
-def read_symbols(path: Path, known: Collection[str]) -> dict[str, str]:
-    """Symbol to Ensembl id, from a .pkl or .json dictionary, or a text table that has both."""
-    if path.suffix in (".pkl", ".json"):
-        pairs = [
-            (str(key), str(value))
-            for key, value in read_dictionary(path, path.suffix == ".pkl").items()
-        ]
-    else:
-        rows, _ = read_rows(path, known, "gene names")
-        pairs = [
-            (next((c for c in row if c and not ensembl_id(c)), ""), max(row, key=ensembl_id))
-            for row in rows
-        ]
-    ordered = (sorted(pair, key=ensembl_id) for pair in pairs)
-    return {symbol: ensembl_id(gene) for symbol, gene in ordered if symbol and ensembl_id(gene)}
+class _PlainValuesUnpickler(pickle.Unpickler):
+    """An unpickler that refuses every class and function but those that rebuild a NumPy scalar."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("numpy", "dtype"):
+            return np.dtype
+        if module in ("numpy.core.multiarray", "numpy._core.multiarray") and name == "scalar":
+            # NumPy's versions keep this function in different modules, so a scalar is asked for it.
+            return np.float64().__reduce__()[0]
+        raise pickle.UnpicklingError(f"it asks for {module}.{name}, which could run code")

@@ -1,6 +1,11 @@
-"""A transformer encoder for inference, on cells laid end to end: no padding and no masks.
+"""A transformer encoder for inference, on cells that are laid end to end.
 
-Products run in the chosen precision; the residual stream and the norms stay in float32.
+The tokens of a batch form one array of (tokens, width), so there is no padding and there are no
+masks. Only attention needs to know where a cell ends. It is computed for each *run* of consecutive
+cells of the same length, which can be viewed as a regular (cells, tokens) block.
+
+Matrix products run in the chosen precision. The residual stream and the layer norms stay in
+float32.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -18,144 +23,215 @@ from ...probes.hardware import device, linear
 from ...study.errors import StudyError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-Affine = tuple[Tensor, Tensor]
-QUERIES_AT_ONCE = 256
+
+QUERIES_AT_ONCE = 256  # bounds the memory of explicit attention weights
+SHORT_CELL_TOKENS = 256  # up to this length, torch's fused attention is always used
+INITIAL_WEIGHT_SD = 0.02  # as in BERT
+
+Affine = tuple[Tensor, Tensor]  # the weight and bias of a linear layer or of a layer norm
 
 
 class Layers(Protocol):
-    def __call__(
-        self, cells: Sequence[Array], watch: Collection[int]
-    ) -> Iterator[tuple[Tensor, Tensor | None]]:
-        """The float32 states (tokens, width) of the input and then of each layer.
+    """The layers of a transformer, as a function of a batch of cells."""
 
-        With those of a layer in `watch` comes the mean attention (tokens,) that each token receives there.
+    def __call__(
+        self, cells: Sequence[Array], attention_layers: Collection[int]
+    ) -> Iterator[tuple[Tensor, Tensor | None]]:
+        """Yields the float32 states, (tokens, width), of the input and then of each layer.
+
+        `cells` has each cell's token ids, and layers are numbered from 1. The states of a layer in
+        `attention_layers` come with the mean attention, (tokens,), that each token receives there.
+        All other states come with None.
         """
         ...
 
 
 @dataclass(frozen=True)
 class Layer:
-    qkv: Affine
-    mix: Affine
-    widen: Affine
-    narrow: Affine
-    first_norm: Affine
-    second_norm: Affine
+    """The weights of one transformer layer."""
+
+    query_key_value: Affine  # the three projections, stacked
+    attention_output: Affine
+    feed_forward_input: Affine
+    feed_forward_output: Affine
+    attention_norm: Affine
+    feed_forward_norm: Affine
 
 
 @dataclass(frozen=True)
 class Stack:
-    tokens: Tensor
-    positions: Tensor
+    """A standard transformer encoder with learnt positions. It is called as `Layers` describes."""
+
+    token_embeddings: Tensor  # (vocabulary, width)
+    position_embeddings: Tensor  # (longest input, width)
     layers: list[Layer]
-    heads: int
-    activation: str
-    epsilon: float
+    n_heads: int
+    activation: str  # "gelu" or "relu"
+    epsilon: float  # of the layer norms
     input_norm: Affine | None = None
-    pre_norm: bool = False
+    # Whether the norms come before attention and the feed-forward block, rather than after them.
+    is_pre_norm: bool = False
 
     def __call__(
-        self, cells: Sequence[Array], watch: Collection[int]
+        self, cells: Sequence[Array], attention_layers: Collection[int]
     ) -> Iterator[tuple[Tensor, Tensor | None]]:
-        lengths = [len(cell) for cell in cells]
-        ids = np.stack([np.concatenate(cells), np.concatenate([np.arange(n) for n in lengths])])
-        ids = torch.from_numpy(ids.astype(np.int64)).to(self.tokens.device)
-        states = self.tokens[ids[0]] + self.positions[ids[1]]
-        states = self._norm(states, self.input_norm) if self.input_norm else states
+        states = self._embed_tokens(cells)
         yield states, None
-        runs = [(len(list(alike)), length) for length, alike in groupby(lengths)]
-        for number, layer in enumerate(self.layers, 1):
-            qkv = _apply(
-                self._norm(states, layer.first_norm) if self.pre_norm else states, layer.qkv
-            )
-            parts = qkv.split([count * length for count, length in runs])
-            # Each is (3, cells, heads, tokens, width of a head), for a run of cells of one length.
-            parts = [
-                p.view(*run, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
-                for p, run in zip(parts, runs, strict=True)
-            ]
-            mixed = torch.cat(
-                [_attend(*part).transpose(1, 2).flatten(2).flatten(0, 1) for part in parts]
-            )
-            states = states + _apply(mixed, layer.mix)
-            if self.pre_norm:
-                states = states + self._feed(self._norm(states, layer.second_norm), layer)
+
+        runs = [(len(list(run)), length) for length, run in groupby(cells, key=len)]
+        for number, layer in enumerate(self.layers, start=1):
+            projections = self._project_to_heads(states, layer, runs)
+            attended = torch.cat([_join_heads(_attend(*run)) for run in projections])
+            states = states + _apply_linear(attended, layer.attention_output)
+
+            if self.is_pre_norm:
+                states = states + self._feed_forward(states, layer)
             else:
-                states = self._norm(states, layer.first_norm)
-                states = self._norm(states.add_(self._feed(states, layer)), layer.second_norm)
-            yield (
-                states,
-                torch.cat([_received(*part[:2]) for part in parts]) if number in watch else None,
-            )
+                states = self._normalise(states, layer.attention_norm)
+                states.add_(self._feed_forward(states, layer))
+                states = self._normalise(states, layer.feed_forward_norm)
 
-    def _norm(self, states: Tensor, norm: Affine) -> Tensor:
-        return functional.layer_norm(states, states.shape[1:], *norm, self.epsilon)
+            attention = None
+            if number in attention_layers:
+                by_run = [_compute_received_attention(query, key) for query, key, _ in projections]
+                attention = torch.cat(by_run)
+            yield states, attention
 
-    def _feed(self, states: Tensor, layer: Layer) -> Tensor:
-        wide = _apply(states, layer.widen)
-        return _apply(
-            wide.relu_() if self.activation == "relu" else functional.gelu(wide), layer.narrow
-        )
+    def _embed_tokens(self, cells: Sequence[Array]) -> Tensor:
+        """Gives the first layer's input: each token's embedding plus that of its position."""
+        tokens = np.concatenate(cells)
+        positions = np.concatenate([np.arange(len(cell)) for cell in cells])
+        # Stacked, so that both reach the device in one transfer.
+        indices = torch.from_numpy(np.stack([tokens, positions]).astype(np.int64))
+        tokens, positions = indices.to(self.token_embeddings.device)
+
+        states = self.token_embeddings[tokens] + self.position_embeddings[positions]
+        if self.input_norm:
+            return self._normalise(states, self.input_norm)
+        return states
+
+    def _project_to_heads(
+        self, states: Tensor, layer: Layer, runs: list[tuple[int, int]]
+    ) -> list[Tensor]:
+        """Gives the queries, keys and values of each run, as (3, cells, heads, tokens, head width).
+
+        `runs` has the number of cells in each run, and their length.
+        """
+        if self.is_pre_norm:
+            states = self._normalise(states, layer.attention_norm)
+        projected = _apply_linear(states, layer.query_key_value)
+        parts = projected.split([n_cells * length for n_cells, length in runs])
+
+        projections = []
+        for part, (n_cells, length) in zip(parts, runs, strict=True):
+            by_head = part.view(n_cells, length, 3, self.n_heads, -1)
+            projections.append(by_head.permute(2, 0, 3, 1, 4))
+        return projections
+
+    def _feed_forward(self, states: Tensor, layer: Layer) -> Tensor:
+        """Gives what the feed-forward block adds to the residual stream."""
+        if self.is_pre_norm:
+            states = self._normalise(states, layer.feed_forward_norm)
+        hidden = _apply_linear(states, layer.feed_forward_input)
+        hidden = hidden.relu_() if self.activation == "relu" else functional.gelu(hidden)
+        return _apply_linear(hidden, layer.feed_forward_output)
+
+    def _normalise(self, states: Tensor, norm: Affine) -> Tensor:
+        weight, bias = norm
+        return functional.layer_norm(states, states.shape[1:], weight, bias, self.epsilon)
 
 
-def _apply(states: Tensor, affine: Affine) -> Tensor:
-    return linear(states.to(affine[0].dtype), *affine)
+def _apply_linear(states: Tensor, affine: Affine) -> Tensor:
+    """Applies a linear layer, in the precision of its weights."""
+    weight, bias = affine
+    return linear(states.to(weight.dtype), weight, bias)
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    if not (query.is_cpu and query.dtype == torch.bfloat16 and query.shape[2] > QUERIES_AT_ONCE):
+    """Computes scaled dot-product attention. All four are (cells, heads, tokens, head width)."""
+    _, _, n_tokens, head_width = query.shape
+    is_bf16_on_cpu = query.is_cpu and query.dtype == torch.bfloat16
+    if not is_bf16_on_cpu or n_tokens <= SHORT_CELL_TOKENS:
         return functional.scaled_dot_product_attention(query, key, value)
-    # torch's fused CPU kernel gains nothing from bf16, but plain products do.
-    heads = zip(
-        *(part.flatten(0, 1) for part in (query * query.shape[-1] ** -0.5, key, value)), strict=True
-    )
-    return torch.stack([(q @ k.T).softmax(-1) @ v for q, k, v in heads]).view(query.shape)
+
+    # torch's fused CPU kernel gains nothing from bf16, but plain matrix products do.
+    scaled_query = query * head_width**-0.5
+    heads = zip(scaled_query.flatten(0, 1), key.flatten(0, 1), value.flatten(0, 1), strict=True)
+    by_head = [(queries @ keys.T).softmax(dim=-1) @ values for queries, keys, values in heads]
+    return torch.stack(by_head).view(query.shape)
 
 
-def _received(query: Tensor, key: Tensor) -> Tensor:
-    keys = key.float().mT * query.shape[-1] ** -0.5
-    sums = [
-        (part.float() @ keys).softmax(-1).sum((1, 2)) for part in query.split(QUERIES_AT_ONCE, 2)
+def _join_heads(attended: Tensor) -> Tensor:
+    """Reshapes (cells, heads, tokens, head width) to (cells * tokens, width)."""
+    return attended.transpose(1, 2).flatten(2).flatten(0, 1)
+
+
+def _compute_received_attention(query: Tensor, key: Tensor) -> Tensor:
+    """Gives the attention that each token receives, averaged over the heads and the queries.
+
+    The arguments are (cells, heads, tokens, head width), and the result is (cells * tokens,).
+    """
+    _, n_heads, n_tokens, head_width = query.shape
+    scaled_keys = key.float().mT * head_width**-0.5
+    block_sums = [
+        (queries.float() @ scaled_keys).softmax(dim=-1).sum(dim=(1, 2))
+        for queries in query.split(QUERIES_AT_ONCE, dim=2)
     ]
-    return torch.stack(sums).sum(0).flatten() / (query.shape[1] * query.shape[2])
+    return torch.stack(block_sums).sum(dim=0).flatten() / (n_heads * n_tokens)
 
 
 @dataclass(frozen=True)
 class Weights:
-    """A checkpoint's tensors, checked and moved to the device as they are taken."""
+    """A checkpoint's tensors, which are checked and moved to the device as they are taken."""
 
     tensors: Mapping[str, Tensor]
-    precision: str
+    precision: str  # of the linear layers
 
-    def take(self, name: str, *shape: int) -> Tensor:
+    def take(self, name: str) -> Tensor:
+        """Gives one tensor in float32."""
+        return self._find(name).to(device(), torch.float32)
+
+    def take_affine(self, prefix: str) -> Affine:
+        """Gives the weight and the bias whose names start with `prefix`, in float32."""
+        return self.take(f"{prefix}weight"), self.take(f"{prefix}bias")
+
+    def take_linear(self, *prefixes: str) -> Affine:
+        """Gives a linear layer in the chosen precision. Several layers are stacked into one."""
+        parts = [self.take_affine(prefix) for prefix in prefixes]
+        weights, biases = zip(*parts, strict=True)
+        dtype = DTYPES[self.precision]
+        return torch.cat(weights).to(dtype), torch.cat(biases).to(dtype)
+
+    def require_shape(self, name: str, shape: tuple[int, ...]) -> None:
+        """Stops the run unless a tensor has the shape that the model's configuration implies."""
+        actual_shape = tuple(self._find(name).shape)
+        if actual_shape != shape:
+            raise StudyError(
+                f"{name} has shape {actual_shape}, not {shape}: config.json belongs to other "
+                "weights."
+            )
+
+    def _find(self, name: str) -> Tensor:
         if name not in self.tensors:
             raise StudyError(
                 f"The checkpoint has no weight {name}. It is incomplete, or of another model."
             )
-        if shape and self.tensors[name].shape != shape:
-            found = tuple(self.tensors[name].shape)
-            raise StudyError(
-                f"{name} has shape {found}, not {shape}: config.json belongs to other weights."
-            )
-        return self.tensors[name].to(device(), torch.float32)
-
-    def norm(self, prefix: str) -> Affine:
-        return self.take(f"{prefix}weight"), self.take(f"{prefix}bias")
-
-    def product(self, *prefixes: str) -> Affine:
-        weight, bias = (torch.cat(parts) for parts in zip(*map(self.norm, prefixes), strict=True))
-        return weight.to(DTYPES[self.precision]), bias.to(DTYPES[self.precision])
+        return self.tensors[name]
 
 
 def randomise_weights(tensors: Mapping[str, Tensor], seed: int) -> dict[str, Tensor]:
-    """The same shapes as before training: normal matrices, unit norms, no biases."""
+    """Gives tensors of the same shapes as they would be before training.
+
+    Matrices are drawn from a normal distribution, biases are 0, and the layer norms' scales are 1.
+    """
     generator = torch.Generator().manual_seed(seed)
 
-    def draw(name: str, tensor: Tensor) -> Tensor:
+    def initialise(name: str, tensor: Tensor) -> Tensor:
         if not tensor.is_floating_point():
             return tensor
         if tensor.ndim > 1:
-            return 0.02 * torch.randn(tensor.shape, generator=generator)
+            return INITIAL_WEIGHT_SD * torch.randn(tensor.shape, generator=generator)
         return torch.full(tensor.shape, 0.0 if name.endswith("bias") else 1.0)
 
-    return {name: draw(name, tensors[name]) for name in sorted(tensors)}
+    # Sorted, so that the draws do not depend on the order of the checkpoint.
+    return {name: initialise(name, tensors[name]) for name in sorted(tensors)}
