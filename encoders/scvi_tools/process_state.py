@@ -1,4 +1,9 @@
-"""scvi-tools and Lightning seed and configure the whole process. Here that lasts for one model's run."""
+"""Keeping scvi-tools' effects on the process to one model's run.
+
+scvi-tools and Lightning seed the global random generators, and change environment variables,
+loggers and signal handlers. A program that calls cellclaims should find all of these as it left
+them.
+"""
 
 import logging
 import os
@@ -12,50 +17,60 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 import torch
 
-_one_at_a_time = threading.Lock()  # scvi-tools draws from the global generators
+NOISY_LOGGERS = ("scvi", "lightning.pytorch", "lightning.fabric")
+TERMINATED_EXIT_CODE = 128 + signal.SIGTERM  # by the convention of shells
+
+# scvi-tools draws from the global generators, so only one thread may run it at a time.
+_scvi_lock = threading.Lock()
 
 
 @contextmanager
-def seeded_scvi(seed: int) -> Iterator[None]:
-    """Import scvi only within this: the import itself sets variables and loggers."""
+def isolate_scvi(seed: int) -> Iterator[None]:
+    """Seeds scvi-tools and hides its messages, and afterwards restores the state of the process.
+
+    Import scvi only within this, as the import itself sets variables and loggers.
+    """
     try:
-        with _one_at_a_time, warnings.catch_warnings(action="ignore"), ExitStack() as undo:
-            _remember_process(undo)
-            callers_levels = _levels()
+        with _scvi_lock, warnings.catch_warnings(action="ignore"), ExitStack() as undo:
+            _remember_process_state(undo)
+            callers_levels = _get_log_levels()
             import scvi
 
-            undo.callback(_set_levels, _levels() | callers_levels)
+            # Loggers that the import has made go back to the level that it gave them.
+            undo.callback(_set_log_levels, _get_log_levels() | callers_levels)
             undo.callback(setattr, scvi.settings, "seed", scvi.settings.seed)
-            _set_levels(
-                dict.fromkeys(("scvi", "lightning.pytorch", "lightning.fabric"), logging.ERROR)
-            )
+
+            _set_log_levels(dict.fromkeys(NOISY_LOGGERS, logging.ERROR))
             scvi.settings.seed = seed
             yield
-    except (
-        SystemExit
-    ) as stop:  # Lightning's answer to Ctrl-C and to SIGTERM, for which its code is 0
-        if isinstance(stop.__context__, KeyboardInterrupt):
+    except SystemExit as system_exit:
+        # Lightning answers Ctrl-C and SIGTERM by exiting, and for SIGTERM with the code of success.
+        if isinstance(system_exit.__context__, KeyboardInterrupt):
             raise KeyboardInterrupt from None
-        signal.raise_signal(signal.SIGTERM)  # now that the process's own handler is back
-        raise SystemExit(128 + signal.SIGTERM) from None
+        signal.raise_signal(signal.SIGTERM)  # the process's own handler is back by this point
+        raise SystemExit(TERMINATED_EXIT_CODE) from None
 
 
-def _remember_process(undo: ExitStack) -> None:
+def _remember_process_state(undo: ExitStack) -> None:
+    """Makes `undo` restore the environment, the generators, cuDNN's flags and signal handlers."""
     undo.callback(_set_environment, dict(os.environ))
     undo.callback(random.setstate, random.getstate())
     undo.callback(np.random.set_state, np.random.get_state())
-    cards = "mps" if torch.backends.mps.is_available() else "cuda"  # a seed reaches every one
-    undo.enter_context(
-        torch.random.fork_rng(range(getattr(torch, cards).device_count()), device_type=cards)
-    )
+
+    # Setting torch's seed reaches every GPU, so all of their generators are kept.
+    gpu_type = "mps" if torch.backends.mps.is_available() else "cuda"
+    gpus = range(getattr(torch, gpu_type).device_count())
+    undo.enter_context(torch.random.fork_rng(gpus, device_type=gpu_type))
+
     for flag in ("deterministic", "benchmark"):
         undo.callback(setattr, torch.backends.cudnn, flag, getattr(torch.backends.cudnn, flag))
-    for number in (signal.SIGINT, signal.SIGTERM):
-        if (
-            threading.current_thread() is threading.main_thread()
-            and (handler := signal.getsignal(number)) is not None
-        ):
-            undo.callback(signal.signal, number, handler)
+
+    # Only the main thread may set a handler, and one that was not set from Python reads as None.
+    if threading.current_thread() is threading.main_thread():
+        for signal_number in (signal.SIGINT, signal.SIGTERM):
+            handler = signal.getsignal(signal_number)
+            if handler is not None:
+                undo.callback(signal.signal, signal_number, handler)
 
 
 def _set_environment(variables: dict[str, str]) -> None:
@@ -64,12 +79,13 @@ def _set_environment(variables: dict[str, str]) -> None:
     os.environ.update(variables)
 
 
-def _levels() -> dict[str, int]:
+def _get_log_levels() -> dict[str, int]:
     loggers = [logging.root, *logging.root.manager.loggerDict.values()]
     return {logger.name: logger.level for logger in loggers if isinstance(logger, logging.Logger)}
 
 
-def _set_levels(levels: dict[str, int]) -> None:
+def _set_log_levels(levels: dict[str, int]) -> None:
     for name, level in levels.items():
-        if logging.getLogger(name).level != level:
-            logging.getLogger(name).setLevel(level)
+        logger = logging.getLogger(name)
+        if logger.level != level:
+            logger.setLevel(level)
