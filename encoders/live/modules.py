@@ -1,4 +1,8 @@
-"""The user's module: its layers by name, and its modes, which are left as they were."""
+"""The user's module: its layers by name, and its modes, which are left as they were.
+
+Wrappers such as DataParallel, torch.compile and PEFT add prefixes to the names of a module's
+layers. A layer's *plain* name is the one that it would have without them.
+"""
 
 import re
 import sys
@@ -11,99 +15,120 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from ...study.errors import StudyError, quote_all
 
-Layers = dict[str, torch.nn.Module]
-PARALLEL = (DataParallel, DistributedDataParallel)
+LayersByName = dict[str, torch.nn.Module]
+
+PARALLEL_WRAPPERS = (DataParallel, DistributedDataParallel)
 # Where torch.compile, FSDP and activation checkpointing keep the module that they wrap.
 WRAPPED_ATTRIBUTES = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
+MAX_LAYERS_LISTED = 80  # in a message
 
 
 @contextmanager
 def evaluating(module: torch.nn.Module) -> Iterator[None]:
-    """Within this the module is in eval mode and makes no gradients. Then each submodule has its own mode back.
+    """Puts a module in eval mode without gradients, and then gives each submodule its mode back.
 
-    `module.train()` alone would not do that, as it wakes the submodules that were frozen.
+    Calling `module.train()` afterwards would not do that, as it also wakes the submodules that
+    were frozen.
     """
-    modes = [
-        (submodule, submodule.training)
-        for _, submodule in module.named_modules(remove_duplicate=False)
-    ]
-    saved = _copy_weights_that_modes_may_change(module)
+    submodules = module.named_modules(remove_duplicate=False)
+    modes = [(submodule, submodule.training) for _, submodule in submodules]
+    weight_copies = _copy_weights_that_modes_may_change(module)
     try:
         with torch.no_grad():
             module.eval()
             yield
     finally:
         with torch.no_grad():
-            # Setting `.training` would skip a layer's own train(), in which LoRA takes its update out of the weights.
-            # Parents come first, because each passes its mode on to its children.
+            # Setting `.training` would skip a layer's own train(), in which LoRA takes its update
+            # out of the weights. Parents come first, as each passes its mode on to its children.
             for submodule, was_training in modes:
                 if submodule.training != was_training:
                     submodule.train(was_training)
-            # Adding an update and taking it off again leaves rounding errors, which are large in half precision.
-            for weight, copy in saved:
-                if not torch.equal(weight.cpu(), copy):
-                    weight.data.copy_(copy)
+
+            # Adding an update and taking it off again leaves rounding errors, which are large in
+            # half precision.
+            for weight, original in weight_copies:
+                if not torch.equal(weight.cpu(), original):
+                    weight.data.copy_(original)
 
 
 def _copy_weights_that_modes_may_change(
     module: torch.nn.Module,
 ) -> list[tuple[torch.Tensor, torch.Tensor]]:
-    """Copies to the CPU the weights of those layers that have a train() of their own."""
+    """Pairs each weight of a layer that has a train() of its own with a copy on the CPU."""
     copies = []
     for submodule in module.modules():
-        if type(submodule).train is not torch.nn.Module.train:
-            for weight in submodule.parameters(recurse=False):
-                if not weight.is_meta:  # an offloaded weight has no values here
-                    copies.append((weight, weight.detach().to("cpu", copy=True)))
+        if type(submodule).train is torch.nn.Module.train:
+            continue
+        for weight in submodule.parameters(recurse=False):
+            if not weight.is_meta:  # an offloaded weight has no values here
+                copies.append((weight, weight.detach().to("cpu", copy=True)))
     return copies
 
 
-def uncompiled() -> AbstractContextManager[Any]:
-    """Within this, compiled modules run as plain ones. Their compiled code would skip any hook that is added now."""
-    if (
-        "torch._dynamo" not in sys.modules
-    ):  # then nothing is compiled, and importing it would take seconds
+def disable_compilation() -> AbstractContextManager[Any]:
+    """Gives a context in which compiled modules run as plain ones.
+
+    Their compiled code would skip any hook that was added after they were compiled.
+    """
+    # If torch._dynamo is not loaded then nothing is compiled, and importing it would take seconds.
+    if "torch._dynamo" not in sys.modules:
         return nullcontext()
     return torch.compiler.set_stance("force_eager")
 
 
-def on_one_device(module: torch.nn.Module) -> torch.nn.Module:
-    """Takes off a parallel wrapper, whose replicas would each report a part of a batch, in any order."""
-    inner = getattr(module, "_orig_mod", module)
-    return inner.module if isinstance(inner, PARALLEL) else module
+def find_device(module: torch.nn.Module) -> torch.device | None:
+    """Gives the device of a module's first parameter or buffer, or None if it has neither."""
+    tensors = [*module.parameters(), *module.buffers()]
+    return tensors[0].device if tensors else None
 
 
-def find_layers(module: torch.nn.Module, pattern: str) -> Layers:
-    """Finds the layers whose names match: as they are called without any wrappers, or as `named_modules` has them."""
-    expression = re.escape(pattern).replace(r"\*", "[^.]+")
-    for layers in (_name_plainly(module), dict(module.named_modules())):
-        found = {name: layer for name, layer in layers.items() if re.fullmatch(expression, name)}
-        if found:
-            return found
+def unwrap_parallel(module: torch.nn.Module) -> torch.nn.Module:
+    """Takes off a parallel wrapper, so that the module runs on one device.
+
+    The wrapper's replicas would each report a part of a batch to the hooks, in any order.
+    """
+    uncompiled = getattr(module, "_orig_mod", module)
+    return uncompiled.module if isinstance(uncompiled, PARALLEL_WRAPPERS) else module
+
+
+def find_layers(module: torch.nn.Module, pattern: str) -> LayersByName:
+    """Finds the layers whose names match a pattern, in which `*` stands for one part of a name.
+
+    The plain names are tried first, and then those of `named_modules`, with the wrappers' prefixes.
+    """
+    regex = re.compile(re.escape(pattern).replace(r"\*", "[^.]+"))
+    for layers in (_name_layers_plainly(module), dict(module.named_modules())):
+        matches = {name: layer for name, layer in layers.items() if regex.fullmatch(name)}
+        if matches:
+            return matches
     raise StudyError(f"No layer is named {pattern!r}. The module has {list_layers(module)}.")
 
 
 def list_layers(module: torch.nn.Module) -> str:
-    """Lists the layers' names for a message, the outermost first."""
-    names = [name for name in _name_plainly(module) if name]
+    """Lists the layers' plain names for a message, the outermost first."""
+    names = [name for name in _name_layers_plainly(module) if name]
     names.sort(key=lambda name: name.count("."))
-    return quote_all(names, 80)
+    return quote_all(names, MAX_LAYERS_LISTED)
 
 
-def _name_plainly(module: torch.nn.Module, name: str = "") -> Layers:
+def _name_layers_plainly(module: torch.nn.Module, name: str = "") -> LayersByName:
+    """Gives a module, which is called `name`, and all the layers within it, by plain name."""
     module = _unwrap(module)
     layers = {name: module}
     for child_name, child in module.named_children():
-        layers |= _name_plainly(child, f"{name}.{child_name}" if name else child_name)
+        full_name = f"{name}.{child_name}" if name else child_name
+        layers |= _name_layers_plainly(child, full_name)
     return layers
 
 
 def _unwrap(module: Any) -> torch.nn.Module:
-    if isinstance(module, PARALLEL):
+    """Takes every wrapper that we know off a module."""
+    if isinstance(module, PARALLEL_WRAPPERS):
         return _unwrap(module.module)
     for name, child in module.named_children():
         if name in WRAPPED_ATTRIBUTES:
             return _unwrap(child)
-    if hasattr(type(module), "get_base_model"):  # PEFT's
+    if hasattr(type(module), "get_base_model"):  # a PEFT model
         return _unwrap(module.get_base_model())
     return module
