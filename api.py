@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from .engine.runner import Runner
-from .engine.threads import single_threaded
+from .engine.threads import use_one_thread
 from .measure.monitor import prepare_monitor, score_embedding
 from .measure.pipeline import load_cells_and_model
 from .measure.provenance.cautions import list_data_cautions
@@ -17,7 +17,7 @@ from .pages.scan import Scan
 from .reading.read import read_study_cells
 from .study.errors import StudyError
 from .study.keywords import make_study
-from .study.model_studies import ModelStudies, models_from_embeddings, models_from_files
+from .study.model_studies import ModelStudies, make_studies_from_embeddings, make_studies_from_files
 from .study.schema import PROGRAMMES, Study
 from .workflows import compare_studies, diagnose_study, rank_studies, scan_study
 
@@ -126,7 +126,7 @@ def diagnose(
     keys |= {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale}
     full_study = make_study(study, keys)
 
-    with Runner.for_a_call(scheduler, progress) as runner:
+    with Runner.open_for_analysis(scheduler, progress) as runner:
         loaded = load_cells_and_model(full_study, runner)
         loaded.study.require_question()
         return diagnose_study(loaded)
@@ -187,7 +187,7 @@ def scan(
     keys |= {"embedding": embedding, "model": model, "predictions": predictions, "scale": scale}
     full_study = make_study(study, keys)
 
-    with Runner.for_a_call(scheduler, progress) as runner:
+    with Runner.open_for_analysis(scheduler, progress) as runner:
         if groups and full_study.target == PROGRAMMES:
             raise StudyError(
                 "A scan asks two groups about their labels. For their programmes, use diagnose."
@@ -196,7 +196,7 @@ def scan(
         # The cells are read before the study's own groups and proteins are set aside, because
         # those proteins say in which table the targets are.
         cells = read_study_cells(full_study, runner)
-        widened_study = full_study.for_a_scan(
+        widened_study = full_study.copy_for_scan(
             keeps_groups=groups is not None, keeps_proteins=proteins is not None
         )
         loaded = load_cells_and_model(widened_study, runner, cells, is_scan=True)
@@ -260,9 +260,13 @@ def rank(
     keys |= {"label": label, "groups": groups, "proteins": proteins, "donor": donor}
     keys |= {"batch": batch, "condition": condition, "control": control, "metric": metric}
     if embeddings is None:
-        by_dataset = models_from_files(studies, keys | {"predictions": predictions, "scale": scale})
+        by_dataset = make_studies_from_files(
+            studies, keys | {"predictions": predictions, "scale": scale}
+        )
     else:
-        by_dataset = models_from_embeddings(studies, embeddings, predictions or {}, scale, keys)
+        by_dataset = make_studies_from_embeddings(
+            studies, embeddings, predictions or {}, scale, keys
+        )
 
     models = next(iter(by_dataset.values()))  # every data set has the same ones
     if len(models) < 2:
@@ -270,7 +274,7 @@ def rank(
             "A ranking needs two models or more: several study files, or several embeddings."
         )
 
-    with Runner.for_a_call(scheduler, progress) as runner:
+    with Runner.open_for_analysis(scheduler, progress) as runner:
         return rank_studies(by_dataset, runner)
 
 
@@ -333,7 +337,7 @@ def compare(
     passed_arguments = {name for name, value in arguments.items() if value is not None}
     if passed_arguments == {"study", "old", "new"}:
         embeddings = {"old": old, "new": new}
-        by_dataset = models_from_embeddings(study, embeddings, predictions or {}, scale, keys)
+        by_dataset = make_studies_from_embeddings(study, embeddings, predictions or {}, scale, keys)
         old_name = old if isinstance(old, str) else "old"
         new_name = new if isinstance(new, str) else "new"
         names = [old_name, new_name]
@@ -347,7 +351,7 @@ def compare(
             "compare(adata, old=..., new=..., ...)."
         )
 
-    with Runner.for_a_call(scheduler, progress) as runner:
+    with Runner.open_for_analysis(scheduler, progress) as runner:
         return compare_studies(by_dataset, runner, names)
 
 
@@ -436,5 +440,5 @@ class Monitor:
 
         An embedding that has collapsed or is not finite gets NaN, so that the training goes on.
         """
-        with single_threaded(with_torch=False):
+        with use_one_thread(with_torch=False):
             return score_embedding(self._prepared, embedding, predictions)

@@ -50,7 +50,7 @@ def _dispatch(arguments: list[str]) -> int:
     options = make_parser().parse_args(arguments)
     from .commands import COMMANDS
 
-    with progress.logging_to_stderr():
+    with progress.log_to_stderr():
         exit_code = COMMANDS[options.command](options)
     return exit_code or 0
 
@@ -59,7 +59,7 @@ def run_claims(arguments: list[str]) -> int:
     """Runs pytest on a study's claims. The `arguments` are an optional study, and pytest's own."""
     import pytest
 
-    from .plugin.discovery import INSTALLED
+    from .plugin.discovery import SHIPPED_CLAIMS
 
     study, pytest_options = _split_off_study(arguments)
     conftest = Path(study).absolute().with_name("conftest.py")
@@ -69,8 +69,12 @@ def run_claims(arguments: list[str]) -> int:
         collection_options = [str(folder), f"--rootdir={folder}"]
     else:
         # Only the shipped claims run, free of any configuration around the working directory.
-        package = INSTALLED.parent
-        collection_options = [str(INSTALLED), f"--rootdir={package}", f"--confcutdir={package}"]
+        package = SHIPPED_CLAIMS.parent
+        collection_options = [
+            str(SHIPPED_CLAIMS),
+            f"--rootdir={package}",
+            f"--confcutdir={package}",
+        ]
         collection_options += ["-c", os.devnull, "--noconftest"]
         collection_options += ["-p", "no:cacheprovider", "--import-mode=importlib"]
     return pytest.main([*collection_options, f"--study={study}", *pytest_options])

@@ -14,19 +14,19 @@ from pathlib import Path
 
 from . import api
 from .engine import cache
-from .engine.machine import available_threads
+from .engine.machine import count_available_threads
 from .engine.runner import Runner
-from .engine.trimming import limit
+from .engine.trimming import read_size_limit
 from .evidence.evidence import Evidence
 from .measure.model_sets import NotComparableError
 from .measure.provenance.setup import list_choices
 from .pages.comparison import write_no_comparison
 from .pages.formats.folders import require_replaceable
-from .pages.formats.notices import folder_of_refused, replace_page
+from .pages.formats.notices import guess_report_folder, replace_page
 from .pages.formats.writing import write_file
 from .probes.arrays import Array
 from .study.errors import StudyError
-from .study.loading import load_study, relative_path, report_folder
+from .study.loading import find_report_folder, format_relative_path, load_study
 from .study.schema import Data
 
 CONFTEST_LINE = 'claims_study = "study.toml"'
@@ -137,16 +137,16 @@ def _load_evidence(options: Namespace) -> Evidence:
 
 def _print_cell_counts(evidence: Evidence) -> None:
     """Prints a table of how many cells each group has in each part of the split."""
-    first_fold = evidence.material.folds[0]
+    first_fold = evidence.inputs.folds[0]
     title = "Cells"
     parts = {
         "train": first_fold.train,
         "validation": first_fold.validation,
         "test": first_fold.test,
     }
-    if len(evidence.material.folds) > 1:
+    if len(evidence.inputs.folds) > 1:
         title = "First fold"
-        parts["test, all folds"] = evidence.loaded.question.layout.tested
+        parts["test, all folds"] = evidence.loaded.question.layout.test_rows
 
     groups = evidence.loaded.question.groups
     group_names = [*evidence.study.groups, "(neither)"]
@@ -170,14 +170,14 @@ def _print_pair_counts(evidence: Evidence) -> None:
 
     counts = []
     for pair_set, selection in evidence.selections.items():
-        lookalikes = evidence.lookalikes().among(selection.mask(loaded.cells))
+        lookalikes = evidence.lookalikes().select_pairs(selection.mark_cells(loaded.cells))
         counts.append(f"{len(lookalikes.pairs):,} in {pair_set}")
     print(f"\nLook-alike pairs: {', '.join(counts)}")
 
 
 def _print_expected_time(evidence: Evidence) -> None:
     """Prints a rough guide to how long a run with an empty cache takes on this machine."""
-    cores = available_threads()
+    cores = count_available_threads()
     # A control with random weights has to embed all the cells a second time.
     passes = 2 if evidence.study.controls.random_weights else 1
     seconds_by_step = {
@@ -197,12 +197,12 @@ def _print_expected_time(evidence: Evidence) -> None:
 
 def _estimate_fitting_seconds(evidence: Evidence) -> float:
     """Estimates how long one core takes to fit the predictors and to compute their intervals."""
-    folds = evidence.material.folds
+    folds = evidence.inputs.folds
     depth_count = len(evidence.nonlinear_depths)
 
     # Each ablation is a stand-in head with one change, and needs the unchanged one beside it.
     head_count = len(evidence.ablations)
-    needs_stand_in = evidence.fitting.has_head and not evidence.material.has_head
+    needs_stand_in = evidence.fitting.has_head and not evidence.inputs.has_head
     if evidence.ablations or needs_stand_in:
         head_count += 1
 
@@ -225,7 +225,7 @@ def run_embed(options: Namespace) -> None:
         _require_new_file(out)
 
     evidence = _load_evidence(options)
-    embeddings = evidence.material.embedded().depths
+    embeddings = evidence.inputs.get_embeddings().depths
 
     model = evidence.loaded.model
     precision = model.choose_precision().format
@@ -263,7 +263,7 @@ def _require_new_file(path: Path) -> None:
 def run_compare(options: Namespace) -> int:
     """Compares two studies' models and writes the report. Gives 1 if the new one is worse."""
     # The last report is replaced by a notice first, so that it cannot outlive a run that breaks.
-    notice_folder = folder_of_refused(options.new, Path.cwd())
+    notice_folder = guess_report_folder(options.new, Path.cwd())
     if notice_folder:
         write_no_comparison(notice_folder, None)
 
@@ -277,22 +277,22 @@ def run_compare(options: Namespace) -> int:
             write_no_comparison(notice_folder, str(error), is_not_comparable)
         raise
 
-    folder = report_folder(new, Path.cwd())
+    folder = find_report_folder(new, Path.cwd())
     comparison.write(folder)
-    print(f"{comparison!r}\nReport: {relative_path(folder / 'comparison.md')}")
+    print(f"{comparison!r}\nReport: {format_relative_path(folder / 'comparison.md')}")
     return 1 if comparison.verdict == "worse" else 0
 
 
 def run_scan(options: Namespace) -> None:
     """Scans a study's model for its largest losses, and writes the report."""
-    notice_folder = folder_of_refused(options.study, Path.cwd())
+    notice_folder = guess_report_folder(options.study, Path.cwd())
     with _mark_report_unfinished(notice_folder, stem="scan"):
         study = load_study(options.study, options.study_data, options.study_model)
         scan = api.scan(study, scheduler=options.claims_scheduler)
 
-    folder = report_folder(study, Path.cwd())
+    folder = find_report_folder(study, Path.cwd())
     scan.write(folder)
-    print(f"{scan!r}\nReport: {relative_path(folder / 'scan.html')}")
+    print(f"{scan!r}\nReport: {format_relative_path(folder / 'scan.html')}")
 
 
 def run_rank(options: Namespace) -> None:
@@ -301,7 +301,7 @@ def run_rank(options: Namespace) -> None:
         ranking = api.rank(options.studies, scheduler=options.claims_scheduler)
 
     ranking.write(options.out)
-    print(f"{ranking!r}\nReport: {relative_path(options.out / 'ranking.html')}")
+    print(f"{ranking!r}\nReport: {format_relative_path(options.out / 'ranking.html')}")
 
 
 @contextmanager
@@ -325,11 +325,11 @@ def _mark_report_unfinished(folder: Path | None, stem: str) -> Iterator[None]:
 
 def run_cache(options: Namespace) -> None:
     """Prints where the cache is and how large, and may empty it."""
-    byte_counts = cache.sizes()
+    byte_counts = cache.measure_sizes()
     total_mb = sum(byte_counts.values()) / 1e6
     downloads_mb = byte_counts["downloads"] / 1e6
-    print(f"{cache.root()}: {total_mb:,.1f} MB, with {downloads_mb:,.1f} MB of downloads")
-    print(f"The limit is {limit() / 1e9:g} GB; CELLCLAIMS_CACHE_GB sets another.")
+    print(f"{cache.find_root()}: {total_mb:,.1f} MB, with {downloads_mb:,.1f} MB of downloads")
+    print(f"The limit is {read_size_limit() / 1e9:g} GB; CELLCLAIMS_CACHE_GB sets another.")
 
     if options.clear:
         cache.clear()

@@ -17,26 +17,26 @@ from typing import Any
 
 import numpy as np
 
-from .engine.files import reading
+from .engine.files import guard_reading
 from .engine.runner import Runner
 from .measure.pipeline import embed, load_cells_and_model
-from .measure.provenance.setup import DERIVED
+from .measure.provenance.setup import DERIVED_EMBEDDING_NAME
 from .measure.scan.label_pairs import find_contrast, find_mixed_labels
 from .probes.arrays import Array, subsample
-from .probes.targets import clr
-from .reading.annotations import read_annotated, read_columns
+from .probes.targets import compute_clr
+from .reading.annotations import read_annotated_cells, read_columns
 from .reading.antibodies import Panel
-from .reading.counts import drop_model_outputs, find_counts, not_proportional
+from .reading.counts import drop_model_outputs, find_counts, mark_not_proportional
 from .reading.data_files import DataFile
 from .reading.joins import Columns
-from .reading.labels import without_placeholders
-from .reading.matrices import column_names, is_group
-from .reading.modalities import find_rna, rna_name
+from .reading.labels import clear_placeholders
+from .reading.matrices import is_group, list_column_names
+from .reading.modalities import find_rna, find_rna_name
 from .reading.stores import Source, open_store
 from .study.errors import StudyError, quote_all
-from .study.loading import relative_path, validate_study
-from .study.schema import AskedTargets, Data
-from .study.text import as_toml
+from .study.loading import format_relative_path, validate_study
+from .study.schema import Data, TargetRequest
+from .study.text import format_toml
 
 # What the name of a column of cell labels looks like, the surest pattern first.
 LABEL_COLUMNS = (
@@ -108,7 +108,7 @@ def draft_study(
     if obs_path:
         files["obs_path"] = DataFile(obs_path)
 
-    with reading(list(files.values())):
+    with guard_reading(list(files.values())):
         lines = _draft_lines(files, settings, folder, wants_groups)
     return "\n".join(lines) + "\n"
 
@@ -126,10 +126,10 @@ def _draft_lines(
     if label == "?":
         label = _find_label_column(columns) or _fall_back_on_only_column(columns, wants_groups)
     with_label = settings.model_copy(update={"label": label})
-    panel = read_annotated(source, panel_file, obs_file, with_label, AskedTargets()).panel
-    donor = columns.donor_column(label)
+    panel = read_annotated_cells(source, panel_file, obs_file, with_label, TargetRequest()).panel
+    donor = columns.guess_donor_column(label)
 
-    paths = {key: relative_path(file.path, folder) for key, file in files.items()}
+    paths = {key: format_relative_path(file.path, folder) for key, file in files.items()}
     data_keys = paths | {
         "label": label,
         "donor": donor,
@@ -143,7 +143,7 @@ def _draft_lines(
     ]
 
     if wants_groups:
-        labels = columns.named(label, "--label")
+        labels = columns.read_required(label, "--label")
         question = _draft_two_groups(labels, label, panel, sections, folder)
     else:
         question = [
@@ -153,7 +153,7 @@ def _draft_lines(
 
     return [
         "# `cellclaims inspect study.toml` shows how this is read, and `pytest -n auto` runs it.",
-        f"name = {as_toml(_name_study(files['path'].path))}",
+        f"name = {format_toml(_name_study(files['path'].path))}",
         *question,
         *sections,
     ]
@@ -168,7 +168,7 @@ def _name_study(path: Path) -> str:
 
 def _list_names(names: list[str], most: int) -> str:
     """Lists the first few names for a comment, and counts the rest."""
-    listed = ", ".join(as_toml(name) for name in names[:most])
+    listed = ", ".join(format_toml(name) for name in names[:most])
     if len(names) > most:
         return f"{listed} and {len(names) - most} more"
     return listed
@@ -178,8 +178,8 @@ def _draft_data_section(keys: dict[str, str | None], panel: Panel | None) -> lis
     lines = ["\n[data]"]
     for key, value in keys.items():
         if value:
-            lines.append(f"{key} = {as_toml(value)}")
-    if panel and panel.not_counts:
+            lines.append(f"{key} = {format_toml(value)}")
+    if panel and panel.why_not_counts:
         lines.append('protein_scale = "as_is"  # the antibodies are not counts, so they get no CLR')
 
     lines += [
@@ -204,7 +204,7 @@ def _find_label_column(columns: Columns) -> str | None:
     for pattern in LABEL_COLUMNS:
         matches = [name for name in columns if re.search(pattern, name, re.IGNORECASE)]
         for name in sorted(matches, key=len):
-            if not SAMPLE_COLUMNS.search(name) and 2 <= columns.kinds(name) <= MOST_LABELS:
+            if not SAMPLE_COLUMNS.search(name) and 2 <= columns.count_values(name) <= MOST_LABELS:
                 return name
     return None
 
@@ -216,7 +216,7 @@ def _fall_back_on_only_column(columns: Columns, wants_groups: bool) -> str:
     """
     if len(columns) == 1:
         (only_column,) = columns
-        if not (columns.donor_column() or SAMPLE_COLUMNS.search(only_column)):
+        if not (columns.guess_donor_column() or SAMPLE_COLUMNS.search(only_column)):
             return only_column
 
     if not wants_groups:
@@ -239,8 +239,8 @@ def _draft_two_groups(
     `labels` has each cell's label, and `sections` are the lines of the rest of the study.
     """
     if panel:
-        labels = np.where(panel.measured_cells(), labels, "")
-    label_sizes = Counter(without_placeholders(labels, []).tolist())
+        labels = np.where(panel.mark_measured_cells(), labels, "")
+    label_sizes = Counter(clear_placeholders(labels, []).tolist())
     largest_first = [name for name, _ in label_sizes.most_common() if name]
     if len(largest_first) < 2:
         raise StudyError(
@@ -262,11 +262,11 @@ def _draft_two_groups(
         "Each group may list several of:",
     ]
     for name in largest_first[:LISTED_LABELS]:
-        lines.append(f"#   {as_toml(name)}: {label_sizes[name]:,} cells")
+        lines.append(f"#   {format_toml(name)}: {label_sizes[name]:,} cells")
 
     lines.append("[groups]")
     for name in groups:
-        lines.append(f"{as_toml(name)} = {as_toml([name])}")
+        lines.append(f"{format_toml(name)} = {format_toml([name])}")
     return lines
 
 
@@ -278,7 +278,7 @@ def _draft_target(panel: Panel | None, proteins: list[str]) -> list[str]:
     antibodies = _list_names(panel.names, LISTED_ANTIBODIES)
     return [
         f"# A guess: the antibodies that tell the groups apart, of {antibodies}",
-        f"proteins = {as_toml(proteins)}",
+        f"proteins = {format_toml(proteins)}",
     ]
 
 
@@ -298,7 +298,7 @@ def _find_most_confused(sections: list[str], folder: Path) -> tuple[list[str], l
         loaded = load_cells_and_model(study, Runner(), is_scan=True)
 
         layout = loaded.question.layout
-        subsampled_layout = layout.among(subsample(layout.order, MOST_CELLS))
+        subsampled_layout = layout.select_rows(subsample(layout.order, MOST_CELLS))
         question = replace(loaded.question, layout=subsampled_layout)
 
         embedded = embed(loaded)
@@ -306,9 +306,11 @@ def _find_most_confused(sections: list[str], folder: Path) -> tuple[list[str], l
         for label_pair in find_mixed_labels(question, embedding)[:MOST_PAIRS_TRIED]:
             contrast = find_contrast(loaded.cells, question, embedding, label_pair)
             if contrast.can_be_read:
-                names = contrast.question.names
-                clearest_first = [names[position] for position in np.argsort(-contrast.clarity)]
-                proteins = _choose_proteins(clearest_first, question.names)
+                names = contrast.question.target_names
+                clearest_first = [
+                    names[position] for position in np.argsort(-contrast.effect_sizes)
+                ]
+                proteins = _choose_proteins(clearest_first, question.target_names)
                 return contrast.question.group_names, proteins
     return [], []
 
@@ -329,8 +331,8 @@ def _find_most_different_proteins(panel: Panel, labels: Array, groups: list[str]
 def _read_antibodies(panel: Panel, is_in_group: Array) -> np.ma.MaskedArray:
     """Reads a subsample of a group's cells as (cells, antibodies), with missing values masked."""
     values = panel.read_rows(subsample(np.flatnonzero(is_in_group), MOST_CELLS))
-    if not panel.not_counts:
-        values = clr(values)
+    if not panel.why_not_counts:
+        values = compute_clr(values)
     return np.ma.masked_invalid(values)
 
 
@@ -361,13 +363,13 @@ def _draft_model_section(source: Source, settings: Data) -> list[str]:
             "\n[model]",
             f"# The file has no model's embedding{note}. This reads each cell's top genes as text.",
             'kind = "sentence"',
-            f"path = {as_toml(TEXT_MODEL)}",
+            f"path = {format_toml(TEXT_MODEL)}",
         ]
 
     keys_by_depth = _find_layers(embedding_keys)
     if not keys_by_depth:
         keys_by_depth = {"z": min(model_keys, key=lambda key: _rank_as_model(key, widths[key]))}
-    depths = ", ".join(f"{depth} = {as_toml(key)}" for depth, key in keys_by_depth.items())
+    depths = ", ".join(f"{depth} = {format_toml(key)}" for depth, key in keys_by_depth.items())
     return [
         "\n[model]",
         'kind = "precomputed"',
@@ -382,7 +384,7 @@ def _inspect_obsm(source: Source, settings: Data) -> tuple[dict[str, int], bool]
     It is one if the file also has counts, on which a real model can be run instead.
     """
     with open_store(source) as store:
-        tables = store[""].obsm | store[rna_name(store, settings.rna_key)].obsm
+        tables = store[""].obsm | store[find_rna_name(store, settings.rna_key)].obsm
         matrices = drop_model_outputs(find_rna(store, settings.rna_key).matrices, are_genes=True)
 
         # Finding the counts reads the whole matrix, so it is done only if there is a PCA.
@@ -394,7 +396,7 @@ def _inspect_obsm(source: Source, settings: Data) -> tuple[dict[str, int], bool]
 
 def _has_counts(matrices: dict[str, Any]) -> bool:
     for name, matrix in matrices.items():
-        counts_name, _ = find_counts({name: matrix}, not_proportional, "")
+        counts_name, _ = find_counts({name: matrix}, mark_not_proportional, "")
         if counts_name:
             return True
     return False
@@ -402,7 +404,7 @@ def _has_counts(matrices: dict[str, Any]) -> bool:
 
 def _count_columns(table: Any) -> int:
     """Counts the columns of an entry of obsm without reading it, or gives 0 if it is no table."""
-    names = column_names(table)
+    names = list_column_names(table)
     if names:
         return len(names)
     if is_group(table) or table.ndim != 2:
@@ -435,6 +437,6 @@ def _rank_as_model(key: str, width: int) -> tuple[bool, bool, bool, int]:
     return (
         not KNOWN_MODELS.search(key),
         not INTEGRATIONS.search(key),
-        bool(DERIVED.search(key)),
+        bool(DERIVED_EMBEDDING_NAME.search(key)),
         -width,
     )

@@ -17,7 +17,7 @@ from .judge.scan import read_scan
 from .measure.details import collect_details
 from .measure.figures import Figures
 from .measure.measuring import measure_in_detail
-from .measure.model_sets import MeasuredSet, measure_all
+from .measure.model_sets import MeasuredDataset, measure_all
 from .measure.neighbours.maps import prepare_maps
 from .measure.pipeline import (
     LoadedStudy,
@@ -103,7 +103,7 @@ def rank_studies(studies: ModelStudies, runner: Runner) -> Ranking:
     return Ranking(order, ranked_sets)
 
 
-def _rank_in_dataset(measured: MeasuredSet, thresholds: Thresholds) -> RankedSet:
+def _rank_in_dataset(measured: MeasuredDataset, thresholds: Thresholds) -> RankedSet:
     loaded = measured.loaded
     return RankedSet(
         setup=describe_setup(loaded, measured.depths, measured.unjudged),
@@ -132,7 +132,7 @@ def compare_studies(studies: ModelStudies, runner: Runner, names: Sequence[str])
 
 
 def _compare_in_dataset(
-    measured: MeasuredSet, pooled: Figures, thresholds: Thresholds
+    measured: MeasuredDataset, pooled: Figures, thresholds: Thresholds
 ) -> ComparedSet:
     # The verdict rests on all the seeds. What explains it is taken from each model's first.
     first_seeds = measured.figures.where(seed=0).group_by("model")
@@ -157,15 +157,15 @@ def _assess_models(by_model: dict[str, Figures], thresholds: Thresholds) -> dict
     return {model: assess_model(rows, thresholds) for model, rows in by_model.items()}
 
 
-def _get_thresholds(by_dataset: dict[str, MeasuredSet]) -> Thresholds:
+def _get_thresholds(by_dataset: dict[str, MeasuredDataset]) -> Thresholds:
     """Gives the first data set's thresholds, by which all are judged."""
     first_set = next(iter(by_dataset.values()))
     return first_set.loaded.study.thresholds
 
 
-def _join_figures(by_dataset: dict[str, MeasuredSet]) -> Figures:
+def _join_figures(by_dataset: dict[str, MeasuredDataset]) -> Figures:
     return Figures(chain.from_iterable(measured.figures for measured in by_dataset.values()))
 
 
-def _join_unjudged(by_dataset: dict[str, MeasuredSet]) -> list[UnjudgedColumn]:
+def _join_unjudged(by_dataset: dict[str, MeasuredDataset]) -> list[UnjudgedColumn]:
     return list(chain.from_iterable(measured.unjudged for measured in by_dataset.values()))

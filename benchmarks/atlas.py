@@ -23,7 +23,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import cellclaims
 from cellclaims.probes.arrays import Array
-from cellclaims.probes.targets import clr
+from cellclaims.probes.targets import compute_clr
 from common import CD4_AND_CD8, NK_AND_T, Options, count, drawn, each, row, run, scratch
 from known_orders import laid_on
 from real_cells import ANTIBODIES, log_rna, noisy, rna_components
@@ -104,7 +104,7 @@ def agreement(options: Options) -> None:
 
 def agreement_of_halves(cells: AnnData, batch: str | None, embeddings: dict[str, Array]) -> float:
     """The median rank correlation of shown between two random halves of the antibodies."""
-    values, rng = clr(cells.obsm[ANTIBODIES].to_numpy(float)), np.random.default_rng(0)
+    values, rng = compute_clr(cells.obsm[ANTIBODIES].to_numpy(float)), np.random.default_rng(0)
     errors = np.zeros((len(embeddings), values.shape[1]))
     for rows in cells.obs.groupby(batch, observed=True).indices.values() if batch else [slice(None)]:
         for of_model, z in zip(errors, embeddings.values(), strict=True):
@@ -253,7 +253,7 @@ def warps(options: Options) -> None:
         asked = [(warped, CD4_AND_CD8, ["CD8a"]), (warped, NK_AND_T, ["CD56", "CD3"]), (lacking, CD4_AND_CD8, ["CD8a"])]
         with scratch():
             found = [cellclaims.diagnose(cells, embedding=one, proteins=names, **keys) for one, keys, names in asked]
-        return [budget.reading("encoder") for results in found for budget in results.budgets]
+        return [budget.read_part("encoder") for results in found for budget in results.budgets]
 
     table = np.array(each(told, range(options.draws)))
     for protein, found in zip(("CD8a", "CD56", "CD3"), table.T, strict=False):

@@ -12,7 +12,7 @@ from scipy.optimize import brentq
 from scipy.sparse import csr_matrix
 
 from cellclaims import scan
-from cellclaims.measure.figures import bounds
+from cellclaims.measure.figures import get_value_and_interval
 from common import (
     CD4_AND_CD8,
     MARROW,
@@ -57,8 +57,8 @@ def lossless(options: Options) -> None:
                 return diagnosed(cells, PBMC | {"proteins": ["CD56", "CD3"]}).budgets
 
             found = each(budgets, range(max(round(options.draws * part), 1)))
-            readings = [{budget.reading("encoder") for budget in both} for both in found]
-            mean = np.mean([budget.total("encoder").value for both in found for budget in both])
+            readings = [{budget.read_part("encoder") for budget in both} for both in found]
+            mean = np.mean([budget.find_overall_share("encoder").value for both in found for budget in both])
             row(
                 size,
                 name,
@@ -101,7 +101,7 @@ def _with_planted_losses(options: Options) -> dict[str, AnnData]:
         return planted
 
     def excess(kept: float, part: str) -> float:
-        return diagnosed(plant(part, kept), KEYS[part]).budgets[0].total(part).value - PLANTED
+        return diagnosed(plant(part, kept), KEYS[part]).budgets[0].find_overall_share(part).value - PLANTED
 
     found = {part: plant(part, brentq(excess, 0.1, 0.9, (part,), xtol=0.01)) for part in ("head", "encoder")}
     return found
@@ -125,15 +125,15 @@ def planted(options: Options) -> None:
             lambda seed, cells=cells, name=name: diagnosed(drawn(cells, 800, seed), KEYS[name]), range(options.draws)
         )
         figures = {
-            f"{part}, all cells": [one.budgets[0].total(part) for one in (whole, *found)]
+            f"{part}, all cells": [one.budgets[0].find_overall_share(part) for one in (whole, *found)]
             for part in ("kept", "head", "encoder", "unread")
         }
         figures |= {
-            f"{part}, mixed cells": [one.budgets[0].share(part) for one in (whole, *found)]
+            f"{part}, mixed cells": [one.budgets[0].find_lookalike_share(part) for one in (whole, *found)]
             for part in ("head", "encoder")
         }
         figures |= {
-            f"mixing in {depth}": [one.confusion_by_depth("all")[depth] for one in (whole, *found)]
+            f"mixing in {depth}": [one.find_confusion_by_depth("all")[depth] for one in (whole, *found)]
             for depth in ("z", "RNA")
         }
         for figure, (truth, *shares) in figures.items():
@@ -146,7 +146,7 @@ def planted(options: Options) -> None:
                 for at in (values.mean(), truth.value)
             )
             loses = (
-                count([one.budgets[0].reading(part) == "loses" for one in found])
+                count([one.budgets[0].read_part(part) == "loses" for one in found])
                 if figure in ("head, all cells", "encoder, all cells")
                 else ""
             )
@@ -167,16 +167,20 @@ def checkpoints(options: Options) -> None:
     for name in (key for key in cells.obsm if key.startswith("X_")):
         asked = NK_AND_T | {"proteins": ["CD56"]}, CD4_AND_CD8 | {"proteins": ["CD8a"]}
         nk, cd8 = (diagnosed(cells, keys | {"embedding": name}) for keys in asked)
-        shares = nk.budgets[0].total("kept"), nk.budgets[0].total("encoder"), nk.budgets[0].share("encoder")
+        shares = (
+            nk.budgets[0].find_overall_share("kept"),
+            nk.budgets[0].find_overall_share("encoder"),
+            nk.budgets[0].find_lookalike_share("encoder"),
+        )
         row(
             name,
             *map(
                 points,
                 (
                     *shares,
-                    nk.confusion_by_depth("all")["z"],
-                    cd8.budgets[0].total("kept"),
-                    cd8.confusion_by_depth("all")["z"],
+                    nk.find_confusion_by_depth("all")["z"],
+                    cd8.budgets[0].find_overall_share("kept"),
+                    cd8.find_confusion_by_depth("all")["z"],
                 ),
             ),
         )
@@ -190,7 +194,9 @@ def noise(options: Options) -> None:
     for size in (0, 0.25, 0.5, 1, 2, 4):
         cells.obsm["X_z"] = noisy(z, size, 0)
         found = diagnosed(cells, PBMC)
-        row(size, points(found.budgets[0].total("kept")), points(found.confusion_by_depth("all")["z"]))
+        row(
+            size, points(found.budgets[0].find_overall_share("kept")), points(found.find_confusion_by_depth("all")["z"])
+        )
 
 
 def simulated(
@@ -231,10 +237,10 @@ def donors(options: Options) -> None:
         lambda seed: diagnosed(simulated(1200, seed, 0.7, 0.5, donor_count=6), keys).budgets[0], range(options.draws)
     )
     for part in ("head", "encoder"):
-        shares = [budget.total(part) for budget in found]
+        shares = [budget.find_overall_share(part) for budget in found]
         truth, (low, high) = (
             np.mean([share.value for share in shares]),
-            np.array([bounds(budget.population.first(part=part))[1:] for budget in found]).T,
+            np.array([get_value_and_interval(budget.population.first(part=part))[1:] for budget in found]).T,
         )
         of_cells = count([share.low <= truth <= share.high for share in shares])
         row(

@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import cellclaims
-from cellclaims.probes.targets import clr
+from cellclaims.probes.targets import compute_clr
 from cellclaims.study.loading import SHIPPED
 from real_cells import ANTIBODIES, rna_components
 
@@ -48,7 +48,7 @@ def cut(source: AnnData) -> AnnData:
 
     z = cellclaims.Evidence(cells, label="label", model=MODEL).embedding("z")
     head = make_pipeline(StandardScaler(), RidgeCV(np.logspace(0, 5, 11)))
-    head.fit(z[~is_studied], clr(panel.to_numpy(float))[~is_studied])
+    head.fit(z[~is_studied], compute_clr(panel.to_numpy(float))[~is_studied])
     cells.obsm["head"] = pd.DataFrame(head.predict(z), cells.obs_names, panel.columns, dtype=np.float32)
     print(f"The head trained on {np.sum(~is_studied):,} cells. The study has {is_studied.sum():,} others.")
     return cells[is_studied].copy()

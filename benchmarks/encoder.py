@@ -24,20 +24,20 @@ from safetensors.torch import save_file
 from scipy import sparse
 
 from cellclaims import Evidence
-from cellclaims.encoders.steps import TOLERANCE, Variant, relative_error
+from cellclaims.encoders.steps import MAX_RELATIVE_ERROR, Variant, compute_relative_error
 from cellclaims.encoders.teddy import Teddy
 from cellclaims.encoders.transformer.stack import DTYPES
-from cellclaims.engine.machine import available_threads
-from cellclaims.engine.threads import single_threaded
-from cellclaims.probes.hardware import device, half_precisions, linear
+from cellclaims.engine.machine import count_available_threads
+from cellclaims.engine.threads import use_one_thread
+from cellclaims.probes.hardware import apply_linear, choose_device, list_half_precisions
 from cellclaims.reading.genes import Genes
 from cellclaims.study.loading import SHIPPED, load_study
 from simulated import STUDY, WORLDS, simulate, write_study
 
 CONFIG = {"d_model": 512, "nlayers": 12, "nheads": 8, "d_hid": 1024, "layer_activation": "gelu"}
 IDS = [f"ENSG{number:011}" for number in range(12_052)]
-ON = device()
-THREADS = available_threads() if ON.type == "cpu" else 1
+ON = choose_device()
+THREADS = count_available_threads() if ON.type == "cpu" else 1
 
 
 def seconds(work: Callable[[], object], repeats: int = 2) -> float:
@@ -54,7 +54,7 @@ def seconds(work: Callable[[], object], repeats: int = 2) -> float:
 
 def in_threads(work: Callable[[Any], object], parts: Iterable[Any] = range(THREADS)) -> None:
     """As a run does it: single-threaded jobs, each taken by the first core that is free."""
-    with single_threaded(), ThreadPoolExecutor(THREADS) as pool:
+    with use_one_thread(), ThreadPoolExecutor(THREADS) as pool:
         list(pool.map(work, parts))
 
 
@@ -104,10 +104,10 @@ def stock(model: Any, cells: list[np.ndarray], batch: int) -> None:
 def checked(load: Callable[[str], Any], counts: Any) -> tuple[Any, str]:
     """The encoder in the precision that a run would choose."""
     exact = load("fp32")
-    for precision in half_precisions(ON):
-        error = relative_error((low := load(precision)).embed(counts[:24]), exact.embed(counts[:24]))
+    for precision in list_half_precisions(ON):
+        error = compute_relative_error((low := load(precision)).embed(counts[:24]), exact.embed(counts[:24]))
         print(f"  {precision}: error {error:.2%} of the spread between cells")
-        if error < TOLERANCE:
+        if error < MAX_RELATIVE_ERROR:
             return low, precision
     return exact, "fp32"
 
@@ -116,12 +116,12 @@ def matrix_peak(precision: str) -> float:
     """GFLOP/s of large products, on all cores."""
     size = 2048 if ON.type == "cpu" else 8192
     left, right = torch.randn(2, size, size, device=ON).to(DTYPES[precision])
-    taken = seconds(lambda: in_threads(lambda _: [linear(left, right) for _ in range(4)]), 3)
+    taken = seconds(lambda: in_threads(lambda _: [apply_linear(left, right) for _ in range(4)]), 3)
     return THREADS * 4 * 2 * size**3 / taken / 1e9
 
 
 def print_profile(encoder: Any, counts: Any) -> None:
-    with single_threaded(), torch.profiler.profile() as profiled:
+    with use_one_thread(), torch.profiler.profile() as profiled:
         taken = seconds(lambda: encoder.embed(counts), 1)
     shares = {event.key: event.self_cpu_time_total / 1e6 / taken for event in profiled.key_averages()}
     shares["outside torch, mostly NumPy's products"] = 1 - sum(shares.values())
@@ -153,7 +153,8 @@ def teddy(folder: Path, cells: int, profile: bool) -> None:
     if ON.type != "cpu":
         there = encoder.embed(counts[:8])
         os.environ["CELLCLAIMS_DEVICE"] = "cpu"
-        print(f"  against the CPU in fp32: {relative_error(there, load('fp32').embed(counts[:8])):.2%} of the spread")
+        error = compute_relative_error(there, load("fp32").embed(counts[:8]))
+        print(f"  against the CPU in fp32: {error:.2%} of the spread")
         os.environ["CELLCLAIMS_DEVICE"] = str(ON)
 
 

@@ -13,18 +13,23 @@ from cellclaims.judge.conditions import Estimate, Verdict
 from cellclaims.judge.methods import METHODS, Comparison
 from cellclaims.probes import metrics
 from cellclaims.probes.arrays import Array
-from cellclaims.probes.ceiling import noise_ceiling
-from cellclaims.probes.intervals import Statistic, calibrated_interval, critical_value, published_interval
-from cellclaims.probes.pairs import effective_cells, gaps
-from cellclaims.probes.resamples import resample_weights
-from cellclaims.probes.targets import clr, scale_to_bounds, upper_bounds
+from cellclaims.probes.ceiling import estimate_noise_ceiling
+from cellclaims.probes.intervals import (
+    Statistic,
+    compute_calibrated_interval,
+    compute_critical_value,
+    compute_published_interval,
+)
+from cellclaims.probes.pairs import compute_gaps, count_effective_cells
+from cellclaims.probes.resamples import draw_resample_weights
+from cellclaims.probes.targets import compute_clr, compute_upper_bounds, scale_to_bounds
 from cellclaims.study.schema import Thresholds
 from parts import run_parts
 
 SIZES = (100, 300, 1000, 2000)
 SHAPES = ("even", "hubs", "ties")
 MANY = 2_000_000  # unrelated pairs, whose figures stand for the truth
-METRICS = (metrics.gap_ratio, metrics.skill)
+METRICS = (metrics.compute_gap_ratio, metrics.compute_skill)
 MARGINS = Thresholds()
 NO_MARGINS = Thresholds.model_construct(gap_margin=0, skill_margin=-9)
 Rng = np.random.Generator
@@ -53,28 +58,28 @@ def read_out(rng: Rng, true: Array, shape: str, keeps: float, noise: float = 0.0
 
 def figures(rng: Rng, pairs: Array, shape: str, keeps: tuple[float, float], weights: Array) -> dict[str, Array]:
     true, measured = draw_cells(rng, len(pairs), shape)
-    one, other = (gaps(read_out(rng, true, shape, share), pairs) for share in keeps)
-    dm = gaps(measured, pairs)
-    ratio = metrics.gap_ratio(one, dm, weights)
+    one, other = (compute_gaps(read_out(rng, true, shape, share), pairs) for share in keeps)
+    dm = compute_gaps(measured, pairs)
+    ratio = metrics.compute_gap_ratio(one, dm, weights)
     return {
         "gap ratio": ratio,
-        "gap difference": ratio - metrics.gap_ratio(other, dm, weights),
-        "skill difference": metrics.skill(one, dm, weights) - metrics.skill(other, dm, weights),
-        "order rate": metrics.order_rate(gaps(true + rng.normal(0, 0.25, len(true)), pairs), weights),
+        "gap difference": ratio - metrics.compute_gap_ratio(other, dm, weights),
+        "skill difference": metrics.compute_skill(one, dm, weights) - metrics.compute_skill(other, dm, weights),
+        "order rate": metrics.compute_order_rate(compute_gaps(true + rng.normal(0, 0.25, len(true)), pairs), weights),
     }
 
 
 def truth(shape: str, keeps: tuple[float, float]) -> dict[str, float]:
     rng, pairs = np.random.default_rng(0), np.arange(2 * MANY).reshape(2, -1).T
     true, measured = draw_cells(rng, MANY, shape)
-    one, other = (gaps(read_out(rng, true, shape, share), pairs) for share in keeps)
-    dm = gaps(measured, pairs)
+    one, other = (compute_gaps(read_out(rng, true, shape, share), pairs) for share in keeps)
+    dm = compute_gaps(measured, pairs)
     ratios = [np.median(np.abs(dp)) / np.median(np.abs(dm)) for dp in (one, other)]
     return {
         "gap ratio": ratios[0],
         "gap difference": ratios[0] - ratios[1],
         "skill difference": (np.sum((other - dm) ** 2) - np.sum((one - dm) ** 2)) / np.sum(dm**2),
-        "order rate": np.mean(gaps(true + rng.normal(0, 0.25, len(true)), pairs) > 0),
+        "order rate": np.mean(compute_gaps(true + rng.normal(0, 0.25, len(true)), pairs) > 0),
     }
 
 
@@ -86,11 +91,11 @@ def covers(seed: int, count: int, shape: str, known: dict[str, float], first_cel
     """The effective cells, then for each figure whether `calibrated` and `published` cover it."""
     rng = np.random.default_rng([seed, count, SHAPES.index(shape), first_cells or 0])
     pairs = draw_pairs(rng, count, shape, first_cells)
-    cells = effective_cells(pairs)
+    cells = count_effective_cells(pairs)
     hits = []
-    for name, draws in figures(rng, pairs, shape, (0.6, 0.4), resample_weights(pairs, seed)).items():
-        statistic = Statistic(draws, cells, is_share=name == "order rate")
-        for low, high in (calibrated_interval(statistic), published_interval(statistic)):
+    for name, draws in figures(rng, pairs, shape, (0.6, 0.4), draw_resample_weights(pairs, seed)).items():
+        statistic = Statistic(draws, cells, is_proportion=name == "order rate")
+        for low, high in (compute_calibrated_interval(statistic), compute_published_interval(statistic)):
             hits.append(low <= known[name] <= high if statistic.is_defined else np.nan)
     return [cells, *hits]
 
@@ -118,10 +123,12 @@ def minimum(worlds: int) -> None:
 
 def supported(members: list[tuple[Statistic, Statistic]], calibrated: bool, margins: Thresholds) -> list[bool]:
     """Whether `is better` is supported for each (gap difference, skill difference) of one family."""
-    criticals = [critical_value(family) for family in zip(*members, strict=True)]
+    criticals = [compute_critical_value(family) for family in zip(*members, strict=True)]
 
     def estimate(statistic: Statistic, critical: float) -> Estimate:
-        interval = calibrated_interval(statistic, critical) if calibrated else published_interval(statistic)
+        interval = (
+            compute_calibrated_interval(statistic, critical) if calibrated else compute_published_interval(statistic)
+        )
         return Estimate("", statistic.value, *interval)
 
     method = METHODS["calibrated" if calibrated else "published"]
@@ -134,11 +141,11 @@ def family(
 ) -> list[list[tuple[Statistic, Statistic]]]:
     """For each rival (share kept, noise) and each of four proteins: its gains over a read-out that keeps 0.4."""
     pairs = draw_pairs(rng, count, shape)
-    weights, cells, gains = resample_weights(pairs, 0), effective_cells(pairs), [[] for _ in rivals]
+    weights, cells, gains = draw_resample_weights(pairs, 0), count_effective_cells(pairs), [[] for _ in rivals]
     for _ in range(4):
         true, measured = draw_cells(rng, count, shape)
-        found = [gaps(read_out(rng, true, shape, *own), pairs) for own in [(0.4, 0.06), *rivals]]
-        scores = [[metric(dp, gaps(measured, pairs), weights) for metric in METRICS] for dp in found]
+        found = [compute_gaps(read_out(rng, true, shape, *own), pairs) for own in [(0.4, 0.06), *rivals]]
+        scores = [[metric(dp, compute_gaps(measured, pairs), weights) for metric in METRICS] for dp in found]
         for own, rival in zip(gains, scores[1:], strict=True):
             own.append(tuple(Statistic(a - b, cells) for a, b in zip(rival, scores[0], strict=True)))
     return gains
@@ -195,18 +202,18 @@ def ceiling_world(seed: int, level: float, effect: float) -> list[float]:
     logs = rng.normal(0, 0.3, (2000, 20))
     logs[:1000, 0] += effect
     counts = rng.poisson(expected := level * np.exp(logs)).astype(float)
-    bounds = upper_bounds(clr(counts))
+    bounds = compute_upper_bounds(compute_clr(counts))
 
     def to_gaps(values: Array) -> Array:
-        return gaps(scale_to_bounds(clr(values), bounds)[:, :1], pairs)
+        return compute_gaps(scale_to_bounds(compute_clr(values), bounds)[:, :1], pairs)
 
     # The best possible read-out knows each cell's mean over its counting noise.
     best, measured = (
         np.mean([to_gaps(rng.poisson(expected)) for _ in range(100)], 0)[:, 0],
         to_gaps(counts)[:, 0],
     )
-    true = [metric(best, measured, metrics.unit_weights(1000))[0] for metric in METRICS]
-    return [*true, *np.ravel(noise_ceiling(counts, to_gaps, seed))]
+    true = [metric(best, measured, metrics.make_unit_weights(1000))[0] for metric in METRICS]
+    return [*true, *np.ravel(estimate_noise_ceiling(counts, to_gaps, seed))]
 
 
 def ceiling(worlds: int) -> None:

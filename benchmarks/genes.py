@@ -40,7 +40,7 @@ def hidden(options: Options) -> None:
         found = diagnosed(cells, {"label": label, "groups": groups, "proteins": [protein], "embedding": "X_z"})
         budget, named = found.budgets[0], " ".join(found.genes["gene"][:3])
         back = points(budget.given_back[0] if budget.genes else None)
-        row(name, f"{first} / {second}", protein, genes, named, points(budget.total("encoder")), back)
+        row(name, f"{first} / {second}", protein, genes, named, points(budget.find_overall_share("encoder")), back)
     keys = CD4_AND_CD8 | {"proteins": ["CD8a"], "embedding": "X_without_cd8"}
     row(diagnosed(options.cells("checkpoints"), keys).diagnoses[0].detail)
 
@@ -92,7 +92,11 @@ def by_label(options: Options) -> None:
             diagnosed(cells, CD4_AND_CD8 | target | {"embedding": name}).budgets[0]
             for target in ({"proteins": ["CD8a"]}, {"target": "label"})
         ]
-        row(name, *(points(one.total("encoder")) for one in both), *(points(one.share("encoder")) for one in both))
+        row(
+            name,
+            *(points(one.find_overall_share("encoder")) for one in both),
+            *(points(one.find_lookalike_share("encoder")) for one in both),
+        )
 
 
 def noise_clusters(options: Options) -> None:

@@ -28,7 +28,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from cellclaims import Evidence, StudyError
 from cellclaims.probes.arrays import Array
 from cellclaims.probes.components import log_normalise
-from cellclaims.probes.targets import clr
+from cellclaims.probes.targets import compute_clr
 from cellclaims.reading.predictions import SCALES
 from real_cells import ANTIBODIES, rna_components, without_direction
 from simulated import DEPTHS, WORLDS, simulate
@@ -60,7 +60,7 @@ def as_study(rna: Any, panel: pd.DataFrame, labels: Any = None, donors: Any = No
     cells.obs_names = [f"cell{number:06}" for number in range(len(cells))]
     cells.var_names = [f"GENE{number}" for number in commonest]
     cells.obsm[ANTIBODIES] = panel.set_axis(cells.obs_names).astype(np.float32)
-    cells.obsm["normalised"] = pd.DataFrame(clr(panel.to_numpy(float)), cells.obs_names, panel.columns)
+    cells.obsm["normalised"] = pd.DataFrame(compute_clr(panel.to_numpy(float)), cells.obs_names, panel.columns)
     cells.obsm["X_z"] = rna_components(cells)
     if labels is None:
         labels = KMeans(4, n_init=3, random_state=0).fit_predict(cells.obsm["X_z"])
@@ -141,7 +141,7 @@ def embeddings(cells: AnnData, rng: np.random.Generator) -> list[Case]:
         Case("nearly empty embedding", "in thrice the noise", z + rng.normal(0, 3 * z[:, 0].std(), z.shape)),
         Case("embedding out of order", "shuffled", rng.permutation(z), True),
         Case("embedding out of order", "by length", z[by_length(cells)], True),
-        Case("proteins as the embedding", "CLR", clr(counts), True),
+        Case("proteins as the embedding", "CLR", compute_clr(counts), True),
         Case("proteins as the embedding", "log1p beside components", np.c_[np.log1p(counts), z], True),
     ]
 
@@ -183,7 +183,7 @@ def of_other_donors(cells: AnnData, measured: dict[str, Array]) -> Iterator[Case
 def heads(cells: AnnData, rng: np.random.Generator) -> Iterator[Case]:
     z, counts, donors = cells.obsm["X_z"], cells.obsm[ANTIBODIES].to_numpy(float), cells.obs["donor"]
     names, two = cells.obsm[ANTIBODIES].columns, keys_of(cells)["proteins"]
-    measured = {scale: SCALES[scale].of_counts(counts) for scale in DECLARED}
+    measured = {scale: SCALES[scale].from_counts(counts) for scale in DECLARED}
     nearest = {scale: cross_val_predict(KNeighborsRegressor(15), z, measured[scale], cv=FOLDS) for scale in DECLARED}
     for scale in DECLARED:
         ridge = cross_val_predict(Ridge(100), z, measured[scale], cv=FOLDS)

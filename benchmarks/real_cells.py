@@ -11,7 +11,7 @@ from sklearn.neural_network import MLPRegressor
 
 from cellclaims.probes.arrays import Array
 from cellclaims.probes.components import log_normalise
-from cellclaims.probes.targets import clr
+from cellclaims.probes.targets import compute_clr
 
 ANTIBODIES = "protein_expression"
 HEAD_FOLDS = 3
@@ -57,7 +57,7 @@ LOSSLESS: dict[str, Callable[[AnnData, int], Array]] = {
 def out_of_fold_head(cells: AnnData, embedding: Array) -> pd.DataFrame:
     """Every antibody's CLR value, from a small network that did not see the cell."""
     counts = cells.obsm[ANTIBODIES]
-    measured, folds = clr(counts.to_numpy(float)), np.arange(len(cells)) % HEAD_FOLDS
+    measured, folds = compute_clr(counts.to_numpy(float)), np.arange(len(cells)) % HEAD_FOLDS
     inputs, predicted = 3 * embedding / embedding.std(0).max(), np.zeros_like(measured)
     for fold in range(HEAD_FOLDS):
         network = MLPRegressor(hidden_layer_sizes=(64, 64), early_stopping=True, random_state=0)

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.sparse import csr_matrix
 
 from cellclaims.probes.arrays import Array
-from cellclaims.probes.targets import clr
+from cellclaims.probes.targets import compute_clr
 
 DEPTHS = ("in", "1", "2", "z")
 ANTIBODIES = ["P1", "P2", *(f"other{number}" for number in range(8))]
@@ -88,7 +88,7 @@ def simulate(world: World, cells: int, seed: int, model_seed: int = 0, blur: flo
     var = pd.DataFrame(index=pd.Index([f"GENE{number}" for number in range(40)]))
     data = anndata.AnnData(csr_matrix(rna, dtype=np.float32), obs, var)
     data.obsm["adt"] = pd.DataFrame(rng.poisson(expected), ids, pd.Index(ANTIBODIES))
-    predicted = _head(world.head, clr(expected), labels != "C", donors == "d1", rng)
+    predicted = _head(world.head, compute_clr(expected), labels != "C", donors == "d1", rng)
     data.obsm["head"] = pd.DataFrame(predicted, ids, pd.Index(ANTIBODIES))
     for place, depth in enumerate(DEPTHS):
         seen = signal * (place < world.depths_with_signal) + model.normal(0, blur, cells)
@@ -135,7 +135,7 @@ def simulate_atlas(cells: int, seed: int, blind: str | None = None) -> anndata.A
         csr_matrix(rna, dtype=np.float32), obs, pd.DataFrame(index=pd.Index([f"GENE{n}" for n in range(42)]))
     )
     data.obsm["adt"] = pd.DataFrame(rng.poisson(expected(scores) * rng.lognormal(0, 0.3, (cells, 12))), ids, names)
-    data.obsm["head"] = pd.DataFrame(clr(expected(blinded if blind else scores)), ids, names)
+    data.obsm["head"] = pd.DataFrame(compute_clr(expected(blinded if blind else scores)), ids, names)
     faint = 0.1 * (blinded if blind == "encoder" else scores)
     data.obsm["X_z"] = np.c_[state, 6 * np.eye(3)[family], faint].astype(np.float32)
     return data

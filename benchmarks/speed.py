@@ -19,7 +19,7 @@ import psutil
 from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
 
-from cellclaims.probes.targets import clr
+from cellclaims.probes.targets import compute_clr
 from common import Options, row, run, scratch
 from known_orders import simulate_samples
 from real_cells import ANTIBODIES, noisy, rna_components
@@ -123,7 +123,7 @@ def two_groups(options: Options) -> None:
     cells = options.cells("pbmc10k")
     cells.obsm["X_a"] = rna_components(cells)
     panel = cells.obsm[ANTIBODIES]
-    predicted = cross_val_predict(KNeighborsRegressor(15), cells.obsm["X_a"], clr(panel.to_numpy(float)))
+    predicted = cross_val_predict(KNeighborsRegressor(15), cells.obsm["X_a"], compute_clr(panel.to_numpy(float)))
     cells.obsm["head"] = pd.DataFrame(predicted, panel.index, panel.columns)
     with scratch() as folder:
         cells.write_h5ad(folder / "cells.h5ad")

@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from cellclaims.probes.arrays import blocks
+from cellclaims.probes.arrays import split_into_blocks
 from plain_study import plain_seconds
 
 DEPTHS = ["in", *map(str, range(1, 13)), "z"]
@@ -54,7 +54,7 @@ def write(folder: Path, cells: int, depths: list[str]) -> None:
     for depth in depths:
         mixing = rng.normal(size=(12, 512)).astype(np.float32)
         values = np.lib.format.open_memmap(folder / f"{depth}.npy", "w+", np.float32, (cells, 512))
-        for rows in blocks(np.arange(cells)):
+        for rows in split_into_blocks(np.arange(cells)):
             values[rows] = state[rows] @ mixing / 4 + rng.standard_normal((len(rows), 512), np.float32)
     named = ", ".join(f'{depth} = "{depth}.npy"' for depth in depths)
     (folder / "study.toml").write_text(

@@ -92,7 +92,7 @@ def has_encoder(evidence: Evidence) -> bool:
 
 def has_own_head(evidence: Evidence) -> bool:
     """Says whether the study has predictions of the model's own head, and not of a stand-in."""
-    return evidence.material.has_head
+    return evidence.inputs.has_head
 
 
 def reports_all_targets(evidence: Evidence) -> bool:

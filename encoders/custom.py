@@ -19,7 +19,7 @@ from types import ModuleType, SimpleNamespace
 from typing import ClassVar, cast
 
 from ..engine.fingerprints import is_installed
-from ..engine.threads import users_code
+from ..engine.threads import user_code_lock
 from ..reading.genes import Genes
 from ..study.errors import StudyError
 from .encoding import EncodingModel
@@ -125,7 +125,7 @@ class IsolatedImports:
         Any of the caller's modules with the same names are hidden meanwhile. On leaving, whatever
         the model has added is taken out again, and kept for the next time.
         """
-        with users_code:
+        with user_code_lock:
             clashing_names = [name for name in list(sys.modules) if self._is_own(name)]
             hidden_modules = {name: sys.modules.pop(name) for name in clashing_names}
             callers_modules = set(sys.modules)

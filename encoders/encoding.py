@@ -18,16 +18,16 @@ import numpy as np
 from pydantic import PrivateAttr
 
 from ..engine.fingerprints import digest
-from ..engine.machine import hardware_name
+from ..engine.machine import identify_hardware
 from ..engine.runner import Call, Runner
-from ..engine.threads import single_threaded
+from ..engine.threads import use_one_thread
 from ..probes.arrays import Array, Fold, derive_seed
 from ..reading.cells import Counts
 from ..reading.genes import Genes
 from . import steps
 from .model import Files, Model, ModelInputs, Outputs, Precision, require_counts
 from .protocol import Encoder
-from .steps import Description, Recipe, Variant
+from .steps import EncoderDescription, Recipe, Variant
 
 
 class EncodingModel(Model):
@@ -36,7 +36,7 @@ class EncodingModel(Model):
     may_have_tokens: ClassVar[bool] = True
     is_users_code: ClassVar[bool] = False
 
-    _description: Description = PrivateAttr()
+    _description: EncoderDescription = PrivateAttr()
 
     @abstractmethod
     def load(self, files: Files, genes: Genes, variant: Variant) -> Encoder:
@@ -67,7 +67,7 @@ class EncodingModel(Model):
         those outputs only if the study lists what the code reads. Otherwise it is random, and no
         other run has it. The outputs are computed in both cases, as that also checks the model.
         """
-        with single_threaded():
+        with use_one_thread():
             recipe = Recipe(self, inputs, precision="fp32")
             probe_outputs = steps.compute_probe_outputs(recipe.load(), inputs.cells.rna.counts)
 
@@ -75,7 +75,7 @@ class EncodingModel(Model):
             return digest(probe_outputs)
         return uuid.uuid4().hex
 
-    def untrained(self) -> Self:
+    def copy_with_random_weights(self) -> Self:
         """Gives the same model with random weights, and without a head."""
         random_seed = derive_seed(self.inputs.seed, "weights")
         model = super().open(replace(self.inputs, random_seed=random_seed))
@@ -83,7 +83,7 @@ class EncodingModel(Model):
         return model
 
     @property
-    def description(self) -> Description:
+    def description(self) -> EncoderDescription:
         return self._description
 
     @property
@@ -103,7 +103,7 @@ class EncodingModel(Model):
 
     @property
     def readable_cells(self) -> Array:
-        return self.description.genes_a_cell > 0
+        return self.description.known_genes_per_cell > 0
 
     def compute(self, fold: Fold) -> Outputs:
         embeddings = self._embed_cells()
@@ -181,7 +181,7 @@ class EncodingModel(Model):
         """Plans `function(encoder, counts, start)` for the first row of each shard."""
         recipe = self.make_recipe()
         counts = self.inputs.cells.rna.counts
-        starts = range(0, len(counts), steps.SHARD)
+        starts = range(0, len(counts), steps.CELLS_PER_SHARD)
         return [self.plan_step(recipe, label, function, counts, start) for start in starts]
 
     def _compute_fraction_left(self) -> float:
@@ -190,7 +190,7 @@ class EncodingModel(Model):
         return float(np.mean([not shard.is_done() for shard in shards]))
 
     def _name_hardware(self) -> list[str | None]:
-        return hardware_name(is_on_cluster=bool(self.inputs.source.runner.scheduler))
+        return identify_hardware(is_on_cluster=bool(self.inputs.source.runner.scheduler))
 
 
 def join_shards(runner: Runner, shards: list[Call[Any]], joins: list[Call[Any]]) -> list[Any]:

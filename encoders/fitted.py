@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..engine.files import File, reading
+from ..engine.files import File, guard_reading
 from ..engine.runner import Call
 from ..probes.arrays import Array, Fold, derive_seed
 from ..reading.cells import Counts, Targets
@@ -113,7 +113,7 @@ class FittedModel(Model):
         source = self.inputs.source
         origin = Origin(
             rna_key=source.keys.rna_key,
-            counts_location=self.inputs.cells.rna.place or "",
+            counts_location=self.inputs.cells.rna.matrix_name or "",
             is_location_named=bool(source.keys.counts),
             annotations=source.read_annotations(),
         )
@@ -138,7 +138,7 @@ class FittedModel(Model):
             genes=cells.rna.genes,
             ids=cells.ids,
             donors=cells.donors,
-            rows=cells.by_id(np.concatenate(parts)),
+            rows=cells.sort_by_id(np.concatenate(parts)),
             seed=derive_seed(self.inputs.seed, "model") % SEED_LIMIT,
             proteins=_blind_panel(cells.targets, fold.test) if self.has_head else None,
         )
@@ -160,7 +160,7 @@ def run_saved(
     if isinstance(source, File):
         files_in_use.append(source)
 
-    with reading(files_in_use):
+    with guard_reading(files_in_use):
         paths = {role: file.path for role, file in files.items()}
         origin = replace(origin, source=open_source(source))
         return model.run(paths, replace(training, origin=origin))

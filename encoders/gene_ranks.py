@@ -50,7 +50,7 @@ class Ranker:
             rankings.append(by_gene.indices[start:end][order[: self.max_genes]])
         return rankings
 
-    def received(self, counts: Any) -> Any:
+    def compute_rank_weights(self, counts: Any) -> Any:
         """Gives what the model receives of the counts, as a CSR matrix of the same shape.
 
         A gene that reaches the model has a weight that falls with its rank, and any other has 0.

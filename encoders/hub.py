@@ -13,8 +13,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from ..reading.genes import Genes, ensembl_id
-from ..reading.tables import read_rows
+from ..reading.genes import Genes, parse_ensembl_id
 from ..study.errors import StudyError, quote_all
 from ..study.text import read_text
 from .encoding import EncodingModel
@@ -130,9 +129,9 @@ def read_symbol_table(files: Files, genes: Genes) -> dict[str, str]:
     gene_names = dict.fromkeys(name for name in (*genes.symbols, *genes.ids) if name)
     ids_by_symbol = {}
     for pair in _read_name_pairs(files["symbols"], gene_names):
-        # A pair may be either way round. `ensembl_id` gives "" for a symbol, which sorts first.
-        symbol, versioned_id = sorted(pair, key=ensembl_id)
-        gene_id = ensembl_id(versioned_id)
+        # A pair may be either way round. A symbol parses to an empty id, which sorts first.
+        symbol, versioned_id = sorted(pair, key=parse_ensembl_id)
+        gene_id = parse_ensembl_id(versioned_id)
         if symbol and gene_id:
             ids_by_symbol[symbol] = gene_id
     return ids_by_symbol
@@ -147,12 +146,14 @@ def _read_name_pairs(path: Path, gene_names: Collection[str]) -> list[tuple[str,
         dictionary = read_dictionary(path, is_pickled=path.suffix == ".pkl")
         return [(str(key), str(value)) for key, value in dictionary.items()]
 
+    from ..reading.tables import read_rows  # it loads pandas, which a warm run does without
+
     rows, _ = read_rows(path, gene_names, "gene names")
     pairs = []
     for row in rows:
-        symbols = [entry for entry in row if entry and not ensembl_id(entry)]
+        symbols = [entry for entry in row if entry and not parse_ensembl_id(entry)]
         first_symbol = symbols[0] if symbols else ""
-        pairs.append((first_symbol, max(row, key=ensembl_id)))
+        pairs.append((first_symbol, max(row, key=parse_ensembl_id)))
     return pairs
 
 

@@ -15,7 +15,7 @@ from ..reading.cells import Cells
 from ..reading.read import DataSource
 from ..study.errors import StudyError, quote_all
 from ..study.schema import Study
-from ..study.section import explain, require
+from ..study.section import explain_validation_error, require
 from .custom import Custom
 from .fitted import FittedModel
 from .geneformer import Geneformer
@@ -40,7 +40,7 @@ KINDS: dict[str, type[Model]] = {
 }
 
 
-class FoundModel(NamedTuple):
+class ResolvedModel(NamedTuple):
     """What pytest's controller tells its workers about the model that it has loaded.
 
     With this they all use the same files, and share one run of a user's own code.
@@ -50,22 +50,22 @@ class FoundModel(NamedTuple):
     run_key: str | None  # see `ModelInputs`
 
     @classmethod
-    def from_model(cls, model: Model) -> "FoundModel":
+    def from_model(cls, model: Model) -> "ResolvedModel":
         files = {role: str(path) for role, path in model.paths.items()}
         return cls(files, model.inputs.run_key)
 
 
 def load_model(
-    study: Study, cells: Cells, runner: Runner, found: FoundModel | None = None
+    study: Study, cells: Cells, runner: Runner, resolved_model: ResolvedModel | None = None
 ) -> Model:
     """Gives the study's model, ready to run on the cells.
 
     If another process has already `found` the model's files, they are not looked for again.
     """
     model = parse_model(study)
-    if found:
-        paths = {role: Path(path) for role, path in found.files.items()}
-        run_key = found.run_key
+    if resolved_model:
+        paths = {role: Path(path) for role, path in resolved_model.files.items()}
+        run_key = resolved_model.run_key
     else:
         paths = model.files(study.folder)
         run_key = None
@@ -104,7 +104,9 @@ def parse_model(study: Study) -> Model:
             f"[tokens] needs a model with tokens; this one is {model.kind}",
         )
     except ValueError as error:
-        fault = explain(error) if isinstance(error, ValidationError) else f"  {error}"
+        fault = (
+            explain_validation_error(error) if isinstance(error, ValidationError) else f"  {error}"
+        )
         raise StudyError(f"The study's [model] is not valid:\n{fault}") from None
     return model
 

@@ -96,7 +96,7 @@ class Model(Section):
         keys: dict[str, Any] = dict(self) | blanked_keys
         return self.model_construct(**keys)
 
-    def choices(self, files: Files) -> dict[str, str]:
+    def describe_files(self, files: Files) -> dict[str, str]:
         """Gives what the report should say of the files that were found, by heading."""
         return {}
 
@@ -203,8 +203,8 @@ def require_existing(path: Path) -> Path:
 
 def require_counts(rna: Rna) -> None:
     """Stops the run unless the data has RNA as counts."""
-    if rna.fault or rna.is_empty:
-        fault = rna.fault or "it is empty"
+    if rna.why_not_counts or rna.is_empty:
+        fault = rna.why_not_counts or "it is empty"
         raise StudyError(
             f"The model needs each gene's counts, and the RNA has none: {fault}. "
             'Store raw counts for every cell in layers["counts"].'

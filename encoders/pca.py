@@ -25,12 +25,12 @@ class Pca(FittedModel):
         return ["z"]
 
     def run(self, files: Files, training: Training) -> Outputs:
-        from ..probes.components import log_normalise, principal_components
+        from ..probes.components import compute_principal_components, log_normalise
 
         def read_logs(rows: Array) -> Any:
-            return log_normalise(training.counts.rows(rows))
+            return log_normalise(training.counts.read_rows(rows))
 
         n_cells = len(training.counts)
-        z = principal_components(read_logs, n_cells, training.rows, self.components)
+        z = compute_principal_components(read_logs, n_cells, training.rows, self.components)
         note = f"{z.shape[1]} components, fitted to {len(training.rows):,} cells"
         return Outputs({"z": z}, note)

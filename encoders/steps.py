@@ -17,18 +17,20 @@ from typing import Any
 import numpy as np
 
 from ..engine import resident
-from ..engine.files import reading
+from ..engine.files import guard_reading
 from ..engine.fingerprints import digest
 from ..engine.runner import Call, holds_model
-from ..probes.arrays import Array, blocks, mark_usual_rows, unit_rows
+from ..probes.arrays import Array, mark_median_rows, normalise_rows, split_into_blocks
 from ..reading.cells import Counts
 from ..study.errors import StudyError
 from .gene_ranks import Ranker
 from .model import ModelInputs, Outputs, Precision
 from .protocol import Encoder, HasHead, HasTokens, KnowsGenes
 
-SHARD = 128  # cells in one cached call
-TOLERANCE = 0.02  # a 16-bit format is used only if its `relative_error` is below this
+CELLS_PER_SHARD = 128  # cells in one cached call
+MAX_RELATIVE_ERROR = (
+    0.02  # a 16-bit format is used only if its `compute_relative_error` is below this
+)
 
 PROBE_CELLS = 8  # embedded to learn a model's depths, and to notice that it has changed
 PRECISION_CELLS = 24  # embedded to measure the error of a 16-bit format
@@ -48,12 +50,12 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Description:
+class EncoderDescription:
     """What is known of an encoder, on the study's data, before all the cells are embedded."""
 
     depths: list[str]
     constant_depths: list[str]  # those that were the same in each of a few cells
-    genes_a_cell: Array  # each cell's length, counting only the genes that the model knows
+    known_genes_per_cell: Array  # each cell's length, counting only the genes that the model knows
     has_tokens: bool
     has_head: bool
     vocabulary: Array | None  # for each gene, whether it is a token; None unless we tokenise
@@ -92,12 +94,12 @@ def call_with_encoder(recipe: Recipe, function: Callable[..., Any], *arguments: 
 
     The encoder is loaded only once for all the calls of a parallel map.
     """
-    with reading(list(recipe.files.values())):
+    with guard_reading(list(recipe.files.values())):
         encoder = resident.load_once(recipe.key, recipe.load)
         return function(encoder, *arguments)
 
 
-def describe_encoder(encoder: Encoder, counts: Counts) -> Description:
+def describe_encoder(encoder: Encoder, counts: Counts) -> EncoderDescription:
     """Finds which of the data's genes an encoder knows, and embeds a few cells for its depths."""
     if isinstance(encoder, KnowsGenes):
         is_known = encoder.known_genes
@@ -111,17 +113,17 @@ def describe_encoder(encoder: Encoder, counts: Counts) -> Description:
         )
 
     embeddings = _embed_rows(encoder, counts, _sample_by_length(lengths, PROBE_CELLS))
-    constant_depths = [depth for depth in embeddings if mark_usual_rows(embeddings[depth]).all()]
+    constant_depths = [depth for depth in embeddings if mark_median_rows(embeddings[depth]).all()]
 
     fraction_of_counts = gene_totals[is_known].sum() / gene_totals.sum()
     known_genes_note = (
         f"{is_known.sum():,} of {len(is_known):,} genes ({is_known.mean():.0%}), "
         f"with {fraction_of_counts:.0%} of the counts"
     )
-    return Description(
+    return EncoderDescription(
         depths=list(embeddings),
         constant_depths=constant_depths,
-        genes_a_cell=lengths,
+        known_genes_per_cell=lengths,
         has_tokens=isinstance(encoder, HasTokens),
         has_head=isinstance(encoder, HasHead),
         vocabulary=is_known if _get_ranker(encoder) else None,
@@ -133,8 +135,8 @@ def _tally_counts(counts: Counts, is_known: Array) -> tuple[Array, Array]:
     """Gives each cell's number of known genes, and each gene's total count, in one pass."""
     lengths_by_block = []
     gene_totals = np.zeros(len(is_known))
-    for rows in blocks(np.arange(len(counts))):
-        block = counts.rows(rows)
+    for rows in split_into_blocks(np.arange(len(counts))):
+        block = counts.read_rows(rows)
         lengths_by_block.append((block > 0) @ is_known.astype(np.int32))
         gene_totals += block.sum(axis=0, dtype=np.float64)
     return np.concatenate(lengths_by_block), gene_totals
@@ -146,7 +148,7 @@ def compute_probe_outputs(encoder: Encoder, counts: Counts) -> ByDepth:
     A change in these shows that the model has changed. The cells are also embedded in reverse, to
     check that the model keeps their order.
     """
-    rows = _sample_by_length(counts.genes_a_cell, PROBE_CELLS)
+    rows = _sample_by_length(counts.genes_per_cell, PROBE_CELLS)
     outputs = _embed_rows(encoder, counts, rows)
     reversed_outputs = _embed_rows(encoder, counts, rows[::-1])
     for depth, embedding in outputs.items():
@@ -179,8 +181,8 @@ def tokenise_cells(encoder: Encoder, counts: Counts) -> Iterator[Counts]:
     assert ranker
 
     n_stored = 0
-    for rows in blocks(np.arange(len(counts))):
-        block = ranker.received(counts.rows(rows))
+    for rows in split_into_blocks(np.arange(len(counts))):
+        block = ranker.compute_rank_weights(counts.read_rows(rows))
         yield Counts.from_block(block, n_stored)
         n_stored += block.nnz
 
@@ -195,7 +197,7 @@ def choose_precision(
     fp32_encoder: Encoder,
     recipe: Recipe,
     counts: Counts,
-    description: Description,
+    description: EncoderDescription,
     hardware: object,
 ) -> Precision:
     """Chooses the first of the device's 16-bit formats that is accurate enough, or else fp32.
@@ -203,31 +205,31 @@ def choose_precision(
     Each format is compared with fp32 on a few of the cells. `hardware` is not read: it is an
     argument so that each kind of machine has its own result in the cache.
     """
-    from ..probes.hardware import device, half_precisions
+    from ..probes.hardware import choose_device, list_half_precisions
 
-    candidates = half_precisions(device())
+    candidates = list_half_precisions(choose_device())
     if not candidates:
         return Precision("fp32", "this hardware has no 16-bit products")
 
-    rows = _sample_by_length(description.genes_a_cell, PRECISION_CELLS)
+    rows = _sample_by_length(description.known_genes_per_cell, PRECISION_CELLS)
     reference = _embed_rows(fp32_encoder, counts, rows)
 
     notes = []
     for precision in candidates:
         try:
             encoder = recipe.load(precision)
-            error = relative_error(_embed_rows(encoder, counts, rows), reference)
+            error = compute_relative_error(_embed_rows(encoder, counts, rows), reference)
         except StudyError:  # the format overflowed, so the embedding is not finite
             error = np.inf
 
         note = f"the error of {precision} is {error:.2%} of the spread between cells"
-        if error < TOLERANCE:
+        if error < MAX_RELATIVE_ERROR:
             return Precision(precision, note)
         notes.append(note)
     return Precision("fp32", "; ".join(notes))
 
 
-def relative_error(rounded: Mapping[str, Array], exact: Mapping[str, Array]) -> float:
+def compute_relative_error(rounded: Mapping[str, Array], exact: Mapping[str, Array]) -> float:
     """Gives the error of rounded embeddings as a fraction of the spread between cells.
 
     It is the square root of the ratio of two total variances, at the depth where that is largest.
@@ -242,13 +244,13 @@ def relative_error(rounded: Mapping[str, Array], exact: Mapping[str, Array]) -> 
 
 
 def time_one_cell(
-    encoder: Encoder, counts: Counts, description: Description, hardware: object
+    encoder: Encoder, counts: Counts, description: EncoderDescription, hardware: object
 ) -> float:
     """Measures the mean time, in seconds, that it takes to embed one cell.
 
     As in `choose_precision`, `hardware` serves only as part of the cache's key.
     """
-    rows = _sample_by_length(description.genes_a_cell, TIMED_CELLS)
+    rows = _sample_by_length(description.known_genes_per_cell, TIMED_CELLS)
     start = time.perf_counter()
     _embed_rows(encoder, counts, rows)
     return (time.perf_counter() - start) / len(rows)
@@ -283,7 +285,7 @@ def join_predictions(shards: Sequence[Call[Outputs]]) -> Iterator[Outputs]:
 
 
 def _list_shard_rows(counts: Counts, start: int) -> Array:
-    return np.arange(start, min(start + SHARD, len(counts)))
+    return np.arange(start, min(start + CELLS_PER_SHARD, len(counts)))
 
 
 def _sample_by_length(lengths: Array, n_cells: int) -> Array:
@@ -302,7 +304,7 @@ def _embed_rows(encoder: Encoder, counts: Counts, rows: Array) -> ByDepth:
 
     Unless the model gives its own z, that is its last depth with each row scaled to unit length.
     """
-    outputs = encoder.embed(counts.rows(rows))
+    outputs = encoder.embed(counts.read_rows(rows))
     embeddings = {str(depth): np.asarray(values, np.float32) for depth, values in outputs.items()}
 
     shapes = {depth: values.shape for depth, values in embeddings.items()}
@@ -315,13 +317,13 @@ def _embed_rows(encoder: Encoder, counts: Counts, rows: Array) -> ByDepth:
     z = embeddings.pop("z", None)
     if z is None:
         deepest = list(embeddings.values())[-1]
-        z = unit_rows(deepest)
+        z = normalise_rows(deepest)
     return embeddings | {"z": z}
 
 
 def _predict_rows(encoder: HasHead, counts: Counts, rows: Array) -> tuple[list[str], Array]:
     """Gives the names of the proteins that a head predicts, and its (cells, proteins) values."""
-    table = encoder.predict(counts.rows(rows))
+    table = encoder.predict(counts.read_rows(rows))
     if not hasattr(table, "keys") or any(np.shape(table[name]) != (len(rows),) for name in table):
         raise StudyError(
             "predict() must give a DataFrame or a dict, with a value for each cell under each "

@@ -45,7 +45,7 @@ class OwnFile(NamedTuple):
     last_used: float  # its modification time, which is renewed whenever it is used
 
 
-def root() -> Path:
+def find_root() -> Path:
     """Gives the cache's folder, which is within CELLCLAIMS_CACHE if that is set."""
     parent = os.environ.get("CELLCLAIMS_CACHE")
     if not parent:
@@ -55,16 +55,16 @@ def root() -> Path:
     return Path(parent).expanduser().absolute() / "cellclaims"
 
 
-def folder(name: str) -> Path:
+def make_folder(name: str) -> Path:
     """Gives one of the cache's folders, and creates it if need be."""
-    with writing():
-        path = root() / name
+    with explain_write_errors():
+        path = find_root() / name
         path.mkdir(parents=True, exist_ok=True)
     return path
 
 
 @contextmanager
-def writing() -> Iterator[None]:
+def explain_write_errors() -> Iterator[None]:
     """Turns a failure to write to the cache into an error that tells the user what to do."""
     try:
         yield
@@ -74,19 +74,19 @@ def writing() -> Iterator[None]:
             "Finished work is kept."
         )
         raise StudyError(
-            f"Cannot write to the cache in {root()}: {error.strerror}. {advice}"
+            f"Cannot write to the cache in {find_root()}: {error.strerror}. {advice}"
         ) from None
 
 
-def draft_folder() -> tempfile.TemporaryDirectory[str]:
+def make_draft_folder() -> tempfile.TemporaryDirectory[str]:
     """Creates a temporary folder for files that are still being written.
 
     Its name says which machine and process own it, so that what a killed run left can be removed.
     """
-    with writing():
+    with explain_write_errors():
         return tempfile.TemporaryDirectory(
             prefix=f"{make_draft_prefix()}{os.getpid()}-",
-            dir=folder("unfinished"),
+            dir=make_folder("unfinished"),
             ignore_cleanup_errors=True,
         )
 
@@ -102,7 +102,7 @@ def find_own_files(folder_name: str) -> Iterator[OwnFile]:
     Other processes may remove them meanwhile.
     """
     # Paths are kept as text, since making a Path for each of 100,000 files takes seconds.
-    prefix = os.path.join(root(), folder_name, "")
+    prefix = os.path.join(find_root(), folder_name, "")
     for directory, _, names in os.walk(prefix):
         for name in names:
             path = os.path.join(directory, name)
@@ -121,7 +121,7 @@ def touch(path: Path) -> None:
         os.utime(path)
 
 
-def sizes() -> dict[str, int]:
+def measure_sizes() -> dict[str, int]:
     """Gives the bytes in each of the cache's folders."""
     return {name: _measure_folder(name) for name in OWN_FOLDERS}
 
@@ -153,7 +153,9 @@ def lock(name: str, timeout: float) -> Iterator[bool]:
     with ExitStack() as stack:
         may_go_ahead = True
         try:
-            stack.enter_context(FileLock(folder("locks") / name, timeout, fallback_to_soft=False))
+            stack.enter_context(
+                FileLock(make_folder("locks") / name, timeout, fallback_to_soft=False)
+            )
         except Timeout:
             may_go_ahead = False
         except (OSError, NotImplementedError):

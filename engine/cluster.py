@@ -28,7 +28,7 @@ def run_on_cluster(calls: list[Any], address: str) -> None:
     futures = client.map(
         _compute_on_worker,
         [_pickle_call(call) for call in calls],
-        cache_parent=str(cache.root().parent),
+        cache_parent=str(cache.find_root().parent),
         pure=False,
     )
     try:
@@ -113,5 +113,5 @@ class _Unpickler(pickle.Unpickler):
             return entries.Entry(pid).read()
         except entries.DamagedError:
             raise StudyError(
-                f"The cluster's workers need {cache.root()} on a shared file system."
+                f"The cluster's workers need {cache.find_root()} on a shared file system."
             ) from None

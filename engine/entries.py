@@ -58,10 +58,10 @@ def store(key: str, pieces: Iterable[Any]) -> None:
 
     The pieces are joined as `codec.join_pieces` joins them, but are never all in memory at once.
     """
-    with cache.draft_folder() as draft_folder:
+    with cache.make_draft_folder() as draft_folder:
         tree, drafts = _write_drafts(pieces, Path(draft_folder))
 
-        with cache.writing():
+        with cache.explain_write_errors():
             inline_bytes = bytearray()
             starts = []
             for draft in drafts:
@@ -82,7 +82,7 @@ def store(key: str, pieces: Iterable[Any]) -> None:
 
             entry_draft = Path(draft_folder, key)
             entry_draft.write_bytes(b"\n".join([checksum, content]))
-            entry_draft.replace(cache.folder("entries") / key)
+            entry_draft.replace(cache.make_folder("entries") / key)
 
 
 class Entry:
@@ -224,7 +224,7 @@ class _ArrayDraft:
             self.inline_bytes = held_bytes + new_bytes
             return
 
-        with cache.writing(), self.path.open("ab") as file:
+        with cache.explain_write_errors(), self.path.open("ab") as file:
             file.writelines([held_bytes or b"", new_bytes])
         self.inline_bytes = None
 
@@ -237,7 +237,7 @@ class _ArrayDraft:
 
         Such a copy must stay, as another machine may have it memory-mapped.
         """
-        destination = cache.folder("arrays") / self.checksum.hexdigest()
+        destination = cache.make_folder("arrays") / self.checksum.hexdigest()
         if not _is_intact(destination):
             self.path.replace(destination)
 
@@ -260,11 +260,11 @@ def _write_drafts(pieces: Iterable[Any], folder: Path) -> tuple[Tree | None, lis
 
 
 def _locate_entry(key: str) -> Path:
-    return cache.root() / "entries" / key
+    return cache.find_root() / "entries" / key
 
 
 def _locate_array(checksum: str) -> Path:
-    return cache.root() / "arrays" / checksum
+    return cache.find_root() / "arrays" / checksum
 
 
 def _is_intact(array_path: Path) -> bool:

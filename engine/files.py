@@ -33,7 +33,7 @@ class File:
     def __init__(self, path: Path, top_level_only: bool = False) -> None:
         self.path = path
         self._top_level_only = top_level_only
-        self._stamps = self._stamp()
+        self._stamps = self._read_stamps()
 
     @cached_property
     def key(self) -> str:
@@ -45,7 +45,7 @@ class File:
         return self._recall_or_digest_content()
 
     @property
-    def place(self) -> Path:
+    def read_path(self) -> Path:
         """Gives the path from which it is read. A subclass may read a copy in the cache."""
         return self.path
 
@@ -53,11 +53,11 @@ class File:
         """Raises a StudyError if any of its files has changed since this object was made."""
         # Inodes are not compared, as they differ between the machines of a cluster.
         before = {name: stamp[:INODE] for name, stamp in self._stamps.items()}
-        after = {name: stamp[:INODE] for name, stamp in self._stamp().items()}
+        after = {name: stamp[:INODE] for name, stamp in self._read_stamps().items()}
         if before != after:
             raise StudyError(f"{self.path} changed during the run. Run again once it is written.")
 
-    def _stamp(self) -> dict[str, list[int]]:
+    def _read_stamps(self) -> dict[str, list[int]]:
         """Reads the stamp of each of its files, by the file's path relative to `path`."""
         stamps = {}
         for file in self._list_files():
@@ -87,7 +87,7 @@ class File:
         A kept digest holds for as long as the change time stands, which no copy or `touch` can set
         back.
         """
-        record = cache.folder("digests") / digest([str(self.path.resolve()), self._stamps])
+        record = cache.make_folder("digests") / digest([str(self.path.resolve()), self._stamps])
         with suppress(OSError):
             recalled = record.read_bytes().decode("ascii", "ignore")
             if len(recalled) == DIGEST_LENGTH:
@@ -116,7 +116,7 @@ class File:
 
 
 @contextmanager
-def reading(files: Sequence[File]) -> Iterator[None]:
+def guard_reading(files: Sequence[File]) -> Iterator[None]:
     """Guards a block that reads these files, and raises a StudyError if one changed meanwhile.
 
     An error from within the block is reworded to name the user's file, and not a copy in the cache.
@@ -125,7 +125,7 @@ def reading(files: Sequence[File]) -> Iterator[None]:
         yield
     except StudyError as error:
         for file in files:
-            message = str(error).replace(str(file.place), str(file.path))
+            message = str(error).replace(str(file.read_path), str(file.path))
             error.args = (message,)
         raise
 

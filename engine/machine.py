@@ -16,30 +16,30 @@ THREADS_PER_WORKER = 2  # that fit in that memory
 GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd")  # of NVIDIA's driver and of AMD's
 
 
-def worker_count() -> int:
+def count_workers() -> int:
     """Gives the number of worker processes that the cores and the memory allow."""
-    return max(min(usable_cores(), usable_memory() // MEMORY_PER_WORKER), 1)
+    return max(min(count_usable_cores(), measure_usable_memory() // MEMORY_PER_WORKER), 1)
 
 
-def available_threads() -> int:
+def count_available_threads() -> int:
     """Gives the number of calls that this process makes at once.
 
     Each call takes one thread, so no result depends on this number. The processes of pytest-xdist
     share the machine equally.
     """
     processes = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
-    machine_threads = min(usable_cores(), THREADS_PER_WORKER * worker_count())
+    machine_threads = min(count_usable_cores(), THREADS_PER_WORKER * count_workers())
     return max(machine_threads // processes, 1)
 
 
-def usable_cores() -> int:
+def count_usable_cores() -> int:
     """Counts the cores within this process's CPU affinity and its container's quota."""
     import joblib
 
     return joblib.cpu_count()
 
 
-def usable_memory(
+def measure_usable_memory(
     cgroup_root: Path = Path("/sys/fs/cgroup"), membership_file: Path = Path("/proc/self/cgroup")
 ) -> int:
     """Gives the bytes of memory that are available, within any limit on this process.
@@ -79,9 +79,9 @@ def _find_control_groups(membership_file: Path) -> set[Path]:
 
 def uses_gpu() -> bool:
     """Says whether torch works on a GPU here. This imports torch."""
-    from ..probes.hardware import device
+    from ..probes.hardware import choose_device
 
-    return device().type != "cpu"
+    return choose_device().type != "cpu"
 
 
 def release_gpu() -> None:
@@ -105,7 +105,7 @@ def guess_local_device() -> str:
     return "cuda" if has_gpu and not is_hidden else "cpu"
 
 
-def hardware_name(is_on_cluster: bool) -> list[str | None]:
+def identify_hardware(is_on_cluster: bool) -> list[str | None]:
     """Identifies the hardware for the key of a call, without importing torch.
 
     The result differs wherever the number formats that the hardware offers may differ.

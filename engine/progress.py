@@ -24,7 +24,7 @@ STDERR_DESCRIPTOR = 2
 
 
 @contextmanager
-def logging_to_stderr() -> Iterator[None]:
+def log_to_stderr() -> Iterator[None]:
     """Sends the log to the real standard error, past pytest's capture and from its workers too."""
     with os.fdopen(os.dup(STDERR_DESCRIPTOR), "w", errors="replace") as stream:
         handler = logging.StreamHandler(stream)

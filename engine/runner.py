@@ -23,8 +23,8 @@ from . import cache, entries, progress, resident
 from .cluster import find_cluster_device, run_on_cluster
 from .codec import join_pieces
 from .fingerprints import digest
-from .machine import available_threads, guess_local_device, release_gpu, uses_gpu
-from .threads import in_threads, single_threaded
+from .machine import count_available_threads, guess_local_device, release_gpu, uses_gpu
+from .threads import map_in_threads, use_one_thread
 from .trimming import trim_at_exit, trim_if_due
 
 T = TypeVar("T", covariant=True)
@@ -36,7 +36,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 RETRIES = 3  # for an entry that is damaged, or that another process removes
 
 # The seconds to wait for a call's lock. A process that holds it for longer is overtaken.
-PATIENCE = 3600
+LOCK_TIMEOUT = 3600
 GPU_PATIENCE_FACTOR = 24  # the GPU's lock is held over many calls, so it is waited for longer
 
 
@@ -71,7 +71,7 @@ class Runner:
 
     @classmethod
     @contextmanager
-    def for_a_call(cls, scheduler: str | None, shows_bars: bool | None) -> Iterator[Self]:
+    def open_for_analysis(cls, scheduler: str | None, shows_bars: bool | None) -> Iterator[Self]:
         """Yields a runner for one call of the public API, and trims the cache afterwards.
 
         If `shows_bars` is None, progress bars are shown in a notebook or a terminal.
@@ -144,8 +144,8 @@ class Runner:
         The results of `work` itself are not cached. With a cluster, the items take turns.
         """
         threads = 1 if self.scheduler else None
-        with single_threaded(with_torch=False):
-            return in_threads(work, items, threads)
+        with use_one_thread(with_torch=False):
+            return map_in_threads(work, items, threads)
 
     def without_cache(self) -> Self:
         """Gives a runner for arguments that live only in this process, such as an AnnData."""
@@ -213,7 +213,7 @@ class Call(Generic[T]):
                 entries.discard(self.key)
         return self._entry is not None
 
-    def compute(self, patience: float = PATIENCE) -> bool:
+    def compute(self, patience: float = LOCK_TIMEOUT) -> bool:
         """Computes and stores the result if it is missing, and says whether the cache has it.
 
         If another process is computing it, this waits up to `patience` seconds and then overtakes
@@ -232,7 +232,7 @@ class Call(Generic[T]):
         return self.is_done()
 
     def _compute_in_memory(self) -> T:
-        with single_threaded(with_torch=self.uses_torch):
+        with use_one_thread(with_torch=self.uses_torch):
             result = self.function(*self.arguments)
             if isinstance(result, Iterator):
                 return join_pieces(result)
@@ -259,7 +259,7 @@ def _compute_on_cluster(calls: list[Call[Any]], scheduler: str) -> None:
     missing = _select_missing(calls)
     if missing:
         raise StudyError(
-            f"The cluster computed {missing[0].label}, but it is not in {cache.root()}. "
+            f"The cluster computed {missing[0].label}, but it is not in {cache.find_root()}. "
             "Its workers need that folder on a shared file system, "
             "and the same version of cellclaims."
         )
@@ -270,28 +270,28 @@ def _compute_locally(calls: list[Call[Any]]) -> None:
     # One process at a time has the model on a GPU, so that the card holds only one copy of it.
     with_model = [call for call in calls if getattr(call.function, "holds_model", False)]
     if with_model and uses_gpu():
-        with cache.lock(f"gpu-{socket.gethostname()}", GPU_PATIENCE_FACTOR * PATIENCE):
-            _share(with_model, threads=1)
+        with cache.lock(f"gpu-{socket.gethostname()}", GPU_PATIENCE_FACTOR * LOCK_TIMEOUT):
+            _compute_cooperatively(with_model, threads=1)
             release_gpu()
 
     # Two threads that run operations on Apple's MPS can kill the process.
     on_mps = _select_missing([call for call in calls if call.device == "mps"])
     if on_mps:
-        _share(on_mps, threads=1)
+        _compute_cooperatively(on_mps, threads=1)
         release_gpu()
 
     others = _select_missing(calls)
     if others:
-        _share(others, available_threads())
+        _compute_cooperatively(others, count_available_threads())
 
 
-def _share(calls: list[Call[Any]], threads: int) -> None:
+def _compute_cooperatively(calls: list[Call[Any]], threads: int) -> None:
     """Makes the calls that no other process has locked, and only then waits for the rest."""
-    with single_threaded(with_torch=any(call.uses_torch for call in calls)):
+    with use_one_thread(with_torch=any(call.uses_torch for call in calls)):
         try:
-            for patience in (0, PATIENCE):
+            for patience in (0, LOCK_TIMEOUT):
                 compute = partial(Call.compute, patience=patience)
-                in_threads(compute, _select_missing(calls), threads)
+                map_in_threads(compute, _select_missing(calls), threads)
         finally:
             resident.unload()
 

@@ -21,7 +21,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, TypeVar, cast
 
-from .machine import available_threads
+from .machine import count_available_threads
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -30,7 +30,7 @@ WORKER_NAME = "cellclaims worker"
 SECONDS_BETWEEN_CHECKS = 0.05  # a thread that waits cannot be stopped, so it wakes this often
 
 # It is held while the user's own code runs, which may keep state between two of its lines.
-users_code = threading.RLock()
+user_code_lock = threading.RLock()
 
 _thread_limits_lock = threading.RLock()
 _threads_on_cores: set[threading.Thread] = set()
@@ -41,7 +41,9 @@ class _Stopped(BaseException):
     """Raised within a worker thread whose caller was interrupted."""
 
 
-def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int | None = None) -> list[R]:
+def map_in_threads(
+    work: Callable[[T], R], items: Sequence[T], threads: int | None = None
+) -> list[R]:
     """Maps `work` over the items, by default on all the cores that this process may use.
 
     The caller takes one item after another, and a worker joins in whenever a core is free. A worker
@@ -53,7 +55,7 @@ def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int | None =
     if len(items) <= 1:
         return [work(item) for item in items]
 
-    cores = threads or available_threads()
+    cores = threads or count_available_threads()
     outcomes = [Future[R]() for _ in items]
     queue = deque(zip(items, outcomes, strict=True))
 
@@ -73,9 +75,9 @@ def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int | None =
     return [outcome.result() for outcome in outcomes]
 
 
-def side_by_side(first: Callable[[], T], second: Callable[[], R]) -> tuple[T, R]:
+def run_side_by_side(first: Callable[[], T], second: Callable[[], R]) -> tuple[T, R]:
     """Calls both functions, at the same time if a core is free, and gives both results."""
-    results = in_threads(operator.call, [first, second])
+    results = map_in_threads(operator.call, [first, second])
     return cast(tuple[T, R], tuple(results))
 
 
@@ -95,7 +97,7 @@ def read_ahead(items: Iterator[T]) -> Iterator[T]:
 
 
 @contextmanager
-def single_threaded(with_torch: bool = True) -> Iterator[None]:
+def use_one_thread(with_torch: bool = True) -> Iterator[None]:
     """Holds the numerical libraries to one thread within the block.
 
     The limits apply to the whole process, so callers in several threads take turns. A worker thread

@@ -29,7 +29,7 @@ MEASUREMENT_HOLDS_FOR = 60  # for so long, the cache's last measured size is tru
 _last_measurements: dict[Path, tuple[float, float]] = {}
 
 
-def limit() -> float:
+def read_size_limit() -> float:
     """Reads the cache's size limit from CELLCLAIMS_CACHE_GB, and gives it in bytes."""
     setting = os.environ.get("CELLCLAIMS_CACHE_GB") or DEFAULT_GIGABYTES
     with suppress(ValueError):
@@ -54,9 +54,9 @@ def trim(sparing_since: float) -> None:
     for name in TRIMMED_FOLDERS:
         files.extend(cache.find_own_files(name))
     size = sum(file.size for file in files)
-    _last_measurements[cache.root()] = (size, time.monotonic())
+    _last_measurements[cache.find_root()] = (size, time.monotonic())
 
-    excess = size - limit()
+    excess = size - read_size_limit()
     for file in sorted(files, key=lambda file: file.last_used):
         if excess <= 0 or file.last_used >= sparing_since - CLOCK_SLACK:
             return
@@ -72,8 +72,8 @@ def trim_if_due(sparing_since: float) -> None:
 
     Measuring a large cache takes longer than a small analysis.
     """
-    size, measured_at = _last_measurements.get(cache.root(), (math.inf, 0))
-    is_near_limit = size > limit() / 2
+    size, measured_at = _last_measurements.get(cache.find_root(), (math.inf, 0))
+    is_near_limit = size > read_size_limit() / 2
     is_outdated = time.monotonic() > measured_at + MEASUREMENT_HOLDS_FOR
     if is_near_limit or is_outdated:
         trim(sparing_since)
@@ -82,7 +82,7 @@ def trim_if_due(sparing_since: float) -> None:
 @functools.cache
 def trim_at_exit() -> None:
     """Arranges for the cache to be trimmed when this process ends. Only the first call counts."""
-    limit()  # so that a wrong setting is reported before any work is done
+    read_size_limit()  # so that a wrong setting is reported before any work is done
     atexit.register(trim, time.time())
 
 

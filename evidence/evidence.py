@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..encoders.kinds import FoundModel
+from ..encoders.kinds import ResolvedModel
 from ..engine.runner import Runner
 from ..judge.claims import (
     estimate_fall_by,
@@ -39,7 +39,7 @@ from ..judge.methods import METHODS, Comparison
 from ..judge.shares import Budget
 from ..measure.catalogue import list_neighbour_figures
 from ..measure.figures import CELLS, PAIRS, READABLE, FigureKey, Figures
-from ..measure.measurements import MEASUREMENT_COLUMNS, Identity, Measurement
+from ..measure.measurements import MEASUREMENT_COLUMNS, Measurement, MeasurementKey
 from ..measure.pairs import LeftOut, Lookalikes
 from ..measure.pipeline import load_cells_and_model
 from ..measure.regression.targets import TOKENS
@@ -81,12 +81,12 @@ class Evidence:
         self,
         study: Any,
         *,
-        found_model: FoundModel | None = None,
+        found_model: ResolvedModel | None = None,
         runner: Runner | None = None,
         **keys: Any,
     ) -> None:
         settings = make_study(study, keys)
-        loaded = load_cells_and_model(settings, runner or Runner(), found=found_model)
+        loaded = load_cells_and_model(settings, runner or Runner(), found_model=found_model)
         loaded.study.require_question()
         self._attach(StudyWork(loaded), loaded.study.method, left_out=None)
 
@@ -99,14 +99,14 @@ class Evidence:
         self.method = METHODS[method]
 
         # The stages of the read-outs, from their inputs to their intervals.
-        self.material = work.inputs
+        self.inputs = work.inputs
         self.fold_pairs = work.fold_pairs
         self.fitting = work.fitting
-        self.figures = work.resampling
+        self.resampling = work.resampling
         self.readouts = work.get_estimates(method)
 
         # The values that a claim's arguments range over.
-        self.proteins = self.study.asked_about
+        self.proteins = self.study.reported_targets
         self.labels = work.labels
         self.label_sizes = work.label_sizes
         self.responses = work.responses
@@ -127,7 +127,7 @@ class Evidence:
             self._left_out = str(left_out)
 
         # The read-outs' figures that claims have asked for, which the report lists.
-        self.consulted: dict[Identity, Measurement] = {}
+        self.consulted: dict[MeasurementKey, Measurement] = {}
 
     def __repr__(self) -> str:
         return f"Evidence({self.study.name!r})"
@@ -251,7 +251,7 @@ class Evidence:
         self._require_in_study(None, pair_set)
         if depth != "RNA":
             depth = self._require_depth(depth) or self.z
-        figure = self.answer().confusion_by_depth(pair_set).get(depth)
+        figure = self.answer().find_confusion_by_depth(pair_set).get(depth)
         why_missing = "the groups share no donor, or the data has no RNA"
         return make_estimate(f"mixing({depth})", figure, why_missing)
 
@@ -269,7 +269,7 @@ class Evidence:
         first, _ = self.fitting.resolve(one, str(depth or self.z))
         second, _ = self.fitting.resolve(other, str(depth or self.z))
         at_random = False
-        if self.method.pits_on_random_pairs:
+        if self.method.compares_on_random_pairs:
             at_random = self.fitting.is_across_embeddings(first, second)
 
         rivals = (one, other)
@@ -305,8 +305,8 @@ class Evidence:
 
     def embedding(self, depth: str) -> Array:
         """Gives the embedding at a depth as (cells, width), in the order of the data."""
-        (depth,) = self.material.require_depths([str(depth)], "embedding")
-        return self.material.get_embedding(depth)
+        (depth,) = self.inputs.require_depths([str(depth)], "embedding")
+        return self.inputs.get_embedding(depth)
 
     def lookalikes(self) -> Lookalikes:
         """Gives the diagnosis's look-alike pairs. The read-outs have their own, within folds."""
@@ -318,8 +318,8 @@ class Evidence:
             return np.empty((0, 2), int)
         selection = self.selections[pair_set]
         if self.method.name == "published":
-            return self.fold_pairs.rows(selection)
-        return self.lookalikes().among(self.material.get_mask(selection)).rows
+            return self.fold_pairs.get_rows(selection)
+        return self.lookalikes().select_pairs(self.inputs.get_mask(selection)).rows
 
     def measurements(self) -> "DataFrame":
         """Gives every figure of the read-outs, as in measurements.csv."""
@@ -335,7 +335,7 @@ class Evidence:
         readouts = [Readout("linear", depth=self.z), Readout("mlp", depth=self.z)]
         if self.fitting.has_head and not self.fitting.explain_missing_input(HEAD_READOUT):
             readouts.append(HEAD_READOUT)
-        return pd.DataFrame(tabulate_pairs(self.figures, readouts))
+        return pd.DataFrame(tabulate_pairs(self.resampling, readouts))
 
     # Looking up and checking what a claim names
 
@@ -344,7 +344,7 @@ class Evidence:
         depth = self._require_depth(depth) or self.z
         if depth == self.z:
             return self.answer().final
-        return self.answer().at(depth)
+        return self.answer().select_depth(depth)
 
     def _make_figure_key(self, name: str, label: str, protein: str) -> FigureKey:
         """Checks a claim's words for a figure, and gives its key in the table of figures."""
@@ -370,7 +370,7 @@ class Evidence:
         """Checks that the model has a depth, and gives it as a string. None stays None."""
         if depth is None:
             return None
-        return self.material.require_depths([str(depth)], "A claim")[0]
+        return self.inputs.require_depths([str(depth)], "A claim")[0]
 
     def _require_in_study(self, protein: str | None, pair_set: str) -> None:
         if protein is not None and protein not in self.proteins:
@@ -400,10 +400,10 @@ class Evidence:
         readouts = [self.fitting.resolve(named, depth)[0] for named in named_readouts]
         figure = ReadoutFigure(metric, *readouts)
 
-        missing_input = self.figures.explain_missing_input(figure)
+        missing_input = self.resampling.explain_missing_input(figure)
         if missing_input:
             return Estimate(str(figure), problem=missing_input)
-        if self.method.heeds_doublets:
+        if self.method.rejects_doublets:
             doublet_problem = self.work.find_doublet_problem(pair_set)
             if doublet_problem and not at_random:
                 return Estimate(str(figure), problem=doublet_problem)

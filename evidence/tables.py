@@ -23,7 +23,7 @@ def add_tables(results: Results, evidence: Evidence, has_all_tables: bool) -> No
 
     if lines:
         readouts = _list_scored_readouts(lines, evidence.z)
-        results.pairs = tabulate_pairs(evidence.figures, readouts)
+        results.pairs = tabulate_pairs(evidence.resampling, readouts)
         results.reference = read_reference(evidence.study)
 
     if evidence.fitting.tokens:

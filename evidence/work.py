@@ -53,7 +53,7 @@ class StudyWork:
 
     def compute_everything(self) -> None:
         """Fits the read-outs while it runs the diagnosis, much of which can use only one core."""
-        self.inputs.embedded()  # both need the embeddings, and a model is to be loaded only once
+        self.inputs.get_embeddings()  # both need these, and a model is to be loaded only once
         estimates = self.get_estimates(self.loaded.study.method)
         fit_readouts = partial(prepare_measurements, estimates)
         self.loaded.runner.overlap(operator.call, [fit_readouts, self.diagnose])
@@ -66,13 +66,13 @@ class StudyWork:
     @cached_method
     def find_lookalikes(self) -> Lookalikes:
         """Gives the diagnosis's look-alike pairs. The read-outs have their own, within folds."""
-        return get_lookalikes(self.loaded, self.inputs.embedded())
+        return get_lookalikes(self.loaded, self.inputs.get_embeddings())
 
     @cached_method
     def find_doublet_problem(self, pair_set: str) -> str | None:
         """Says if too many of a pair set's look-alikes seem to be doublets to blame the model."""
         is_counted = self.inputs.get_mask(self.loaded.question.pair_sets[pair_set])
-        return self.find_lookalikes().among(is_counted).doublet_problem
+        return self.find_lookalikes().select_pairs(is_counted).doublet_problem
 
     @cached_method
     def measure_rival(self, name: str, needs_regressions: bool) -> Figures:

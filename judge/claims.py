@@ -13,7 +13,15 @@ different groups. A depth is a layer of the model, and z is the last one.
 from typing import get_args
 
 from ..measure.conditions.in_rna import name_response
-from ..measure.figures import CELLS, PAIRS, READABLE, Figure, FigureKey, Figures, bounds
+from ..measure.figures import (
+    CELLS,
+    PAIRS,
+    READABLE,
+    Figure,
+    FigureKey,
+    Figures,
+    get_value_and_interval,
+)
 from ..study.errors import ClaimError, quote_all
 from ..study.schema import ALL
 from .comparison import Outcome
@@ -53,7 +61,7 @@ def make_estimate(name: str, figure: Figure | None, problem: str | None = None) 
     """Makes a named estimate of a row. Where there is no row, the `problem` says why."""
     if not figure:
         return Estimate(name, problem=problem, is_from_diagnosis=True)
-    return Estimate(name, *bounds(figure), is_from_diagnosis=True)
+    return Estimate(name, *get_value_and_interval(figure), is_from_diagnosis=True)
 
 
 def estimate_share(budget: Budget, part: str, step: str | None, among: str) -> Estimate:
@@ -136,7 +144,7 @@ def judge_loss(budget: Budget, part: str) -> Condition:
         return overall.above(0)  # not evaluable, with that problem as the reason
 
     estimates = (overall,) if among_lookalikes.problem else (overall, among_lookalikes)
-    reading = budget.reading(part)
+    reading = budget.read_part(part)
     return Condition(LOSS_VERDICTS[reading], f"the {part} {LOSS_REASONS[reading]}", estimates)
 
 
@@ -148,7 +156,7 @@ def judge_no_loss(budget: Budget) -> Condition:
 
     estimates = [kept]
     for part in ("head", "encoder"):
-        if budget.total(part):
+        if budget.find_overall_share(part):
             estimates += judge_loss(budget, part).estimates
 
     if budget.diagnosis == "no_loss":
@@ -224,7 +232,7 @@ def _explain_missing_figure(key: FigureKey) -> str:
 def _explain_missing_share(budget: Budget, decomposition: Decomposition, part: str) -> str:
     if decomposition.problem:
         return decomposition.problem
-    if not budget.total(part):
+    if not budget.find_overall_share(part):
         return LACKING_PARTS[part]
 
     # The part is there, so it is one of its steps that is missing.

@@ -38,9 +38,9 @@ class Outcome:
 
     # With several data sets, their mean comes first, and all share one error rate.
     changes: Figures
-    limits: Thresholds
+    thresholds: Thresholds
     # By "old" or "new": the "labels" or "conditions" that this model has seen, and the other not.
-    seen: dict[str, str]
+    seen_columns: dict[str, str]
     is_incomplete: bool  # a column was not judged, in which the new model could be worse
 
     @property
@@ -51,8 +51,8 @@ class Outcome:
         if self.is_incomplete:
             return "undecided"
 
-        verdict = join_changes(select_whole(self.changes), self.limits)
-        if verdict == "better" and "new" in self.seen:
+        verdict = join_changes(select_whole(self.changes), self.thresholds)
+        if verdict == "better" and "new" in self.seen_columns:
             # If it were accepted as the new baseline, no honest model could be held against it.
             return "not worse"
         return verdict
@@ -134,7 +134,7 @@ def join_changes(changes: Figures, thresholds: Thresholds) -> str:
     # A loss that is likely, though not shown, stands in the way if the lead would not outweigh it.
     for change in undecided:
         comes_first = change.is_asked_by_name or change.priority < leads[0].priority
-        if comes_first and as_gain(change).value < -find_margin(change, thresholds):
+        if comes_first and orient_as_gain(change).value < -find_margin(change, thresholds):
             return "undecided"
     return "better"
 
@@ -185,7 +185,7 @@ def find_margin(figure: Figure, thresholds: Thresholds) -> float:
     return margin
 
 
-def as_gain(change: Figure) -> Figure:
+def orient_as_gain(change: Figure) -> Figure:
     """Gives a difference the sign with which more is better."""
     if FIGURES[change.name].is_higher_better:
         return change
@@ -224,7 +224,7 @@ def _compare_figure(old: Figure, new: Figure, family: int, thresholds: Threshold
 
 def _read_change(change: Figure, thresholds: Thresholds) -> Figure:
     """Gives a difference its reading, by where its interval lies against the margins."""
-    gain = as_gain(change)
+    gain = orient_as_gain(change)
     loss_margin = _find_loss_margin(change, thresholds)
     if gain.high < -loss_margin:
         reading = "worse"
@@ -297,7 +297,7 @@ def _find_loss_priority(loss: Figure, thresholds: Thresholds) -> int:
     if loss.is_asked_by_name:
         # The study cares for just this protein or head, so nothing outweighs it.
         return min(Priority)
-    if as_gain(loss).high >= -find_margin(loss, thresholds):
+    if orient_as_gain(loss).high >= -find_margin(loss, thresholds):
         # This is a few percentage points of gene programmes: enough for a loss, but too little
         # for the other model to lead by. Any lead outweighs it.
         return Priority.NONE

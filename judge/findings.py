@@ -20,7 +20,7 @@ from ..measure.figures import BUCKETS, Figure, FigureKey, Figures
 from ..measure.provenance.setup import Setup
 from ..study.errors import StudyError, quote_all
 from ..study.schema import ALL, Thresholds
-from ..study.section import explain, require
+from ..study.section import explain_validation_error, require
 from ..study.text import read_text
 from .conditions import OPPOSITE, Condition, Estimate, Verdict
 from .shares import TOO_WIDE, Budget
@@ -129,7 +129,7 @@ class Finding(BaseModel):
         return self.verdict != Verdict.NOT_EVALUABLE
 
     @property
-    def deciding(self) -> RecordedEstimate:
+    def deciding_estimate(self) -> RecordedEstimate:
         """The estimate that decided the verdict."""
         for estimate in self.conditions:
             if estimate.name == self.decided_by:
@@ -289,11 +289,11 @@ class Findings(BaseModel):
             figures.append(Figure(name="has_seen", note=self.has_seen))
         return figures
 
-    def by_key(self) -> dict[Key, Finding]:
+    def index_by_key(self) -> dict[Key, Finding]:
         """Indexes the findings by their keys."""
         return {finding.key: finding for finding in self.claims}
 
-    def text(self) -> str:
+    def to_json(self) -> str:
         """Writes the record as JSON with one score or claim a line, so that diffs are readable."""
         text = self.model_dump_json(indent=1, exclude={"scores", "claims"})
 
@@ -324,10 +324,12 @@ def read_findings(path: Path) -> Findings | None:
             "Restore it from version control, upgrade cellclaims if it is newer, "
             "or delete it and accept again."
         )
-        raise StudyError(f"{path} is not a record of findings:\n{explain(error)}\n{fix}") from None
+        raise StudyError(
+            f"{path} is not a record of findings:\n{explain_validation_error(error)}\n{fix}"
+        ) from None
 
 
-def in_study_order(findings: Iterable[Finding], setup: Setup) -> list[Finding]:
+def sort_in_study_order(findings: Iterable[Finding], setup: Setup) -> list[Finding]:
     """Sorts findings by claim, and then in the study's order of pair sets, proteins and depths.
 
     So the record does not depend on the order in which the tests happened to run.
@@ -405,15 +407,15 @@ def record_budget(budget: Budget) -> dict[str, Any]:
         "best_depth": budget.best_depth._asdict() if budget.best_depth else None,
         "mending": _record_refitted_head(budget),
         "given_back": _record_genes(budget),
-        "beyond_rna": budget.beyond_rna,
+        "beyond_rna": budget.leads_over_rna,
         "is_from_rna": budget.is_from_rna,
-        "rests_on": budget.rests_on,
+        "rests_on": budget.changed_diagnoses,
     }
 
 
 def _record_refitted_head(budget: Budget) -> dict[str, float] | None:
     """Gives the R² of a head that is refitted on the embedding, beside that of the model's own."""
-    kept = budget.total("kept")
+    kept = budget.find_overall_share("kept")
     if not kept or budget.refitted_r_squared is None:
         return None
     return {"r_squared": budget.refitted_r_squared, "r_squared_before": kept.value}

@@ -16,7 +16,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ..measure.pairs import MOST_PAIRS
-from ..probes.intervals import Interval, Statistic, calibrated_interval, published_interval
+from ..probes.intervals import (
+    Interval,
+    Statistic,
+    compute_calibrated_interval,
+    compute_published_interval,
+)
 from ..study.schema import Study, Thresholds
 from .conditions import Condition, Estimate, Verdict
 
@@ -54,19 +59,21 @@ class Method(ABC):
     # Both cells of a pair are of the same donor.
     pairs_within_donors: bool
     # Look-alikes that are mostly doublets give no verdict.
-    heeds_doublets: bool
+    rejects_doublets: bool
     # Two embeddings or layers are compared on random pairs, because the look-alikes that one of
     # them chose are the hardest pairs for that one.
-    pits_on_random_pairs: bool
+    compares_on_random_pairs: bool
     # More pairs than these are subsampled. None sets no limit.
     most_pairs: int | None
 
     @abstractmethod
-    def interval(self, statistic: Statistic) -> Interval:
+    def compute_interval(self, statistic: Statistic) -> Interval:
         """Computes the 95% interval of one figure by itself."""
 
     @abstractmethod
-    def verdict_interval(self, statistic: Statistic, critical: Callable[[], float]) -> Interval:
+    def compute_verdict_interval(
+        self, statistic: Statistic, critical: Callable[[], float]
+    ) -> Interval:
         """Computes the interval by which a claim judges a figure.
 
         `critical` gives the critical value with which all the claim's intervals hold at once. It
@@ -81,7 +88,7 @@ class Method(ABC):
         """Makes the condition that one read-out is no better than another."""
         return ~self.is_better(gain)
 
-    def head_seeds(self, study: Study) -> int:
+    def count_head_seeds(self, study: Study) -> int:
         """Gives the number of seeds with which a stand-in for the model's head is trained."""
         return study.probes.seeds
 
@@ -94,15 +101,17 @@ class Calibrated(Method):
     reads_order_by_point = False
     needs_groups_to_differ = True
     pairs_within_donors = True
-    heeds_doublets = True
-    pits_on_random_pairs = True
+    rejects_doublets = True
+    compares_on_random_pairs = True
     most_pairs = MOST_PAIRS
 
-    def interval(self, statistic: Statistic) -> Interval:
-        return calibrated_interval(statistic)
+    def compute_interval(self, statistic: Statistic) -> Interval:
+        return compute_calibrated_interval(statistic)
 
-    def verdict_interval(self, statistic: Statistic, critical: Callable[[], float]) -> Interval:
-        return calibrated_interval(statistic, critical())
+    def compute_verdict_interval(
+        self, statistic: Statistic, critical: Callable[[], float]
+    ) -> Interval:
+        return compute_calibrated_interval(statistic, critical())
 
     def is_better(self, gain: Comparison) -> Condition:
         has_more_skill = gain.skill.above(gain.margins.skill_margin)
@@ -124,15 +133,17 @@ class Published(Method):
     reads_order_by_point = True
     needs_groups_to_differ = False
     pairs_within_donors = False
-    heeds_doublets = False
-    pits_on_random_pairs = False
+    rejects_doublets = False
+    compares_on_random_pairs = False
     most_pairs = None
 
-    def interval(self, statistic: Statistic) -> Interval:
-        return published_interval(statistic)
+    def compute_interval(self, statistic: Statistic) -> Interval:
+        return compute_published_interval(statistic)
 
-    def verdict_interval(self, statistic: Statistic, critical: Callable[[], float]) -> Interval:
-        return published_interval(statistic)
+    def compute_verdict_interval(
+        self, statistic: Statistic, critical: Callable[[], float]
+    ) -> Interval:
+        return compute_published_interval(statistic)
 
     def is_better(self, gain: Comparison) -> Condition:
         return gain.gap_ratio.above(0)
@@ -144,7 +155,7 @@ class Published(Method):
             return replace(has_no_gain, verdict=Verdict.SUPPORTED)
         return has_no_gain
 
-    def head_seeds(self, study: Study) -> int:
+    def count_head_seeds(self, study: Study) -> int:
         return 1 if study.head.recipe == "source" else study.probes.seeds
 
 

@@ -17,10 +17,10 @@ from ..measure.figures import (
     Figure,
     FigureKey,
     Figures,
-    bucket_error,
+    compute_bucket_error,
     compute_seed_error,
 )
-from ..probes.significance import welch_satterthwaite
+from ..probes.significance import combine_standard_errors
 
 WHOLE = ""  # in place of a data set's name: the mean of several
 
@@ -108,9 +108,9 @@ def _average_rows(rows: Figures, are_seeds: bool) -> Figure:
     by_seed = values if are_seeds else []
     buckets = np.mean([row.buckets for row in rows], axis=0)
 
-    cell_error = bucket_error(buckets * BUCKET_UNIT, sizes=buckets)
+    cell_error = compute_bucket_error(buckets * BUCKET_UNIT, sizes=buckets)
     seed_error = compute_seed_error(by_seed)
-    standard_error, degrees_of_freedom = welch_satterthwaite([cell_error, seed_error])
+    standard_error, degrees_of_freedom = combine_standard_errors([cell_error, seed_error])
 
     mean = replace(
         rows[0],
@@ -121,7 +121,7 @@ def _average_rows(rows: Figures, are_seeds: bool) -> Figure:
         by_seed=by_seed,
         is_of_programmes=any(row.is_of_programmes for row in rows),
     )
-    return mean.with_interval(most=1.0)
+    return mean.with_interval(ceiling=1.0)
 
 
 def _pool_facts(figures: Figures) -> Figures:

@@ -17,9 +17,16 @@ from itertools import permutations, product
 from ..measure.catalogue import AMONG_OWN_LABEL, FIGURES
 from ..measure.figures import Figure, Figures, Priority
 from ..measure.unjudged import UnjudgedColumn
-from ..probes.significance import NARROWEST
+from ..probes.significance import SMALLEST_HALF_WIDTH
 from ..study.schema import Thresholds
-from .comparison import as_gain, compare_models, find_leads, find_margin, is_deciding, read_changes
+from .comparison import (
+    compare_models,
+    find_leads,
+    find_margin,
+    is_deciding,
+    orient_as_gain,
+    read_changes,
+)
 from .pooling import pool_figures, select_whole
 
 # For each ordered pair of models: the figures in which the first leads the second, by priority.
@@ -40,7 +47,7 @@ class Order:
     costs: Figures
     # The labels that some model transfers clearly worse than another does, the worst first.
     mistaken_labels: Figures
-    limits: Thresholds
+    thresholds: Thresholds
     # A column of the study that was not judged, and that could have put another model first.
     obstacle: UnjudgedColumn | None
 
@@ -76,7 +83,7 @@ def rank_models(
         reasons=Figures(leads[winner, model][0] for model in beaten_rivals),
         costs=_find_costs(winner, honest_rivals, leads),
         mistaken_labels=_find_mistaken_labels(by_model, candidates, thresholds),
-        limits=thresholds,
+        thresholds=thresholds,
         obstacle=_find_obstacle(winner, honest_rivals, leads, unjudged, thresholds),
     )
 
@@ -163,8 +170,10 @@ def _sum_figures(figures: Figures, thresholds: Thresholds) -> float:
     terms = []
     for row in figures.where(is_compared=True):
         if is_deciding(row) and row.name != AMONG_OWN_LABEL:
-            unit = max(find_margin(row, thresholds), NARROWEST)  # a study may set a margin of 0
-            terms.append(as_gain(row).value / unit)
+            unit = max(
+                find_margin(row, thresholds), SMALLEST_HALF_WIDTH
+            )  # a study may set a margin of 0
+            terms.append(orient_as_gain(row).value / unit)
     return sum(terms)
 
 
@@ -192,7 +201,9 @@ def _find_costs(winner: str, rivals: list[str], leads: Leads) -> Figures:
         leads_over_winner += leads[rival, winner]
 
     by_figure = leads_over_winner.group_by("name", "target")
-    return Figures(max(rows, key=lambda lead: as_gain(lead).value) for rows in by_figure.values())
+    return Figures(
+        max(rows, key=lambda lead: orient_as_gain(lead).value) for rows in by_figure.values()
+    )
 
 
 def _find_mistaken_labels(

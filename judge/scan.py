@@ -54,7 +54,7 @@ def read_scan(figures: Figures, unmeasured_pairs: int, thresholds: Thresholds) -
     return sorted(scanned_losses, key=lambda scanned: _make_sort_key(scanned, squared_gaps))
 
 
-def is_of_a_state(loss: Figure) -> bool:
+def is_within_one_label(loss: Figure) -> bool:
     """Says whether a row is of a state within one label, and not of the difference between two."""
     return loss.label == loss.versus
 
@@ -69,7 +69,7 @@ def _count_untested(shares: Figures, unmeasured_pairs: int) -> int:
     The same cells chose which pairs to measure, so the others must count as tests that found
     nothing. Each is taken to have as many tests as the measured pair that has the most.
     """
-    between_labels = Figures(share for share in shares if not is_of_a_state(share))
+    between_labels = Figures(share for share in shares if not is_within_one_label(share))
     by_pair = between_labels.group_by("label", "versus")
     most_tests_per_pair = max((len(rows) for rows in by_pair.values()), default=0)
     return unmeasured_pairs * most_tests_per_pair
@@ -102,7 +102,7 @@ def _choose_thresholds(loss: Figure, thresholds: Thresholds) -> tuple[float, flo
 
     Both are higher for a state, because every embedding smooths some of those away.
     """
-    if is_of_a_state(loss):
+    if is_within_one_label(loss):
         return thresholds.little_loss, LITTLE_OF_A_STATE
     return thresholds.skill_margin, thresholds.little_loss
 
@@ -125,7 +125,7 @@ def _make_sort_key(scanned: ScannedLoss, squared_gaps: dict[Subject, float]) -> 
         not scanned.is_blind_spot,  # blind spots come first,
         loss.reading != "loses",  # and then the other losses that are shown
         scanned.is_blind_spot and pca_loses_too,  # a blind spot is worse where PCA has none
-        is_of_a_state(loss),  # differences between labels come before states
+        is_within_one_label(loss),  # differences between labels come before states
         -surely_lost,
         subject,
         loss.part,

@@ -27,7 +27,7 @@ import numpy as np
 
 from ..measure.figures import CELLS, DONORS, PAIRS, READABLE, Figure, Figures
 from ..measure.genes import NAMED_GENES
-from ..probes.significance import NARROWEST, discovery_thresholds
+from ..probes.significance import SMALLEST_HALF_WIDTH, compute_discovery_thresholds
 from ..study.schema import ALL, Thresholds
 
 Part = Literal["kept", "head", "encoder", "unread", "noise"]
@@ -97,17 +97,19 @@ class Budget:
     # The same budget again, by the label or donor whose cells were left out.
     without: dict[str, "Budget"] = field(default_factory=dict)
 
-    def total(self, part: str, step: str = "") -> Figure | None:
+    def find_overall_share(self, part: str, step: str = "") -> Figure | None:
         """Finds a share over all cells."""
         return self.cells.shares.first(part=part, step=step)
 
-    def share(self, part: str, step: str = "") -> Figure | None:
+    def find_lookalike_share(self, part: str, step: str = "") -> Figure | None:
         """Finds a share among look-alikes."""
         return self.pairs.shares.first(part=part, step=step)
 
-    def reading(self, part: str, step: str = "") -> str:
+    def read_part(self, part: str, step: str = "") -> str:
         """Reads a loss as "loses", "little" or "unsure", from both of its shares."""
-        return _join_readings([self.total(part, step), self.share(part, step)])
+        return _join_readings(
+            [self.find_overall_share(part, step), self.find_lookalike_share(part, step)]
+        )
 
     @property
     def is_answered(self) -> bool:
@@ -120,13 +122,17 @@ class Budget:
         if not self.is_answered:
             return "not_evaluable"
 
-        readings = {part: self.reading(part) for part in ("head", "encoder") if self.total(part)}
+        readings = {
+            part: self.read_part(part)
+            for part in ("head", "encoder")
+            if self.find_overall_share(part)
+        }
         losing_parts = {part for part, reading in readings.items() if reading == "loses"}
         for diagnosis, parts in LOSING_PARTS.items():
             if parts == losing_parts:
                 return diagnosis
 
-        unread = self.total("unread")
+        unread = self.find_overall_share("unread")
         if unread and unread.low > MOSTLY_UNREAD:
             return "unread"
         if set(readings.values()) == {"little"}:
@@ -134,7 +140,7 @@ class Budget:
         return "undecided"
 
     @property
-    def rests_on(self) -> dict[str, str]:
+    def changed_diagnoses(self) -> dict[str, str]:
         """The labels and donors without which the diagnosis changes, and what it becomes."""
         if not self.is_answered:
             return {}
@@ -160,7 +166,7 @@ class Budget:
         return bool(newly_losing) and self.diagnosis != "unread"
 
     @property
-    def beyond_rna(self) -> dict[str, float]:
+    def leads_over_rna(self) -> dict[str, float]:
         """By how much the "embedding" or "head" is shown to outdo our regressions on the RNA."""
         return self.pairs.leads_over_rna | self.cells.leads_over_rna
 
@@ -172,7 +178,7 @@ class Budget:
         them.
         """
         gains = [gain.value for gain in self.given_back if gain]
-        if self.reading("encoder") != "loses" or max(gains, default=0) <= 0:
+        if self.read_part("encoder") != "loses" or max(gains, default=0) <= 0:
             return []
         return [row.note for row in self.cells.given_back[:NAMED_GENES]]
 
@@ -184,8 +190,8 @@ class Budget:
     @property
     def refitted_r_squared(self) -> float | None:
         """The R² of a head that is refitted on z: what the model's own keeps, and what it loses."""
-        kept = self.total("kept")
-        lost_in_head = self.total("head")
+        kept = self.find_overall_share("kept")
+        lost_in_head = self.find_overall_share("head")
         if not (kept and lost_in_head):
             return None
         return kept.value + lost_in_head.value
@@ -314,7 +320,7 @@ def _read_share(share: Figure, rules: _Rules, step_count: int = 1, may_lose: boo
     `may_lose`, it reads "unsure" where it would read "loses".
     """
     if share.part not in ("head", "encoder"):
-        share = share.with_interval(rules.family, most=max(share.value, 1.0))
+        share = share.with_interval(rules.family, ceiling=max(share.value, 1.0))
         if share.part == "noise":
             return replace(share, low=max(share.low, 0.0))
         return share
@@ -364,9 +370,9 @@ def _read_population(figures: Figures, budget: Budget) -> Figures:
     """
     population = Figures()
     for share in figures.where(name="share", among=DONORS):
-        in_these_donors = budget.total(share.part)
+        in_these_donors = budget.find_overall_share(share.part)
         assert in_these_donors
-        in_other_donors = share.with_interval(most=1.0)
+        in_other_donors = share.with_interval(ceiling=1.0)
 
         low = min(in_other_donors.low, in_these_donors.low)
         high = max(in_other_donors.high, in_these_donors.high)
@@ -437,8 +443,10 @@ def add_discovery_intervals(
     standard_errors = np.array([loss.standard_error for loss in losses])
     degrees_of_freedom = np.array([loss.degrees_of_freedom for loss in losses])
 
-    critical_t = discovery_thresholds(excesses, standard_errors, degrees_of_freedom, untested_count)
-    half_widths = np.maximum(critical_t * standard_errors, NARROWEST)
+    critical_t = compute_discovery_thresholds(
+        excesses, standard_errors, degrees_of_freedom, untested_count
+    )
+    half_widths = np.maximum(critical_t * standard_errors, SMALLEST_HALF_WIDTH)
     return [
         replace(loss, low=loss.value - half_width, high=loss.value + half_width)
         for loss, half_width in zip(losses, half_widths.tolist(), strict=True)

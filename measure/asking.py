@@ -74,7 +74,7 @@ def resolve_target(study: Study, cells: Cells) -> Study:
         )
 
     if kind.are_labels:
-        return study.with_labels_as_targets()
+        return study.copy_with_labels_as_targets()
     return study.model_copy(update={"target": PROGRAMMES})
 
 
@@ -98,7 +98,7 @@ def build_question(
     usable_rows = cells.splits.order[is_usable[cells.splits.order]]
     is_copy = mark_duplicates(cells, usable_rows)
 
-    folds = cells.splits.folds(is_usable & ~is_copy)
+    folds = cells.splits.list_folds(is_usable & ~is_copy)
     holds_out_half = holds_out_half and len(folds) > 1
     if holds_out_half:
         folds = [_join_alternate_folds(folds)]
@@ -140,21 +140,21 @@ def build_question(
         conditions=conditions,
         control=_find_control(study, condition_names),
         targets=targets,
-        columns=_find_target_columns(study.proteins, cells, targets),
-        names=study.proteins or targets.names,
-        are_named=bool(study.proteins),
-        reported=study.asked_about,
-        uncompared=_list_uncompared_figures(study),
+        target_columns=_find_target_columns(study.proteins, cells, targets),
+        target_names=study.proteins or targets.names,
+        has_named_targets=bool(study.proteins),
+        reported_targets=study.reported_targets,
+        uncompared_figures=_list_uncompared_figures(study),
         pair_sets=_make_selections(study),
         folds=folds,
-        splits_counts=holds_out_half,
+        holds_out_half=holds_out_half,
         layout=layout,
         is_subsampled=is_subsampled,
         sample=sample,
         donors_with_each_group=_find_shared_donors(cells.donors, groups, sample.rows[sample.test]),
         left_out=left_out,
         metric=study.metric,
-        neighbours=study.pairs.given_neighbours,
+        lookalike_neighbours=study.pairs.explicit_neighbours,
         fewest_cells=study.thresholds.min_cells,
         margin=study.thresholds.skill_margin,
         little_loss=study.thresholds.little_loss,
@@ -261,7 +261,7 @@ def _describe_ineligible_cells(cells: Cells) -> str:
         reasons.append("without a label")
     elif not cells.targets.kind.are_programmes:
         reasons.append("without antibodies")
-    if cells.excluded:
+    if cells.excluded_count:
         reasons.append("excluded")
     return " or ".join(reasons)
 
@@ -386,11 +386,11 @@ def _apply_label_checks(
 
     are_informative = label_check.result
     if not are_informative:
-        return replace(question, problem=UNINFORMATIVE_LABELS)
+        return replace(question, label_problem=UNINFORMATIVE_LABELS)
     if not question.kind.are_labels:
         return question
 
-    indicators = question.values(question.sample.rows)
+    indicators = question.get_target_values(question.sample.rows)
     reproducibility = runner.run(
         "Splitting the counts", measure_reproducibility, cells.rna, indicators, question.sample
     )

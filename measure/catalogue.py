@@ -45,7 +45,7 @@ def find_priority(figure: Figure, question: Question) -> Priority:
     """Finds how early a figure comes, in this study, when it decides between two models."""
     # A study of two groups asks what a regression can predict of their proteins. That figure
     # then counts as the biology, in place of what the neighbours show.
-    if figure.name == READABLE and "shown" in question.uncompared:
+    if figure.name == READABLE and "shown" in question.uncompared_figures:
         return Priority.BIOLOGY
     if figure.is_asked_by_name:
         return Priority.NAMED
@@ -80,10 +80,12 @@ def measure_shown(space: Space) -> list[Figure]:
     buckets = question.layout.buckets
 
     by_target_and_label = {(ALL, ""): score_votes(space.votes, targets, buckets)}
-    if question.are_named:
+    if question.has_named_targets:
         for position in targets.positions.tolist():
             votes = vote_on_targets(space.voters, targets, position)
-            by_target_and_label[question.names[position], ""] = score_votes(votes, targets, buckets)
+            by_target_and_label[question.target_names[position], ""] = score_votes(
+                votes, targets, buckets
+            )
     if space.needs_all_figures:
         for code, label in enumerate(question.label_names):
             is_in_label = question.labels == code
@@ -105,7 +107,7 @@ def measure_shown_among_own_label(space: Space) -> list[Figure]:
     question = space.question
     if question.kind.are_labels or not question.has_labels:
         return []
-    if AMONG_OWN_LABEL in question.uncompared:
+    if AMONG_OWN_LABEL in question.uncompared_figures:
         return []
 
     targets = space.query.targets
@@ -154,7 +156,7 @@ class FigureKind(NamedTuple):
     is_higher_better: bool = True
     # The kind of column in the study that this figure judges. If a study names a column that no
     # figure judges, the user is told so.
-    judges: str = ""
+    judged_column: str = ""
     is_at_every_depth: bool = False  # it is measured in earlier layers too
     is_in_label_table: bool = True  # by_label.csv has it
     # A figure whose definition changes gets a new version, so that the CI gate never compares a
@@ -184,7 +186,7 @@ FIGURES = {
         measure=measure_confusion,
         priority=Priority.LABELS,
         is_higher_better=False,
-        judges="label",
+        judged_column="label",
         is_at_every_depth=True,
         is_in_label_table=False,
         version=2,
@@ -195,7 +197,7 @@ FIGURES = {
         measure=measure_shown,
         margin_name="skill_margin",
         priority=Priority.BIOLOGY,
-        judges="protein",
+        judged_column="protein",
         is_at_every_depth=True,
         version=2,
         version_in_label=3,
@@ -214,7 +216,7 @@ FIGURES = {
         measure=measure_batch_mixing,
         margin_name="batch_margin",
         priority=Priority.BATCHES,
-        judges="batch",
+        judged_column="batch",
         is_in_label_table=False,
     ),
     "condition_kept": FigureKind(
@@ -223,7 +225,7 @@ FIGURES = {
         measure=measure_responses,
         margin_name="little_loss",
         priority=Priority.RESPONSE,
-        judges="condition",
+        judged_column="condition",
         is_in_label_table=False,
     ),
     "label_transfer": FigureKind(
@@ -231,6 +233,6 @@ FIGURES = {
         sentence="{} of the cells get their own label from their neighbours",
         measure=measure_label_transfer,
         priority=Priority.LABELS,
-        judges="label",
+        judged_column="label",
     ),
 }

@@ -57,7 +57,7 @@ class CellMap:
     """Holds a map of some cells, which shows where z keeps less of the targets than the RNA."""
 
     is_umap: bool  # if not, its axes are z's first two principal components
-    places: Array  # (cells, 2) coordinates
+    coordinates: Array  # (cells, 2) coordinates
     lost: Array  # around each cell, as a share of the targets' variation
 
 
@@ -132,10 +132,10 @@ def _mark_odd_cells(loaded: LoadedStudy, lookalikes: Lookalikes) -> tuple[Array,
 
 def _measure_odd_share(is_odd: Array, neighbours: Neighbours, question: Question) -> float:
     """Gives the share of the links between the two groups in which either cell is odd."""
-    is_tested = np.isin(np.arange(len(is_odd)), question.tested)
+    is_tested = np.isin(np.arange(len(is_odd)), question.sample_test_rows)
     is_odd = is_odd & is_tested
 
-    links_groups = neighbours.are_other(question.groups)
+    links_groups = neighbours.mark_different(question.groups)
     has_odd_cell = is_odd[neighbours.nearest] | is_odd[neighbours.rows, None]
     return float((links_groups & has_odd_cell).sum() / max(links_groups.sum(), 1))
 
@@ -154,14 +154,14 @@ def _tabulate_cells(
     neighbours = measured.neighbours
     cell_types = question.groups if question.group_names else question.labels
     mixing = np.full(len(cells), np.nan)
-    mixing[neighbours.rows] = neighbours.mixing(cell_types)
+    mixing[neighbours.rows] = neighbours.compute_mixing(cell_types)
 
     if marks:
-        rows = np.sort(question.tested)
+        rows = np.sort(question.sample_test_rows)
         type_names = np.array(question.group_names)[question.groups]
     else:
         rows = np.sort(neighbours.rows)
-        type_names = question.label_of_row
+        type_names = question.row_labels
 
     columns = {"cell": cells.ids, "group": type_names, "mixing": mixing}
     if marks:
@@ -172,7 +172,10 @@ def _tabulate_cells(
 
 def _tabulate_pairs(cells: Cells, question: Question, lookalikes: Lookalikes) -> Columns:
     """Lists the look-alike pairs of each pair set."""
-    by_set = [lookalikes.among(selection.mask(cells)) for selection in question.pair_sets.values()]
+    by_set = [
+        lookalikes.select_pairs(selection.mark_cells(cells))
+        for selection in question.pair_sets.values()
+    ]
     pair_counts = [len(in_set.rows) for in_set in by_set]
     first, second = np.concatenate([in_set.rows for in_set in by_set]).T
 
@@ -190,10 +193,10 @@ def _tabulate_pairs(cells: Cells, question: Question, lookalikes: Lookalikes) ->
 
 def _tabulate_refitted_head(cells: Cells, question: Question, predictions: Array) -> Columns:
     """Lists what our regressions predict from z for each test cell, on the measured scale."""
-    offsets = question.targets.offsets[question.columns]
+    offsets = question.targets.offsets[question.target_columns]
     on_measured_scale = predictions[question.sample.test] + offsets
-    by_target = dict(zip(question.names, on_measured_scale.T.tolist(), strict=True))
-    return {"cell": cells.ids[question.tested].tolist()} | by_target
+    by_target = dict(zip(question.target_names, on_measured_scale.T.tolist(), strict=True))
+    return {"cell": cells.ids[question.sample_test_rows].tolist()} | by_target
 
 
 def _describe_genes(
@@ -207,8 +210,8 @@ def _describe_genes(
 
     genes = []
     for pair_set, selection in question.pair_sets.items():
-        is_counted = selection.mask(cells)
-        rows = question.tested[is_counted[question.tested]]
+        is_counted = selection.mark_cells(cells)
+        rows = question.sample_test_rows[is_counted[question.sample_test_rows]]
         facts = loaded.runner.run(
             "Describing the genes",
             collect_gene_facts,
@@ -218,7 +221,10 @@ def _describe_genes(
             rows,
         )
 
-        answered = [question.names[position] for position in question.answered(is_counted)]
+        answered = [
+            question.target_names[position]
+            for position in question.list_answerable_targets(is_counted)
+        ]
         in_set = [lost for lost in lost_genes if lost.pair_set == pair_set]
         with_answer = [lost for lost in in_set if lost.target in answered]
         for lost in sorted(with_answer, key=lambda lost: answered.index(lost.target)):
@@ -263,7 +269,7 @@ def _map_cells(loaded: LoadedStudy, z: Array, excess_errors: Array) -> CellMap |
     There is no map of very few cells, nor without RNA to hold z against.
     """
     cells = loaded.cells
-    scored_rows = cells.by_id(np.flatnonzero(np.isfinite(excess_errors)))
+    scored_rows = cells.sort_by_id(np.flatnonzero(np.isfinite(excess_errors)))
     rows = subsample(scored_rows, MOST_CELLS_ON_A_MAP)
     if len(rows) < 2 * SMOOTHING_NEIGHBOURS or not cells.has_rna:
         return None
@@ -274,7 +280,7 @@ def _map_cells(loaded: LoadedStudy, z: Array, excess_errors: Array) -> CellMap |
 
     positions = np.arange(len(rows))
     nearest = find_nearest(
-        Features.raw(coordinates), positions, positions, SMOOTHING_NEIGHBOURS, by_cosine=False
+        Features.from_raw(coordinates), positions, positions, SMOOTHING_NEIGHBOURS, by_cosine=False
     )
     smoothed_errors = excess_errors[rows][nearest].mean(axis=1)
     return CellMap(is_umap, coordinates, smoothed_errors)

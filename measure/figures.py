@@ -29,7 +29,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..probes.arrays import Array
-from ..probes.significance import half_width, welch_satterthwaite
+from ..probes.significance import combine_standard_errors, compute_half_width
 from ..study.schema import ALL
 
 BUCKETS = 200
@@ -118,7 +118,7 @@ class Figure:
     @classmethod
     def from_influences(cls, name: str, value: float, influences: Array, label: str = "") -> Self:
         """Makes the row of a fraction that cannot pass 1, from each bucket's influence on it."""
-        standard_error, degrees_of_freedom = bucket_error(influences, sizes=influences)
+        standard_error, degrees_of_freedom = compute_bucket_error(influences, sizes=influences)
         row = cls(
             name=name,
             label=label,
@@ -127,7 +127,7 @@ class Figure:
             degrees_of_freedom=degrees_of_freedom,
             buckets=round_buckets(influences),
         )
-        return row.with_interval(most=1.0)
+        return row.with_interval(ceiling=1.0)
 
     @property
     def key(self) -> FigureKey:
@@ -138,13 +138,13 @@ class Figure:
         """Whether the figure is of a protein that the study names, or of the model's head."""
         return self.name == "head" or self.target not in ("", ALL)
 
-    def with_interval(self, family: int = 1, most: float = math.inf) -> Self:
+    def with_interval(self, family: int = 1, ceiling: float = math.inf) -> Self:
         """Copies the row with a 95% t-interval, whose upper end may be capped.
 
         Šidák's correction widens it, so that `family` such intervals all hold at once.
         """
-        radius = half_width(self.standard_error, self.degrees_of_freedom, family)
-        return replace(self, low=self.value - radius, high=min(self.value + radius, most))
+        radius = compute_half_width(self.standard_error, self.degrees_of_freedom, family)
+        return replace(self, low=self.value - radius, high=min(self.value + radius, ceiling))
 
     def minus(self, other: "Figure", family: int = 1) -> "Figure":
         """Gives the paired difference, with an interval that holds among `family` such figures.
@@ -158,19 +158,21 @@ class Figure:
         other_influences = _merge_buckets(other.buckets, bucket_count)
 
         sizes = np.abs(influences) + np.abs(other_influences)
-        cell_error, cell_degrees_of_freedom = bucket_error(influences - other_influences, sizes)
+        cell_error, cell_degrees_of_freedom = compute_bucket_error(
+            influences - other_influences, sizes
+        )
         independent_errors = [
             (cell_error, cell_degrees_of_freedom),
             compute_seed_error(self.by_seed),
             compute_seed_error(other.by_seed),
         ]
-        standard_error, degrees_of_freedom = welch_satterthwaite(independent_errors)
+        standard_error, degrees_of_freedom = combine_standard_errors(independent_errors)
 
         # A few seeds have so few degrees of freedom that a family's critical t would be 20 or
         # more. So the seeds widen each interval alone, and the correction for the family uses the
         # degrees of freedom of the cells.
-        radius_alone = half_width(standard_error, degrees_of_freedom)
-        radius_in_family = half_width(standard_error, cell_degrees_of_freedom, family)
+        radius_alone = compute_half_width(standard_error, degrees_of_freedom)
+        radius_in_family = compute_half_width(standard_error, cell_degrees_of_freedom, family)
         radius = max(radius_alone, radius_in_family)
 
         difference = self.value - other.value
@@ -231,7 +233,7 @@ class Figures(list[Figure]):
         return Figures(replace(row, **values) for row in self)
 
 
-def bounds(figure: Figure | None) -> tuple[float, float, float]:
+def get_value_and_interval(figure: Figure | None) -> tuple[float, float, float]:
     """Gives a figure's value and the ends of its interval, or NaNs where there is no figure."""
     if not figure:
         return math.nan, math.nan, math.nan
@@ -260,7 +262,7 @@ def spread_over_buckets(influences: Array) -> Array:
     return np.bincount(buckets, weights=influences, minlength=BUCKETS)
 
 
-def bucket_error(influences: Array, sizes: Array) -> tuple[float, int]:
+def compute_bucket_error(influences: Array, sizes: Array) -> tuple[float, int]:
     """Computes the cluster-robust standard error and its degrees of freedom.
 
     Both arrays have one entry for each bucket. A bucket whose size is 0 is taken to have no

@@ -25,19 +25,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import vstack
 
-from ..probes.arrays import Array, blocks
+from ..probes.arrays import Array, split_into_blocks
 from ..probes.decoding import Decoder
-from ..probes.feature_maps import kernel_features
+from ..probes.feature_maps import compute_kernel_features
 from ..probes.sample import Sample, centre_within
-from ..probes.significance import false_discovery_rates
+from ..probes.significance import compute_false_discovery_rates
 from ..reading.cells import Cells, Counts, Rna
 from .figures import Figures
 from .levels import Embeddings, LogLoader, compute_group_means
-from .question.count_split import FEWEST_EXPRESSING
+from .question.count_split import FEWEST_EXPRESSING_CELLS
 from .question.layout import Layout
 from .regression.fitting import Regression
 from .regression.targets import Residuals, TargetScorer
-from .regression.top_level import GENE_FOLDS, nested_gains
+from .regression.top_level import GENE_FOLDS, compute_nested_gains
 
 FALSE_DISCOVERY_RATE = 0.05
 MOST_TESTED_GENES = 1500
@@ -114,12 +114,12 @@ class GeneResiduals:
         expressing_cells = np.sum([np.diff(block.indptr) for block in test_logs], axis=0)
 
         feature_count = min(len(rows) // CELLS_PER_KERNEL_FEATURE + 1, MOST_KERNEL_FEATURES)
-        features = kernel_features(embedding[rows], KERNEL_WIDTH, feature_count)
+        features = compute_kernel_features(embedding[rows], KERNEL_WIDTH, feature_count)
         smooth_basis = np.linalg.qr(centre_within(features, batches)).Q.astype(np.float32)
         return cls(
             test_cells=sample.test,
             batches=batches,
-            expressed=np.flatnonzero(expressing_cells >= FEWEST_EXPRESSING),
+            expressed=np.flatnonzero(expressing_cells >= FEWEST_EXPRESSING_CELLS),
             test_logs=test_logs,
             training_logs=_load_csc_blocks(load_logs, decoder.training_rows),
             decoder=decoder.select_cells(rows),
@@ -181,7 +181,9 @@ def find_lost_genes(regression: Regression, cells: Cells, embedded: Embeddings) 
         return []
 
     z = embedded.depths[embedded.z]
-    gene_residuals = GeneResiduals.from_embedding(z, sample, cells.rna.logs, regression.decoder)
+    gene_residuals = GeneResiduals.from_embedding(
+        z, sample, cells.rna.read_logs, regression.decoder
+    )
     test_cells = gene_residuals.test_cells
     searches = _list_searches(regression)
     target_residuals = [_compute_counted_residuals(search)[test_cells] for search in searches]
@@ -231,7 +233,9 @@ def find_genes(
         cell_count = int(np.count_nonzero(residuals))
 
         evidence = _compute_evidence(total_sums, cell_count)
-        q_values = false_discovery_rates(np.concatenate([evidence, no_evidence]), cell_count - 1)
+        q_values = compute_false_discovery_rates(
+            np.concatenate([evidence, no_evidence]), cell_count - 1
+        )
         ranking = np.argsort(-evidence, kind="stable")
         passed = ranking[q_values[ranking] <= FALSE_DISCOVERY_RATE]
         discoveries = Discoveries(tested_genes[passed], evidence[passed], q_values[passed])
@@ -250,7 +254,7 @@ def _list_searches(regression: Regression) -> list[_Search]:
 
     searches = []
     for position, residuals in regression.residuals.items():
-        target = regression.question.names[position]
+        target = regression.question.target_names[position]
         for subset in whole_sets:
             scorer = TargetScorer.from_values(residuals.values, residuals.sample, subset)
             searches.append(_Search(subset.pair_set, target, residuals, scorer))
@@ -278,7 +282,7 @@ def _sum_products_by_fold(
     squared_product_sums = sums[..., 1]
 
     genes_at_once = max(VALUES_AT_ONCE // cell_count, FEWEST_GENES_AT_ONCE)
-    for positions in blocks(np.arange(len(genes)), genes_at_once):
+    for positions in split_into_blocks(np.arange(len(genes)), genes_at_once):
         block = gene_residuals.read_columns(genes[positions])
         for fold in range(GENE_FOLDS):
             in_fold = slice(fold, None, GENE_FOLDS)
@@ -308,7 +312,7 @@ def _compute_gains(gene_residuals: GeneResiduals, genes_by_fold: Array, residual
     needed_genes, positions = np.unique(genes_by_fold, return_inverse=True)
     by_gene = np.ascontiguousarray(gene_residuals.read_columns(needed_genes).T)
     chosen_by_fold = positions.reshape(genes_by_fold.shape)
-    return nested_gains(by_gene, chosen_by_fold, residuals, range(1, gene_count + 1))
+    return compute_nested_gains(by_gene, chosen_by_fold, residuals, range(1, gene_count + 1))
 
 
 def _tabulate_gains(
@@ -330,7 +334,7 @@ def _tabulate_gains(
     skills_by_count = {}
     for count, gain in enumerate(gains_by_count.T):
         cell_residuals = residuals.by_cell - gain[sample.test]
-        pair_residuals = residuals.by_pair - sample.gaps(gain)
+        pair_residuals = residuals.by_pair - sample.compute_gaps(gain)
         skills_by_count[str(count)] = search.scorer.score_residuals(cell_residuals, pair_residuals)
 
     figures = Figures()
@@ -342,7 +346,7 @@ def _tabulate_gains(
 
 
 def _load_csc_blocks(load_logs: LogLoader, rows: Array) -> list[Any]:
-    return [load_logs(block).tocsc() for block in blocks(rows)]
+    return [load_logs(block).tocsc() for block in split_into_blocks(rows)]
 
 
 def _take_genes(csc_blocks: list[Any], genes: Array) -> Array:
@@ -369,13 +373,13 @@ def collect_gene_facts(rna: Rna, tokens: Counts | None, groups: Array, rows: Arr
     expressing_cells = np.zeros(rna.counts.width)
     receiving_cells = np.zeros(rna.counts.width)
     if tokens:
-        for block in blocks(rows):
-            is_expressed = rna.counts.rows(block) > 0
-            is_token = tokens.rows(block) > 0
+        for block in split_into_blocks(rows):
+            is_expressed = rna.counts.read_rows(block) > 0
+            is_token = tokens.read_rows(block) > 0
             expressing_cells += is_expressed.sum(axis=0)
             receiving_cells += (is_expressed * is_token).sum(axis=0)
 
-    group_means = compute_group_means(rna.logs, rows, groups[rows])
+    group_means = compute_group_means(rna.read_logs, rows, groups[rows])
     return GeneFacts(
         higher_in=group_means.argmax(axis=0),
         share_among_tokens=receiving_cells / np.maximum(expressing_cells, 1),

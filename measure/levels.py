@@ -21,14 +21,14 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..engine.runner import Call, Runner
-from ..probes.arrays import Array, Features, blocks, subsample
-from ..probes.components import find_variable_genes, principal_components
+from ..probes.arrays import Array, Features, split_into_blocks, subsample
+from ..probes.components import compute_principal_components, find_variable_genes
 from ..probes.decoding import Decoder
 from ..probes.feature_maps import (
     RNA_COMPONENTS,
-    feature_maps,
+    build_embedding_features,
+    build_rna_features,
     find_principal_axes,
-    rna_maps,
     standardise,
 )
 from ..probes.graphs import NeighbourGraph
@@ -82,13 +82,13 @@ def choose_top_level(cells: Cells, embedded: Embeddings | None) -> TopSource:
 def make_log_loader(top: TopSource) -> LogLoader:
     """Gives the function that loads some cells' log expression, or their values at a depth."""
     if isinstance(top, Rna):
-        return top.logs
+        return top.read_logs
     return lambda rows: csr_array(top[rows])
 
 
 def read_dense(load_logs: LogLoader, rows: Array, genes: Array) -> Array:
     """Gives the log expression (rows, genes). It loads a block of cells at a time."""
-    return np.vstack([load_logs(block)[:, genes].toarray() for block in blocks(rows)])
+    return np.vstack([load_logs(block)[:, genes].toarray() for block in split_into_blocks(rows)])
 
 
 def compute_group_means(load_logs: LogLoader, rows: Array, groups: Array) -> Array:
@@ -99,7 +99,7 @@ def compute_group_means(load_logs: LogLoader, rows: Array, groups: Array) -> Arr
         weights[group] = is_in_group / max(is_in_group.sum(), 1)
 
     by_block = []
-    for positions in blocks(np.arange(len(rows))):
+    for positions in split_into_blocks(np.arange(len(rows))):
         by_block.append(weights[:, positions] @ load_logs(rows[positions]))
     return np.sum(by_block, axis=0)
 
@@ -123,7 +123,7 @@ def compute_components(top: TopSource, train: Array, wanted: Array | None = None
     If some rows are `wanted`, all the others get 0.
     """
     cell_count = len(top.counts) if isinstance(top, Rna) else len(top)
-    return principal_components(make_log_loader(top), cell_count, train, wanted=wanted)
+    return compute_principal_components(make_log_loader(top), cell_count, train, wanted_rows=wanted)
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ class RnaBasis:
         genes, _ = find_variable_genes(load_logs, rows)
         expression = read_dense(load_logs, rows, genes)
 
-        standard_deviations = Features.standardised(expression, np.arange(len(rows))).scale
+        standard_deviations = Features.standardise(expression, np.arange(len(rows))).scale
         axes = find_principal_axes(expression, RNA_COMPONENTS).astype(np.float32)
         return cls(genes, standard_deviations, axes, has_all_kernels=bool(question.group_names))
 
@@ -166,7 +166,9 @@ def build_expression_level(load_logs: LogLoader, rows: Array, basis: RnaBasis) -
     expression -= expression.mean(axis=0)
     components = expression @ basis.axes
 
-    tables = rna_maps(expression / basis.standard_deviations, components, basis.has_all_kernels)
+    tables = build_rna_features(
+        expression / basis.standard_deviations, components, basis.has_all_kernels
+    )
     return Level(tables, components, read_genes=partial(read_dense, load_logs, rows))
 
 
@@ -184,10 +186,10 @@ def build_embedding_level(
         # projected on the directions that go with it, which makes their table narrower.
         scaled_genes = scaled_genes @ np.linalg.qr(scaled_genes.T @ decoder.basis).Q
 
-    tables = feature_maps(
+    tables = build_embedding_features(
         np.asarray(embedding[decoder.rows], np.float32), basis.has_all_kernels, decoder.subspace
     )
-    tables += rna_maps(decoder.decode(scaled_genes), components, basis.has_all_kernels)
+    tables += build_rna_features(decoder.decode(scaled_genes), components, basis.has_all_kernels)
 
     def decode_genes(genes: Array) -> Array:
         return decoder.decode(read_dense(load_logs, decoder.training_rows, genes))
@@ -201,7 +203,7 @@ def build_components_level(components: Array) -> Level:
 
     Programmes are the RNA's own leading ways of varying, so they are read from its components.
     """
-    tables = rna_maps(components, components[:, :RNA_COMPONENTS], has_all_kernels=False)
+    tables = build_rna_features(components, components[:, :RNA_COMPONENTS], has_all_kernels=False)
     return Level(tables, components, read_genes=None)
 
 
@@ -216,7 +218,7 @@ def build_programme_level(
     decoded_level = build_components_level(decoder.decode(training_components))
 
     values = np.asarray(embedding[decoder.rows], np.float32)
-    tables = feature_maps(values, has_all_kernels=False, subspace=decoder.subspace)
+    tables = build_embedding_features(values, has_all_kernels=False, subspace=decoder.subspace)
     decoded_programmes = decoder.decode(np.nan_to_num(training_programmes))
     tables.append(standardise(decoded_programmes))
     return replace(decoded_level, feature_tables=tables + decoded_level.feature_tables)

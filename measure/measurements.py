@@ -18,10 +18,10 @@ from typing import NamedTuple, Self
 
 from ..study.errors import StudyError, quote_all
 from ..study.schema import Study
-from ..study.text import as_numbers, read_text
+from ..study.text import parse_numbers, read_text
 
 
-class Identity(NamedTuple):
+class MeasurementKey(NamedTuple):
     """The columns of measurements.csv that say what was measured. `Measurement` explains them."""
 
     metric: str
@@ -33,7 +33,7 @@ class Identity(NamedTuple):
 
 
 NUMBER_COLUMNS = ("value", "low", "high")
-MEASUREMENT_COLUMNS = (*Identity._fields, *NUMBER_COLUMNS)
+MEASUREMENT_COLUMNS = (*MeasurementKey._fields, *NUMBER_COLUMNS)
 SEPARATORS = (",", ";", "\t")  # that a reference table may use
 
 
@@ -51,14 +51,14 @@ class Measurement(NamedTuple):
     high: float = math.nan
     donor: str = ""  # if only one donor's pairs are scored
 
-    def in_donor(self, donor: str) -> Self:
+    def assign_donor(self, donor: str) -> Self:
         """Gives a copy that is marked as the score of one donor's pairs."""
         return self._replace(metric=f"{self.metric}_in_donor", donor=donor)
 
     @property
-    def identity(self) -> Identity:
+    def identity(self) -> MeasurementKey:
         """What was measured, as the file says it."""
-        return Identity(
+        return MeasurementKey(
             metric=self.metric,
             pair_set=self.pair_set,
             depth=self.depth,
@@ -74,7 +74,7 @@ class Measurement(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Published:
+class PublishedMeasurements:
     """The measurements that a paper reports."""
 
     credit: str  # whose they are
@@ -82,7 +82,7 @@ class Published:
     figures: list[Measurement]
 
 
-def read_reference(study: Study) -> Published | None:
+def read_reference(study: Study) -> PublishedMeasurements | None:
     """Reads the published measurements that a study names, or gives None if it names none."""
     reference = study.reference
     if not reference:
@@ -99,20 +99,20 @@ def read_reference(study: Study) -> Published | None:
     texts = []
     for record in records:
         texts += [record[column] for column in NUMBER_COLUMNS]
-    numbers = as_numbers(texts, lambda _: f"A figure in {path}")
+    numbers = parse_numbers(texts, lambda _: f"A figure in {path}")
 
     measurements = []
     for position, record in enumerate(records):
-        identity = Identity(*[record[column] for column in Identity._fields])
+        identity = MeasurementKey(*[record[column] for column in MeasurementKey._fields])
         start = position * len(NUMBER_COLUMNS)
         value, low, high = numbers[start : start + len(NUMBER_COLUMNS)]
         measurements.append(Measurement(*identity, value=value, low=low, high=high))
-    return Published(reference.credit, reference.differences, measurements)
+    return PublishedMeasurements(reference.credit, reference.differences, measurements)
 
 
 def _is_measurement(record: dict[str, str]) -> bool:
     """Says whether a line names more than a metric, which a blank line or a total does not."""
-    return any(record[column] for column in Identity._fields if column != "metric")
+    return any(record[column] for column in MeasurementKey._fields if column != "metric")
 
 
 def _read_records(path: Path) -> list[dict[str, str]]:

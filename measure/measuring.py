@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..engine.threads import in_threads, side_by_side
+from ..engine.threads import map_in_threads, run_side_by_side
 from ..probes.arrays import Array
 from ..probes.graphs import NeighbourGraph
 from ..reading.cells import Cells
@@ -41,7 +41,7 @@ from .unjudged import UnjudgedColumn, find_unjudged
 class NeighbourBaseline:
     """Holds what no model changes about the neighbours."""
 
-    asked: list[QueryCells]  # for each pair set, the cells whose neighbours are sought
+    query_sets: list[QueryCells]  # for each pair set, the cells whose neighbours are sought
     figures: Figures  # of the neighbours in the RNA's principal components; empty without RNA
     # By row of the data: the squared error there, when a cell's neighbours predict its targets.
     cell_errors: Array
@@ -77,11 +77,13 @@ def measure(
     embedded: Embeddings,
 ) -> ModelFigures:
     """Measures the figures by which a model is ranked, compared and monitored."""
-    regression, (neighbour_figures, _) = side_by_side(
+    regression, (neighbour_figures, _) = run_side_by_side(
         lambda: fit_regressions(cells, question, top, embedded),
         lambda: _measure_neighbours(cells, question, baseline, embedded),
     )
-    figures = _tabulate_regression(regression, baseline, with_each_target=question.are_named)
+    figures = _tabulate_regression(
+        regression, baseline, with_each_target=question.has_named_targets
+    )
     figures += neighbour_figures
     return _finish_figures(figures, cells, question, baseline, embedded.z)
 
@@ -99,20 +101,20 @@ def measure_in_detail(
     Beyond the figures of `measure`, that is every target's own shares, the shares among any
     look-alike pairs, and the genes that z has lost of each target that the study names.
     """
-    regression, (neighbour_figures, z_space) = side_by_side(
+    regression, (neighbour_figures, z_space) = run_side_by_side(
         lambda: fit_regressions(cells, question, top, embedded, lookalikes),
         lambda: _measure_neighbours(cells, question, baseline, embedded),
     )
     figures = _tabulate_regression(regression, baseline, with_each_target=True)
     figures += neighbour_figures
 
-    genes = find_lost_genes(regression, cells, embedded) if question.are_named else []
+    genes = find_lost_genes(regression, cells, embedded) if question.has_named_targets else []
     for lost_genes in genes:
         figures += lost_genes.given_back
 
     details = MeasuredDetails(
         neighbours=z_space.neighbours,
-        excess_errors=z_space.cell_errors() - baseline.cell_errors,
+        excess_errors=z_space.compute_cell_errors() - baseline.cell_errors,
         refitted_head=regression.collect_z_predictions(),
         gaps=regression.gaps,
         genes=genes,
@@ -124,7 +126,9 @@ def measure_graph(
     cells: Cells, question: Question, baseline: NeighbourBaseline, graph: NeighbourGraph
 ) -> ModelFigures:
     """Measures a model that is only a neighbour graph, and so has nothing to regress on."""
-    figures, _ = _measure_depth(graph, "z", cells, question, baseline.asked, is_asked_in_full=True)
+    figures, _ = _measure_depth(
+        graph, "z", cells, question, baseline.query_sets, is_asked_in_full=True
+    )
     figures += baseline.figures
     return _finish_figures(figures, cells, question, baseline, z_depth="z")
 
@@ -141,7 +145,7 @@ def measure_neighbour_baseline(
 
     in_rna = Points(components, question.metric)
     figures, space = _measure_depth(in_rna, RNA, cells, question, query_sets, is_asked_in_full=True)
-    return NeighbourBaseline(query_sets, figures, space.cell_errors())
+    return NeighbourBaseline(query_sets, figures, space.compute_cell_errors())
 
 
 def _tabulate_regression(
@@ -149,7 +153,7 @@ def _tabulate_regression(
 ) -> Figures:
     """Gives the rows of all targets together in each pair set, and perhaps those of each target."""
     figures = Figures()
-    for query_cells in baseline.asked:
+    for query_cells in baseline.query_sets:
         figures += tabulate_pooled(regression, query_cells.pair_set, query_cells.targets)
     if with_each_target:
         figures += tabulate_targets(regression)
@@ -166,7 +170,7 @@ def _measure_neighbours(
     """
     z_depth = embedded.z
     figures = Figures()
-    for query_cells in baseline.asked:
+    for query_cells in baseline.query_sets:
         within_labels = measure_within_labels(embedded.depths[z_depth], question, query_cells)
         figures += within_labels.assign(pair_set=query_cells.pair_set, depth=z_depth)
     figures += baseline.figures
@@ -174,10 +178,10 @@ def _measure_neighbours(
     def measure_at(depth: str) -> tuple[Figures, Space]:
         points = Points(embedded.depths[depth], question.metric)
         return _measure_depth(
-            points, depth, cells, question, baseline.asked, is_asked_in_full=depth == z_depth
+            points, depth, cells, question, baseline.query_sets, is_asked_in_full=depth == z_depth
         )
 
-    by_depth = in_threads(measure_at, list(embedded.depths))
+    by_depth = map_in_threads(measure_at, list(embedded.depths))
     for depth_figures, _ in by_depth:
         figures += depth_figures
     _, z_space = by_depth[-1]
@@ -198,7 +202,7 @@ def _measure_depth(
     """
     spaces = []
     for query_cells in query_sets:
-        spaces.append(Space.search(geometry, cells, question, query_cells, is_asked_in_full))
+        spaces.append(Space.from_geometry(geometry, cells, question, query_cells, is_asked_in_full))
 
     figures = Figures()
     for space in spaces:
@@ -216,7 +220,7 @@ def _finish_figures(
 ) -> ModelFigures:
     """Marks the rows of z and those in which models are compared, and finds what goes unjudged."""
     answered_sets = set()  # the pair sets in which at least one target has an answer
-    for query_cells in baseline.asked:
+    for query_cells in baseline.query_sets:
         if len(query_cells.targets.positions):
             answered_sets.add(query_cells.pair_set)
 
@@ -224,11 +228,15 @@ def _finish_figures(
     for row in figures:
         if row.depth == z_depth:
             row = replace(row, is_final=True, is_of_programmes=question.kind.are_programmes)
-            if row.name in FIGURES and row.pair_set in answered_sets and question.compares(row.key):
+            if (
+                row.name in FIGURES
+                and row.pair_set in answered_sets
+                and question.is_compared(row.key)
+            ):
                 row = replace(row, is_compared=True, priority=int(find_priority(row, question)))
         marked.append(row)
 
-    first_set = baseline.asked[0]
+    first_set = baseline.query_sets[0]
     z_figures = marked.where(is_final=True, pair_set=first_set.pair_set)
     unjudged = find_unjudged(cells, question, first_set, z_figures)
     return ModelFigures(marked, unjudged, details)

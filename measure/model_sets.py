@@ -54,7 +54,7 @@ class NotComparableError(StudyError):
 
 
 @dataclass(frozen=True)
-class MeasuredSet:
+class MeasuredDataset:
     """The figures of all the models in one data set."""
 
     loaded: LoadedStudy  # the first model's study, whose cells and question stand for all
@@ -67,7 +67,7 @@ class MeasuredSet:
 
 def measure_all(
     studies: ModelStudies, runner: Runner, refusal: str, is_ranking: bool = False
-) -> dict[str, MeasuredSet]:
+) -> dict[str, MeasuredDataset]:
     """Measures every model in every data set, and gives the figures by data set.
 
     `studies` is keyed by data set and then by model, with a study for each seed. If there is
@@ -178,7 +178,7 @@ def _load_comparable_studies(
 
 
 def _require_same_question(first: Study, other: Study) -> None:
-    differing_keys = list_differences(first.question(), other.question())
+    differing_keys = list_differences(first.describe_question(), other.describe_question())
     forbidden_keys = [key for key in differing_keys if key not in KEYS_THAT_MAY_DIFFER]
     if forbidden_keys:
         raise NotComparableError(", ".join(forbidden_keys))
@@ -189,7 +189,7 @@ def _reads_same_data(study: Study, first: Study) -> bool:
     return (
         study.folder == first.folder
         and study.data == first.data
-        and study.asked_targets() == first.asked_targets()
+        and study.describe_targets() == first.describe_targets()
     )
 
 
@@ -216,8 +216,8 @@ def _require_same_cells(run: LoadedStudy, first: LoadedStudy) -> None:
     if not np.array_equal(roles, first_roles):
         raise NotComparableError("splits")
 
-    targets = run.question.values(rows)
-    first_targets = first.question.values(first_rows)
+    targets = run.question.get_target_values(rows)
+    first_targets = first.question.get_target_values(first_rows)
     if targets.shape != first_targets.shape:
         raise NotComparableError("measurements")
     if not np.allclose(targets, first_targets, rtol=1e-4, atol=1e-5, equal_nan=True):
@@ -259,7 +259,7 @@ def _measure_dataset(
     models: Mapping[str, list[Study]],
     runs: Mapping[str, LoadedStudy],
     embedded: Mapping[str, Embeddings],
-) -> MeasuredSet:
+) -> MeasuredDataset:
     """Measures every run in one data set, and joins their rows into one table."""
     runs = _match_smallest_graph(runs, embedded)
 
@@ -286,7 +286,7 @@ def _measure_dataset(
 
     first_name = next(iter(runs))
     first_embeddings = embedded[first_name]
-    return MeasuredSet(
+    return MeasuredDataset(
         loaded=runs[first_name],
         depths=list(first_embeddings.depths) or [first_embeddings.z],  # a graph has no depths
         figures=figures,

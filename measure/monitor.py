@@ -55,7 +55,7 @@ class MonitorBaseline:
     @property
     def unjudged(self) -> list[UnjudgedColumn]:
         """The columns that the user named, and for which even the RNA gets no figure."""
-        query = self.neighbours.asked[0]
+        query = self.neighbours.query_sets[0]
         rna_figures = self.neighbours.figures.where(pair_set=query.pair_set)
         return find_unjudged(self.cells, self.question, query, rna_figures)
 
@@ -106,26 +106,28 @@ def score_embedding(
 
 def _read_depths(embeddings: Mapping[Any, Any], cells: Cells) -> dict[str, Array]:
     """Converts the user's arrays, tensors or DataFrames to arrays with a row for each cell."""
-    from ..reading.embeddings import read_given
-    from ..reading.graphs import read_given_graph
+    from ..reading.embeddings import read_in_memory_table
+    from ..reading.graphs import read_in_memory_graph
 
     for embedding in embeddings.values():
-        if read_given_graph(embedding, len(cells), "The graph"):
+        if read_in_memory_graph(embedding, len(cells), "The graph"):
             raise StudyError(f"The embedding {ONLY_NEIGHBOURS}")
 
     depths = {}
     for name, embedding in embeddings.items():
-        depths[str(name)] = read_given(embedding, cells.ids, f"The embedding {name!r}").values
+        depths[str(name)] = read_in_memory_table(
+            embedding, cells.ids, f"The embedding {name!r}"
+        ).values
     return depths
 
 
 def _read_head(predictions: Any, baseline: MonitorBaseline) -> Predictions | None:
     """Converts the user's predictions, if there are any, to the scale of the measurements."""
-    from ..reading.embeddings import read_given
+    from ..reading.embeddings import read_in_memory_table
 
     if predictions is None:
         return None
-    table = read_given(predictions, baseline.cells.ids, "The predictions")
+    table = read_in_memory_table(predictions, baseline.cells.ids, "The predictions")
 
     # The declared scale is not checked, as a head early in its training is far from any scale.
     checks = baseline.checks
@@ -186,7 +188,7 @@ def _collect_shares(figures: Figures, question: Question, has_head: bool) -> dic
     parts = ["kept", "head", "encoder"] if has_head else ["kept", "encoder"]
 
     values = {}
-    for target in question.reported:
+    for target in question.reported_targets:
         for part in parts:
             share = shares.first(target=target, part=part)
             values[_make_key(part, target)] = _get_value(share)
@@ -202,8 +204,8 @@ def _collect_neighbour_figures(figures: Figures, baseline: MonitorBaseline) -> d
     # of two groups is sure of a key only for "mixing", which is how the groups are confused.
     values = {}
     for name in names:
-        always_has_key = ALL in question.reported or name == "mixing"
-        if always_has_key and name not in question.uncompared:
+        always_has_key = ALL in question.reported_targets or name == "mixing"
+        if always_has_key and name not in question.uncompared_figures:
             values[name] = math.nan
 
     # The RNA has every figure that an embedding can have. So its rows decide the other keys, which
@@ -211,7 +213,7 @@ def _collect_neighbour_figures(figures: Figures, baseline: MonitorBaseline) -> d
     figures_by_key = {row.key: row for row in figures}
     for rna_row in baseline.neighbours.figures:
         is_of_one_protein = rna_row.target not in ("", ALL)
-        if rna_row.name in names and not is_of_one_protein and question.compares(rna_row.key):
+        if rna_row.name in names and not is_of_one_protein and question.is_compared(rna_row.key):
             key = f"{rna_row.name}/{rna_row.label}" if rna_row.label else rna_row.name
             values[key] = _get_value(figures_by_key.get(rna_row.key))
     return values
@@ -220,7 +222,7 @@ def _collect_neighbour_figures(figures: Figures, baseline: MonitorBaseline) -> d
 def _collect_depth_figures(figures: Figures, depth: str, question: Question) -> dict[str, float]:
     """Gives how well a regression, and the neighbours, predict each target at one depth."""
     values = {}
-    for target in question.reported:
+    for target in question.reported_targets:
         kept = figures.find(READABLE, target)
         shown = figures.find("shown", target)
         values[f"{_make_key('kept', target)}@{depth}"] = _get_value(kept)

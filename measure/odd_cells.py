@@ -11,9 +11,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..probes.arrays import Array, blocks
+from ..probes.arrays import Array, split_into_blocks
 from ..probes.blends import fit_blend
-from ..probes.feature_maps import kernel_features, standardise
+from ..probes.feature_maps import compute_kernel_features, standardise
 from ..probes.readers import fit_ridge_model
 from ..probes.sample import NO_PAIRS, Holdout, Sample
 from ..reading.cells import Cells
@@ -76,7 +76,9 @@ def mark_mislabelled(cells: Cells, question: Question, components: Array | None)
         is_mislabelled[rows] = _mark_like_other_group(tables, groups, question.sample)
     if components is not None:
         layout = question.layout
-        in_rna = find_neighbours(Points(components), layout.batches, question.tested, layout.tested)
+        in_rna = find_neighbours(
+            Points(components), layout.batches, question.sample_test_rows, layout.test_rows
+        )
         is_mislabelled[_find_rows_among_strangers(in_rna, question.groups, cells.labels)] = True
     return is_mislabelled[rows]
 
@@ -85,8 +87,8 @@ def _measure_library_sizes(cells: Cells, question: Question) -> Array | None:
     """Gives each cell's total counts: of its RNA if that is counts, or else of its antibodies."""
     rna = cells.rna
     rows = question.sample.rows
-    if not (rna.is_empty or rna.fault):
-        by_block = [rna.counts.rows(block).sum(axis=1) for block in blocks(rows)]
+    if not (rna.is_empty or rna.why_not_counts):
+        by_block = [rna.counts.read_rows(block).sum(axis=1) for block in split_into_blocks(rows)]
         return np.concatenate([np.empty(0), *by_block])
     if question.targets.counts is not None:
         return np.nansum(question.targets.counts[rows], axis=1)
@@ -98,7 +100,7 @@ def _read_possible_markers(cells: Cells, question: Question) -> Array:
     rows = question.sample.rows
     targets = question.targets
     if question.kind.are_labels:
-        return _score_signatures(cells.rna.logs, rows, question.groups[rows])
+        return _score_signatures(cells.rna.read_logs, rows, question.groups[rows])
     if targets.counts is None:
         return targets.values[rows]
     return np.log1p(targets.counts[rows])
@@ -168,13 +170,13 @@ def _predict_groups(tables: list[Array], groups: Array, sample: Sample) -> Array
     target_column = values[:, None]
 
     feature_tables = [standardise(np.hstack(tables))]
-    feature_tables += [kernel_features(table, KERNEL_WIDTH) for table in tables]
+    feature_tables += [compute_kernel_features(table, KERNEL_WIDTH) for table in tables]
 
     predictors = []
     for features in feature_tables:
         ridge = fit_ridge_model(features, target_column, leave_one_out)
-        predictors += ridge.predictors(target_column, leave_one_out)
-    return fit_blend(predictors, values, leave_one_out).cells
+        predictors += ridge.make_predictors(target_column, leave_one_out)
+    return fit_blend(predictors, values, leave_one_out).predictions
 
 
 def _find_rows_among_strangers(in_rna: Neighbours, groups: Array, labels: Array) -> Array:

@@ -17,9 +17,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..probes.arrays import Array, Features, blocks, subsample, unit_rows
+from ..probes.arrays import Array, Features, normalise_rows, split_into_blocks, subsample
 from ..probes.neighbours import find_nearest_others
-from ..probes.pairs import effective_cells
+from ..probes.pairs import count_effective_cells
 from ..probes.sample import NO_PAIRS
 from ..reading.cells import Cells
 from .odd_cells import mark_doublets
@@ -64,7 +64,7 @@ class Lookalikes:
     rows: Array  # (pairs, 2): the same cells as rows of the data
     is_doublet: Array  # for each cell of the sample, whether it looks like a doublet
 
-    def among(self, is_counted: Array) -> "Lookalikes":
+    def select_pairs(self, is_counted: Array) -> "Lookalikes":
         """Keeps the pairs of which both cells count. `is_counted` is by row of the data."""
         is_kept = is_counted[self.rows].all(axis=1)
         return Lookalikes(self.pairs[is_kept], self.rows[is_kept], self.is_doublet)
@@ -88,9 +88,9 @@ class Lookalikes:
             "data.exclude"
         )
 
-    def left_out(self, cells: Cells, selection: Selection) -> list[LeftOut]:
+    def list_left_out(self, cells: Cells, selection: Selection) -> list[LeftOut]:
         """Lists the selection less each label, and each donor, on which a finding could rest."""
-        rows = self.among(selection.mask(cells)).rows
+        rows = self.select_pairs(selection.mark_cells(cells)).rows
 
         variants = []
         for label in _find_notable_names(cells.labels[rows]):
@@ -118,11 +118,16 @@ def find_lookalikes(cells: Cells, question: Question, embedding: Array) -> Looka
     groups = question.groups
     layout = question.layout
     batches = []
-    for rows, candidates in group_by_batch(layout.batches, question.tested, layout.tested):
+    for rows, candidates in group_by_batch(
+        layout.batches, question.sample_test_rows, layout.test_rows
+    ):
         batches.append((rows[groups[rows] == 0], rows[groups[rows] == 1], candidates))
 
-    pair_rows = find_lookalike_pairs(embedding, batches, question.neighbours)
-    if effective_cells(pair_rows) < question.fewest_cells and question.neighbours is None:
+    pair_rows = find_lookalike_pairs(embedding, batches, question.lookalike_neighbours)
+    if (
+        count_effective_cells(pair_rows) < question.fewest_cells
+        and question.lookalike_neighbours is None
+    ):
         # They rest on too few cells for a verdict, and looser pairs are better than none.
         pair_rows = find_lookalike_pairs(embedding, batches, neighbours=None, widening=2)
 
@@ -189,9 +194,9 @@ def find_close_pairs(
     thresholds = _find_farthest_cosines(embedding, rows, candidates, neighbours) - COSINE_ROUNDING
     first_thresholds, second_thresholds = np.split(thresholds, [len(first)])
 
-    for in_second in blocks(np.arange(len(second)), SECOND_CELLS_AT_ONCE):
+    for in_second in split_into_blocks(np.arange(len(second)), SECOND_CELLS_AT_ONCE):
         second_vectors = _normalise_rows(embedding, second[in_second])
-        for in_first in blocks(np.arange(len(first)), FIRST_CELLS_AT_ONCE):
+        for in_first in split_into_blocks(np.arange(len(first)), FIRST_CELLS_AT_ONCE):
             cosines = _normalise_rows(embedding, first[in_first]) @ second_vectors.T
             # It is enough to be within the reach of either cell.
             first_hits, second_hits = np.nonzero(
@@ -205,10 +210,12 @@ def _find_farthest_cosines(
     embedding: Array, rows: Array, candidates: Array, neighbours: int
 ) -> Array:
     """Gives each cell's cosine with the farthest of its neighbours."""
-    farthest = find_nearest_others(Features.raw(embedding), rows, candidates, neighbours)[:, -1]
+    farthest = find_nearest_others(Features.from_raw(embedding), rows, candidates, neighbours)[
+        :, -1
+    ]
 
     cosines = []
-    for block in blocks(np.arange(len(rows))):
+    for block in split_into_blocks(np.arange(len(rows))):
         products = _normalise_rows(embedding, rows[block])
         products *= _normalise_rows(embedding, farthest[block])
         cosines.append(products.sum(axis=1))
@@ -221,4 +228,4 @@ def _normalise_rows(embedding: Array, rows: Array) -> Array:
     Embeddings that are means over many tokens all point one way, so their cosines differ only in
     digits that float32 drops.
     """
-    return unit_rows(embedding[rows].astype(np.float64))
+    return normalise_rows(embedding[rows].astype(np.float64))

@@ -18,13 +18,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..encoders.kinds import FoundModel, learns_proteins, load_model
+from ..encoders.kinds import ResolvedModel, learns_proteins, load_model
 from ..encoders.model import Model
 from ..engine.runner import Call, Runner
 from ..probes.arrays import Array
 from ..reading.cells import Cells, Predictions
 from ..reading.read import read_study_cells
-from ..study.errors import blaming_the_model
+from ..study.errors import blame_model_for_errors
 from ..study.schema import Study
 from .asking import build_question, resolve_target
 from .figures import Figure, Figures
@@ -60,7 +60,7 @@ def load_cells_and_model(
     study: Study,
     runner: Runner,
     cells: Cells | None = None,
-    found: FoundModel | None = None,
+    found_model: ResolvedModel | None = None,
     holds_out_half: bool = False,
     is_scan: bool = False,
 ) -> LoadedStudy:
@@ -72,8 +72,8 @@ def load_cells_and_model(
     """
     cells = cells or read_study_cells(study, runner)
     study = resolve_target(study, cells)
-    with blaming_the_model():
-        model = load_model(study, cells, runner, found)
+    with blame_model_for_errors():
+        model = load_model(study, cells, runner, found_model)
 
     question = build_question(
         study,
@@ -85,7 +85,7 @@ def load_cells_and_model(
     )
 
     checks = ModelChecks(cells, question, study.head, runner)
-    with blaming_the_model():
+    with blame_model_for_errors():
         head = checks.read_study_head(model)
     return LoadedStudy(study, cells, model, question, head, checks, runner)
 
@@ -95,7 +95,7 @@ def embed(loaded: LoadedStudy, may_be_control: bool = False) -> Embeddings:
 
     An embedding that says nothing of its cells is an error, unless it may be a negative control.
     """
-    with blaming_the_model():
+    with blame_model_for_errors():
         outputs = loaded.model.compute(loaded.question.folds[0])
         return loaded.checks.check_outputs(outputs, loaded.model, loaded.head, may_be_control)
 
@@ -105,7 +105,7 @@ def embed_or_read_graph(loaded: LoadedStudy, may_be_control: bool) -> Embeddings
 
     A graph can be ranked and compared, but not diagnosed, as no regression can be fitted to it.
     """
-    with blaming_the_model():
+    with blame_model_for_errors():
         graph = loaded.model.find_graph()
         if graph:
             loaded.checks.check_graph(graph, loaded.head)
@@ -185,7 +185,7 @@ def measure_other_seeds(loaded: LoadedStudy) -> Figures:
     """
     seed_studies = []
     for study in loaded.study.split_seeds()[1:]:
-        with blaming_the_model():
+        with blame_model_for_errors():
             model = load_model(study, loaded.cells, loaded.runner)
         seed_studies.append(replace(loaded, model=model, head=None))
 

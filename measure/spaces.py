@@ -20,7 +20,7 @@ from ..reading.cells import Cells
 from .conditions.in_rna import RnaResponse, find_rna_responses
 from .neighbours.search import Geometry, Neighbours, VoterPool, find_neighbours
 from .neighbours.shown import AdjustedTargets, Votes, adjust_targets, vote_on_targets
-from .question.layout import ASKED_IN_AN_ATLAS, MOST_CANDIDATES
+from .question.layout import MOST_CANDIDATES, MOST_QUERY_CELLS
 from .question.question import Question
 
 
@@ -43,25 +43,25 @@ def choose_query_cells(
 
     `components` are the RNA's principal components, as (cells, components).
     """
-    is_counted = question.pair_sets[pair_set].mask(cells) & (question.groups >= 0)
-    test_rows = question.layout.tested
+    is_counted = question.pair_sets[pair_set].mark_cells(cells) & (question.groups >= 0)
+    test_rows = question.layout.test_rows
     candidates = test_rows[is_counted[test_rows]]
 
     # The query cells include all those on which the regressions are tested. Neighbours cost less
     # than regressions, so an atlas gets more cells besides.
-    rows = question.tested[is_counted[question.tested]]
+    rows = question.sample_test_rows[is_counted[question.sample_test_rows]]
     if not question.group_names:
-        more_rows = subsample_evenly(candidates, question.labels[candidates], ASKED_IN_AN_ATLAS)
+        more_rows = subsample_evenly(candidates, question.labels[candidates], MOST_QUERY_CELLS)
         rows = candidates[np.isin(candidates, np.union1d(rows, more_rows))]
 
     batches = question.batches_to_mix
-    if "batch_mixing" in question.uncompared:
+    if "batch_mixing" in question.uncompared_figures:
         # A model that is not asked to mix the batches is not judged across them.
         batches = np.zeros_like(batches)
     voter_rows = subsample_evenly(rows, question.labels[rows], MOST_CANDIDATES)
     voter_pool = VoterPool.from_columns(voter_rows, batches, question.labels, question.conditions)
 
-    target_positions = np.array(question.answered(is_counted), int)
+    target_positions = np.array(question.list_answerable_targets(is_counted), int)
     return QueryCells(
         pair_set=pair_set,
         rows=rows,
@@ -90,13 +90,13 @@ class Space:
     needs_all_figures: bool
 
     @classmethod
-    def search(
+    def from_geometry(
         cls,
         geometry: Geometry,
         cells: Cells,
         question: Question,
         query: QueryCells,
-        is_asked_in_full: bool,
+        needs_all_figures: bool,
     ) -> Self:
         """Makes the space by finding the query cells' neighbours and voters."""
         voting_geometry = geometry
@@ -104,15 +104,17 @@ class Space:
             # One of the models is a graph that lists few neighbours. A walk in it finds fewer
             # cells of other batches than a search of an embedding would. To be fair to it, every
             # model gets its voters through a graph of the same size.
-            voting_geometry = geometry.as_graph(question.layout.tested, question.listed_neighbours)
+            voting_geometry = geometry.as_graph(
+                question.layout.test_rows, question.listed_neighbours
+            )
         neighbours, voters = query.voter_pool.search(voting_geometry, query.rows)
 
         if question.group_names:
             strata = question.layout.batches
             neighbours = find_neighbours(geometry, strata, query.rows, query.candidates)
         else:
-            neighbours = neighbours.select(neighbours.has_any)
-        return cls(geometry, cells, question, query, neighbours, voters, is_asked_in_full)
+            neighbours = neighbours.select(neighbours.has_neighbours)
+        return cls(geometry, cells, question, query, neighbours, voters, needs_all_figures)
 
     @cached_property
     def votes(self) -> Votes:
@@ -123,14 +125,14 @@ class Space:
     def same_label_neighbours(self) -> Neighbours:
         """Each cell's neighbours among the cells of its own label and condition, in any batch."""
         labels = self.question.labels
-        rows = subsample_evenly(self.query.rows, labels[self.query.rows], ASKED_IN_AN_ATLAS)
+        rows = subsample_evenly(self.query.rows, labels[self.query.rows], MOST_QUERY_CELLS)
         if self.question.label_names:
             rows = rows[labels[rows] >= 0]
 
         strata = factorise(labels, self.question.conditions)
         return find_neighbours(self.geometry, strata, rows, candidates=rows)
 
-    def cell_errors(self) -> Array:
+    def compute_cell_errors(self) -> Array:
         """Computes the squared error of each cell's voters, summed over the targets.
 
         The unit is the squared deviation of an average cell. The result has an entry for each

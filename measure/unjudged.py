@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..probes.arrays import Array, factorise
-from ..probes.sample import batch_sizes
+from ..probes.sample import count_batch_sizes
 from ..reading.cells import Cells
 from ..study.errors import quote_all
 from .catalogue import FIGURES, list_neighbour_figures
@@ -56,7 +56,7 @@ def find_unjudged(
 ) -> list[UnjudgedColumn]:
     """Finds the named columns and proteins that one embedding's `figures` do not cover in full."""
     figures = [row for row in figures if row.name in list_neighbour_figures()]
-    judged_keys = {FIGURES[row.name].judges for row in figures}
+    judged_keys = {FIGURES[row.name].judged_column for row in figures}
 
     unjudged = []
     for key in cells.named_keys:
@@ -93,16 +93,18 @@ def _report_omission(cells: Cells, key: str, omission: _Omission) -> UnjudgedCol
 def _find_unjudged_proteins(
     cells: Cells, question: Question, query: QueryCells, figures: list[Figure]
 ) -> list[UnjudgedColumn]:
-    if not question.are_named:
+    if not question.has_named_targets:
         return []
 
     judged_targets = {row.target for row in figures}
-    is_selected = question.pair_sets[query.pair_set].mask(cells)
+    is_selected = question.pair_sets[query.pair_set].mark_cells(cells)
 
     unjudged = []
-    for position, name in enumerate(question.names):
+    for position, name in enumerate(question.target_names):
         if name not in judged_targets:
-            reason = question.obstacle(position, is_selected) or "it does not vary within a donor"
+            reason = (
+                question.find_obstacle(position, is_selected) or "it does not vary within a donor"
+            )
             sentence = f"The protein {name!r} is not judged: {reason}."
             unjudged.append(UnjudgedColumn("protein", name, sentence, could_decide=True))
     return unjudged
@@ -235,7 +237,7 @@ def _check_conditions(
 def _describe_lack_of_response(cells: Cells) -> _Omission:
     """Says that the RNA shows no response, which is harmless if the RNA is raw counts."""
     words = "has no response in the RNA, so there is none for a model to lose."
-    if not cells.rna.fault:
+    if not cells.rna.why_not_counts:
         return _Omission(words, could_decide=False)
 
     words += (
@@ -271,9 +273,9 @@ def _explain_uncompared_conditions(
     )
 
     # A few stray cells of another condition make no comparison, so those are counted.
-    label_sizes = batch_sizes(factorise(labels))
-    cells_in_other_conditions = label_sizes - batch_sizes(factorise(labels, conditions))
-    sample_sizes = batch_sizes(factorise(labels, conditions, donors))
+    label_sizes = count_batch_sizes(factorise(labels))
+    cells_in_other_conditions = label_sizes - count_batch_sizes(factorise(labels, conditions))
+    sample_sizes = count_batch_sizes(factorise(labels, conditions, donors))
     requirements = {
         no_label: labels >= 0,
         one_condition: cells_in_other_conditions >= FEWEST_CELLS_IN_A_SAMPLE,

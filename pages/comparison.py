@@ -20,19 +20,19 @@ from .formats.blocks import Bold, Caution, Heading, Page, paragraph
 from .formats.folders import write_report_files
 from .formats.html import render_html_fragment
 from .formats.markdown import render_markdown
-from .formats.notices import format_current_time, notice
-from .formats.text import plain_text
+from .formats.notices import format_current_time, show_notice
+from .formats.text import render_plain_text
 from .methods import show_methods
-from .sections import list_told_changes, show_changes
+from .sections import list_reported_changes, show_changes
 from .sentences import describe_leads_over_rna
 from .tables import stack_datasets, tabulate_changes
 from .words import (
     GRAPH_CAUTION,
     describe_leak,
+    format_percent,
     join_first_few,
     name_figure,
     name_layer,
-    percent,
 )
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class Comparison:
             prefix = f"In {dataset}: " if dataset else ""
             notes += [prefix + caution for caution in _list_cautions(compared)]
 
-        for side, column in self.outcome.seen.items():
+        for side, column in self.outcome.seen_columns.items():
             if side == "new":
                 consequence = "it is not called better"
             else:
@@ -120,7 +120,7 @@ class Comparison:
         _write_files(Path(folder).expanduser(), page, _record_comparison(self))
 
     def __repr__(self) -> str:
-        return plain_text(_show_comparison(self), width=120)
+        return render_plain_text(_show_comparison(self), width=120)
 
     def _repr_html_(self) -> str:
         return render_html_fragment(_show_comparison(self), svgs={})
@@ -137,7 +137,7 @@ def write_no_comparison(folder: Path, error: str | None, is_not_comparable: bool
         page = [Heading("Not comparable", level=1), *paragraph(explanation)]
     else:
         status = "broke"
-        page = notice(error)
+        page = show_notice(error)
 
     _write_files(folder, page, {"format": JSON_FORMAT, status: error or "it has not finished"})
 
@@ -161,7 +161,7 @@ def _show_comparison(comparison: Comparison) -> Page:
 def _explain_verdict(comparison: Comparison) -> str:
     """Names the figures that make the new model worse or better, in a sentence after a space."""
     changes = comparison.outcome.changes
-    reported = list_told_changes(changes)
+    reported = list_reported_changes(changes)
     losses = [subject for subject, change in reported if change.reading == "worse"]
     if losses:
         return f" It is worse in {join_first_few(losses, MOST_FIGURES_NAMED)}."
@@ -184,8 +184,8 @@ def _describe_first_difference(comparison: Comparison) -> str:
         return ""
 
     target = "the variation" if change.target == ALL else change.target
-    old = percent(change.baseline)
-    new = percent(change.baseline + change.value)
+    old = format_percent(change.baseline)
+    new = format_percent(change.baseline + change.value)
     return (
         f" They first part at {name_layer(change.depth)}, "
         f"where {new} of {target} can be read from NEW, against {old} from OLD."
@@ -211,7 +211,7 @@ def _list_cautions(compared: ComparedSet) -> list[str]:
     for side, assessment in compared.assessments.items():
         if assessment.budgets:
             for protein in setup.proteins:
-                leads = assessment.find_budget(protein, setup.pair_sets[0]).beyond_rna
+                leads = assessment.find_budget(protein, setup.pair_sets[0]).leads_over_rna
                 for warning in describe_leads_over_rna(leads, setup.kind):
                     cautions.append(f"{side.upper()}, {protein}: {warning}")
         elif setup.kind.is_measured:  # only a graph has no budgets, as no regression can read it
@@ -228,7 +228,7 @@ def _record_comparison(comparison: Comparison) -> dict[str, object]:
         "format": JSON_FORMAT,
         "old": comparison.old,
         "new": comparison.new,
-        "proteins": _record_proteins(changes, comparison.outcome.limits),
+        "proteins": _record_proteins(changes, comparison.outcome.thresholds),
         "mixing": _record_confusion(changes),
         "verdict": comparison.verdict,
         "figures": [dict(zip(columns, row, strict=True)) for row in rows],

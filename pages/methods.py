@@ -38,10 +38,10 @@ def _describe_evaluation(setup: Setup, model: str) -> str:
         f"NumPy {versions['numpy']}, scikit-learn {versions['scikit-learn']})"
     )
 
-    cells = f"{setup.cells:,} {name_both_groups(setup.groups)}"
+    cells = f"{setup.cell_count:,} {name_both_groups(setup.groups)}"
     donor_column = setup.columns["donor"]
     if donor_column:
-        cells += f" from {count_noun(setup.donors, 'donor')} (column {donor_column})"
+        cells += f" from {count_noun(setup.donor_count, 'donor')} (column {donor_column})"
     if setup.is_subsampled:
         cells += ", a subsample of the atlas that spares its rare labels"
 
@@ -60,7 +60,7 @@ def _name_target(setup: Setup) -> str:
     if names:
         targets = join_first_few(names, MOST_TARGETS_NAMED)
     else:
-        targets = kind.counted(len(setup.targets))
+        targets = kind.describe_count(len(setup.targets))
 
     if kind.are_programmes:
         return f"{targets}: {_define_programmes(setup)}"
@@ -71,7 +71,7 @@ def _name_target(setup: Setup) -> str:
 
 def _define_programmes(setup: Setup) -> str:
     # Only whole counts can be split in two. Without them, the genes are split instead.
-    if setup.has_counts:
+    if setup.has_umis:
         values = "Pearson residuals"
         split_data = "counts"
     else:
@@ -89,11 +89,11 @@ def _describe_regressions(setup: Setup) -> list[str]:
         "What can be read from the embedding is the R² within donors of a blend of ridge and "
         "kernel regressions, each cell being predicted by fits that left it out."
     ]
-    if setup.given_head:
+    if setup.has_head:
         sentences.append("The share kept is the same R² for the model's own predictions.")
-    if setup.cells_read < setup.cells:
+    if setup.regression_cell_count < setup.cell_count:
         sentences.append(
-            f"The regressions were scored on a subsample of {setup.cells_read:,} cells."
+            f"The regressions were scored on a subsample of {setup.regression_cell_count:,} cells."
         )
     return sentences
 

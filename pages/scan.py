@@ -16,23 +16,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..judge.scan import ScannedLoss, is_of_a_state
+from ..judge.scan import ScannedLoss, is_within_one_label
 from ..measure.figures import Figure, Figures, split_gene_names
 from ..measure.provenance.setup import Setup
 from ..measure.scan.label_pairs import MixedLabels, ScannedPair
 from ..probes.arrays import Array
 from ..reading.target_kinds import Labels
 from ..study.errors import StudyError
-from ..study.text import as_toml
+from ..study.text import format_toml
 from .formats.blocks import Bold, Caution, Code, Heading, Page, paragraph, section, table
 from .formats.html import render_html_fragment
 from .formats.notices import format_current_time
 from .formats.pictures import Plot, render_svgs, show_plots, wrap_text, write_pages
-from .formats.text import make_printable, plain_text
+from .formats.text import make_printable, render_plain_text
 from .methods import show_methods
 from .plots import draw_intervals
 from .tables import tabulate_scan
-from .words import count_noun, format_estimate, name_label, percent
+from .words import count_noun, format_estimate, format_percent, name_label
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -94,7 +94,7 @@ class Scan:
         return _plot_worst_losses(self).to_figure()
 
     def __repr__(self) -> str:
-        return plain_text(_show_first_screen(self))
+        return render_plain_text(_show_first_screen(self))
 
     def _repr_html_(self) -> str:
         plots = _plot_scan(self)
@@ -137,7 +137,7 @@ def _select_worst(blind_spots: list[ScannedLoss]) -> list[ScannedLoss]:
     state_count = 0
     for blind_spot in blind_spots:
         pair = (blind_spot.loss.label, blind_spot.loss.versus)
-        if is_of_a_state(blind_spot.loss):
+        if is_within_one_label(blind_spot.loss):
             if state_count < MOST_STATES_SHOWN:
                 selected.append(blind_spot)
                 state_count += 1
@@ -152,7 +152,7 @@ def _describe_verdict(scan: Scan) -> str:
     blind_spots = _list_blind_spots(scan)
     if blind_spots:
         worst = blind_spots[0].loss
-        if is_of_a_state(worst):
+        if is_within_one_label(worst):
             return f"The model's worst blind spot is a state within {name_label(worst.label)}."
         return f"The model's worst blind spot is between {_name_label_pair(worst)}."
 
@@ -200,7 +200,7 @@ def _describe_counts(scan: Scan) -> str:
 
 
 def _suggest_next_step(blind_spots: list[ScannedLoss]) -> str:
-    if all(is_of_a_state(blind_spot.loss) for blind_spot in blind_spots):
+    if all(is_within_one_label(blind_spot.loss) for blind_spot in blind_spots):
         return "Check whether these genes mark a state that you need."
     return "Diagnose the first pair as groups, to find its layer and gate it."
 
@@ -216,7 +216,7 @@ def _describe_skipped_pairs(scan: Scan) -> list[str]:
             f"measured. Name another as groups to measure it. Next: {next_pairs}."
         )
 
-    doublet_pairs = [pair for pair in scan.pairs if pair.is_of_doublets]
+    doublet_pairs = [pair for pair in scan.pairs if pair.has_many_doublets]
     if doublet_pairs:
         sentences.append(
             "These were set aside, as their look-alike cells seem to be doublets: "
@@ -263,7 +263,7 @@ def _show_losses(losses: list[ScannedLoss], setup: Setup) -> Page:
     rows = []
     for loss, in_pca, _ in losses:
         lost = format_estimate(loss)
-        if is_of_a_state(loss):
+        if is_within_one_label(loss):
             cells = f"within {name_label(loss.label)}"
         else:
             cells = _name_label_pair(loss)
@@ -271,7 +271,7 @@ def _show_losses(losses: list[ScannedLoss], setup: Setup) -> Page:
                 lost += f" of {setup.display_names[loss.target]}"
 
         genes = ", ".join(split_gene_names(loss.note))
-        lost_in_pca = percent(max(in_pca.value, 0)) if in_pca else ""
+        lost_in_pca = format_percent(max(in_pca.value, 0)) if in_pca else ""
         rows.append([cells, lost, loss.part, genes, lost_in_pca])
     return table(["Cells", "Lost", "In", "Genes", "PCA loses"], rows)
 
@@ -285,12 +285,12 @@ def _show_study_lines(scan: Scan) -> Page:
     for (label, other_label), losses in list(by_pair.items())[:MOST_PAIRS_SHOWN]:
         if scan.setup.kind.is_measured:
             proteins = list(losses.group_by("target"))[:MOST_PROTEINS_GATED]
-            target_line = f"proteins = {as_toml(proteins)}"
+            target_line = f"proteins = {format_toml(proteins)}"
         else:
             target_line = 'target = "label"'
 
-        first = as_toml(label)
-        second = as_toml(other_label)
+        first = format_toml(label)
+        second = format_toml(other_label)
         groups_line = f"groups = {{ {first} = [{first}], {second} = [{second}] }}"
         page.append(Code(f"{target_line}\n{groups_line}"))
 
@@ -303,7 +303,7 @@ def _show_study_lines(scan: Scan) -> Page:
 
 
 def _select_between_labels(losses: Figures) -> Figures:
-    return Figures(loss for loss in losses if not is_of_a_state(loss))
+    return Figures(loss for loss in losses if not is_within_one_label(loss))
 
 
 def _describe_scan_method(setup: Setup) -> str:
@@ -336,7 +336,7 @@ def _plot_worst_losses(scan: Scan) -> Plot:
     series: dict[str, dict[str, Figure]] = {}
     for losses in list(by_labels.values())[:MOST_PLOT_ROWS]:
         worst = losses[0]
-        if is_of_a_state(worst):
+        if is_within_one_label(worst):
             row_name = f"within {worst.label}: {worst.target}"
         elif setup.kind.is_measured:
             row_name = f"{worst.label} / {worst.versus}: {setup.display_names[worst.target]}"
@@ -344,7 +344,7 @@ def _plot_worst_losses(scan: Scan) -> Plot:
             row_name = f"{worst.label} / {worst.versus}"
         series.setdefault(f"in the {worst.part}", {})[row_name] = worst
 
-    title = f"The worst losses ({setup.cells:,} cells)"
+    title = f"The worst losses ({setup.cell_count:,} cells)"
     return Plot(title, draw_intervals, {"": series}, axis_label="% lost")
 
 

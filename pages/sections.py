@@ -16,7 +16,7 @@ from ..measure.conditions.in_rna import name_response
 from ..measure.figures import Figure, Figures, split_gene_names
 from .formats.blocks import PARTS, Bar, Legend, Page, Segment, paragraph, section, table
 from .plots import scale_to_percent
-from .words import format_estimate, join_first_few, name_figure, name_label, percent
+from .words import format_estimate, format_percent, join_first_few, name_figure, name_label
 
 MOST_PERTURBATIONS_NAMED = 6
 MOST_GENES_NAMED = 3
@@ -162,10 +162,10 @@ def show_changes(changes: Figures, header: Sequence[str]) -> Page:
     """
     rows = []
     notes = []
-    for subject, change in list_told_changes(changes):
+    for subject, change in list_reported_changes(changes):
         old = change.baseline
         new = change.baseline + change.value
-        rows.append([subject, f"{old:.1%}", f"{new:.1%}", tell_change(change), change.reading])
+        rows.append([subject, f"{old:.1%}", f"{new:.1%}", format_change(change), change.reading])
 
         for key in (change.name, change.reading):
             note = NOTES_ON_CHANGES.get(key)
@@ -178,7 +178,7 @@ def show_changes(changes: Figures, header: Sequence[str]) -> Page:
     return table(header, rows) + paragraph(" ".join(notes))
 
 
-def list_told_changes(changes: Figures) -> list[tuple[str, Figure]]:
+def list_reported_changes(changes: Figures) -> list[tuple[str, Figure]]:
     """Lists the changes that a report shows, each after the name of its figure.
 
     In each data set, the figures of all cells come first, in the order in which they decide. Of the
@@ -199,7 +199,7 @@ def list_told_changes(changes: Figures) -> list[tuple[str, Figure]]:
     return reported
 
 
-def tell_change(change: Figure) -> str:
+def format_change(change: Figure) -> str:
     """Formats a difference in points, as in "-17.8 (-21.7 to -14.0)"."""
     value, low, high = scale_to_percent(change)
     return f"{value:+.1f} ({low:+.1f} to {high:+.1f})"
@@ -218,7 +218,7 @@ def show_bar(shares: Figures, title: str = "") -> Bar:
         segment = Segment(
             part=share.part,
             width=share.value / total,
-            text=percent(share.value),
+            text=format_percent(share.value),
             is_unsure=share.reading == "unsure",
         )
         segments.append(segment)

@@ -18,12 +18,12 @@ from ..reading.target_kinds import TargetKind
 from ..study.schema import ALL, LABEL
 from .words import (
     format_estimate,
+    format_percent,
     join_with_and,
     name_both_groups,
     name_depth,
     name_step,
-    percent,
-    points,
+    round_to_points,
 )
 
 # Below this share of neighbours from the other group, a lack of look-alikes is the model's merit.
@@ -46,29 +46,29 @@ def describe_budget(budget: Budget, setup: Setup) -> str:
     drops 31% (24 to 38) that the embedding holds. Its encoder loses 23% (17 to 28) that the RNA
     holds. [...] 13% cannot be read from RNA."
     """
-    kept = budget.total("kept")
-    unread = budget.total("unread")
+    kept = budget.find_overall_share("kept")
+    unread = budget.find_overall_share("unread")
     if not (kept and unread):
         return f"No answer: {_use_display_name(budget.cells.problem, budget.protein, setup)}."
 
     sentences = [_describe_kept(kept, budget.protein, setup)]
-    if budget.total("head"):
+    if budget.find_overall_share("head"):
         sentences.append(_describe_head(budget))
-    if budget.total("encoder"):
+    if budget.find_overall_share("encoder"):
         sentences += _describe_encoder(budget, setup)
-    sentences.append(_describe_remainder(unread, budget.total("noise"), setup))
+    sentences.append(_describe_remainder(unread, budget.find_overall_share("noise"), setup))
     sentences += list_caveats(budget, setup.kind)
     return " ".join(sentences)
 
 
 def _describe_kept(kept: Figure, protein: str, setup: Setup) -> str:
     if protein == ALL:
-        target = setup.kind.counted(len(setup.targets))
+        target = setup.kind.describe_count(len(setup.targets))
     else:
         target = setup.display_names[protein]
-    variation = setup.kind.variation(name_both_groups(setup.groups), target)
+    variation = setup.kind.describe_variation(name_both_groups(setup.groups), target)
 
-    if not setup.given_head:
+    if not setup.has_head:
         return f"The embedding holds {format_estimate(kept)} of {variation}."
     if kept.high < 0:
         return (
@@ -84,14 +84,14 @@ def _describe_head(budget: Budget) -> str:
     A head can lose by a poor scale, which rescaling its predictions would repair, or by dropping
     information, which only retraining would.
     """
-    reading = budget.reading("head")
+    reading = budget.read_part("head")
     if reading == "little":
         return _describe_little_loss(budget, "head", "from the embedding than its head does")
     if reading == "unsure":
         return _describe_unsure_loss(budget, "head", detail="")
 
-    has_poor_scale = budget.reading("head", "scale") == "loses"
-    drops_information = budget.reading("head", "information") == "loses"
+    has_poor_scale = budget.read_part("head", "scale") == "loses"
+    drops_information = budget.read_part("head", "information") == "loses"
     if has_poor_scale and drops_information:
         detail = ", partly by its scale and partly by dropping information"
     elif has_poor_scale:
@@ -106,7 +106,7 @@ def _describe_head(budget: Budget) -> str:
 def _describe_encoder(budget: Budget, setup: Setup) -> list[str]:
     """Says what the encoder loses and, if a loss is shown, where and in which genes."""
     source = "the RNA" if setup.has_rna else name_depth(setup.depths[0], setup)
-    reading = budget.reading("encoder")
+    reading = budget.read_part("encoder")
     if reading == "little":
         return [_describe_little_loss(budget, "encoder", f"from {source} than from the embedding")]
     if reading == "unsure":
@@ -167,9 +167,9 @@ def _describe_genes(budget: Budget) -> str:
 def _describe_remainder(unread: Figure, noise: Figure | None, setup: Setup) -> str:
     """Describes the parts that are no fault of the model: the unreadable and the noise."""
     source = "RNA" if setup.has_rna else name_depth(setup.depths[0], setup)
-    unreadable = f"{percent(max(unread.value, 0))} cannot be read from {source}"
-    if noise and points(noise.value) > 0:
-        return f"{unreadable}, and {percent(noise.value)} is counting noise."
+    unreadable = f"{format_percent(max(unread.value, 0))} cannot be read from {source}"
+    if noise and round_to_points(noise.value) > 0:
+        return f"{unreadable}, and {format_percent(noise.value)} is counting noise."
     return f"{unreadable}."
 
 
@@ -229,24 +229,24 @@ def _describe_unsure_loss(budget: Budget, part: Part, detail: str) -> str:
 
 def _get_shares(budget: Budget, part: Part) -> tuple[Figure, Figure | None]:
     """Gets a part's share over all cells, which must exist, and any share among look-alikes."""
-    overall = budget.total(part)
+    overall = budget.find_overall_share(part)
     assert overall
-    return overall, budget.share(part)
+    return overall, budget.find_lookalike_share(part)
 
 
 def format_upper_bound(*shares: Figure) -> str:
     """Formats the most that any of these shares could be, as in "12%"."""
     upper_bounds = [share.high for share in shares]
-    return percent(max(*upper_bounds, LEAST_UPPER_BOUND))
+    return format_percent(max(*upper_bounds, LEAST_UPPER_BOUND))
 
 
 def find_shown_loss(budget: Budget, part: Part, step: str = "") -> ShownLoss | None:
     """Finds the share that shows a part to lose: over all cells, or else among look-alikes."""
-    overall = budget.total(part, step)
+    overall = budget.find_overall_share(part, step)
     if overall and overall.reading == "loses":
         return ShownLoss(overall, scope="")
 
-    among_lookalikes = budget.share(part, step)
+    among_lookalikes = budget.find_lookalike_share(part, step)
     if among_lookalikes and among_lookalikes.reading == "loses":
         return ShownLoss(among_lookalikes, scope=" among look-alike cells")
     return None
@@ -260,7 +260,7 @@ def list_caveats(budget: Budget, kind: TargetKind) -> list[str]:
             "The RNA gives it all but exactly, so it was probably computed from the same RNA: "
             f"{COMPUTED_FROM_RNA}"
         )
-    return caveats + describe_leads_over_rna(budget.beyond_rna, kind)
+    return caveats + describe_leads_over_rna(budget.leads_over_rna, kind)
 
 
 def describe_leads_over_rna(leads: dict[str, float], kind: TargetKind) -> list[str]:
@@ -279,7 +279,7 @@ def describe_leads_over_rna(leads: dict[str, float], kind: TargetKind) -> list[s
             suspicion = f"it was trained on these cells' {kind.answers}"
 
         warnings.append(
-            f"The model's {observation} {points(lead)} points more than we can read from "
+            f"The model's {observation} {round_to_points(lead)} points more than we can read from "
             f"RNA: either it learnt from far more cells, or {suspicion}, and then these figures "
             "do not hold."
         )
@@ -302,7 +302,7 @@ def describe_confusion(
         f"{name_both_groups(setup.groups)} are of the other group"
     )
     if setup.has_rna:
-        summary += f", against {percent(confusion_by_depth[RNA].value)} in the RNA"
+        summary += f", against {format_percent(confusion_by_depth[RNA].value)} in the RNA"
 
     problems = []
     for budget in budgets:
@@ -330,7 +330,7 @@ def describe_population(budget: Budget) -> str:
     clauses = []
     for share in budget.population:
         if share.part in ("head", "encoder"):
-            interval = f"{points(share.low)} to {percent(share.high)}"
+            interval = f"{round_to_points(share.low)} to {format_percent(share.high)}"
             clauses.append(f"the {share.part} loses {interval}")
 
     if not clauses:

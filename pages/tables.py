@@ -13,7 +13,7 @@ from ..judge.scan import ScannedLoss
 from ..judge.shares import Budget
 from ..measure.catalogue import FIGURES, list_neighbour_figures
 from ..measure.details import Columns, Gene
-from ..measure.figures import READABLE, Figure, Figures, bounds
+from ..measure.figures import READABLE, Figure, Figures, get_value_and_interval
 from ..measure.provenance.setup import Setup
 from .formats.writing import render_csv
 
@@ -71,14 +71,21 @@ def tabulate_lookalikes(budgets: list[Budget]) -> DataTable:
 
 
 def _make_share_row(budget: Budget, share: Figure) -> tuple[object, ...]:
-    return (budget.pair_set, budget.protein, share.part, share.step, *bounds(share), share.reading)
+    return (
+        budget.pair_set,
+        budget.protein,
+        share.part,
+        share.step,
+        *get_value_and_interval(share),
+        share.reading,
+    )
 
 
 def tabulate_confusion(figures: Figures) -> DataTable:
     """Tabulates how often neighbours are of another type at each depth, for mixing.csv."""
     rows = []
     for confusion in figures.where(name="mixing"):
-        rows.append((confusion.pair_set, confusion.depth, *bounds(confusion)))
+        rows.append((confusion.pair_set, confusion.depth, *get_value_and_interval(confusion)))
     return DataTable(("pair_set", "depth", *BOUND_COLUMNS), rows)
 
 
@@ -92,7 +99,15 @@ def tabulate_depths(figures: Figures, setup: Setup) -> DataTable:
         readable = at_depth.find(READABLE, protein)
         if readable:
             shown = at_depth.find("shown", protein)
-            rows.append((pair_set, protein, depth, *bounds(readable), *bounds(shown)))
+            rows.append(
+                (
+                    pair_set,
+                    protein,
+                    depth,
+                    *get_value_and_interval(readable),
+                    *get_value_and_interval(shown),
+                )
+            )
 
     columns = ("pair_set", "protein", "depth", *BOUND_COLUMNS, *_name_bound_columns(["shown"]))
     return DataTable(columns, rows)
@@ -122,7 +137,16 @@ def tabulate_responses(by_model: dict[str, Figures]) -> DataTable:
     for model, losses in by_model.items():
         for loss in losses:
             genes = loss.note
-            rows.append((model, loss.label, *bounds(loss), loss.reading, genes, loss.condition))
+            rows.append(
+                (
+                    model,
+                    loss.label,
+                    *get_value_and_interval(loss),
+                    loss.reading,
+                    genes,
+                    loss.condition,
+                )
+            )
 
     columns = ("model", "label", *BOUND_COLUMNS, "reading", "genes", "condition")
     return DataTable(columns, rows)
@@ -142,7 +166,7 @@ def tabulate_genes(genes: list[Gene], budgets: list[Budget]) -> DataTable:
         budget_genes = select_genes(genes, budget)
         gains = budget.cells.given_back[: len(budget_genes)]
         for gene, gain in zip_longest(budget_genes, gains):
-            rows.append((*gene[:cut], *bounds(gain), *gene[cut:]))
+            rows.append((*gene[:cut], *get_value_and_interval(gain), *gene[cut:]))
 
     columns = (*Gene._fields[:cut], "gives_back", "low", "high", *Gene._fields[cut:])
     return DataTable(columns, rows)
@@ -166,9 +190,9 @@ def tabulate_ranks(order: Order) -> DataTable:
     for model, rank in order.ranks.items():
         figures = order.figures[model]
         gaps = order.gaps.where(versus=model)
-        skill = bounds(figures.find(READABLE))
-        skill_gap = bounds(gaps.first(name=READABLE))
-        shown_gap = bounds(gaps.first(name="shown"))
+        skill = get_value_and_interval(figures.find(READABLE))
+        skill_gap = get_value_and_interval(gaps.first(name=READABLE))
+        shown_gap = get_value_and_interval(gaps.first(name="shown"))
         rows.append((model, rank, *skill, *skill_gap, *_list_bounds(figures, names), *shown_gap))
 
     figure_columns = _name_bound_columns(["gap", *names, "shown_gap"])
@@ -182,7 +206,9 @@ def tabulate_changes(changes: Figures) -> DataTable:
         subject = (change.pair_set, change.target, change.name)
         old = change.baseline
         new = change.baseline + change.value
-        rows.append((*subject, old, new, *bounds(change), change.reading, change.label))
+        rows.append(
+            (*subject, old, new, *get_value_and_interval(change), change.reading, change.label)
+        )
 
     subject_columns = ("pair_set", "protein", "figure")
     columns = (*subject_columns, "old", "new", "change", "low", "high", "verdict", "label")
@@ -196,7 +222,16 @@ def tabulate_scan(scanned: list[ScannedLoss]) -> DataTable:
         subject = (loss.label, loss.versus, loss.target, loss.count, loss.part)
         genes = loss.note
         pca_reading = in_pca.reading if in_pca else ""
-        rows.append((*subject, *bounds(loss), loss.reading, genes, pca_reading, is_blind_spot))
+        rows.append(
+            (
+                *subject,
+                *get_value_and_interval(loss),
+                loss.reading,
+                genes,
+                pca_reading,
+                is_blind_spot,
+            )
+        )
 
     subject_columns = ("first", "second", "protein", "pairs", "part")
     columns = (*subject_columns, *BOUND_COLUMNS, "reading", "genes", "in_pca", "is_blind_spot")
@@ -231,5 +266,5 @@ def _list_bounds(figures: Figures, names: Iterable[str], label: str = "") -> lis
     """Lists the numbers that go under `_name_bound_columns(names)`."""
     numbers: list[float] = []
     for name in names:
-        numbers += bounds(figures.find(name, label=label))
+        numbers += get_value_and_interval(figures.find(name, label=label))
     return numbers

@@ -21,19 +21,19 @@ GRAPH_CAUTION = (
 PLURAL_OF_CELLS = re.compile(r"(cell|cyte|blast|phil|phage|itor)s\b", re.IGNORECASE)
 
 
-def points(fraction: float) -> int:
+def round_to_points(fraction: float) -> int:
     """Converts a fraction to whole percentage points."""
     return round(100 * fraction)
 
 
-def percent(fraction: float) -> str:
+def format_percent(fraction: float) -> str:
     """Formats 0.234 as "23%"."""
-    return f"{points(fraction)}%"
+    return f"{round_to_points(fraction)}%"
 
 
 def format_points(fraction: float) -> str:
     """Formats 0.06 as "6 points". It never says less than "1 point"."""
-    whole_points = points(fraction)
+    whole_points = round_to_points(fraction)
     if whole_points > 1:
         return f"{whole_points} points"
     return "1 point"
@@ -41,12 +41,12 @@ def format_points(fraction: float) -> str:
 
 def format_interval(figure: Figure) -> str:
     """Formats the ends of a figure's interval in points, as in "17 to 28"."""
-    return f"{points(figure.low)} to {points(figure.high)}"
+    return f"{round_to_points(figure.low)} to {round_to_points(figure.high)}"
 
 
 def format_estimate(figure: Figure) -> str:
     """Formats a figure with its interval, as in "23% (17 to 28)"."""
-    return f"{percent(figure.value)} ({format_interval(figure)})"
+    return f"{format_percent(figure.value)} ({format_interval(figure)})"
 
 
 def count_noun(count: int, noun: str) -> str:

@@ -16,8 +16,8 @@ from ..judge.findings import (
     Findings,
     Key,
     RecordedFigure,
-    in_study_order,
     read_findings,
+    sort_in_study_order,
 )
 from ..pages.claims.run import ClaimsRun
 from ..pages.diagnosis.results import Results
@@ -74,15 +74,15 @@ def add_diagnosis(study: GatedStudy, claim_results: Results, has_all_tables: boo
 
 def write_report(study: GatedStudy, results: Results, claims: ClaimsRun) -> None:
     """Writes the report and then any accepted.json, which so changes only if all else went well."""
-    was_already_broken = bool(claims.broke)
+    was_already_broken = bool(claims.errors)
     with record_errors(claims):
         results.write(study.folder)
         if claims.was_accepted:
             _write_accepted(study, results, claims)
 
     # Any page that was written does not know of an error that came while writing.
-    if claims.broke and not was_already_broken:
-        replace_page(study.folder, "report", claims.broke[0])
+    if claims.errors and not was_already_broken:
+        replace_page(study.folder, "report", claims.errors[0])
 
 
 @contextmanager
@@ -95,9 +95,9 @@ def record_errors(claims: ClaimsRun) -> Iterator[None]:
     try:
         yield
     except StudyError as error:
-        claims.broke.append(str(error))
+        claims.errors.append(str(error))
     except Exception:
-        claims.broke.append(traceback.format_exc())
+        claims.errors.append(traceback.format_exc())
 
 
 def require_acceptable(claims: ClaimsRun, gate: Gate, skipped_files: list[str]) -> None:
@@ -110,7 +110,7 @@ def require_acceptable(claims: ClaimsRun, gate: Gate, skipped_files: list[str]) 
         )
     if not claims.findings and not claims.is_full:
         raise StudyError("No claim was selected, so there is nothing to accept.")
-    if gate.other_question and not claims.is_full:
+    if gate.question_changes and not claims.is_full:
         raise StudyError(
             "The question changed, so a part of the findings cannot join the rest. "
             "Accept a full run."
@@ -133,7 +133,7 @@ def _write_accepted(study: GatedStudy, results: Results, claims: ClaimsRun) -> N
 
         gate = Gate(previous, study.gate.study, cell_digests=current.cells)
         require_acceptable(claims, gate, skipped_files=[])
-        findings = gate.accepted_findings | current.by_key()
+        findings = gate.accepted_findings | current.index_by_key()
 
         # If an old file does not record its cells, those of the kept findings must stay unknown.
         cells = previous.cells if previous else current.cells
@@ -146,9 +146,9 @@ def _write_accepted(study: GatedStudy, results: Results, claims: ClaimsRun) -> N
             is_from_python=study.fingerprint is not None,
             diagnoses=_merge_diagnoses(previous, current, claims),
             scores=_merge_figures(previous, current, claims),
-            claims=in_study_order(findings.values(), results.setup),
+            claims=sort_in_study_order(findings.values(), results.setup),
         )
-        write_file(path, accepted.text())
+        write_file(path, accepted.to_json())
 
 
 def _merge_diagnoses(

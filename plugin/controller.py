@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ..judge.findings import Finding, Key, in_study_order
+from ..judge.findings import Finding, Key, sort_in_study_order
 from ..measure.measurements import Measurement
-from ..pages.claims.grids import summary_page
+from ..pages.claims.grids import build_summary_page
 from ..pages.claims.run import ClaimsRun
 from ..pages.diagnosis.results import Results
-from ..pages.formats.notices import notice, replace_page
-from ..pages.sections import list_told_changes, tell_change
+from ..pages.formats.notices import replace_page, show_notice
+from ..pages.sections import format_change, list_reported_changes
 from . import terminal
 from .concluding import (
     add_diagnosis,
@@ -189,7 +189,7 @@ class Controller:
 
         if self.run_failures or (self.errors and not self.concluded):
             reasons = " ".join(self.errors + self.run_failures)
-            self.run.append_to_summary(notice(reasons))
+            self.run.append_to_summary(show_notice(reasons))
         if self.run_failures:
             self._add_test(session, "claims", self.run_failures)
         self._set_exit_status(session)
@@ -249,7 +249,7 @@ class Controller:
                 continue
 
             self.concluded.append((study, results))
-            self.run.append_to_summary(summary_page(study.setup, claims))
+            self.run.append_to_summary(build_summary_page(study.setup, claims))
             test_name = f"gate[{study.name}]" if len(studies) > 1 else "gate"
             self._report_gate(session, claims, test_name)
 
@@ -281,12 +281,12 @@ class Controller:
 
         was_head_consulted = any("head" in line.readout for line in self._list_consulted(study))
         claims = ClaimsRun(
-            findings=in_study_order(unordered, study.setup),
+            findings=sort_in_study_order(unordered, study.setup),
             statements={},
             alternatives=[],
             is_full=self.run.is_full and is_complete and not self.errors,
-            broke=list(dict.fromkeys(self.errors)),
-            has_stand_in=was_head_consulted and not study.setup.given_head,
+            errors=list(dict.fromkeys(self.errors)),
+            has_stand_in=was_head_consulted and not study.setup.has_head,
             not_asked=self.run.not_asked.get(study.name, {}),
         )
 
@@ -308,7 +308,7 @@ class Controller:
         if not self.run.is_accepting:
             missing = self._list_missing(study, claims)
             gate_claims(study, claims, missing, self.skipped_files)
-        if not (self.selected_ids or claims.broke or claims.failures):
+        if not (self.selected_ids or claims.errors or claims.failures):
             return None
 
         has_all_tables = False
@@ -317,7 +317,7 @@ class Controller:
         results = Results(study.setup, measurements=self._list_consulted(study), claims=claims)
 
         # After an error nothing more may be computable, so the report has only what there is.
-        if not claims.broke:
+        if not claims.errors:
             with record_errors(claims):
                 results = add_diagnosis(study, results, has_all_tables)
                 if self.run.is_accepting:
@@ -335,7 +335,7 @@ class Controller:
         absent = [key for key in study.gate.accepted_findings if key not in evaluated]
         if claims.is_full:
             return absent
-        if claims.broke or not self.run.scope.has_all_files:
+        if claims.errors or not self.run.scope.has_all_files:
             return []
 
         # A partial run misses only the claims that were deleted, and that it would have selected.
@@ -363,16 +363,16 @@ class Controller:
     def _report_gate(self, session: pytest.Session, claims: ClaimsRun, test_name: str) -> None:
         """Reports the gate as one test, in JUnit too, however many claims a cause touches."""
         failures = claims.failures
-        if claims.broke and not session.testsfailed:
+        if claims.errors and not session.testsfailed:
             failures.append("cellclaims: the run broke")
 
-        has_verdict = claims.was_compared and not claims.broke
+        has_verdict = claims.was_compared and not claims.errors
         if not failures and not has_verdict:
             return
 
         properties = [("verdict", claims.model_verdict or "not compared")]
-        for subject, change in list_told_changes(claims.model_changes):
-            properties.append((subject, tell_change(change)))
+        for subject, change in list_reported_changes(claims.model_changes):
+            properties.append((subject, format_change(change)))
         self._add_test(session, test_name, failures, properties)
 
     def _add_test(
@@ -399,7 +399,7 @@ class Controller:
 
     def _set_exit_status(self, session: pytest.Session) -> None:
         claim_runs = [results.claims for _, results in self.concluded if results.claims]
-        if self.errors or any(claims.broke for claims in claim_runs):
+        if self.errors or any(claims.errors for claims in claim_runs):
             session.exitstatus = BROKEN_RUN_EXIT_CODE
         elif self.run_failures or any(claims.failures or claims.unmet for claims in claim_runs):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED

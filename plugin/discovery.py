@@ -23,7 +23,7 @@ from typing import Any, NamedTuple, Self
 import pytest
 
 # The folder of the shipped claims.
-INSTALLED = Path(__file__).resolve().parents[1] / "claims"
+SHIPPED_CLAIMS = Path(__file__).resolve().parents[1] / "claims"
 # A test that takes one of these fixtures is about a study.
 STUDY_FIXTURES = ("claim", "evidence")
 # This stands in for a study's path where a conftest.py makes the study in Python.
@@ -177,7 +177,7 @@ def _find_scope_of_named_study(
     other_folders = [other for other in study_folders if not folder.is_relative_to(other)]
 
     paths = [_resolve_argument(config, argument) for argument in named.arguments]
-    shipped_files = sorted(path.name for path in INSTALLED.glob("test_*.py"))
+    shipped_files = sorted(path.name for path in SHIPPED_CLAIMS.glob("test_*.py"))
     uncollected_files = _list_uncollected(shipped_files, paths)
     own_claims = _find_own_claims(paths, excluded_folders=other_folders)
 

@@ -23,7 +23,7 @@ from ..measure.figures import Figure, FigureKey, Figures
 from ..measure.provenance.setup import make_display_names
 from ..measure.unjudged import UnjudgedColumn
 from ..pages.claims.run import Change, ChangeKind
-from ..pages.words import join_with_and, name_label, percent, points
+from ..pages.words import format_percent, join_with_and, name_label, round_to_points
 from ..study.schema import ALL, Study, list_differences
 from .rules import was_retired
 
@@ -45,15 +45,15 @@ class Gate:
 
     @cached_property
     def accepted_findings(self) -> dict[Key, Finding]:
-        return self.accepted.by_key() if self.accepted else {}
+        return self.accepted.index_by_key() if self.accepted else {}
 
     @cached_property
-    def other_question(self) -> list[Change]:
+    def question_changes(self) -> list[Change]:
         """The changes of the question, or else of the cells. If there are any, nothing compares."""
         if not self.accepted:
             return []
         old = self.accepted.question
-        new = self.study.question()
+        new = self.study.describe_question()
 
         changes = []
         for part in list_differences(old, new):
@@ -100,7 +100,7 @@ class Gate:
 
         if skipped_files:
             skips = [Change(file, "was skipped", self.fails_on_skip) for file in skipped_files]
-            return self.other_question + skips
+            return self.question_changes + skips
 
         gone = []
         for key in missing:
@@ -114,7 +114,7 @@ class Gate:
         already_fails = any(change.fails for change in gone)
         if self.requires_accepted and is_empty_selection and not already_fails:
             return [Change("No claim", "was evaluated", fails=True)]
-        return self.other_question or gone
+        return self.question_changes or gone
 
     def check_claim(self, new: Finding) -> Change | None:
         """Compares one finding with the accepted one, and gives None if there is nothing to say."""
@@ -126,7 +126,7 @@ class Gate:
 
         if new.was_skipped and (self.accepted or self.requires_accepted):
             return make_change("was skipped", fails=self.fails_on_skip)
-        if not self.accepted or self.other_question:
+        if not self.accepted or self.question_changes:
             return None
         if not old:
             return make_change("is not accepted yet", fails=self.check and bool(new.conditions))
@@ -163,7 +163,7 @@ class Gate:
         the `findings` are about. `unjudged` has the columns, such as a batch, that the study names
         and that got no figure. The outcome is None if the models cannot be compared.
         """
-        if not self.accepted or self.other_question:
+        if not self.accepted or self.question_changes:
             return None, []
 
         old = {figure.key: figure for figure in self.accepted.scores}
@@ -286,13 +286,15 @@ class Gate:
             pair_set=row.pair_set,
         )
 
-        old_value = percent(row.baseline)
-        new_value = percent(row.baseline + row.value)
+        old_value = format_percent(row.baseline)
+        new_value = format_percent(row.baseline + row.value)
         new_sentence = FIGURES[row.name].sentence.format(new_value)
         values = f"{new_sentence}, against {old_value} in the accepted model"
 
         if row.reading == "undecided":
-            interval = f"a change of {points(row.low):+} to {points(row.high):+} points"
+            interval = (
+                f"a change of {round_to_points(row.low):+} to {round_to_points(row.high):+} points"
+            )
             description = f"may be worse, and these cells cannot tell: {values}, {interval}"
             return Change(subject, description, fails=False, kind="undecided", key=key)
 
@@ -301,8 +303,8 @@ class Gate:
             return Change(subject, description, fails=False, key=key)
 
         # The reading, "worse" or "better", gives the direction, so the sizes go without a sign.
-        size = points(abs(row.value))
-        least, most = sorted([points(abs(row.low)), points(abs(row.high))])
+        size = round_to_points(abs(row.value))
+        least, most = sorted([round_to_points(abs(row.low)), round_to_points(abs(row.high))])
         description = f"is {row.reading}: {values}, a change of {size} points ({least} to {most})"
         if row.reading == "worse":
             return Change(subject, description, fails=True, kind="worse", key=key)

@@ -39,17 +39,19 @@ class StudyFingerprint(BaseModel):
 
     @classmethod
     def from_evidence(cls, evidence: Evidence) -> Self:
-        embedded = evidence.material.embedded()
+        embedded = evidence.inputs.get_embeddings()
         tables = list(embedded.depths.values())
         if embedded.head:
             tables.append(embedded.head.panel)
 
-        test_rows = evidence.loaded.question.layout.tested
+        test_rows = evidence.loaded.question.layout.test_rows
         step = max(len(test_rows) // FINGERPRINT_CELLS, 1)
         rows = test_rows[::step]
         values = np.concatenate([table[rows, :FINGERPRINT_COLUMNS].ravel() for table in tables])
 
-        return cls(question=repr(evidence.study.question()), values=np.nan_to_num(values).tolist())
+        return cls(
+            question=repr(evidence.study.describe_question()), values=np.nan_to_num(values).tolist()
+        )
 
     def matches(self, other: "StudyFingerprint") -> bool:
         """Says whether the two agree closely. A GPU may round differently in each process."""
@@ -103,7 +105,7 @@ class GatedStudy:
             study_count=study_count,
             cell_digests=setup.cell_digests,
         )
-        if accepted and not gate.other_question:
+        if accepted and not gate.question_changes:
             # This lets a claim ask for a gain over "accepted".
             evidence.work.accepted = accepted.to_figures()
 

@@ -92,9 +92,9 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
     if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ or not _get_scope(config):
         return None
 
-    from ..engine.machine import worker_count
+    from ..engine.machine import count_workers
 
-    return worker_count()
+    return count_workers()
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:

@@ -10,13 +10,13 @@ from typing import Any
 
 import pytest
 
-from ..encoders.kinds import FoundModel
+from ..encoders.kinds import ResolvedModel
 from ..engine.runner import Runner
 from ..evidence.evidence import Evidence
 from ..measure.measurements import read_reference
 from ..pages.formats.folders import require_replaceable
 from ..study.errors import StudyError, quote_all
-from ..study.loading import find_study, load_study, report_folder
+from ..study.loading import find_report_folder, find_study, load_study
 from .discovery import MADE_IN_PYTHON, Scope, list_conftests
 from .gated_study import GatedStudy
 from .parameters import STUDY_AXES
@@ -54,7 +54,7 @@ def open_named_studies(
         if is_from_python:
             folder = home / "reports" / name
         else:
-            folder = report_folder(evidence.study, home)
+            folder = find_report_folder(evidence.study, home)
         if will_write:
             require_replaceable(folder, "report", ["report.md", "report.html", "findings.json"])
 
@@ -75,9 +75,9 @@ def _open_study_file(config: pytest.Config, scope: Scope) -> Evidence:
     # This only checks the published figures, so that a wrong table is refused before hours of work.
     read_reference(study)
 
-    found_model = FoundModel(*scope.found_model) if scope.found_model else None
+    found_model = ResolvedModel(*scope.found_model) if scope.found_model else None
     evidence = Evidence(study, found_model=found_model, runner=Runner(option.claims_scheduler))
-    scope.found_model = FoundModel.from_model(evidence.loaded.model)
+    scope.found_model = ResolvedModel.from_model(evidence.loaded.model)
     return evidence
 
 

@@ -71,7 +71,7 @@ class Robustness:
         """Makes a view without each label and donor that is in a notable share of the pairs."""
         evidence = self.evidence
         lookalikes = evidence.lookalikes()
-        omissions = lookalikes.left_out(evidence.loaded.cells, evidence.selections[pair_set])
+        omissions = lookalikes.list_left_out(evidence.loaded.cells, evidence.selections[pair_set])
         return [
             _View(omission.kind, omission.name, evidence.view(left_out=omission))
             for omission in omissions

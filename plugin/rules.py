@@ -39,13 +39,13 @@ def describe_basis(claim: str, condition: Condition, loaded: LoadedStudy) -> dic
         basis["pairs"] = "within donors"
 
     # Targets that come already normalised may have been shifted, so that their least value is 0.
-    if question.targets.offsets[question.columns].any():
+    if question.targets.offsets[question.target_columns].any():
         basis["scale"] = "from the least value"
 
     if claim in CURRENT_RULES:
         basis["rule"] = CURRENT_RULES[claim]
 
-    neighbours = study.pairs.given_neighbours
+    neighbours = study.pairs.explicit_neighbours
     if claim.startswith("loss_in_") and neighbours:
         basis["pairs"] = f"{neighbours} neighbours {basis.get('pairs', '')}".strip()
     if any(estimate.is_on_random_pairs for estimate in condition.estimates):

@@ -25,10 +25,10 @@ from ..fixtures.claim import Claim
 from ..judge.conditions import Condition, Verdict
 from ..judge.findings import Key
 from ..pages.formats.blocks import Page
-from ..pages.formats.notices import append_summary, folder_of_refused, notice, replace_page
+from ..pages.formats.notices import append_summary, guess_report_folder, replace_page, show_notice
 from ..study.errors import StudyError
 from .controller import Controller
-from .discovery import INSTALLED, STUDY_FIXTURES, Scope, asks_for_gate, is_worker
+from .discovery import SHIPPED_CLAIMS, STUDY_FIXTURES, Scope, asks_for_gate, is_worker
 from .gated_study import GatedStudy
 from .messages import ALTERNATIVES, CLAIM_KEY, Message, judge_test
 from .opening import open_named_studies
@@ -68,7 +68,7 @@ def register_plugins(config: pytest.Config, scope: Scope) -> None:
 
     cleanup = ExitStack()
     config.add_cleanup(cleanup.close)
-    cleanup.enter_context(progress.logging_to_stderr())
+    cleanup.enter_context(progress.log_to_stderr())
 
     run = Run(config, scope)
     config.pluginmanager.register(run)
@@ -152,10 +152,10 @@ class Run:
         assert error
 
         if not self.is_dry:
-            folder = folder_of_refused(self.scope.study, Path(self.scope.home))
+            folder = guess_report_folder(self.scope.study, Path(self.scope.home))
             if folder:
                 replace_page(folder, "report", str(error))
-            self.append_to_summary(notice(str(error)))
+            self.append_to_summary(show_notice(str(error)))
 
         if isinstance(error, StudyError):
             raise pytest.UsageError(str(error)) from None
@@ -195,7 +195,7 @@ class Run:
         if isinstance(collector, pytest.Session):
             for name in self.scope.added_claim_files:
                 module = InstalledClaims.from_parent(
-                    collector, path=INSTALLED / name, nodeid=f"claims/{name}"
+                    collector, path=SHIPPED_CLAIMS / name, nodeid=f"claims/{name}"
                 )
                 report.result.append(module)
         return report
@@ -463,7 +463,7 @@ def _is_claim(item: Any) -> bool:
 
 
 def _is_shipped(item: pytest.Item) -> bool:
-    return item.path.parent.resolve() == INSTALLED
+    return item.path.parent.resolve() == SHIPPED_CLAIMS
 
 
 def _find_reason_not_to_apply(test: pytest.Item, evidence: Evidence) -> str | None:

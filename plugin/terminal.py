@@ -7,11 +7,11 @@ import pytest
 
 from ..judge.conditions import Verdict
 from ..pages.claims.run import ClaimsRun
-from ..pages.diagnosis.first_screen import first_screen
+from ..pages.diagnosis.first_screen import show_first_screen
 from ..pages.diagnosis.full_page import describe_controls
 from ..pages.diagnosis.results import Results
-from ..pages.formats.text import plain_text
-from ..study.loading import relative_path
+from ..pages.formats.text import render_plain_text
+from ..study.loading import format_relative_path
 
 # These take the place of pytest's dot for a test that passed.
 LETTERS = {
@@ -44,12 +44,12 @@ def write_summary(
 
     terminal_size = shutil.get_terminal_size(fallback=(DEFAULT_WIDTH, 0))
     width = max(terminal_size.columns, MIN_WIDTH)
-    terminal.write_line(plain_text(first_screen(results), width))
+    terminal.write_line(render_plain_text(show_first_screen(results), width))
     terminal.write_line("")
 
     _write_verdicts(terminal, results, run)
     _write_gate_result(terminal, run)
-    terminal.write_line(f"Report: {relative_path(folder / 'report.html')}")
+    terminal.write_line(f"Report: {format_relative_path(folder / 'report.html')}")
 
 
 def _write_verdicts(terminal: pytest.TerminalReporter, results: Results, run: ClaimsRun) -> None:
@@ -58,9 +58,9 @@ def _write_verdicts(terminal: pytest.TerminalReporter, results: Results, run: Cl
             terminal.write_line(f"{finding.key} {finding}")
         for line in describe_controls(results.setup, run):
             terminal.write_line(line)
-        terminal.write_line(run.tally())
+        terminal.write_line(run.describe_tally())
     else:
-        terminal.write_line(f"{run.tally()} -v lists them. {LEGEND}")
+        terminal.write_line(f"{run.describe_tally()} -v lists them. {LEGEND}")
 
     if run.has_stand_in:
         terminal.write_line(
@@ -72,6 +72,6 @@ def _write_verdicts(terminal: pytest.TerminalReporter, results: Results, run: Cl
 def _write_gate_result(terminal: pytest.TerminalReporter, run: ClaimsRun) -> None:
     for line in run.notes:
         terminal.write_line(line, yellow=True)
-    for error in run.broke:
+    for error in run.errors:
         terminal.write_line(f"ERROR: {error}", red=True)
-    terminal.write_line(run.status(), bold=True)
+    terminal.write_line(run.describe_status(), bold=True)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-BLOCK = 4096  # rows that are read at once
+ROWS_AT_ONCE = 4096  # rows that are read at once
 
 # Values in float32 that differ by less than this share of their size differ only by rounding.
 FLOAT32_TOLERANCE = 1e-6
@@ -32,7 +32,7 @@ def derive_seed(seed: int, *step: object) -> int:
     return zlib.crc32(repr(seed_and_name).encode())
 
 
-def blocks(rows: Array, size: int = BLOCK) -> Iterator[Array]:
+def split_into_blocks(rows: Array, size: int = ROWS_AT_ONCE) -> Iterator[Array]:
     """Splits `rows` into consecutive blocks of at most `size`."""
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
@@ -78,20 +78,20 @@ def factorise(*columns: Array) -> Array:
     return codes
 
 
-def unit_rows(values: Array) -> Array:
+def normalise_rows(values: Array) -> Array:
     """Scales each row to unit length. A row of zeros stays as it is."""
     norms = np.linalg.norm(values, axis=1, keepdims=True)
     return values / np.where(norms > 0, norms, 1)
 
 
-def mark_usual_rows(values: Array) -> Array:
+def mark_median_rows(values: Array) -> Array:
     """Says for each row whether it equals the columns' medians, but for rounding."""
     medians = np.median(values, axis=0)
     tolerance = FLOAT32_TOLERANCE * np.abs(medians).max()
     return np.abs(values - medians).max(axis=1) <= tolerance
 
 
-def require_rows(*arrays: Sized | None) -> None:
+def require_equal_lengths(*arrays: Sized | None) -> None:
     """Raises a ValueError unless all arrays have equally many rows. None is passed over."""
     lengths = {len(array) for array in arrays if array is not None}
     if len(lengths) > 1:
@@ -120,22 +120,23 @@ class Features:
     scale: Array  # (width,)
 
     @classmethod
-    def raw(cls, values: Array) -> Self:
+    def from_raw(cls, values: Array) -> Self:
         """Wraps the values without shifting or scaling them."""
         width = values.shape[1]
         return cls(values, mean=np.zeros(width, np.float32), scale=np.ones(width, np.float32))
 
     @classmethod
-    def standardised(cls, values: Array, train: Array) -> Self:
+    def standardise(cls, values: Array, train: Array) -> Self:
         """Standardises each column by its mean and standard deviation over the `train` rows.
 
         A constant column is centred, but not scaled.
         """
-        sums = sum(values[rows].sum(axis=0, dtype=np.float64) for rows in blocks(train))
+        sums = sum(values[rows].sum(axis=0, dtype=np.float64) for rows in split_into_blocks(train))
         mean = np.asarray(sums / np.float64(len(train)), np.float32)
 
         sums_of_squares = sum(
-            np.square(values[rows] - mean).sum(axis=0, dtype=np.float64) for rows in blocks(train)
+            np.square(values[rows] - mean).sum(axis=0, dtype=np.float64)
+            for rows in split_into_blocks(train)
         )
         deviation = np.sqrt(np.asarray(sums_of_squares) / len(train))
 

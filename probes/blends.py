@@ -28,7 +28,7 @@ from scipy.optimize import nnls
 
 from .arrays import Array
 from .readers import Predictor, RidgeModel, compute_leave_pair_out_errors
-from .sample import Sample, batch_sizes, centre_within
+from .sample import Sample, centre_within, count_batch_sizes
 
 # A smaller eigenvalue of the predictors' correlations means that they differ only by rounding.
 SMALLEST_EIGENVALUE = 1e-12
@@ -56,7 +56,7 @@ class Blend:
     leave_one_out_errors: Array  # e
     # The same, less the error of the batch's mean, which no level is asked to predict.
     errors_in_batch: Array
-    cells: Array  # each cell's prediction by the blend that left it out
+    predictions: Array  # each cell's prediction by the blend that left it out
     gaps: Array  # each pair's predicted gap, by the blend that left out both of its cells
 
     def compute_weight_influences(self, gradient: Array) -> Array:
@@ -96,7 +96,7 @@ def fit_blend(predictors: Sequence[Predictor], values: Array, sample: Sample) ->
     batches = sample.batches[test]
 
     # The table has a row for each predictor, and a last one for the target.
-    predictions = [predictor.cells for predictor in predictors]
+    predictions = [predictor.predictions for predictor in predictors]
     table = np.array([centre_within(row[test], batches) for row in [*predictions, values]])
     gram = table @ table.T
 
@@ -109,7 +109,7 @@ def fit_blend(predictors: Sequence[Predictor], values: Array, sample: Sample) ->
 
     sensitivities = (_compute_pseudo_inverse(gram[np.ix_(used, used)]) @ design.T).T
     residuals = centred_target - design @ weights
-    batch_leverages = 1 / batch_sizes(batches)
+    batch_leverages = 1 / count_batch_sizes(batches)
     leverages = np.einsum("ij,ij->i", sensitivities, design) + batch_leverages
     errors = residuals / (1 - leverages)
 
@@ -138,7 +138,7 @@ def fit_blend(predictors: Sequence[Predictor], values: Array, sample: Sample) ->
         residuals=residuals,
         leave_one_out_errors=errors,
         errors_in_batch=errors * (1 - batch_leverages),
-        cells=values[test] - errors,
+        predictions=values[test] - errors,
         gaps=gaps,
     )
 
@@ -162,7 +162,7 @@ def compute_training_influences(gradients: Mapping[Blend, Array]) -> dict[Blend,
 
     for reader, requests in requests_by_reader.items():
         blends, targets, reader_gradients = zip(*requests, strict=True)
-        through_reader = reader.influence(np.transpose(reader_gradients), list(targets))
+        through_reader = reader.compute_influences(np.transpose(reader_gradients), list(targets))
         for column, blend in enumerate(blends):
             influences[blend] += through_reader[:, column]
     return influences

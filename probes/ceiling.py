@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .arrays import Array
-from .targets import clr
+from .targets import compute_clr
 
 SPLITS_FOR_THE_CEILING = 20
 SPLITS_FOR_THE_VARIANCE = 4
@@ -19,7 +19,7 @@ SPLITS_FOR_THE_VARIANCE = 4
 LEAST_SKILL_FOR_A_GAP_RATIO = 0.5
 
 
-def noise_ceiling(
+def estimate_noise_ceiling(
     counts: Array, to_gaps: Callable[[Array], Array], seed: int
 ) -> tuple[Array, Array]:
     """Estimates the gap ratio and the skill that the true gaps would score on the measured ones.
@@ -56,14 +56,14 @@ def noise_ceiling(
     return np.where(skills >= LEAST_SKILL_FOR_A_GAP_RATIO, gap_ratios, np.nan), skills
 
 
-def counting_variance(counts: Array) -> Array:
+def estimate_counting_variance(counts: Array) -> Array:
     """Estimates the variance that counting adds to each CLR value, as (cells, antibodies)."""
     rng = np.random.default_rng(0)
     summed_variances = np.zeros(counts.shape)
     for _ in range(SPLITS_FOR_THE_VARIANCE):
         first, second = _split_counts(counts, rng)
         # Each part, doubled, has twice the cell's noise, so their difference has four times.
-        summed_variances += np.square(clr(2 * first) - clr(2 * second)) / 4
+        summed_variances += np.square(compute_clr(2 * first) - compute_clr(2 * second)) / 4
     return summed_variances / SPLITS_FOR_THE_VARIANCE
 
 

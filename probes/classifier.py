@@ -8,12 +8,12 @@ that grows with the cells.
 import numpy as np
 from scipy.special import expit
 
-from .arrays import Array, Features, Fold, blocks
-from .grid import Grid, Tuned, powers_of_ten
+from .arrays import Array, Features, Fold, split_into_blocks
+from .grid import Grid, TunedPredictions, list_powers_of_ten
 from .ridge import predict
 
 # The inverse of the penalty, which scikit-learn calls C.
-INVERSE_PENALTIES = Grid(powers_of_ten(-6, 3), low=0.01, high=1)
+INVERSE_PENALTIES = Grid(list_powers_of_ten(-6, 3), low=0.01, high=1)
 
 MOST_NEWTON_STEPS = 100
 TOLERANCE = 1e-11  # for the squared Newton decrement, as a share of the objective
@@ -24,7 +24,7 @@ DAMPING = 1e-6  # the share by which the Hessian's diagonal is raised
 NEGLIGIBLE_CURVATURE = 1e-6  # as a share of the largest in a block of cells
 
 
-def fit_classifier(features: Features, groups: Array, fold: Fold, extend: bool) -> Tuned:
+def fit_classifier(features: Features, groups: Array, fold: Fold, extend: bool) -> TunedPredictions:
     """Fits a class-balanced logistic regression, and predicts the log-odds of the first group.
 
     `groups` is 0 for the first group, 1 for the second and -1 for any other cell. The penalty is
@@ -54,7 +54,7 @@ def fit_classifier(features: Features, groups: Array, fold: Fold, extend: bool) 
         return float(_compute_log_losses(signs[validation], log_odds).mean())
 
     best, at_edge = INVERSE_PENALTIES.choose(fit_and_validate, extend)
-    return Tuned(
+    return TunedPredictions(
         validation=predict_log_odds(best, fold.validation),
         test=predict_log_odds(best, fold.test),
         chosen=np.array([best]),
@@ -94,7 +94,7 @@ def _minimise_by_newton(
     for _ in range(MOST_NEWTON_STEPS):
         gradient = penalties * coefficients
         hessian = np.diag(penalties + JITTER)
-        for block in blocks(rows):
+        for block in split_into_blocks(rows):
             _add_derivatives(gradient, hessian, features, block, signs, costs, log_odds)
 
         # Damping keeps the float32 rounding of the Hessian from turning a flat direction uphill.

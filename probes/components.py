@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from scipy.linalg import eigh
 
-from .arrays import Array, blocks
+from .arrays import Array, split_into_blocks
 
-GENES = 2000  # the most variable ones are kept
+VARIABLE_GENE_COUNT = 2000  # the most variable ones are kept
 COMPONENTS = 50
 TARGET_SUM = 1e4  # a cell's counts after normalising
 SMALLEST_TOTAL = 1e-30  # keeps an empty cell from dividing by zero
@@ -31,7 +31,7 @@ def log_normalise(counts: Any) -> Any:
     return type(counts)((values, counts.indices.copy(), counts.indptr.copy()), counts.shape)
 
 
-def column_sums(values: Any) -> Array:
+def compute_column_sums(values: Any) -> Array:
     """Sums each column of a CSR matrix, and its squares, in float64. The result is (2, columns)."""
     matrix_class = type(values)
     table = matrix_class(
@@ -46,15 +46,15 @@ def column_sums(values: Any) -> Array:
 
 
 def find_variable_genes(
-    read: Callable[[Array], Any], rows: Array, count: int = GENES
+    read: Callable[[Array], Any], rows: Array, count: int = VARIABLE_GENE_COUNT
 ) -> tuple[Array, Array]:
     """Finds the columns of the `count` genes with the largest variance, and every gene's mean.
 
     Both are taken over `rows`. `read` gives the values of some rows as a CSR matrix.
     """
     sums: Any = 0.0
-    for block in blocks(rows):
-        sums = sums + column_sums(read(block))
+    for block in split_into_blocks(rows):
+        sums = sums + compute_column_sums(read(block))
 
     means, mean_squares = sums / len(rows)
     variances = mean_squares - means**2
@@ -62,12 +62,12 @@ def find_variable_genes(
     return np.sort(most_variable), means
 
 
-def principal_components(
+def compute_principal_components(
     read: Callable[[Array], Any],
     cell_count: int,
     train: Array,
     most_components: int = COMPONENTS,
-    wanted: Array | None = None,
+    wanted_rows: Array | None = None,
 ) -> Array:
     """Fits a PCA of the most variable genes to the `train` rows, and gives all cells' scores.
 
@@ -80,7 +80,7 @@ def principal_components(
         return read(rows)[:, genes].toarray() - means[genes].astype(np.float32)
 
     gram = np.zeros((len(genes), len(genes)), np.float32)
-    for rows in blocks(train):
+    for rows in split_into_blocks(train):
         centred = read_centred(rows)
         gram += centred.T @ centred
 
@@ -91,9 +91,9 @@ def principal_components(
     largest_loadings = axes[np.abs(axes).argmax(axis=0), np.arange(count)]
     axes = (axes * np.sign(largest_loadings)).astype(np.float32)
 
-    scored_rows = np.arange(cell_count) if wanted is None else np.sort(wanted)
+    scored_rows = np.arange(cell_count) if wanted_rows is None else np.sort(wanted_rows)
     scores = np.zeros((cell_count, count), np.float32)
-    for rows in blocks(scored_rows):
+    for rows in split_into_blocks(scored_rows):
         scores[rows] = read_centred(rows) @ axes
     return scores
 

@@ -39,7 +39,7 @@ SMALLEST_RELATIVE_EIGENVALUE = 1e-12
 SMALLEST_EIGENVALUE = 1e-10
 
 # It is added to D, and keeps a fold's fit finite in a direction that only that fold's cells have.
-STEADYING = 1e-4
+JITTER = 1e-4
 
 # With more independent columns than this for each training cell, the fit without a fold cannot
 # find an exact map, even where there is one.
@@ -134,7 +134,7 @@ def fit_decoder(
     training_folds = fold_by_row[training_rows]
     folds = fold_by_row[rows]
 
-    features = Features.standardised(embedding, training_rows)
+    features = Features.standardise(embedding, training_rows)
     subspace = None
     if features.width > max(MOST_COLUMNS, MOST_COLUMNS_PER_CELL * len(training_rows)):
         # So few cells could not show that the embedding lacks anything, and an exact fit would take
@@ -156,7 +156,7 @@ def fit_decoder(
 
     relative_eigenvalues = eigenvalues / eigenvalues.max(initial=0)
     penalty = _choose_penalty(basis, relative_eigenvalues, components - components.mean(axis=0))
-    diagonal = 1 + STEADYING + penalty / relative_eigenvalues
+    diagonal = 1 + JITTER + penalty / relative_eigenvalues
 
     solved_rows = np.empty(coordinates.shape, np.float32)
     for fold in range(FOLDS):
@@ -212,7 +212,7 @@ def _choose_penalty(basis: Array, relative_eigenvalues: Array, targets: Array) -
     cells outside a fold can fit.
     """
     cell_count = len(basis)
-    shrinkages = 1 / (1 + STEADYING + PENALTIES / relative_eigenvalues[:, None])
+    shrinkages = 1 / (1 + JITTER + PENALTIES / relative_eigenvalues[:, None])
     projected = basis.T @ targets
     divisors = np.maximum(1 - 1 / cell_count - np.square(basis) @ shrinkages, SMALLEST_DIVISOR)
 

@@ -9,7 +9,7 @@ no protein.
 import numpy as np
 from scipy.linalg import lu
 
-from .arrays import Array, Features, subsample, unit_rows
+from .arrays import Array, Features, normalise_rows, subsample
 from .components import find_leading_eigenvectors
 
 # Kernels' bandwidths, as shares of the mean squared distance between two cells.
@@ -17,7 +17,7 @@ WIDE = 1.0
 NARROW = 0.3
 VERY_NARROW = 0.1
 
-KERNEL_STEPS = 300  # the most features of a kernel, which is the rank of its approximation
+MOST_KERNEL_FEATURES = 300  # the most features of a kernel, which is the rank of its approximation
 PIVOTS_AT_ONCE = 20
 KERNEL_TOLERANCE = 1e-4  # a cell is described well enough if so little of its diagonal is left
 
@@ -37,7 +37,7 @@ RELATIVE_JITTER = 1e-13
 ABSOLUTE_JITTER = 1e-30
 
 
-def feature_maps(
+def build_embedding_features(
     values: Array, has_all_kernels: bool = True, subspace: Array | None = None
 ) -> list[Array]:
     """Builds the tables of features of an embedding: the linear one, and then its kernels.
@@ -53,7 +53,9 @@ def feature_maps(
     return _build_tables(linear, kernels)
 
 
-def rna_maps(genes: Array, components: Array, has_all_kernels: bool = True) -> list[Array]:
+def build_rna_features(
+    genes: Array, components: Array, has_all_kernels: bool = True
+) -> list[Array]:
     """Builds the tables of features of the RNA: the linear one, and then its kernels.
 
     Distances over all `genes` are mostly noise, so the kernels read the leading `components`.
@@ -68,7 +70,7 @@ def rna_maps(genes: Array, components: Array, has_all_kernels: bool = True) -> l
     return _build_tables(genes, kernels)
 
 
-def curve_maps(predicted: Array, measured: Array) -> list[Array]:
+def build_curve_features(predicted: Array, measured: Array) -> list[Array]:
     """Builds tables of features that can fit any curve through one prediction for each cell.
 
     The first is a plain line. The others read only the predictions' ranks, and not their scale.
@@ -81,8 +83,8 @@ def curve_maps(predicted: Array, measured: Array) -> list[Array]:
     tables = [
         line,
         quantile_matched,
-        kernel_features(quantile_matched, NARROW),
-        kernel_features(ranks[:, None], VERY_NARROW),
+        compute_kernel_features(quantile_matched, NARROW),
+        compute_kernel_features(ranks[:, None], VERY_NARROW),
     ]
     return [_centre_as_float32(table) for table in tables]
 
@@ -101,7 +103,7 @@ def match_quantiles(predicted: Array, measured: Array) -> Array:
 def standardise(values: Array) -> Array:
     """Gives each column a mean of 0 and, unless it is constant, a standard deviation of 1."""
     all_rows = np.arange(len(values))
-    return Features.standardised(values, all_rows)[all_rows]
+    return Features.standardise(values, all_rows)[all_rows]
 
 
 def reduce_columns(values: Array) -> Array:
@@ -122,7 +124,9 @@ def reduce_columns(values: Array) -> Array:
     return np.linalg.cholesky(gram + jitter * np.eye(row_count))
 
 
-def kernel_features(values: Array, bandwidth: float, most_features: int = KERNEL_STEPS) -> Array:
+def compute_kernel_features(
+    values: Array, bandwidth: float, most_features: int = MOST_KERNEL_FEATURES
+) -> Array:
     """Gives (cells, features) whose inner products approximate a Gaussian kernel.
 
     For cells at a distance d, the kernel is K = exp(-d² / (`bandwidth` · the mean d²)).
@@ -188,7 +192,7 @@ def find_principal_axes(values: Array, count: int) -> Array:
 
     # With fewer rows than columns, the rows' Gram matrix is the smaller one to decompose.
     left_vectors = find_leading_eigenvectors(table @ table.T, count)
-    return unit_rows(left_vectors.T @ table).T
+    return normalise_rows(left_vectors.T @ table).T
 
 
 def find_leading_subspace(table: Array, count: int = LEADING_DIRECTIONS) -> Array:
@@ -218,7 +222,7 @@ def _build_tables(linear: Array, kernels: list[tuple[Array, float]]) -> list[Arr
     """Gives the linear table, and then a kernel's for each (values, bandwidth) in `kernels`."""
     tables = [_centre_as_float32(reduce_columns(linear))]
     for values, bandwidth in kernels:
-        tables.append(_centre_as_float32(kernel_features(values, bandwidth)))
+        tables.append(_centre_as_float32(compute_kernel_features(values, bandwidth)))
     return tables
 
 

@@ -11,9 +11,9 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from .arrays import Array, blocks, rank_within_runs, subsample
+from .arrays import Array, rank_within_runs, split_into_blocks, subsample
 
-NONE = -1  # stands for a neighbour's row where there is no neighbour
+NO_NEIGHBOUR = -1  # stands for a neighbour's row where there is no neighbour
 FEWEST_LISTED = 5  # a graph with fewer neighbours for each cell is refused
 MOST_LISTED = 60  # neighbours that are kept for each cell; no figure looks further
 
@@ -56,7 +56,7 @@ class NeighbourGraph:
     @property
     def degrees(self) -> Array:
         """Gives the number of neighbours that each cell lists."""
-        return (self.listed != NONE).sum(axis=1)
+        return (self.listed != NO_NEIGHBOUR).sum(axis=1)
 
     @property
     def usual_count(self) -> int:
@@ -83,8 +83,8 @@ class NeighbourGraph:
         within the same labels and donors. The result is (rows, count), and is padded with NONE
         where a walk reaches no more candidates.
         """
-        nearest = np.full((len(rows), count), NONE, np.int32)
-        for block in blocks(np.arange(len(rows)), CELLS_AT_ONCE):
+        nearest = np.full((len(rows), count), NO_NEIGHBOUR, np.int32)
+        for block in split_into_blocks(np.arange(len(rows)), CELLS_AT_ONCE):
             starts = rows[block]
             is_eligible = apart[starts, None] != apart[candidates]
             closeness = self._count_visits(starts, candidates, is_eligible, OVERSHOOT * count)
@@ -95,7 +95,7 @@ class NeighbourGraph:
 
             order = np.argsort(-closeness, axis=1, kind="stable")[:, :count]
             is_reached = np.take_along_axis(closeness, order, axis=1) > 0
-            nearest[block, : order.shape[1]] = np.where(is_reached, candidates[order], NONE)
+            nearest[block, : order.shape[1]] = np.where(is_reached, candidates[order], NO_NEIGHBOUR)
         return nearest
 
     def _count_visits(
@@ -128,7 +128,7 @@ class NeighbourGraph:
 
         A cell's nearest neighbour has MOST_LISTED, and each that follows has one less.
         """
-        cells, ranks = np.nonzero(self.listed != NONE)
+        cells, ranks = np.nonzero(self.listed != NO_NEIGHBOUR)
         neighbours = self.listed[cells, ranks]
         priorities = (MOST_LISTED - ranks).astype(np.float32)
 
@@ -151,7 +151,7 @@ def _list_neighbours(cell_count: int, cells: Array, neighbours: Array, distances
     is_kept = ranks < MOST_LISTED
 
     width = ranks[is_kept].max(initial=0) + 1
-    listed = np.full((cell_count, width), NONE, np.int32)
+    listed = np.full((cell_count, width), NO_NEIGHBOUR, np.int32)
     listed[cells[is_kept], ranks[is_kept]] = neighbours[is_kept]
     return listed
 
@@ -163,5 +163,5 @@ def _count_shared_with_nearest(graph: NeighbourGraph) -> int:
     neighbours_of_nearest = graph.listed[neighbours[:, 0]]
 
     is_shared = neighbours[:, :, None] == neighbours_of_nearest[:, None, :]
-    is_shared &= (neighbours != NONE)[:, :, None]
+    is_shared &= (neighbours != NO_NEIGHBOUR)[:, :, None]
     return int(is_shared.sum())

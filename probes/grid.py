@@ -48,7 +48,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Tuned:
+class TunedPredictions:
     """A read-out's predictions under the hyper-parameter that was chosen for each protein."""
 
     validation: Array  # (validation cells, proteins), not clipped to [0, 1]
@@ -57,7 +57,7 @@ class Tuned:
     at_edge: Array  # for each protein, whether that is at an edge of the values tried
 
 
-def powers_of_ten(first: int, last: int) -> tuple[float, ...]:
+def list_powers_of_ten(first: int, last: int) -> tuple[float, ...]:
     """Lists the powers of ten for the exponents from `first` to `last`, both included.
 
     They are parsed from text, so that each is exactly equal to a literal such as 1e-5.

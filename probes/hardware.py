@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 FEWEST_MULTIPLICATIONS_FOR_ONEDNN = 1 << 22
 
 
-def device() -> torch.device:
+def choose_device() -> torch.device:
     """Chooses the device that CELLCLAIMS_DEVICE names, or else CUDA, Apple's MPS or the CPU."""
     requested = os.environ.get("CELLCLAIMS_DEVICE")
     if requested:
@@ -27,25 +27,25 @@ def empty_cache() -> None:
 
     Each device's own function is called, as torch.accelerator's raises on MPS before torch 2.13.
     """
-    if device().type == "mps":
+    if choose_device().type == "mps":
         torch.mps.empty_cache()
-    elif device().type == "cuda":
+    elif choose_device().type == "cuda":
         torch.cuda.empty_cache()
 
 
-def attention_kernels() -> AbstractContextManager[object]:
+def restrict_attention_kernels() -> AbstractContextManager[object]:
     """Gives a context in which attention may use any kernel but cuDNN's.
 
     cuDNN plans for tens of milliseconds at each new sequence length, and cells come in thousands
     of lengths.
     """
-    if device().type != "cuda":
+    if choose_device().type != "cuda":
         return nullcontext()
     backends = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
     return sdpa_kernel(backends)
 
 
-def half_precisions(on_device: torch.device) -> list[str]:
+def list_half_precisions(on_device: torch.device) -> list[str]:
     """Lists the 16-bit formats that the hardware multiplies natively, the more precise first."""
     if on_device.type == "cpu":
         return ["bf16"] if torch.cpu._is_avx512_bf16_supported() else []
@@ -54,7 +54,7 @@ def half_precisions(on_device: torch.device) -> list[str]:
     return ["fp16"]
 
 
-def linear(
+def apply_linear(
     inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
 ) -> torch.Tensor:
     """Computes inputs @ weight.T + bias for the encoders, by the fastest exact product.

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import silu, softplus
 
-from .arrays import Array, Features, Fold, blocks
+from .arrays import Array, Features, Fold, split_into_blocks
 from .network import Network, average_measured_losses
 from .recipes import HeadRecipe
-from .targets import upper_bounds
+from .targets import compute_upper_bounds
 
 # The head has two blocks of three linear layers, and the last of each block has no activation.
 ACTIVATIONS = (silu, silu, None, silu, silu, None)
@@ -43,7 +43,7 @@ def fit_head(
     A prediction is NaN for a cell outside the fold, and for an antibody that was not fitted or that
     no training cell has measured.
     """
-    features = Features.standardised(z, fold.train) if recipe.standardise else Features.raw(z)
+    features = Features.standardise(z, fold.train) if recipe.standardise else Features.from_raw(z)
 
     # The targets may be memory-mapped, so they are only read in blocks.
     targets = np.asarray(values if counts is None else counts, np.float32)
@@ -77,24 +77,27 @@ def fit_head(
                 lambda measured: ((expected - measured) / scales).square(), observed
             )
         return average_measured_losses(
-            lambda measured: negative_binomial_loss(measured, expected, log_dispersion), observed
+            lambda measured: compute_negative_binomial_loss(measured, expected, log_dispersion),
+            observed,
         )
 
     def validate() -> float:
-        return sum(compute_loss(rows).item() * len(rows) for rows in blocks(fold.validation))
+        return sum(
+            compute_loss(rows).item() * len(rows) for rows in split_into_blocks(fold.validation)
+        )
 
     network.fit(fold.train, compute_loss, validate, recipe.schedule)
 
     is_in_fold = np.zeros(len(values), bool)
     is_in_fold[np.concatenate([fold.train, fold.validation, fold.test])] = True
-    for rows in blocks(np.arange(len(values))):
+    for rows in split_into_blocks(np.arange(len(values))):
         predictions = np.full((len(rows), values.shape[1]), np.nan, np.float32)
         with torch.no_grad():
             predictions[:, columns] = predict(rows).cpu().numpy()
         yield np.where(is_in_fold[rows, None] & is_measured, predictions, np.nan)
 
 
-def negative_binomial_loss(counts: Tensor, mean: Tensor, log_dispersion: Tensor) -> Tensor:
+def compute_negative_binomial_loss(counts: Tensor, mean: Tensor, log_dispersion: Tensor) -> Tensor:
     """Gives the negative log-likelihood of each count under a negative binomial distribution.
 
     With the mean μ and θ = exp(`log_dispersion`), the variance is μ + μ² / θ. A count y costs
@@ -113,8 +116,8 @@ def negative_binomial_loss(counts: Tensor, mean: Tensor, log_dispersion: Tensor)
 
 def _compute_training_means(targets: Array, train: Array) -> tuple[Array, Array]:
     """Gives each antibody's mean in the training cells, and whether any of them has it measured."""
-    counts_by_block = [np.isfinite(targets[rows]).sum(axis=0) for rows in blocks(train)]
-    sums_by_block = [np.nansum(targets[rows], axis=0) for rows in blocks(train)]
+    counts_by_block = [np.isfinite(targets[rows]).sum(axis=0) for rows in split_into_blocks(train)]
+    sums_by_block = [np.nansum(targets[rows], axis=0) for rows in split_into_blocks(train)]
 
     measured_counts = np.sum(counts_by_block, axis=0)
     means = np.sum(sums_by_block, axis=0) / np.maximum(measured_counts, 1)
@@ -129,7 +132,7 @@ def _compute_size_factors(targets: Array, means: Array, train: Array) -> Array:
     """
     size_factors = np.empty(len(targets))
     has_measurements = np.empty(len(targets), bool)
-    for rows in blocks(np.arange(len(targets))):
+    for rows in split_into_blocks(np.arange(len(targets))):
         block = targets[rows]
         is_measured = np.isfinite(block)
         size_factors[rows] = np.nansum(block, axis=1) / np.maximum(is_measured @ means, EPSILON)
@@ -150,5 +153,7 @@ def _choose_scales(values: Array, columns: Array, train: Array, recipe: HeadReci
     """Gives each antibody's unit for the squared error, which is the unit in which it is scored."""
     if not recipe.squared_error:
         return np.ones(len(columns))
-    bounds = np.concatenate([upper_bounds(values[train, column, None]) for column in columns])
+    bounds = np.concatenate(
+        [compute_upper_bounds(values[train, column, None]) for column in columns]
+    )
     return np.nan_to_num(bounds, nan=1)

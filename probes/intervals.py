@@ -18,7 +18,7 @@ from .significance import CONFIDENCE, TAIL_PROBABILITY, compute_wilson_bounds
 
 Interval = tuple[float, float]
 
-UNKNOWN = (np.nan, np.nan)
+UNKNOWN_INTERVAL = (np.nan, np.nan)
 NORMAL_CRITICAL = 1.959964  # the 97.5th percentile of the standard normal distribution
 
 # At or below these, a statistic counts as the same in every resample.
@@ -36,17 +36,17 @@ class Statistic:
     draws: Array  # its value on the data and then in each resample, as `resamples.py` orders them
     cells: float  # the effective number of cells behind it
     by_seed: Array = field(default_factory=lambda: np.zeros(1))  # its value for each training seed
-    is_share: bool = False  # whether it is a proportion
-    possible: Interval = (-np.inf, np.inf)  # the values that it can take
+    is_proportion: bool = False  # whether it is a proportion
+    possible_range: Interval = (-np.inf, np.inf)  # the values that it can take
 
     def __sub__(self, other: "Statistic") -> "Statistic":
-        lowest = self.possible[0] - other.possible[1]
-        highest = self.possible[1] - other.possible[0]
+        lowest = self.possible_range[0] - other.possible_range[1]
+        highest = self.possible_range[1] - other.possible_range[0]
         return Statistic(
             draws=self.draws - other.draws,
             cells=min(self.cells, other.cells),
             by_seed=self.by_seed - other.by_seed,
-            possible=(lowest, highest),
+            possible_range=(lowest, highest),
         )
 
     def __truediv__(self, other: "Statistic") -> "Statistic":
@@ -73,7 +73,7 @@ class Statistic:
         )
 
     @cached_property
-    def variance_and_freedom(self) -> tuple[float, float]:
+    def variance_and_degrees_of_freedom(self) -> tuple[float, float]:
         """Gives the variance from cells and training seeds together, and its degrees of freedom.
 
         Pairs are clustered in two ways, by their first cell and by their second. The two-way
@@ -100,30 +100,32 @@ class Statistic:
         return variance, variance**2 / (cell_term + seed_term)
 
 
-def published_interval(statistic: Statistic) -> Interval:
+def compute_published_interval(statistic: Statistic) -> Interval:
     """Gives the percentile interval over resamples of the first group's cells alone."""
     if not statistic.is_defined:
-        return UNKNOWN
+        return UNKNOWN_INTERVAL
     low, high = np.nanpercentile(statistic.draws[FIRST_GROUP], [2.5, 97.5])
     return float(low), float(high)
 
 
-def calibrated_interval(statistic: Statistic, critical: float = NORMAL_CRITICAL) -> Interval:
+def compute_calibrated_interval(
+    statistic: Statistic, critical: float = NORMAL_CRITICAL
+) -> Interval:
     """Gives Student's t-interval, or Wilson's interval for a proportion.
 
     It is pointwise by default, and simultaneous if `critical` is its family's critical value. That
     value is on the normal scale, and becomes the t quantile with the same tail probability.
     """
     if not statistic.is_defined:
-        return UNKNOWN
+        return UNKNOWN_INTERVAL
 
     value = statistic.value
-    variance, degrees_of_freedom = statistic.variance_and_freedom
+    variance, degrees_of_freedom = statistic.variance_and_degrees_of_freedom
     t_quantile = float(-stdtrit(degrees_of_freedom, ndtr(-critical)))
 
-    if not statistic.is_share:
+    if not statistic.is_proportion:
         half_width = t_quantile * variance**0.5
-        lowest, highest = statistic.possible
+        lowest, highest = statistic.possible_range
         return max(value - half_width, lowest), min(value + half_width, highest)
 
     # Wilson's interval stays within [0, 1], and keeps a width when every pair agrees.
@@ -135,7 +137,7 @@ def calibrated_interval(statistic: Statistic, critical: float = NORMAL_CRITICAL)
     return compute_wilson_bounds(value, t_quantile**2 * inverse_trials)
 
 
-def critical_value(family: Sequence[Statistic]) -> float:
+def compute_critical_value(family: Sequence[Statistic]) -> float:
     """Gives the standard errors, on the normal scale, that cover a whole family 95 times in 100.
 
     This is the max-t method: the 95th percentile of the largest standardised deviation in the

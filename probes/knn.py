@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from .arrays import Array, Features, Fold
-from .grid import Grid, Tuned
+from .grid import Grid, TunedPredictions
 from .neighbours import find_nearest
 from .targets import compute_clipped_error
 
@@ -15,7 +15,9 @@ LOWEST_USUAL_K = 5
 HIGHEST_USUAL_K = 200
 
 
-def fit_knn(features: Features, targets: Array, fold: Fold, extend: bool) -> tuple[Tuned, Array]:
+def fit_knn(
+    features: Features, targets: Array, fold: Fold, extend: bool
+) -> tuple[TunedPredictions, Array]:
     """Fits k-nearest-neighbour regression by cosine, and chooses a k for each protein.
 
     `targets` is (cells, proteins), and `extend` is as in `Grid.choose`. Beside the predictions, it
@@ -43,7 +45,7 @@ def fit_knn(features: Features, targets: Array, fold: Fold, extend: bool) -> tup
     at_edge = np.array([is_at_edge for _, is_at_edge in choices])
 
     test_neighbours = find_nearest(features, fold.test, fold.train, int(chosen_ks.max()))
-    tuned = Tuned(
+    tuned = TunedPredictions(
         validation=_predict(training_targets, validation_neighbours, chosen_ks),
         test=_predict(training_targets, test_neighbours, chosen_ks),
         chosen=chosen_ks,

@@ -9,20 +9,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .arrays import Array, blocks
+from .arrays import Array, split_into_blocks
 from .resamples import (
     compute_cached_median,
+    compute_weighted_mean,
     compute_weighted_median,
     compute_weighted_ratio,
     divide_or_nan,
-    weighted_mean,
 )
 
 # A function of the predicted gaps, the measured gaps and the weights.
 Metric = Callable[[Array, Array, Array], Array]
 
 
-def gap_ratio(predicted: Array, measured: Array, weights: Array) -> Array:
+def compute_gap_ratio(predicted: Array, measured: Array, weights: Array) -> Array:
     """Gives median |predicted gap| / median |measured gap|, over the pairs that have both."""
     # Adding this makes both medians pass over the same pairs. It is 0 for the others.
     nan_where_missing = (predicted + measured) * 0
@@ -31,41 +31,43 @@ def gap_ratio(predicted: Array, measured: Array, weights: Array) -> Array:
     return divide_or_nan(predicted_median, measured_median)
 
 
-def skill(predicted: Array, measured: Array, weights: Array) -> Array:
+def compute_skill(predicted: Array, measured: Array, weights: Array) -> Array:
     """Gives 1 - Σ(predicted - measured)² / Σ measured², an R² that is 0 for predicting no gap."""
-    return skill_from_squares(np.square(predicted - measured), measured**2, weights)
+    return compute_skill_from_errors(np.square(predicted - measured), measured**2, weights)
 
 
 # Each read-out is scored on the pairs by all of these, with intervals. To add a metric, write its
 # function and list it here.
 METRICS: dict[str, Metric] = {
-    "gap_ratio": gap_ratio,
-    "skill": skill,
+    "gap_ratio": compute_gap_ratio,
+    "skill": compute_skill,
 }
 
 
-def skill_from_squares(squared_errors: Array, squared_deviations: Array, weights: Array) -> Array:
+def compute_skill_from_errors(
+    squared_errors: Array, squared_deviations: Array, weights: Array
+) -> Array:
     """Gives 1 - Σ squared errors / Σ squared deviations, over the terms whose error is finite."""
     return 1 - compute_weighted_ratio(squared_errors, squared_deviations, weights)
 
 
-def order_rate(score_gaps: Array, weights: Array) -> Array:
+def compute_order_rate(score_gaps: Array, weights: Array) -> Array:
     """Gives the proportion of pairs whose first cell scores higher. A tie counts half."""
-    return weighted_mean((np.sign(score_gaps) + 1) / 2, weights)
+    return compute_weighted_mean((np.sign(score_gaps) + 1) / 2, weights)
 
 
-def unit_weights(count: int) -> Array:
+def make_unit_weights(count: int) -> Array:
     """Gives the (count, 1) weights of the data as they are, with no resampling."""
     return np.ones((count, 1), np.uint8)
 
 
-def finite_median(values: Array) -> float:
+def compute_finite_median(values: Array) -> float:
     """Gives the median of the finite values, or NaN if there are none."""
     finite = values[np.isfinite(values)]
     return float(np.median(finite)) if finite.size else np.nan
 
 
-def pearson(predicted: Array, measured: Array) -> float:
+def compute_pearson(predicted: Array, measured: Array) -> float:
     """Gives Pearson's correlation of two (cells,) arrays, over the cells that have both values.
 
     It is NaN if either is constant there.
@@ -78,7 +80,7 @@ def pearson(predicted: Array, measured: Array) -> float:
     return float(np.corrcoef(predicted, measured)[0, 1])
 
 
-def explained_variance(predicted: Array, measured: Array) -> float:
+def compute_explained_variance(predicted: Array, measured: Array) -> float:
     """Gives 1 - Var(residuals) / Var(measured), over the cells that have both values.
 
     Unlike R², it forgives a constant offset. It is NaN if the measured values are constant.
@@ -90,12 +92,12 @@ def explained_variance(predicted: Array, measured: Array) -> float:
     return float(1 - np.var(residuals) / np.var(measured[has_both]))
 
 
-def cosines(unit_vectors: Array, pairs: Array) -> Array:
+def compute_cosines(unit_vectors: Array, pairs: Array) -> Array:
     """Gives each pair's cosine similarity, from (cells, width) rows of unit length."""
     return np.einsum("ij,ij->i", unit_vectors[pairs[:, 0]], unit_vectors[pairs[:, 1]])
 
 
-def shared_share(neighbours: Array, pairs: Array) -> float:
+def compute_neighbour_overlap(neighbours: Array, pairs: Array) -> float:
     """Gives the mean proportion of their neighbours that the two cells of a pair have in common.
 
     `neighbours` is (cells, k).
@@ -104,7 +106,7 @@ def shared_share(neighbours: Array, pairs: Array) -> float:
         return np.nan
 
     shared_count = 0
-    for block in blocks(pairs):
+    for block in split_into_blocks(pairs):
         # Once both cells' lists are sorted together, a shared neighbour stands next to itself.
         merged = np.sort(neighbours[block].reshape(len(block), -1), axis=1)
         shared_count += (merged[:, 1:] == merged[:, :-1]).sum()

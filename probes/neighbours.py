@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .arrays import Array, Features, blocks, rank_within_runs, unit_rows
+from .arrays import Array, Features, normalise_rows, rank_within_runs, split_into_blocks
 
 REFERENCES_AT_ONCE = 1 << 15
 QUERIES_AT_ONCE = 256
@@ -39,7 +39,7 @@ def find_nearest(
     best_scores = np.full(shape, -np.inf, np.float32)
     best_positions = np.zeros(shape, np.int32)
 
-    for chunk in blocks(np.arange(len(references)), REFERENCES_AT_ONCE):
+    for chunk in split_into_blocks(np.arange(len(references)), REFERENCES_AT_ONCE):
         chunk_rows = references[chunk]
         table = read_centred(chunk_rows)
         half_squared_norms = np.einsum("ij,ij->i", table, table) / 2
@@ -53,7 +53,7 @@ def find_nearest(
         if apart is not None:
             find_excluded = _make_match_finder(apart[queries], apart[chunk_rows])
 
-        for block in blocks(np.arange(len(queries)), QUERIES_AT_ONCE):
+        for block in split_into_blocks(np.arange(len(queries)), QUERIES_AT_ONCE):
             scores = read_centred(queries[block]) @ table.T
             scores -= half_squared_norms
             if find_excluded is not None:
@@ -87,7 +87,7 @@ def find_nearest_others(
     return np.take_along_axis(nearest, others_first[:, :k], axis=1)
 
 
-def neighbour_edges(features: Features, cells: Array, k: int) -> Array:
+def find_neighbour_edges(features: Features, cells: Array, k: int) -> Array:
     """Finds the edges of the undirected k-nearest-neighbour graph of `cells`, by cosine.
 
     The result is (edges, 2) row numbers, with each edge once.
@@ -116,7 +116,7 @@ def _make_centred_reader(
 
     def read(rows: Array) -> Array:
         if by_cosine:
-            return unit_rows(features[rows].astype(np.float64))
+            return normalise_rows(features[rows].astype(np.float64))
         return features[rows]
 
     first_rows = read(references[:CELLS_FOR_THE_CENTRE])

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from .arrays import Array, Features, Fold, blocks
-from .hardware import device
+from .arrays import Array, Features, Fold, split_into_blocks
+from .hardware import choose_device
 from .recipes import Schedule
 from .targets import compute_clipped_error
 
@@ -65,7 +65,7 @@ class Network:
     def __init__(
         self, widths: Sequence[int], activations: Sequence[Activation | None], seed: int
     ) -> None:
-        self.device = device()
+        self.device = choose_device()
         self.activations = activations
         self.rng = np.random.default_rng(seed)
 
@@ -107,7 +107,7 @@ class Network:
 
         for epoch in range(schedule.epochs):
             with torch.enable_grad():
-                for batch in blocks(self.rng.permutation(rows), schedule.batch):
+                for batch in split_into_blocks(self.rng.permutation(rows), schedule.batch):
                     take_step(compute_loss(batch))
             with torch.no_grad():
                 validation_loss = validate()
@@ -125,7 +125,9 @@ class Network:
     @torch.no_grad()
     def predict(self, features: Features, rows: Array) -> Array:
         """Gives the outputs for `rows`, without dropout."""
-        return np.concatenate([self(features[block]).cpu().numpy() for block in blocks(rows)])
+        return np.concatenate(
+            [self(features[block]).cpu().numpy() for block in split_into_blocks(rows)]
+        )
 
     def to_tensor(self, values: Array) -> Tensor:
         """Gives the values as a float32 tensor on the network's device."""

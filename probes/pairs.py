@@ -10,7 +10,7 @@ import numpy as np
 from .arrays import Array
 
 RANDOM_DRAWS = 20_000  # pairs that are drawn for one list of random pairs
-RANDOM_SEEDS = 5  # such lists
+RANDOM_LIST_COUNT = 5  # such lists
 
 
 def select_cross_group(edges: Array, groups: Array) -> Array:
@@ -21,7 +21,7 @@ def select_cross_group(edges: Array, groups: Array) -> Array:
     return np.where(is_in_order, pairs, pairs[:, ::-1])
 
 
-def random_pairs(held_out: list[Array], groups: Array, lookalikes: Array, seed: int) -> Array:
+def draw_random_pairs(held_out: list[Array], groups: Array, lookalikes: Array, seed: int) -> Array:
     """Draws random pairs with replacement, and drops those that are among the `lookalikes`.
 
     Both cells of a pair come from the same one of the `held_out` sets of cells. The sets share the
@@ -52,7 +52,7 @@ def random_pairs(held_out: list[Array], groups: Array, lookalikes: Array, seed: 
     return pairs[~is_lookalike]
 
 
-def gaps(values: Array, pairs: Array) -> Array:
+def compute_gaps(values: Array, pairs: Array) -> Array:
     """Gives each pair's gap, which is its first cell's value less its second's, in float64.
 
     `values` has the cells on its first axis.
@@ -60,7 +60,7 @@ def gaps(values: Array, pairs: Array) -> Array:
     return values[pairs[:, 0]].astype(np.float64) - values[pairs[:, 1]]
 
 
-def effective_cells(pairs: Array) -> float:
+def count_effective_cells(pairs: Array) -> float:
     """Gives Kish's effective number of cells, in the group that has fewer of them.
 
     It is (Σn)² / Σn², where a cell is in n pairs. So many pairs that share a hub count for little.

@@ -17,7 +17,7 @@ LEAST_DETECTION_RATE = 0.1  # a gene is tested only if more than this share of t
 SMALLEST_VARIANCE = 1e-9  # keeps a constant gene from dividing by zero
 
 
-def differing_genes(logs: Any, donors: Array, conditions: Array, rate: float) -> int:
+def count_differing_genes(logs: Any, donors: Array, conditions: Array, rate: float) -> int:
     """Counts the genes that differ between conditions, at the false discovery `rate`.
 
     `logs` is a (cells, genes) CSR matrix. `donors` and `conditions` are each cell's codes from 0,

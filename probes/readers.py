@@ -23,8 +23,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import Array, blocks, subsample
-from .sample import Holdout, Sample, batch_sizes, centre_within
+from .arrays import Array, split_into_blocks, subsample
+from .sample import Holdout, Sample, centre_within, count_batch_sizes
 
 PENALTIES = 10.0 ** np.arange(1, -6.5, -0.5)  # as shares of the largest eigenvalue
 
@@ -44,7 +44,7 @@ CELLS_FOR_A_PENALTY = 2000  # the penalty is chosen by the errors of at most thi
 class Predictor:
     """The out-of-sample predictions of one target, by a reader or by anything else."""
 
-    cells: Array  # a prediction for each cell of the sample
+    predictions: Array  # a prediction for each cell of the sample
     gaps: Array  # a predicted gap for each of its pairs
     reader: "RidgeModel | None" = None  # the one that made them, if any did
     target: int = 0  # the target's column among that reader's targets
@@ -68,25 +68,25 @@ class RidgeModel:
     batches: Array
     fits: list[_Fit]  # one for each holdout of the sample
     # The out-of-sample predictions, as (cells, targets), up to a constant for each batch.
-    cells: Array
+    predictions: Array
 
-    def predictors(self, targets: Array, sample: Sample) -> list[Predictor]:
+    def make_predictors(self, targets: Array, sample: Sample) -> list[Predictor]:
         """Gives a Predictor for each of the `targets` that it was fitted to.
 
         Their gaps are those of the sample's pairs.
         """
-        predictions = np.ascontiguousarray(self.cells.T)
-        gaps = self.gaps(targets, sample).T
+        predictions = np.ascontiguousarray(self.predictions.T)
+        gaps = self.predict_gaps(targets, sample).T
         return [
             Predictor(predictions[target], gaps[target], reader=self, target=target)
             for target in range(targets.shape[1])
         ]
 
-    def gaps(self, targets: Array, sample: Sample) -> Array:
+    def predict_gaps(self, targets: Array, sample: Sample) -> Array:
         """Predicts the (pairs, targets) gaps, each from a fit that saw neither of its cells."""
         fit = self.fits[0]
         if len(sample.pairs) == 0 or not fit.holdout.leaves_pairs_out:
-            return sample.gaps(self.cells)
+            return sample.compute_gaps(self.predictions)
 
         train = fit.holdout.train
         batches = self.batches[train]
@@ -96,12 +96,12 @@ class RidgeModel:
         first, second = positions.reshape(-1, 2).T
         components = centre_within(self.features[train], batches)[paired] @ fit.axes
 
-        batch_leverages = 1 / batch_sizes(batches)[paired, None]
+        batch_leverages = 1 / count_batch_sizes(batches)[paired, None]
         leverages = np.square(components) @ fit.shrinkage + batch_leverages
         cross_leverages = np.vstack(
             [
                 (components[first[block]] * components[second[block]]) @ fit.shrinkage
-                for block in blocks(np.arange(len(first)), CELLS_AT_ONCE)
+                for block in split_into_blocks(np.arange(len(first)), CELLS_AT_ONCE)
             ]
         )
         cross_leverages += batch_leverages[first]
@@ -110,9 +110,9 @@ class RidgeModel:
         first_errors, second_errors = compute_leave_pair_out_errors(
             residuals, leverages, cross_leverages, first, second
         )
-        return sample.gaps(targets) - (first_errors - second_errors)
+        return sample.compute_gaps(targets) - (first_errors - second_errors)
 
-    def influence(self, gradients: Array, targets: list[int]) -> Array:
+    def compute_influences(self, gradients: Array, targets: list[int]) -> Array:
         """Gives each training cell's influence on some figures, as (cells, figures).
 
         A figure, such as an R², depends on the predictions of one target, whose column is its entry
@@ -147,7 +147,7 @@ def fit_ridge_model(features: Array, targets: Array, sample: Sample) -> RidgeMod
     fits = []
     for holdout in sample.holdouts:
         batches = sample.batches[holdout.train]
-        sizes = batch_sizes(batches)[:, None]
+        sizes = count_batch_sizes(batches)[:, None]
         centred_targets = centre_within(targets[holdout.train], batches)
 
         components, axes, eigenvalues = _decompose(centre_within(features[holdout.train], batches))
@@ -224,7 +224,7 @@ def _choose_shrinkage(
         .astype(np.float32)
     )
     scored_cells = subsample(np.arange(len(targets)), CELLS_FOR_A_PENALTY)
-    for cells in blocks(scored_cells, CELLS_AT_ONCE):
+    for cells in split_into_blocks(scored_cells, CELLS_AT_ONCE):
         # One (cells, penalties, targets) array holds in turn the fitted values, the residuals (with
         # their signs reversed) and their squares.
         residuals = (components[cells].astype(np.float32) @ coefficients).reshape(-1, *press.shape)

@@ -50,7 +50,7 @@ SOURCE_RECIPE = HeadRecipe(
 )
 
 
-def ablations(recipe: HeadRecipe) -> dict[str, HeadRecipe]:
+def make_ablations(recipe: HeadRecipe) -> dict[str, HeadRecipe]:
     """Gives the variants of a recipe with one thing changed, by the names of their read-outs."""
     other_loss = "likelihood" if recipe.squared_error else "squared_error"
     other_inputs = "unstandardised" if recipe.standardise else "standardised"

@@ -16,7 +16,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from .arrays import Array, blocks, derive_seed
+from .arrays import Array, derive_seed, split_into_blocks
 
 DRAWS = 1000  # resamples of each scheme
 SCHEMES = 4
@@ -36,7 +36,7 @@ WEIGHTS_IN_A_LARGE_BLOCK = 1 << 20
 RUN_LENGTH = 32  # sorted pairs whose weights are summed together in the search for a median
 
 
-def resample_weights(pairs: Array, seed: int, extra: Array | None = None) -> Array:
+def draw_resample_weights(pairs: Array, seed: int, extra: Array | None = None) -> Array:
     """Draws the bootstrap weights of the pairs, as (pairs, 1 + 4 DRAWS) whole numbers.
 
     With `extra` pairs, it gives their weights instead, in the same resamples of the cells.
@@ -101,7 +101,7 @@ def _draw_multiplicities(size: int, seed: int) -> Array:
     return multiplicities.T
 
 
-def weighted_mean(values: Array, weights: Array) -> Array:
+def compute_weighted_mean(values: Array, weights: Array) -> Array:
     """Gives the mean of the finite values under each column of `weights`."""
     return compute_weighted_ratio(values, np.ones(values.shape), weights)
 
@@ -150,7 +150,9 @@ def _find_median_in_each_resample(values: Array, weights: Array) -> Array:
         return np.full(weights.shape[1], np.nan)
     order = np.argsort(values)[:finite_count]  # NaN is sorted last
 
-    run_weights = [weights[run].sum(axis=0, dtype=np.uint16) for run in blocks(order, RUN_LENGTH)]
+    run_weights = [
+        weights[run].sum(axis=0, dtype=np.uint16) for run in split_into_blocks(order, RUN_LENGTH)
+    ]
     no_weight = np.zeros_like(run_weights[0])
     weight_before_run = np.vstack([no_weight, *run_weights]).cumsum(axis=0, dtype=np.int32)
     totals = weight_before_run[-1]

@@ -12,17 +12,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .arrays import Array, Features, Fold, blocks
-from .grid import Grid, Tuned, powers_of_ten
+from .arrays import Array, Features, Fold, split_into_blocks
+from .grid import Grid, TunedPredictions, list_powers_of_ten
 from .targets import compute_clipped_error
 
-ALPHAS = Grid(powers_of_ten(-5, 10), low=1e-2, high=1e6)  # the penalties
+ALPHAS = Grid(list_powers_of_ten(-5, 10), low=1e-2, high=1e6)  # the penalties
 FEWEST_TRAINING_CELLS = 2
 
 
 def fit_ridge(
     features: Features, targets: Array, fold: Fold, extend: bool, grid: Grid = ALPHAS
-) -> Tuned:
+) -> TunedPredictions:
     """Fits ridge regression to each protein, on the training cells in which it was measured.
 
     `targets` is (cells, proteins), and `extend` is as in `Grid.choose`. Each protein gets its own
@@ -62,7 +62,7 @@ def fit_ridge(
             weights[:, protein] = path_weights[:, column_by_penalty[best]]
             intercepts[protein] = path_intercepts[column_by_penalty[best]]
 
-    return Tuned(
+    return TunedPredictions(
         validation=predict(features, fold.validation, weights, intercepts),
         test=predict(features, fold.test, weights, intercepts),
         chosen=penalties,
@@ -72,7 +72,9 @@ def fit_ridge(
 
 def predict(features: Features, rows: Array, weights: Array, intercepts: Array) -> Array:
     """Gives a linear model's predictions for `rows`, reading a block of them at a time."""
-    return np.concatenate([features[block] @ weights + intercepts for block in blocks(rows)])
+    return np.concatenate(
+        [features[block] @ weights + intercepts for block in split_into_blocks(rows)]
+    )
 
 
 def _group_by_missingness(targets: Array, train: Array) -> list[list[int]]:
@@ -111,7 +113,7 @@ def _make_solver(
         gram = np.zeros((features.width, features.width))
         cross_products = 0.0
         feature_means = np.zeros(features.width)
-        for block in blocks(rows):
+        for block in split_into_blocks(rows):
             design = features[block].astype(np.float64)
             gram += design.T @ design
             cross_products += design.T @ (targets[block] - target_means)

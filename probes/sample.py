@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from scipy.sparse import csr_array
 
 from .arrays import Array
-from .pairs import gaps
+from .pairs import compute_gaps
 
 NO_PAIRS = np.empty((0, 2), int)
 SMALLEST_BATCH = 3  # with a pair left out, one cell still gives the batch's mean
@@ -54,7 +54,7 @@ class Sample:
         """
         cells = np.arange(len(batches))
         sample = cls(cells, batches, [Holdout(train=cells, test=cells)], NO_PAIRS)
-        return sample.among(np.ones(len(cells), bool))
+        return sample.restrict_to(np.ones(len(cells), bool))
 
     @cached_property
     def test(self) -> Array:
@@ -63,7 +63,7 @@ class Sample:
         by_holdout = [holdout.test for holdout in self.holdouts]
         return np.sort(np.concatenate([no_cells, *by_holdout]))
 
-    def among(self, is_kept: Array) -> "Sample":
+    def restrict_to(self, is_kept: Array) -> "Sample":
         """Restricts the holdouts and the pairs to some cells, which keep their positions.
 
         A batch with too few of those cells is dropped, and so is a holdout that is left without
@@ -72,7 +72,7 @@ class Sample:
 
         def restrict(cells: Array) -> Array:
             cells = cells[is_kept[cells]]
-            return cells[batch_sizes(self.batches[cells]) >= SMALLEST_BATCH]
+            return cells[count_batch_sizes(self.batches[cells]) >= SMALLEST_BATCH]
 
         holdouts = []
         for holdout in self.holdouts:
@@ -85,11 +85,11 @@ class Sample:
         has_both_cells = np.asarray(np.isin(self.pairs, restricted.test).all(axis=1))
         return replace(restricted, pairs=self.pairs[has_both_cells])
 
-    def gaps(self, values: Array) -> Array:
+    def compute_gaps(self, values: Array) -> Array:
         """Gives each pair's gap, which is its first cell's value less its second's."""
-        return gaps(values, self.pairs)
+        return compute_gaps(values, self.pairs)
 
-    def to_cells(self, by_pair: Array, second_sign: int = 1) -> Array:
+    def sum_by_cell(self, by_pair: Array, second_sign: int = 1) -> Array:
         """Sums a value of each pair over the pairs that each cell is in.
 
         A pair's second cell gets the value times `second_sign`. With -1, this turns a gradient by
@@ -111,16 +111,18 @@ def centre_within(values: Array, batches: Array, dtype: DTypeLike = np.float64) 
     # A sparse (batches, cells) matrix takes the means of all batches and columns in one product.
     cells = np.arange(len(batches))
     shape = (batches.max(initial=0) + 1, len(batches))
-    averaging = csr_array((1 / batch_sizes(batches), (batches, cells)), shape=shape, dtype=dtype)
+    averaging = csr_array(
+        (1 / count_batch_sizes(batches), (batches, cells)), shape=shape, dtype=dtype
+    )
     return values - (averaging @ values)[batches]
 
 
-def batch_sizes(batches: Array) -> Array:
+def count_batch_sizes(batches: Array) -> Array:
     """Gives, for each cell, the number of cells in its batch."""
     return np.bincount(batches)[batches]
 
 
-def orthonormal_basis(table: Array, batches: Array) -> Array:
+def find_orthonormal_basis(table: Array, batches: Array) -> Array:
     """Finds an orthonormal basis of the table's columns, once they are centred within batches."""
     vectors, singular_values, _ = np.linalg.svd(centre_within(table, batches), full_matrices=False)
     threshold = max(SMALLEST_RELATIVE_SINGULAR_VALUE * singular_values[0], SMALLEST_SINGULAR_VALUE)

@@ -13,12 +13,12 @@ TAIL_PROBABILITY = 0.025  # on each side of an interval
 
 # No interval has a smaller half-width. Regressions that are chosen a little differently would move
 # a share of the variance by as much.
-NARROWEST = 0.01
+SMALLEST_HALF_WIDTH = 0.01
 
 SMALLEST_STANDARD_ERROR = 1e-12  # keeps a t-statistic finite
 
 
-def critical_t(degrees_of_freedom: float, family_size: int = 1) -> float:
+def compute_critical_t(degrees_of_freedom: float, family_size: int = 1) -> float:
     """Gives the standard errors within which a whole family is covered 95 times in 100.
 
     This is a two-sided quantile of Student's t. By Šidák's correction, each of m intervals has the
@@ -28,12 +28,16 @@ def critical_t(degrees_of_freedom: float, family_size: int = 1) -> float:
     return float(stdtrit(max(degrees_of_freedom, 1), (1 + confidence) / 2))
 
 
-def half_width(standard_error: float, degrees_of_freedom: float, family_size: int = 1) -> float:
+def compute_half_width(
+    standard_error: float, degrees_of_freedom: float, family_size: int = 1
+) -> float:
     """Gives the half-width of a 95% t-interval, which is never below a fixed least width."""
-    return max(critical_t(degrees_of_freedom, family_size) * standard_error, NARROWEST)
+    return max(
+        compute_critical_t(degrees_of_freedom, family_size) * standard_error, SMALLEST_HALF_WIDTH
+    )
 
 
-def welch_satterthwaite(components: Sequence[tuple[float, float]]) -> tuple[float, float]:
+def combine_standard_errors(components: Sequence[tuple[float, float]]) -> tuple[float, float]:
     """Gives the standard error of a sum of independent terms, and its degrees of freedom.
 
     Each component is a standard error s with its degrees of freedom d. By the Welch-Satterthwaite
@@ -45,7 +49,9 @@ def welch_satterthwaite(components: Sequence[tuple[float, float]]) -> tuple[floa
     return math.sqrt(variance), degrees_of_freedom
 
 
-def wilson_interval(proportion: float, variance: float, weights: Array) -> tuple[float, float]:
+def compute_wilson_interval(
+    proportion: float, variance: float, weights: Array
+) -> tuple[float, float]:
     """Gives Wilson's interval for a weighted mean of values between 0 and 1.
 
     A proportion near either end rests on a few cells, so its own variance is no guide to how far it
@@ -58,7 +64,7 @@ def wilson_interval(proportion: float, variance: float, weights: Array) -> tuple
     else:
         effective_trials = 1 / float(weights @ weights)
 
-    critical = critical_t(len(weights) - 1)
+    critical = compute_critical_t(len(weights) - 1)
     return compute_wilson_bounds(proportion, critical**2 / effective_trials)
 
 
@@ -92,13 +98,13 @@ def count_discoveries(p_values: Array, rate: float) -> int:
     return int(np.sum(adjust_p_values(p_values) <= rate))
 
 
-def false_discovery_rates(t_statistics: Array, degrees_of_freedom: float) -> Array:
+def compute_false_discovery_rates(t_statistics: Array, degrees_of_freedom: float) -> Array:
     """Gives the adjusted p-values of two-sided t-tests, from the absolute t-statistics."""
     p_values = 2 * stdtr(max(degrees_of_freedom, 1), -t_statistics.astype(np.float64))
     return adjust_p_values(p_values)
 
 
-def discovery_thresholds(
+def compute_discovery_thresholds(
     excesses: Array, standard_errors: Array, degrees_of_freedom: Array, untested_count: int = 0
 ) -> Array:
     """Gives, for each of many t-tests, the standard errors by which its excess must be above 0.

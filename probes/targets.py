@@ -6,19 +6,19 @@ are clipped. NaN means that an antibody was not measured in a cell.
 
 import numpy as np
 
-from .arrays import Array, blocks
+from .arrays import Array, split_into_blocks
 
 UPPER_PERCENTILE = 95  # of a protein in the training cells, which is scaled to 1
 
 
-def clr(counts: Array) -> Array:
+def compute_clr(counts: Array) -> Array:
     """Gives the centred log ratios of (cells, antibodies) counts.
 
     A count c becomes log(1 + c / g), where g = exp(mean of log(1 + c)) over the antibodies that
     were measured in its cell.
     """
     values = np.empty(counts.shape, np.result_type(counts, np.float32))
-    for rows in blocks(np.arange(len(counts))):
+    for rows in split_into_blocks(np.arange(len(counts))):
         block = counts[rows].astype(np.float64)
         measured_counts = np.maximum(np.isfinite(block).sum(axis=1, keepdims=True), 1)
         mean_logs = np.nansum(np.log1p(block), axis=1, keepdims=True) / measured_counts
@@ -26,7 +26,7 @@ def clr(counts: Array) -> Array:
     return values
 
 
-def upper_bounds(training_values: Array) -> Array:
+def compute_upper_bounds(training_values: Array) -> Array:
     """Gives each column's 95th percentile, or NaN where that is no positive number to scale by."""
     bounds = np.array([_compute_upper_percentile(column) for column in training_values.T])
     return np.where(bounds > 0, bounds, np.nan)

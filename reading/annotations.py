@@ -14,17 +14,17 @@ import numpy as np
 
 from ..probes.arrays import Array
 from ..study.errors import StudyError, quote_all
-from ..study.schema import LABEL, PROGRAMMES, AskedTargets, Data, Split
+from ..study.schema import LABEL, PROGRAMMES, Data, Split, TargetRequest
 from .antibodies import Panel
 from .cells import Cells, Splits, Targets
 from .joins import Columns
 from .labels import (
     UNKNOWN,
+    clear_placeholders,
     list_distinct_values,
     mark_unknown_conditions,
     require_one_spelling,
     require_values,
-    without_placeholders,
 )
 from .matrices import Modality
 from .modalities import find_rna
@@ -65,7 +65,7 @@ def read_cells(
     proteins_path: Path | None,
     obs_path: Path | None,
     data: Data,
-    asked: AskedTargets,
+    asked_targets: TargetRequest,
     split: Split,
     seed: int,
     method: str,
@@ -75,14 +75,14 @@ def read_cells(
     The "calibrated" method guesses a missing donor column, and shifts targets that are not counts
     to start at 0. The other, which is the source study's published method, takes the data as given.
     """
-    annotated = read_annotated(source, proteins_path, obs_path, data, asked)
+    annotated = read_annotated_cells(source, proteins_path, obs_path, data, asked_targets)
     columns = annotated.columns
     panel = annotated.panel
     is_calibrated = method == "calibrated"
 
     guessed_donor = None
     if data.donor is None and is_calibrated:
-        guessed_donor = columns.donor_column(data.label, data.condition or "")
+        guessed_donor = columns.guess_donor_column(data.label, data.condition or "")
     donors, donor_name = _read_donors(columns, guessed_donor or data.donor, data)
 
     if data.batch is None:
@@ -92,7 +92,9 @@ def read_cells(
         batches = _combine_columns(columns, data.batch_columns, "data.batch")
         batch_name = data.batch_name
 
-    labels = without_placeholders(columns.read_optional(data.label, "data.label"), asked.labels)
+    labels = clear_placeholders(
+        columns.read_optional(data.label, "data.label"), asked_targets.labels
+    )
     _require_any_value(labels, data.label, "data.label")
 
     sites = read_sites(columns, split, donors if donor_name else None)
@@ -130,17 +132,17 @@ def read_cells(
         targets=targets,
         splits=Splits(order, roles),
         gene_names=np.array(sorted(annotated.genes), str),
-        excluded=int(is_excluded.sum()),
+        excluded_count=int(is_excluded.sum()),
         choices=choices,
     )
 
 
-def read_annotated(
+def read_annotated_cells(
     source: Source,
     proteins_path: Path | None,
     obs_path: Path | None,
     data: Data,
-    asked: AskedTargets,
+    asked_targets: TargetRequest,
 ) -> AnnotatedCells:
     """Reads the cells' annotations and their table of targets, joined by id.
 
@@ -161,19 +163,23 @@ def read_annotated(
             choices = target_choices | column_choices
             return AnnotatedCells(index.to_numpy(str), columns, genes, panel, choices)
 
-        lacks_antibodies = not (asked.target or proteins_path or has_antibodies(store, data))
-        if asked.target == PROGRAMMES or (lacks_antibodies and not asked.first_group):
+        lacks_antibodies = not (
+            asked_targets.target or proteins_path or has_antibodies(store, data)
+        )
+        if asked_targets.target == PROGRAMMES or (
+            lacks_antibodies and not asked_targets.first_group
+        ):
             return assemble(None, {"Target": "the RNA's own gene programmes; no antibody is read"})
-        if asked.target == LABEL or lacks_antibodies:
-            panel, choices = make_label_panel(columns, data, asked)
+        if asked_targets.target == LABEL or lacks_antibodies:
+            panel, choices = make_label_panel(columns, data, asked_targets)
             return assemble(panel, choices)
 
         other_key = None
         if not data.proteins_key and not proteins_path:
-            other_key = find_other_targets(store, data, columns, asked.proteins)
+            other_key = find_other_targets(store, data, columns, asked_targets.proteins)
 
         if "obs" in (other_key, data.proteins_key):
-            panel, choices = make_column_panel(columns, asked.proteins, data)
+            panel, choices = make_column_panel(columns, asked_targets.proteins, data)
         else:
             panel, choices = read_table_panel(
                 store, proteins_path, other_key, data, index, genes, columns
@@ -198,10 +204,10 @@ def read_column_texts(
     proteins_path: Path | None,
     obs_path: Path | None,
     data: Data,
-    asked: AskedTargets,
+    asked_targets: TargetRequest,
 ) -> dict[str, Array]:
     """Reads every annotation as text, including those that come with the antibodies."""
-    annotated = read_annotated(source, proteins_path, obs_path, data, asked)
+    annotated = read_annotated_cells(source, proteins_path, obs_path, data, asked_targets)
     return dict(annotated.columns)
 
 
@@ -242,7 +248,7 @@ def _combine_columns(columns: Columns, names: list[str], key: str) -> Array:
     """Gives each cell's values in these columns as one text, such as "site1 / v3"."""
     combined = columns.make_blank()
     for position, name in enumerate(names):
-        values = columns.named(name, key)
+        values = columns.read_required(name, key)
         _require_any_value(values, name, key)
         require_one_spelling(values, key)
 
@@ -281,7 +287,7 @@ def _mark_excluded(columns: Columns, exclude: dict[str, list[str]], cell_count: 
     """Marks the cells that have any of the values which `data.exclude` lists by column."""
     is_excluded = np.zeros(cell_count, bool)
     for name, values in exclude.items():
-        column = columns.named(name, "data.exclude")
+        column = columns.read_required(name, "data.exclude")
         key = f"data.exclude.{name}"
         require_values(values, column, key)
         require_one_spelling(column, key, values)
@@ -296,7 +302,7 @@ def _sort_usable_cells(annotated: AnnotatedCells, donors: Array, is_excluded: Ar
     """
     is_usable = ~is_excluded
     if annotated.panel:
-        is_usable &= annotated.panel.measured_cells()
+        is_usable &= annotated.panel.mark_measured_cells()
 
     order = np.lexsort((donors, annotated.ids))
     return order[is_usable[order]]

@@ -17,13 +17,13 @@ import numpy as np
 import pandas as pd
 
 from ..engine.scratch import spill_to_disk
-from ..probes.arrays import Array, blocks
+from ..probes.arrays import Array, split_into_blocks
 from ..study.errors import StudyError, quote_all
 from ..study.limits import check_size
 from ..study.schema import Data
-from .counts import drop_model_outputs, find_counts, not_whole
+from .counts import drop_model_outputs, find_counts, mark_not_whole
 from .features import ANTIBODY_MARK, is_like_an_antibody
-from .matrices import Matrix, Modality, column_names
+from .matrices import Matrix, Modality, list_column_names
 from .modalities import read_feature_types
 from .stores import Store
 from .target_kinds import TargetKind
@@ -71,7 +71,7 @@ class Panel:
     rows: Array  # each cell's row in that table, or -1 if it has none
     columns: Array  # each target's column in that table
     kind: TargetKind
-    not_counts: str = ""  # why the values are not counts, if the study said that they are
+    why_not_counts: str = ""  # why the values are not counts, if the study said that they are
 
     def read_rows(self, cells: Array) -> Array:
         """Reads some cells as (cells, targets), with NaN where there is no finite value."""
@@ -81,10 +81,12 @@ class Panel:
         values[is_absent[:, None] | np.isinf(values)] = np.nan
         return values
 
-    def measured_cells(self) -> Array:
+    def mark_measured_cells(self) -> Array:
         """Marks the cells in which any target was detected."""
         all_cells = np.arange(len(self.rows))
-        masks = [self._mark_detected_values(cells).any(axis=1) for cells in blocks(all_cells)]
+        masks = [
+            self._mark_detected_values(cells).any(axis=1) for cells in split_into_blocks(all_cells)
+        ]
         return np.concatenate(masks)
 
     def read_measured_blocks(self, batch_columns: list[Array]) -> Iterator[Array]:
@@ -98,7 +100,7 @@ class Panel:
         is_detected_anywhere = self._mark_detected_targets(all_cells)
         groupings = [self._find_unstained(column, is_detected_anywhere) for column in batch_columns]
 
-        for cells in blocks(all_cells):
+        for cells in split_into_blocks(all_cells):
             values = self.read_rows(cells)
             is_cell_measured = self._mark_detected_values(cells).any(axis=1)
             values[~is_cell_measured] = np.nan
@@ -122,7 +124,7 @@ class Panel:
     def _mark_detected_targets(self, cells: Array) -> Array:
         """Marks the targets that any of these cells has, reading no more cells than that needs."""
         is_detected = np.zeros(len(self.names), bool)
-        for block_cells in blocks(cells):
+        for block_cells in split_into_blocks(cells):
             is_detected |= self._mark_detected_values(block_cells).any(axis=0)
             if is_detected.all():
                 break
@@ -143,7 +145,7 @@ def read_panel_matrix(modality: Modality, expects_counts: bool, layer: str | Non
     name, why_not_counts = _choose_matrix(modality.matrices, expects_counts, layer)
     matrix = modality.matrices[name]
 
-    dense_blocks = (block.toarray() for block in matrix.blocks())
+    dense_blocks = (block.toarray() for block in matrix.read_blocks())
     if expects_counts and not why_not_counts:
         # Counts that were corrected for ambient molecules are not whole.
         dense_blocks = (block.round() for block in dense_blocks)
@@ -169,7 +171,7 @@ def _choose_matrix(
     first_name = next(iter(candidates))
 
     if expects_counts:
-        name, why_not_counts = find_counts(candidates, not_whole, HOW_TO_CHOOSE_A_LAYER)
+        name, why_not_counts = find_counts(candidates, mark_not_whole, HOW_TO_CHOOSE_A_LAYER)
         return name or first_name, why_not_counts
 
     if _starts_with_counts(matrices[first_name]):
@@ -188,8 +190,8 @@ def _select_layer(matrices: dict[str, Matrix], layer: str) -> dict[str, Matrix]:
 
 
 def _starts_with_counts(matrix: Matrix) -> bool:
-    first_block = next(matrix.blocks(), None)
-    return first_block is None or not not_whole(first_block).any()
+    first_block = next(matrix.read_blocks(), None)
+    return first_block is None or not mark_not_whole(first_block).any()
 
 
 def _refuse_counts_beside_values(counts_name: str, matrices: dict[str, Matrix]) -> None:
@@ -273,7 +275,7 @@ def _list_signs_in_keys(modality: Modality) -> Iterator[str]:
 def _list_signs_in_columns(modality: Modality, genes: set[str]) -> Iterator[str]:
     """Looks in obs and in the obsm tables for several columns that are named like CD markers."""
     tables = [("obs", list(map(str, modality.obs)))]
-    tables += [(key, column_names(node)) for key, node in modality.obsm.items()]
+    tables += [(key, list_column_names(node)) for key, node in modality.obsm.items()]
 
     for table_name, names in tables:
         markers = [name for name in names if re.search(r"cd\d", name, re.IGNORECASE)]

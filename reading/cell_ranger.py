@@ -14,7 +14,7 @@ from ..study.errors import StudyError, quote_all
 from ..study.limits import check_size
 from ..study.text import read_text
 from .data_files import DataFile
-from .genes import ensembl_id
+from .genes import parse_ensembl_id
 from .matrices import is_group
 
 FEATURE_TYPES = {"Gene Expression", "Antibody Capture"}
@@ -163,4 +163,4 @@ def _find_type_column(columns: list[list[str]]) -> list[str] | None:
 
 
 def _count_ensembl_ids(names: list[str]) -> int:
-    return sum(bool(ensembl_id(name)) for name in names)
+    return sum(bool(parse_ensembl_id(name)) for name in names)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..probes.arrays import Array, Fold, require_rows
+from ..probes.arrays import Array, Fold, require_equal_lengths
 from ..probes.components import log_normalise
 from .genes import Genes
 from .target_kinds import TargetKind
@@ -38,8 +38,8 @@ class Targets:
     weight_errors: Array | None = None
 
     def __post_init__(self) -> None:
-        require_rows(self.names, self.values.T, self.offsets)
-        require_rows(self.values, self.counts)
+        require_equal_lengths(self.names, self.values.T, self.offsets)
+        require_equal_lengths(self.values, self.counts)
 
     @classmethod
     def from_values(
@@ -61,13 +61,13 @@ class Targets:
             weight_errors=weight_errors,
         )
 
-    def noise(self, rows: Array) -> Array | None:
+    def estimate_noise(self, rows: Array) -> Array | None:
         """Gives the variance of the measurement noise, (rows, targets), or None if unknown."""
         if self.noise_variances is not None:
             return np.tile(self.noise_variances, (len(rows), 1))
         if self.counts is None:
             return None
-        return self.kind.noise(self.counts[rows])
+        return self.kind.estimate_noise(self.counts[rows])
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Splits:
     order: Array  # the rows of the cells that were measured and not excluded, sorted by id
     roles: Array  # (folds, cells) of TRAIN, VALIDATION, TEST or UNUSED
 
-    def folds(self, is_usable: Array) -> list[Fold]:
+    def list_folds(self, is_usable: Array) -> list[Fold]:
         """Lists the rows of each fold in the order of their ids, leaving out unusable cells."""
         rows = self.order[is_usable[self.order]]
 
@@ -102,7 +102,7 @@ class Counts:
     width: int  # the number of genes
 
     @classmethod
-    def from_block(cls, block: Any, stored: int) -> "Counts":
+    def from_block(cls, block: Any, earlier_entries: int) -> "Counts":
         """Makes a piece from a CSR block, given the number of entries in the pieces before it."""
         if np.isfinite(block.data).all():
             data = block.data.copy()
@@ -114,7 +114,7 @@ class Counts:
         column_type = np.uint16 if width <= 2**16 else np.int32
         columns = block.indices.astype(column_type)
 
-        ends = block.indptr[1:].astype(np.int64) + stored
+        ends = block.indptr[1:].astype(np.int64) + earlier_entries
         return cls(data, columns, ends, width)
 
     @classmethod
@@ -131,11 +131,11 @@ class Counts:
         return len(self.ends)
 
     @property
-    def genes_a_cell(self) -> Array:
+    def genes_per_cell(self) -> Array:
         """Gives the number of genes that were detected in each cell."""
         return np.diff(self.ends, prepend=0)
 
-    def rows(self, rows: Array) -> Any:
+    def read_rows(self, rows: Array) -> Any:
         """Gives the counts of some cells as a CSR array, without reading the rest."""
         from scipy.sparse import csr_array
 
@@ -166,13 +166,13 @@ class Rna:
 
     counts: Counts
     genes: Genes
-    place: str | None  # the matrix that it came from, such as "X" or "layers/counts", if any
-    fault: str  # why the values are not counts, or "" if they are
+    matrix_name: str | None  # the matrix that it came from, such as "X" or "layers/counts", if any
+    why_not_counts: str  # why the values are not counts, or "" if they are
 
     # With UMIs each count is one molecule, so the counts can be split into two independent parts.
     has_umis: bool
 
-    signs: Array  # a checksum of each cell's values, by which duplicated cells are found
+    checksums: Array  # a checksum of each cell's values, by which duplicated cells are found
     saved_as: str = ""  # the scale on which the file had the values, in words
 
     @property
@@ -186,17 +186,17 @@ class Rna:
         Only among counts does a row of zeros mean that a cell has none, so with other values, or
         with no RNA at all, every cell is marked.
         """
-        if self.is_empty or self.fault:
+        if self.is_empty or self.why_not_counts:
             return np.ones(len(self.counts), bool)
-        return self.counts.genes_a_cell > 0
+        return self.counts.genes_per_cell > 0
 
-    def logs(self, rows: Array) -> Any:
+    def read_logs(self, rows: Array) -> Any:
         """Reads some cells as log(1 + counts per 10,000), in a CSR array."""
-        return self.logged(self.counts.rows(rows))
+        return self.take_logs(self.counts.read_rows(rows))
 
-    def logged(self, counts: Any) -> Any:
+    def take_logs(self, counts: Any) -> Any:
         """Takes CSR counts to log(1 + counts per 10,000). Values that are not counts are kept."""
-        if self.fault:
+        if self.why_not_counts:
             return counts
         return log_normalise(counts)
 
@@ -205,10 +205,10 @@ class Rna:
 NO_RNA = Rna(
     counts=Counts.from_no_genes(cell_count=0),
     genes=Genes([], []),
-    place=None,
-    fault="",
+    matrix_name=None,
+    why_not_counts="",
     has_umis=False,
-    signs=np.zeros(0, np.uint64),
+    checksums=np.zeros(0, np.uint64),
 )
 
 
@@ -230,12 +230,12 @@ class Cells:
     targets: Targets
     splits: Splits
     gene_names: Array  # they tell a renamed antibody, CD4-1, from one that is named like PD-1
-    excluded: int  # the number of cells that `data.exclude` leaves out
+    excluded_count: int  # the number of cells that `data.exclude` leaves out
     choices: dict[str, str]  # how the data was read, by heading, to be shown to the user
     rna: Rna = NO_RNA
 
     def __post_init__(self) -> None:
-        require_rows(self.ids, self.labels, self.donors, self.batches, self.conditions)
+        require_equal_lengths(self.ids, self.labels, self.donors, self.batches, self.conditions)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -244,7 +244,7 @@ class Cells:
     def has_rna(self) -> bool:
         return not self.rna.is_empty
 
-    def by_id(self, rows: Array) -> Array:
+    def sort_by_id(self, rows: Array) -> Array:
         """Sorts rows by their cells' ids, and drops any that were excluded or not measured."""
         order = self.splits.order
         return order[np.isin(order, rows)]

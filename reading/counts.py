@@ -27,7 +27,7 @@ HIGHEST_LOG = 21  # no logged expression is above this, as log2 of a million is 
 
 # The names of layers that hold counts, that hold other whole numbers, and that a model has made.
 COUNTS_LAYER = re.compile(r"layers/(raw_?)?(counts?|umis?|raw)")
-NO_COUNTS_LAYER = re.compile(
+FALSE_COUNTS_LAYER = re.compile(
     r"bin(ned|s|ary|ari[sz]ed)?(?![a-z])|rank|token|unspliced|ambiguous|nascent|intron",
     re.IGNORECASE,
 )
@@ -51,16 +51,18 @@ ABSOLUTE_TOLERANCE = 1e-3  # in counts
 HIGHEST_MEAN_COUNT = 1e4  # without a limit, any values would be multiples of a small enough unit
 
 
-def find_counts(matrices: dict[str, Matrix], wrong: RowTest, fix: str) -> tuple[str | None, str]:
+def find_counts(
+    matrices: dict[str, Matrix], mark_wrong_rows: RowTest, fix: str
+) -> tuple[str | None, str]:
     """Finds the matrix in which every cell has counts, or else says what is wrong with each.
 
     Gives its name and "", or None and the reasons. `mark_wrong_rows` marks the rows that are not
     counts. If no matrix passes that test, one of counts that were corrected for ambient molecules
     will do. `fix` tells the user how to choose among several matrices, with {} for the name of one.
     """
-    name, reasons = _find_passing_matrix(matrices, wrong, fix)
+    name, reasons = _find_passing_matrix(matrices, mark_wrong_rows, fix)
     if not name:
-        name, _ = _find_passing_matrix(matrices, not_corrected, fix)
+        name, _ = _find_passing_matrix(matrices, mark_not_corrected, fix)
 
     if name:
         return name, ""
@@ -102,7 +104,7 @@ def _find_passing_matrix(
 def _describe_wrong_rows(matrix: Matrix, mark_wrong_rows: RowTest) -> str:
     """Describes the wrong rows of the first block that has any, or gives "" if none has."""
     start = 0
-    for block in matrix.blocks():
+    for block in matrix.read_blocks():
         end = start + block.shape[0]
         wrong_rows = np.flatnonzero(mark_wrong_rows(block))
         if wrong_rows.size:
@@ -137,7 +139,7 @@ def _is_smoothed(matrix: Matrix) -> bool:
         return False
 
     are_all_positive = (block.data > 0).sum() == np.prod(block.shape)
-    return bool(are_all_positive and not_whole(block).any())
+    return bool(are_all_positive and mark_not_whole(block).any())
 
 
 def drop_false_counts(matrices: dict[str, Matrix]) -> dict[str, Matrix]:
@@ -149,7 +151,7 @@ def drop_false_counts(matrices: dict[str, Matrix]) -> dict[str, Matrix]:
     for name, matrix in matrices.items():
         is_in_doubt = name.startswith("layers/") and not COUNTS_LAYER.fullmatch(name.lower())
         is_false = is_in_doubt and (
-            NO_COUNTS_LAYER.search(name) or _contradicts_logs(matrix, matrices.get("X"))
+            FALSE_COUNTS_LAYER.search(name) or _contradicts_logs(matrix, matrices.get("X"))
         )
         if not is_false:
             kept[name] = matrix
@@ -162,17 +164,17 @@ def _contradicts_logs(layer: Matrix, x: Matrix | None) -> bool:
     x_block = _read_first_block(x) if x else None
     if layer_block is None or x_block is None:
         return False
-    if not_whole(layer_block).any() or x_block.max() > HIGHEST_LOG:
+    if mark_not_whole(layer_block).any() or x_block.max() > HIGHEST_LOG:
         return False
 
     layer_block = layer_block[:CELLS_COMPARED]
     x_block = x_block[:CELLS_COMPARED]
-    if not not_whole(x_block).any():
+    if not mark_not_whole(x_block).any():
         return False
 
     for base in LOG_BASES:
         normalised_counts = undo_log_in_block(x_block, base)
-        if not not_proportional(normalised_counts).any():
+        if not mark_not_proportional(normalised_counts).any():
             differences = _divide_by_totals(layer_block) - _divide_by_totals(normalised_counts)
             mean_distance = abs(differences).sum(1).mean()
             return bool(mean_distance > LARGEST_PROFILE_DISTANCE)
@@ -181,7 +183,7 @@ def _contradicts_logs(layer: Matrix, x: Matrix | None) -> bool:
 
 def _read_first_block(matrix: Matrix) -> Any:
     """Gives None for a matrix without cells."""
-    return next(matrix.blocks(), None)
+    return next(matrix.read_blocks(), None)
 
 
 def _divide_by_totals(block: Any) -> Any:
@@ -192,7 +194,7 @@ def _divide_by_totals(block: Any) -> Any:
 # Tests of the rows of a block.
 
 
-def not_whole(block: Any) -> np.ndarray:
+def mark_not_whole(block: Any) -> np.ndarray:
     """Marks the rows that have a fractional, negative or infinite value. NaN is a missing count."""
     values = block.data
     nearest_counts = np.rint(values)
@@ -203,26 +205,26 @@ def not_whole(block: Any) -> np.ndarray:
     return _mark_rows_with_any(block, is_wrong)
 
 
-def not_proportional(block: Any) -> np.ndarray:
+def mark_not_proportional(block: Any) -> np.ndarray:
     """Marks the rows that are not counts times some factor.
 
     Counts times a factor are as good as counts to an encoder that ranks a cell's genes, as the
     ranks survive a factor. They do not survive a log if each gene is first divided by its own
     median.
     """
-    is_not_counts = not_whole(block) | _mark_rows_with_any(block, np.isnan(block.data))
+    is_not_counts = mark_not_whole(block) | _mark_rows_with_any(block, np.isnan(block.data))
     if not is_not_counts.any():
         return is_not_counts
     return is_not_counts & np.isnan(find_units(block))
 
 
-def not_corrected(block: Any) -> np.ndarray:
+def mark_not_corrected(block: Any) -> np.ndarray:
     """Marks the rows that are not counts, even allowing for a correction for ambient molecules.
 
     SoupX and scAR subtract an estimate of those molecules, which leaves fractions. Such fractions
     are told from logs by their size, which is judged for the block as a whole.
     """
-    is_fractional = not_whole(block)
+    is_fractional = mark_not_whole(block)
     is_above_logs = _mark_rows_with_any(block, block.data > HIGHEST_LOG)
     may_be_logs = is_above_logs[is_fractional].sum() < SHARE_ABOVE_LOGS * is_fractional.sum()
     if may_be_logs:

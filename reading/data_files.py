@@ -24,22 +24,22 @@ class DataFile(File):
     """A file or folder of data. One whose name ends in .gz is read from an unpacked copy."""
 
     @property
-    def place(self) -> Path:
+    def read_path(self) -> Path:
         """Gives the path at which the content is read."""
         if self.path.suffix != ".gz":
             return self.path
-        return cache.root() / "unpacked" / f"{self.key}-{self.path.stem}"
+        return cache.find_root() / "unpacked" / f"{self.key}-{self.path.stem}"
 
     def unpack(self) -> Path:
         """Makes the unpacked copy if one is needed and missing, and gives the path to read."""
-        unpacked = self.place
+        unpacked = self.read_path
         if unpacked == self.path:
             return self.path
 
-        with cache.lock(self.key, UNPACKING_TIMEOUT), cache.writing():
-            if not (cache.folder("unpacked") / unpacked.name).exists():
+        with cache.lock(self.key, UNPACKING_TIMEOUT), cache.explain_write_errors():
+            if not (cache.make_folder("unpacked") / unpacked.name).exists():
                 # The copy gets its name only once it is complete.
-                with cache.draft_folder() as draft_folder:
+                with cache.make_draft_folder() as draft_folder:
                     draft = Path(draft_folder) / "data"
                     _decompress(self.path, draft)
                     draft.replace(unpacked)
@@ -49,7 +49,7 @@ class DataFile(File):
 
 def _decompress(packed: Path, destination: Path) -> None:
     """Unpacks a gzip file. A broken one that we downloaded is deleted, to be fetched again."""
-    is_our_download = packed.parent == cache.root() / "downloads"
+    is_our_download = packed.parent == cache.find_root() / "downloads"
     try:
         with gzip.open(packed) as source, destination.open("wb") as target:
             shutil.copyfileobj(source, target)
@@ -80,7 +80,9 @@ def _download(url: str, sha256: str | None) -> Path:
 
     try:
         name = None if sha256 else _name_current_version(url)
-        return Path(pooch.retrieve(url, sha256, name, cache.folder("downloads"), progressbar=True))
+        return Path(
+            pooch.retrieve(url, sha256, name, cache.make_folder("downloads"), progressbar=True)
+        )
     except (OSError, ValueError) as error:
         fix = "Try again, or fetch it yourself and pass --study-data FILE."
         raise StudyError(f"The download of {url} failed: {error}\n{fix}") from None
@@ -98,7 +100,7 @@ def _name_current_version(url: str) -> str:
         with urlopen(Request(url, method="HEAD"), timeout=SERVER_TIMEOUT) as response:
             version = [response.headers.get(header) for header in VERSION_HEADERS]
     except OSError:
-        copies = list(cache.folder("downloads").glob(f"{prefix}*"))
+        copies = list(cache.make_folder("downloads").glob(f"{prefix}*"))
         copies.sort(key=lambda copy: copy.stat().st_mtime)
         return copies[-1].name if copies else f"{prefix}{base_name}"
     return f"{prefix}{digest(version)}-{base_name}"

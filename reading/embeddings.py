@@ -20,14 +20,14 @@ import pandas as pd
 from anndata.io import write_elem
 from scipy.sparse import issparse
 
-from ..probes.arrays import Array, blocks
+from ..probes.arrays import Array, split_into_blocks
 from ..study.errors import StudyError, quote_all
 from ..study.limits import check_size
 from ..study.text import TEXT_TABLES
 from .cells import Table
 from .features import CELL_ANNOTATION
 from .joins import KnownIds, locate_ids
-from .matrices import NUMERIC_KINDS, column_names, is_dense, read_table
+from .matrices import NUMERIC_KINDS, is_dense, list_column_names, read_table
 from .modalities import find_obsm
 from .stores import Source, open_store
 from .tables import read_numbers, read_rows
@@ -43,7 +43,7 @@ def read_obsm(source: Source, key: str, rna_key: str | None, ids: Array) -> Iter
     """Reads an obsm table in blocks of rows, in the order of `ids`."""
     with open_store(source) as store:
         node, rows = find_obsm(store, key, rna_key, ids)
-        require_only_dimensions(column_names(node), f"obsm[{key!r}]")
+        require_only_dimensions(list_column_names(node), f"obsm[{key!r}]")
 
         # A plain array whose rows are already in order is read straight from its file.
         if is_dense(node) and np.array_equal(rows, np.arange(node.shape[0])):
@@ -106,7 +106,7 @@ def _read_in_blocks(values: Any, rows: Array, subject: object) -> Iterator[Array
         )
     check_size(values.shape[1], "embedding columns", subject)
 
-    for block_rows in blocks(rows):
+    for block_rows in split_into_blocks(rows):
         if isinstance(values, np.ndarray):
             block = values[block_rows]
         else:
@@ -134,7 +134,7 @@ def read_array(path: Path, ids_path: Path | None, ids: Array) -> Iterator[Array]
     values = read_numbers(path, ids) if suffix in TEXT_TABLES else _load_binary_file(path)
     if isinstance(values, pd.DataFrame):
         values = _index_by_id(values, ids)
-        require_only_dimensions(column_names(values), path)
+        require_only_dimensions(list_column_names(values), path)
         if not isinstance(values.index, pd.RangeIndex):
             rows = locate_ids(ids, values.index.astype(str), str(path))
             values, _ = read_table(values, str(path), "embedding columns")
@@ -265,36 +265,36 @@ def _read_row_ids(path: Path, ids: Array, row_count: int) -> list[str]:
 # Embeddings and predictions in memory.
 
 
-def read_given(given: Any, ids: Array, what: str) -> Table:
+def read_in_memory_table(model_output: Any, ids: Array, subject: str) -> Table:
     """Takes a tensor, an array, a sparse matrix or a DataFrame as a table with a row for each cell.
 
     A DataFrame goes by its cell ids if it has them, and anything else by position. `subject` names
     the table in messages.
     """
-    table = given
+    table = model_output
     names = []
     if hasattr(table, "detach"):  # a tensor, told without importing torch
         table = table.detach().cpu().float().numpy()
     elif issparse(table):
         table = table.toarray()
     elif isinstance(table, pd.DataFrame):
-        table = _align_data_frame(table, ids, what)
-        table, names = read_table(table, what, "embedding columns")
+        table = _align_data_frame(table, ids, subject)
+        table, names = read_table(table, subject, "embedding columns")
 
     try:
         values = np.asarray(table, np.float32)
     except (TypeError, ValueError, RuntimeError):
         raise StudyError(
-            f"{what} is no table of numbers. Give one row for each cell; if the model gives a "
+            f"{subject} is no table of numbers. Give one row for each cell; if the model gives a "
             "vector for each gene or batch, pool or join those first."
         ) from None
 
     if values.ndim != 2 or len(values) != len(ids) or not values.shape[1]:
         raise StudyError(
-            f"{what} must have a row for each of the {len(ids):,} cells, "
+            f"{subject} must have a row for each of the {len(ids):,} cells, "
             f"and its shape is {values.shape}."
         )
-    check_size(values.shape[1], "embedding columns", what)
+    check_size(values.shape[1], "embedding columns", subject)
     return Table(values, names)
 
 

@@ -120,7 +120,7 @@ def is_like_an_antibody(name: str) -> bool:
     return bool(ANTIBODY_MARK.search(name) or CD_NUMBER.fullmatch(name))
 
 
-def without_genome(names: list[str]) -> list[str]:
+def strip_genome_prefix(names: list[str]) -> list[str]:
     """Removes the genome's name from the front of gene names.
 
     In a file of two species the mouse genes keep theirs, so that they never pass for human ones.
@@ -130,19 +130,19 @@ def without_genome(names: list[str]) -> list[str]:
     return [prefix.sub("", name) for name in names]
 
 
-def match_antibody(wanted: str, names: Sequence[str], genes: Collection[str], where: str) -> int:
+def match_antibody(wanted: str, names: Sequence[str], genes: Collection[str], subject: str) -> int:
     """Gives the position of the name that matches `wanted`, and stops unless exactly one does."""
     matches = find_matches(wanted, names, genes)
     if len(matches) > 1:
         matched_names = quote_all(names[position] for position in matches)
         raise StudyError(
-            f"Protein {wanted!r} matches several columns of {where}: {matched_names}. "
+            f"Protein {wanted!r} matches several columns of {subject}: {matched_names}. "
             "Name one exactly."
         )
     if not matches:
         closest = sort_by_similarity(wanted, names)
         raise StudyError(
-            f"Protein {wanted!r} is not among {where}. Closest first: {quote_all(closest, 15)}."
+            f"Protein {wanted!r} is not among {subject}. Closest first: {quote_all(closest, 15)}."
         )
     return matches[0]
 

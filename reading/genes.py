@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from .features import without_genome
+from .features import strip_genome_prefix
 
 # The id itself, then an optional version and GENCODE's mark for a copy on the Y chromosome.
 ENSEMBL_ID = re.compile(r"(ENS[A-Z]*GR?\d{10,11})(\.\d+)?(_PAR_Y)?")
@@ -37,7 +37,7 @@ class Genes:
         return names
 
 
-def ensembl_id(name: str) -> str:
+def parse_ensembl_id(name: str) -> str:
     """Gives an Ensembl id without its version, or "" for a name such as ENSA or AC000068.10."""
     match = ENSEMBL_ID.fullmatch(name)
     return match[1] if match else ""
@@ -49,13 +49,16 @@ def describe_genes(var: Any, antibodies: set[str]) -> Genes:
     The ids come from the index or column that has the most distinct ones. The symbols are the
     index, unless that holds ids or row numbers and a column is named like one of symbols.
     """
-    from .joins import as_text  # it needs pandas, which a run from the cache does not load
+    from .joins import convert_to_text  # it needs pandas, which a run from the cache does not load
 
-    index = without_genome(list(map(str, var.index)))
-    columns = {str(name): without_genome(as_text(column).tolist()) for name, column in var.items()}
+    index = strip_genome_prefix(list(map(str, var.index)))
+    columns = {
+        str(name): strip_genome_prefix(convert_to_text(column).tolist())
+        for name, column in var.items()
+    }
 
-    ids_in_index = list(map(ensembl_id, index))
-    ids_in_columns = [list(map(ensembl_id, column)) for column in columns.values()]
+    ids_in_index = list(map(parse_ensembl_id, index))
+    ids_in_columns = [list(map(parse_ensembl_id, column)) for column in columns.values()]
     ids = max([ids_in_index, *ids_in_columns], key=_count_distinct_ids)
 
     symbol_columns = [columns[name] for name in columns if SYMBOL_COLUMN.fullmatch(name)]
@@ -79,4 +82,4 @@ def _extract_symbol(name: str, antibodies: set[str]) -> str:
     if unnumbered in antibodies:
         name = unnumbered
 
-    return "" if ensembl_id(name) else name
+    return "" if parse_ensembl_id(name) else name

@@ -13,8 +13,8 @@ from ..probes.arrays import Array
 from ..probes.graphs import FEWEST_LISTED, NeighbourGraph
 from ..study.errors import StudyError
 from .joins import locate_ids
-from .matrices import Modality, get_encoding, get_shape, is_dense, read
-from .modalities import rna_name
+from .matrices import Modality, get_encoding, get_shape, is_dense, read_node
+from .modalities import find_rna_name
 from .stores import Source, Store, open_store
 
 
@@ -41,12 +41,12 @@ def find_graph(source: Source, key: str, rna_key: str | None, ids: Array) -> Nei
     return None
 
 
-def read_given_graph(given: Any, cells: int, what: str) -> NeighbourGraph | None:
+def read_in_memory_graph(matrix: Any, cell_count: int, subject: str) -> NeighbourGraph | None:
     """Takes a matrix in memory as the graph of so many cells. Gives None if it is no graph."""
-    if not _is_graph(given, cells):
+    if not _is_graph(matrix, cell_count):
         return None
-    edges = _convert_to_edges(given, what)
-    return _make_graph(edges, what)
+    edges = _convert_to_edges(matrix, subject)
+    return _make_graph(edges, subject)
 
 
 def _choose_modalities(store: Store, key: str, rna_key: str | None) -> tuple[str, list[Modality]]:
@@ -55,7 +55,7 @@ def _choose_modalities(store: Store, key: str, rna_key: str | None) -> tuple[str
     if colon and prefix in store:
         return bare_key, [store[prefix]]
 
-    names = dict.fromkeys([rna_name(store, rna_key), *store])
+    names = dict.fromkeys([find_rna_name(store, rna_key), *store])
     return key, [store[name] for name in names]
 
 
@@ -72,14 +72,14 @@ def _is_graph(table: Any, cell_count: int) -> bool:
     if not is_dense(table):
         return False
 
-    diagonal = np.diagonal(read(table))
+    diagonal = np.diagonal(read_node(table))
     return bool(np.allclose(diagonal, diagonal[0], atol=1e-5))
 
 
 def _read_aligned(node: Any, modality: Modality, key: str, ids: Array) -> NeighbourGraph:
     """Reads a modality's graph in the order of `ids`. A cell that it lacks has no neighbours."""
     subject = f"The graph {key!r}"
-    edges = _convert_to_edges(read(node), subject)
+    edges = _convert_to_edges(read_node(node), subject)
     rows = locate_ids(ids, modality.obs.index, subject)
 
     if not np.array_equal(rows, np.arange(edges.shape[0])):

@@ -56,7 +56,7 @@ class Columns(Mapping[str, Array]):
             if must_agree or str(name) not in self._sources:
                 self._sources.setdefault(str(name), []).append((column, rows))
 
-    def named(self, name: str, key: str) -> Array:
+    def read_required(self, name: str, key: str) -> Array:
         """Reads the column that the study's `key` names, forgiving its case and spacing.
 
         Stops if there is none, or if two tables that must agree on it do not.
@@ -85,17 +85,17 @@ class Columns(Mapping[str, Array]):
         """Reads the column that the study's `key` names, or gives a blank one if it names none."""
         if not name:
             return self.make_blank()
-        return self.named(name, key)
+        return self.read_required(name, key)
 
     def make_blank(self) -> Array:
         """Makes a column in which no cell has a value."""
         return np.full(len(self._ids), "")
 
-    def kinds(self, name: str) -> int:
+    def count_values(self, name: str) -> int:
         """Counts the distinct values of a column."""
         return len(set(self[name].tolist()) - {""})
 
-    def donor_column(self, *others: str) -> str | None:
+    def guess_donor_column(self, *others: str) -> str | None:
         """Guesses from its name which column holds the donors or, failing that, the batches.
 
         It is none of the `others`, which have another use. The shortest plausible name wins.
@@ -107,7 +107,7 @@ class Columns(Mapping[str, Array]):
             pattern = re.compile(rf"({words})s?[-_. ]?(id|name|number|no)?", re.IGNORECASE)
             for name in sorted(self, key=len):
                 is_candidate = pattern.fullmatch(name) and normalise_name(name) not in taken_names
-                if is_candidate and 2 <= self.kinds(name) <= most_donors:
+                if is_candidate and 2 <= self.count_values(name) <= most_donors:
                     return name
         return None
 
@@ -130,7 +130,7 @@ def normalise_name(name: str) -> str:
     return name.casefold().replace(" ", "_")
 
 
-def as_text(column: Any) -> np.ndarray:
+def convert_to_text(column: Any) -> np.ndarray:
     """Converts a pandas column to text. 7 and 7.0 are both "7", and a missing value is ""."""
     if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
         column = column.map(_make_hashable)
@@ -151,7 +151,9 @@ def _format_label(value: Any) -> str:
 
 
 def _align_as_text(column: Any, rows: Array) -> Array:
-    return np.append(as_text(column), "")[rows]  # a cell that the table lacks has the row -1
+    return np.append(convert_to_text(column), "")[
+        rows
+    ]  # a cell that the table lacks has the row -1
 
 
 def locate_ids(cell_ids: Any, table_ids: Any, subject: str) -> np.ndarray:

@@ -38,7 +38,7 @@ def mark_unknown_conditions(column: Array) -> Array:
     return np.where(np.isin(column, blank_values), "", conditions)
 
 
-def without_placeholders(column: Array, named: list[str]) -> Array:
+def clear_placeholders(column: Array, named: list[str]) -> Array:
     """Replaces words such as "nan" and "Unassigned" by "", unless the study has named them."""
     unnamed = [value for value in list_distinct_values(column) if value not in named]
     placeholders = [value for value in unnamed if _is_placeholder(value)]

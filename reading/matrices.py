@@ -51,13 +51,13 @@ class Matrix:
     def rows_at_once(self) -> int:
         return _choose_block_size(self.node)
 
-    def blocks(self, step: int | None = None) -> Iterator[Any]:
+    def read_blocks(self, block_size: int | None = None) -> Iterator[Any]:
         """Reads blocks of so many rows as float32 CSR arrays, however the matrix is stored.
 
         A block has sorted columns, no duplicate entries and no stored zeros. It shares no memory
         with the user's matrix, so the caller may change it.
         """
-        return read_ahead(self._convert_blocks(step))
+        return read_ahead(self._convert_blocks(block_size))
 
     def _convert_blocks(self, block_size: int | None) -> Iterator[Any]:
         start = 0
@@ -132,7 +132,7 @@ def count_declared_bytes(node: Any) -> int:
     return math.prod(node.shape or ()) * node.dtype.itemsize
 
 
-def column_names(node: Any) -> list[str]:
+def list_column_names(node: Any) -> list[str]:
     """Lists the columns of an obsm entry without reading it. Only a DataFrame has any."""
     if get_encoding(node) == "dataframe":
         names = node.attrs["column-order"]
@@ -141,7 +141,7 @@ def column_names(node: Any) -> list[str]:
     return list(map(str, names))
 
 
-def read(node: Any) -> Any:
+def read_node(node: Any) -> Any:
     """Reads a whole node into memory, unless it is too large. One in memory is given as it is."""
     if not is_stored(node):
         return node
@@ -154,7 +154,7 @@ def read(node: Any) -> Any:
     return values
 
 
-def read_table(node: Any, key: str, of: str) -> tuple[np.ndarray, list[str]]:
+def read_table(node: Any, key: str, limit: str) -> tuple[np.ndarray, list[str]]:
     """Reads an obsm entry as float32, and gives it with its column names if it has any.
 
     A large table is mapped from a temporary file, so it is never all in memory. `key` names it in
@@ -162,11 +162,11 @@ def read_table(node: Any, key: str, of: str) -> tuple[np.ndarray, list[str]]:
     """
     # Before anndata 0.8, a categorical column that is read alone gives only its integer codes.
     if get_encoding(node) == "dataframe" and "__categories" in node:
-        node = read(node)
+        node = read_node(node)
 
-    names = column_names(node)
+    names = list_column_names(node)
     if names:
-        check_size(len(names), of, key)
+        check_size(len(names), limit, key)
         return _read_data_frame(node, names, key), names
 
     shape = node.attrs.get("shape", ()) if is_group(node) else node.shape
@@ -176,7 +176,7 @@ def read_table(node: Any, key: str, of: str) -> tuple[np.ndarray, list[str]]:
             "Store it as a DataFrame or an array, a row for each cell."
         )
     width = math.prod(map(int, shape[1:]))
-    check_size(width, of, key)
+    check_size(width, limit, key)
 
     dense_blocks = map(_make_dense, _read_stored_blocks(node))
     return spill_to_disk(dense_blocks, width), []
@@ -188,8 +188,8 @@ def _read_data_frame(node: Any, names: list[str], key: str) -> np.ndarray:
         cell_count = len(node)
         columns = (node.iloc[:, position] for position in range(len(names)))
     else:
-        cell_count = len(read(node[names[0]]))
-        columns = (read(node[name]) for name in names)
+        cell_count = len(read_node(node[names[0]]))
+        columns = (read_node(node[name]) for name in names)
 
     transposed_blocks = (
         _convert_to_numbers(pd.Series(column), name, key)[np.newaxis]
@@ -241,7 +241,7 @@ def _open_by_rows(node: Any) -> Any:
     if is_group(node):
         if get_encoding(node) == "csr_matrix":
             return sparse_dataset(node)
-        return read(node).tocsr()
+        return read_node(node).tocsr()
     if issparse(node):
         return node.tocsr()  # pyright: ignore[reportAttributeAccessIssue]
     return node

@@ -16,8 +16,8 @@ import pandas as pd
 
 from ..study.errors import StudyError, quote_all
 from .features import ANTIBODY_MARK, GUIDE_OR_TAG, explain_non_antibody, is_like_an_antibody
-from .joins import as_text, locate_ids
-from .matrices import Matrix, Modality, column_names, get_encoding, read, read_table
+from .joins import convert_to_text, locate_ids
+from .matrices import Matrix, Modality, get_encoding, list_column_names, read_node, read_table
 from .stores import Store
 
 # Feature types, in lower case, and the names of the columns of `var` that hold them.
@@ -48,10 +48,10 @@ SHARE_OF_KNOWN_GENES = 0.9  # above which a list of names is taken for genes
 
 def find_rna(store: Store, key: str | None) -> Modality:
     """Gives the RNA's modality with only its genes. Its cells are the study's cells."""
-    return _select_features(store[rna_name(store, key)], keep_antibodies=False)
+    return _select_features(store[find_rna_name(store, key)], keep_antibodies=False)
 
 
-def rna_name(store: Store, key: str | None) -> str:
+def find_rna_name(store: Store, key: str | None) -> str:
     """Finds the name of the RNA's modality, which is "" in an AnnData. `key` is `data.rna_key`."""
     names = [name for name in store if name]
     if not names and not key:
@@ -81,7 +81,7 @@ class _FeatureMasks(NamedTuple):
     is_antibody: np.ndarray
 
 
-def typed_antibodies(modality: Modality) -> set[str]:
+def find_marked_antibodies(modality: Modality) -> set[str]:
     """Gives the names of the features that their type or name marks as antibodies."""
     antibodies = _select_features(modality, keep_antibodies=True)
     return set(antibodies.list_feature_names())
@@ -97,7 +97,7 @@ def read_feature_types(var: pd.DataFrame) -> list[str]:
     for name in var:
         unprefixed_name = str(name).rpartition(":")[2]  # MuData puts the modality's name first
         if TYPE_COLUMN.fullmatch(unprefixed_name):
-            column = pd.Series(as_text(var[name]), var.index).str.lower().replace("nan", "")
+            column = pd.Series(convert_to_text(var[name]), var.index).str.lower().replace("nan", "")
             is_settled = types.isin(list(GENE_TYPES | ANTIBODY_TYPES))
             types = types.mask((column != "") & ~is_settled, column)
     return types.tolist()
@@ -205,7 +205,7 @@ def find_antibodies(
         if main.matrices and key in (None, "X"):
             return "X", main
     else:
-        main = store[rna_name(store, rna_key)]
+        main = store[find_rna_name(store, rna_key)]
 
     panel_key = _choose_panel_key(store, main, key)
     if panel_key == AMONG_GENES:
@@ -221,9 +221,9 @@ def list_likely_panels(store: Store, main: Modality) -> list[str]:
     usual_keys = [key for key in keys if PANEL_NAME.fullmatch(key)]
 
     # Antibodies that were copied from among the genes into obsm are one panel, and not two.
-    antibodies_among_genes = typed_antibodies(main)
+    antibodies_among_genes = find_marked_antibodies(main)
     tables = [main.obsm[key] for key in usual_keys if key in main.obsm]
-    were_copied = any(antibodies_among_genes == set(column_names(table)) for table in tables)
+    were_copied = any(antibodies_among_genes == set(list_column_names(table)) for table in tables)
     if antibodies_among_genes and not were_copied:
         return [*usual_keys, AMONG_GENES]
 
@@ -236,7 +236,7 @@ def _list_possible_panels(store: Store, main: Modality) -> list[str]:
     """Lists all modalities and obsm tables, and AMONG_GENES if any antibodies are there."""
     keys = [name for name in store if name]
     keys += [name for name in main.obsm if name not in store]
-    if typed_antibodies(main):
+    if find_marked_antibodies(main):
         keys.append(AMONG_GENES)
     return keys
 
@@ -269,7 +269,7 @@ def _read_obsm_panel(main: Modality, key: str) -> Modality:
     uns_keys = (f"{key}_names", "protein_names", "adt_names")
     present_keys = [uns_key for uns_key in uns_keys if main.uns.get(uns_key) is not None]
     if present_keys and not names:
-        names = list(map(str, read(main.uns[present_keys[0]])))
+        names = list(map(str, read_node(main.uns[present_keys[0]])))
 
     # Antibodies need names, but other targets may go by their numbers.
     if not names and not LIKE_PANEL_NAME.match(key):
@@ -292,7 +292,7 @@ def find_obsm(store: Store, key: str, rna_key: str | None, ids: Any) -> tuple[An
     The RNA's modality is searched first. A key such as "rna:X_z" names the table of one modality,
     and "X" may name the RNA's own matrix.
     """
-    rna_modality = rna_name(store, rna_key)
+    rna_modality = find_rna_name(store, rna_key)
     prefix, colon, bare_key = key.partition(":")
     if colon and prefix in store and bare_key in store[prefix].obsm:
         return _locate_in_table(store[prefix], bare_key, ids)
@@ -325,7 +325,7 @@ def _locate_in_table(modality: Modality, key: str, ids: Any) -> tuple[Any, np.nd
     table_ids = modality.obs.index
     if get_encoding(node) == "dataframe":
         stored_index = node[node.attrs["_index"]]
-        table_ids = pd.Index(read(stored_index)).astype(str)
+        table_ids = pd.Index(read_node(stored_index)).astype(str)
     return node, locate_ids(ids, table_ids, f"obsm[{key!r}]")
 
 

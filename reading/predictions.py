@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from ..engine.scratch import spill_to_disk
-from ..probes.arrays import Array, blocks, subsample
-from ..probes.targets import clr, upper_bounds
+from ..probes.arrays import Array, split_into_blocks, subsample
+from ..probes.targets import compute_clr, compute_upper_bounds
 from ..study.errors import StudyError, quote_all
-from ..study.text import as_toml
+from ..study.text import format_toml
 from .cells import Predictions, Table, Targets
 from .features import find_matches, sort_by_similarity
 from .matrices import read_table
@@ -48,7 +48,7 @@ class Scale:
     """A scale on which a head may predict antibodies. Its functions take (cells, antibodies)."""
 
     description: str
-    of_counts: Callable[[Array], Array]  # takes measured counts to this scale
+    from_counts: Callable[[Array], Array]  # takes measured counts to this scale
 
     # Takes predictions back to counts, if that can be done. Its result is in units, one for each
     # antibody, that `compute_units` finds from the measured counts.
@@ -64,7 +64,7 @@ def read_predictions(source: Source, key: str, rna_key: str | None, ids: Array) 
 
     aligned_blocks = (
         np.where(block_rows[:, None] >= 0, values[block_rows], np.nan)
-        for block_rows in blocks(rows)
+        for block_rows in split_into_blocks(rows)
     )
     return Table(spill_to_disk(aligned_blocks, values.shape[1]), names)
 
@@ -75,7 +75,7 @@ def convert_to_measured_scale(
     scale: str,
     targets: Targets,
     chosen: Array,
-    where: str,
+    subject: str,
     checks_scale: bool = True,
 ) -> Predictions:
     """Matches a head's outputs to the targets, checks their declared `scale`, and converts them.
@@ -84,7 +84,7 @@ def convert_to_measured_scale(
     `chosen` lists the columns of the targets that the study names, all of which must be predicted.
     `subject` names the predictions in messages.
     """
-    columns = _match_outputs(values.shape[1], names, targets, chosen, where)
+    columns = _match_outputs(values.shape[1], names, targets, chosen, subject)
     is_matched = columns >= 0
 
     share_needed = 1 if targets.counts is None else SHARE_NEEDED_FOR_CLR
@@ -98,12 +98,12 @@ def convert_to_measured_scale(
             counts=targets.counts[sample],
             columns=columns[is_matched],
             scale=scale,
-            subject=where,
+            subject=subject,
             can_convert=can_convert,
         )
 
     if scale in SCALES and SCALES[scale].to_counts:
-        _require_convertible(values, names, can_convert, scale, targets, where)
+        _require_convertible(values, names, can_convert, scale, targets, subject)
 
         # Only the outputs that match a target are kept, in the targets' order.
         outputs = np.flatnonzero(is_matched)
@@ -116,14 +116,14 @@ def convert_to_measured_scale(
     offsets = np.where(columns >= 0, targets.offsets[columns], 0).astype(np.float32)
     converted = spill_to_disk((block - offsets for block in value_blocks), len(columns))
     if targets.counts is None and len(sample):
-        _check_against_values(converted[sample], targets.values[sample], columns, where)
+        _check_against_values(converted[sample], targets.values[sample], columns, subject)
 
     chosen_outputs = [columns.tolist().index(column) for column in chosen]
     return Predictions(converted, columns, converted[:, chosen_outputs], is_scaled)
 
 
 def _read_in_blocks(values: Array) -> Iterator[Array]:
-    return (values[rows] for rows in blocks(np.arange(len(values))))
+    return (values[rows] for rows in split_into_blocks(np.arange(len(values))))
 
 
 def _sample_predicted_cells(values: Array, count: int) -> Array:
@@ -154,7 +154,7 @@ def _match_outputs(
         raise StudyError(
             f"No one column of {subject} is {antibody!r}. Closest first: {quote_all(closest, 15)}. "
             "If one is, say so under [head], as in "
-            f"names = {{ {as_toml(closest[0])} = {as_toml(antibody)} }}."
+            f"names = {{ {format_toml(closest[0])} = {format_toml(antibody)} }}."
         )
 
     if (columns < 0).all():
@@ -229,7 +229,7 @@ def _convert_to_clr(
 
     for block in _read_in_blocks(values):
         # CLR is log(1 + count / geometric mean), so the correction applies inside the log.
-        partial_clr = clr(scale.to_counts(block[:, outputs]) * units)
+        partial_clr = compute_clr(scale.to_counts(block[:, outputs]) * units)
         yield np.log1p(np.expm1(partial_clr) / correction)
 
 
@@ -261,7 +261,7 @@ def _check_against_counts(
     measured = {}
     for name, candidate in SCALES.items():
         measured[name] = np.where(
-            np.isnan(predicted), np.nan, candidate.of_counts(counts)[:, columns]
+            np.isnan(predicted), np.nan, candidate.from_counts(counts)[:, columns]
         )
 
     measured_means = _compute_means(measured[declared])
@@ -413,13 +413,13 @@ def _compute_centred_logs(counts: Array) -> Array:
 
 
 def _compute_z_scores(counts: Array) -> Array:
-    values = clr(counts)
+    values = compute_clr(counts)
     return (values - _compute_means(values)) / _compute_spreads(values)
 
 
 def _compute_bounded_clr(counts: Array) -> Array:
-    values = clr(counts)
-    return np.clip(values / upper_bounds(values), 0, 1)
+    values = compute_clr(counts)
+    return np.clip(values / compute_upper_bounds(values), 0, 1)
 
 
 def _clip_at_zero(values: Array) -> Array:
@@ -434,7 +434,7 @@ def _undo_log(values: Array) -> Array:
 # so that a message can say what the predictions look like.
 SCALES = {
     "counts": Scale("counts", lambda counts: counts, to_counts=_clip_at_zero),
-    "clr": Scale("CLR values within each cell", clr),
+    "clr": Scale("CLR values within each cell", compute_clr),
     "log1p": Scale("log(1 + counts)", np.log1p, to_counts=_undo_log),
     "clr_across_cells": Scale(
         "CLR values across cells (Seurat's default)",

@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from ..engine.files import reading
+from ..engine.files import guard_reading
 from ..engine.runner import Runner
 from ..probes.arrays import Array, factorise
 from ..probes.graphs import NeighbourGraph
 from ..study.errors import StudyError
-from ..study.schema import AskedTargets, Data, Split, Study
+from ..study.schema import Data, Split, Study, TargetRequest
 from .cells import Cells, Table
 from .data_files import DataFile, find_local_file
 
@@ -39,14 +39,14 @@ class DataSource:
     """Where a study's data is: in the files that it names, or among a call's own objects."""
 
     keys: Data  # the study's [data] section
-    asked_targets: AskedTargets
+    asked_targets: TargetRequest
     folder: Path  # to which the study's paths are relative
     in_memory: dict[str, Any]  # objects, by the names that stand for them in the study
     runner: Runner
 
     @classmethod
     def from_study(cls, study: Study, runner: Runner) -> Self:
-        return cls(study.data, study.asked_targets(), study.folder, study.in_memory, runner)
+        return cls(study.data, study.describe_targets(), study.folder, study.in_memory, runner)
 
     @property
     def origin(self) -> Any:
@@ -88,9 +88,9 @@ class DataSource:
         Gives None if the key names no graph.
         """
         if key in self.in_memory:
-            from .graphs import read_given_graph
+            from .graphs import read_in_memory_graph
 
-            return read_given_graph(self.in_memory[key], len(ids), "The graph")
+            return read_in_memory_graph(self.in_memory[key], len(ids), "The graph")
         return self._read_by_key("graphs:find_graph", key, ids, other_file)
 
     def read_embedding(self, key: str, ids: Array, other_file: Path | None = None) -> Array:
@@ -99,10 +99,10 @@ class DataSource:
             raise StudyError(f"{key!r} {ONLY_NEIGHBOURS}")
 
         if key in self.in_memory:
-            from .embeddings import read_given, require_only_dimensions
+            from .embeddings import read_in_memory_table, require_only_dimensions
 
             subject = f"The embedding {key!r}"
-            table = read_given(self.in_memory[key], ids, subject)
+            table = read_in_memory_table(self.in_memory[key], ids, subject)
             require_only_dimensions(table.names, subject)
             return table.values
         return self._read_by_key("embeddings:read_obsm", key, ids, other_file)
@@ -122,9 +122,9 @@ class DataSource:
     def read_head(self, key: str, ids: Array) -> Table:
         """Reads the predictions of a model's head, on whatever scale they were given."""
         if key in self.in_memory:
-            from .embeddings import read_given
+            from .embeddings import read_in_memory_table
 
-            return read_given(self.in_memory[key], ids, "The predictions")
+            return read_in_memory_table(self.in_memory[key], ids, "The predictions")
 
         arguments = self.origin, key, self.keys.rna_key, ids
         return self._read_origin("Reading predictions", "predictions:read_predictions", *arguments)
@@ -164,7 +164,7 @@ def run_reader(name: str, *arguments: Any) -> Any:
     """
     function = pkgutil.resolve_name(f"{__package__}.{name}")
     files = [argument for argument in arguments if isinstance(argument, DataFile)]
-    with reading(files):
+    with guard_reading(files):
         result = function(*map(open_source, arguments))
 
     if isinstance(result, Iterator):
@@ -179,5 +179,5 @@ def open_source(source: Any) -> Any:
 
 def _yield_while_reading(pieces: Iterator[Any], files: list[DataFile]) -> Iterator[Any]:
     """Guards the files for a generator, which reads them only after its call has returned."""
-    with reading(files):
+    with guard_reading(files):
         yield from pieces

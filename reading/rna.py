@@ -19,7 +19,7 @@ from .cells import Counts, Rna
 from .counts import drop_false_counts, drop_model_outputs, list_likely_matrices
 from .genes import Genes, describe_genes
 from .matrices import Matrix
-from .modalities import find_rna, rna_name, typed_antibodies
+from .modalities import find_marked_antibodies, find_rna, find_rna_name
 from .scales import SMALLEST_BATCH, STRAY_SHARE, Form, Scales, find_scales
 from .stores import Source, open_store
 
@@ -87,7 +87,7 @@ def read_rna(
 
         candidates = _list_candidates(rna.matrices, counts_key)
         chosen = _choose_matrix(candidates, batches)
-        antibodies = typed_antibodies(store[rna_name(store, rna_key)])
+        antibodies = find_marked_antibodies(store[find_rna_name(store, rna_key)])
         genes = describe_genes(chosen.matrix.var, antibodies)
 
         supplement = None
@@ -103,10 +103,10 @@ def _make_empty_rna(cell_count: int) -> Rna:
     return Rna(
         counts=Counts.from_no_genes(cell_count),
         genes=Genes([], []),
-        place=None,
-        fault="there is no matrix",
+        matrix_name=None,
+        why_not_counts="there is no matrix",
         has_umis=False,
-        signs=np.zeros(cell_count, np.uint64),
+        checksums=np.zeros(cell_count, np.uint64),
     )
 
 
@@ -256,10 +256,10 @@ def _read_pieces(chosen: RnaMatrix, supplement: RnaMatrix | None, genes: Genes) 
         yield Rna(
             counts=Counts.from_block(block, entry_count),
             genes=genes,
-            place=chosen.name,
-            fault=why_not_counts,
+            matrix_name=chosen.name,
+            why_not_counts=why_not_counts,
             has_umis=has_umis,
-            signs=_compute_checksums(block, checksum_weights),
+            checksums=_compute_checksums(block, checksum_weights),
             saved_as=saved_as,
         )
         start = end
@@ -284,7 +284,7 @@ def _read_without_nan(matrix: Matrix, block_size: int | None = None) -> Iterator
 
     An outer join of studies leaves NaN where one of them lacks a gene or a layer.
     """
-    for block in matrix.blocks(block_size):
+    for block in matrix.read_blocks(block_size):
         is_missing = np.isnan(block.data)
         if is_missing.any():
             block.data[is_missing] = 0

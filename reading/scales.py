@@ -19,7 +19,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..probes.arrays import Array, subsample
-from .counts import HIGHEST_LOG, LOG_BASES, find_units, not_whole, undo_log, undo_log_in_block
+from .counts import HIGHEST_LOG, LOG_BASES, find_units, mark_not_whole, undo_log, undo_log_in_block
 
 NO_LOG = 0  # the base of values that are no logs
 BASES = (NO_LOG, *LOG_BASES)
@@ -147,7 +147,7 @@ def find_scales(blocks: Iterator[Any], batches: Array) -> Scales:
 
 def _assign_exact_scales(scales: Scales, rows: Array, block: Any) -> None:
     """Assigns a scale to those cells of a block whose own values leave no doubt about it."""
-    is_whole = ~not_whole(block)
+    is_whole = ~mark_not_whole(block)
     is_empty = np.diff(block.indptr) == 0
     scales.assign(rows[is_whole], Form.COUNTS)
     scales.assign(rows[is_empty], Form.EMPTY)

@@ -26,7 +26,7 @@ def read_sites(columns: Columns, split: Split, donors: Array | None) -> Array | 
     name = split.column or split.leave_out
     if not name:
         return None
-    return columns.named(name, "[split]")
+    return columns.read_required(name, "[split]")
 
 
 def assign_roles(
@@ -79,7 +79,7 @@ def _mark_held_out_sites(sites: Array, split: Split) -> list[Array]:
 def _mark_named_validation(columns: Columns, split: Split, order: Array, remaining: Array) -> Array:
     """Marks those of the `remaining` rows whose value the study names for validation."""
     name = split.validation_column or split.column or ""
-    column = columns.named(name, "split.validation_column")
+    column = columns.read_required(name, "split.validation_column")
     require_values(split.validation, column[order], "split.validation")
     require_one_spelling(column[order], "split.validation", split.validation)
     return np.isin(column[remaining], split.validation)

@@ -31,7 +31,7 @@ from .cell_ranger import (
     read_matrix_folder,
 )
 from .file_kinds import describe_other_file, describe_other_hdf5, explain_read_error
-from .matrices import Matrix, Modality, count_declared_bytes, get_encoding, is_group, read
+from .matrices import Matrix, Modality, count_declared_bytes, get_encoding, is_group, read_node
 
 Source = Any  # a Path, an AnnData or a MuData
 Store = dict[str, Modality]
@@ -47,26 +47,26 @@ READABLE_FORMATS = (
 
 
 @contextmanager
-def open_store(path: Source) -> Iterator[Store]:
+def open_store(source: Source) -> Iterator[Store]:
     """Opens a file or an object in memory, and gives its modalities by name.
 
     Parts of a file are read inside the caller's `with` block. So an error in that block which is
     about the file also becomes a message with its cause and fix.
     """
-    if not isinstance(path, Path):
-        _require_plain_object(path)
-        yield _wrap_object(path)
+    if not isinstance(source, Path):
+        _require_plain_object(source)
+        yield _wrap_object(source)
         return
 
     try:
         with ExitStack() as open_files:
             with warnings.catch_warnings(action="ignore"):
-                store = _open_path(path, open_files)
+                store = _open_path(source, open_files)
             yield store
     except Exception as error:
         explanation = explain_read_error(error)
         if explanation:
-            raise StudyError(f"Cannot read {path}: {explanation}") from error
+            raise StudyError(f"Cannot read {source}: {explanation}") from error
         raise
 
 
@@ -195,7 +195,7 @@ def _read_frame(node: Any, limit: str) -> pd.DataFrame:
         index = index["values"] if "values" in index else index["codes"]
     check_size(index.shape[0], limit, node.name)
 
-    frame = read(node)
+    frame = read_node(node)
     _restore_categories(frame, node)
     return _index_by_text(frame)
 
@@ -210,7 +210,7 @@ def _restore_categories(frame: Any, node: Any) -> None:
 
     for name in node.get("__categories", ()):
         if name in frame and pd.api.types.is_integer_dtype(frame[name]):
-            categories = read(node["__categories"][name])
+            categories = read_node(node["__categories"][name])
             frame[name] = pd.Categorical.from_codes(frame[name], categories)
 
 

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from ..study.errors import StudyError, quote_all
-from ..study.text import MISSING, as_numbers, read_text
+from ..study.text import MISSING, parse_numbers, read_text
 from .file_kinds import NOT_TEXT_BY_SUFFIX
 from .joins import KnownIds, normalise_name
 
@@ -47,7 +47,7 @@ def read_numbers(path: Path, ids: Any) -> pd.DataFrame:
         row, column = divmod(position, table.shape[1])
         return f"In {path}, {table.columns[column]!r} of the cell {table.index[row]!r}"
 
-    numbers = np.reshape(as_numbers(texts, describe_position), table.shape)
+    numbers = np.reshape(parse_numbers(texts, describe_position), table.shape)
     return pd.DataFrame(numbers, index=table.index, columns=table.columns, dtype=np.float32)
 
 
@@ -69,7 +69,7 @@ def read_cell_table(
     `label` is the name of a column that it may have, which helps to find the header.
     """
     known_ids = KnownIds(cell_ids)
-    rows, id_column = read_rows(path, known_ids, "cell ids", may_turn=holds_numbers)
+    rows, id_column = read_rows(path, known_ids, "cell ids", may_transpose=holds_numbers)
 
     rows_above = _take_rows_above_cells(rows, id_column, known_ids)
     if holds_numbers:
@@ -185,7 +185,7 @@ def _clean_labels(texts: list[str]) -> list[str | None]:
 
 
 def read_rows(
-    path: Path, known: Collection[str], what: str, may_turn: bool = False
+    path: Path, known: Collection[str], key_noun: str, may_transpose: bool = False
 ) -> tuple[list[Row], int]:
     """Reads the rows that are not empty, and finds the column that holds the most `known` keys.
 
@@ -207,11 +207,11 @@ def read_rows(
     for separator in SEPARATORS:
         # A space is R's default, but labels have spaces of their own. So it is a last resort, and
         # only for the tables that may be transposed, which hold numbers.
-        if separator == " " and (has_keys or not may_turn):
+        if separator == " " and (has_keys or not may_transpose):
             continue
 
         rows = _parse_rows(text, separator)
-        if may_turn:
+        if may_transpose:
             rows = _transpose_if_needed(rows, known)
 
         width = max(map(len, rows), default=0)
@@ -226,9 +226,9 @@ def read_rows(
 
     if not has_keys:
         raise StudyError(
-            f"{path} has no column of the data's {what}, such as {quote_all(islice(known, 3))}; "
-            f"it begins {text[:80]!r}. Use the same {what}, prefix and suffix too; "
-            "close every quote, and part columns by , or ; or a tab."
+            f"{path} has no column of the data's {key_noun}, such as "
+            f"{quote_all(islice(known, 3))}; it begins {text[:80]!r}. Use the same {key_noun}, "
+            "prefix and suffix too; close every quote, and part columns by , or ; or a tab."
         )
     return best_rows, best_column
 

@@ -11,8 +11,8 @@ from typing import ClassVar
 import numpy as np
 
 from ..probes.arrays import Array
-from ..probes.ceiling import counting_variance
-from ..probes.targets import clr
+from ..probes.ceiling import estimate_counting_variance
+from ..probes.targets import compute_clr
 from .features import explain_non_antibody
 
 
@@ -50,11 +50,11 @@ class TargetKind:
         """Says whether the targets exist beside the RNA, so that a head may predict them."""
         return not (self.are_labels or self.are_programmes)
 
-    def variation(self, cells: str, target: str) -> str:
+    def describe_variation(self, cells: str, target: str) -> str:
         """Describes the variation of which a reported R² is a share."""
         return f"how {cells} vary in {target}"
 
-    def counted(self, count: int) -> str:
+    def describe_count(self, count: int) -> str:
         """Puts a number of these targets in words, such as "12 antibodies"."""
         noun = self.singular if count == 1 else self.plural
         return f"{count:,} {noun}"
@@ -71,11 +71,11 @@ class TargetKind:
         """Takes stored values, (cells, targets), to the scale on which they are scored."""
         return values
 
-    def noise(self, counts: Array) -> Array | None:
+    def estimate_noise(self, counts: Array) -> Array | None:
         """Gives the variance of each transformed value that no model can predict, if known."""
         return None
 
-    def unit(self, values: Array) -> float:
+    def compute_unit(self, values: Array) -> float:
         """Gives the squared difference that counts as 1 when targets are pooled.
 
         Arbitrary numbers share no scale, so each target is measured against its own variance.
@@ -100,10 +100,10 @@ class Labels(TargetKind):
         "clustered on an embedding flatter that embedding and its like."
     )
 
-    def variation(self, cells: str, target: str) -> str:
+    def describe_variation(self, cells: str, target: str) -> str:
         return f"what tells {cells} apart"
 
-    def unit(self, values: Array) -> float:
+    def compute_unit(self, values: Array) -> float:
         return 1
 
 
@@ -118,7 +118,7 @@ class Programmes(TargetKind):
     singular: ClassVar[str] = "gene programme"
     plural: ClassVar[str] = "gene programmes"
 
-    def unit(self, values: Array) -> float:
+    def compute_unit(self, values: Array) -> float:
         return 1  # the scores were weighted when the programmes were found
 
 
@@ -139,7 +139,7 @@ class AntibodyValues(TargetKind):
     def is_detected(self, values: Array) -> Array:
         return np.abs(values) > 0  # merged data sets fill in 0 for what was not stained
 
-    def unit(self, values: Array) -> float:
+    def compute_unit(self, values: Array) -> float:
         return 1  # the antibodies of a panel share one scale
 
 
@@ -154,7 +154,7 @@ class AntibodyCounts(AntibodyValues):
     treatment: ClassVar[str] = "counts, which get CLR"
 
     def transform(self, values: Array) -> Array:
-        return clr(values)
+        return compute_clr(values)
 
-    def noise(self, counts: Array) -> Array:
-        return counting_variance(counts)
+    def estimate_noise(self, counts: Array) -> Array:
+        return estimate_counting_variance(counts)

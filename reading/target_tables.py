@@ -18,26 +18,26 @@ import numpy as np
 import pandas as pd
 
 from ..engine.scratch import spill_to_disk
-from ..probes.arrays import BLOCK, Array, blocks, subsample
+from ..probes.arrays import ROWS_AT_ONCE, Array, split_into_blocks, subsample
 from ..study.errors import StudyError, quote_all
 from ..study.limits import check_size
-from ..study.schema import LABEL, AskedTargets, Data
-from ..study.text import TEXT_TABLES, as_numbers
+from ..study.schema import LABEL, Data, TargetRequest
+from ..study.text import TEXT_TABLES, parse_numbers
 from .antibodies import Panel, choose_features, list_signs_of_antibodies, read_panel_matrix
 from .cells import Targets
 from .counts import HIGHEST_LOG
 from .features import find_matches, is_like_an_antibody
 from .joins import Columns, locate_ids, normalise_name
-from .labels import list_distinct_values, without_placeholders
-from .matrices import Modality, column_names
+from .labels import clear_placeholders, list_distinct_values
+from .matrices import Modality, list_column_names
 from .modalities import (
     AMONG_GENES,
     LIKE_PANEL_NAME,
     PANEL_NAME,
     drop_genes,
     find_antibodies,
+    find_rna_name,
     list_likely_panels,
-    rna_name,
 )
 from .stores import Source, Store, open_store
 from .tables import read_numbers
@@ -63,7 +63,7 @@ def has_antibodies(store: Store, data: Data) -> bool:
     if data.proteins_key:
         return True
 
-    rna_modality = rna_name(store, data.rna_key)
+    rna_modality = find_rna_name(store, data.rna_key)
     if list_likely_panels(store, store[rna_modality]):
         return True
 
@@ -85,9 +85,9 @@ def find_other_targets(
     Gives "obs" for the cells' annotations, or a key of obsm, or None.
     """
     columns_by_table = {"obs": list(columns)}
-    for key, node in store[rna_name(store, data.rna_key)].obsm.items():
+    for key, node in store[find_rna_name(store, data.rna_key)].obsm.items():
         if OTHER_TARGETS_KEY.match(key):
-            columns_by_table[key] = column_names(node)
+            columns_by_table[key] = list_column_names(node)
 
     keys = [key for key in columns_by_table if set(names) <= set(columns_by_table[key])]
     if not names or not keys or _is_any_an_antibody(names, store, data):
@@ -184,7 +184,7 @@ def _read_modality_panel(
         rows=rows,
         columns=features,
         kind=kind,
-        not_counts=matrix.why_not_counts,
+        why_not_counts=matrix.why_not_counts,
     )
     summary = f"{len(features)} from {origin} ({matrix.name}); {kind.treatment}"
     overlap = (
@@ -197,15 +197,19 @@ def _read_modality_panel(
 # Targets among the cells' annotations.
 
 
-def make_label_panel(columns: Columns, data: Data, asked: AskedTargets) -> tuple[Panel, Choices]:
+def make_label_panel(
+    columns: Columns, data: Data, asked_targets: TargetRequest
+) -> tuple[Panel, Choices]:
     """Makes targets of the labels, as indicators. A cell without a label counts as not measured.
 
     A study of two groups gets one target, which is 1 for the first group. Any other study gets a
     target for each label.
     """
-    labels = without_placeholders(columns.named(data.label, "data.label"), asked.labels)
-    if asked.first_group:
-        labels_by_target = {LABEL: asked.first_group}
+    labels = clear_placeholders(
+        columns.read_required(data.label, "data.label"), asked_targets.labels
+    )
+    if asked_targets.first_group:
+        labels_by_target = {LABEL: asked_targets.first_group}
     else:
         labels_by_target = {label: [label] for label in list_distinct_values(labels)}
 
@@ -265,7 +269,7 @@ def _convert_column(column: Array, name: str) -> Array:
     # Each distinct text is parsed only once.
     codes, distinct_texts = pd.factorize(column)
     texts = [YES_OR_NO.get(text.lower(), text) for text in map(str, distinct_texts)]
-    numbers = as_numbers(texts, lambda _: f"A value of the target {name!r}")
+    numbers = parse_numbers(texts, lambda _: f"A value of the target {name!r}")
     return np.array(numbers, np.float32)[codes]
 
 
@@ -281,7 +285,7 @@ def refuse_antibody_counts(panel: Panel, table_key: str) -> None:
 
     Without CLR, a few bright cells would decide the answer.
     """
-    sampled_cells = subsample(np.arange(len(panel.rows)), BLOCK)
+    sampled_cells = subsample(np.arange(len(panel.rows)), ROWS_AT_ONCE)
     values = np.nan_to_num(panel.read_rows(sampled_cells))
     is_whole = (values == np.abs(values.round())).all(axis=0)
     is_above_logs = values.max(axis=0) > HIGHEST_LOG
@@ -310,9 +314,9 @@ def transform_panel(panel: Panel, batch_columns: list[Array], shift_to_zero: boo
     `batch_columns` group the cells that may have been stained together. With `shift_to_zero`, each
     target that is not counts is shifted so that its lowest value is 0.
     """
-    if panel.not_counts:
+    if panel.why_not_counts:
         raise StudyError(
-            f"The antibodies are not counts: {panel.not_counts}. If they are already CLR or "
+            f"The antibodies are not counts: {panel.why_not_counts}. If they are already CLR or "
             'otherwise normalised, set protein_scale = "as_is" under [data].'
         )
     if panel.kind.are_counts:
@@ -331,7 +335,9 @@ def _transform_counts(panel: Panel, batch_columns: list[Array]) -> Targets:
 
     counts = spill_to_disk(panel.read_measured_blocks(batch_columns), width)
     all_cells = np.arange(len(counts))
-    transformed_blocks = (panel.kind.transform(counts[rows]) for rows in blocks(all_cells))
+    transformed_blocks = (
+        panel.kind.transform(counts[rows]) for rows in split_into_blocks(all_cells)
+    )
     values = spill_to_disk(transformed_blocks, width)
     return Targets(panel.names, values, counts, panel.kind, offsets=np.zeros(width, np.float32))
 

@@ -25,7 +25,7 @@ class ModelError(StudyError):
 
 
 @contextmanager
-def blaming_the_model() -> Iterator[None]:
+def blame_model_for_errors() -> Iterator[None]:
     """Turns any `StudyError` of the block into a `ModelError` with the same message and cause."""
     try:
         yield
@@ -35,13 +35,13 @@ def blaming_the_model() -> Iterator[None]:
         raise ModelError(str(error)) from error.__cause__
 
 
-def quote_all(values: Iterable[object], most: int = 40) -> str:
+def quote_all(values: Iterable[object], limit: int = 40) -> str:
     """Quotes the first values for a message and counts the rest, as in "'a', 'b' and 3 more"."""
     quoted = [repr(str(value)) for value in values]
     if not quoted:
         return "none"
 
-    listed = ", ".join(quoted[:most])
-    if len(quoted) > most:
-        return f"{listed} and {len(quoted) - most} more"
+    listed = ", ".join(quoted[:limit])
+    if len(quoted) > limit:
+        return f"{listed} and {len(quoted) - limit} more"
     return listed

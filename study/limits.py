@@ -22,13 +22,13 @@ LIMITS = {
 }
 
 
-def check_size(size: int, of: str, where: object) -> None:
+def check_size(size: int, unit: str, source: object) -> None:
     """Refuses a size that is above the limit for its unit, which is a key of `LIMITS`.
 
     The last argument names the file or table that has this size, and begins the message.
     """
-    limit = LIMITS[of]
+    limit = LIMITS[unit]
     if size > limit:
         raise StudyError(
-            f"{where} has {size:,} {of}; the limit is {limit:,}. Use a smaller cut of it."
+            f"{source} has {size:,} {unit}; the limit is {limit:,}. Use a smaller cut of it."
         )

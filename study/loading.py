@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from .errors import StudyError, quote_all
 from .schema import Study
-from .section import explain
+from .section import explain_validation_error
 from .text import read_text
 
 # The folder of the studies that come with cellclaims.
@@ -66,12 +66,14 @@ def validate_study(keys: dict[str, Any], folder: Path, subject: str) -> Study:
     try:
         study = Study.model_validate(keys)
     except ValidationError as error:
-        raise StudyError(f"{subject} not a valid study:\n{explain(error)}") from None
+        raise StudyError(
+            f"{subject} not a valid study:\n{explain_validation_error(error)}"
+        ) from None
     study._folder = folder
     return study
 
 
-def report_folder(study: Study, home: Path) -> Path:
+def find_report_folder(study: Study, home: Path) -> Path:
     """Gives the folder of a study's report, by the rule of `locate_report_folder`."""
     return locate_report_folder(study.folder, study.name, home)
 
@@ -83,7 +85,7 @@ def locate_report_folder(study_folder: Path, name: str, home: Path) -> Path:
     return parent / "reports" / name
 
 
-def relative_path(path: Path, start: Path = Path()) -> str:
+def format_relative_path(path: Path, start: Path = Path()) -> str:
     """Formats `path` relative to `start`, with forward slashes.
 
     On Windows there is no relative path between two drives, so the result is then absolute.

@@ -16,7 +16,7 @@ from .schema import Head, Study
 ModelStudies = dict[str, dict[str, list[Study]]]  # by data set, then by model, then by seed
 
 
-def models_from_embeddings(
+def make_studies_from_embeddings(
     sources: Any, embeddings: Any, heads: Any, scale: str | None, keys: dict[str, Any]
 ) -> ModelStudies:
     """Makes the studies of several models that are given as embeddings.
@@ -55,7 +55,7 @@ def models_from_embeddings(
     return studies
 
 
-def models_from_files(files: Any, keys: dict[str, Any]) -> ModelStudies:
+def make_studies_from_files(files: Any, keys: dict[str, Any]) -> ModelStudies:
     """Makes the studies of several models that have a study file each.
 
     The models are called by their studies' names. If those are not all different, the files' stems

@@ -129,7 +129,7 @@ class Pairs(Section):
     embedding: str | None = None
 
     @property
-    def given_neighbours(self) -> int | None:
+    def explicit_neighbours(self) -> int | None:
         """The number of neighbours if the study sets it, and otherwise None.
 
         The default of `neighbours` is for the read-outs. The loss budget has another default, which
@@ -185,7 +185,7 @@ class Reference(Section):
 
 
 @dataclass(frozen=True)
-class AskedTargets:
+class TargetRequest:
     """The part of a study's question that is needed to read its data."""
 
     target: str | None = None  # the kind of target; with None, the data decides
@@ -290,7 +290,7 @@ class Study(Section):
         return bool(self.groups) and self.target != PROGRAMMES
 
     @property
-    def asked_about(self) -> list[str]:
+    def reported_targets(self) -> list[str]:
         """The targets that get an answer in the report.
 
         Look-alike cells differ in single targets, so a study of such pairs has no answer for all
@@ -309,7 +309,7 @@ class Study(Section):
 
         This is apart from validation, as `scan` takes a study that has no proteins yet.
         """
-        if not self.asked_about:
+        if not self.reported_targets:
             raise StudyError(
                 "The study has groups and no proteins. "
                 "Give them, or let `cellclaims scan` find them."
@@ -320,7 +320,7 @@ class Study(Section):
                 "Give them, or leave it out."
             )
 
-    def question(self) -> dict[str, Any]:
+    def describe_question(self) -> dict[str, Any]:
         """Describes what the study asks, as opposed to the model that answers.
 
         Findings can be compared only under the same question, so accepted.json records this. Lists
@@ -359,7 +359,7 @@ class Study(Section):
             "thresholds": self.thresholds.model_dump(),
         }
 
-    def asked_targets(self) -> AskedTargets:
+    def describe_targets(self) -> TargetRequest:
         """Collects what the reading of the data must know about the targets and labels."""
         expects_antibodies = (
             self.proteins
@@ -380,7 +380,7 @@ class Study(Section):
         for pair_set in self.pair_sets.values():
             labels.update(pair_set.exclude)
 
-        return AskedTargets(target, self.proteins, first_group, sorted(labels))
+        return TargetRequest(target, self.proteins, first_group, sorted(labels))
 
     def split_seeds(self) -> list[Self]:
         """Splits the study into one for each of the model's seeds, or training runs.
@@ -416,12 +416,12 @@ class Study(Section):
         study._in_memory = {}
         return study
 
-    def with_labels_as_targets(self) -> Self:
+    def copy_with_labels_as_targets(self) -> Self:
         """Copies the study, once the data has shown that the labels are its target."""
         proteins = [LABEL] if self.groups else []
         return self.model_copy(update={"target": LABEL, "proteins": proteins})
 
-    def for_a_scan(self, keeps_groups: bool, keeps_proteins: bool) -> Self:
+    def copy_for_scan(self, keeps_groups: bool, keeps_proteins: bool) -> Self:
         """Copies the study for a scan, without the groups or proteins that the scan should seek.
 
         A scan takes all the cells, so the study's pair sets are dropped too.
@@ -439,9 +439,9 @@ def _require_unique(values: list[str], complaint: str) -> None:
     require(not repeated, f"{quote_all(repeated)} is {complaint}")
 
 
-def list_differences(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
+def list_differences(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
     """Lists the parts of the second question in which the first differs from it."""
-    return [part for part in other if _read_part(one, part) != _read_part(other, part)]
+    return [part for part in second if _read_part(first, part) != _read_part(second, part)]
 
 
 def _read_part(question: dict[str, Any], part: str) -> object:

@@ -31,13 +31,13 @@ class Section(BaseModel):
     )
 
 
-def require(holds: object, message: str) -> None:
+def require(condition: object, message: str) -> None:
     """Fails a pydantic validator with this message, unless the condition holds."""
-    if not holds:
+    if not condition:
         raise ValueError(message)
 
 
-def explain(error: ValidationError) -> str:
+def explain_validation_error(error: ValidationError) -> str:
     """Describes the first few failures of a validation in plain words, one indented line each."""
     failures = error.errors()[:MAX_ERRORS_SHOWN]
     return "\n".join(f"  {_describe_failure(failure)}" for failure in failures)

@@ -31,7 +31,7 @@ def read_text(path: Path, limit: str = "bytes in a text table") -> str:
         raise StudyError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def as_numbers(texts: Sequence[str], place_of: Callable[[int], str]) -> list[float]:
+def parse_numbers(texts: Sequence[str], name_position: Callable[[int], str]) -> list[float]:
     """Parses texts as numbers, with NaN for a missing value.
 
     They may have decimal commas, as R's write.csv2 gives. The second argument takes the index of a
@@ -49,7 +49,9 @@ def as_numbers(texts: Sequence[str], place_of: Callable[[int], str]) -> list[flo
         try:
             numbers.append(float(normalised))
         except ValueError:
-            raise StudyError(f"{place_of(index)} is {text!r}. {_suggest_fix(normalised)}") from None
+            raise StudyError(
+                f"{name_position(index)} is {text!r}. {_suggest_fix(normalised)}"
+            ) from None
     return numbers
 
 
@@ -65,7 +67,7 @@ def _suggest_fix(text: str) -> str:
     return "Use one decimal mark throughout, and nothing between thousands."
 
 
-def as_toml(value: object) -> str:
+def format_toml(value: object) -> str:
     """Formats a string or a list as a TOML value.
 
     TOML reads JSON's strings and lists. Characters that cannot be printed are escaped, so that a

@@ -17,7 +17,7 @@ import cellclaims
 from cellclaims import StudyError
 from cellclaims.measure.question.layout import Layout, subsample_atlas
 from cellclaims.probes.arrays import subsample_evenly
-from cellclaims.probes.pseudobulk import differing_genes
+from cellclaims.probes.pseudobulk import count_differing_genes
 from cellclaims.probes.sample import Holdout
 from helpers import asked, said
 from textbook import clr
@@ -303,7 +303,7 @@ def test_the_test_of_pseudobulks_holds_its_error_rate_and_finds_a_planted_respon
         rng = np.random.default_rng(seed)
         logs = rng.normal(5, 1, (300, 100)) + rng.normal(0, 0.2, (6, 100))[donors]
         logs[donors < 3, :5] += effect
-        found[effect].append(differing_genes(csr_matrix(logs), donors, (donors < 3).astype(int), 0.05))
+        found[effect].append(count_differing_genes(csr_matrix(logs), donors, (donors < 3).astype(int), 0.05))
     assert np.mean(np.array(found[0]) > 0) < 0.1
     assert np.median(found[2]) >= 4
 
@@ -321,7 +321,7 @@ def test_each_claim_on_an_atlas_holds_for_a_sound_embedding_and_is_refuted_for_a
 
 
 def test_a_ranking_tells_every_models_faults_and_its_methods_tell_a_subsample(atlas, tmp_path, monkeypatch):
-    monkeypatch.setattr("cellclaims.measure.question.layout.READ_IN_AN_ATLAS", 400)
+    monkeypatch.setattr("cellclaims.measure.question.layout.MOST_REGRESSION_CELLS", 400)
     broken = scrambled(atlas, "B cells", "CD14+ monocytes")
     alike = dict.fromkeys("abcdefg", broken)
     assert "loses detail within" not in said(cellclaims.rank(atlas, embeddings=alike, **LABELLED))

@@ -28,7 +28,7 @@ def totals(results, protein="P1"):
 
 def recorded(results):
     """The first protein's budget, as findings.json has it."""
-    return json.loads(results.record().text())["budgets"][0]
+    return json.loads(results.record().to_json())["budgets"][0]
 
 
 def recorded_share(results, part):

@@ -12,22 +12,28 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import NearestNeighbors
 
 from cellclaims.measure import pairs as sampling
-from cellclaims.measure.neighbours.mixing import mean_share
+from cellclaims.measure.neighbours.mixing import average_mixing
 from cellclaims.measure.neighbours.search import Points, find_neighbours
-from cellclaims.measure.neighbours.shown import r_squared
+from cellclaims.measure.neighbours.shown import compute_r_squared
 from cellclaims.measure.pairs import find_lookalike_pairs
 from cellclaims.measure.question.layout import Layout, subsample_groups
 from cellclaims.measure.regression.skills import Skills, Variation
-from cellclaims.measure.regression.targets import TOP, TOP_ALONE, Subset, Target, Z, blend_levels, score_targets
-from cellclaims.measure.regression.top_level import GENE_FOLDS, nested_gains
+from cellclaims.measure.regression.targets import TOP, TOP_ALONE, FittedTarget, Subset, Z, blend_levels, score_targets
+from cellclaims.measure.regression.top_level import GENE_FOLDS, compute_nested_gains
 from cellclaims.probes.arrays import subsample
 from cellclaims.probes.blends import compute_training_influences, fit_blend
-from cellclaims.probes.ceiling import counting_variance
+from cellclaims.probes.ceiling import estimate_counting_variance
 from cellclaims.probes.decoding import FOLDS, fit_decoder
-from cellclaims.probes.feature_maps import KERNEL_STEPS, feature_maps, find_principal_axes, kernel_features, rna_maps
+from cellclaims.probes.feature_maps import (
+    MOST_KERNEL_FEATURES,
+    build_embedding_features,
+    build_rna_features,
+    compute_kernel_features,
+    find_principal_axes,
+)
 from cellclaims.probes.readers import HIGHEST_LEVERAGE, PENALTIES, Predictor, fit_ridge_model
 from cellclaims.probes.sample import Holdout, Sample
-from cellclaims.probes.targets import clr
+from cellclaims.probes.targets import compute_clr
 
 LOOKS = ("pairs", "cells")
 SHAPES = pytest.mark.parametrize("width", [6, 90], ids=["few features", "more features than cells"])
@@ -83,13 +89,13 @@ def test_a_reader_is_a_ridge_that_saw_neither_the_pair_nor_the_cell(width, colum
     def predicted(left_out):
         return refit(model, features, target, batches, without(sample.rows, left_out))
 
-    assert reader.gaps(targets, sample)[:, column] == pytest.approx(
+    assert reader.predict_gaps(targets, sample)[:, column] == pytest.approx(
         [predicted(pair)[pair] @ [1, -1] for pair in sample.pairs], abs=1e-5
     )
     # A cell's value is its distance from the mean of its batch's other cells.
     others = [target[without(np.flatnonzero(batches == batches[cell]), cell)].mean() for cell in sample.rows]
     expected = [predicted(cell)[cell] - others[cell] for cell in sample.rows]
-    assert reader.cells[:, column] == pytest.approx(expected, abs=1e-5)
+    assert reader.predictions[:, column] == pytest.approx(expected, abs=1e-5)
 
 
 @SHAPES
@@ -98,8 +104,8 @@ def test_with_a_split_a_reader_is_a_ridge_on_the_training_cells_alone(width):
     train, target = sample.holdouts[0].train, targets[:, 0].copy()
     expected = refit(best_ridge(features, target, sample.batches, train), features, target, sample.batches, train)
     targets[sample.test] = np.nan
-    assert fit_ridge_model(features, targets, sample).gaps(targets, sample)[:, 0] == pytest.approx(
-        sample.gaps(expected), abs=1e-5
+    assert fit_ridge_model(features, targets, sample).predict_gaps(targets, sample)[:, 0] == pytest.approx(
+        sample.compute_gaps(expected), abs=1e-5
     )
 
 
@@ -108,7 +114,7 @@ def test_a_blend_is_a_non_negative_fit_that_saw_neither_the_pair_nor_the_cell(is
     _, targets, sample = world(90, is_split=is_split)
     target, batches = targets[:, 0], sample.batches
     offered = target[:, None] * [1, 0.5, -1] + np.random.default_rng(1).normal(size=(90, 3))
-    blend = fit_blend([Predictor(one, sample.gaps(one)) for one in offered.T], target, sample)
+    blend = fit_blend([Predictor(one, sample.compute_gaps(one)) for one in offered.T], target, sample)
 
     # An intercept of either sign is two non-negative ones.
     design = np.c_[offered, np.eye(2)[batches], -np.eye(2)[batches]]
@@ -119,7 +125,7 @@ def test_a_blend_is_a_non_negative_fit_that_saw_neither_the_pair_nor_the_cell(is
 
     assert fitted([]).coef_[:3] == pytest.approx([*blend.weights, 0])
     assert blend.gaps == pytest.approx([fitted(pair).predict(design[pair]) @ [1, -1] for pair in sample.pairs])
-    assert blend.cells == pytest.approx([fitted(cell).predict(design[[cell]])[0] for cell in sample.test])
+    assert blend.predictions == pytest.approx([fitted(cell).predict(design[[cell]])[0] for cell in sample.test])
 
 
 @SHAPES
@@ -127,14 +133,14 @@ def test_a_blend_is_a_non_negative_fit_that_saw_neither_the_pair_nor_the_cell(is
 def test_a_readers_influence_is_what_a_refit_without_the_cell_changes(width, is_split):
     features, targets, sample = world(width=width, is_split=is_split)
     train, target = sample.holdouts[0].train, targets[:, 0]
-    gradient = sample.to_cells(np.random.default_rng(1).normal(size=len(sample.pairs)), second_sign=-1)
+    gradient = sample.sum_by_cell(np.random.default_rng(1).normal(size=len(sample.pairs)), second_sign=-1)
     model = best_ridge(features, target, sample.batches, train)
 
     def figure(left_out):
         return gradient @ refit(model, features, target, sample.batches, without(train, left_out))
 
     expected = [figure([]) - figure(cell) for cell in sample.rows]
-    found = fit_ridge_model(features, targets, sample).influence(np.c_[0 * gradient, gradient], [1, 0])
+    found = fit_ridge_model(features, targets, sample).compute_influences(np.c_[0 * gradient, gradient], [1, 0])
     assert found == pytest.approx(np.c_[0 * gradient, expected], abs=1e-4)
 
 
@@ -144,7 +150,7 @@ def test_a_blends_influence_is_near_what_refits_of_it_and_its_readers_change():
     train, target, batches = sample.holdouts[0].train, targets[:, 0], sample.batches
     tables = features[:, :3], features[:, 3:]
     models = [best_ridge(table, target, batches, train) for table in tables]
-    gradient = sample.to_cells(np.random.default_rng(1).normal(size=len(sample.pairs)), second_sign=-1)
+    gradient = sample.sum_by_cell(np.random.default_rng(1).normal(size=len(sample.pairs)), second_sign=-1)
 
     def figure(left_out):
         rows = without(train, left_out)
@@ -152,7 +158,7 @@ def test_a_blends_influence_is_near_what_refits_of_it_and_its_readers_change():
         return gradient @ refit(ridge(1e-9), offered, target, batches, without(sample.test, left_out))
 
     expected = figure([]) - np.array([figure(cell) for cell in sample.rows])
-    by_reader = [fit_ridge_model(table, targets, sample).predictors(targets, sample) for table in tables]
+    by_reader = [fit_ridge_model(table, targets, sample).make_predictors(targets, sample) for table in tables]
     blend, other = (fit_blend([one[at] for one in by_reader], targets[:, at], sample) for at in (0, 1))
     found = compute_training_influences({other: -gradient, blend: gradient})[blend]
     assert found[sample.test] == pytest.approx(expected[sample.test], abs=1e-4)
@@ -160,12 +166,12 @@ def test_a_blends_influence_is_near_what_refits_of_it_and_its_readers_change():
 
 
 @pytest.mark.parametrize("width", [1, 0.3])
-@pytest.mark.parametrize(("cells", "tolerance"), [(100, 2e-4), (3 * KERNEL_STEPS, 0.01)])
+@pytest.mark.parametrize(("cells", "tolerance"), [(100, 2e-4), (3 * MOST_KERNEL_FEATURES, 0.01)])
 def test_kernel_features_give_the_gaussian_kernel(cells, tolerance, width):
     values = 50 + np.random.default_rng(0).normal(size=(cells, 3))
     mean_square = pdist(values, "sqeuclidean").mean() * (cells - 1) / cells
-    features = kernel_features(values, width)
-    assert features.shape[1] <= KERNEL_STEPS
+    features = compute_kernel_features(values, width)
+    assert features.shape[1] <= MOST_KERNEL_FEATURES
     assert abs(features @ features.T - rbf_kernel(values, gamma=1 / (width * mean_square))).max() < tolerance
 
 
@@ -243,13 +249,15 @@ def scored(sample, top, z, values):
         name: [fit_ridge_model(table, values, sample) for table in tables] for name, tables in ((TOP, top), (Z, z))
     }
     predictors = {
-        name: [reader.predictors(values, sample) for reader in of_level] for name, of_level in readers.items()
+        name: [reader.make_predictors(values, sample) for reader in of_level] for name, of_level in readers.items()
     }
     found, every = [], Subset("all", np.ones(len(values), bool))
     for column, target in enumerate(values.T):
         levels = {name: [by_target[column] for by_target in of_level] for name, of_level in predictors.items()}
         blends = blend_levels(target, sample, levels, "z", [])
-        found += score_targets([Target(target, sample, blends, None, None)], every, [{}], layout_of(sample.batches))
+        found += score_targets(
+            [FittedTarget(target, sample, blends, None, None)], every, [{}], layout_of(sample.batches)
+        )
     return found
 
 
@@ -259,10 +267,13 @@ def test_shuffled_targets_score_nothing_at_any_level(genes, is_split):
     rna, targets, sample = world(400, genes, is_split)
     rng, real = np.random.default_rng(1), targets[:, 0] - 5 * sample.batches
     values = np.transpose([real, *(rng.permutation(real) for _ in range(8))])
-    features = {"RNA": rna_maps(rna, rna @ find_principal_axes(rna, 30)), "z": feature_maps(rna[:, :8])}
+    features = {
+        "RNA": build_rna_features(rna, rna @ find_principal_axes(rna, 30)),
+        "z": build_embedding_features(rna[:, :8]),
+    }
     found = scored(sample, features["RNA"], features["z"], values)
     names = (TOP, TOP_ALONE, Z)
-    skills = np.array([[one[look].difference(name)[0] for name in names for look in LOOKS] for one in found])
+    skills = np.array([[one[look].compute_difference(name)[0] for name in names for look in LOOKS] for one in found])
     assert skills[0, 0] > 0.5
     assert abs(skills[1:].mean(0)).max() < 0.03
     assert skills[1:].max() < 0.15
@@ -280,7 +291,7 @@ def test_intervals_cover_nineteen_times_in_twenty(look):
             every, every * 0, [Holdout(every, every)], rng.integers(150, size=(400, 2)) + np.array([0, 150])
         )
         (measured,) = scored(sample, [signal], [signal[:, :1]], values)
-        found.append(measured[look].difference(TOP, Z))
+        found.append(measured[look].compute_difference(TOP, Z))
     values, errors = np.transpose(found)
     assert (abs(values - 1 / 3) < 1.96 * errors).sum() >= 54
     assert errors.mean() == pytest.approx(values.std(), rel=0.25)
@@ -290,15 +301,15 @@ def test_intervals_cover_nineteen_times_in_twenty(look):
 def test_counting_noise_is_the_variance_of_poisson_repeats(mean, tolerance):
     rng, columns = np.random.default_rng(0), np.array([0, 3])
     expected = mean * rng.lognormal(0, 0.5, (2000, 12))
-    truth = np.var([clr(rng.poisson(expected).astype(float))[:, columns] for _ in range(30)], axis=0, ddof=1)
-    found = counting_variance(rng.poisson(expected).astype(float))[:, columns]
+    truth = np.var([compute_clr(rng.poisson(expected).astype(float))[:, columns] for _ in range(30)], axis=0, ddof=1)
+    found = estimate_counting_variance(rng.poisson(expected).astype(float))[:, columns]
     assert found.mean(0) == pytest.approx(truth.mean(0), rel=tolerance)
 
 
 def test_over_all_cells_a_skill_is_r_squared_within_batches():
     _, targets, sample = world(200)
     head, is_counted = targets + np.random.default_rng(1).normal(size=targets.shape) + 9, np.arange(200) % 4 > 0
-    found = Variation.from_values(targets[:, 1], sample, is_counted).score_errors((targets - head)[:, 1])
+    found = Variation.from_values(targets[:, 1], sample, is_counted).score_residuals((targets - head)[:, 1])
     within = [
         values - values.groupby(sample.batches[is_counted]).transform("mean")
         for values in map(pd.Series, (targets[is_counted, 1], head[is_counted, 1]))
@@ -309,7 +320,7 @@ def test_over_all_cells_a_skill_is_r_squared_within_batches():
 @pytest.mark.parametrize("width", [6, 150], ids=["few columns", "more columns than cells"])
 def test_a_decoder_is_a_ridge_that_left_out_each_fold(width, monkeypatch):
     monkeypatch.setattr("cellclaims.probes.decoding.PENALTIES", np.array([0.01]))
-    monkeypatch.setattr("cellclaims.probes.decoding.STEADYING", 0)
+    monkeypatch.setattr("cellclaims.probes.decoding.JITTER", 0)
     embedding, known, sample = world(120, width)
     teachers = sample.rows[:100]
     table, known = (
@@ -334,7 +345,7 @@ def layout_of(donors):
 def confusion_of(embedding, groups, layout):
     rows = np.flatnonzero(groups >= 0)
     neighbours = find_neighbours(Points(embedding), layout.batches, rows, rows)
-    return mean_share(neighbours, groups, groups[neighbours.rows], layout.buckets)
+    return average_mixing(neighbours, groups, groups[neighbours.rows], layout.buckets)
 
 
 def test_confusion_is_the_other_groups_share_of_the_neighbours_with_both_groups_weighted_alike():
@@ -373,11 +384,13 @@ def test_a_pooled_skills_influences_are_what_other_weights_of_cells_and_targets_
     parts = []
     for target, missed in zip(values.T, errors.T, strict=True):
         variation = Variation.from_values(target, sample, np.ones(2000, bool))
-        parts.append(Skills.over_cells({Z: variation.score_errors(missed)}, variation, buckets, sample.batches))
-    pooled = Skills.pooled(parts, values.var(0), doubts)
+        parts.append(
+            Skills.from_cell_skills({Z: variation.score_residuals(missed)}, variation, buckets, sample.batches)
+        )
+    pooled = Skills.from_targets(parts, values.var(0), doubts)
     assert pooled.by_bucket[0] == pytest.approx(expected, abs=1e-6)
-    found = r_squared(errors**2, values**2, doubts)
-    assert np.bincount(buckets, found.by_cell) + found.weight_influences == pytest.approx(expected, abs=1e-6)
+    found = compute_r_squared(errors**2, values**2, doubts)
+    assert np.bincount(buckets, found.cell_influences) + found.weight_influences == pytest.approx(expected, abs=1e-6)
 
 
 def test_the_first_genes_gains_are_least_squares_on_the_other_folds():
@@ -385,7 +398,7 @@ def test_the_first_genes_gains_are_least_squares_on_the_other_folds():
     genes = rng.normal(size=(8, 1000))
     errors = (genes[2] - genes[5] + rng.normal(size=1000)) * (rng.random(1000) < 0.8)  # 0 where a cell does not count
     chosen = np.array([rng.permutation(8)[:4] for _ in range(GENE_FOLDS)])
-    gains = nested_gains(genes, chosen, errors, [1, 4])
+    gains = compute_nested_gains(genes, chosen, errors, [1, 4])
     for fold, (at, count) in product(range(GENE_FOLDS), enumerate([1, 4])):
         table, is_left_out = genes[chosen[fold, :count]].T, np.arange(1000) % GENE_FOLDS == fold
         is_training = ~is_left_out & (errors != 0)

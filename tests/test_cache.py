@@ -93,7 +93,7 @@ def test_a_full_disk_is_named_and_leaves_no_entry(data, own_cache, monkeypatch):
 
 
 def test_no_wait_without_end_and_no_need_for_locks(own_cache, monkeypatch):
-    monkeypatch.setattr(runner, "PATIENCE", 0.1)
+    monkeypatch.setattr(runner, "LOCK_TIMEOUT", 0.1)
     with cache.lock((job := Runner().plan("Squares", squares, 5)).key, 0):
         assert not job.compute(patience=0)
         assert job.result["count"] == 5
@@ -268,7 +268,7 @@ def test_kill_9_loses_only_the_shards_in_flight(logged, monkeypatch, tmp_path_fa
         wait_for(lambda: len(calls(logged)) >= 4)
         os.killpg(run.pid, signal.SIGKILL)
     assert logged.run("-m", "no_loss").ret == 0
-    assert 5 <= len(calls(logged)) <= 5 + machine.usable_cores()
+    assert 5 <= len(calls(logged)) <= 5 + machine.count_usable_cores()
     resumed = logged.json()["claims"]
     monkeypatch.setenv("CELLCLAIMS_CACHE", str(tmp_path_factory.mktemp("second")))
     logged.run("-m", "no_loss")
@@ -321,10 +321,10 @@ def test_workers_respect_memory_limits(tmp_path, monkeypatch):
     (tmp_path / "job/step/memory.max").write_text("max\n")
     (tmp_path / "job/memory.max").write_text("1000\n")
     (tmp_path / "membership").write_text("0::/job/step\n")
-    assert machine.usable_memory(tmp_path, tmp_path / "membership") == 1000
-    monkeypatch.setattr(machine, "usable_cores", lambda: 64)
-    monkeypatch.setattr(machine, "usable_memory", lambda: 10 << 30)
-    assert machine.worker_count() == 3
+    assert machine.measure_usable_memory(tmp_path, tmp_path / "membership") == 1000
+    monkeypatch.setattr(machine, "count_usable_cores", lambda: 64)
+    monkeypatch.setattr(machine, "measure_usable_memory", lambda: 10 << 30)
+    assert machine.count_workers() == 3
 
 
 @pytest.mark.skipif(not shutil.which("taskset"), reason="needs taskset")

@@ -183,8 +183,10 @@ def test_an_attention_mask_that_is_true_at_the_padding_stops():
 def test_a_mask_is_moved_to_the_device_of_nested_tokens():
     """The meta device stands in for a GPU."""
     masks, states = Masks(), torch.zeros(2, 3, 4, device="meta")
-    masks.begin(None, torch.ones(2, 5, dtype=torch.bool))
-    assert masks.counted_tokens("", nn.Identity(), states, torch.ones(2, 3, dtype=torch.bool, device="meta")).is_meta
+    masks.begin_batch(None, torch.ones(2, 5, dtype=torch.bool))
+    assert masks.mark_counted_tokens(
+        "", nn.Identity(), states, torch.ones(2, 3, dtype=torch.bool, device="meta")
+    ).is_meta
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from scipy.sparse import csr_array, vstack
 
 from cellclaims import StudyError
 from cellclaims.encoders import kinds
-from cellclaims.encoders.steps import Variant, relative_error
+from cellclaims.encoders.steps import Variant, compute_relative_error
 from cellclaims.encoders.transformer import pooling
 from cellclaims.probes import hardware
 from cellclaims.reading.genes import Genes, describe_genes
@@ -82,7 +82,7 @@ def real(shared):
     """The shortest, a usual and the longest cell of a Cell Ranger run, and Geneformer V1's dictionaries."""
     with open_store(shared / "data/formats/1K_pbmc_citeseq.h5") as store:
         matrix = find_rna(store, None).matrices["X"]
-        counts = vstack(list(matrix.blocks()), format="csr")
+        counts = vstack(list(matrix.read_blocks()), format="csr")
     rows = np.argsort(np.diff(counts.indptr))[[0, 400, -1]]
     tokens, medians = (
         pickle.loads((shared / f"data/geneformer/{stem}_dictionary_gc30M.pkl").read_bytes())
@@ -291,8 +291,8 @@ def test_half_precision_is_close_on_long_cells_too(tmp_path):
         Genes(ids, ids),
     )
     low, exact = (load(tmp_path, genes=genes, precision=own).embed(counts) for own in ("bf16", "fp32"))
-    assert 0 < relative_error(low, exact) < 0.05
-    assert relative_error({depth: values + 3 for depth, values in exact.items()}, exact) < 1e-4
+    assert 0 < compute_relative_error(low, exact) < 0.05
+    assert compute_relative_error({depth: values + 3 for depth, values in exact.items()}, exact) < 1e-4
 
 
 @pytest.mark.parametrize(
@@ -302,7 +302,7 @@ def test_half_precision_is_close_on_long_cells_too(tmp_path):
 def test_half_precision_is_used_only_after_a_check(
     offered, spread, chosen, teddy, data, tmp_path, monkeypatch, own_cache
 ):
-    monkeypatch.setattr(hardware, "half_precisions", lambda device: offered)
+    monkeypatch.setattr(hardware, "list_half_precisions", lambda device: offered)
     for table in ("embeddings", "position_embeddings"):
         teddy[table].weight.data *= spread
     teddy["embeddings"].weight.data += torch.linspace(-1, 1, 16) * (spread < 1)
@@ -320,7 +320,7 @@ def test_new_weights_in_place_and_random_weights_give_new_embeddings(teddy, data
     z, last = evidence.embedding("z"), evidence.embedding("2")
     assert "Known genes 40 of 40 genes (100%), with 100% of the counts" in inspected(data, tmp_path, study)
     np.testing.assert_allclose(z, last / np.linalg.norm(last, axis=1, keepdims=True), atol=1e-6)
-    assert not np.allclose(evidence.material.untrained()["z"], z, atol=0.01)
+    assert not np.allclose(evidence.inputs.get_untrained_embeddings()["z"], z, atol=0.01)
     assert np.isfinite(evidence.compare("linear", "linear_on_random_weights", "z", "P1", "all").skill.value)
     teddy["embeddings"].weight.data *= -1
     save_file(teddy.state_dict(), tmp_path / "model/model.safetensors")

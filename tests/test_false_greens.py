@@ -54,7 +54,7 @@ def test_another_library_or_device_changes_the_keys_of_what_it_can_change(monkey
     def keys():
         fingerprints.digest_source.cache_clear()
         fingerprints._digest_folder.cache_clear()
-        steps = nets.mlp, fitting.ridge, compute_components
+        steps = nets.train_mlp, fitting.fit_linear, compute_components
         return np.array([Runner().plan("", step, 1, 2, 3).key for step in steps])
 
     before, version = keys(), fingerprints._find_version
@@ -199,14 +199,18 @@ def test_on_mps_torch_jobs_run_one_at_a_time_and_its_own_cache_call_is_used(monk
     """The device is only pretended, so this checks our calls and nothing of a Mac."""
     calls = []
     monkeypatch.setenv("CELLCLAIMS_DEVICE", "mps")
-    monkeypatch.setattr(runner, "_share", lambda left, threads: calls.append(([job.label for job in left], threads)))
+    monkeypatch.setattr(
+        runner, "_compute_cooperatively", lambda left, threads: calls.append(([job.label for job in left], threads))
+    )
     monkeypatch.setattr(torch.mps, "empty_cache", lambda: calls.append("emptied"))
-    Runner().prepare([Runner().plan("net", nets.mlp, 1, 2, 3), Runner().plan("ridge", fitting.ridge, 1, 2, 3)])
+    Runner().prepare(
+        [Runner().plan("net", nets.train_mlp, 1, 2, 3), Runner().plan("ridge", fitting.fit_linear, 1, 2, 3)]
+    )
     assert calls[:2] == [(["net"], 1), "emptied"]
 
 
 def test_on_cuda_attention_never_takes_cudnn(monkeypatch):
     monkeypatch.setenv("CELLCLAIMS_DEVICE", "cuda")
-    with hardware.attention_kernels():
+    with hardware.restrict_attention_kernels():
         assert (torch.backends.cuda.cudnn_sdp_enabled(), torch.backends.cuda.flash_sdp_enabled()) == (False, True)
     assert torch.backends.cuda.cudnn_sdp_enabled()

@@ -93,7 +93,7 @@ def test_a_totalvi_that_we_train_decodes_an_antibody_only_as_the_donors_that_mea
     cells.obsm[PANEL].iloc[:300, 0] = 0
     width = cells.obsm[PANEL].shape[1]
     monkeypatch.setattr(
-        training, "_expected_counts", lambda _module, _inputs, batches: np.outer(batches, np.ones(width))
+        training, "_compute_expected_counts", lambda _module, _inputs, batches: np.outer(batches, np.ones(width))
     )
     predicted = outputs_of(opened(cells, {"kind": "totalvi", "epochs": 1})).predicted
     # The batches are a, a held out, b, b held out, c and c held out.

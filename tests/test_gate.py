@@ -280,7 +280,7 @@ def test_what_a_release_accepted_opens_whole(path):
     assert scores == [(score.figure, score.value, score.buckets) for score in opened.scores]
     assert [score.get("label", "") for score in released.get("scores", ())] == [score.label for score in opened.scores]
     assert released["diagnoses"] == opened.model_dump(mode="json")["diagnoses"]
-    assert not Gate(opened, load_study(path.with_suffix(".toml"))).other_question
+    assert not Gate(opened, load_study(path.with_suffix(".toml"))).question_changes
 
 
 @pytest.mark.parametrize("release", ["0.1.0", "0.2.0", "0.4.0"])

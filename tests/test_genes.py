@@ -11,7 +11,7 @@ from sklearn.decomposition import PCA
 from cellclaims import StudyError, diagnose, scan
 from cellclaims.encoders.gene_ranks import Ranker
 from cellclaims.measure.genes import find_genes
-from cellclaims.probes.significance import false_discovery_rates
+from cellclaims.probes.significance import compute_false_discovery_rates
 from checkpoints import gene_id, write_teddy
 from helpers import confusion, diagnosis, total, whole_report
 from textbook import log_normalised
@@ -82,10 +82,10 @@ class Plain:
     def __init__(self, values):
         self.values, self.expressed = values.astype(np.float32), np.arange(values.shape[1])
 
-    def likeliest(self, errors, count):
+    def screen_genes(self, errors, count):
         return self.expressed
 
-    def of(self, genes):
+    def read_columns(self, genes):
         return self.values[:, genes]
 
 
@@ -99,7 +99,7 @@ def test_evidence_is_a_t_test_of_the_products_and_genes_are_chosen_on_other_cell
     tests = stats.ttest_1samp(values * errors[:, None], 0)
     np.testing.assert_allclose(found.evidence, np.abs(tests.statistic[found.columns]), rtol=5e-3)
     assert set(found.columns) == set(np.flatnonzero(stats.false_discovery_control(tests.pvalue) <= 0.05))
-    rates = false_discovery_rates(np.abs(tests.statistic), 299)
+    rates = compute_false_discovery_rates(np.abs(tests.statistic), 299)
     np.testing.assert_allclose(rates, stats.false_discovery_control(tests.pvalue))
 
     first = np.argsort(-np.abs(stats.ttest_1samp((values * errors[:, None])[~held], 0).statistic))[:3]
@@ -109,7 +109,7 @@ def test_evidence_is_a_t_test_of_the_products_and_genes_are_chosen_on_other_cell
 
 def test_the_tokens_are_the_ranked_genes_in_the_columns_of_the_counts():
     ranker = Ranker(np.array([2, -1, 0, 1, 2]), np.ones(3), 2)
-    received = ranker.received(csr_array(np.array([[2, 9, 3, 1, 2], [0, 5, 0, 0, 0.0]]))).toarray()
+    received = ranker.compute_rank_weights(csr_array(np.array([[2, 9, 3, 1, 2], [0, 5, 0, 0, 0.0]]))).toarray()
     first, second = np.log1p([1000, 500])
     np.testing.assert_allclose(received, [[first, 0, second, 0, first], [0] * 5], rtol=1e-6)
 

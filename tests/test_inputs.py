@@ -23,11 +23,11 @@ from cellclaims.cli import main
 from cellclaims.probes.arrays import Fold
 from cellclaims.probes.head import fit_head
 from cellclaims.probes.recipes import HeadRecipe, Schedule
-from cellclaims.probes.targets import clr as clr_in_one_piece
+from cellclaims.probes.targets import compute_clr as clr_in_one_piece
 from cellclaims.reading import matrices as elements
 from cellclaims.reading import predictions
 from cellclaims.reading.annotations import read_cells
-from cellclaims.study.schema import AskedTargets, Data, Split
+from cellclaims.study.schema import Data, Split, TargetRequest
 from helpers import (
     antibody_for,
     assert_same,
@@ -512,7 +512,7 @@ def test_reading_never_holds_the_whole_panel(tmp_path, monkeypatch):
     anndata.AnnData(obs=obs, obsm={"adt": counts, "head": counts}).write_h5ad(path := tmp_path / "cells.h5ad")
     tracemalloc.start()
     found = read_cells(
-        path, None, None, Data(path=path.name, label="label"), AskedTargets(), Split(folds=2), 0, "calibrated"
+        path, None, None, Data(path=path.name, label="label"), TargetRequest(), Split(folds=2), 0, "calibrated"
     )
     table = predictions.read_predictions(path, "head", None, found.ids)
     head = predictions.convert_to_measured_scale(

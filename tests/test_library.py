@@ -20,7 +20,7 @@ from cellclaims.encoders.kinds import KINDS
 from cellclaims.evidence.readouts.names import PROBES, Probe
 from cellclaims.evidence.readouts.steps.values import Fit
 from cellclaims.probes.metrics import METRICS
-from cellclaims.probes.resamples import weighted_mean
+from cellclaims.probes.resamples import compute_weighted_mean
 from helpers import KEYS, ROOT, opened, with_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
@@ -110,7 +110,7 @@ def training_mean(features, task, options):
 
 
 def right_sign(predicted, measured, weights):
-    return weighted_mean((predicted * measured > 0) * 1.0, weights)
+    return compute_weighted_mean((predicted * measured > 0) * 1.0, weights)
 
 
 class Logs(EncodingModel):

@@ -45,7 +45,7 @@ def cells(pbmc_with_model):
 
 def ask_the_gate(cells, old, new, keys):
     """The gate knows the old model only from the text of its record."""
-    accepted = Findings.model_validate_json(cellclaims.diagnose(cells, embedding=old, **keys).record().text())
+    accepted = Findings.model_validate_json(cellclaims.diagnose(cells, embedding=old, **keys).record().to_json())
     evidence = cellclaims.Evidence(cells, embedding=new, **keys)
     results = evidence.answer()
     outcome, changes = Gate(accepted, evidence.study).check_model(results.final, [], True, results.unjudged)
@@ -95,7 +95,7 @@ def measure_purity(space):
     labels, rows = space.question.labels, space.neighbours.rows
     is_right = labels[space.neighbours.nearest[:, 0]] == labels[rows]
     figures = []
-    for name, at in {"": rows >= 0, "NK cells": space.question.label_of_row[rows] == "NK cells"}.items():
+    for name, at in {"": rows >= 0, "NK cells": space.question.row_labels[rows] == "NK cells"}.items():
         influences = (is_right[at] - is_right[at].mean()) / at.sum()
         by_bucket = np.bincount(space.question.layout.buckets[rows[at]], influences, BUCKETS)
         figures.append(Figure.from_influences("purity", is_right[at].mean(), by_bucket, name))
@@ -116,7 +116,7 @@ def test_a_figure_takes_one_function_and_one_line(cells, own_cache, monkeypatch)
 
     evidence = cellclaims.Evidence(cells, embedding="noise", **ATLAS)
     assert evidence.figure("purity").value == pytest.approx(noisy.purity)
-    record = cellclaims.diagnose(cells, embedding="none", **ATLAS).record().text()
+    record = cellclaims.diagnose(cells, embedding="none", **ATLAS).record().to_json()
     gate = Gate(Findings.model_validate(json.loads(record)), evidence.study)
     _, changes = gate.check_model(evidence.answer().final, [], True)
     assert any(str(change).startswith("The purity is worse") for change in changes)

@@ -68,7 +68,7 @@ def test_a_wide_but_wrong_readout_wins_only_under_published(readout, data, tmp_p
 def test_an_effect_in_one_donor_is_traced_to_that_donor(tmp_path):
     evidence = opened(simulate(WORLDS["one_donor"], 1500, 0), tmp_path)
     results = diagnose(evidence.study)
-    assert [budget.rests_on["donor d1"] for budget in results.budgets] == ["no_loss"] * 2
+    assert [budget.changed_diagnoses["donor d1"] for budget in results.budgets] == ["no_loss"] * 2
     assert "Without the cells of donor d1, for P1 little is lost; for P2 little is lost." in results.cautions
     table = (
         evidence.measurements().query("metric == 'gap_ratio_in_donor' and readout == 'head'").groupby("versus")["value"]

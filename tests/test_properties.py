@@ -54,8 +54,8 @@ def test_no_test_cell_influences_a_fit(tmp_path, seed):
     ]
     for name in ("linear", "mlp", "knn_std", "head", "linear_on_pca"):
         readout = plans[0].resolve(name, "z")[0]
-        before, after = (plan.fits(readout)[0][0].test for plan in plans)
+        before, after = (plan.get_fits(readout)[0][0].test for plan in plans)
         np.testing.assert_allclose(before[0], after[0], atol=1e-6)
         assert not np.allclose(before[1:], after[1:])
-    before, after = (plan.classifiers(Readout("linear", depth="z"))[0][0].test for plan in plans)
+    before, after = (plan.get_classifiers(Readout("linear", depth="z"))[0][0].test for plan in plans)
     np.testing.assert_allclose(before[0], after[0], atol=1e-6)

@@ -12,7 +12,8 @@ from helpers import ROOT
 
 def assert_head_is_as_good_as_ridge(evidence):
     head, ridge = (
-        evidence.figures.on_cells(own).result.pearson for own in (Readout("head"), Readout("linear", depth="z"))
+        evidence.resampling.plan_cell_scores(own).result.pearson
+        for own in (Readout("head"), Readout("linear", depth="z"))
     )
     assert (ridge > 0.5).all()
     assert (head > ridge - 0.04).all()
@@ -37,11 +38,11 @@ def test_on_a_part_of_pbmc10k_the_head_is_fair_and_token_probes_run(shared, tmp_
     )
     evidence = Evidence(tmp_path / "study.toml", data={"path": tmp_path / "cells.h5ad"}, neighbours=3)
     assert_head_is_as_good_as_ridge(evidence)
-    chosen, pairs = evidence.fitting.tokens.cells(), evidence.fold_pairs.rows(evidence.selections["all"])
+    chosen, pairs = evidence.fitting.tokens.choose_cells(), evidence.fold_pairs.get_rows(evidence.selections["all"])
     trained = chosen.rows[np.r_[chosen.task.fold.train, chosen.task.fold.validation]]
     assert set(chosen.task.rows) == set(pairs.ravel())
     assert not set(trained) & set(pairs.ravel())
     assert np.mean(evidence.loaded.question.groups[trained]) == 0.5
-    gene_mean = evidence.fitting.tokens.summary("gene_mean", "3")
+    gene_mean = evidence.fitting.tokens.get_summary("gene_mean", "3")
     np.testing.assert_allclose(gene_mean, evidence.embedding("3")[chosen.rows], atol=1e-5)
     assert evidence.skill("linear_on_tokens", "6", "CD16", "all").low > 0

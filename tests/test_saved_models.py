@@ -349,7 +349,7 @@ def test_a_totalvi_on_part_of_the_panel_is_scored_on_the_whole_panels_scale(cell
     kept = [name for place, name in enumerate(names) if place % 2 or name.startswith(("CD3", "CD56"))]
     own.obsm[PANEL] = own.obsm[PANEL][kept]
     keys = keys_of(trained("TOTALVI", own))
-    head = opened(cells, keys).material.head()
+    head = opened(cells, keys).inputs.get_head_predictions()
     assert [names[column] for column in head.columns] == kept
     # A perfect head of that part
     is_test, part = np.arange(780) >= 520, cells.obsm[PANEL][kept].to_numpy()

@@ -13,7 +13,7 @@ from simulated import WORLDS, simulate, simulate_atlas, write_study
 import cellclaims
 from cellclaims import Evidence
 from cellclaims.cli import main
-from cellclaims.probes.significance import discovery_thresholds
+from cellclaims.probes.significance import compute_discovery_thresholds
 from helpers import KEYS, confusion, said, total, with_model
 from textbook import clr
 
@@ -57,7 +57,7 @@ def test_discoveries_are_benjamini_and_hochbergs():
     scores, freedoms = np.random.default_rng(0).normal(np.repeat([0, 3], 100)), np.full(200, 40)
     oracle = stats.false_discovery_control(stats.t.sf(scores, 40)) <= 0.025
     assert oracle.any()
-    np.testing.assert_array_equal(scores >= discovery_thresholds(scores, np.ones(200), freedoms), oracle)
+    np.testing.assert_array_equal(scores >= compute_discovery_thresholds(scores, np.ones(200), freedoms), oracle)
 
 
 def test_a_scans_intervals_are_as_wide_as_its_false_discovery_rate_asks():

@@ -18,7 +18,7 @@ from cellclaims import Monitor, StudyError, diagnose
 from cellclaims.cli import main
 from cellclaims.engine import cache, files, scratch, trimming
 from cellclaims.engine.runner import Runner
-from cellclaims.engine.threads import in_threads, single_threaded
+from cellclaims.engine.threads import map_in_threads, use_one_thread
 from helpers import KEYS, wait_for, with_model
 
 
@@ -88,7 +88,7 @@ def test_calls_that_overlap_leave_the_threads_and_warnings_as_they_were():
         return [library["num_threads"] for library in threadpool_info()], torch.get_num_threads(), warnings.filters[:]
 
     def call(seconds):
-        with single_threaded():
+        with use_one_thread():
             warnings.simplefilter("ignore")
             time.sleep(seconds)
 
@@ -115,7 +115,7 @@ def test_ctrl_c_stops_the_calls_of_other_threads():
         finished.append(number)
 
     with pytest.raises(KeyboardInterrupt):
-        in_threads(work, range(4), 2)
+        map_in_threads(work, range(4), 2)
     assert (sorted(started), finished) == ([0, 1], [])
 
 
@@ -138,7 +138,7 @@ def test_a_monitor_of_a_large_panel_needs_no_writable_cache(data, is_file, tmp_p
 def test_on_windows_an_edit_that_keeps_size_and_times_is_noticed(own_cache, tmp_path, monkeypatch):
     """Windows is only pretended: st_ctime stands still, as a time of creation does."""
     monkeypatch.setattr(files, "sys", SimpleNamespace(platform="win32"))
-    monkeypatch.setattr(files.File, "_stamp", lambda file: {".": [3, 0, 0, 1]})
+    monkeypatch.setattr(files.File, "_read_stamps", lambda file: {".": [3, 0, 0, 1]})
     keys = []
     for text in ("one", "two"):
         (tmp_path / "weights").write_text(text)
@@ -174,7 +174,7 @@ def test_nested_maps_share_the_cores_and_never_exceed_them():
         running.remove(number)
         return -number
 
-    found = in_threads(lambda numbers: in_threads(inner, numbers, 2), [range(10, 16), range(3)], 2)
+    found = map_in_threads(lambda numbers: map_in_threads(inner, numbers, 2), [range(10, 16), range(3)], 2)
     assert found == [[-number for number in range(10, 16)], [0, -1, -2]]
     assert max(most) == 2
 
@@ -185,4 +185,4 @@ def test_a_parallel_map_raises_the_error_of_its_first_item_that_fails():
         raise ValueError(number)
 
     with pytest.raises(ValueError, match="0"):
-        in_threads(fail, range(5), 2)
+        map_in_threads(fail, range(5), 2)

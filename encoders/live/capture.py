@@ -102,7 +102,9 @@ def capture(
             require_cells_in_order(batches)
 
     masks = Masks()
-    pooled = PooledLayers(chosen_layers, pooling, has_tokens_first(module), masks.counted_tokens)
+    pooled = PooledLayers(
+        chosen_layers, pooling, has_tokens_first(module), masks.mark_counted_tokens
+    )
     cell_ids = []
 
     with ExitStack() as undo:
@@ -116,7 +118,7 @@ def capture(
 
         for batch in _show_progress(batches, progress):
             batch = move_batch(batch, device)
-            masks.begin(batch, mask(batch) if mask else None)
+            masks.begin_batch(batch, mask(batch) if mask else None)
 
             inputs = batch
             if ids:

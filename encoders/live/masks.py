@@ -82,7 +82,7 @@ class Masks:
 
     seen: list[Mask] = field(default_factory=list)
 
-    def begin(self, batch: Any, users_mask: Any) -> None:
+    def begin_batch(self, batch: Any, users_mask: Any) -> None:
         """Starts on a new batch, with the user's mask for it or else any that the batch holds."""
         self.seen.clear()
         if users_mask is not None:
@@ -104,7 +104,7 @@ class Masks:
                 undo.callback(hook.remove)
             yield
 
-    def counted_tokens(
+    def mark_counted_tokens(
         self,
         name: str,
         layer: torch.nn.Module,

@@ -17,15 +17,15 @@ from scipy.sparse import csr_matrix, vstack
 from ...probes.arrays import Array
 from ...reading.counts import (
     COUNTS_LAYER,
-    NO_COUNTS_LAYER,
-    not_corrected,
-    not_proportional,
-    not_whole,
+    FALSE_COUNTS_LAYER,
+    mark_not_corrected,
+    mark_not_proportional,
+    mark_not_whole,
 )
-from ...reading.features import without_genome
-from ...reading.genes import describe_genes, ensembl_id
+from ...reading.features import strip_genome_prefix
+from ...reading.genes import describe_genes, parse_ensembl_id
 from ...reading.matrices import Matrix
-from ...reading.modalities import find_rna, rna_name, typed_antibodies
+from ...reading.modalities import find_marked_antibodies, find_rna, find_rna_name
 from ...reading.stores import open_store
 from ...study.errors import StudyError, quote_all
 from ..fitted import Origin
@@ -49,7 +49,7 @@ def read_model_counts(saved: SavedModel, origin: Origin) -> tuple[Any, list[str]
             registered, matrices, origin, trained_on_counts=bool(saved_totals.any())
         )
 
-        antibodies = typed_antibodies(store[rna_name(store, origin.rna_key)])
+        antibodies = find_marked_antibodies(store[find_rna_name(store, origin.rna_key)])
         columns = _find_gene_columns(saved.genes, matrices[location], antibodies)
         _require_genes(saved.genes, columns, saved_totals)
         counts = _read_columns(matrices[location], columns)
@@ -79,7 +79,7 @@ def _sum_saved_counts(saved: SavedModel) -> Array:
                 "The cells saved with the model show that it did not train on counts: "
                 f"{AS_EMBEDDING}."
             )
-        return np.sum([block.sum(axis=0) for block in rna.blocks()], axis=0)
+        return np.sum([block.sum(axis=0) for block in rna.read_blocks()], axis=0)
 
 
 def _has_raw_counts(matrix: Matrix) -> bool:
@@ -88,10 +88,10 @@ def _has_raw_counts(matrix: Matrix) -> bool:
     Elsewhere in cellclaims, counts times a factor will do. But this model's encoder reads the
     sequencing depth, which such a factor changes.
     """
-    for block in matrix.blocks():
-        if not_corrected(block).any():
+    for block in matrix.read_blocks():
+        if mark_not_corrected(block).any():
             return False
-        is_rescaled = not_whole(block) & ~not_proportional(block)
+        is_rescaled = mark_not_whole(block) & ~mark_not_proportional(block)
         if is_rescaled.mean() > MAX_RESCALED_FRACTION:
             return False
     return True
@@ -143,7 +143,7 @@ def _require_layer_may_be_counts(layer: str, matrices: dict[str, Matrix]) -> Non
             f"{fault} holds scaled or logged values. If it trained on those, {AS_EMBEDDING}. "
             "If it trained on counts, put them in that layer."
         )
-    if NO_COUNTS_LAYER.search(layer):
+    if FALSE_COUNTS_LAYER.search(layer):
         raise StudyError(
             f"{fault} the data lacks. By its name that layer held other values than counts, so "
             "counts cannot stand in. Prepare your cells as the model's authors did and store the "
@@ -174,8 +174,8 @@ def _find_gene_columns(model_genes: list[str], matrix: Matrix, antibodies: set[s
         )
 
     columns = []
-    for name, unprefixed in zip(names, without_genome(names), strict=True):
-        plain_name = ensembl_id(unprefixed) or unprefixed
+    for name, unprefixed in zip(names, strip_genome_prefix(names), strict=True):
+        plain_name = parse_ensembl_id(unprefixed) or unprefixed
         columns.append(columns_by_name.get(name, columns_by_name.get(plain_name, -1)))
     return np.array(columns)
 
@@ -217,6 +217,6 @@ def _read_columns(matrix: Matrix, columns: Array) -> Any:
         (np.ones(len(present), np.float32), (columns[present], present)),
         shape=(len(matrix.var), len(columns)),
     )
-    counts = csr_matrix(vstack([block @ selector for block in matrix.blocks()]))
+    counts = csr_matrix(vstack([block @ selector for block in matrix.read_blocks()]))
     counts.data = np.nan_to_num(counts.data)
     return counts

@@ -14,8 +14,8 @@ import pandas as pd
 import torch
 
 from ...probes.arrays import Array
-from ...reading.joins import as_text
-from ...reading.matrices import Matrix, read
+from ...reading.joins import convert_to_text
+from ...reading.matrices import Matrix, read_node
 from ...reading.stores import Store, open_store
 from ...study.errors import StudyError
 from ..model import Files
@@ -103,7 +103,7 @@ class SavedModel:
 
     def _are_own_cells(self, cells: Store) -> bool:
         top_level = cells[""]
-        if read(top_level.uns.get("_scvi_uuid")) != self.registry.get("_scvi_uuid"):
+        if read_node(top_level.uns.get("_scvi_uuid")) != self.registry.get("_scvi_uuid"):
             return False
         return self.find_saved_rna(cells) is not None and len(top_level.obs) == self.n_cells
 
@@ -149,4 +149,4 @@ class SavedModel:
 
 def encode_categories(column: Array, categories: Array) -> Array:
     """Gives the position of each text in `column` among the categories, or -1 if it is none."""
-    return pd.Index(as_text(categories)).get_indexer(column)
+    return pd.Index(convert_to_text(categories)).get_indexer(column)

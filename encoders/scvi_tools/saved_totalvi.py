@@ -240,7 +240,7 @@ def _find_leaked_cells(
 
     multipliers = np.random.default_rng(0).integers(2**62, size=counts.shape[1])
     study_hashes = counts.astype(np.int64) @ multipliers
-    by_block = [block.astype(np.int64) @ multipliers for block in saved_rna.blocks()]
+    by_block = [block.astype(np.int64) @ multipliers for block in saved_rna.read_blocks()]
     saved_hashes = np.concatenate(by_block)
 
     # The saved cells with proteins that the study's other cells do not account for. Hashes are

@@ -19,7 +19,7 @@ import pandas as pd
 import scvi
 
 from ...probes.arrays import Array
-from ...probes.hardware import device
+from ...probes.hardware import choose_device
 from ...study.errors import StudyError, quote_all
 from ..fitted import Origin, Training
 from ..model import Files, Outputs
@@ -63,7 +63,7 @@ def run_saved_model(
         shutil.copyfile(files["model"], Path(folder, "model.pt"))
         cells = _lay_out_cells(saved, counts, obs_columns)
         model = getattr(scvi.model, saved.class_name).load(folder, cells, accelerator="cpu")
-        model.to_device(device())
+        model.to_device(choose_device())
         outputs = collect_outputs(model, cells, training.ids, note, head)
 
     if head and proteins:

@@ -18,9 +18,9 @@ import scvi
 import torch
 from scipy.sparse import csr_matrix, vstack
 
-from ...probes.arrays import Array, blocks
+from ...probes.arrays import Array, split_into_blocks
 from ...probes.components import find_variable_genes, log_normalise
-from ...probes.hardware import device
+from ...probes.hardware import choose_device
 from ..fitted import BlindedPanel, Training
 from ..model import Outputs
 
@@ -60,7 +60,7 @@ def train_model(class_name: str, epochs: int, training: Training) -> Outputs:
     protein_keys = {"protein_expression_obsm_key": "proteins"} if panel else {}
     model_class.setup_anndata(training_cells, batch_key="batch", **protein_keys)
     model = model_class(training_cells)
-    model.train(max_epochs=epochs, accelerator=device().type, enable_progress_bar=False)
+    model.train(max_epochs=epochs, accelerator=choose_device().type, enable_progress_bar=False)
 
     n_cells, n_genes = training_cells.shape
     note = f"trained for {epochs} epochs on {n_cells:,} cells and {n_genes:,} genes"
@@ -81,9 +81,11 @@ def train_model(class_name: str, epochs: int, training: Training) -> Outputs:
 def _select_variable_genes(training: Training) -> Any:
     """Gives every cell's counts, as CSR, of the genes that vary most among the training cells."""
     counts = training.counts
-    columns, _ = find_variable_genes(lambda rows: log_normalise(counts.rows(rows)), training.rows)
-    row_blocks = blocks(np.arange(len(training.ids)))
-    return csr_matrix(vstack([counts.rows(rows)[:, columns] for rows in row_blocks]))
+    columns, _ = find_variable_genes(
+        lambda rows: log_normalise(counts.read_rows(rows)), training.rows
+    )
+    row_blocks = split_into_blocks(np.arange(len(training.ids)))
+    return csr_matrix(vstack([counts.read_rows(rows)[:, columns] for rows in row_blocks]))
 
 
 def _build_training_cells(counts: Any, donor_batches: Array, training: Training) -> anndata.AnnData:
@@ -188,17 +190,19 @@ def _predict_proteins(model: Any, cells: Any, z: Array, head: ProteinHead) -> Ar
     weights = (is_averaged / np.maximum(is_averaged.sum(axis=0), 1)).astype(np.float32)
 
     predictions = []
-    for rows in blocks(np.arange(len(z)), CELLS_DECODED_AT_ONCE):
+    for rows in split_into_blocks(np.arange(len(z)), CELLS_DECODED_AT_ONCE):
         block = {name: values[rows] for name, values in inputs.items()}
         own_batches = head.batches[rows]
-        counts = _expected_counts(model.module, block, np.maximum(own_batches, 0))
+        counts = _compute_expected_counts(model.module, block, np.maximum(own_batches, 0))
 
         needs_average = ~head.is_measured[own_batches] | (own_batches < 0)[:, None]
         if needs_average.any():
             average = 0
             for batch in averaged_batches:
                 as_batch = np.full_like(own_batches, batch)
-                average = average + weights[batch] * _expected_counts(model.module, block, as_batch)
+                average = average + weights[batch] * _compute_expected_counts(
+                    model.module, block, as_batch
+                )
             counts = np.where(needs_average, average, counts)
         predictions.append(counts)
     return np.vstack(predictions)
@@ -214,7 +218,7 @@ def _read_covariates(model: Any, cells: Any) -> dict[str, Array]:
     return covariates
 
 
-def _expected_counts(module: Any, inputs: dict[str, Array], batches: Array) -> Array:
+def _compute_expected_counts(module: Any, inputs: dict[str, Array], batches: Array) -> Array:
     """Gives the mean of totalVI's protein likelihood, in closed form, for cells in `batches`.
 
     The likelihood is a mixture of a background, whose rate is log-normal, and a foreground, which

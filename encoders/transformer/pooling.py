@@ -17,7 +17,7 @@ import torch
 from torch.nn import functional
 
 from ...probes.arrays import Array
-from ...probes.hardware import attention_kernels, device, empty_cache
+from ...probes.hardware import choose_device, empty_cache, restrict_attention_kernels
 from ...study.errors import StudyError
 from ..gene_ranks import Ranker
 from .stack import Layers
@@ -149,13 +149,15 @@ class TokenEncoder:
 
         by_length = np.argsort([len(cell.tokens) for cell in cells], kind="stable")
         sorted_cells = [cells[row] for row in by_length]
-        max_tokens = TOKENS_AT_ONCE.get(device().type, DEFAULT_TOKENS_AT_ONCE)
+        max_tokens = TOKENS_AT_ONCE.get(choose_device().type, DEFAULT_TOKENS_AT_ONCE)
 
         batch_results = []
-        with attention_kernels():
+        with restrict_attention_kernels():
             for batch in _split_into_batches(sorted_cells, max_tokens):
                 batch_results.append(_pool_within_memory(pool, batch))
-                if device().type == "mps":  # MPS keeps memory for every shape that it has seen
+                if (
+                    choose_device().type == "mps"
+                ):  # MPS keeps memory for every shape that it has seen
                     empty_cache()
 
         results = np.concatenate(batch_results)[np.argsort(by_length)]
@@ -223,4 +225,4 @@ def _build_pooling_matrix(masks: list[Array]) -> torch.Tensor:
         n_marked = mask.sum(axis=1, keepdims=True)
         cell_weights[:, start:end] = mask / np.maximum(n_marked, 1)
         start = end
-    return torch.from_numpy(weights).flatten(0, 1).to(device())
+    return torch.from_numpy(weights).flatten(0, 1).to(choose_device())

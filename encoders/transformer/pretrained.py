@@ -18,7 +18,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from ...probes.arrays import Array
-from ...probes.hardware import device
+from ...probes.hardware import choose_device
 from ...study.errors import StudyError, quote_all
 from .stack import DTYPES, Layer, Layers, Stack, Weights, randomise_weights
 
@@ -95,7 +95,7 @@ def convert_layers(model: Any, precision: str, random_seed: int | None) -> Layer
     if _is_plain_bert(model.config):
         return _build_bert_stack(model, precision)
     model.set_attn_implementation("eager")  # the only kind that returns the attention weights
-    return UnpaddedModel(model.to(device()), precision)
+    return UnpaddedModel(model.to(choose_device()), precision)
 
 
 def _is_plain_bert(config: Any) -> bool:
@@ -167,10 +167,10 @@ class UnpaddedModel:
     def _run_model(self, cells: Sequence[Array], with_attention: bool) -> list[Any]:
         """Gives the model's output for each run of cells of one length."""
         runs = [np.stack(list(run)) for _, run in groupby(cells, key=len)]
-        inputs = [torch.from_numpy(run).long().to(device()) for run in runs]
+        inputs = [torch.from_numpy(run).long().to(choose_device()) for run in runs]
 
         is_16_bit = self.precision != "fp32"
-        with torch.autocast(device().type, DTYPES[self.precision], enabled=is_16_bit):
+        with torch.autocast(choose_device().type, DTYPES[self.precision], enabled=is_16_bit):
             return [
                 self.model(
                     input_ids=ids, output_hidden_states=True, output_attentions=with_attention

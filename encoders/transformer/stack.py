@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...probes.arrays import Array
-from ...probes.hardware import device, linear
+from ...probes.hardware import apply_linear, choose_device
 from ...study.errors import StudyError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -144,7 +144,7 @@ class Stack:
 def _apply_linear(states: Tensor, affine: Affine) -> Tensor:
     """Applies a linear layer, in the precision of its weights."""
     weight, bias = affine
-    return linear(states.to(weight.dtype), weight, bias)
+    return apply_linear(states.to(weight.dtype), weight, bias)
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -189,7 +189,7 @@ class Weights:
 
     def take(self, name: str) -> Tensor:
         """Gives one tensor in float32."""
-        return self._find(name).to(device(), torch.float32)
+        return self._find(name).to(choose_device(), torch.float32)
 
     def take_affine(self, prefix: str) -> Affine:
         """Gives the weight and the bias whose names start with `prefix`, in float32."""

@@ -12,7 +12,7 @@ from ...judge.conditions import Estimate
 from ...judge.methods import Method
 from ...measure.measurements import Measurement
 from ...measure.question.question import Selection
-from ...probes.intervals import UNKNOWN, critical_value
+from ...probes.intervals import UNKNOWN_INTERVAL, compute_critical_value
 from ...probes.pairs import explain_unusable_pairs
 from .figures import MEASURED_GAP, ReadoutFigure, Resampling
 from .names import HEAD_READOUT, Readout
@@ -53,7 +53,7 @@ class ReadoutEstimates:
         def compute_critical_value() -> float:
             return self._compute_critical_value(family, bool(protein), selection)
 
-        low, high = self.method.verdict_interval(statistic, compute_critical_value)
+        low, high = self.method.compute_verdict_interval(statistic, compute_critical_value)
         return Estimate(str(figure), statistic.value, low, high)
 
     def make_measurement(
@@ -82,9 +82,9 @@ class ReadoutEstimates:
         """Gives a figure's value and its own interval's ends, which are NaN on too few cells."""
         statistic = self.resampling.compute_statistic(figure, protein, selection)
         if statistic.cells >= self.study.thresholds.min_cells:
-            low, high = self.method.interval(statistic)
+            low, high = self.method.compute_interval(statistic)
         else:
-            low, high = UNKNOWN
+            low, high = UNKNOWN_INTERVAL
         return statistic.value, low, high
 
     @cached_method
@@ -104,7 +104,7 @@ class ReadoutEstimates:
         for figure, protein in product(figures, proteins):
             if not self._find_obstacle(figure, protein, selection):
                 statistics.append(self.resampling.compute_statistic(figure, protein, selection))
-        return critical_value(statistics)
+        return compute_critical_value(statistics)
 
     @cached_method
     def _find_obstacle(
@@ -130,7 +130,7 @@ class ReadoutEstimates:
         self, figure: ReadoutFigure, protein: str | None, selection: Selection
     ) -> str | None:
         """Says if the pairs rest on too few cells, or are not shown to differ in the protein."""
-        n_pairs = len(self.resampling.fold_pairs.rows(selection))
+        n_pairs = len(self.resampling.fold_pairs.get_rows(selection))
         effective_cells = self.resampling.compute_statistic(figure, protein, selection).cells
 
         groups_differ = True
@@ -146,7 +146,7 @@ class ReadoutEstimates:
     def _find_problem_with_own_head(self, protein: str) -> str | None:
         """Says if nearly all the head's predictions are clipped, which points to a wrong scale."""
         protein_index = self.study.proteins.index(protein)
-        scores = self.resampling.on_cells(HEAD_READOUT).result
+        scores = self.resampling.plan_cell_scores(HEAD_READOUT).result
         if scores.fraction_at_clip[protein_index] >= ALL_AT_CLIP:
             return (
                 f"the head's {protein} is outside the measured range in nearly every cell: "

@@ -40,7 +40,7 @@ def list_feature_sets(
         return [inputs.get_embedding(depth)] * n_folds
 
     def load_untrained_embedding(depth: str) -> ByFold:
-        return [inputs.untrained()[depth]] * n_folds
+        return [inputs.get_untrained_embeddings()[depth]] * n_folds
 
     feature_sets = {"": FeatureSet(load_embedding)}
     feature_sets |= _list_rna_features(inputs)
@@ -68,7 +68,7 @@ def _list_rna_features(inputs: ReadoutInputs) -> dict[str, FeatureSet]:
         return None if cells.has_rna else "the data has no RNA matrix"
 
     def explain_missing_counts() -> str | None:
-        has_counts = cells.has_rna and not cells.rna.fault
+        has_counts = cells.has_rna and not cells.rna.why_not_counts
         return None if has_counts else "the data has no raw RNA counts"
 
     components = FeatureSet(load_components, depths=[], explain_missing=explain_missing_rna)
@@ -104,7 +104,7 @@ def _list_token_features(tokens: TokenInputs) -> dict[str, FeatureSet]:
     """Gives each summary of the tokens, and the markers' expression as their baseline."""
 
     def load_summary(name: str, depth: str) -> ByFold:
-        return [tokens.summary(name, depth)]
+        return [tokens.get_summary(name, depth)]
 
     def load_expression(_depth: str) -> ByFold:
         return [tokens.get_marker_expression()]

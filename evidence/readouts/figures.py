@@ -83,13 +83,15 @@ class Resampling:
             top, bottom = QUOTIENTS[metric]
             numerator = self.compute_statistic(ReadoutFigure(top, readout), protein, selection)
             denominator = self.compute_statistic(ReadoutFigure(bottom, readout), protein, selection)
-            return replace(numerator / denominator, possible=(0, math.inf))
+            return replace(numerator / denominator, possible_range=(0, math.inf))
 
         draws = self._plan_score(metric, readout, selection).result[metric]
         protein_index = self.study.proteins.index(protein) if protein else 0
         statistic = draws.to_statistic(protein_index)
-        possible_range = POSSIBLE_RANGES.get(metric, statistic.possible)
-        return replace(statistic, is_share=metric == "order_rate", possible=possible_range)
+        possible_range = POSSIBLE_RANGES.get(metric, statistic.possible_range)
+        return replace(
+            statistic, is_proportion=metric == "order_rate", possible_range=possible_range
+        )
 
     def explain_missing_input(self, figure: ReadoutFigure) -> str | None:
         """Says what the study lacks for one of the figure's read-outs, or gives None."""
@@ -121,23 +123,23 @@ class Resampling:
         return calls
 
     @cached_method
-    def on_cells(self, readout: Readout) -> Call[scoring.CellScores]:
+    def plan_cell_scores(self, readout: Readout) -> Call[scoring.CellScores]:
         """Plans a read-out's scores on single test cells."""
-        fits = self.fitting.fits(readout)
+        fits = self.fitting.get_fits(readout)
         return self.runner.plan("Scoring", scoring.score_cells, fits, self.inputs.get_measured())
 
     @cached_method
     def plan_validation_scores(self, readout: Readout) -> Call[Array]:
         """Plans the variance of each protein that a read-out explains in the validation cells."""
-        fits = self.fitting.fits(readout)
+        fits = self.fitting.get_fits(readout)
         return self.runner.plan("Scoring", scoring.score_validation, fits, self.inputs.get_tasks())
 
     @cached_method
     def plan_ties_at_clip(self, readout: Readout, selection: Selection) -> Call[Array]:
         """Plans the fraction of pairs whose two predictions are clipped to the same limit."""
         n_cells = len(self.inputs.cells)
-        pairs = self.fold_pairs.rows(selection)
-        fits = self.fitting.fits(readout)
+        pairs = self.fold_pairs.get_rows(selection)
+        fits = self.fitting.get_fits(readout)
         return self.runner.plan("Scoring", scoring.measure_ties_at_clip, fits, n_cells, pairs)
 
     @cached_method
@@ -146,17 +148,17 @@ class Resampling:
     ) -> ScoringCall:
         """Plans the one call whose result holds this metric of this read-out."""
         plan = self.runner.plan
-        pairs = self.fold_pairs.rows(selection)
+        pairs = self.fold_pairs.get_rows(selection)
         measured = self.inputs.get_measured()
         if readout is None:
             return plan("Resampling", scoring.resample_mean_gap, measured, pairs, self.seed)
 
         if metric == "order_rate":
-            fits = self.fitting.classifiers(readout)
+            fits = self.fitting.get_classifiers(readout)
             n_cells = len(self.inputs.cells)
             return plan("Resampling", scoring.score_ordering, fits, n_cells, pairs, self.seed)
 
-        fits = self.fitting.fits(readout)
+        fits = self.fitting.get_fits(readout)
         if metric == "gap_ratio_random":
             return plan(
                 "Resampling random pairs",

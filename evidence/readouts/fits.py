@@ -40,7 +40,7 @@ class Fitting:
         # A user's own code may read anything, so its fits are cached for this run alone.
         self.run_id = uuid.uuid4().hex
 
-        self.heads = Heads(inputs, method.head_seeds(study))
+        self.heads = Heads(inputs, method.count_head_seeds(study))
         # The published method always has a stand-in head. Otherwise a study must ask for one.
         wants_stand_in = method.name == "published" or "recipe" in study.head.model_fields_set
         self.has_head = inputs.has_head or wants_stand_in or study.head.ablations
@@ -132,12 +132,12 @@ class Fitting:
         self.runner.prepare([*head_calls, *probe_calls, *other_calls])
 
     @cached_method
-    def fits(self, readout: Readout) -> Fits:
+    def get_fits(self, readout: Readout) -> Fits:
         """Gives a read-out's predictions of the proteins, by fold and then by training seed."""
         return map_by_fold(self.runner, self._plan_fits(readout))
 
     @cached_method
-    def classifiers(self, readout: Readout) -> Fits:
+    def get_classifiers(self, readout: Readout) -> Fits:
         """Gives each fold's one classifier between the two groups, on this read-out's features."""
         return [[fit] for fit in self.runner.map(self.plan_classifiers(readout))]
 

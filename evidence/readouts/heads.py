@@ -12,7 +12,7 @@ from typing import TypeVar
 from ...engine.memo import cached_method
 from ...engine.runner import Call, Runner
 from ...probes.arrays import Array, derive_seed
-from ...probes.recipes import SOURCE_RECIPE, HeadRecipe, ablations
+from ...probes.recipes import SOURCE_RECIPE, HeadRecipe, make_ablations
 from ...reading.cells import Predictions
 from .inputs import ReadoutInputs
 from .steps import fitting, nets
@@ -36,7 +36,7 @@ class Heads:
             recipe = HeadRecipe(squared_error=not inputs.question.kind.are_counts)
 
         # Both are by the name of the read-out.
-        self.ablations = ablations(recipe) if settings.ablations else {}
+        self.ablations = make_ablations(recipe) if settings.ablations else {}
         self.recipes = {"head": recipe, "reference_head": recipe} | self.ablations
 
     def plan_first_training(self, name: str) -> list[Call[Array]]:
@@ -76,7 +76,7 @@ class Heads:
                 for task in tasks
             ]
 
-        columns = self.inputs.question.columns
+        columns = self.inputs.question.target_columns
         calls = []
         for panels_by_seed, task in zip(self.predict_panels(name), tasks, strict=True):
             fold_calls = [
@@ -88,7 +88,7 @@ class Heads:
 
     def _get_own_head(self, name: str) -> Predictions | None:
         """Gives the predictions of the model's own head, if that is what this name stands for."""
-        return self.inputs.head() if name == "head" else None
+        return self.inputs.get_head_predictions() if name == "head" else None
 
     @cached_method
     def _plan_nets(self, recipe: HeadRecipe) -> list[list[Call[Array]]]:
@@ -101,7 +101,7 @@ class Heads:
         else:
             # The centred log ratio needs the whole panel, so a head of only some antibodies takes
             # the rest from a head of all of them.
-            fitted_columns = inputs.question.columns
+            fitted_columns = inputs.question.target_columns
             whole_panel_nets = self._plan_nets(replace(recipe, all_antibodies=True))
             whole_panels = map_by_fold(self.runner, whole_panel_nets)
 

@@ -58,31 +58,31 @@ class ReadoutInputs:
         return self.loaded.checks.has_head(self.loaded.model)
 
     @cached_method
-    def embedded(self) -> Embeddings:
+    def get_embeddings(self) -> Embeddings:
         """Runs the model, and gives its embeddings at all depths."""
         return embed(self.loaded)
 
     def get_embedding(self, depth: str) -> Array:
         """Gives the embedding at one depth, as (cells, width)."""
-        return self.embedded().depths[depth]
+        return self.get_embeddings().depths[depth]
 
-    def head(self) -> Predictions | None:
+    def get_head_predictions(self) -> Predictions | None:
         """Gives the predictions of the model's own head, from the data or else from the model."""
         if not self.has_head:
             return None
-        return self.loaded.head or self.embedded().head
+        return self.loaded.head or self.get_embeddings().head
 
     @cached_method
-    def untrained(self) -> dict[str, Array]:
+    def get_untrained_embeddings(self) -> dict[str, Array]:
         """Gives the embeddings, by depth, of the same encoder with random weights."""
         model = self.loaded.model
         assert isinstance(model, EncodingModel)
-        return model.untrained().compute(self.folds[0]).depths
+        return model.copy_with_random_weights().compute(self.folds[0]).depths
 
     @cached_method
     def get_tasks(self) -> list[Task]:
         """Gives each fold's regression problem, with the study's proteins scaled for that fold."""
-        proteins = self.question.targets.values[:, self.question.columns]
+        proteins = self.question.targets.values[:, self.question.target_columns]
         calls = [
             self.runner.plan("Scaling", fitting.make_task, proteins, fold) for fold in self.folds
         ]
@@ -117,7 +117,7 @@ class ReadoutInputs:
     @cached_method
     def get_mask(self, selection: Selection) -> Array:
         """Gives a boolean for each cell, which says whether the selection counts it."""
-        return selection.mask(self.cells)
+        return selection.mark_cells(self.cells)
 
     def require_depths(
         self, depths: list[str], setting: str, allowed: list[str] | None = None

@@ -100,7 +100,7 @@ class _TablePlanner:
         """Plans each read-out's correlation with the measured values, over single cells."""
         for readout in self.all_readouts:
             template = _make_template(readout, "pearson")
-            call = self.resampling.on_cells(readout)
+            call = self.resampling.plan_cell_scores(readout)
             yield self._defer_by_protein(template, call, attrgetter("pearson"))
 
     def plan_tuned_settings(self) -> Iterator[PendingMeasurements]:
@@ -110,11 +110,11 @@ class _TablePlanner:
                 continue
             for readout in self._list_readouts([name]):
                 template = _make_template(readout, probe.setting)
-                yield _defer_settings(template, self.fitting.fits(readout), self.study.proteins)
+                yield _defer_settings(template, self.fitting.get_fits(readout), self.study.proteins)
 
         for readout in self._list_readouts(["linear"]):
             template = _make_template(readout, "classifier_c")
-            yield _defer_settings(template, self.fitting.classifiers(readout), proteins=[""])
+            yield _defer_settings(template, self.fitting.get_classifiers(readout), proteins=[""])
 
     def plan_rna_check(self) -> Iterator[PendingMeasurements]:
         """Plans how well z predicts the RNA in the first fold, which shows rows out of order."""
@@ -145,7 +145,7 @@ class _TablePlanner:
         random_pairs = self.fold_pairs.get_random_lists(Selection())[0]
         pair_lists = [("shared_neighbours_random", "", random_pairs)]
         for pair_set, selection in self.fold_pairs.selections.items():
-            pair_lists.append(("shared_neighbours", pair_set, self.fold_pairs.rows(selection)))
+            pair_lists.append(("shared_neighbours", pair_set, self.fold_pairs.get_rows(selection)))
 
         knn_names = [name for name, probe in PROBES.items() if probe.has_neighbours]
         for readout in self._list_readouts(knn_names):
@@ -153,7 +153,7 @@ class _TablePlanner:
                 call = self.runner.plan(
                     "Counting shared neighbours",
                     pairing.measure_shared_neighbours,
-                    fits=self.fitting.fits(readout),
+                    fits=self.fitting.get_fits(readout),
                     n_cells=len(self.inputs.cells),
                     pairs=pairs,
                 )
@@ -180,7 +180,7 @@ class _TablePlanner:
     ) -> Iterator[PendingMeasurements]:
         """Plans the median and the mean measured gap, and the effective cells behind them."""
         measured = self.inputs.get_measured()
-        pairs = self.fold_pairs.rows(selection)
+        pairs = self.fold_pairs.get_rows(selection)
         median_gap = self.runner.plan("Scoring", scoring.compute_median_gap, measured, pairs)
         yield self._defer_by_protein(Measurement("measured_gap", pair_set), median_gap)
 
@@ -210,9 +210,9 @@ class _TablePlanner:
         assert question.targets.counts is not None
         return self.runner.plan(
             "Splitting counts",
-            controls.estimate_noise_ceiling,
+            controls.score_noise_ceiling,
             question.targets.counts,
-            question.columns,
+            question.target_columns,
             tasks=self.inputs.get_tasks(),
             pairs=self.fold_pairs.get_pairs(selection),
             seed=derive_seed(self.study.seed, "ceiling"),
@@ -249,7 +249,7 @@ class _TablePlanner:
         """Plans how well the groups are told apart by each depth, the head and the antibodies."""
         names = ["linear", "linear_on_head_outputs", "linear_on_measured"]
         # A head that predicts only the test cells leaves nothing to train a classifier on.
-        own_head = self.inputs.head()
+        own_head = self.inputs.get_head_predictions()
         if own_head and not np.isfinite(own_head.chosen[self.inputs.folds[0].train]).any():
             names.remove("linear_on_head_outputs")
 
@@ -257,7 +257,7 @@ class _TablePlanner:
             call = self.runner.plan(
                 "Scoring",
                 scoring.score_classifier,
-                fits=self.fitting.classifiers(readout),
+                fits=self.fitting.get_classifiers(readout),
                 groups=self.inputs.question.groups,
                 is_counted=self.inputs.get_mask(selection),
             )
@@ -266,7 +266,9 @@ class _TablePlanner:
 
     def _plan_donors(self, pair_set: str, selection: Selection) -> Iterator[PendingMeasurements]:
         """Plans the metrics of ridge, the MLP and the head at z, on each donor's own pairs."""
-        first_donors, second_donors = self.inputs.cells.donors[self.fold_pairs.rows(selection)].T
+        first_donors, second_donors = self.inputs.cells.donors[
+            self.fold_pairs.get_rows(selection)
+        ].T
         shared_donors = first_donors[first_donors == second_donors]
         donors = sorted(set(shared_donors.tolist()) - {""})
 
@@ -331,7 +333,7 @@ class _TablePlanner:
                 for protein in proteins
             ]
             if donor is not None:
-                return [line.in_donor(donor) for line in lines]
+                return [line.assign_donor(donor) for line in lines]
             if figure.metric == "gap_ratio" and not figure.versus:
                 return lines + self._list_seed_ranges(lines, figure, selection)
             return lines

@@ -32,8 +32,8 @@ class Probe:
 # A new probe takes a function like these and a line here. It then works on any features, and joins
 # the tables.
 PROBES = {
-    "linear": Probe("Fitting ridge", fitting.ridge, "ridge_alpha", runs_at_every_depth=True),
-    "mlp": Probe("Training MLPs", nets.mlp, is_seeded=True),
+    "linear": Probe("Fitting ridge", fitting.fit_linear, "ridge_alpha", runs_at_every_depth=True),
+    "mlp": Probe("Training MLPs", nets.train_mlp, is_seeded=True),
     "knn_std": Probe("Fitting kNN", fitting.fit_standardised_knn, "knn_k", has_neighbours=True),
     "knn_raw": Probe("Fitting kNN", fitting.fit_raw_knn, "knn_k", has_neighbours=True),
 }

@@ -32,7 +32,7 @@ def tabulate_pairs(resampling: Resampling, readouts: list[Readout]) -> dict[str,
     fitting.prepare(readouts)
     values_by_source = {"measured": resampling.inputs.get_measured()}
     for readout in readouts:
-        fits = fitting.fits(readout)
+        fits = fitting.get_fits(readout)
         values_by_source[readout.name] = stack_predictions(fits, len(cells)).mean(axis=0)
 
     for column, protein in enumerate(resampling.study.proteins):

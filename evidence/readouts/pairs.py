@@ -11,7 +11,7 @@ from itertools import chain
 
 import numpy as np
 
-from ...engine.machine import usable_memory
+from ...engine.machine import measure_usable_memory
 from ...engine.memo import cached_method
 from ...engine.runner import Call
 from ...judge.methods import Method
@@ -61,15 +61,15 @@ class FoldPairs:
         )
 
     @cached_method
-    def rows(self, selection: Selection) -> Array:
+    def get_rows(self, selection: Selection) -> Array:
         """Gives those pairs as (pairs, 2) rows of the data, if there is memory to resample them."""
         rows = self.get_pairs(selection).rows
         needed_bytes = len(rows) * BYTES_A_PAIR
-        if needed_bytes > GIGABYTE and needed_bytes > usable_memory():
+        if needed_bytes > GIGABYTE and needed_bytes > measure_usable_memory():
             raise StudyError(
                 f"Resampling {len(rows):,} look-alike pairs takes about "
-                f"{needed_bytes / GIGABYTE:.0f} GB, and {usable_memory() / GIGABYTE:.1f} GB are "
-                'free. Lower pairs.neighbours, or use method = "calibrated".'
+                f"{needed_bytes / GIGABYTE:.0f} GB, and {measure_usable_memory() / GIGABYTE:.1f} "
+                'GB are free. Lower pairs.neighbours, or use method = "calibrated".'
             )
         return rows
 
@@ -95,7 +95,11 @@ class FoldPairs:
         calls = []
         for embedding, pools in zip(embeddings, self.pools_by_fold, strict=True):
             call = self.runner.plan(
-                "Finding neighbours", pairing.find_neighbour_edges, embedding, pools, n_neighbours
+                "Finding neighbours",
+                pairing.find_edges_within_pools,
+                embedding,
+                pools,
+                n_neighbours,
             )
             calls.append(call)
         return calls

@@ -9,11 +9,11 @@ which `steps/tokens.py` describes.
 import numpy as np
 
 from ...encoders.encoding import EncodingModel, join_shards
-from ...encoders.steps import SHARD
+from ...encoders.steps import CELLS_PER_SHARD
 from ...engine.memo import cached_method
 from ...engine.runner import Call
-from ...probes.arrays import Array, blocks, derive_seed
-from ...reading.genes import ensembl_id
+from ...probes.arrays import Array, derive_seed, split_into_blocks
+from ...reading.genes import parse_ensembl_id
 from ...study import schema
 from ...study.errors import StudyError, quote_all
 from .inputs import ReadoutInputs
@@ -61,7 +61,7 @@ class TokenInputs:
         self.marker_columns = [columns for columns in columns_by_marker.values() if columns]
 
     @cached_method
-    def cells(self) -> tokens.TokenCells:
+    def choose_cells(self) -> tokens.TokenCells:
         """Chooses the cells on which the token probes are trained, validated and tested."""
         inputs = self.inputs
         selections = self.fold_pairs.selections
@@ -81,16 +81,16 @@ class TokenInputs:
 
     def explain_missing_cells(self) -> str | None:
         """Says why the study has too few cells for token probes, or gives None if it has enough."""
-        return self.cells().problem
+        return self.choose_cells().problem
 
     def get_task(self) -> Task:
         """Gives the regression problem that all token probes share."""
-        task = self.cells().task
+        task = self.choose_cells().task
         assert task
         return task
 
     @cached_method
-    def summary(self, name: str, depth: str) -> Array:
+    def get_summary(self, name: str, depth: str) -> Array:
         """Gives one of the SUMMARIES of the chosen cells' tokens, as (cells, width)."""
         shards = self._plan_shards()
         join = self.runner.plan(
@@ -113,7 +113,7 @@ class TokenInputs:
         recipe = self.model.make_recipe()
         rna = self.inputs.cells.rna.counts
         calls = []
-        for rows in blocks(self._get_rows(), SHARD):
+        for rows in split_into_blocks(self._get_rows(), CELLS_PER_SHARD):
             arguments = (rna, rows, self.marker_columns, self.depths)
             calls.append(
                 self.model.plan_step(recipe, "Reading tokens", tokens.summarise_shard, *arguments)
@@ -121,7 +121,7 @@ class TokenInputs:
         return calls
 
     def _get_rows(self) -> Array:
-        rows = self.cells().rows
+        rows = self.choose_cells().rows
         assert rows is not None
         return rows
 
@@ -137,7 +137,7 @@ def _find_marker_columns(inputs: ReadoutInputs, markers: list[str]) -> dict[str,
 
     columns_by_marker = {}
     for marker in markers:
-        marker_id = ensembl_id(marker) or marker
+        marker_id = parse_ensembl_id(marker) or marker
         is_match = (symbols == marker) | (ids == marker_id)
         columns_by_marker[marker] = np.flatnonzero(is_match).tolist()
 

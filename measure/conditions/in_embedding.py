@@ -18,7 +18,7 @@ from scipy.sparse import csr_array
 from ...probes.arrays import Array, factorise
 from ...probes.sample import centre_within
 from ...reading.cells import Rna
-from ..figures import DONORS, Figure, Figures, bucket_error, join_gene_names
+from ..figures import DONORS, Figure, Figures, compute_bucket_error, join_gene_names
 from ..neighbours.search import Geometry, Neighbours, Points
 from ..question.question import Question
 from .in_rna import (
@@ -133,7 +133,9 @@ def _tabulate_loss(
     kept: _KeptResponse, question: Question, response: RnaResponse, rna: Rna
 ) -> list[Figure]:
     """Gives two rows: the loss over all cells, with its genes if it is large, and over donors."""
-    standard_error, degrees_of_freedom = bucket_error(kept.influences, sizes=kept.influences)
+    standard_error, degrees_of_freedom = compute_bucket_error(
+        kept.influences, sizes=kept.influences
+    )
     over_cells = replace(
         _make_loss_row(response),
         value=1 - kept.ratio,
@@ -171,7 +173,7 @@ def _name_erased_genes(
         # them to every gene.
         contrasts -= _weigh_neighbours(neighbours, rows, len(question.labels)) @ contrasts
 
-    squared_differences = np.square(contrasts.T @ rna.logs(rows)).sum(axis=0)
+    squared_differences = np.square(contrasts.T @ rna.read_logs(rows)).sum(axis=0)
     top_genes = np.argsort(-squared_differences, kind="stable")[:ERASED_GENES_NAMED]
     gene_names = rna.genes.names
     return [gene_names[gene] for gene in top_genes]

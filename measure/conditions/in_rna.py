@@ -21,9 +21,9 @@ import numpy as np
 from scipy.special import ndtr
 
 from ...probes.arrays import Array, factorise, subsample, subsample_evenly
-from ...probes.pseudobulk import differing_genes
-from ...probes.sample import batch_sizes, centre_within
-from ...probes.significance import adjust_p_values, critical_t
+from ...probes.pseudobulk import count_differing_genes
+from ...probes.sample import centre_within, count_batch_sizes
+from ...probes.significance import adjust_p_values, compute_critical_t
 from ...reading.cells import Rna
 from ..figures import BUCKET_UNIT
 from ..neighbours.search import Geometry, Neighbours, Points, find_neighbours
@@ -133,16 +133,18 @@ def measure_agreement(
     donors = factorise(question.layout.donors[neighbours.rows])
     conditions = factorise(question.conditions[neighbours.rows])
 
-    observed = neighbours.mixing(question.conditions)
+    observed = neighbours.compute_mixing(question.conditions)
     expected = _compute_chance_mixing(donors, conditions, response.is_within_donors)
-    cell_agreements = np.where(neighbours.has_any, 1 - observed / expected, 0)
-    weights = 1 / batch_sizes(conditions) / (conditions.max() + 1)
+    cell_agreements = np.where(neighbours.has_neighbours, 1 - observed / expected, 0)
+    weights = 1 / count_batch_sizes(conditions) / (conditions.max() + 1)
 
     # A cell moves the mean by its own agreement, and by being a neighbour of others.
     own_influences = weights * centre_within(cell_agreements, conditions)
     slopes = -(weights / expected)
-    neighbour_influences = neighbours.effects_on_mixing(question.conditions) * slopes[:, None]
-    influences = neighbours.influence(own_influences, neighbour_influences, question.layout.buckets)
+    neighbour_influences = neighbours.compute_mixing_effects(question.conditions) * slopes[:, None]
+    influences = neighbours.sum_influences(
+        own_influences, neighbour_influences, question.layout.buckets
+    )
 
     by_donor = np.bincount(donors, weights * cell_agreements) / np.bincount(donors, weights)
     donor_sizes = np.bincount(donors)
@@ -154,13 +156,13 @@ def measure_agreement(
 
 def _compute_chance_mixing(donors: Array, conditions: Array, is_within_donors: bool) -> Array:
     """Gives each cell the probability that a random neighbour would have another condition."""
-    donor_sizes = batch_sizes(donors)
-    sample_sizes = batch_sizes(factorise(donors, conditions))
+    donor_sizes = count_batch_sizes(donors)
+    sample_sizes = count_batch_sizes(factorise(donors, conditions))
     if is_within_donors:
         probabilities = (donor_sizes - sample_sizes) / np.maximum(donor_sizes - 1, 1)
     else:
         cells_in_other_donors = len(donors) - donor_sizes
-        those_with_same_condition = batch_sizes(conditions) - sample_sizes
+        those_with_same_condition = count_batch_sizes(conditions) - sample_sizes
         probabilities = 1 - those_with_same_condition / cells_in_other_donors
     return np.maximum(probabilities, 1e-3)  # as it is divided by
 
@@ -180,7 +182,7 @@ def _choose_label_cells(question: Question, rows: Array) -> Iterator[tuple[str, 
         most_cells = max(MOST_CELLS, 2 * FEWEST_CELLS_IN_A_SAMPLE * sample_count)
         label_rows = subsample_evenly(label_rows, samples, most_cells)
 
-        sample_sizes = batch_sizes(factorise(donors[label_rows], conditions[label_rows]))
+        sample_sizes = count_batch_sizes(factorise(donors[label_rows], conditions[label_rows]))
         yield label, "", label_rows[sample_sizes >= FEWEST_CELLS_IN_A_SAMPLE]
 
 
@@ -192,7 +194,7 @@ def _choose_screen_cells(question: Question, rows: Array) -> Iterator[tuple[str,
     """
     donors = question.layout.donors
     for label in question.screened_labels:
-        label_rows = rows[question.label_of_row[rows] == label] if label else rows
+        label_rows = rows[question.row_labels[rows] == label] if label else rows
         conditions = question.conditions[label_rows]
 
         is_control = conditions == question.condition_names.index(question.control)
@@ -273,15 +275,15 @@ def _is_positive_across_donors(agreement: Agreement) -> bool:
 
     # This is a t-test. Donors may be each other's neighbours, so they count as half as many.
     standard_error = by_donor.std(ddof=1) / np.sqrt(len(by_donor) / 2)
-    return bool(by_donor.mean() > critical_t(len(by_donor) - 1) * standard_error)
+    return bool(by_donor.mean() > compute_critical_t(len(by_donor) - 1) * standard_error)
 
 
 def _has_differing_genes(response: RnaResponse, rna: Rna, question: Question) -> bool:
     """Says whether some genes differ between the conditions, in a test of donors' pseudobulks."""
     donors = factorise(question.layout.donors[response.rows])
     conditions = factorise(question.conditions[response.rows])
-    logs = rna.logs(response.rows)
-    gene_count = differing_genes(logs, donors, conditions, FALSE_DISCOVERY_RATE_OF_GENES)
+    logs = rna.read_logs(response.rows)
+    gene_count = count_differing_genes(logs, donors, conditions, FALSE_DISCOVERY_RATE_OF_GENES)
     return gene_count >= FEWEST_DIFFERING_GENES
 
 
@@ -331,5 +333,5 @@ def _add_signature(
     conditions = question.conditions[rows]
     strata = donors if response.is_within_donors else np.zeros_like(donors)
     samples = factorise(donors, conditions)
-    signature = find_signature(rna.logs(rows), components[rows], conditions, strata, samples)
+    signature = find_signature(rna.read_logs(rows), components[rows], conditions, strata, samples)
     return replace(response, signature=signature)

@@ -17,7 +17,7 @@ import numpy as np
 
 from ...probes.arrays import Array, factorise
 from ...probes.feature_maps import find_principal_axes
-from ...probes.sample import batch_sizes, centre_within
+from ...probes.sample import centre_within, count_batch_sizes
 
 SIGNATURE_GENES = 50
 MOST_FEATURES = 50  # in a regression; a wider table is reduced to its principal components
@@ -113,7 +113,7 @@ def _find_contrast(components: Array, conditions: Array, strata: Array) -> Array
     the first singular vector of those means.
     """
     conditions = factorise(conditions)
-    condition_sizes = batch_sizes(conditions)  # by cell
+    condition_sizes = count_batch_sizes(conditions)  # by cell
 
     means = np.zeros((conditions.max() + 1, components.shape[1]))
     np.add.at(means, conditions, centre_within(components, strata) / condition_sizes[:, None])

@@ -14,9 +14,9 @@ from dataclasses import replace
 import numpy as np
 
 from ...engine.runner import Runner
-from ...probes.arrays import Array, blocks, factorise, subsample, unit_rows
-from ...probes.sample import SMALLEST_BATCH, Sample, batch_sizes, centre_within
-from ...probes.significance import critical_t
+from ...probes.arrays import Array, factorise, normalise_rows, split_into_blocks, subsample
+from ...probes.sample import SMALLEST_BATCH, Sample, centre_within, count_batch_sizes
+from ...probes.significance import compute_critical_t
 from ...reading.cells import Cells, Rna, Targets
 from ...reading.target_kinds import TargetKind
 from ...study.errors import StudyError, quote_all
@@ -50,8 +50,8 @@ def mark_duplicates(cells: Cells, rows: Array) -> Array:
     is_copy = np.zeros(len(cells), bool)
     targets = cells.targets
     if cells.has_rna:
-        rows = rows[cells.rna.counts.genes_a_cell[rows] >= FEWEST_GENES_OF_A_COPY]
-        checksums = cells.rna.signs[rows]
+        rows = rows[cells.rna.counts.genes_per_cell[rows] >= FEWEST_GENES_OF_A_COPY]
+        checksums = cells.rna.checksums[rows]
     elif len(targets.names) >= FEWEST_ANTIBODIES_OF_A_COPY and not targets.kind.may_come_from_rna:
         checksums = _compute_checksums(targets, rows)
     else:
@@ -67,14 +67,14 @@ def _compute_checksums(targets: Targets, rows: Array) -> Array:
     """Gives each cell a randomly weighted sum of its targets, which only a copy would share."""
     weights = np.random.default_rng(0).random(len(targets.names))
     checksums = [np.empty(0)]
-    for block in blocks(rows):
+    for block in split_into_blocks(rows):
         checksums.append((np.nan_to_num(targets.values[block]) * weights).sum(axis=1))
     return np.concatenate(checksums)
 
 
 def require_cells_to_compare(cells: Cells, layout: Layout) -> None:
     """Refuses a donor or batch column that leaves most cells all but alone, as cell ids would."""
-    sizes = batch_sizes(layout.batches[layout.tested])
+    sizes = count_batch_sizes(layout.batches[layout.test_rows])
 
     column_names = []
     for name in (cells.columns["donor"], cells.columns["batch"]):
@@ -100,7 +100,7 @@ def require_labels_to_compare(
     if not kind.are_labels:
         return
 
-    label_names = sorted(set(cells.labels[layout.tested].tolist()) - {""})
+    label_names = sorted(set(cells.labels[layout.test_rows].tolist()) - {""})
     if len(label_names) < 2:
         raise StudyError(
             f"The column {cells.columns['label']!r} has only one label, {quote_all(label_names)}, "
@@ -122,7 +122,7 @@ def find_confounded_labels(cells: Cells, layout: Layout, fewest_cells: float) ->
     Such a label has enough cells for a verdict, but under `fewest_cells` of them can be compared
     with cells of another label in their own donor or batch.
     """
-    rows = layout.tested[cells.labels[layout.tested] != ""]
+    rows = layout.test_rows[cells.labels[layout.test_rows] != ""]
     names, labels = np.unique(cells.labels[rows], return_inverse=True)
     _, batches = np.unique(layout.batches[rows], return_inverse=True)
     counts = np.zeros((len(names), batches.max(initial=0) + 1))  # (labels, batches)
@@ -188,17 +188,17 @@ def _has_significant_correlation(
     means = np.ma.masked_invalid(values).mean(axis=0)
     deviations = np.asarray(np.nan_to_num(values - means))  # 0 where a value is missing
 
-    unit_indicators = unit_rows(centre_within(indicators, donors).T)
-    unit_antibodies = unit_rows(centre_within(deviations, donors).T)
+    unit_indicators = normalise_rows(centre_within(indicators, donors).T)
+    unit_antibodies = normalise_rows(centre_within(deviations, donors).T)
     correlations = unit_indicators @ unit_antibodies.T
 
     largest_z_score = np.abs(correlations).max() * np.sqrt(len(rows))
-    return largest_z_score > critical_t(len(rows), FAMILY_INFLATION * correlations.size)
+    return largest_z_score > compute_critical_t(len(rows), FAMILY_INFLATION * correlations.size)
 
 
 def require_clear_conditions(cells: Cells, question: Question, runner: Runner) -> None:
     """Refuses a column of conditions, such as treated and control, that cannot be read as meant."""
-    test_rows = question.layout.tested
+    test_rows = question.layout.test_rows
     rows = test_rows[question.conditions[test_rows] >= 0]
     _require_discrete_conditions(cells, question, rows)
     _require_labels_without_conditions(cells, rows)
@@ -220,7 +220,7 @@ def _require_discrete_conditions(cells: Cells, question: Question, rows: Array) 
     else:
         samples = factorise(question.labels[rows], question.layout.donors[rows], conditions)
 
-    is_in_small_sample = batch_sizes(samples) < FEWEST_CELLS_IN_A_SAMPLE
+    is_in_small_sample = count_batch_sizes(samples) < FEWEST_CELLS_IN_A_SAMPLE
     if np.mean(is_in_small_sample) > MOST_IN_SMALL_SAMPLES:
         raise StudyError(
             f"The condition {cells.columns['condition']!r} is continuous: it has {len(values):,} "
@@ -261,7 +261,7 @@ def _require_no_blank_controls(cells: Cells, question: Question, runner: Runner)
     which, and it matters only if the blank cells are different.
     """
     is_blank = cells.conditions == ""
-    blank_count = is_blank[question.layout.tested].sum()
+    blank_count = is_blank[question.layout.test_rows].sum()
     if blank_count < FEWEST_CELLS_IN_A_SAMPLE:
         return
 
@@ -280,5 +280,5 @@ def _require_no_blank_controls(cells: Cells, question: Question, runner: Runner)
 
 def has_any_response(rna: Rna, components: Array, question: Question) -> bool:
     """Says whether the RNA differs between the question's conditions, within any label."""
-    responses = find_rna_responses(rna, components, question, question.layout.tested)
+    responses = find_rna_responses(rna, components, question, question.layout.test_rows)
     return any(response.is_detected for response in responses)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...probes.arrays import Array, factorise, subsample_evenly, unit_rows
-from ...probes.feature_maps import kernel_features, standardise
-from ...probes.sample import centre_within, orthonormal_basis
+from ...probes.arrays import Array, factorise, normalise_rows, subsample_evenly
+from ...probes.feature_maps import compute_kernel_features, standardise
+from ...probes.sample import centre_within, find_orthonormal_basis
 from ...reading.cells import Targets
 from ..neighbours.search import Geometry, Points, find_neighbours
 from ..question.question import Question
@@ -117,10 +117,10 @@ def is_function_of_panel(embedding: Array, panel: Targets) -> bool:
     directions = centre_within(standardise(embedding), one_batch)
     is_narrow = CELLS_PER_DIRECTION * embedding.shape[1] <= len(embedding)
     if is_narrow:
-        directions = orthonormal_basis(directions, one_batch)
+        directions = find_orthonormal_basis(directions, one_batch)
     else:
         is_varying = directions.any(axis=0)
-        directions = unit_rows(directions[:, is_varying].T).T
+        directions = normalise_rows(directions[:, is_varying].T).T
 
     predictions, positions = predict_leave_one_out(standardise(features), directions, one_batch)
     if not len(positions) or not directions.size:
@@ -164,7 +164,7 @@ class _Annotation:
     @classmethod
     def from_codes(cls, codes: Array, question: Question) -> "_Annotation | None":
         """Subsamples the test cells that have a value. Gives None if too few do, or all agree."""
-        rows = question.layout.tested
+        rows = question.layout.test_rows
         rows = rows[codes[rows] >= 0]
         rows = subsample_evenly(rows, codes[rows], MOST_CELLS_CHECKED)
         if len(rows) < FEWEST_CELLS_CHECKED or np.ptp(codes[rows]) == 0:
@@ -178,7 +178,9 @@ class _Annotation:
 
         model_error = self._measure_unexplained_share(standardise(geometry.values[self.rows]))
         if model_error < LEAKED_SHARE_OF_VARIANCE:
-            rna_error = self._measure_unexplained_share(kernel_features(components[self.rows], 1))
+            rna_error = self._measure_unexplained_share(
+                compute_kernel_features(components[self.rows], 1)
+            )
             return model_error < LEAKED_SHARE_OF_RNA_ERROR * rna_error
         return False
 
@@ -203,4 +205,4 @@ class _Annotation:
         """Gives the mean share of a cell's nearest neighbours that have another value."""
         one_stratum = np.zeros_like(self.codes)
         neighbours = find_neighbours(geometry, one_stratum, self.rows, self.rows)
-        return float(neighbours.mixing(self.codes).mean())
+        return float(neighbours.compute_mixing(self.codes).mean())

@@ -48,8 +48,8 @@ def sample_measurements(cells: Cells, rows: Array) -> MeasuredSample:
     if panel.names:
         modalities.append(standardise(fill_with_column_means(panel.values)))
     if cells.has_rna:
-        genes, _ = find_variable_genes(cells.rna.logs, rows)
-        modalities.append(read_dense(cells.rna.logs, rows, genes))
+        genes, _ = find_variable_genes(cells.rna.read_logs, rows)
+        modalities.append(read_dense(cells.rna.read_logs, rows, genes))
     modalities = [centre_within(table, donors) for table in modalities]
 
     components = []
@@ -62,7 +62,7 @@ def sample_measurements(cells: Cells, rows: Array) -> MeasuredSample:
         donor_names=donor_names,
         components=np.hstack(components),
         panel=panel,
-        noise_variances=targets.noise(rows),
+        noise_variances=targets.estimate_noise(rows),
     )
 
 
@@ -84,4 +84,4 @@ def predict_leave_one_out(features: Array, targets: Array, batches: Array) -> tu
         return np.empty((0, targets.shape[1])), sample.test[:0]
 
     model = fit_ridge_model(reduce_columns(features), targets.astype(np.float64), sample)
-    return model.cells[sample.test], sample.test
+    return model.predictions[sample.test], sample.test

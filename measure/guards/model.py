@@ -84,7 +84,7 @@ class ModelChecks:
                 "Leave the head out."
             )
 
-        test_rows = self.question.layout.tested
+        test_rows = self.question.layout.test_rows
         is_a_neighbour = np.isin(test_rows, graph.listed)
         is_isolated = ~is_a_neighbour & (graph.degrees[test_rows] == 0)
         if is_isolated.mean() > MOST_WITHOUT_EDGES:
@@ -126,7 +126,9 @@ class ModelChecks:
         `description` names the table in any message.
         """
         question = self.question
-        named_columns = question.columns if question.are_named else question.columns[:0]
+        named_columns = (
+            question.target_columns if question.has_named_targets else question.target_columns[:0]
+        )
 
         names = [self.head_settings.names.get(name, name) for name in table.names]
         if not names and table.values.shape[1] == len(named_columns):
@@ -147,7 +149,7 @@ class ModelChecks:
 
     def check_head(self, head: Predictions, description: str) -> None:
         """Requires a prediction for every test cell, neither too exact nor out of order."""
-        test_rows = self.question.layout.tested
+        test_rows = self.question.layout.test_rows
         has_named_proteins = head.chosen.shape[1] > 0
         if has_named_proteins:
             is_predicted = np.isfinite(head.chosen[test_rows]).all(axis=1)

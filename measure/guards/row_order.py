@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...probes.arrays import Array, subsample
-from ...probes.feature_maps import kernel_features, standardise
+from ...probes.feature_maps import compute_kernel_features, standardise
 from ...probes.sample import centre_within
 from ...study.errors import quote_all
 from .measured_sample import FEWEST_CELLS_CHECKED, MeasuredSample, predict_leave_one_out
@@ -99,7 +99,7 @@ def _generate_features(table: Array) -> Iterator[Array]:
 
     features = standardise(table)
     yield features
-    yield kernel_features(features, 1)
+    yield compute_kernel_features(features, 1)
 
 
 def _find_best_correlation(

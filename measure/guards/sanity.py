@@ -10,7 +10,7 @@ uses, and `ids` are the ids of all cells, by which a message gives examples.
 
 import numpy as np
 
-from ...probes.arrays import Array, blocks, mark_usual_rows, subsample
+from ...probes.arrays import Array, mark_median_rows, split_into_blocks, subsample
 from ...probes.feature_maps import match_quantiles
 from ...probes.sample import centre_within
 from ...reading.cells import Predictions
@@ -56,7 +56,9 @@ def check_embedding(name: str, values: Array, rows: Array, ids: Array) -> None:
 
     Either fault would be reported as information that the model loses.
     """
-    broken_by_block = [block[~np.isfinite(values[block]).all(axis=1)] for block in blocks(rows)]
+    broken_by_block = [
+        block[~np.isfinite(values[block]).all(axis=1)] for block in split_into_blocks(rows)
+    ]
     broken_rows = np.concatenate(broken_by_block)
     if len(broken_rows):
         raise StudyError(
@@ -66,7 +68,7 @@ def check_embedding(name: str, values: Array, rows: Array, ids: Array) -> None:
         )
 
     step = len(rows) // CELLS_CHECKED_FOR_COLLAPSE + 1
-    is_median_row = mark_usual_rows(values[rows[::step]])
+    is_median_row = mark_median_rows(values[rows[::step]])
     if np.mean(is_median_row) > 0.5:
         raise CollapsedError(
             f"The embedding {name!r} has collapsed: most cells have one row. "
@@ -79,7 +81,7 @@ def is_constant(values: Array) -> bool:
     step = len(values) // CELLS_CHECKED_FOR_CONSTANCY + 1
     subsampled = values[::step]
     finite = subsampled[np.isfinite(subsampled).all(axis=1)]
-    return len(finite) > 0 and bool(mark_usual_rows(finite).all())
+    return len(finite) > 0 and bool(mark_median_rows(finite).all())
 
 
 def check_stored_embedding(
@@ -110,7 +112,9 @@ def _require_no_placeholders(name: str, values: Array, rows: Array, ids: Array) 
     """
     # Equal rows are found by a randomly weighted sum, which is 0 for a row of zeros.
     weights = np.random.default_rng(0).uniform(1, 2, values.shape[1])
-    checksums = np.concatenate([(values[block] * weights).sum(axis=1) for block in blocks(rows)])
+    checksums = np.concatenate(
+        [(values[block] * weights).sum(axis=1) for block in split_into_blocks(rows)]
+    )
     _, row_codes, occurrences = np.unique(checksums, return_inverse=True, return_counts=True)
 
     is_shared = occurrences[row_codes] >= max(FEWEST_PLACEHOLDER_CELLS, len(rows) / 1000)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...probes.arrays import Array, factorise, subsample_evenly
-from ...probes.graphs import NONE
+from ...probes.graphs import NO_NEIGHBOUR
 from ...reading.cells import Cells
 from ..question.question import Question
 from .search import Geometry, choose_neighbour_count
@@ -35,12 +35,12 @@ class Maps:
 
 def prepare_maps(cells: Cells, question: Question, geometries: dict[str, Geometry]) -> Maps:
     """Chooses the cells to draw, and finds their neighbours in each model's geometry."""
-    test_rows = question.layout.tested
+    test_rows = question.layout.test_rows
     rows = test_rows[question.groups[test_rows] >= 0]
     rows = subsample_evenly(rows, question.labels[rows], CELLS_ON_A_MAP)
 
     # NONE is -1, so it looks up the extra last entry, and stays NONE.
-    position_by_row = np.full(len(cells) + 1, NONE)
+    position_by_row = np.full(len(cells) + 1, NO_NEIGHBOUR)
     position_by_row[rows] = np.arange(len(rows))
 
     count = choose_neighbour_count(len(rows))
@@ -51,7 +51,7 @@ def prepare_maps(cells: Cells, question: Question, geometries: dict[str, Geometr
 
     columns = {
         cells.columns["batch"]: cells.batches[rows],
-        cells.columns["label"] or "cluster": question.label_of_row[rows],
+        cells.columns["label"] or "cluster": question.row_labels[rows],
         cells.columns["condition"]: cells.conditions[rows],
     }
     varying_columns = {}
@@ -71,7 +71,7 @@ def lay_out(neighbours: Array) -> Array:
     cell_count = len(neighbours)
 
     # Each edge of the graph runs from a cell to one of its neighbours.
-    is_edge = neighbours != NONE
+    is_edge = neighbours != NO_NEIGHBOUR
     sources = np.nonzero(is_edge)[0]
     ends = neighbours[is_edge]
     degrees = np.bincount(np.concatenate([sources, ends]), minlength=cell_count).clip(min=1)

@@ -11,8 +11,8 @@ are summed in buckets, which are fixed groups of cells through which two models 
 import numpy as np
 
 from ...probes.arrays import Array, factorise
-from ...probes.sample import batch_sizes, centre_within
-from ...probes.significance import wilson_interval
+from ...probes.sample import centre_within, count_batch_sizes
+from ...probes.significance import compute_wilson_interval
 from ..figures import BUCKETS, Figure, round_buckets
 from ..question.question import Question
 from .search import Neighbours
@@ -35,7 +35,7 @@ def compute_confusion(neighbours: Neighbours, question: Question) -> Figure | No
     if not question.group_names:
         labelled = neighbours.select(question.labels[neighbours.rows] >= 0)
         one_stratum = np.zeros(len(labelled.rows), int)
-        return mean_share(labelled, question.labels, one_stratum, buckets)
+        return average_mixing(labelled, question.labels, one_stratum, buckets)
 
     # Neighbours were sought within the layout's batches, which are usually donors. So the groups
     # can be confused only in a batch that has both.
@@ -45,10 +45,10 @@ def compute_confusion(neighbours: Neighbours, question: Question) -> Figure | No
     is_in_shared_batch = np.isin(batches, shared_batches)
 
     comparable = neighbours.select(is_in_shared_batch)
-    return mean_share(comparable, question.groups, groups[is_in_shared_batch], buckets)
+    return average_mixing(comparable, question.groups, groups[is_in_shared_batch], buckets)
 
 
-def mean_share(
+def average_mixing(
     neighbours: Neighbours, categories: Array, strata: Array, buckets: Array
 ) -> Figure | None:
     """Averages the fraction of neighbours of another category, with all strata counting alike.
@@ -59,20 +59,20 @@ def mean_share(
     if len(neighbours.rows) < 2:
         return None
 
-    fractions = neighbours.mixing(categories)
-    weights = 1 / batch_sizes(strata) / len(np.unique(strata))
+    fractions = neighbours.compute_mixing(categories)
+    weights = 1 / count_batch_sizes(strata) / len(np.unique(strata))
     value = float(weights @ fractions)
 
     # With a bin for each row of the data, the influences are those of single cells.
     own_influences = weights * centre_within(fractions, strata)
-    neighbour_effects = neighbours.effects_on_mixing(categories) * weights[:, None]
+    neighbour_effects = neighbours.compute_mixing_effects(categories) * weights[:, None]
     row_count = len(categories)
-    cell_influences = neighbours.influence(
+    cell_influences = neighbours.sum_influences(
         own_influences, neighbour_effects, bins=np.arange(row_count), size=row_count
     )
 
     variance = float(cell_influences @ cell_influences)
-    low, high = wilson_interval(value, variance, weights)
+    low, high = compute_wilson_interval(value, variance, weights)
     influences = np.bincount(buckets, weights=cell_influences, minlength=BUCKETS)
     return Figure(name="mixing", value=value, low=low, high=high, buckets=round_buckets(influences))
 
@@ -92,15 +92,15 @@ def compute_batch_mixing(neighbours: Neighbours, question: Question) -> list[Fig
 
     # For each cell, count those of its label and condition: in all batches, and in its own.
     strata = factorise(labels, question.conditions[rows])
-    in_all_batches = batch_sizes(strata)
-    in_own_batch = batch_sizes(factorise(strata, batches[rows]))
+    in_all_batches = count_batch_sizes(strata)
+    in_own_batch = count_batch_sizes(factorise(strata, batches[rows]))
     by_chance = (in_all_batches - in_own_batch) / np.maximum(in_all_batches - 1, 1)
 
     # A batch with few cells of a label has neighbours in other batches, even if it is an island.
     unavoidable = np.maximum(1 - (in_own_batch - 1) / neighbours.counts, 0)
-    observed = neighbours.mixing(batches) - unavoidable
+    observed = neighbours.compute_mixing(batches) - unavoidable
     expected = by_chance - unavoidable
-    neighbour_effects = neighbours.effects_on_mixing(batches)
+    neighbour_effects = neighbours.compute_mixing_effects(batches)
 
     masks_by_label = {"": np.ones(len(rows), bool)}
     for code, label in enumerate(question.label_names):
@@ -116,6 +116,6 @@ def compute_batch_mixing(neighbours: Neighbours, question: Question) -> list[Fig
             own_influences = (observed[is_scored] - value * expected[is_scored]) / total_expected
             effects = neighbour_effects[is_scored] / total_expected
             scored = neighbours.select(is_scored)
-            influences = scored.influence(own_influences, effects, question.layout.buckets)
+            influences = scored.sum_influences(own_influences, effects, question.layout.buckets)
             figures.append(Figure.from_influences("batch_mixing", value, influences, label))
     return figures

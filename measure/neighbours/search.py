@@ -13,9 +13,9 @@ from typing import Protocol
 
 import numpy as np
 
-from ...engine.threads import in_threads
-from ...probes.arrays import Array, Features, blocks, factorise, subsample
-from ...probes.graphs import NONE, NeighbourGraph
+from ...engine.threads import map_in_threads
+from ...probes.arrays import Array, Features, factorise, split_into_blocks, subsample
+from ...probes.graphs import NO_NEIGHBOUR, NeighbourGraph
 from ...probes.neighbours import find_nearest
 from ..figures import BUCKETS
 from ..question.layout import MOST_CANDIDATES, group_by_batch
@@ -58,17 +58,17 @@ class Points:
         is_cosine = self.metric == "cosine"
 
         def search_block(block: Array) -> Array:
-            features = Features.raw(self.values)
+            features = Features.from_raw(self.values)
             return find_nearest(features, block, candidates, count, is_cosine, apart)
 
         # Without any rows, one empty block still gives the result its shape.
-        row_blocks = list(blocks(rows, CELLS_PER_BLOCK)) or [rows]
-        positions = np.vstack(in_threads(search_block, row_blocks))
+        row_blocks = list(split_into_blocks(rows, CELLS_PER_BLOCK)) or [rows]
+        positions = np.vstack(map_in_threads(search_block, row_blocks))
         return candidates[positions]
 
     def as_graph(self, rows: Array, count: int) -> NeighbourGraph:
         count = min(count, len(rows) - 1)
-        nearest = np.full((len(self.values), count), NONE, np.int32)
+        nearest = np.full((len(self.values), count), NO_NEIGHBOUR, np.int32)
         nearest[rows] = self.find_nearest(rows, rows, count, apart=np.arange(len(nearest)))
         return NeighbourGraph(nearest)
 
@@ -88,39 +88,39 @@ class Neighbours:
     runner_up: Array
 
     @property
-    def has_any(self) -> Array:
+    def has_neighbours(self) -> Array:
         """Whether each cell has a neighbour at all. In a graph, a cell may reach none."""
-        return self.nearest[:, 0] != NONE
+        return self.nearest[:, 0] != NO_NEIGHBOUR
 
     @property
     def counts(self) -> Array:
         """How many neighbours each cell has, but at least 1, so that it can be divided by."""
-        return np.maximum((self.nearest != NONE).sum(axis=1), 1)
+        return np.maximum((self.nearest != NO_NEIGHBOUR).sum(axis=1), 1)
 
     def look_up(self, categories: Array) -> Array:
         """Gives each neighbour's category as (cells, neighbours), and -1 for a missing one."""
-        return np.where(self.nearest != NONE, categories[self.nearest], -1)
+        return np.where(self.nearest != NO_NEIGHBOUR, categories[self.nearest], -1)
 
-    def are_other(self, categories: Array) -> Array:
+    def mark_different(self, categories: Array) -> Array:
         """Marks the neighbours that have a category, and another one than their cell."""
         neighbour_categories = self.look_up(categories)
         own_categories = categories[self.rows, None]
         return (neighbour_categories >= 0) & (neighbour_categories != own_categories)
 
-    def mixing(self, categories: Array) -> Array:
+    def compute_mixing(self, categories: Array) -> Array:
         """Computes each cell's mixing: the fraction of its neighbours of another category."""
-        return self.are_other(categories).sum(axis=1) / self.counts
+        return self.mark_different(categories).sum(axis=1) / self.counts
 
-    def effects_on_mixing(self, categories: Array) -> Array:
+    def compute_mixing_effects(self, categories: Array) -> Array:
         """Computes by how much each neighbour moves its cell's mixing, as (cells, neighbours).
 
         That is the difference between having this neighbour and having the runner-up instead.
         """
-        is_other = self.are_other(categories)
-        is_runner_up_other = replace(self, nearest=self.runner_up).are_other(categories)
+        is_other = self.mark_different(categories)
+        is_runner_up_other = replace(self, nearest=self.runner_up).mark_different(categories)
         return (is_other.astype(float) - is_runner_up_other) / self.counts[:, None]
 
-    def influence(
+    def sum_influences(
         self, own_influences: Array, effects: Array, bins: Array, size: int = BUCKETS
     ) -> Array:
         """Sums the influences that the cells of each bin have on a figure.
@@ -129,7 +129,7 @@ class Neighbours:
         and as a neighbour of others (`effects`, as (cells, neighbours)). `bins` gives each row of
         the data its bin, which is usually its bucket.
         """
-        is_present = self.nearest != NONE
+        is_present = self.nearest != NO_NEIGHBOUR
         neighbour_bins = bins[self.nearest[is_present]]
         as_neighbours = np.bincount(neighbour_bins, weights=effects[is_present], minlength=size)
         as_cells = np.bincount(bins[self.rows], weights=own_influences, minlength=size)
@@ -141,10 +141,10 @@ class Neighbours:
 
     def keep_nearest(self, count: int, is_eligible: Array | bool = True) -> "Neighbours":
         """Keeps each cell's nearest `count` neighbours among those that are eligible."""
-        eligible = np.where(is_eligible, self.nearest, NONE)
+        eligible = np.where(is_eligible, self.nearest, NO_NEIGHBOUR)
 
         # A stable sort moves the gaps to the end, and keeps the rest in order of distance.
-        order = np.argsort(eligible == NONE, axis=1, kind="stable")
+        order = np.argsort(eligible == NO_NEIGHBOUR, axis=1, kind="stable")
         packed = np.take_along_axis(eligible, order, axis=1)
         return Neighbours(self.rows, packed[:, :count], runner_up=packed[:, count : count + 1])
 
@@ -181,7 +181,7 @@ def find_neighbours(
 
         count = choose_neighbour_count(fewest_eligible + 1)
         nearest = geometry.find_nearest(stratum_rows, stratum_candidates, count + 1, apart)
-        table = np.full((len(stratum_rows), NEIGHBOURS + 1), NONE)
+        table = np.full((len(stratum_rows), NEIGHBOURS + 1), NO_NEIGHBOUR)
         table[:, :count] = nearest[:, :count]
         table[:, -1] = nearest[:, count]
         searched_rows.append(stratum_rows)
@@ -229,13 +229,13 @@ class VoterPool:
         wanted_reach = max(count * REACH // NEIGHBOURS, count + 1)
         reach = min(wanted_reach, len(self.rows) - 1)
 
-        nearest = np.full((len(rows), max(reach, count + 1)), NONE, np.int32)
+        nearest = np.full((len(rows), max(reach, count + 1)), NO_NEIGHBOUR, np.int32)
         if reach > 0:
             every_row = np.arange(len(self.batches))
             nearest[:, :reach] = geometry.find_nearest(rows, self.rows, reach, apart=every_row)
         within_reach = Neighbours(rows, nearest, runner_up=nearest[:, :0])
 
-        may_vote = within_reach.are_other(self.batches) | self.may_own_batch_vote[rows, None]
+        may_vote = within_reach.mark_different(self.batches) | self.may_own_batch_vote[rows, None]
         neighbours = within_reach.keep_nearest(count)
         voters = within_reach.keep_nearest(count, is_eligible=may_vote)
         return neighbours, voters

@@ -17,8 +17,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from ...probes.arrays import Array, blocks, factorise
-from ...probes.graphs import NONE
+from ...probes.arrays import Array, factorise, split_into_blocks
+from ...probes.graphs import NO_NEIGHBOUR
 from ..figures import Figure, spread_over_buckets
 from ..question.question import Question
 from .search import Neighbours
@@ -62,8 +62,10 @@ class AdjustedTargets:
 def adjust_targets(question: Question, positions: Array, rows: Array) -> AdjustedTargets:
     """Scales the question's targets at `positions`, and removes donors' and batches' offsets."""
     rows = np.sort(rows)
-    values = question.values(rows)[:, positions]
-    squared_units = [max(question.kind.unit(column), SMALLEST_SQUARED_UNIT) for column in values.T]
+    values = question.get_target_values(rows)[:, positions]
+    squared_units = [
+        max(question.kind.compute_unit(column), SMALLEST_SQUARED_UNIT) for column in values.T
+    ]
     scales = np.array([squared_unit**-0.5 for squared_unit in squared_units], np.float32)
 
     labels = factorise(question.labels[rows])
@@ -80,7 +82,7 @@ def adjust_targets(question: Question, positions: Array, rows: Array) -> Adjuste
     if question.targets.weight_errors is None:
         weight_errors = np.zeros(len(positions))
     else:
-        weight_errors = question.targets.weight_errors[question.columns[positions]]
+        weight_errors = question.targets.weight_errors[question.target_columns[positions]]
 
     return AdjustedTargets(
         rows=rows,
@@ -195,7 +197,7 @@ def vote_on_targets(
     slopes = np.nan_to_num(2 * residuals / voter_counts)
     substitute_terms = slopes * substitutes
     effects = np.zeros(voter_indices.shape, np.float32)
-    for block in blocks(np.arange(len(residuals)), CELLS_PER_BLOCK):
+    for block in split_into_blocks(np.arange(len(residuals)), CELLS_PER_BLOCK):
         with_substitute = is_known[voter_indices[block]] @ substitute_terms[block, :, None]
         with_voter = zero_filled[voter_indices[block]] @ slopes[block, :, None]
         effects[block] = (with_substitute - with_voter)[..., 0]
@@ -205,7 +207,7 @@ def vote_on_targets(
 
 def _locate_or_pad(rows: Array, targets: AdjustedTargets) -> Array:
     """Gives the positions of `rows` in the targets' tables, and one past their end for NONE."""
-    return np.where(rows == NONE, len(targets.values), targets.locate(rows))
+    return np.where(rows == NO_NEIGHBOUR, len(targets.values), targets.locate(rows))
 
 
 def _make_adjacency(voter_indices: Array, column_count: int) -> csr_array:
@@ -235,14 +237,16 @@ def score_votes(
     voters = votes.voters.select(is_scored)
     squared_deviations = squared_deviations[targets.locate(voters.rows)][:, votes.columns]
     weight_errors = targets.weight_errors[votes.columns]
-    fit = r_squared(votes.squared_errors[is_scored], squared_deviations, weight_errors)
+    fit = compute_r_squared(votes.squared_errors[is_scored], squared_deviations, weight_errors)
     if not fit:
         return None
 
     # A voter that adds to the squared error takes from R², if its cell counts towards R² at all.
-    is_counted = fit.by_cell != 0
+    is_counted = fit.cell_influences != 0
     voter_effects = votes.effects[is_scored] * is_counted[:, None] / -fit.total
-    influences = voters.influence(fit.by_cell, voter_effects, buckets) + fit.weight_influences
+    influences = (
+        voters.sum_influences(fit.cell_influences, voter_effects, buckets) + fit.weight_influences
+    )
 
     value = fit.value
     if is_in_label is not None and value < 0:
@@ -260,11 +264,11 @@ class RSquared(NamedTuple):
 
     value: float
     total: float  # the sum of the squared deviations
-    by_cell: Array  # each cell's influence
+    cell_influences: Array  # each cell's influence
     weight_influences: Array  # by bucket: the influence of the errors in the targets' weights
 
 
-def r_squared(
+def compute_r_squared(
     squared_errors: Array, squared_deviations: Array, weight_errors: Array
 ) -> RSquared | None:
     """Computes R² pooled over targets, or gives None if nothing varies or the cells are too few.

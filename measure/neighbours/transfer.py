@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from ...probes.arrays import Array
-from ...probes.sample import batch_sizes, centre_within
-from ...probes.significance import wilson_interval
+from ...probes.sample import centre_within, count_batch_sizes
+from ...probes.significance import compute_wilson_interval
 from ..figures import Figure
 from ..question.question import Question
 from .search import Neighbours
@@ -28,7 +28,7 @@ def transfer_labels(voters: Neighbours, question: Question) -> list[Figure]:
     gets no label, and counts as an error. If that is a label's commonest error, it has no note.
     """
     voters = voters.select(question.labels[voters.rows] != NO_LABEL)
-    label_sizes = batch_sizes(question.labels[voters.rows])
+    label_sizes = count_batch_sizes(question.labels[voters.rows])
     voters = voters.select(label_sizes >= FEWEST_CELLS)
 
     true_labels = question.labels[voters.rows]
@@ -44,16 +44,16 @@ def transfer_labels(voters: Neighbours, question: Question) -> list[Figure]:
     def score_cells(is_scored: Array, label: str) -> Figure:
         # The weights make every label count alike.
         labels = true_labels[is_scored]
-        weights = 1 / batch_sizes(labels) / len(np.unique(labels))
+        weights = 1 / count_batch_sizes(labels) / len(np.unique(labels))
         accuracy = float(weights @ is_correct[is_scored])
 
         own_influences = weights * centre_within(is_correct[is_scored], labels)
         effects = weights[:, None] * voter_effects[is_scored]
         scored = voters.select(is_scored)
-        influences = scored.influence(own_influences, effects, question.layout.buckets)
+        influences = scored.sum_influences(own_influences, effects, question.layout.buckets)
 
         figure = Figure.from_influences("label_transfer", accuracy, influences, label)
-        low, high = wilson_interval(figure.value, figure.standard_error**2, weights)
+        low, high = compute_wilson_interval(figure.value, figure.standard_error**2, weights)
         return replace(figure, low=low, high=high)
 
     figures = [score_cells(np.ones(len(true_labels), bool), label="")]

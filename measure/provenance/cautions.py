@@ -6,7 +6,7 @@ counts. They hold whatever the model, and every report gives them as plain sente
 
 import numpy as np
 
-from ...probes.sample import batch_sizes
+from ...probes.sample import count_batch_sizes
 from ...reading.cells import Cells
 from ...study.errors import quote_all
 from ..asking import AS_COPIES
@@ -70,7 +70,7 @@ def _warn_of_left_out_cells(cells: Cells, question: Question) -> list[str]:
 
     # Copies have their own warning, so they do not count as left out here.
     used_count = len(cells) - sum(question.left_out.values()) + copy_count
-    wanted_count = len(cells) - cells.excluded
+    wanted_count = len(cells) - cells.excluded_count
     if used_count < LEAST_SHARE_IN_USE * wanted_count:
         cautions.append(
             f"Many cells are left out. In use are {describe_cells_in_use(cells, question)}."
@@ -86,7 +86,7 @@ def _warn_of_donors(cells: Cells, question: Question) -> list[str]:
     layout = question.layout
     cautions = []
     if layout.has_donors:
-        donor_sizes = batch_sizes(layout.batches[layout.tested])  # by cell
+        donor_sizes = count_batch_sizes(layout.batches[layout.test_rows])  # by cell
         if np.median(donor_sizes) < SMALL_DONOR:
             cautions.append(
                 f"Most donors have under {SMALL_DONOR} test cells, so a cell's neighbours are "
@@ -111,23 +111,23 @@ def _warn_of_rna(cells: Cells) -> list[str]:
     rna = cells.rna
     cautions = []
     effect_on_programmes = "Gene programmes found in it are fewer and coarser, and flatter PCA."
-    if rna.fault:
+    if rna.why_not_counts:
         cautions.append(
-            f"The RNA in {rna.place} is not counts, and none can be worked back, so it is used "
-            f"as it is. {effect_on_programmes} If it was corrected for batches, what that "
+            f"The RNA in {rna.matrix_name} is not counts, and none can be worked back, so it is "
+            f"used as it is. {effect_on_programmes} If it was corrected for batches, what that "
             "removed cannot be missed: store the counts."
         )
     elif not rna.has_umis:
         cautions.append(
-            f"The RNA in {rna.place} counts no single molecules, as with reads without UMIs or "
-            f"TPM. {effect_on_programmes}"
+            f"The RNA in {rna.matrix_name} counts no single molecules, as with reads without UMIs "
+            f"or TPM. {effect_on_programmes}"
         )
 
     empty_donors = _find_donors_without_rna(cells)
     if empty_donors:
         cautions.append(
-            f"All cells of {quote_all(empty_donors, 8)} are left out, as {rna.place} is empty "
-            "for them."
+            f"All cells of {quote_all(empty_donors, 8)} are left out, as {rna.matrix_name} is "
+            "empty for them."
         )
     return cautions
 

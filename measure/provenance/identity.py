@@ -11,7 +11,7 @@ import hashlib
 import numpy as np
 
 from ...engine.fingerprints import digest
-from ...probes.arrays import Array, blocks
+from ...probes.arrays import Array, split_into_blocks
 from ...reading.cells import Cells
 from ..question.question import Question
 
@@ -29,7 +29,7 @@ def identify_cells(cells: Cells, question: Question) -> dict[str, str]:
         "donors": _digest_grouping(cells.donors[rows]),
         "batches": _digest_grouping(cells.batches[rows]),
         "conditions": _digest_grouping(cells.conditions[rows]),
-        "test cells": _digest_grouping(np.isin(rows, question.layout.tested)),
+        "test cells": _digest_grouping(np.isin(rows, question.layout.test_rows)),
         "measurements": digest(_digest_measurements(cells, question, rows)),
     }
 
@@ -48,7 +48,7 @@ def _digest_measurements(cells: Cells, question: Question, rows: Array) -> list[
     """
     digests = []
     if question.kind.are_programmes or cells.columns["condition"]:
-        genes_detected = cells.rna.counts.genes_a_cell[rows]
+        genes_detected = cells.rna.counts.genes_per_cell[rows]
         digests.append(_digest_array(genes_detected.astype("<i8")))
     if not question.kind.is_measured:
         return digests
@@ -56,13 +56,13 @@ def _digest_measurements(cells: Cells, question: Question, rows: Array) -> list[
     targets = cells.targets
     if targets.counts is None:
         table = targets.values
-        columns = question.columns
+        columns = question.target_columns
     else:
         # Counts are scaled by the centred log ratio, which ties each antibody to the whole panel.
         table = targets.counts
         columns = np.arange(len(targets.names))
 
-    for block in blocks(rows):
+    for block in split_into_blocks(rows):
         values = np.nan_to_num(table[block][:, columns], nan=-1).astype("<f4")
         column_digests = [_digest_array(column) for column in values.T]
         digests.append(digest(sorted(column_digests)))

@@ -32,7 +32,7 @@ from .identity import identify_cells
 REPORTED_LIBRARIES = ("numpy", "scikit-learn", "torch", "transformers")
 
 # The name of a stored embedding that is PCA or the like, or an integration of one, as "X_harmony".
-DERIVED = re.compile(
+DERIVED_EMBEDDING_NAME = re.compile(
     r"pca|harmony|combat|diffmap|scanorama|lsi|(?<![a-z])ica|nmf|mde|phate|bbknn|mnn", re.IGNORECASE
 )
 
@@ -62,22 +62,22 @@ class Setup:
     # The model.
     model: str
     depths: list[str]  # from shallow to deep
-    given_head: bool  # the model has a head, or the study gives its predictions
+    has_head: bool  # the model has a head, or the study gives its predictions
     is_derived: bool  # it is PCA or an integration of that, so it has no layers and is not trained
     has_tokens: bool  # we tokenise the cells for it
 
     # The cells.
     columns: dict[str, str]  # their names in the data, by "label", "donor", "batch" and "condition"
-    cells: int  # the test cells that are asked about
-    cells_read: int  # how many of those the regressions are scored on
+    cell_count: int  # the test cells that are asked about
+    regression_cell_count: int  # how many of those the regressions are scored on
     label_sizes: dict[str, int]
-    donors: int
+    donor_count: int
     donors_with_each_group: int
     has_rna: bool
-    has_counts: bool  # the RNA counts single molecules, so it can be split into halves
+    has_umis: bool  # the RNA counts single molecules, so it can be split into halves
     is_across_batches: bool  # a cell is predicted from its neighbours in other batches
     is_subsampled: bool
-    splits_counts: bool  # a model trains on half of the cells' proteins, so the rest are tested
+    holds_out_half: bool  # a model trains on half of the cells' proteins, so the rest are tested
 
     # The targets, which are what is predicted from the embedding.
     kind: TargetKind
@@ -119,8 +119,8 @@ def describe_setup(
     question = loaded.question
 
     provenance = _record_provenance(loaded, depths)
-    test_rows = question.layout.tested
-    compares_batch_mixing = "batch_mixing" not in question.uncompared
+    test_rows = question.layout.test_rows
+    compares_batch_mixing = "batch_mixing" not in question.uncompared_figures
     pair_set_titles = {
         name: _make_pair_set_title(pair_set.exclude) for name, pair_set in study.pair_sets.items()
     }
@@ -130,26 +130,26 @@ def describe_setup(
         seed=study.seed,
         groups=list(study.groups),
         pair_set_titles=pair_set_titles,
-        question=study.question(),
+        question=study.describe_question(),
         model=model.name_depth(depths[-1]) if model.is_stored else model.title,
         depths=depths,
-        given_head=loaded.checks.has_head(model),
+        has_head=loaded.checks.has_head(model),
         is_derived=_is_derived(loaded, depths[-1]),
         has_tokens=model.vocabulary is not None,
         columns=cells.columns,
-        cells=int((question.groups[test_rows] >= 0).sum()),
-        cells_read=len(question.tested),
+        cell_count=int((question.groups[test_rows] >= 0).sum()),
+        regression_cell_count=len(question.sample_test_rows),
         label_sizes=count_label_sizes(question),
-        donors=len(np.unique(question.layout.donors[test_rows])),
+        donor_count=len(np.unique(question.layout.donors[test_rows])),
         donors_with_each_group=len(question.donors_with_each_group),
         has_rna=cells.has_rna,
-        has_counts=cells.rna.has_umis,
+        has_umis=cells.rna.has_umis,
         is_across_batches=bool(cells.columns["batch"]) and compares_batch_mixing,
         is_subsampled=question.is_subsampled,
-        splits_counts=question.splits_counts,
+        holds_out_half=question.holds_out_half,
         kind=question.kind,
-        targets=question.names,
-        proteins=study.asked_about,
+        targets=question.target_names,
+        proteins=study.reported_targets,
         missing_cells=dict(zip(study.proteins, _count_missing_cells(loaded), strict=True)),
         display_names=_name_targets_for_display(study, question),
         cell_digests=identify_cells(cells, question),
@@ -180,7 +180,7 @@ def _is_derived(loaded: LoadedStudy, z: str) -> bool:
     if loaded.study.model.get("kind") == "pca":
         return True
     model = loaded.model
-    return model.is_stored and DERIVED.search(model.name_depth(z)) is not None
+    return model.is_stored and DERIVED_EMBEDDING_NAME.search(model.name_depth(z)) is not None
 
 
 def _make_pair_set_title(excluded_labels: list[str]) -> str:
@@ -203,7 +203,7 @@ def _warn_of_seeds(study: Study) -> list[str]:
 
 def count_label_sizes(question: Question) -> dict[str, int]:
     """Counts the test cells that are asked about by their label. An empty label is left out."""
-    test_rows = question.layout.tested
+    test_rows = question.layout.test_rows
     labels = question.labels[test_rows[question.groups[test_rows] >= 0]]
     sizes = np.bincount(labels[labels >= 0], minlength=len(question.label_names))
     named_sizes = zip(question.label_names, sizes.tolist(), strict=True)
@@ -214,7 +214,7 @@ def _count_missing_cells(loaded: LoadedStudy) -> list[int]:
     """Counts, for each protein that the study names, the cells in which it is not measured."""
     if not loaded.study.proteins:
         return []
-    values = loaded.question.values(loaded.cells.splits.order)
+    values = loaded.question.get_target_values(loaded.cells.splits.order)
     return np.isnan(values).sum(axis=0).tolist()
 
 
@@ -232,7 +232,7 @@ def list_choices(loaded: LoadedStudy, depths: list[str]) -> dict[str, str]:
         "RNA": _describe_rna(cells.rna),
     }
     choices |= cells.choices
-    if question.kind.is_measured and question.are_named:
+    if question.kind.is_measured and question.has_named_targets:
         choices["Proteins"] = _describe_proteins(loaded)
     if study.has_pairs:
         choices["Groups"] = _describe_groups(study)
@@ -240,7 +240,7 @@ def list_choices(loaded: LoadedStudy, depths: list[str]) -> dict[str, str]:
     choices["Split"] = _describe_split(study.split, question)
 
     choices["Model"] = f"{model.title}; depths {', '.join(depths)}"
-    choices |= model.choices(model.paths)
+    choices |= model.describe_files(model.paths)
     choices |= model.describe_run(question.folds[0])
     if study.has_pairs or study.head.predictions:
         choices["Head"] = _describe_head(loaded)
@@ -254,14 +254,14 @@ def list_choices(loaded: LoadedStudy, depths: list[str]) -> dict[str, str]:
 def _describe_rna(rna: Rna) -> str:
     if rna.is_empty:
         return "none"
-    return f"{rna.counts.width:,} genes from {rna.place}; {rna.saved_as}"
+    return f"{rna.counts.width:,} genes from {rna.matrix_name}; {rna.saved_as}"
 
 
 def _describe_proteins(loaded: LoadedStudy) -> str:
     """Says which antibody of the panel each named protein was taken to be."""
     question = loaded.question
     missing_counts = _count_missing_cells(loaded)
-    proteins = zip(loaded.study.proteins, question.columns, missing_counts, strict=False)
+    proteins = zip(loaded.study.proteins, question.target_columns, missing_counts, strict=False)
 
     descriptions = []
     for name, column, missing_count in proteins:
@@ -291,7 +291,7 @@ def _describe_split(split: Split, question: Question) -> str:
     fold_column = split.leave_out or "label"
     if split.column:
         held_out = f"test is {split.column} {', '.join(split.test)}"
-    elif question.splits_counts:
+    elif question.holds_out_half:
         held_out = (
             f"one, as the model learns from proteins: every other fold by {fold_column} is tested"
         )
@@ -317,7 +317,7 @@ def _describe_head(loaded: LoadedStudy) -> str:
 def _describe_lookalikes(study: Study) -> str:
     """Says in which embedding, and how near, two cells must be to make a look-alike pair."""
     pairs = study.pairs
-    if pairs.given_neighbours:
+    if pairs.explicit_neighbours:
         nearness = f"the nearest {pairs.neighbours}"
     else:
         nearness = (
@@ -332,7 +332,9 @@ def _name_targets_for_display(study: Study, question: Question) -> dict[str, str
     chosen_names = study.display_names
     if not chosen_names and study.target == LABEL:
         chosen_names = {LABEL: "Labels"}
-    return {ALL: f"All {question.kind.plural}"} | make_display_names(question.names, chosen_names)
+    return {ALL: f"All {question.kind.plural}"} | make_display_names(
+        question.target_names, chosen_names
+    )
 
 
 def make_display_names(proteins: list[str], chosen_names: dict[str, str]) -> dict[str, str]:

@@ -16,15 +16,15 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from ...probes.arrays import Array, subsample, unit_rows
-from ...probes.components import column_sums
+from ...probes.arrays import Array, normalise_rows, subsample
+from ...probes.components import compute_column_sums
 from ...probes.feature_maps import standardise
-from ...probes.sample import Sample, centre_within, orthonormal_basis
+from ...probes.sample import Sample, centre_within, find_orthonormal_basis
 from ...reading.cells import Rna
 
 MOST_CELLS = 4000
 SIGNATURE_FOLDS = 5
-FEWEST_EXPRESSING = 10  # cells, for a gene to be tested at all
+FEWEST_EXPRESSING_CELLS = 10  # cells, for a gene to be tested at all
 CRITICAL_Z_OF_A_GENE = 2.0  # the z-score that a gene must pass to be in a signature
 CRITICAL_Z = 3.5  # the z-score above which a correlation is taken to be real
 
@@ -81,15 +81,15 @@ def measure_reproducibility(
         label_count = indicators.shape[1]
         return Reproducibility(np.zeros(label_count), np.zeros(label_count), len(rows))
 
-    counts = rna.counts.rows(rows)
-    remove_depth = make_depth_remover(sequencing_depths(counts, rna.has_umis), batches)
+    counts = rna.counts.read_rows(rows)
+    remove_depth = make_depth_remover(compute_sequencing_depths(counts, rna.has_umis), batches)
     indicators = remove_depth(indicators[positions].astype(float))
     first_scores, second_scores = _score_both_halves(rna, counts, indicators, batches)
 
     # These are (labels, cells), centred and of unit length, so an inner product is a correlation.
-    unit_indicators = unit_rows(remove_depth(indicators).T)
-    unit_first = unit_rows(remove_depth(first_scores).T)
-    unit_second = unit_rows(remove_depth(second_scores).T)
+    unit_indicators = normalise_rows(remove_depth(indicators).T)
+    unit_first = normalise_rows(remove_depth(first_scores).T)
+    unit_second = normalise_rows(remove_depth(second_scores).T)
 
     first_correlations = np.maximum((unit_indicators * unit_first).sum(axis=1), 0)
     second_correlations = np.maximum((unit_indicators * unit_second).sum(axis=1), 0)
@@ -120,7 +120,7 @@ def split_counts(counts: Any, has_umis: bool) -> list[Any]:
     return [first_half, whole_counts - first_half]
 
 
-def sequencing_depths(counts: Any, has_umis: bool) -> Array:
+def compute_sequencing_depths(counts: Any, has_umis: bool) -> Array:
     """Gives the log of each cell's total count or, without UMIs, of its number of genes."""
     if has_umis:
         return np.log1p(counts.sum(axis=1))
@@ -134,7 +134,7 @@ def make_depth_remover(depths: Array, batches: Array) -> Callable[[Array], Array
     Both halves of a count split share a cell's depth, so it would repeat though it is no biology.
     """
     powers = standardise(depths[:, None]) ** np.arange(1, 4)
-    depth_basis = orthonormal_basis(powers, batches)
+    depth_basis = find_orthonormal_basis(powers, batches)
 
     def remove_depth(values: Array) -> Array:
         residuals = centre_within(values, batches, values.dtype)
@@ -150,8 +150,8 @@ def _score_both_halves(rna: Rna, counts: Any, indicators: Array, batches: Array)
 
     The scores are cross-fitted: a cell's signature is fitted on the whole counts of other folds.
     """
-    logs = rna.logged(counts)
-    logs_by_half = [rna.logged(half) for half in split_counts(counts, rna.has_umis)]
+    logs = rna.take_logs(counts)
+    logs_by_half = [rna.take_logs(half) for half in split_counts(counts, rna.has_umis)]
     scores_by_half = [np.zeros_like(indicators), np.zeros_like(indicators)]
     folds = np.arange(len(indicators)) % SIGNATURE_FOLDS
 
@@ -174,7 +174,7 @@ def _fit_signatures(logs: Any, indicators: Array) -> Array:
     sparse, and the `indicators` are centred.
     """
     cell_count, gene_count = logs.shape
-    means, mean_squares = column_sums(logs) / cell_count
+    means, mean_squares = compute_column_sums(logs) / cell_count
     standard_deviations = np.sqrt(np.maximum(mean_squares - means**2, 1e-12))[:, None]
 
     # A gene's z-score is its correlation with the label, times the root of the number of cells.
@@ -184,7 +184,7 @@ def _fit_signatures(logs: Any, indicators: Array) -> Array:
     squared_excesses = np.square(np.maximum(np.abs(z_scores) - CRITICAL_Z_OF_A_GENE, 0))
 
     expressing_cells = np.bincount(logs.indices[logs.data != 0], minlength=gene_count)
-    is_expressed = expressing_cells[:, None] >= FEWEST_EXPRESSING
+    is_expressed = expressing_cells[:, None] >= FEWEST_EXPRESSING_CELLS
 
     weights = np.sign(z_scores) * squared_excesses * is_expressed / standard_deviations
     return weights.astype(np.float32)

@@ -28,8 +28,8 @@ CELLS_OF_A_RARE_GROUP = 2_500
 
 # More cells of an atlas than these would hardly narrow an interval.
 CELLS_OF_AN_ATLAS = 40_000  # that are kept at all
-ASKED_IN_AN_ATLAS = 10_000  # of those, the cells whose neighbours are found
-READ_IN_AN_ATLAS = 3_000  # of those, the cells to which the regressions are fitted
+MOST_QUERY_CELLS = 10_000  # of those, the cells whose neighbours are found
+MOST_REGRESSION_CELLS = 3_000  # of those, the cells to which the regressions are fitted
 
 DONORS_OF_AN_ATLAS = 60  # that are drawn at random from a large one
 DONORS_OF_A_KIND = 10  # that are added to those for a rare label, condition or batch
@@ -87,7 +87,7 @@ class Layout:
         )
 
     @cached_property
-    def tested(self) -> Array:
+    def test_rows(self) -> Array:
         """The rows of the cells that some fit is tested on, in the order of their ids."""
         test_rows = np.concatenate([holdout.test for holdout in self.holdouts])
         return self.order[np.isin(self.order, test_rows)]
@@ -95,9 +95,9 @@ class Layout:
     @property
     def has_donors(self) -> bool:
         """Whether the test cells come from more than one donor."""
-        return len(np.unique(self.donors[self.tested])) > 1
+        return len(np.unique(self.donors[self.test_rows])) > 1
 
-    def among(self, rows: Array) -> "Layout":
+    def select_rows(self, rows: Array) -> "Layout":
         """Gives a copy that uses only those of its cells that are in `rows`."""
         return replace(self, order=self.order[np.isin(self.order, rows)])
 
@@ -140,13 +140,13 @@ def choose_sample(layout: Layout, groups: Array, labels: Array | None = None) ->
     commonest of those are subsampled first. Without them, the cells of the groups are taken.
     Test cells and the rest are subsampled apart. The sample has no pairs of cells yet.
     """
-    never_tested = layout.order[~np.isin(layout.order, layout.tested)]
+    never_tested = layout.order[~np.isin(layout.order, layout.test_rows)]
     chosen_parts = []
-    for part in (layout.tested, never_tested):
+    for part in (layout.test_rows, never_tested):
         if labels is None:
             chosen_parts.append(subsample_groups(part, groups))
         else:
-            chosen_parts.append(subsample_evenly(part, labels[part], READ_IN_AN_ATLAS))
+            chosen_parts.append(subsample_evenly(part, labels[part], MOST_REGRESSION_CELLS))
     rows = layout.order[np.isin(layout.order, np.concatenate(chosen_parts))]
 
     # A sample's holdouts hold positions in its own rows, where a layout's hold rows of the data.
@@ -159,7 +159,7 @@ def choose_sample(layout: Layout, groups: Array, labels: Array | None = None) ->
     _, batches = np.unique(layout.batches[rows], return_inverse=True)
     sample = Sample(rows, batches, holdouts, NO_PAIRS)
     # Selecting every cell still takes those of very small batches out of the holdouts.
-    return sample.among(np.ones(len(rows), bool))
+    return sample.restrict_to(np.ones(len(rows), bool))
 
 
 def subsample_groups(rows: Array, groups: Array) -> Array:
@@ -202,7 +202,7 @@ def subsample_atlas(layout: Layout, labels: Array, conditions: Array, batches: A
     donors = factorise(layout.donors[rows])
     is_chosen = _draw_donors(donors)
 
-    is_tested = np.isin(rows, layout.tested)
+    is_tested = np.isin(rows, layout.test_rows)
     for kinds in (labels[rows], conditions[rows], is_tested):
         is_chosen = _add_donors_for_rare_kinds(is_chosen, donors, kinds, DONORS_OF_A_KIND)
 
@@ -213,7 +213,7 @@ def subsample_atlas(layout: Layout, labels: Array, conditions: Array, batches: A
         is_chosen = _add_donors_for_rare_kinds(is_chosen, donors, batches[rows], donors_per_batch)
 
     rows = rows[is_chosen[donors]]
-    return layout.among(subsample_evenly(rows, labels[rows], CELLS_OF_AN_ATLAS))
+    return layout.select_rows(subsample_evenly(rows, labels[rows], CELLS_OF_AN_ATLAS))
 
 
 def _draw_donors(donors: Array) -> Array:

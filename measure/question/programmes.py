@@ -14,15 +14,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...engine.threads import in_threads
-from ...probes.arrays import Array, blocks, subsample_evenly, unit_rows
-from ...probes.components import column_sums, find_variable_genes
-from ...probes.sample import centre_within, orthonormal_basis
+from ...engine.threads import map_in_threads
+from ...probes.arrays import Array, normalise_rows, split_into_blocks, subsample_evenly
+from ...probes.components import compute_column_sums, find_variable_genes
+from ...probes.sample import centre_within, find_orthonormal_basis
 from ...reading.cells import Rna, Targets
 from ...reading.target_kinds import Programmes
 from ...study.errors import StudyError
 from .clusters import MOST_CLUSTERS, fit_k_means
-from .count_split import CRITICAL_Z, make_depth_remover, sequencing_depths, split_counts
+from .count_split import CRITICAL_Z, compute_sequencing_depths, make_depth_remover, split_counts
 
 VARIABLE_GENES = 2000
 MOST_PROGRAMMES = 30
@@ -50,20 +50,20 @@ class Normalisation:
         Logs are the last resort, because programmes that are made of them flatter an embedding
         that is a PCA of the same logs, which has seen the same noise.
         """
-        logs = rna.logged(counts)
+        logs = rna.take_logs(counts)
         all_cells = np.arange(logs.shape[0])
         genes, _ = find_variable_genes(lambda rows: logs[rows], all_cells, gene_count)
         if is_linear_in_logs or not rna.has_umis:
             return cls(rna, genes, count_fractions=None)
 
-        gene_totals, _ = column_sums(counts)
+        gene_totals, _ = compute_column_sums(counts)
         count_fractions = gene_totals[genes] / max(counts.data.sum(), 1)
         return cls(rna, genes, count_fractions.astype(np.float32))
 
     def transform(self, counts: Any) -> Array:
         """Gives a dense (cells, chosen genes) table from sparse counts of all genes."""
         if self.count_fractions is None:
-            return self.rna.logged(counts)[:, self.genes].toarray()
+            return self.rna.take_logs(counts)[:, self.genes].toarray()
 
         # The small constants keep the variance above 0 for an empty cell or gene.
         cell_totals = counts.sum(axis=1) + np.float32(1e-6)
@@ -83,23 +83,25 @@ class FittedProgrammes:
 
     normalisation: Normalisation
     axes: Array  # the loadings, (chosen genes, programmes)
-    repeats: Array  # the correlation of each programme's scores between the two halves
-    genes: list[list[str]]  # for each programme, the names of the genes that follow it best
+    split_half_correlations: (
+        Array  # the correlation of each programme's scores between the two halves
+    )
+    top_genes: list[list[str]]  # for each programme, the names of the genes that follow it best
 
-    def scores(self, counts: Any) -> Array:
+    def compute_scores(self, counts: Any) -> Array:
         """Gives (cells, programmes) scores from sparse counts of all genes."""
         return self.normalisation.transform(counts) @ self.axes
 
     @property
     def reliabilities(self) -> Array:
         """The share of each score's variance that is no counting noise, by Spearman-Brown."""
-        return 2 * self.repeats / (1 + self.repeats)
+        return 2 * self.split_half_correlations / (1 + self.split_half_correlations)
 
     @property
     def names(self) -> list[str]:
         """Each programme's genes, as in "GNLY/NKG7/PRF1", and its number if that name is taken."""
         names = []
-        plain_names = ["/".join(genes) for genes in self.genes]
+        plain_names = ["/".join(genes) for genes in self.top_genes]
         for position, name in enumerate(plain_names):
             if name in plain_names[:position]:
                 names.append(f"{name} ({position + 1})")
@@ -117,7 +119,7 @@ def make_programme_targets(rna: Rna, rows: Array, strata: Array, labels: Array) 
     """
     fitted_rows = subsample_evenly(rows, labels[rows], MOST_CELLS_FITTED)
     programmes = find_programmes(rna, fitted_rows, strata[fitted_rows])
-    if not programmes.genes:
+    if not programmes.top_genes:
         raise StudyError(
             "No gene programme repeats between two halves of these cells' RNA, so it cannot be "
             'the target. Give more cells, or antibodies, or set target = "label".'
@@ -137,7 +139,7 @@ def make_programme_targets(rna: Rna, rows: Array, strata: Array, labels: Array) 
 
     # A programme that hardly repeats might not be found at all in other cells. The intervals of
     # pooled figures allow for that by taking its weight to be uncertain.
-    weight_errors = 1 - programmes.repeats
+    weight_errors = 1 - programmes.split_half_correlations
     return Targets.from_values(
         programmes.names, values, Programmes(), noise_variances, weight_errors=weight_errors
     )
@@ -156,22 +158,22 @@ def find_programmes(
     `batches` has a code for each of the `rows`. Batch and sequencing depth are regressed out first.
     With `is_linear_in_logs`, the programmes are made of log expression and not of residuals.
     """
-    counts = rna.counts.rows(rows)
+    counts = rna.counts.read_rows(rows)
     normalisation = Normalisation.from_counts(rna, counts, gene_count, is_linear_in_logs)
-    remove_depth = make_depth_remover(sequencing_depths(counts, rna.has_umis), batches)
+    remove_depth = make_depth_remover(compute_sequencing_depths(counts, rna.has_umis), batches)
 
     def normalise(some_counts: Any) -> Array:
         return remove_depth(normalisation.transform(some_counts))
 
-    first_half, second_half = in_threads(normalise, split_counts(counts, rna.has_umis))
+    first_half, second_half = map_in_threads(normalise, split_counts(counts, rna.has_umis))
 
     # Axes that were fitted to both halves would follow noise that the two happen to share.
     # Without UMIs there is no choice, as each half then has only every other gene.
     fitted_table = first_half if rna.has_umis else normalise(counts)
     axes = _fit_axes(fitted_table, most_programmes)
 
-    first_scores = unit_rows((first_half @ axes).T)
-    second_scores = unit_rows((second_half @ axes).T)
+    first_scores = normalise_rows((first_half @ axes).T)
+    second_scores = normalise_rows((second_half @ axes).T)
     correlations = (first_scores * second_scores).sum(axis=1)
 
     least_significant = CRITICAL_Z / np.sqrt(len(rows))
@@ -214,10 +216,10 @@ def _score_cells(rna: Rna, rows: Array, programmes: FittedProgrammes) -> tuple[A
     """Gives the cells' (cells, programmes) scores, and their sequencing depths."""
 
     def score_block(block_rows: Array) -> tuple[Array, Array]:
-        counts = rna.counts.rows(block_rows)
-        return programmes.scores(counts), sequencing_depths(counts, rna.has_umis)
+        counts = rna.counts.read_rows(block_rows)
+        return programmes.compute_scores(counts), compute_sequencing_depths(counts, rna.has_umis)
 
-    scored_blocks = in_threads(score_block, list(blocks(rows, CELLS_SCORED_AT_ONCE)))
+    scored_blocks = map_in_threads(score_block, list(split_into_blocks(rows, CELLS_SCORED_AT_ONCE)))
     scores, depths = zip(*scored_blocks, strict=True)
     return np.vstack(scores), np.concatenate(depths)
 
@@ -235,6 +237,6 @@ def _remove_depth_within_clusters(scores: Array, depths: Array, strata: Array) -
 
     for cluster in np.unique(clusters):
         is_member = clusters == cluster
-        depth_basis = orthonormal_basis(depths[is_member, None], strata[is_member])
+        depth_basis = find_orthonormal_basis(depths[is_member, None], strata[is_member])
         scores[is_member] -= depth_basis @ (depth_basis.T @ scores[is_member])
     return scores

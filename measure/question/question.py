@@ -50,7 +50,7 @@ class Selection:
     only_donor: str | None = None
     is_at_random: bool = False  # its pairs of cells are drawn at random, and are no look-alikes
 
-    def mask(self, cells: Cells) -> Array:
+    def mark_cells(self, cells: Cells) -> Array:
         """Marks the selected cells, by row of the data."""
         is_selected = ~np.isin(cells.labels, self.without_labels)
         if self.without_donor is not None:
@@ -77,16 +77,20 @@ class Question:
 
     # What is predicted.
     targets: Targets  # the whole panel
-    columns: Array  # the panel's columns that are asked about
-    names: list[str]  # the study's names for those columns
-    are_named: bool  # the study chose them. If not, models are compared only on all together
-    reported: list[str]  # the targets that get an answer of their own; ALL is all of them pooled
-    uncompared: list[str]  # the names of the figures in which models are not compared
+    target_columns: Array  # the panel's columns that are asked about
+    target_names: list[str]  # the study's names for those columns
+    has_named_targets: (
+        bool  # the study chose them. If not, models are compared only on all together
+    )
+    reported_targets: list[
+        str
+    ]  # the targets that get an answer of their own; ALL is all of them pooled
+    uncompared_figures: list[str]  # the names of the figures in which models are not compared
 
     # Which cells are used.
     pair_sets: dict[str, Selection]  # named subsets of the cells, each of which is measured
     folds: list[Fold]
-    splits_counts: bool  # a model trains on half of the cells' proteins, so the rest are tested
+    holds_out_half: bool  # a model trains on half of the cells' proteins, so the rest are tested
     layout: Layout  # all the cells in use
     is_subsampled: bool  # the layout has only a part of a large atlas
     sample: Sample  # those of the layout's cells on which regressions are fitted and scored
@@ -95,7 +99,9 @@ class Question:
 
     # How neighbours are found.
     metric: str  # "euclidean" or "cosine"
-    neighbours: int | None  # how many of a cell's nearest can be look-alikes, if the study says
+    lookalike_neighbours: (
+        int | None
+    )  # how many of a cell's nearest can be look-alikes, if the study says
     # If one of several models is a neighbour graph that lists few neighbours, this is how many.
     # To be fair, every model is then read through a graph of that size.
     listed_neighbours: int = 0
@@ -104,7 +110,9 @@ class Question:
     fewest_cells: float  # that each group needs for a verdict
     margin: float  # the share of a target's variance that must be lost to count as a loss
     little_loss: float  # the share under which a loss is called little
-    problem: str | None = None  # a fault of the labels, which keeps every target from an answer
+    label_problem: str | None = (
+        None  # a fault of the labels, which keeps every target from an answer
+    )
 
     @property
     def kind(self) -> TargetKind:
@@ -112,12 +120,12 @@ class Question:
         return self.targets.kind
 
     @property
-    def tested(self) -> Array:
+    def sample_test_rows(self) -> Array:
         """The rows of the sample's test cells, on which the regressions are scored."""
         return self.sample.rows[self.sample.test]
 
     @property
-    def label_of_row(self) -> Array:
+    def row_labels(self) -> Array:
         """The label of each row of the data as text, with "" for none."""
         # The code -1 picks the last entry.
         return np.array([*self.label_names, ""])[self.labels]
@@ -137,41 +145,41 @@ class Question:
         """
         return self.label_names if self.has_labels else [""]
 
-    def values(self, rows: Array) -> Array:
+    def get_target_values(self, rows: Array) -> Array:
         """Gives the (rows, targets asked about) values, with NaN where one was not measured."""
-        return self.targets.values[rows][:, self.columns]
+        return self.targets.values[rows][:, self.target_columns]
 
-    def compares(self, figure: FigureKey) -> bool:
+    def is_compared(self, figure: FigureKey) -> bool:
         """Says whether one model is compared with another in this figure."""
         # Two groups may be ranked without naming any protein, and then all are pooled.
-        compared_targets = self.reported or [ALL]
+        compared_targets = self.reported_targets or [ALL]
         # A figure such as batch mixing has no target.
         is_target_compared = figure.target == "" or figure.target in compared_targets
-        return is_target_compared and figure.name not in self.uncompared
+        return is_target_compared and figure.name not in self.uncompared_figures
 
-    def obstacle(self, position: int, is_selected: Array) -> str | None:
+    def find_obstacle(self, position: int, is_selected: Array) -> str | None:
         """Says in words why a target gets no answer in some cells, or gives None if it gets one.
 
         `position` is the target's among those that are asked about. `is_selected` marks the cells
         by row of the data.
         """
-        name = self.names[position]
-        test_rows = self.tested[is_selected[self.tested]]
-        is_measured = np.isfinite(self.targets.values[test_rows, self.columns[position]])
+        name = self.target_names[position]
+        test_rows = self.sample_test_rows[is_selected[self.sample_test_rows]]
+        is_measured = np.isfinite(self.targets.values[test_rows, self.target_columns[position]])
         measured_rows = test_rows[is_measured]
         if len(test_rows) and not len(measured_rows):
             return f"{name} is not measured in these cells"
 
         if self.group_names:
-            return self._describe_lack_in_groups(name, measured_rows) or self.problem
+            return self._describe_lack_in_groups(name, measured_rows) or self.label_problem
         if len(measured_rows) < 2 * self.fewest_cells:
             return f"{name} is measured in only {len(measured_rows)} test cells"
-        return self.problem
+        return self.label_problem
 
-    def answered(self, is_selected: Array) -> list[int]:
+    def list_answerable_targets(self, is_selected: Array) -> list[int]:
         """Lists the positions of the targets that get an answer in the cells that a mask marks."""
-        positions = range(len(self.names))
-        return [position for position in positions if not self.obstacle(position, is_selected)]
+        positions = range(len(self.target_names))
+        return [position for position in positions if not self.find_obstacle(position, is_selected)]
 
     def require_answer(self, cells: Cells, refusal: str) -> None:
         """Raises an error that begins with `refusal`, unless some target gets an answer.
@@ -180,9 +188,9 @@ class Question:
         nothing to give without an answer.
         """
         first_pair_set = next(iter(self.pair_sets.values()))
-        is_selected = first_pair_set.mask(cells)
-        if not self.answered(is_selected):
-            raise StudyError(f"{refusal}: {self.obstacle(0, is_selected)}.")
+        is_selected = first_pair_set.mark_cells(cells)
+        if not self.list_answerable_targets(is_selected):
+            raise StudyError(f"{refusal}: {self.find_obstacle(0, is_selected)}.")
 
     def _describe_lack_in_groups(self, name: str, rows: Array) -> str | None:
         """Says why the test cells in which a target is measured are too few, if they are."""
@@ -214,15 +222,21 @@ def narrow_to_labels(question: Question, cells: Cells, first: str, second: str) 
         return narrowed
 
     targets = Targets.from_values([LABEL], is_first[:, None].astype(np.float32), Labels())
-    narrowed = replace(narrowed, targets=targets, columns=np.array([0]), names=[LABEL])
-    reproducibility = measure_reproducibility(cells.rna, narrowed.values(sample.rows), sample)
+    narrowed = replace(
+        narrowed, targets=targets, target_columns=np.array([0]), target_names=[LABEL]
+    )
+    reproducibility = measure_reproducibility(
+        cells.rna, narrowed.get_target_values(sample.rows), sample
+    )
     return drop_irreproducible_labels(narrowed, reproducibility)
 
 
 def narrow_to_targets(question: Question, is_kept: Array) -> Question:
     """Keeps those of the targets asked about that a mask marks."""
-    kept_names = list(compress(question.names, is_kept))
-    return replace(question, columns=question.columns[is_kept], names=kept_names)
+    kept_names = list(compress(question.target_names, is_kept))
+    return replace(
+        question, target_columns=question.target_columns[is_kept], target_names=kept_names
+    )
 
 
 def drop_irreproducible_labels(question: Question, reproducibility: Reproducibility) -> Question:
@@ -234,8 +248,8 @@ def drop_irreproducible_labels(question: Question, reproducibility: Reproducibil
     if reproducibility.is_reproducible.any():
         return narrow_to_targets(question, reproducibility.is_reproducible)
     if reproducibility.is_predictable.any():
-        return replace(question, problem=LABELS_NOT_REPRODUCIBLE)
-    return replace(question, problem=LABELS_NOT_PREDICTABLE)
+        return replace(question, label_problem=LABELS_NOT_REPRODUCIBLE)
+    return replace(question, label_problem=LABELS_NOT_PREDICTABLE)
 
 
 def match_target_names(names: Iterable[str], cells: Cells, question: Question) -> dict[str, str]:
@@ -244,7 +258,9 @@ def match_target_names(names: Iterable[str], cells: Cells, question: Question) -
     Two studies may spell one antibody differently. A name is left out if it matches no column of
     the panel, or several, or one that this question does not ask about.
     """
-    names_by_column = dict(zip(question.columns.tolist(), question.names, strict=True))
+    names_by_column = dict(
+        zip(question.target_columns.tolist(), question.target_names, strict=True)
+    )
     gene_names = set(cells.gene_names.tolist())
 
     matched_names = {}

@@ -23,8 +23,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...engine.threads import in_threads
-from ...probes.arrays import Array, blocks
+from ...engine.threads import map_in_threads
+from ...probes.arrays import Array, split_into_blocks
 from ...probes.blends import Blend, fit_blend
 from ...probes.decoding import Decoder, choose_training_rows, fit_decoder
 from ...probes.feature_maps import RNA_COMPONENTS
@@ -50,10 +50,10 @@ from .targets import (
     TOKENS,
     TOP,
     CellAndPairSkills,
+    FittedTarget,
     Gaps,
     Residuals,
     Subset,
-    Target,
     TargetScorer,
     Z,
     blend_levels,
@@ -99,7 +99,7 @@ class Regression:
 
     def collect_z_predictions(self) -> Array:
         """Gives z's predictions as (cells of the sample, targets), with NaN where there is none."""
-        shape = (len(self.sample.rows), len(self.question.names))
+        shape = (len(self.sample.rows), len(self.question.target_names))
         predictions = np.full(shape, np.nan, np.float32)
         for position, residuals in self.residuals.items():
             predictions[residuals.sample.test, position] = residuals.predictions
@@ -128,7 +128,7 @@ def fit_regressions(
     *earlier_depths, z_depth = embedded.depths
     if not cells.has_rna:
         earlier_depths = earlier_depths[1:]  # the first depth is then the top level
-    layer_results = in_threads(fitter.score_layer, earlier_depths)
+    layer_results = map_in_threads(fitter.score_layer, earlier_depths)
     layers = dict(zip(earlier_depths, layer_results, strict=True))
 
     if decoder:
@@ -144,7 +144,7 @@ def fit_regressions(
         skills |= fitter.score_in_subsets(targets, layers)
         for position, target in targets.items():
             residuals[position] = target.compute_residuals()
-            gaps += _collect_gaps(target, question.names[position], subsets)
+            gaps += _collect_gaps(target, question.target_names[position], subsets)
 
     cells_needed = {depth: layer.cells_needed or 0 for depth, layer in layers.items()}
     cells_needed[z_depth] = decoder.cells_needed or 0
@@ -185,16 +185,16 @@ def _list_subsets(cells: Cells, question: Question, lookalikes: Lookalikes | Non
     rows = question.sample.rows
     subsets = []
     for pair_set, selection in question.pair_sets.items():
-        subsets.append(Subset(pair_set, selection.mask(cells)[rows]))
+        subsets.append(Subset(pair_set, selection.mark_cells(cells)[rows]))
         if not lookalikes:
             continue
-        for left_out in lookalikes.left_out(cells, selection):
-            is_counted = left_out.selection.mask(cells)[rows]
+        for left_out in lookalikes.list_left_out(cells, selection):
+            is_counted = left_out.selection.mark_cells(cells)[rows]
             subsets.append(Subset(pair_set, is_counted, without=str(left_out)))
     return subsets
 
 
-def _collect_gaps(target: Target, target_name: str, subsets: list[Subset]) -> list[Gaps]:
+def _collect_gaps(target: FittedTarget, target_name: str, subsets: list[Subset]) -> list[Gaps]:
     """Gives a target's gaps to plot, for each whole pair set that has look-alike pairs."""
     by_pair_set = []
     for subset in subsets:
@@ -234,7 +234,7 @@ class _LevelFitter:
         skills = {}
         predictions = {}
         for block in self.top.blocks:
-            sample = self.sample.among(block.is_measured)
+            sample = self.sample.restrict_to(block.is_measured)
             predictors = fit_level(level, block, sample).list_predictors(block.values, sample)
             for columns in _split_columns(block):
                 blends = {}
@@ -250,15 +250,15 @@ class _LevelFitter:
 
     def fit_targets(
         self, decoder: Decoder, layers: Sequence[_LayerResult], is_z_the_top: bool
-    ) -> Iterator[dict[int, Target]]:
+    ) -> Iterator[dict[int, FittedTarget]]:
         """Yields a few targets at a time, by position, with their blends at the main levels."""
         levels = self._build_lower_levels(decoder, is_z_the_top)
         head_table = None
         if self.embedded.head:
-            head_table = self.embedded.head.select(self.sample.rows, self.question.columns)
+            head_table = self.embedded.head.select(self.sample.rows, self.question.target_columns)
 
         for block in self.top.blocks:
-            sample = self.sample.among(block.is_measured)
+            sample = self.sample.restrict_to(block.is_measured)
             by_level = _fit_predictors(levels, block, sample)
             for columns in _split_columns(block):
                 targets = {}
@@ -275,7 +275,7 @@ class _LevelFitter:
                 yield targets
 
     def score_in_subsets(
-        self, targets: Mapping[int, Target], layers: Mapping[str, _LayerResult]
+        self, targets: Mapping[int, FittedTarget], layers: Mapping[str, _LayerResult]
     ) -> dict[int, list[dict[str, Skills]]]:
         """Gives the skills of all levels, by the target's position and then by subset."""
         skills = {position: [] for position in targets}
@@ -295,7 +295,7 @@ class _LevelFitter:
         # Without a basis, the targets are gene programmes.
         rows = decoder.training_rows
         return build_programme_level(
-            embedding, decoder, self.top.components[rows], self.question.values(rows)
+            embedding, decoder, self.top.components[rows], self.question.get_target_values(rows)
         )
 
     def _build_lower_levels(self, decoder: Decoder, is_z_the_top: bool) -> dict[str, Level]:
@@ -306,8 +306,8 @@ class _LevelFitter:
 
         tokens = self.embedded.tokens
         if tokens:  # they have a column for each gene, and so are read as the RNA is
-            basis = RnaBasis.from_expression(tokens.rows, self.question)
-            levels[TOKENS] = build_expression_level(tokens.rows, self.sample.rows, basis)
+            basis = RnaBasis.from_expression(tokens.read_rows, self.question)
+            levels[TOKENS] = build_expression_level(tokens.read_rows, self.sample.rows, basis)
         return levels
 
     def _fit_target(
@@ -318,7 +318,7 @@ class _LevelFitter:
         predictors: dict[str, list[Predictor]],
         head: Predictor | None,
         layers: Sequence[LayerPredictions],
-    ) -> Target:
+    ) -> FittedTarget:
         """Blends each level's `predictors` of one target."""
         z_depth = self.embedded.z
         head_predictors = fit_rescalings(head, values, sample) if head else []
@@ -327,7 +327,7 @@ class _LevelFitter:
         if self.top.noise_variances is not None:
             noise_variances = self.top.noise_variances[:, position]
 
-        target = Target(
+        target = FittedTarget(
             values=values,
             sample=sample,
             blends=blend_levels(values, sample, predictors, z_depth, head_predictors),
@@ -349,7 +349,7 @@ class _LevelFitter:
 
 def _split_columns(block: TargetBlock) -> Iterator[Array]:
     """Yields the columns of a block's values, a few at a time."""
-    return blocks(np.arange(len(block.positions)), TARGETS_AT_ONCE)
+    return split_into_blocks(np.arange(len(block.positions)), TARGETS_AT_ONCE)
 
 
 def _fit_predictors(
@@ -373,7 +373,7 @@ def _select_head(head_table: Array | None, position: int, sample: Sample) -> Pre
     predictions = head_table[:, position]
     if not np.isfinite(predictions[sample.test]).all():
         return None
-    return Predictor(predictions, sample.gaps(predictions))
+    return Predictor(predictions, sample.compute_gaps(predictions))
 
 
 def _score_layer(

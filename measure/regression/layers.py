@@ -19,10 +19,10 @@ from ...probes.blends import Blend
 from ...probes.feature_maps import reduce_columns, standardise
 from ...probes.readers import Predictor, fit_ridge_model
 from ...probes.sample import Sample, centre_within
-from ...probes.significance import critical_t
+from ...probes.significance import compute_critical_t
 from ..levels import Embeddings
 from ..question.question import Question
-from .targets import TOP, Target, Z
+from .targets import TOP, FittedTarget, Z
 from .top_level import TopLevel, compute_blend_residuals
 
 # About as many simultaneous tests as a diagnosis allows for in the intervals of its losses.
@@ -44,7 +44,7 @@ class LayerPredictions(NamedTuple):
         predictions = np.zeros(len(sample.rows), np.float32)
         predicted_gaps = np.zeros(len(sample.pairs), np.float32)
         for predictor, weight in zip(blend.predictors, blend.weights, strict=True):
-            predictions += weight * predictor.cells
+            predictions += weight * predictor.predictions
             predicted_gaps += weight * predictor.gaps
 
         squared_errors = np.square(blend.errors_in_batch, dtype=np.float32)
@@ -52,7 +52,7 @@ class LayerPredictions(NamedTuple):
 
 
 def find_layer_above_the_top(
-    target: Target, layers: Sequence[LayerPredictions], margin: float
+    target: FittedTarget, layers: Sequence[LayerPredictions], margin: float
 ) -> Predictor | None:
     """Gives the best layer's predictor, if it reveals a loss that the top level does not in full.
 
@@ -88,7 +88,7 @@ def find_layer_above_the_top(
 def _bound_mean(differences: Array, tests: int) -> float:
     """Gives the lower end of a paired t-interval that holds for so many `tests` at once."""
     count = len(differences)
-    half_width = critical_t(count - 1, tests) * differences.std() / np.sqrt(count)
+    half_width = compute_critical_t(count - 1, tests) * differences.std() / np.sqrt(count)
     return differences.mean() - half_width
 
 
@@ -108,7 +108,7 @@ def keep_promising_layers(
 
     if len(kept) < len(depths):
         for block in top.blocks:
-            sample = question.sample.among(block.is_measured)
+            sample = question.sample.restrict_to(block.is_measured)
             top_residuals = compute_blend_residuals(block.top_fit, block.values, sample)
             top_errors = np.square(top_residuals).sum(axis=0)
             for depth in set(depths) - kept:
@@ -126,5 +126,5 @@ def _sum_ridge_errors(embedding: Array, values: Array, sample: Sample) -> Array:
     reader = fit_ridge_model(features, values, sample)
 
     test = sample.test
-    residuals = centre_within((values - reader.cells)[test], sample.batches[test])
+    residuals = centre_within((values - reader.predictions)[test], sample.batches[test])
     return np.square(residuals).sum(axis=0)

@@ -26,7 +26,7 @@ import numpy as np
 
 from ...probes.arrays import Array
 from ...probes.pairs import explain_unusable_pairs
-from ...probes.significance import critical_t
+from ...probes.significance import compute_critical_t
 from ...study.schema import ALL
 from ..figures import CELLS, DONORS, PAIRS, READABLE, RNA, Figure, Figures, round_buckets
 from ..neighbours.shown import AdjustedTargets
@@ -75,11 +75,11 @@ def tabulate_pooled(regression: Regression, pair_set: str, targets: AdjustedTarg
             weight_errors.append(targets.weight_errors[index])
 
     if by_target:
-        pooled = Skills.pooled(by_target, np.array(weights), np.array(weight_errors))
+        pooled = Skills.from_targets(by_target, np.array(weights), np.array(weight_errors))
         figures = _tabulate_cells(regression, pooled, subset)
     else:
         # No target has an answer, so the first one's obstacle speaks for all.
-        problem = regression.question.obstacle(0, _mark_rows(regression, subset))
+        problem = regression.question.find_obstacle(0, _mark_rows(regression, subset))
         note = problem or "no target varies within a donor"
         figures = Figures([Figure(name="no_answer", note=note)])
     return figures.assign(pair_set=pair_set, target=ALL)
@@ -89,7 +89,7 @@ def tabulate_targets(regression: Regression) -> Figures:
     """Gives the rows of each target in each subset: over its cells, and among any look-alikes."""
     figures = Figures()
     for subset_index, subset in enumerate(regression.subsets):
-        for position, target in enumerate(regression.question.names):
+        for position, target in enumerate(regression.question.target_names):
             skills = regression.get_skills(position, subset_index)
             rows = _tabulate_target(regression, skills, position, subset)
             figures += rows.assign(pair_set=subset.pair_set, without=subset.without, target=target)
@@ -109,12 +109,12 @@ def _tabulate_target(
 ) -> Figures:
     """Gives one target's rows in one subset. Where it has no shares, a row says why."""
     question = regression.question
-    target = question.names[position]
+    target = question.target_names[position]
     is_counted = _mark_rows(regression, subset)
     pair_skills = skills.get(PAIRS)
     pair_count = pair_skills.pair_count if pair_skills else 0
 
-    problem = question.obstacle(position, is_counted)
+    problem = question.find_obstacle(position, is_counted)
     if problem or CELLS not in skills:
         note = problem or f"{target} is the same in all cells of a donor"
         return Figures([Figure(name="no_answer", note=note, count=pair_count)])
@@ -123,7 +123,7 @@ def _tabulate_target(
     if not regression.lookalikes:
         return figures
 
-    lookalikes = regression.lookalikes.among(is_counted)
+    lookalikes = regression.lookalikes.select_pairs(is_counted)
     problem = _find_obstacle_in_pairs(pair_skills, lookalikes, target, question)
     if pair_skills and not problem:
         figures += _tabulate_pairs(regression, pair_skills, subset).assign(among=PAIRS)
@@ -146,9 +146,9 @@ def _find_obstacle_in_pairs(
     skills: Skills | None, lookalikes: Lookalikes, target: str, question: Question
 ) -> str | None:
     """Says why these look-alike pairs give no shares, or gives None if they do."""
-    if not len(lookalikes.pairs) and not question.neighbours:
+    if not len(lookalikes.pairs) and not question.lookalike_neighbours:
         layout = question.layout
-        largest_batch = np.bincount(layout.batches[layout.tested]).max()
+        largest_batch = np.bincount(layout.batches[layout.test_rows]).max()
         if largest_batch * WIDEST_SHARE < 1:
             return "each donor has too few cells for any two to count as look-alikes"
     if lookalikes.doublet_problem:
@@ -157,8 +157,8 @@ def _find_obstacle_in_pairs(
     if skills:
         pair_count = skills.pair_count
         effective_size = skills.effective_size
-        mean_gap, standard_error = skills.difference(GAP)
-        do_groups_differ = abs(mean_gap) > critical_t(effective_size - 1) * standard_error
+        mean_gap, standard_error = skills.compute_difference(GAP)
+        do_groups_differ = abs(mean_gap) > compute_critical_t(effective_size - 1) * standard_error
     else:  # the target is measured in none of the pairs
         pair_count = len(lookalikes.pairs)
         effective_size = 0
@@ -333,7 +333,7 @@ def _find_best_remaining_level(regression: Regression, skills: Skills, step: str
 
 
 def _find_best_level(skills: Skills, levels: list[str]) -> str:
-    return max(levels, key=lambda level: skills.difference(level)[0])
+    return max(levels, key=lambda level: skills.compute_difference(level)[0])
 
 
 def _name_levels(regression: Regression, depths: list[str]) -> list[str]:
@@ -362,7 +362,7 @@ def _tabulate_levels(regression: Regression, skills: Skills) -> Figures:
             continue
         buckets = round_buckets(skills.by_bucket[skills.names.index(level)])
         row = replace(skills.tabulate_difference(name, level), depth=depth, buckets=buckets)
-        figures.append(row.with_interval(most=1.0))
+        figures.append(row.with_interval(ceiling=1.0))
     return figures
 
 

@@ -26,9 +26,9 @@ import numpy as np
 
 from ...probes.arrays import Array
 from ...probes.blends import Blend, compute_training_influences
-from ...probes.metrics import skill_from_squares, unit_weights
-from ...probes.pairs import effective_cells
-from ...probes.sample import NO_PAIRS, Sample, batch_sizes, centre_within
+from ...probes.metrics import compute_skill_from_errors, make_unit_weights
+from ...probes.pairs import count_effective_cells
+from ...probes.sample import NO_PAIRS, Sample, centre_within, count_batch_sizes
 from ..figures import BUCKETS, Figure, spread_over_buckets
 
 # A target whose squared deviations are a smaller share of its squared values varies by rounding.
@@ -96,14 +96,14 @@ class Variation:
         """Selects the counted cells from the test cells' residuals, and centres each batch."""
         return centre_within(residuals[self.is_counted], self.batches)
 
-    def score_errors(self, residuals: Array) -> Skill:
+    def score_residuals(self, residuals: Array) -> Skill:
         """Gives the R² of fixed predictions, from their residuals in the test cells."""
         return self._score(np.square(self.centre_residuals(residuals)))
 
     def score_noise(self, noise_variances: Array) -> Skill:
         """Gives the R² of a predictor that errs only by the noise in each cell's measurement."""
         # Centring a batch of n cells takes 1/n of the noise with it.
-        remaining_share = 1 - 1 / batch_sizes(self.batches)
+        remaining_share = 1 - 1 / count_batch_sizes(self.batches)
         return self._score(noise_variances[self.positions] * remaining_share)
 
     def score_blend(self, blend: Blend) -> SkillWithGradient:
@@ -129,7 +129,7 @@ def score_pair_errors(
     counted_errors = np.where(is_counted, squared_errors, 0)
     counted_squared_gaps = np.where(is_counted, measured_gaps**2, 0)
     value, by_pair = _compute_r_squared(counted_errors, counted_squared_gaps)
-    return Skill(value, by_pair, by_cell=sample.to_cells(by_pair))
+    return Skill(value, by_pair, by_cell=sample.sum_by_cell(by_pair))
 
 
 def score_blend_on_pairs(
@@ -141,7 +141,7 @@ def score_blend_on_pairs(
 
     # A gap is the first cell's value less the second's, so the two move it in opposite ways.
     total = np.square(measured_gaps[is_counted]).sum() or np.nan
-    gradient = sample.to_cells(2 * residuals / total, second_sign=-1)
+    gradient = sample.sum_by_cell(2 * residuals / total, second_sign=-1)
     return SkillWithGradient(skill, gradient)
 
 
@@ -149,7 +149,7 @@ def average_over_pairs(values: Array, sample: Sample, is_counted: Array) -> Skil
     """Gives the mean of a value over the pairs that count, with its influences."""
     mean = values[is_counted].mean()
     by_pair = np.where(is_counted, values - mean, 0) / is_counted.sum()
-    return Skill(float(mean), by_pair, by_cell=sample.to_cells(by_pair))
+    return Skill(float(mean), by_pair, by_cell=sample.sum_by_cell(by_pair))
 
 
 def add_training_influence(scored: Mapping[Blend, SkillWithGradient]) -> dict[Blend, Skill]:
@@ -168,8 +168,8 @@ def add_training_influence(scored: Mapping[Blend, SkillWithGradient]) -> dict[Bl
 
 def _compute_r_squared(squared_errors: Array, squared_deviations: Array) -> tuple[float, Array]:
     """Gives 1 - Σ squared error / Σ squared deviation, and each term's influence on it."""
-    weights = unit_weights(len(squared_deviations))
-    (r_squared,) = skill_from_squares(squared_errors, squared_deviations, weights)
+    weights = make_unit_weights(len(squared_deviations))
+    (r_squared,) = compute_skill_from_errors(squared_errors, squared_deviations, weights)
 
     # The first-order effect of each term on the ratio of the two sums.
     total = squared_deviations.sum() or np.nan
@@ -209,11 +209,11 @@ class Skills:
             cell_products=by_cell @ by_cell.T,
             pair_products=by_pair @ by_pair.T,
             pair_count=len(pairs),
-            effective_size=effective_cells(pairs),
+            effective_size=count_effective_cells(pairs),
         )
 
     @classmethod
-    def over_cells(
+    def from_cell_skills(
         cls, by_level: Mapping[str, Skill], variation: Variation, buckets: Array, donors: Array
     ) -> "Skills":
         """Joins skills that were scored over cells, and sums their influences by bucket and donor.
@@ -253,7 +253,7 @@ class Skills:
         )
 
     @classmethod
-    def pooled(
+    def from_targets(
         cls, by_target: Sequence["Skills"], weights: Array, weight_errors: Array
     ) -> "Skills":
         """Averages several targets' skills over cells, at the levels that all of them have.
@@ -298,7 +298,9 @@ class Skills:
             donor_shifts=donor_shifts,
         )
 
-    def difference(self, upper: str | None, lower: str | None = None) -> tuple[float, float]:
+    def compute_difference(
+        self, upper: str | None, lower: str | None = None
+    ) -> tuple[float, float]:
         """Gives the skill of level `upper` less that of `lower`, and its standard error.
 
         None counts as 0, so with one name this is that level's own skill. Pairs that share a cell
@@ -322,7 +324,7 @@ class Skills:
 
         None stands for a perfect skill of 1 as `upper`, and for a skill of 0 as `lower`.
         """
-        value, standard_error = self.difference(upper, lower)
+        value, standard_error = self.compute_difference(upper, lower)
         if upper is None:
             value += 1
         return Figure(

@@ -27,7 +27,7 @@ import numpy as np
 
 from ...probes.arrays import Array, subsample
 from ...probes.blends import Blend, fit_blend
-from ...probes.feature_maps import curve_maps, is_rising
+from ...probes.feature_maps import build_curve_features, is_rising
 from ...probes.readers import Predictor, fit_ridge_model
 from ...probes.sample import Holdout, Sample
 from ..figures import CELLS, PAIRS
@@ -127,7 +127,7 @@ class TargetScorer:
         """Prepares the scoring of a target that has a value for each cell of the sample."""
         return cls(
             sample=sample,
-            measured_gaps=sample.gaps(values),
+            measured_gaps=sample.compute_gaps(values),
             variation=Variation.from_values(values, sample, subset.is_counted),
             is_pair_counted=np.asarray(subset.is_counted[sample.pairs].all(axis=1)),
         )
@@ -136,7 +136,7 @@ class TargetScorer:
         """Scores fixed predictions, from their residuals in the test cells and in the gaps."""
         on_cells = None
         if self.variation.varies:
-            on_cells = self.variation.score_errors(cell_residuals)
+            on_cells = self.variation.score_residuals(cell_residuals)
         return CellAndPairSkills(on_cells, self._score_pairs(np.square(pair_residuals)))
 
     def score_noise(self, noise_variances: Array) -> CellAndPairSkills:
@@ -163,7 +163,7 @@ class TargetScorer:
         if on_cells:
             buckets = layout.buckets[self.sample.rows]
             donors = layout.donors[self.sample.rows]
-            joined[CELLS] = Skills.over_cells(on_cells, self.variation, buckets, donors)
+            joined[CELLS] = Skills.from_cell_skills(on_cells, self.variation, buckets, donors)
         if on_pairs:
             mean_gap = average_over_pairs(self.measured_gaps, self.sample, self.is_pair_counted)
             counted_pairs = self.sample.pairs[self.is_pair_counted]
@@ -179,7 +179,7 @@ class TargetScorer:
 
 
 @dataclass(frozen=True)
-class Target:
+class FittedTarget:
     """Holds one target's values, and every level's prediction of them."""
 
     values: Array  # for each cell of the sample
@@ -205,7 +205,7 @@ class Target:
         """Adds the head's skill and the noise ceiling to those of the blends, and joins them."""
         skills = dict(blend_skills)
         if self.head:
-            cell_residuals = (self.values - self.head.cells)[self.sample.test]
+            cell_residuals = (self.values - self.head.predictions)[self.sample.test]
             pair_residuals = scorer.measured_gaps - self.head.gaps
             skills[HEAD] = scorer.score_residuals(cell_residuals, pair_residuals)
         if self.noise_variances is not None:
@@ -228,8 +228,8 @@ class Target:
             values=self.values,
             sample=self.sample,
             by_cell=z_blend.errors_in_batch,
-            by_pair=self.sample.gaps(self.values) - z_blend.gaps,
-            predictions=z_blend.cells,
+            by_pair=self.sample.compute_gaps(self.values) - z_blend.gaps,
+            predictions=z_blend.predictions,
         )
 
     def choose_gaps_to_plot(self, subset: Subset, target_name: str) -> Gaps | None:
@@ -244,7 +244,7 @@ class Target:
         return Gaps(
             pair_set=subset.pair_set,
             target=target_name,
-            measured=self.sample.gaps(self.values)[plotted],
+            measured=self.sample.compute_gaps(self.values)[plotted],
             model=model.gaps[plotted],
             top=self.blends[TOP].gaps[plotted],
         )
@@ -309,19 +309,19 @@ def fit_rescalings(head: Predictor, values: Array, sample: Sample) -> list[Predi
     # own rescaled copies, and the difference from those leave-one-out fits would give away each
     # cell's measured value.
     predictors = []
-    if is_rising(head.cells[test], values[test]):
+    if is_rising(head.predictions[test], values[test]):
         predictors.append(head)
 
-    for test_features in curve_maps(head.cells[test], values[test]):
+    for test_features in build_curve_features(head.predictions[test], values[test]):
         features = np.zeros((len(values), test_features.shape[1]), np.float32)
         features[test] = test_features
         reader = fit_ridge_model(features, target_column, test_sample)
-        predictors += reader.predictors(target_column, test_sample)
+        predictors += reader.make_predictors(target_column, test_sample)
     return predictors
 
 
 def score_targets(
-    targets: Sequence[Target],
+    targets: Sequence[FittedTarget],
     subset: Subset,
     layer_skills: Sequence[dict[str, CellAndPairSkills]],
     layout: Layout,

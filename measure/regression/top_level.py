@@ -25,12 +25,18 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from ...engine.threads import in_threads
-from ...probes.arrays import Array, blocks
+from ...engine.threads import map_in_threads
+from ...probes.arrays import Array, split_into_blocks
 from ...probes.blends import fit_blend
-from ...probes.feature_maps import feature_maps
+from ...probes.feature_maps import build_embedding_features
 from ...probes.readers import Predictor, RidgeModel, fit_ridge_model
-from ...probes.sample import NO_PAIRS, Sample, batch_sizes, centre_within, orthonormal_basis
+from ...probes.sample import (
+    NO_PAIRS,
+    Sample,
+    centre_within,
+    count_batch_sizes,
+    find_orthonormal_basis,
+)
 from ...reading.cells import Rna
 from ..levels import (
     Level,
@@ -41,7 +47,7 @@ from ..levels import (
     build_expression_level,
     make_log_loader,
 )
-from ..question.count_split import FEWEST_EXPRESSING
+from ..question.count_split import FEWEST_EXPRESSING_CELLS
 from ..question.question import Question
 
 MOST_TARGETS_IN_A_BLOCK = 100  # which bounds the memory that the readers hold at once
@@ -62,12 +68,12 @@ class LevelFit:
 
     def list_predictors(self, values: Array, sample: Sample) -> list[list[Predictor]]:
         """Lists, for each column of `values`, what a blend may draw on: readers, then gains."""
-        by_reader = [reader.predictors(values, sample) for reader in self.readers]
+        by_reader = [reader.make_predictors(values, sample) for reader in self.readers]
 
         by_target = []
         for column, gains in enumerate(self.marker_gains):
             from_readers = [predictors[column] for predictors in by_reader]
-            from_markers = [Predictor(gain, sample.gaps(gain)) for gain in gains]
+            from_markers = [Predictor(gain, sample.compute_gaps(gain)) for gain in gains]
             by_target.append(from_readers + from_markers)
         return by_target
 
@@ -107,25 +113,25 @@ def fit_top_level(question: Question, top: TopSource, components: Array) -> TopL
         if not isinstance(top, Rna):
             # A first layer that stands in for the RNA is also read as any embedding is. Its
             # columns are no genes, so it has no markers.
-            own_tables = feature_maps(top[sample.rows], basis.has_all_kernels)
+            own_tables = build_embedding_features(top[sample.rows], basis.has_all_kernels)
             level = Level(own_tables + level.feature_tables, level.components, read_genes=None)
 
-    values = question.values(sample.rows)
+    values = question.get_target_values(sample.rows)
     target_blocks = []
     for positions in group_by_missingness(values):
         block = _fit_block(positions, values[:, positions], level, load_logs, sample)
         if block:
             target_blocks.append(block)
 
-    noise_variances = question.targets.noise(sample.rows)
+    noise_variances = question.targets.estimate_noise(sample.rows)
     if noise_variances is not None:
-        noise_variances = noise_variances[:, question.columns]
+        noise_variances = noise_variances[:, question.target_columns]
     return TopLevel(basis, target_blocks, noise_variances, components)
 
 
 def fit_level(level: Level, block: TargetBlock, sample: Sample) -> LevelFit:
     """Fits a lower level to a block of targets, with the markers that the top level chose."""
-    sample = sample.among(block.is_measured)
+    sample = sample.restrict_to(block.is_measured)
     fit = _fit_readers(level, block.values, sample)
     return _add_marker_gains(fit, level, block.markers, block.values, sample)
 
@@ -146,7 +152,7 @@ def group_by_missingness(values: Array) -> Iterator[Array]:
     _, patterns = np.unique(packed_masks, axis=1, return_inverse=True)
     patterns = patterns.ravel()
     for pattern in np.unique(patterns):
-        yield from blocks(np.flatnonzero(patterns == pattern), MOST_TARGETS_IN_A_BLOCK)
+        yield from split_into_blocks(np.flatnonzero(patterns == pattern), MOST_TARGETS_IN_A_BLOCK)
 
 
 def _fit_block(
@@ -154,7 +160,7 @@ def _fit_block(
 ) -> TargetBlock | None:
     """Fits the top level to one block of targets, or gives None if no test cell has them."""
     is_measured = np.isfinite(values[:, 0])
-    sample = sample.among(is_measured)
+    sample = sample.restrict_to(is_measured)
     test = sample.test
     if not len(test):
         return None
@@ -176,7 +182,7 @@ def _fit_block(
 def _fit_readers(level: Level, values: Array, sample: Sample) -> LevelFit:
     """Fits a ridge regression to each of the level's tables, as yet without marker genes."""
     fit_reader = partial(fit_ridge_model, targets=values, sample=sample)
-    readers = in_threads(fit_reader, level.feature_tables)
+    readers = map_in_threads(fit_reader, level.feature_tables)
 
     cell_count, target_count = values.shape
     no_gains = np.zeros((target_count, 0, cell_count), np.float32)
@@ -194,15 +200,15 @@ def _choose_markers(logs: Any, batches: Array, components: Array, residuals: Arr
     That would be a dense table, so it is never formed, and all is computed from g and Qᵀg.
     """
     cells = np.arange(len(batches))
-    batch_axes = csr_array((batch_sizes(batches) ** -0.5, (batches, cells)))
-    component_axes = orthonormal_basis(components, batches).astype(np.float32)
+    batch_axes = csr_array((count_batch_sizes(batches) ** -0.5, (batches, cells)))
+    component_axes = find_orthonormal_basis(components, batches).astype(np.float32)
     gene_coordinates = np.vstack([(batch_axes @ logs).toarray(), component_axes.T @ logs])
 
     # By Pythagoras, |g - QQᵀg|² = |g|² - |Qᵀg|².
     squared_norms = logs.power(2).sum(axis=0, dtype=np.float64)
     squared_residual_norms = squared_norms - np.square(gene_coordinates).sum(axis=0)
     has_residual = squared_residual_norms > LEAST_RESIDUAL_SHARE * squared_norms
-    is_expressed = (logs != 0).sum(axis=0) >= FEWEST_EXPRESSING
+    is_expressed = (logs != 0).sum(axis=0) >= FEWEST_EXPRESSING_CELLS
     is_candidate = has_residual & is_expressed
 
     # For the targets' residuals r in one fold, rᵀ(g - QQᵀg) = rᵀg - (Qᵀr)ᵀ(Qᵀg).
@@ -251,7 +257,7 @@ def _compute_marker_gains(
     `markers` is (targets, folds, markers), and holds columns of `expression` (cells, genes).
     """
     # The readers already have the batches and the components, so those are regressed out.
-    component_axes = orthonormal_basis(components, batches)
+    component_axes = find_orthonormal_basis(components, batches)
     expression = centre_within(expression, batches)
     expression -= component_axes @ (component_axes.T @ expression)
     expression = np.ascontiguousarray(expression.T)
@@ -261,11 +267,13 @@ def _compute_marker_gains(
 
     gains = []
     for target_markers, target_residuals in zip(markers, residuals.T, strict=True):
-        gains.append(nested_gains(expression, target_markers, target_residuals, gene_counts).T)
+        gains.append(
+            compute_nested_gains(expression, target_markers, target_residuals, gene_counts).T
+        )
     return np.array(gains)
 
 
-def nested_gains(
+def compute_nested_gains(
     expression: Array, chosen_by_fold: Array, residuals: Array, gene_counts: Sequence[int]
 ) -> Array:
     """Predicts `residuals` by least squares on the first k chosen genes, for each k at once.

@@ -19,7 +19,7 @@ from ...probes.readers import fit_ridge_model
 from ...probes.sample import Sample, centre_within
 from ...study.schema import ALL
 from ..figures import BUCKETS, READABLE, Figure, Figures
-from ..neighbours.shown import FEWEST_CELLS, r_squared
+from ..neighbours.shown import FEWEST_CELLS, compute_r_squared
 from ..question.question import Question
 from ..spaces import QueryCells
 from .top_level import group_by_missingness
@@ -43,26 +43,26 @@ def measure_within_labels(embedding: Array, question: Question, query_cells: Que
     if not len(targets.positions):
         return figures
 
-    test_rows = question.tested[np.isin(question.tested, query_cells.rows)]
+    test_rows = question.sample_test_rows[np.isin(question.sample_test_rows, query_cells.rows)]
     for code, label in enumerate(question.label_names):
         label_rows = test_rows[question.labels[test_rows] == code]
         rows = subsample(label_rows, MOST_CELLS_OF_A_LABEL)
         if len(rows) < FEWEST_CELLS:
             continue
 
-        values = question.values(rows)[:, targets.positions] * targets.scales
+        values = question.get_target_values(rows)[:, targets.positions] * targets.scales
         sample = Sample.from_all_cells(factorise(question.layout.batches[rows]))
         features = reduce_columns(standardise(embedding[rows]))
         fit = _fit_ridge(features, values, sample)
 
         # There is no R² if no target varies here, as where the labels themselves are the target.
-        score = r_squared(
+        score = compute_r_squared(
             np.square(fit.residuals), np.square(fit.deviations), targets.weight_errors
         )
         if not score:
             continue
 
-        by_cell = score.by_cell + fit.training_influences / score.total
+        by_cell = score.cell_influences + fit.training_influences / score.total
         by_bucket = np.bincount(question.layout.buckets[rows], weights=by_cell, minlength=BUCKETS)
         influences = by_bucket + score.weight_influences
         figures.append(Figure.from_influences(READABLE, score.value, influences, label))
@@ -76,7 +76,7 @@ def _fit_ridge(features: Array, values: Array, sample: Sample) -> _RidgeFit:
     training_influences = np.zeros(len(values))
 
     for columns in group_by_missingness(values):
-        measured_sample = sample.among(np.isfinite(values[:, columns[0]]))
+        measured_sample = sample.restrict_to(np.isfinite(values[:, columns[0]]))
         test = measured_sample.test
         if not len(test):
             continue
@@ -85,11 +85,11 @@ def _fit_ridge(features: Array, values: Array, sample: Sample) -> _RidgeFit:
 
         block = np.ix_(test, columns)
         donors = measured_sample.batches[test]
-        residuals[block] = centre_within((block_values - reader.cells)[test], donors)
+        residuals[block] = centre_within((block_values - reader.predictions)[test], donors)
         deviations[block] = centre_within(block_values[test], donors)
 
         # A squared residual falls by twice the residual for each unit that its prediction rises.
         gradients = 2 * np.nan_to_num(residuals[:, columns])
         all_targets = list(range(len(columns)))
-        training_influences += reader.influence(gradients, all_targets).sum(axis=1)
+        training_influences += reader.compute_influences(gradients, all_targets).sum(axis=1)
     return _RidgeFit(residuals, deviations, training_influences)

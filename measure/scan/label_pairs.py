@@ -21,10 +21,10 @@ from typing import Any
 import numpy as np
 
 from ...probes.arrays import Array, subsample
-from ...probes.components import GENES
+from ...probes.components import VARIABLE_GENE_COUNT
 from ...probes.decoding import Decoder
 from ...probes.feature_maps import RNA_COMPONENTS
-from ...probes.significance import critical_t
+from ...probes.significance import compute_critical_t
 from ...reading.cells import Cells
 from ...study.errors import StudyError
 from ..figures import PAIRS, Figure, Figures, join_gene_names
@@ -45,7 +45,7 @@ from .states import list_labels_with_states, measure_states
 
 # The cost of a pair of labels grows with the square of the genes that its regressions use, which
 # are at most GENES. This budget allows 10 pairs with a whole transcriptome.
-PAIRS_TIMES_SQUARED_GENES = 10 * GENES**2
+PAIRS_TIMES_SQUARED_GENES = 10 * VARIABLE_GENE_COUNT**2
 PCA = "the RNA's components"  # the name under which plain PCA is read as if it were a layer
 
 
@@ -65,14 +65,16 @@ class Contrast:
     question: Question  # narrowed to those groups and targets
     lookalikes: Lookalikes
     mean_squared_gaps: Array  # for each target, in the unit in which targets are compared
-    clarity: Array  # for each target, the size of its mean gap over the gaps' standard deviation
+    effect_sizes: (
+        Array  # for each target, the size of its mean gap over the gaps' standard deviation
+    )
 
     @property
     def can_be_read(self) -> bool:
         """Says whether any target is left, and nothing else stands in the way of an answer."""
-        if not self.question.names:
+        if not self.question.target_names:
             return False
-        return not (self.lookalikes.doublet_problem or self.question.problem)
+        return not (self.lookalikes.doublet_problem or self.question.label_problem)
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class ScannedPair:
 
     first: str
     second: str
-    is_of_doublets: bool  # their look-alikes seem to be doublets
+    has_many_doublets: bool  # their look-alikes seem to be doublets
     is_noise: bool  # their difference in the RNA is not shown to be more than counting noise
     figures: Figures  # empty in either of those cases
 
@@ -105,7 +107,7 @@ def scan_model(loaded: LoadedStudy) -> ScanFigures:
     runner = loaded.runner
     _require_something_to_scan(question)
 
-    cells = replace(loaded.cells, labels=question.label_of_row)  # which may be clusters
+    cells = replace(loaded.cells, labels=question.row_labels)  # which may be clusters
     embedded = embed(loaded)
     z = embedded.depths[embedded.z]
     pairing_embedding = find_pairing_embedding(loaded, embedded)
@@ -158,13 +160,13 @@ def _require_something_to_scan(question: Question) -> None:
             "A scan needs labels, or RNA to cluster, and the data has neither. "
             "Name them as data.label."
         )
-    if question.problem and not question.group_names:
-        raise StudyError(f"There is nothing to scan: {question.problem}.")
+    if question.label_problem and not question.group_names:
+        raise StudyError(f"There is nothing to scan: {question.label_problem}.")
 
 
 def _choose_labels_for_states(cells: Cells, question: Question) -> list[str]:
     """Chooses the labels to look within. A study that names groups or proteins asks about none."""
-    if not cells.has_rna or question.group_names or question.are_named:
+    if not cells.has_rna or question.group_names or question.has_named_targets:
         return []
     return list_labels_with_states(question)
 
@@ -192,7 +194,7 @@ def _join_figures(
 
 def count_affordable_pairs(cells: Cells) -> int:
     """Gives the number of pairs of labels that a scan measures, at most."""
-    gene_count = int(np.clip(cells.rna.counts.width, 1, GENES))
+    gene_count = int(np.clip(cells.rna.counts.width, 1, VARIABLE_GENE_COUNT))
     return PAIRS_TIMES_SQUARED_GENES // gene_count**2
 
 
@@ -204,7 +206,7 @@ def find_mixed_labels(question: Question, embedding: Array) -> list[MixedLabels]
     """
     names = ["", *question.label_names]
     codes = question.labels + 1  # so that 0 stands for no label
-    rows = _subsample_each_label(question.layout.tested, codes, names)
+    rows = _subsample_each_label(question.layout.test_rows, codes, names)
     degrees = _count_lookalikes(question, embedding, rows, codes)
 
     degree_sums = np.zeros((len(names), len(names)))
@@ -235,8 +237,10 @@ def _count_lookalikes(question: Question, embedding: Array, rows: Array, codes: 
     """Counts each cell's look-alikes among the sorted `rows`, as (rows, codes of their label)."""
     layout = question.layout
     degrees = np.zeros((len(rows), 1 + len(question.label_names)))
-    for in_batch, candidates in group_by_batch(layout.batches, rows, layout.tested):
-        tiles = find_close_pairs(embedding, in_batch, in_batch, candidates, question.neighbours)
+    for in_batch, candidates in group_by_batch(layout.batches, rows, layout.test_rows):
+        tiles = find_close_pairs(
+            embedding, in_batch, in_batch, candidates, question.lookalike_neighbours
+        )
         for pairs in tiles:
             positions = np.searchsorted(rows, pairs[:, 0])
             partner_codes = codes[pairs[:, 1]]
@@ -268,12 +272,12 @@ def find_contrast(
     lookalikes = find_lookalikes(cells, question, embedding)
     sample = replace(question.sample, pairs=lookalikes.pairs)
 
-    target_count = len(question.names)
+    target_count = len(question.target_names)
     differs = np.zeros(target_count, bool)
     mean_squared_gaps = []
     effect_sizes = []
-    for position, values in enumerate(question.values(sample.rows).T):
-        gaps = sample.gaps(values)
+    for position, values in enumerate(question.get_target_values(sample.rows).T):
+        gaps = sample.compute_gaps(values)
         is_known = np.isfinite(gaps)
         if not is_known.any():
             continue
@@ -283,11 +287,14 @@ def find_contrast(
         if estimates.effective_size < question.fewest_cells:
             continue
 
-        mean_gap, standard_error = estimates.difference(GAP)
-        if abs(mean_gap) > critical_t(estimates.effective_size - 1, target_count) * standard_error:
+        mean_gap, standard_error = estimates.compute_difference(GAP)
+        if (
+            abs(mean_gap)
+            > compute_critical_t(estimates.effective_size - 1, target_count) * standard_error
+        ):
             known_gaps = gaps[is_known]
             differs[position] = True
-            mean_squared_gaps.append(np.mean(known_gaps**2) / question.kind.unit(values))
+            mean_squared_gaps.append(np.mean(known_gaps**2) / question.kind.compute_unit(values))
             effect_sizes.append(abs(mean_gap) / max(known_gaps.std(), 1e-9))
 
     narrowed = narrow_to_targets(question, differs)
@@ -316,8 +323,8 @@ def scan_pair(
     return ScannedPair(
         first=first,
         second=second,
-        is_of_doublets=bool(contrast.lookalikes.doublet_problem),
-        is_noise=bool(contrast.question.problem),
+        has_many_doublets=bool(contrast.lookalikes.doublet_problem),
+        is_noise=bool(contrast.question.label_problem),
         figures=figures.assign(label=first, versus=second, among=PAIRS),
     )
 
@@ -350,7 +357,7 @@ def _tabulate_losses(
     pca_level = name_depth_level(PCA)
 
     figures = Figures()
-    for position, target in enumerate(regression.question.names):
+    for position, target in enumerate(regression.question.target_names):
         skills = regression.get_skills(position, subset_index=0).get(PAIRS)
         if not skills:
             continue

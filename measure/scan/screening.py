@@ -28,7 +28,7 @@ def estimate_losses(cells: Cells, question: Question, embedded: Embeddings) -> A
     that is multiplied by the squared distance between the two labels' mean targets. If the model
     has a head that predicts them, the squared error of the predicted difference is added.
     """
-    test_rows = question.layout.tested
+    test_rows = question.layout.test_rows
     labelled_rows = test_rows[question.labels[test_rows] >= 0]
     rows = subsample_evenly(labelled_rows, question.labels[labelled_rows], MOST_CELLS)
     labels = question.labels[rows]
@@ -36,19 +36,19 @@ def estimate_losses(cells: Cells, question: Question, embedded: Embeddings) -> A
     label_codes = np.arange(len(question.label_names))
     membership = (labels == label_codes[:, None]).astype(np.float32)
 
-    genes, _ = find_variable_genes(cells.rna.logs, rows)
+    genes, _ = find_variable_genes(cells.rna.read_logs, rows)
     rna_error_rates = _estimate_error_rates(
-        read_dense(cells.rna.logs, rows, genes), labels, donors, membership
+        read_dense(cells.rna.read_logs, rows, genes), labels, donors, membership
     )
     z = embedded.depths[embedded.z]
     z_error_rates = _estimate_error_rates(np.asarray(z[rows]), labels, donors, membership)
     losses = z_error_rates - rna_error_rates
 
     if question.kind.is_measured:
-        values = question.values(rows)
+        values = question.get_target_values(rows)
         losses *= _compute_squared_distances(values, membership)
         if embedded.head:
-            head_residuals = values - embedded.head.select(rows, question.columns)
+            head_residuals = values - embedded.head.select(rows, question.target_columns)
             losses += _compute_squared_distances(head_residuals, membership)
     return losses
 

@@ -23,12 +23,17 @@ import numpy as np
 from ...probes.arrays import Array, factorise, subsample
 from ...probes.blends import fit_blend
 from ...probes.decoding import Decoder
-from ...probes.feature_maps import RNA_COMPONENTS, kernel_features, reduce_columns, standardise
+from ...probes.feature_maps import (
+    RNA_COMPONENTS,
+    compute_kernel_features,
+    reduce_columns,
+    standardise,
+)
 from ...probes.readers import fit_ridge_model
-from ...probes.sample import SMALLEST_BATCH, Sample, batch_sizes
+from ...probes.sample import SMALLEST_BATCH, Sample, count_batch_sizes
 from ...reading.cells import Rna
 from ..figures import Figure, Figures, join_gene_names
-from ..question.count_split import make_depth_remover, sequencing_depths
+from ..question.count_split import compute_sequencing_depths, make_depth_remover
 from ..question.programmes import find_programmes
 from ..question.question import Question
 from ..regression.skills import Skill, Variation, add_training_influence
@@ -46,7 +51,7 @@ KERNEL_FEATURES = 100
 
 def list_labels_with_states(question: Question) -> list[str]:
     """Lists the labels that have enough test cells for states to be sought in them."""
-    labels = question.labels[question.layout.tested]
+    labels = question.labels[question.layout.test_rows]
     sizes = np.bincount(labels[labels >= 0], minlength=len(question.label_names))
     return list(compress(question.label_names, sizes >= FEWEST_CELLS))
 
@@ -68,19 +73,21 @@ def measure_states(
     states = find_programmes(
         rna, rows, sample.batches, MOST_STATES, VARIABLE_GENES, is_linear_in_logs=True
     )
-    if not states.genes:
+    if not states.top_genes:
         return Figures()
-    counts = rna.counts.rows(rows)
-    remove_depth = make_depth_remover(sequencing_depths(counts, rna.has_umis), sample.batches)
-    scores = remove_depth(states.scores(counts).astype(np.float64))
+    counts = rna.counts.read_rows(rows)
+    remove_depth = make_depth_remover(
+        compute_sequencing_depths(counts, rna.has_umis), sample.batches
+    )
+    scores = remove_depth(states.compute_scores(counts).astype(np.float64))
 
     # z is read as it is, through a kernel, and as the states that are decoded from it.
     z = np.asarray(embedding[rows], np.float32)
     genes = states.normalisation.genes
-    training_scores = rna.logs(decoder.training_rows)[:, genes] @ states.axes
+    training_scores = rna.read_logs(decoder.training_rows)[:, genes] @ states.axes
     z_tables = [
         remove_depth(reduce_columns(standardise(z))),
-        remove_depth(kernel_features(z, KERNEL_WIDTH, KERNEL_FEATURES)),
+        remove_depth(compute_kernel_features(z, KERNEL_WIDTH, KERNEL_FEATURES)),
         remove_depth(decoder.select_cells(rows).decode(training_scores)),
     ]
     pca_table = remove_depth(components[rows, :RNA_COMPONENTS])
@@ -97,11 +104,13 @@ def measure_states(
             name="share",
             part="encoder",
             target=name,
-            standard_error=_estimate_loss_error(z_skill, float(states.repeats[state]), buckets),
+            standard_error=_estimate_loss_error(
+                z_skill, float(states.split_half_correlations[state]), buckets
+            ),
             degrees_of_freedom=len(rows) - 1,
             count=len(rows),
         )
-        gene_names = join_gene_names(states.genes[state])
+        gene_names = join_gene_names(states.top_genes[state])
         figures.append(replace(row, value=float(z_losses[state]), note=gene_names))
 
         pca_loss = float(states.reliabilities[state] - pca_skill.value)
@@ -118,9 +127,9 @@ def _choose_rows(question: Question, label: str) -> Array:
     """Subsamples a label's test cells, and drops those of donors that have too few to centre."""
     layout = question.layout
     code = question.label_names.index(label)
-    label_rows = layout.tested[question.labels[layout.tested] == code]
+    label_rows = layout.test_rows[question.labels[layout.test_rows] == code]
     rows = subsample(label_rows, MOST_CELLS)
-    return rows[batch_sizes(layout.strata[rows]) >= SMALLEST_BATCH]
+    return rows[count_batch_sizes(layout.strata[rows]) >= SMALLEST_BATCH]
 
 
 def _score_states(feature_tables: list[Array], scores: Array, sample: Sample) -> list[Skill]:
@@ -131,7 +140,7 @@ def _score_states(feature_tables: list[Array], scores: Array, sample: Sample) ->
     by_table = []
     for features in feature_tables:
         ridge = fit_ridge_model(features, scores, sample)
-        by_table.append(ridge.predictors(scores, sample))
+        by_table.append(ridge.make_predictors(scores, sample))
 
     is_counted = np.ones(len(scores), bool)
     scored = {}

@@ -44,15 +44,15 @@ HOW_TO_READ_PUBLISHED = (
 )
 
 
-def summary_page(setup: Setup, run: ClaimsRun) -> Page:
+def build_summary_page(setup: Setup, run: ClaimsRun) -> Page:
     """Builds the page that --claims-summary appends for a pull request.
 
     It leads with the gate's verdict, then sets the accepted model against the new one, and then has
     the grids.
     """
     page: Page = [Heading(f"cellclaims: {setup.name}", level=2)]
-    page += paragraph(Bold(run.status()))
-    page += bullets([line] for line in (*run.broke, *run.failures))
+    page += paragraph(Bold(run.describe_status()))
+    page += bullets([line] for line in (*run.errors, *run.failures))
 
     header = ("", "Accepted", "New", "Change, in points", "The new model is")
     page += section("Accepted against new", show_changes(run.model_changes, header), level=3)
@@ -61,7 +61,7 @@ def summary_page(setup: Setup, run: ClaimsRun) -> Page:
     page += section("Changes that fail nothing", bullets([line] for line in run.notes), level=3)
 
     remark = "" if run.is_full else " This was a partial run."
-    return page + paragraph(run.tally(), remark)
+    return page + paragraph(run.describe_tally(), remark)
 
 
 def show_grids(setup: Setup, run: ClaimsRun, level: int = 2) -> Page:
@@ -125,7 +125,7 @@ def _format_finding(finding: Finding) -> str:
     if not finding.is_evaluated or not finding.conditions:
         return f"{verdict}: {finding.reason}"
 
-    estimate = finding.deciding
+    estimate = finding.deciding_estimate
     return f"{verdict} {estimate.interval} {_name_estimate(estimate.name, finding.claim)}".strip()
 
 

@@ -16,7 +16,7 @@ from ...measure.measurements import Measurement
 from ...measure.provenance.setup import Setup
 from ...probes.arrays import Array
 from ..formats.pictures import Plot
-from ..formats.writing import slugs
+from ..formats.writing import make_slugs
 from ..plots import MEASURED, draw_by_depth, draw_gaps
 
 READOUTS = ("linear", "mlp", "knn_std", "knn_raw", "head", "linear_on_pca")
@@ -42,7 +42,7 @@ def plot_readouts(setup: Setup, measurements: list[Measurement], pairs: Columns)
     proteins = setup.proteins[:MAX_PROTEINS]
 
     plots: dict[str, Plot | None] = {}
-    for pair_set, slug in slugs(setup.pair_sets).items():
+    for pair_set, slug in make_slugs(setup.pair_sets).items():
         plots[f"gap_ratio_{slug}"] = _plot_gap_ratios(lines, setup, pair_set, proteins)
         plots[f"pairs_{slug}"] = _plot_pairs(pairs, pair_set, proteins)
     plots["classifier"] = _plot_classifiers(lines, setup)

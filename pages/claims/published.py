@@ -7,7 +7,7 @@ measurement of the same metric, pair set, depth, read-out and protein.
 from collections import Counter
 
 from ...judge.readouts import PUBLISHED_TOLERANCE, judge_agreement
-from ...measure.measurements import Measurement, Published
+from ...measure.measurements import Measurement, PublishedMeasurements
 from ..formats.blocks import Heading, Page, bullets, paragraph, section, table
 from .tables import BACK_LINK, format_measurement
 
@@ -18,7 +18,7 @@ AGREEMENT_RULE = (
 )
 
 
-def reference_page(reference: Published, measurements: list[Measurement]) -> Page:
+def build_reference_page(reference: PublishedMeasurements, measurements: list[Measurement]) -> Page:
     """Builds the page: the outcomes counted by metric, and then a table for each metric."""
     rows_by_metric = _tabulate_by_metric(reference, measurements)
 
@@ -27,7 +27,7 @@ def reference_page(reference: Published, measurements: list[Measurement]) -> Pag
         counts = Counter(outcome for *_, outcome in rows)
         count_rows.append([metric, *(counts[outcome] for outcome in OUTCOMES)])
 
-    summary = reference_summary(reference, measurements)
+    summary = summarise_agreement(reference, measurements)
     page: Page = [Heading("Beside the published figures", level=1)]
     page += paragraph(BACK_LINK, f". {summary}. {AGREEMENT_RULE} Source: {reference.credit}")
     page += table(["metric", *OUTCOMES], count_rows)
@@ -39,7 +39,7 @@ def reference_page(reference: Published, measurements: list[Measurement]) -> Pag
     return page
 
 
-def reference_summary(reference: Published, measurements: list[Measurement]) -> str:
+def summarise_agreement(reference: PublishedMeasurements, measurements: list[Measurement]) -> str:
     """Says how many published figures agree with the run, in a sentence without its full stop."""
     by_identity = {measurement.identity: measurement for measurement in measurements}
     counts = Counter(
@@ -53,7 +53,7 @@ def reference_summary(reference: Published, measurements: list[Measurement]) -> 
 
 
 def _tabulate_by_metric(
-    reference: Published, measurements: list[Measurement]
+    reference: PublishedMeasurements, measurements: list[Measurement]
 ) -> dict[str, list[list[str]]]:
     """Gives a row for each published figure, which ends with the outcome of its comparison."""
     by_identity = {measurement.identity: measurement for measurement in measurements}

@@ -66,7 +66,7 @@ class ClaimsRun:
     statements: dict[str, str]  # by claim, the first paragraph of its docstring
     alternatives: list[Alternative]
     is_full: bool  # every claim was selected, and ran
-    broke: list[str]  # the errors that kept the run from finishing
+    errors: list[str]  # the errors that kept the run from finishing
     has_stand_in: bool  # some verdict speaks of a head that cellclaims trained
     unmet: list[Finding] = field(default_factory=list)  # must hold and do not, or have a mistake
     own_claims: set[str] = field(default_factory=set)  # the names of the user's claims
@@ -89,7 +89,7 @@ class ClaimsRun:
         """A line for each cause of the changes that fail nothing."""
         return _describe_causes([change for change in self.changes if not change.fails])
 
-    def counts(self) -> dict[str, list[int]]:
+    def count_verdicts(self) -> dict[str, list[int]]:
         """Counts each claim's findings by verdict, in the order of `Verdict`."""
         counts = Counter((finding.claim, finding.verdict) for finding in self.findings)
         by_claim = {}
@@ -97,7 +97,7 @@ class ClaimsRun:
             by_claim[claim] = [counts[claim, verdict] for verdict in Verdict]
         return by_claim
 
-    def tally(self) -> str:
+    def describe_tally(self) -> str:
         """Says in one sentence how many findings are supported, refuted and open."""
         counts = Counter(finding.verdict for finding in self.findings)
         not_evaluable = counts[Verdict.NOT_EVALUABLE]
@@ -107,22 +107,22 @@ class ClaimsRun:
         remark = f" ({not_evaluable:,} of those cannot be evaluated)" if not_evaluable else ""
         return f"Claims: {decided}, {open_count:,} open{remark}."
 
-    def tell_not_asked(self) -> list[str]:
+    def describe_not_asked(self) -> list[str]:
         """Gives a sentence for each claim that cannot apply to this study."""
         return [
             f"{claim} is not asked, as {reason}."
             for claim, reason in sorted(self.not_asked.items())
         ]
 
-    def status(self) -> str:
+    def describe_status(self) -> str:
         """Says how the run ended: whether it broke, which claims are unmet, and the gate's word."""
-        if self.broke:
+        if self.errors:
             return "The run broke, so its findings are incomplete and none was accepted."
 
         status = self._describe_gate()
         if not self.unmet:
             return status
-        keys = quote_all((finding.key for finding in self.unmet), most=MAX_UNMET_NAMED)
+        keys = quote_all((finding.key for finding in self.unmet), limit=MAX_UNMET_NAMED)
         return f"Claims that must hold are not supported, or have a mistake: {keys}. {status}"
 
     def _describe_gate(self) -> str:

@@ -111,7 +111,9 @@ class _Series(NamedTuple):
     versus: str  # the donor if there is one, or else the read-out that is subtracted
 
 
-def tables_page(setup: Setup, measurements: list[Measurement], plots: dict[str, Plot]) -> Page:
+def build_tables_page(
+    setup: Setup, measurements: list[Measurement], plots: dict[str, Plot]
+) -> Page:
     """Builds tables.md: an overview at z, the plots, and then every metric at every depth."""
     page: Page = [Heading("Tables and figures", level=1)]
     page += paragraph(
@@ -176,7 +178,7 @@ def _show_overview(setup: Setup, measurements: list[Measurement]) -> Page:
             key = measurement.metric, measurement.pair_set, measurement.readout, measurement.protein
             at_z[key] = measurement
 
-    head_title = "head" if setup.given_head else "stand-in head"
+    head_title = "head" if setup.has_head else "stand-in head"
     titles = {"head": head_title} | OVERVIEW_TITLES
 
     def show_table(pair_set: str, metric: str) -> Page:

@@ -21,7 +21,7 @@ ALTERNATIVE_TITLES = {
 }
 
 
-def claims_page(setup: Setup, run: ClaimsRun) -> Page:
+def build_claims_page(setup: Setup, run: ClaimsRun) -> Page:
     """Builds claims.md, with a table for each claim and a row for each of its findings."""
     note = "."  # which ends the link
     if setup.method == "calibrated":
@@ -43,7 +43,7 @@ def claims_page(setup: Setup, run: ClaimsRun) -> Page:
     return page
 
 
-def robustness_page(
+def build_robustness_page(
     setup: Setup, run: ClaimsRun, budgets: list[Budget], measurements: list[Measurement]
 ) -> Page:
     """Builds robustness.md: the figures within each donor, and the verdicts that would change."""
@@ -72,7 +72,7 @@ def _show_changed_diagnoses(budgets: list[Budget], kind: str) -> Page:
     prefix = f"{kind} "  # what is left out is named as in "label gdT"
     rows = []
     for budget in budgets:
-        for left_out, new_diagnosis in budget.rests_on.items():
+        for left_out, new_diagnosis in budget.changed_diagnoses.items():
             if left_out.startswith(prefix):
                 name = left_out.removeprefix(prefix)
                 rows.append(

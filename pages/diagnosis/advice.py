@@ -13,11 +13,11 @@ from ...measure.regression.targets import TOKENS
 from ..sentences import find_shown_loss
 from ..words import (
     format_estimate,
+    format_percent,
     format_points,
     join_with_and,
     name_depth,
     name_step,
-    percent,
 )
 from .report import Report
 
@@ -87,7 +87,7 @@ def suggest_next_step_for_all_targets(budget: Budget, report: Report) -> str:
     best = budget.best_depth
     if best and best.beats_z:
         layer = name_depth(best.depth, report.setup)
-        return f"Read {layer} instead: it holds {percent(best.skill)}."
+        return f"Read {layer} instead: it holds {format_percent(best.skill)}."
 
     assessment = report.assessment
     gain = assessment.gain_over_pca
@@ -108,14 +108,14 @@ def _erases_a_response(report: Report) -> bool:
 def list_advice(budget: Budget, report: Report) -> list[str]:
     """Lists all the advice for one target: on the head, the layer to read, and the encoder."""
     advice = _advise_on_head(budget) + _advise_on_depth(budget, report)
-    if budget.reading("encoder") == "loses":
+    if budget.read_part("encoder") == "loses":
         advice += _advise_on_encoder(budget, report)
     return advice
 
 
 def _advise_on_head(budget: Budget) -> list[str]:
     """Says how to repair a head that is shown to lose, and how well a refitted one does."""
-    kept = budget.total("kept")
+    kept = budget.find_overall_share("kept")
     refitted_r_squared = budget.refitted_r_squared
     if not find_shown_loss(budget, "head") or not kept or refitted_r_squared is None:
         return []
@@ -154,7 +154,7 @@ def _advise_on_depth(budget: Budget, report: Report) -> list[str]:
         return []
 
     setup = report.setup
-    confusion_by_depth = report.confusion_by_depth(budget.pair_set)
+    confusion_by_depth = report.find_confusion_by_depth(budget.pair_set)
     at_best = _format_readable(best.skill, confusion_by_depth.get(best.depth))
     finding = f"We read the most from {name_depth(best.depth, setup)}: {at_best}"
     if best.depth != setup.z:
@@ -178,8 +178,8 @@ def _advise_on_depth(budget: Budget, report: Report) -> list[str]:
 def _format_readable(r_squared: float, confusion: Figure | None) -> str:
     """Formats what is read from one layer, as in "72% (confusion 9%)"."""
     if not confusion:
-        return percent(r_squared)
-    return f"{percent(r_squared)} (confusion {percent(confusion.value)})"
+        return format_percent(r_squared)
+    return f"{format_percent(r_squared)} (confusion {format_percent(confusion.value)})"
 
 
 def _advise_on_encoder(budget: Budget, report: Report) -> list[str]:
@@ -193,7 +193,7 @@ def _advise_on_encoder(budget: Budget, report: Report) -> list[str]:
     best = budget.best_depth
     if best and best.beats_z:
         layer = name_depth(best.depth, setup)
-        advice.append(f"Read {layer} instead, which holds {percent(best.skill)}.")
+        advice.append(f"Read {layer} instead, which holds {format_percent(best.skill)}.")
 
     if not setup.has_tokens:
         return advice + _advise_without_tokens(budget.genes, setup)
@@ -204,7 +204,7 @@ def _advise_on_encoder(budget: Budget, report: Report) -> list[str]:
     tokenising_loss = find_shown_loss(budget, "encoder", TOKENS)
     if tokenising_loss:
         advice.append(
-            f"No layer gives back the {percent(tokenising_loss.share.value)} "
+            f"No layer gives back the {format_percent(tokenising_loss.share.value)} "
             f"that is lost{tokenising_loss.scope} {name_step(TOKENS, setup)}."
         )
 
@@ -264,8 +264,8 @@ def _advise_on_tokens(genes: list[Gene]) -> list[str]:
 def _describe_cut_off_genes(genes: list[Gene]) -> str:
     """Gives "CD8A reaches the model in 20% of the cells that express it and CD8B in 12%"."""
     first, *others = genes
-    share = percent(first.share_among_tokens)
+    share = format_percent(first.share_among_tokens)
     clauses = [f"{first.gene} reaches the model in {share} of the cells that express it"]
     for gene in others:
-        clauses.append(f"{gene.gene} in {percent(gene.share_among_tokens)}")
+        clauses.append(f"{gene.gene} in {format_percent(gene.share_among_tokens)}")
     return join_with_and(clauses)

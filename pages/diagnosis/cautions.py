@@ -1,7 +1,7 @@
 """Lists what a reader must know before trusting one model's diagnosis."""
 
 from ...study.errors import quote_all
-from ..words import describe_leak, percent, points
+from ..words import describe_leak, format_percent, round_to_points
 from .report import Report
 
 # Odd cells get a caution if they explain more than this share of the confusion.
@@ -53,7 +53,7 @@ def _describe_fragile_findings(report: Report) -> list[str]:
         if budget.pair_set != setup.pair_sets[0] or budget.diagnosis not in DEFINITE_DIAGNOSES:
             continue
         target = setup.display_names[budget.protein]
-        for left_out, other_diagnosis in budget.rests_on.items():
+        for left_out, other_diagnosis in budget.changed_diagnoses.items():
             if budget.contradicts(other_diagnosis):
                 change = f"for {target} {DIAGNOSIS_PHRASES[other_diagnosis]}"
                 changes_by_subset.setdefault(left_out, []).append(change)
@@ -71,9 +71,9 @@ def _describe_odd_cells(report: Report) -> list[str]:
     Any good model puts such cells among other types, so they are no fault of this one.
     """
     details = report.particulars
-    confusion = report.at(report.setup.z).find("mixing")
+    confusion = report.select_depth(report.setup.z).find("mixing")
     explains_much = details.odd_share > MUCH_OF_THE_CONFUSION
-    if not (explains_much and confusion and points(confusion.value)):
+    if not (explains_much and confusion and round_to_points(confusion.value)):
         return []
 
     counts = {
@@ -82,7 +82,7 @@ def _describe_odd_cells(report: Report) -> list[str]:
     }
     phrases = [f"{count:,} that look {oddity}" for oddity, count in counts.items() if count]
     return [
-        f"Odd cells explain {percent(details.odd_share)} of the confusion: "
+        f"Odd cells explain {format_percent(details.odd_share)} of the confusion: "
         f"{' and '.join(phrases)}. The table of cells marks them. "
         "If they are what they seem, leave them out with data.exclude."
     ]

@@ -20,13 +20,13 @@ from ..sentences import (
 )
 from ..words import (
     format_estimate,
+    format_percent,
     format_points,
     join_first_few,
     join_with_and,
     name_both_groups,
     name_depth,
     name_label,
-    percent,
 )
 from .advice import suggest_next_step, suggest_next_step_for_all_targets
 from .cautions import list_cautions
@@ -37,7 +37,7 @@ MOST_TARGETS_NAMED = 4
 MOST_LABELS_NAMED = 3
 
 
-def first_screen(report: Report) -> Page:
+def show_first_screen(report: Report) -> Page:
     """Shows the verdict with its table, the next step and the cautions."""
     if not report.budgets:
         return []
@@ -80,8 +80,8 @@ def _show_all_targets(budget: Budget, report: Report) -> Page:
 
     setup = report.setup
     rows = _list_neighbour_rows(report) + _list_regression_rows(budget)
-    targets = setup.kind.counted(len(setup.targets))
-    footnote = f"Biology is {targets}, in {setup.cells:,} cells. Brackets hold 95% intervals."
+    targets = setup.kind.describe_count(len(setup.targets))
+    footnote = f"Biology is {targets}, in {setup.cell_count:,} cells. Brackets hold 95% intervals."
     return [
         *paragraph(Bold(_describe_pooled_verdict(budget, report))),
         *table(["", "This embedding", "PCA"], rows),
@@ -102,7 +102,7 @@ def _describe_pooled_verdict(budget: Budget, report: Report) -> str:
     findings += _list_integration_faults(report)
     verdict = f"The embedding {join_with_and(findings)}."
 
-    head_loss = budget.total("head")
+    head_loss = budget.find_overall_share("head")
     if head_loss and head_loss.reading == "loses":
         verdict += f" Its head loses {format_points(head_loss.value)}."
     return verdict
@@ -120,9 +120,9 @@ def _describe_gain_over_pca(report: Report) -> str:
         more_or_less = gain.reading
         return f"shows {format_points(abs(gain.value))} {more_or_less} biology than plain PCA"
 
-    shown = report.at(report.setup.z).find("shown")
+    shown = report.select_depth(report.setup.z).find("shown")
     if shown:
-        return f"shows {percent(shown.value)} of how the cells vary"
+        return f"shows {format_percent(shown.value)} of how the cells vary"
     return "has too few cells to show"
 
 
@@ -141,8 +141,8 @@ def _list_integration_faults(report: Report) -> list[str]:
 def _list_neighbour_rows(report: Report) -> list[list[str]]:
     """Lists a row for each figure of a cell's neighbours, with PCA's value beside the model's."""
     setup = report.setup
-    embedding_figures = report.at(setup.z)
-    pca_figures = report.at(RNA)
+    embedding_figures = report.select_depth(setup.z)
+    pca_figures = report.select_depth(RNA)
 
     rows = []
     for name, title in _title_neighbour_figures().items():
@@ -150,11 +150,11 @@ def _list_neighbour_rows(report: Report) -> list[list[str]]:
         if not in_embedding:
             continue
 
-        judged_column = setup.columns.get(FIGURES[name].judges)
+        judged_column = setup.columns.get(FIGURES[name].judged_column)
         if judged_column:
             title += f" ({judged_column})"
         in_pca = pca_figures.find(name)
-        pca_entry = percent(in_pca.value) if in_pca else ""
+        pca_entry = format_percent(in_pca.value) if in_pca else ""
         rows.append([title, format_estimate(in_embedding), pca_entry])
     return rows
 
@@ -170,12 +170,12 @@ def _title_neighbour_figures() -> dict[str, str]:
 def _list_regression_rows(budget: Budget) -> list[list[str]]:
     """Lists a row for the share that is kept, and for each loss that is shown. PCA has neither."""
     rows = []
-    kept = budget.total("kept")
+    kept = budget.find_overall_share("kept")
     if kept:
         rows.append(["Readable by regression", format_estimate(kept), ""])
 
     for part in ("encoder", "head"):
-        loss = budget.total(part)
+        loss = budget.find_overall_share(part)
         if loss and loss.reading == "loses":
             rows.append([PARTS[part].label.capitalize(), format_estimate(loss), ""])
     return rows
@@ -204,7 +204,7 @@ def _describe_named_verdict(budgets: list[Budget], setup: Setup) -> str:
 
     losses = []
     for part in ("encoder", "head"):
-        losing = [budget for budget in answered if budget.reading(part) == "loses"]
+        losing = [budget for budget in answered if budget.read_part(part) == "loses"]
         if losing:
             losses.append(_describe_losing_part(part, losing, setup))
     if losses:
@@ -239,7 +239,7 @@ def _name_variation(budgets: list[Budget], setup: Setup) -> str:
     names = [setup.display_names[budget.protein] for budget in budgets]
     distinct_names = list(dict.fromkeys(names))  # a target may have a row for several pair sets
     targets = join_first_few(distinct_names, MOST_TARGETS_NAMED)
-    return setup.kind.variation(name_both_groups(setup.groups), targets)
+    return setup.kind.describe_variation(name_both_groups(setup.groups), targets)
 
 
 def _describe_footnote(budgets: list[Budget], setup: Setup) -> str:
@@ -247,7 +247,7 @@ def _describe_footnote(budgets: list[Budget], setup: Setup) -> str:
     if not any(budget.is_answered for budget in budgets):
         return ""
 
-    footnote = f"Of {setup.cells:,} cells. Brackets hold 95% intervals."
+    footnote = f"Of {setup.cell_count:,} cells. Brackets hold 95% intervals."
     gains = [budget.best_depth.gain_over_first for budget in budgets if budget.best_depth]
     largest_gain = max(gains, default=0)
     if not largest_gain:
@@ -266,7 +266,7 @@ def _show_target_table(budgets: list[Budget], setup: Setup) -> Page:
     if not answered:
         return []
 
-    kept_shares = [budget.total("kept") for budget in answered]
+    kept_shares = [budget.find_overall_share("kept") for budget in answered]
     all_columns = {
         "": [_name_row(budget, setup) for budget in answered],
         "Kept": [format_estimate(kept) for kept in kept_shares if kept],
@@ -302,10 +302,14 @@ def _format_loss(budget: Budget, part: Part) -> str:
     if loss:
         return format_estimate(loss.share) + loss.scope
 
-    shares = [share for share in (budget.total(part), budget.share(part)) if share]
+    shares = [
+        share
+        for share in (budget.find_overall_share(part), budget.find_lookalike_share(part))
+        if share
+    ]
     if not shares:
         return ""
-    if budget.reading(part) == "little":
+    if budget.read_part(part) == "little":
         return f"at most {format_upper_bound(*shares)}"
     return f"unsure, up to {format_upper_bound(*shares)}"
 

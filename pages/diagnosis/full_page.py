@@ -13,16 +13,16 @@ from ...measure.provenance.setup import Setup
 from ...measure.regression.shares import POPULATION_DONORS
 from ...study.schema import ALL
 from ..claims.grids import show_grids, show_own_claims
-from ..claims.published import reference_summary
+from ..claims.published import summarise_agreement
 from ..claims.run import ClaimsRun
 from ..formats.blocks import PARTS, Bold, Heading, Link, Page, bullets, paragraph, section, table
 from ..formats.notices import format_current_time
 from ..methods import show_methods
 from ..sections import show_bar, show_labels, show_legend, show_responses
 from ..sentences import describe_budget, describe_confusion, describe_population
-from ..words import format_estimate, format_interval, name_all_cells, name_step, points
+from ..words import format_estimate, format_interval, name_all_cells, name_step, round_to_points
 from .advice import list_advice
-from .first_screen import first_screen
+from .first_screen import show_first_screen
 from .plots import show_diagnosis_plots
 from .report import Report
 
@@ -70,8 +70,8 @@ def show_full_page(report: Report, files: list[str]) -> Page:
 
     page: Page = [Heading(setup.name, level=1)]
     if run:
-        page += bullets([Bold("Error:"), f" {message}"] for message in run.broke)
-    page += first_screen(report)
+        page += bullets([Bold("Error:"), f" {message}"] for message in run.errors)
+    page += show_first_screen(report)
     page += _show_status(run)
     page += show_diagnosis_plots(report)
     if run:
@@ -89,7 +89,7 @@ def show_full_page(report: Report, files: list[str]) -> Page:
         page += section("Against the controls", _show_as_bullets(describe_controls(setup, run)))
         page += _show_claims(setup, run)
     if report.reference:
-        summary = reference_summary(report.reference, report.measurements)
+        summary = summarise_agreement(report.reference, report.measurements)
         page += paragraph(f"{summary}: see ", Link("published.md", "details/published.md"), ".")
 
     page += show_methods(setup)
@@ -103,7 +103,7 @@ def _show_status(run: ClaimsRun | None) -> Page:
     if not run:
         return paragraph(f"Written on {format_current_time()}.")
 
-    status = f"Run on {format_current_time()}. {run.tally()} {run.status()}"
+    status = f"Run on {format_current_time()}. {run.describe_tally()} {run.describe_status()}"
     if run.is_full:
         page = paragraph(status)
     else:
@@ -119,9 +119,9 @@ def _show_breakdowns(report: Report) -> Page:
     if not report.pooled_budget:
         return responses
 
-    by_model = {"this embedding": report.at(setup.z)}
+    by_model = {"this embedding": report.select_depth(setup.z)}
     if setup.has_rna:
-        by_model["PCA of the RNA"] = report.at(RNA)
+        by_model["PCA of the RNA"] = report.select_depth(RNA)
     return show_labels(setup.label_sizes, by_model) + responses + _show_worst_targets(report)
 
 
@@ -172,7 +172,7 @@ def _show_pair_set(report: Report, pair_set: str) -> Page:
         page += _show_budget(budget, setup)
 
     if report.particulars.pairs:
-        confusion = describe_confusion(report.confusion_by_depth(pair_set), budgets, setup)
+        confusion = describe_confusion(report.find_confusion_by_depth(pair_set), budgets, setup)
         if confusion:
             page += paragraph(Bold("Confusion."), f" {confusion}")
     return page
@@ -219,7 +219,7 @@ def _describe_donors(report: Report) -> str:
 
 def _explain_terms(setup: Setup) -> str:
     model = "The model's encoder sums up each cell's RNA as an embedding"
-    if setup.given_head:
+    if setup.has_head:
         model += f"; its head predicts the {setup.kind.answers} from that"
     return (
         f"{model}. Look-alike cells are neighbours in the embedding although their labels differ. "
@@ -300,7 +300,7 @@ def _list_share_rows(shares_by_target: list[Figures], setup: Setup) -> list[list
 
 def _format_share(share: Figure) -> str:
     """Formats a share in points with its reading, as in "23 (17 to 28) loses"."""
-    return f"{points(share.value)} ({format_interval(share)}) {share.reading}"
+    return f"{round_to_points(share.value)} ({format_interval(share)}) {share.reading}"
 
 
 def _show_depths(report: Report) -> Page:
@@ -361,9 +361,11 @@ def _show_claims(setup: Setup, run: ClaimsRun) -> Page:
             "Claims that name the head speak of a stand-in that cellclaims trained, "
             "not of the model's own."
         )
-    notes += run.tell_not_asked()
+    notes += run.describe_not_asked()
 
-    rows = [[claim, *counts, run.statements[claim]] for claim, counts in run.counts().items()]
+    rows = [
+        [claim, *counts, run.statements[claim]] for claim, counts in run.count_verdicts().items()
+    ]
     return section("Claims", table(["claim", *Verdict, "what it says"], rows), " ".join(notes))
 
 

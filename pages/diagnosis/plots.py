@@ -12,7 +12,7 @@ from ...measure.details import CellMap
 from ...measure.figures import READABLE, RNA, Figure, Figures
 from ..formats.blocks import PARTS, Image, Page
 from ..formats.pictures import Plot
-from ..formats.writing import slugs
+from ..formats.writing import make_slugs
 from ..plots import MEASURED, draw_by_depth, draw_gaps, draw_intervals
 from ..words import name_all_cells
 from .report import Report
@@ -39,7 +39,7 @@ def plot_diagnosis(report: Report) -> dict[str, Plot]:
 
     plots = {}
     for kind, make_plot in plotters.items():
-        for pair_set, slug in slugs(report.setup.pair_sets).items():
+        for pair_set, slug in make_slugs(report.setup.pair_sets).items():
             plot = make_plot(report, pair_set)
             if plot:
                 plots[f"figure_{kind}_{slug}"] = plot
@@ -128,7 +128,7 @@ def plot_labels(report: Report, pair_set: str) -> Plot | None:
 
     series: dict[str, dict[str, Figure]] = {}
     for name, depth in (("this embedding", setup.z), ("PCA of the RNA", RNA)):
-        figures = report.at(depth, pair_set)
+        figures = report.select_depth(depth, pair_set)
         for label in labels:
             shown = figures.find("shown", label=label)
             if shown:
@@ -194,7 +194,7 @@ def plot_gaps(report: Report, pair_set: str) -> Plot | None:
     if setup.kind.are_labels:  # every pair differs in its label by exactly 1
         return None
 
-    model_name = "the model" if setup.given_head else "our best from the embedding"
+    model_name = "the model" if setup.has_head else "our best from the embedding"
     reference_name = "our best from the RNA" if setup.has_rna else "our best from any layer"
     by_target = {gaps.target: gaps for gaps in report.particulars.gaps if gaps.pair_set == pair_set}
     in_pair_set = [budget for budget in report.budgets if budget.pair_set == pair_set]
@@ -223,7 +223,7 @@ def _complete_title(subject: str, report: Report, pair_set: str) -> str:
     """Ends a title with its pair set if there are several, and otherwise with the cells' count."""
     setup = report.setup
     if len(setup.pair_sets) == 1:
-        return f"{subject} ({setup.cells:,} cells)"
+        return f"{subject} ({setup.cell_count:,} cells)"
 
     pair_set_title = setup.pair_set_titles[pair_set]
     uncapitalised = pair_set_title[:1].lower() + pair_set_title[1:]
@@ -241,7 +241,7 @@ def _draw_map(figure: Any, cell_map: CellMap) -> None:
     )
 
     drawing_order = np.argsort(cell_map.lost)  # the worst are drawn on top
-    x, y = cell_map.places[drawing_order].T
+    x, y = cell_map.coordinates[drawing_order].T
     percent_lost = 100 * cell_map.lost[drawing_order]
 
     dots = axes.scatter(

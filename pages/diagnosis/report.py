@@ -11,7 +11,7 @@ from ...judge.diagnosis import Assessment
 from ...judge.shares import Budget
 from ...measure.details import Columns, DiagnosisDetails, Gene
 from ...measure.figures import Figure, Figures
-from ...measure.measurements import Measurement, Published
+from ...measure.measurements import Measurement, PublishedMeasurements
 from ...measure.provenance.setup import Setup
 from ...measure.unjudged import UnjudgedColumn
 from ...study.schema import ALL
@@ -36,7 +36,7 @@ class Report:
     claims: ClaimsRun | None = None
     measurements: list[Measurement] = field(default_factory=list)
     pairs: Columns = field(default_factory=dict)
-    reference: Published | None = None
+    reference: PublishedMeasurements | None = None
     absent_markers: list[str] = field(default_factory=list)
 
     @property
@@ -70,11 +70,11 @@ class Report:
         """Selects those of `asked_budgets` that are of one pair set."""
         return [budget for budget in self.asked_budgets if budget.pair_set == pair_set]
 
-    def at(self, depth: str, pair_set: str | None = None) -> Figures:
+    def select_depth(self, depth: str, pair_set: str | None = None) -> Figures:
         """Selects the figures of one depth, or of "RNA", in the first pair set or a named one."""
         return self.figures.where(depth=depth, pair_set=pair_set or self.setup.pair_sets[0])
 
-    def confusion_by_depth(self, pair_set: str) -> dict[str, Figure]:
+    def find_confusion_by_depth(self, pair_set: str) -> dict[str, Figure]:
         """Finds how often a cell's neighbours are of another type, at each depth and in "RNA"."""
         confusions = self.figures.where(name="mixing", pair_set=pair_set)
         return {confusion.depth: confusion for confusion in confusions}

@@ -9,15 +9,15 @@ from ...measure.details import Columns
 from ...measure.measurements import MEASUREMENT_COLUMNS
 from ...study.errors import StudyError, quote_all
 from ..claims.plots import plot_readouts
-from ..claims.published import reference_page
-from ..claims.tables import tables_page
-from ..claims.verdicts import claims_page, robustness_page
+from ..claims.published import build_reference_page
+from ..claims.tables import build_tables_page
+from ..claims.verdicts import build_claims_page, build_robustness_page
 from ..formats.blocks import Page
 from ..formats.folders import write_report_files
 from ..formats.html import render_html_fragment, render_html_page
 from ..formats.markdown import render_markdown
 from ..formats.pictures import Plot, render_files, render_svgs
-from ..formats.text import plain_text
+from ..formats.text import render_plain_text
 from ..methods import describe_methods
 from ..sentences import describe_budget
 from ..tables import (
@@ -31,7 +31,7 @@ from ..tables import (
     tabulate_responses,
 )
 from .cautions import list_cautions
-from .first_screen import first_screen
+from .first_screen import show_first_screen
 from .full_page import FIGURES_FOLDER, FILE_DESCRIPTIONS, show_full_page
 from .plots import (
     plot_budget,
@@ -236,10 +236,10 @@ class Results(Report):
         return plot.to_figure()
 
     def __repr__(self) -> str:
-        return plain_text(first_screen(self))
+        return render_plain_text(show_first_screen(self))
 
     def _repr_html_(self) -> str:
-        page = first_screen(self) + show_diagnosis_plots(self)
+        page = show_first_screen(self) + show_diagnosis_plots(self)
         return render_html_fragment(page, render_svgs(plot_for_html(self)))
 
     def _render_linked_files(self, readout_plots: dict[str, Plot]) -> dict[str, str | bytes]:
@@ -247,7 +247,7 @@ class Results(Report):
         contents = {name: table.to_csv() for name, table in self._collect_tables().items()}
         for name, page in self._collect_detail_pages(readout_plots).items():
             contents[name] = render_markdown(page, image_prefix=f"../{FIGURES_FOLDER}/")
-        contents["findings.json"] = self.record().text()
+        contents["findings.json"] = self.record().to_json()
 
         files: dict[str, str | bytes] = {}
         for path in FILE_DESCRIPTIONS:
@@ -284,7 +284,7 @@ class Results(Report):
         return tables
 
     def _tabulate_labels(self) -> DataTable:
-        by_model = {self.setup.model: self.at(self.setup.z)}
+        by_model = {self.setup.model: self.select_depth(self.setup.z)}
         return tabulate_labels(by_model, self.setup.label_sizes)
 
     def _tabulate_responses(self) -> DataTable:
@@ -295,13 +295,13 @@ class Results(Report):
         run = self.claims
         pages = {}
         if run:
-            pages["claims.md"] = claims_page(self.setup, run)
+            pages["claims.md"] = build_claims_page(self.setup, run)
         if run and run.is_full and self.budget_pairs:
-            pages["robustness.md"] = robustness_page(
+            pages["robustness.md"] = build_robustness_page(
                 self.setup, run, self.budgets, self.measurements
             )
         if self.pairs:
-            pages["tables.md"] = tables_page(self.setup, self.measurements, readout_plots)
+            pages["tables.md"] = build_tables_page(self.setup, self.measurements, readout_plots)
         if self.reference:
-            pages["published.md"] = reference_page(self.reference, self.measurements)
+            pages["published.md"] = build_reference_page(self.reference, self.measurements)
         return pages

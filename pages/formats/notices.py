@@ -25,7 +25,7 @@ def format_current_time() -> str:
     return datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z")
 
 
-def notice(error: str | None) -> Page:
+def show_notice(error: str | None) -> Page:
     """Says that the last run broke with this error or, without one, that it has not finished."""
     if error is None:
         heading = Heading("The last run has not finished", level=1)
@@ -44,7 +44,7 @@ def replace_page(folder: Path, stem: str, error: str | None = None) -> None:
 
     Without an `error`, the notice says that a run has begun.
     """
-    page = notice(error)
+    page = show_notice(error)
     files = {
         f"{stem}.md": render_markdown(page),
         f"{stem}.html": render_html_page(folder.name, page, svgs={}),
@@ -66,7 +66,7 @@ def append_summary(path: Path, page: Page) -> None:
         file.write(separator + render_markdown(page))
 
 
-def folder_of_refused(study: str, home: Path) -> Path | None:
+def guess_report_folder(study: str, home: Path) -> Path | None:
     """Finds where a study's reports would be, without loading the study.
 
     The study may be invalid or missing, and its old report then needs a notice all the same. This

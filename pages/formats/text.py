@@ -5,7 +5,7 @@ import textwrap
 from .blocks import Block, Bold, Bullets, Caution, Heading, Line, Link, Page, Paragraph, Span, Table
 
 
-def plain_text(page: Page, width: int = 100) -> str:
+def render_plain_text(page: Page, width: int = 100) -> str:
     """Renders a page as lines of at most `width` characters, except that tables are not wrapped.
 
     Bars, images and code are left out. Control characters in the user's text become spaces.

@@ -62,7 +62,7 @@ def _format_field(value: object) -> object:
     return value
 
 
-def slugs(names: list[str]) -> dict[str, str]:
+def make_slugs(names: list[str]) -> dict[str, str]:
     """Maps each name to a short form that is safe in a file's name, and that no other name has.
 
     "no NK cells" becomes "no_NK_cells". If two would be the same, all are numbered. Case does not

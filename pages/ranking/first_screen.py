@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ...judge.comparison import as_gain
+from ...judge.comparison import orient_as_gain
 from ...judge.diagnosis import Assessment
 from ...judge.ranking import Order
 from ...measure.figures import READABLE, Figure, Figures
@@ -14,13 +14,13 @@ from ..words import (
     describe_leak,
     format_estimate,
     format_interval,
+    format_percent,
     format_points,
     join_with_and,
     name_both_groups,
     name_figure,
     name_label,
     name_layer,
-    percent,
 )
 from .sets import MISSING_FIGURE, RankedSet, find_by_model, title_figures
 
@@ -93,7 +93,7 @@ def _describe_choice(order: Order) -> str:
 
 def _explain_choice(order: Order, is_tied: bool) -> str:
     if order.reasons:
-        lead = as_gain(order.reasons[0])  # over the best of the models that it beats
+        lead = orient_as_gain(order.reasons[0])  # over the best of the models that it beats
         gap = f"{format_points(lead.value)} ({format_interval(lead)})"
         return f"it leads {lead.versus} by {gap} in {_name_deciding_figure(lead)}"
     if is_tied:
@@ -103,7 +103,7 @@ def _explain_choice(order: Order, is_tied: bool) -> str:
 
 def _name_cost(cost: Figure) -> str:
     """Names another model's lead over the first: "5 points of batch mixing against harmony"."""
-    size = format_points(as_gain(cost).value)
+    size = format_points(orient_as_gain(cost).value)
     return f"{size} of {_name_deciding_figure(cost)} against {cost.model}"
 
 
@@ -180,14 +180,14 @@ def _list_regression_faults(assessment: Assessment) -> list[str]:
     faults = []
     best = budget.best_depth
     if best and best.beats_z:
-        faults.append(f"is best read at {name_layer(best.depth)} ({percent(best.skill)})")
+        faults.append(f"is best read at {name_layer(best.depth)} ({format_percent(best.skill)})")
 
-    head_loss = budget.total("head")
+    head_loss = budget.find_overall_share("head")
     if head_loss and head_loss.reading == "loses":
         faults.append(f"loses {format_estimate(head_loss)} in its head")
 
     # A model that is known to have seen the answers has a caution already.
-    lead_over_rna = budget.beyond_rna.get(READABLE)
+    lead_over_rna = budget.leads_over_rna.get(READABLE)
     if lead_over_rna and not assessment.has_seen:
         faults.append(
             f"holds {format_points(lead_over_rna)} more than we can read from RNA, "
@@ -215,7 +215,7 @@ def _list_cautions(ranked: RankedSet) -> list[str]:
             cautions.append(f"{model} {GRAPH_CAUTION}")
 
     cautions += setup.cautions
-    if setup.splits_counts:
+    if setup.holds_out_half:
         cautions.append(HALF_OF_THE_CELLS_CAUTION)
     return cautions
 
@@ -225,7 +225,7 @@ def _name_biology(setup: Setup) -> str:
     if setup.kind.is_measured and len(setup.targets) <= MOST_TARGETS_NAMED:
         targets = ", ".join(setup.display_names[target] for target in setup.targets)
     else:
-        targets = setup.kind.counted(len(setup.targets))
+        targets = setup.kind.describe_count(len(setup.targets))
 
-    cells = f"{setup.cells:,} {name_both_groups(setup.groups)}"
-    return setup.kind.variation(cells, targets)
+    cells = f"{setup.cell_count:,} {name_both_groups(setup.groups)}"
+    return setup.kind.describe_variation(cells, targets)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...judge.comparison import as_gain, find_margin
+from ...judge.comparison import find_margin, orient_as_gain
 from ...judge.ranking import Order
 from ...measure.figures import READABLE, Figure
 from ...measure.neighbours.maps import Maps, lay_out
@@ -67,7 +67,7 @@ def plot_ranking(order: Order, sets: dict[str, RankedSet]) -> dict[str, Plot]:
 
     mixing = find_by_model(order, "batch_mixing")
     if mixing:
-        cell_count = sum(ranked.setup.cells for ranked in sets.values())
+        cell_count = sum(ranked.setup.cell_count for ranked in sets.values())
         title = f"Biology against batch mixing, in {cell_count:,} cells"
         plots["ranking_plane"] = Plot(title, _draw_plane, mixing, find_by_model(order, "shown"))
 
@@ -98,7 +98,7 @@ def _plot_sets(overall: Order, sets: dict[str, RankedSet]) -> Plot:
 
         panel_title = dataset
         if dataset in sets:  # the mean of the sets has no cells of its own
-            panel_title += f" ({sets[dataset].setup.cells:,} cells)"
+            panel_title += f" ({sets[dataset].setup.cell_count:,} cells)"
         panels[panel_title] = series
     return Plot("Models by data set", draw_intervals, panels, axis_label="%")
 
@@ -124,12 +124,12 @@ def _plot_reasons(ranked: RankedSet, scope: str) -> Plot:
         for model in others:
             gap = order.gaps.first(name=name, versus=model)
             if gap:
-                gaps[model] = as_gain(gap)
+                gaps[model] = orient_as_gain(gap)
         if gaps:
             any_gap = next(iter(gaps.values()))  # all have the same margin
-            panels[figure_title] = GapPanel(find_margin(any_gap, order.limits), gaps)
+            panels[figure_title] = GapPanel(find_margin(any_gap, order.thresholds), gaps)
 
-    title = f"{first} against the other models{scope}, in {ranked.setup.cells:,} cells"
+    title = f"{first} against the other models{scope}, in {ranked.setup.cell_count:,} cells"
     return Plot(title, _draw_reasons, order.ranks, panels, ranked.maps)
 
 

@@ -15,7 +15,7 @@ from ..formats.blocks import PARTS, Bold, Heading, Page, paragraph, section, tab
 from ..formats.html import render_html_fragment
 from ..formats.notices import format_current_time
 from ..formats.pictures import render_svgs, show_plots, write_pages
-from ..formats.text import plain_text
+from ..formats.text import render_plain_text
 from ..methods import show_methods
 from ..plots import scale_to_percent
 from ..sections import show_bar, show_labels, show_legend, show_responses
@@ -97,7 +97,7 @@ class Ranking:
         return first_plot.to_figure()
 
     def __repr__(self) -> str:
-        return plain_text(show_first_screen(self.order, self.sets))
+        return render_plain_text(show_first_screen(self.order, self.sets))
 
     def _repr_html_(self) -> str:
         plots = plot_ranking(self.order, self.sets)

@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ....probes.arrays import Array, Features, Fold, blocks
-from ....probes.ceiling import noise_ceiling
-from ....probes.metrics import explained_variance
+from ....probes.arrays import Array, Features, Fold, split_into_blocks
+from ....probes.ceiling import estimate_noise_ceiling
+from ....probes.metrics import compute_explained_variance
 from ....probes.ridge import fit_ridge
-from ....probes.targets import clr, scale_to_bounds
+from ....probes.targets import compute_clr, scale_to_bounds
 from ....reading.cells import Counts
 from .values import Fit, PairList, Task
 
@@ -24,8 +24,8 @@ DEVIATIONS_IN_RANGE = 8  # standard deviations of a component that span the targ
 def compute_library_size(rna: Counts) -> Array:
     """Gives log1p of each cell's total count and of its number of detected genes, as (cells, 2)."""
     sizes = []
-    for rows in blocks(np.arange(len(rna))):
-        counts = rna.rows(rows)
+    for rows in split_into_blocks(np.arange(len(rna))):
+        counts = rna.read_rows(rows)
         detected_genes = np.diff(counts.indptr)
         sizes.append(np.c_[counts.sum(axis=1), detected_genes])
     return np.log1p(np.vstack(sizes), dtype=np.float32)
@@ -67,14 +67,14 @@ def make_panel_features(panels_by_seed: Sequence[Array], fold: Fold) -> Iterator
         return np.mean([panel[rows] for panel in panels_by_seed], axis=0)
 
     sums_and_counts = []
-    for rows in blocks(fold.train):
+    for rows in split_into_blocks(fold.train):
         values = average_over_seeds(rows)
         sums_and_counts.append((np.nansum(values, axis=0), np.isfinite(values).sum(axis=0)))
     sums, n_measured = np.sum(sums_and_counts, axis=0)
     training_means = sums / np.maximum(n_measured, 1)
 
     n_cells = len(panels_by_seed[0])
-    for rows in blocks(np.arange(n_cells)):
+    for rows in split_into_blocks(np.arange(n_cells)):
         values = average_over_seeds(rows)
         yield np.where(np.isfinite(values), values, training_means).astype(np.float32)
 
@@ -90,14 +90,14 @@ def score_rna_prediction(z: Array, components: Array, fold: Fold) -> float:
     targets = 0.5 + leading / (DEVIATIONS_IN_RANGE * standard_deviations)
 
     extends_grid = True
-    fit = fit_ridge(Features.standardised(z, fold.train), targets, fold, extends_grid)
+    fit = fit_ridge(Features.standardise(z, fold.train), targets, fold, extends_grid)
 
     by_component = zip(fit.test.T, targets[fold.test].T, strict=True)
-    scores = [explained_variance(predicted, actual) for predicted, actual in by_component]
+    scores = [compute_explained_variance(predicted, actual) for predicted, actual in by_component]
     return float(np.max(np.nan_to_num(scores)))
 
 
-def estimate_noise_ceiling(
+def score_noise_ceiling(
     counts: Array, columns: Array, tasks: Sequence[Task], pairs: PairList, seed: int
 ) -> dict[str, Array]:
     """Estimates the gap ratio and skill of a perfect read-out, by splitting the antibody counts.
@@ -115,8 +115,8 @@ def estimate_noise_ceiling(
     bounds = bounds_by_fold[pairs.folds]
 
     def compute_gaps(panel_counts: Array) -> Array:
-        values = clr(panel_counts)[:, columns]
+        values = compute_clr(panel_counts)[:, columns]
         return scale_to_bounds(values[first], bounds) - scale_to_bounds(values[second], bounds)
 
-    gap_ratio, skill = noise_ceiling(counts[paired_rows], compute_gaps, seed)
+    gap_ratio, skill = estimate_noise_ceiling(counts[paired_rows], compute_gaps, seed)
     return {"gap_ratio": gap_ratio, "skill": skill}

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from ....engine.threads import users_code
+from ....engine.threads import user_code_lock
 from ....probes.arrays import Array, Features, Fold
-from ....probes.grid import Tuned
+from ....probes.grid import TunedPredictions
 from ....probes.knn import fit_knn
 from ....probes.ridge import ALPHAS, fit_ridge
-from ....probes.targets import scale_to_bounds, upper_bounds
+from ....probes.targets import compute_upper_bounds, scale_to_bounds
 from .values import Fit, FitOptions, Task
 
 # Token probes have few cells and many features, so their grid reaches higher penalties.
@@ -24,7 +24,7 @@ HIGHEST_TOKEN_PENALTY = 1e8
 
 def make_task(protein_values: Array, fold: Fold) -> Task:
     """Scales the proteins (cells, proteins) to [0, 1] by the training cells' 95th percentiles."""
-    bounds = upper_bounds(protein_values[fold.train])
+    bounds = compute_upper_bounds(protein_values[fold.train])
     targets = scale_to_bounds(protein_values, bounds).astype(np.float32)
     return Task(fold, targets, bounds, rows=fold.test)
 
@@ -37,7 +37,7 @@ def collect_test_targets(tasks: Sequence[Task]) -> Array:
     return targets
 
 
-def ridge(features: Array, task: Task, options: FitOptions) -> Fit:
+def fit_linear(features: Array, task: Task, options: FitOptions) -> Fit:
     """Fits ridge regression on standardised features, with a penalty tuned for each protein."""
     penalties = ALPHAS
     if options.reads_tokens:
@@ -55,7 +55,7 @@ def fit_standardised_knn(features: Array, task: Task, options: FitOptions) -> Fi
 
 def fit_raw_knn(features: Array, task: Task, options: FitOptions) -> Fit:
     """Fits k-nearest-neighbour regression on unscaled features, with k tuned by protein."""
-    return _fit_knn(Features.raw(features), task, options)
+    return _fit_knn(Features.from_raw(features), task, options)
 
 
 def _fit_knn(features: Features, task: Task, options: FitOptions) -> Fit:
@@ -67,12 +67,12 @@ def fit_group_classifier(features: Array, groups: Array, fold: Fold, extends_gri
     """Fits logistic regression between the two groups, which predicts the first one's log-odds."""
     from ....probes.classifier import fit_classifier
 
-    standardised = Features.standardised(features, fold.train)
+    standardised = Features.standardise(features, fold.train)
     tuned = fit_classifier(standardised, groups, fold, extends_grid)
     return _make_fit(tuned, fold.test)
 
 
-def _make_fit(tuned: Tuned, test_rows: Array) -> Fit:
+def _make_fit(tuned: TunedPredictions, test_rows: Array) -> Fit:
     return Fit(test_rows, tuned.test, tuned.validation, tuned.chosen, tuned.at_edge)
 
 
@@ -118,7 +118,7 @@ def fit_regressor(features: Array, task: Task, regressor: Regressor, seed: int) 
         measured_rows = train[is_measured]
         model: Any = clone(regressor.estimator)
         model.set_params(**dict.fromkeys(regressor.unset_seeds, seed))
-        with users_code:
+        with user_code_lock:
             model.fit(standardised[measured_rows], task.targets[measured_rows, column])
             predictions[:, column] = np.ravel(model.predict(standardised[task.fold.test]))
     return Fit(task.rows, predictions)

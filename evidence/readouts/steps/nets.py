@@ -10,16 +10,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from ....engine.runner import uses_torch
-from ....probes.arrays import Array, Fold, blocks
+from ....probes.arrays import Array, Fold, split_into_blocks
 from ....probes.recipes import MLP, TOKEN_MLP, HeadRecipe
-from ....probes.targets import clr
+from ....probes.targets import compute_clr
 from ....reading.cells import Targets
 from .fitting import scale_head_outputs
 from .values import Fit, FitOptions, Task
 
 
 @uses_torch
-def mlp(features: Array, task: Task, options: FitOptions) -> Fit:
+def train_mlp(features: Array, task: Task, options: FitOptions) -> Fit:
     """Trains one multilayer perceptron for all the study's proteins, on standardised features."""
     from ....probes.network import fit_mlp
 
@@ -48,7 +48,7 @@ def train_head(
 
     counts = _get_fitted_counts(targets, recipe)
     expected_blocks = fit_head(z, targets.values, counts, fitted_columns, fold, recipe, seed)
-    for rows, expected in zip(blocks(np.arange(len(z))), expected_blocks, strict=True):
+    for rows, expected in zip(split_into_blocks(np.arange(len(z))), expected_blocks, strict=True):
         if whole_panel is None:
             yield expected
         else:
@@ -63,9 +63,9 @@ def transform_expected_panel(
     Expected counts get the same CLR as measured counts. Any other head is on that scale already.
     """
     predicts_counts = _get_fitted_counts(targets, recipe) is not None
-    for rows in blocks(np.arange(len(expected))):
+    for rows in split_into_blocks(np.arange(len(expected))):
         if predicts_counts:
-            yield clr(expected[rows])
+            yield compute_clr(expected[rows])
         else:
             yield expected[rows]
 

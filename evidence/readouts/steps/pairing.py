@@ -11,10 +11,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ....probes.arrays import Array, Features, Fold, blocks, derive_seed, subsample, unit_rows
-from ....probes.metrics import cosines, finite_median, shared_share
-from ....probes.neighbours import neighbour_edges
-from ....probes.pairs import RANDOM_SEEDS, random_pairs, select_cross_group
+from ....probes.arrays import (
+    Array,
+    Features,
+    Fold,
+    derive_seed,
+    normalise_rows,
+    split_into_blocks,
+    subsample,
+)
+from ....probes.metrics import compute_cosines, compute_finite_median, compute_neighbour_overlap
+from ....probes.neighbours import find_neighbour_edges
+from ....probes.pairs import RANDOM_LIST_COUNT, draw_random_pairs, select_cross_group
 from ....probes.sample import NO_PAIRS
 from .values import Fits, PairList
 
@@ -22,12 +30,12 @@ MOST_RANDOM_PAIRS = 5000  # of `match_at_random`
 COSINES_A_BLOCK = 256  # pairs whose cells' embeddings are copied at a time
 
 
-def find_neighbour_edges(features: Array, pools: list[Array], n_neighbours: int) -> Array:
+def find_edges_within_pools(features: Array, pools: list[Array], n_neighbours: int) -> Array:
     """Gives the edges (edges, 2) of each pool's nearest-neighbour graph, whatever the labels."""
     edges = [np.empty((0, 2), int)]
     for pool in pools:
         if len(pool) > 1:
-            edges.append(neighbour_edges(Features.raw(features), pool, n_neighbours))
+            edges.append(find_neighbour_edges(Features.from_raw(features), pool, n_neighbours))
     return np.vstack(edges)
 
 
@@ -76,8 +84,8 @@ def draw_random_lists(
 ) -> list[Array]:
     """Draws several independent lists of cross-group pairs (pairs, 2) that are not look-alikes."""
     pair_lists = []
-    for list_index in range(RANDOM_SEEDS):
-        pairs = random_pairs(pools, groups, lookalikes.rows, derive_seed(seed, list_index))
+    for list_index in range(RANDOM_LIST_COUNT):
+        pairs = draw_random_pairs(pools, groups, lookalikes.rows, derive_seed(seed, list_index))
         pair_lists.append(pairs[is_counted[pairs].all(axis=1)])
     return pair_lists
 
@@ -103,7 +111,7 @@ def measure_closeness(
     Both are given for the embedding as it is, and centred on each fold's training mean. The
     distance ratio is the look-alikes' cosine distance over that of the random pairs.
     """
-    training_means = [Features.standardised(embedding, fold.train).mean for fold in folds]
+    training_means = [Features.standardise(embedding, fold.train).mean for fold in folds]
     origins_by_kind = {"raw": [0] * len(folds), "centred": training_means}
     pair_lists = [lookalikes.rows, *random_lists]
 
@@ -111,7 +119,7 @@ def measure_closeness(
     for kind, origins in origins_by_kind.items():
         medians = _compute_median_cosines(embedding, folds, origins, groups, pair_lists)
         lookalike_cosine = medians[0]
-        random_cosine = finite_median(np.array(medians[1:]))
+        random_cosine = compute_finite_median(np.array(medians[1:]))
 
         distance_ratio = np.nan
         if random_cosine < 1:
@@ -135,12 +143,12 @@ def _compute_median_cosines(
     cosines_by_list: list[list[Array]] = [[np.empty(0)] for _ in pair_lists]
     for fold, origin in zip(folds, origins, strict=True):
         rows = fold.test[groups[fold.test] >= 0]
-        directions = unit_rows(embedding[rows] - origin)
+        directions = normalise_rows(embedding[rows] - origin)
         for list_cosines, pairs in zip(cosines_by_list, pair_lists, strict=True):
             positions = _locate_pairs(pairs, rows, len(embedding))
-            for block in blocks(positions, COSINES_A_BLOCK):
-                list_cosines.append(cosines(directions, block))
-    return [finite_median(np.concatenate(list_cosines)) for list_cosines in cosines_by_list]
+            for block in split_into_blocks(positions, COSINES_A_BLOCK):
+                list_cosines.append(compute_cosines(directions, block))
+    return [compute_finite_median(np.concatenate(list_cosines)) for list_cosines in cosines_by_list]
 
 
 def measure_shared_neighbours(fits: Fits, n_cells: int, pairs: Array) -> Array:
@@ -156,7 +164,10 @@ def measure_shared_neighbours(fits: Fits, n_cells: int, pairs: Array) -> Array:
         positions = _locate_pairs(pairs, fit.rows, n_cells)
         if not len(positions):
             continue
-        by_k = {k: shared_share(fit.neighbours[:, : int(k)], positions) for k in set(fit.chosen)}
+        by_k = {
+            k: compute_neighbour_overlap(fit.neighbours[:, : int(k)], positions)
+            for k in set(fit.chosen)
+        }
         totals += len(positions) * np.array([by_k[k] for k in fit.chosen])
         n_pairs += len(positions)
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from ....probes import metrics
 from ....probes.arrays import Array
-from ....probes.pairs import effective_cells, gaps
-from ....probes.resamples import resample_weights, weighted_mean
+from ....probes.pairs import compute_gaps, count_effective_cells
+from ....probes.resamples import compute_weighted_mean, draw_resample_weights
 from .values import Draws, Fits, Task, stack_predictions
 
 RESAMPLED_RANDOM_PAIRS = 3000  # the random pairs that are bootstrapped to give an interval
@@ -44,7 +44,7 @@ def score_pairs(
     """
     predictions_by_seed = stack_predictions(fits, len(measured))
     mean_predictions = predictions_by_seed.mean(axis=0)
-    weights = resample_weights(pairs, seed)
+    weights = draw_resample_weights(pairs, seed)
     n_effective = _count_effective_cells(pairs, measured)
 
     draws = {}
@@ -68,12 +68,13 @@ def score_random_pairs(
     mean_predictions = predictions_by_seed.mean(axis=0)
 
     subset = random_lists[0][:RESAMPLED_RANDOM_PAIRS]
-    weights = resample_weights(lookalikes, seed, subset)
-    resampled = _score_gaps(metrics.gap_ratio, mean_predictions, measured, subset, weights)
-    by_seed = _score_each_seed(metrics.gap_ratio, predictions_by_seed, measured, subset)
+    weights = draw_resample_weights(lookalikes, seed, subset)
+    resampled = _score_gaps(metrics.compute_gap_ratio, mean_predictions, measured, subset, weights)
+    by_seed = _score_each_seed(metrics.compute_gap_ratio, predictions_by_seed, measured, subset)
 
     by_list = [
-        _score_gaps(metrics.gap_ratio, mean_predictions, measured, pairs) for pairs in random_lists
+        _score_gaps(metrics.compute_gap_ratio, mean_predictions, measured, pairs)
+        for pairs in random_lists
     ]
     # The first draw is the subset's own value, and so becomes the median over the lists.
     recentred = resampled - resampled[:, :1] + np.median(by_list, axis=0)
@@ -84,21 +85,23 @@ def score_ordering(fits: Fits, n_cells: int, pairs: Array, seed: int) -> dict[st
     """Bootstraps the fraction of pairs whose first cell a classifier's `fits` score higher."""
     # A classifier has one seed and one output.
     log_odds = stack_predictions(fits, n_cells, clip=False)[0, :, 0]
-    resampled = metrics.order_rate(gaps(log_odds, pairs), resample_weights(pairs, seed))
-    return {"order_rate": Draws(resampled[np.newaxis], np.array([effective_cells(pairs)]))}
+    resampled = metrics.compute_order_rate(
+        compute_gaps(log_odds, pairs), draw_resample_weights(pairs, seed)
+    )
+    return {"order_rate": Draws(resampled[np.newaxis], np.array([count_effective_cells(pairs)]))}
 
 
 def resample_mean_gap(measured: Array, pairs: Array, seed: int) -> dict[str, Draws]:
     """Bootstraps the mean signed measured gap, which tells whether the groups differ at all."""
-    weights = resample_weights(pairs, seed)
-    means = weighted_mean(gaps(measured, pairs), weights)
+    weights = draw_resample_weights(pairs, seed)
+    means = compute_weighted_mean(compute_gaps(measured, pairs), weights)
     return {"mean_measured_gap": Draws(means, _count_effective_cells(pairs, measured))}
 
 
 def compute_median_gap(measured: Array, pairs: Array) -> Array:
     """Gives each protein's median absolute measured gap."""
-    gaps_by_protein = gaps(measured, pairs).T
-    return np.array([metrics.finite_median(np.abs(column)) for column in gaps_by_protein])
+    gaps_by_protein = compute_gaps(measured, pairs).T
+    return np.array([metrics.compute_finite_median(np.abs(column)) for column in gaps_by_protein])
 
 
 def measure_ties_at_clip(fits: Fits, n_cells: int, pairs: Array) -> Array:
@@ -107,7 +110,7 @@ def measure_ties_at_clip(fits: Fits, n_cells: int, pairs: Array) -> Array:
     if not len(pairs):
         return np.full(predictions.shape[1], np.nan)
 
-    is_tied = gaps(predictions, pairs) == 0
+    is_tied = compute_gaps(predictions, pairs) == 0
     is_at_clip = np.isin(predictions[pairs[:, 0]], CLIP_LIMITS)
     return (is_tied & is_at_clip).sum(axis=0) / len(pairs)
 
@@ -119,7 +122,7 @@ def score_cells(fits: Fits, measured: Array) -> CellScores:
     correlations = []
     fractions_at_clip = []
     for predicted, actual in zip(predictions.T, measured.T, strict=True):
-        correlations.append(metrics.pearson(predicted, actual))
+        correlations.append(metrics.compute_pearson(predicted, actual))
         is_at_clip = np.isin(predicted[np.isfinite(predicted)], CLIP_LIMITS)
         fractions_at_clip.append(is_at_clip.mean() if is_at_clip.size else np.nan)
     return CellScores(np.array(correlations), np.array(fractions_at_clip))
@@ -134,7 +137,10 @@ def score_validation(fits: Fits, tasks: Sequence[Task]) -> Array:
         targets = task.targets[task.fold.validation]
 
         by_protein = zip(predictions.T, targets.T, strict=True)
-        scores = [metrics.explained_variance(predicted, actual) for predicted, actual in by_protein]
+        scores = [
+            metrics.compute_explained_variance(predicted, actual)
+            for predicted, actual in by_protein
+        ]
         scores_by_fold.append(scores)
     return np.ma.masked_invalid(scores_by_fold).mean(axis=0).filled(np.nan)
 
@@ -173,8 +179,8 @@ def _score_gaps(
 ) -> Array:
     """Gives a metric as (proteins, resamples). Without `weights`, each pair counts once."""
     if weights is None:
-        weights = metrics.unit_weights(len(pairs))
-    return metric(gaps(predictions, pairs), gaps(measured, pairs), weights)
+        weights = metrics.make_unit_weights(len(pairs))
+    return metric(compute_gaps(predictions, pairs), compute_gaps(measured, pairs), weights)
 
 
 def _score_each_seed(
@@ -187,5 +193,7 @@ def _score_each_seed(
 
 def _count_effective_cells(pairs: Array, measured: Array) -> Array:
     """Gives Kish's effective number of cells behind the pairs in which each protein is measured."""
-    gaps_by_protein = gaps(measured, pairs).T
-    return np.array([effective_cells(pairs[np.isfinite(column)]) for column in gaps_by_protein])
+    gaps_by_protein = compute_gaps(measured, pairs).T
+    return np.array(
+        [count_effective_cells(pairs[np.isfinite(column)]) for column in gaps_by_protein]
+    )

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....encoders.protocol import Encoder, HasTokens
-from ....encoders.steps import Description
+from ....encoders.steps import EncoderDescription
 from ....engine.runner import Call
 from ....probes.arrays import Array, Fold
 from ....reading.cells import Counts
@@ -42,7 +42,7 @@ def choose_cells(
     groups: Array,
     folds: Sequence[Fold],
     measured: Array,
-    description: Description,
+    description: EncoderDescription,
     seed: int,
 ) -> TokenCells:
     """Makes the task of the token probes, whose test cells are the cells of `tested_pairs`.
@@ -70,7 +70,9 @@ def choose_cells(
     for group in (0, 1):
         candidates = rng.permutation(unpaired[groups[unpaired] == group])
         reference = paired[groups[paired] == group]
-        matched.append(_match_by_size(candidates, reference, description.genes_a_cell, n_per_group))
+        matched.append(
+            _match_by_size(candidates, reference, description.known_genes_per_cell, n_per_group)
+        )
     rows = np.concatenate([paired, rng.permutation(np.concatenate(matched))])
 
     n_validation = 2 * n_per_group // 5  # a fifth of the unpaired cells
@@ -105,7 +107,7 @@ def summarise_shard(
     `markers` holds the columns of each marker gene in the RNA matrix.
     """
     assert isinstance(encoder, HasTokens)
-    outputs = encoder.summarise_tokens(rna.rows(rows), markers, depths)
+    outputs = encoder.summarise_tokens(rna.read_rows(rows), markers, depths)
 
     summaries = {}
     for depth in depths:
@@ -125,7 +127,7 @@ def join_summaries(
 
 def compute_marker_expression(rna: Counts, rows: Array, markers: list[list[int]]) -> Array:
     """Gives the markers' log counts per 10,000 as (cells, markers), a baseline with no model."""
-    counts = rna.rows(rows)
+    counts = rna.read_rows(rows)
     marker_counts = np.stack([counts[:, columns].sum(axis=1) for columns in markers], axis=1)
     library_sizes = counts.sum(axis=1)[:, np.newaxis]
     return np.log1p(NORMALISED_TOTAL * marker_counts / library_sizes).astype(np.float32)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....probes.arrays import Array, Features, Fold, require_rows
+from ....probes.arrays import Array, Features, Fold, require_equal_lengths
 from ....probes.intervals import Statistic
 
 
@@ -26,12 +26,12 @@ class Task:
     rows: Array
 
     def __post_init__(self) -> None:
-        require_rows(self.fold.test, self.rows)
-        require_rows(self.targets.T, self.bounds)
+        require_equal_lengths(self.fold.test, self.rows)
+        require_equal_lengths(self.targets.T, self.bounds)
 
     def standardise(self, features: Array) -> Features:
         """Centres and scales features by the training cells' means and standard deviations."""
-        return Features.standardised(features, self.fold.train)
+        return Features.standardise(features, self.fold.train)
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ class Fit:
     neighbours: Array | None = None  # for kNN, each test cell's nearest training cells
 
     def __post_init__(self) -> None:
-        require_rows(self.rows, self.test, self.neighbours)
-        require_rows(self.test.T, self.chosen, self.at_edge)
+        require_equal_lengths(self.rows, self.test, self.neighbours)
+        require_equal_lengths(self.test.T, self.chosen, self.at_edge)
 
 
 Fits = Sequence[Sequence[Fit]]  # by fold, then by training seed
@@ -87,7 +87,7 @@ class PairList:
     folds: Array  # (pairs,), the fold that tests both cells
 
     def __post_init__(self) -> None:
-        require_rows(self.rows, self.folds)
+        require_equal_lengths(self.rows, self.folds)
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Draws:
     by_seed: Array | None = None  # (proteins, seeds), the value of each training seed's own fit
 
     def __post_init__(self) -> None:
-        require_rows(self.resampled, self.effective_cells, self.by_seed)
+        require_equal_lengths(self.resampled, self.effective_cells, self.by_seed)
 
     def to_statistic(self, protein_index: int) -> Statistic:
         """Gives one protein's draws in the form from which intervals are made."""
