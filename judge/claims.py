@@ -137,7 +137,8 @@ def judge_loss(budget: Budget, part: str) -> Condition:
 
     It joins the share over all cells with that among look-alikes, as the report's diagnosis does.
     """
-    _require_part(part, step=None)
+    if part not in ("head", "encoder"):
+        raise ClaimError(f"Only the 'head' or the 'encoder' can lose, and not {part!r}.")
     overall = estimate_share(budget, part, step=None, among=CELLS)
     among_lookalikes = estimate_share(budget, part, step=None, among=PAIRS)
     if overall.problem:

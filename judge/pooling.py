@@ -120,8 +120,18 @@ def _average_rows(rows: Figures, are_seeds: bool) -> Figure:
         buckets=np.round(buckets).astype(int).tolist(),
         by_seed=by_seed,
         is_of_programmes=any(row.is_of_programmes for row in rows),
+        note=_choose_note(rows),
     )
     return mean.with_interval(ceiling=1.0)
+
+
+def _choose_note(rows: Figures) -> str:
+    """Chooses the commonest note, such as the label that another is mistaken for.
+
+    A verdict can rest on it. So a tie goes by the alphabet, and not by the order of the seeds.
+    """
+    notes = sorted(row.note for row in rows if row.note)
+    return max(notes, key=notes.count, default="")
 
 
 def _pool_facts(figures: Figures) -> Figures:

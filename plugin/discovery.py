@@ -92,12 +92,12 @@ def find_named_studies(config: pytest.Config) -> list[NamedStudy]:
     """
     start = config.invocation_params.dir
     studies = _read_loaded_studies(config)
-    deepest_folder = _find_deepest(studies) or start
+    deepest_folder = _find_deepest(studies)
 
     study_options = config.getoption("study")
     if study_options:
         return [
-            NamedStudy(study, str(start), deepest_folder, config.args)
+            NamedStudy(study, str(start), deepest_folder or start, config.args)
             for study in dict.fromkeys(study_options)
         ]
 
@@ -113,13 +113,14 @@ def find_named_studies(config: pytest.Config) -> list[NamedStudy]:
         folder_above = _find_deepest(folder for folder in studies if path.is_relative_to(folder))
         if folder_above:
             arguments_by_folder.setdefault(folder_above, []).append(argument)
-        elif studies and not studies_below:
+        elif deepest_folder and not studies_below:
             # The path is outside every study's folder, so it joins the deepest study.
             arguments_by_folder.setdefault(deepest_folder, []).append(argument)
 
         for folder in studies_below.keys() - {path}:
             arguments_by_folder.setdefault(folder, []).append(str(folder))
         studies = studies_below | studies
+        deepest_folder = deepest_folder or _find_deepest(studies)
 
     return [
         NamedStudy(studies[folder], str(folder), folder, arguments)

@@ -454,11 +454,11 @@ def _list_evidence(item: Any) -> list[Evidence]:
 
 def _is_claim(item: Any) -> bool:
     """Says whether a test takes our fixture `claim`, and not another argument of that name."""
-    arguments = _get_parameters(item) | (item.funcargs or {})
     if CLAIM_KEY not in item.stash:
         return False
 
     # The argument is absent if the test's setup failed before it got that far.
+    arguments = _get_parameters(item) | (item.funcargs or {})
     return "claim" not in arguments or isinstance(arguments["claim"], Claim)
 
 

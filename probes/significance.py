@@ -15,6 +15,7 @@ TAIL_PROBABILITY = 0.025  # on each side of an interval
 # a share of the variance by as much.
 SMALLEST_HALF_WIDTH = 0.01
 
+ROUNDING_ERROR = 1e-9
 SMALLEST_STANDARD_ERROR = 1e-12  # keeps a t-statistic finite
 
 
@@ -59,7 +60,8 @@ def compute_wilson_interval(
     Where there is none, it is Kish's effective size of the `weights`, which sum to 1.
     """
     binomial_variance = proportion * (1 - proportion)
-    if variance > 0 and binomial_variance > 0:
+    # Weights that sum to 1 only within rounding can leave a perfect score just short of 1.
+    if variance > 0 and binomial_variance > ROUNDING_ERROR:
         effective_trials = binomial_variance / variance
     else:
         effective_trials = 1 / float(weights @ weights)

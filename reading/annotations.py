@@ -245,18 +245,23 @@ def _read_donors(columns: Columns, donor_column: str | None, data: Data) -> tupl
 
 
 def _combine_columns(columns: Columns, names: list[str], key: str) -> Array:
-    """Gives each cell's values in these columns as one text, such as "site1 / v3"."""
+    """Gives each cell's values in these columns as one text, such as "site1 / v3".
+
+    A cell that is blank in all of them stays blank, as it would with one column.
+    """
     combined = columns.make_blank()
+    has_a_value = np.zeros(len(combined), bool)
     for position, name in enumerate(names):
         values = columns.read_required(name, key)
         _require_any_value(values, name, key)
         require_one_spelling(values, key)
+        has_a_value |= values != ""
 
         if position == 0:
             combined = values
         else:
             combined = np.char.add(np.char.add(combined, " / "), values)
-    return combined
+    return np.where(has_a_value, combined, "")
 
 
 def _require_any_value(values: Array, name: str, key: str) -> None:

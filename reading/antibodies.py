@@ -246,7 +246,7 @@ def _describe_set_aside(names: list[str], reasons: Array) -> str:
 
 def list_signs_of_antibodies(store: Store, rna_modality: str) -> Iterator[str]:
     """Yields whatever suggests that a file has antibodies, each as a clause for a message."""
-    for name in store.keys() - {"", rna_modality}:
+    for name in sorted(store.keys() - {"", rna_modality}):
         if not OTHER_ASSAYS.search(name):
             yield f"there is a modality {name!r}"
 
@@ -289,7 +289,7 @@ def _list_signs_in_features(var: pd.DataFrame) -> Iterator[str]:
     if len(antibodies) > 1:
         yield f"the features include {quote_all(antibodies, 4)}"
 
-    types = set(read_feature_types(var))
+    types = sorted(set(read_feature_types(var)))
     suspect_types = [name for name in types if re.search("custom|antigen|seq", name)]
     if suspect_types:
         yield f"some features are of the type {quote_all(suspect_types)}"

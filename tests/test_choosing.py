@@ -16,6 +16,7 @@ from sklearn.preprocessing import normalize
 
 import cellclaims
 from cellclaims import StudyError
+from cellclaims.probes.significance import compute_wilson_interval
 from helpers import asked, said
 from textbook import clr
 
@@ -77,6 +78,13 @@ def test_label_transfer_is_the_balanced_accuracy_of_the_same_voters(cells):
     by_label = ranking.by_label.query("model == 'X_apart'").dropna(subset="label_transfer")
     recalls = recall_score(labels, predicted, labels=by_label["label"], average=None)
     assert by_label["label_transfer"].tolist() == pytest.approx(recalls)
+
+
+def test_a_label_that_always_transfers_has_a_narrow_interval():
+    for size in range(100, 200):  # for some of which the weights sum to just under 1
+        weights = np.full(size, 1 / size)
+        low, high = compute_wilson_interval(min(float(weights @ np.ones(size)), 1), 1e-4, weights)
+        assert (low > 0.95, high) == (True, pytest.approx(1))
 
 
 def test_fused_types_are_named_with_the_label_that_they_are_taken_for(cells):

@@ -85,6 +85,44 @@ def test_each_of_two_studies_is_run_and_gated(named, project, data):
     assert [suite.get("failures") for suite in ElementTree.parse(project.path / "junit.xml").getroot()] == ["1", "0"]
 
 
+def test_a_folder_without_a_study_runs_beside_one_that_has_a_study_further_down(project, data):
+    (project.path / "conftest.py").unlink()
+    write_study(data, project.path / "studies/blood")
+    (project.path / "studies/blood/conftest.py").write_text('claims_study = "study.toml"')
+    (project.path / "units").mkdir()
+    (project.path / "units/test_unit.py").write_text("def test_unit(): assert 1 + 1 == 2")
+    result = project.run("studies", "units", "-k", "loss_in_head or unit", "--claims-check", "-v")
+    result.stdout.fnmatch_lines(["*test_unit PASSED*", "Nothing is accepted yet*"])
+    assert result.ret == 1
+
+
+OWN_KIND_OF_TEST = """
+import pytest
+
+claims_study = "study.toml"
+
+class Check(pytest.Item):
+    def runtest(self):
+        assert self.path.read_text() == "fine"
+
+class Checks(pytest.File):
+    def collect(self):
+        yield Check.from_parent(self, name="is_fine")
+
+def pytest_collect_file(parent, file_path):
+    if file_path.suffix == ".check":
+        return Checks.from_parent(parent, path=file_path)
+"""
+
+
+def test_another_plugins_kind_of_test_runs_beside_the_claims(project):
+    (project.path / "conftest.py").write_text(OWN_KIND_OF_TEST)
+    (project.path / "one.check").write_text("fine")
+    result = project.run("-k", "loss_in_head or is_fine", "-v")
+    result.stdout.fnmatch_lines(["*is_fine PASSED*", "Claims: *"])
+    assert result.ret == 0
+
+
 def test_a_deleted_claim_fails_every_selection_that_would_have_had_it(project):
     assert project.run("-m", "loss_in_head", "--claims-strict").ret == 1  # nothing is accepted
     project.pytester.makepyfile(test_mine=MINE)

@@ -102,6 +102,13 @@ def test_cells_whose_condition_is_not_known_are_left_out_and_counted(kang, blank
     assert "is missing for 312 cells" in words
 
 
+def test_a_cell_that_is_blank_in_every_batch_column_is_counted_as_missing(kang):
+    kang.obs["site"] = kang.obs["donor"].astype(str).mask(np.arange(len(kang)) < 100)
+    kang.obs["kit"] = kang.obs["site"]
+    words = said(cellclaims.rank(kang, **KEYS | {"batch": ["site", "kit"]}))
+    assert "is missing for 100 cells" in words
+
+
 def malignant(kang):
     is_treated = kang.obs["condition"] != "ctrl"
     kang.obs["cell_type"] = kang.obs["cell_type"].mask(is_treated, "malignant")

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from known_orders import laid_on
 from real_cells import noisy
 
 import cellclaims
@@ -62,6 +63,14 @@ def test_seeds_that_differ_widen_their_models_interval(pbmc):
     assert table.shown["seeds"] == pytest.approx(table.shown[["0", "1", "2"]].mean())
     assert halves["steady"] == pytest.approx(halves["1"], abs=1e-4)
     assert halves["seeds"] > np.hypot(halves["1"], 2 * table.shown[["0", "1", "2"]].sem())
+
+
+def test_the_order_of_the_seeds_does_not_decide_what_a_label_is_taken_for(pbmc):
+    z = pbmc.obsm["X_z"]
+    fused = [laid_on(z, pbmc.obs["cell_type"], ["NK cells"], other) for other in ("B cells", "CD14+ monocytes")]
+    models = {"forwards": fused, "backwards": fused[::-1]}
+    by_label = cellclaims.rank(pbmc, embeddings=models, label="cell_type").by_label
+    assert by_label.query("label == 'NK cells'")["taken_for"].tolist() == ["B cells"] * 2
 
 
 def test_a_monitor_takes_a_dict_of_depths(pbmc):
