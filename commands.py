@@ -229,7 +229,11 @@ def run_embed(options: Namespace) -> None:
 
     model = evidence.loaded.model
     precision = model.choose_precision().format
-    state = "cached" if model.is_reusable else "embedded, and not kept without model.reads"
+    state = (
+        "cached"
+        if model.is_reusable
+        else "embedded; to cache it, list the files that the model opens as model.reads"
+    )
     cell_count = len(evidence.loaded.cells)
     print(f"{cell_count:,} cells at depths {', '.join(embeddings)} are {state} ({precision}).")
 

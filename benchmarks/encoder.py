@@ -24,6 +24,7 @@ from safetensors.torch import save_file
 from scipy import sparse
 
 from cellclaims import Evidence
+from cellclaims.encoders.kinds import parse_model
 from cellclaims.encoders.steps import MAX_RELATIVE_ERROR, Variant, compute_relative_error
 from cellclaims.encoders.teddy import Teddy
 from cellclaims.encoders.transformer.stack import DTYPES
@@ -169,7 +170,7 @@ def whole(folder: Path, cells: int) -> None:
 
 
 def sentences(cells: int, profile: bool) -> None:
-    example = load_study("example").model
+    example = parse_model(load_study("example"))
     files, data = example.files(SHIPPED), anndata.read_h5ad(SHIPPED / "example.h5ad")
     counts, genes = sparse.csr_array(data.X[:cells]), Genes(list(data.var_names), [""] * data.n_vars)
     print(f"Cell sentences on {ON}, {cells} of the example's cells")

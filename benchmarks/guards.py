@@ -265,7 +265,7 @@ def beyond_rna(cells: AnnData, rng: np.random.Generator) -> Iterator[tuple[Case,
     ):
         try:
             evidence = Evidence(cells, **keys | given | {"proteins": keys["proteins"][:1]})
-            said = str(evidence.answer().budget_of(evidence.proteins[0], "all").beyond_rna or "")
+            said = str(evidence.answer().assessment.find_budget(evidence.proteins[0], "all").leads_over_rna or "")
         except StudyError as error:
             said = str(error)
         yield Case(kind, "", None, is_faulty), said
@@ -276,7 +276,7 @@ def doublets(cells: AnnData) -> Iterator[tuple[Case, str]]:
     for first, second in combinations(cells.obs["label"].value_counts().index[:3], 2):
         evidence = Evidence(cells, **keys_of(cells) | {"groups": {"first": [first], "second": [second]}})
         if len(evidence.lookalikes().pairs):
-            said = evidence.doublet_problem("all")
+            said = evidence.work.find_doublet_problem("all")
             yield Case("doublets named", f"{first} against {second}", None), said or ""
 
 

@@ -51,7 +51,8 @@ def _connect(address: str) -> Any:
         from distributed import Client
     except ImportError:
         raise StudyError(
-            "A scheduler needs Dask. Install cellclaims with its `dask` extra."
+            "A scheduler needs Dask. Install cellclaims with its `dask` extra, as in pip install "
+            "'.[dask]'."
         ) from None
 
     try:

@@ -33,7 +33,7 @@ from .shares import LOSING_PARTS, Budget, Decomposition, Part
 NO_HEAD = "the study gives no predictions of the model's own head"
 LACKING_PARTS = {
     "head": NO_HEAD,
-    "encoder": "the data has no RNA, so there is nothing before the first depth",
+    "encoder": "the data has no RNA, so what is lost before the first depth cannot be measured",
     "noise": "the antibodies are not counts",
 }
 LACKING_FIGURES = {

@@ -378,7 +378,7 @@ def compare_findings(old: Finding, new: Finding) -> str:
     if new.verdict != old.verdict:
         return f"drifted from {old.verdict} to {new.verdict}"
     if old_estimates.keys() != new_estimates.keys():
-        return "rests on other conditions"
+        return "rests on other estimates"
     return ""
 
 

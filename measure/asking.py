@@ -70,7 +70,8 @@ def resolve_target(study: Study, cells: Cells) -> Study:
         )
     if kind.are_programmes and study.head.predictions:
         raise StudyError(
-            'No head predicts gene programmes. Leave out head.predictions, or target = "rna".'
+            "No head predicts gene programmes. Remove head.predictions, or choose a target other "
+            'than "rna".'
         )
 
     if kind.are_labels:
@@ -322,8 +323,8 @@ def _find_control(study: Study, condition_names: list[str]) -> str:
         if condition == control or (are_numbers and float(condition) == float(control)):
             return condition
     raise StudyError(
-        f"The control {control!r} is no value of the condition {study.data.condition!r}. "
-        f"It has {quote_all(condition_names)}."
+        f"The control {control!r} is not a value of the condition {study.data.condition!r}. It "
+        f"has {quote_all(condition_names)}."
     )
 
 

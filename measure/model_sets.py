@@ -99,7 +99,7 @@ def measure_all(
         # Any target that varies gets the figure "shown": how well a cell's neighbours predict it.
         final_figures = measured[dataset].figures.where(is_final=True)
         if not final_figures.find("shown"):
-            raise StudyError(f"{refusal}: no target varies within a donor.")
+            raise StudyError(f"{refusal}: nothing that was measured varies within a donor.")
     return measured
 
 

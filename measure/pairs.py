@@ -84,8 +84,8 @@ class Lookalikes:
             return None
         return (
             f"in {share:.0%} of the look-alike pairs one cell looks like a doublet, with both "
-            "groups' markers and far more counts than its label; leave doublets out with "
-            "data.exclude"
+            "groups' markers and far more counts than most cells of its label; leave doublets "
+            "out with data.exclude"
         )
 
     def list_left_out(self, cells: Cells, selection: Selection) -> list[LeftOut]:

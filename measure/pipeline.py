@@ -141,7 +141,7 @@ def plan_measuring(loaded: LoadedStudy, embedded: Embeddings) -> Call[ModelFigur
 
     baseline, top_level = measure_baselines(cells, question, runner, embedded)
     return runner.plan(
-        "Reading each level", measure, cells, question, baseline, top_level, embedded
+        "Measuring the model", measure, cells, question, baseline, top_level, embedded
     )
 
 
@@ -159,7 +159,7 @@ def measure_baselines(
 
     neighbours_call = _plan_neighbour_baseline(cells, question, runner)
     top_level_call = runner.plan(
-        "Reading the RNA's level", fit_top_level, question, top_source, components
+        "Fitting regressions to the RNA", fit_top_level, question, top_source, components
     )
     runner.prepare([neighbours_call, top_level_call])
     return neighbours_call.result, top_level_call.result

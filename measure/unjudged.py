@@ -267,9 +267,9 @@ def _explain_uncompared_conditions(
         "Join its values, or use coarser labels."
     )
     no_replicates = (
-        "that takes donors with several conditions, or two donors for each condition. With one, a "
-        "response cannot be told from a batch. If a donor has several samples, name the donors' "
-        "column as donor."
+        "each donor would need several conditions, or each condition two donors. With one donor, "
+        "a response cannot be told from a batch. If a donor has several samples, name the "
+        "donors' column as donor."
     )
 
     # A few stray cells of another condition make no comparison, so those are counted.

@@ -105,7 +105,7 @@ class Comparison:
             if side == "new":
                 consequence = "it is not called better"
             else:
-                consequence = "a lead that it could owe to them does not count"
+                consequence = "a lead that this could explain does not count"
             notes.append(f"{side.upper()} {describe_leak(column)} So {consequence}.")
         return notes
 
@@ -176,7 +176,7 @@ def _explain_verdict(comparison: Comparison) -> str:
 def _describe_first_difference(comparison: Comparison) -> str:
     """Names the first layer at which the models differ, if any, in a sentence after a space.
 
-    For example: " They first part at layer 2, where 44% of CD8a can be read from NEW, against 72%
+    For example: " They first differ at layer 2, where 44% of CD8a can be read from NEW, against 72%
     from OLD."
     """
     change = _get_first_difference(comparison)
@@ -187,8 +187,8 @@ def _describe_first_difference(comparison: Comparison) -> str:
     old = format_percent(change.baseline)
     new = format_percent(change.baseline + change.value)
     return (
-        f" They first part at {name_layer(change.depth)}, "
-        f"where {new} of {target} can be read from NEW, against {old} from OLD."
+        f" They first differ at {name_layer(change.depth)}, where {new} of {target} can be read "
+        f"from NEW, against {old} from OLD."
     )
 
 

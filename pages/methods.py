@@ -43,7 +43,7 @@ def _describe_evaluation(setup: Setup, model: str) -> str:
     if donor_column:
         cells += f" from {count_noun(setup.donor_count, 'donor')} (column {donor_column})"
     if setup.is_subsampled:
-        cells += ", a subsample of the atlas that spares its rare labels"
+        cells += ", a subsample of the atlas that keeps its rare labels"
 
     return f"We evaluated {model} with {software} on {cells}."
 
@@ -86,8 +86,8 @@ def _define_programmes(setup: Setup) -> str:
 
 def _describe_regressions(setup: Setup) -> list[str]:
     sentences = [
-        "What can be read from the embedding is the R² within donors of a blend of ridge and "
-        "kernel regressions, each cell being predicted by fits that left it out."
+        "What can be read from the embedding is the R² within donors of stacked ridge and kernel "
+        "regressions, each cell being predicted by fits that left it out."
     ]
     if setup.has_head:
         sentences.append("The share kept is the same R² for the model's own predictions.")
@@ -132,15 +132,14 @@ def _describe_neighbours(setup: Setup) -> list[str]:
     control = setup.question.get("control")
     if control:
         sentences.append(
-            f"Each perturbation was held against {control}, at a false discovery rate of 5%."
+            f"Each perturbation was compared with {control}, at a false discovery rate of 5%."
         )
     return sentences
 
 
 def _describe_intervals(setup: Setup) -> str:
     margin_in_points = 100 * setup.question["thresholds"]["skill_margin"]
-    # What follows the semicolon is about the validation cells.
-    test_split = setup.choices["Split"].split(";")[0]
+    test_split, _, _ = setup.choices["Split"].partition("; validation is ")
     return (
         "Intervals are 95%, from each cell's influence on the estimate, and paired between models. "
         f"A loss was called where its lower bound exceeded {margin_in_points:g} percentage points "

@@ -32,7 +32,7 @@ from .formats.text import make_printable, render_plain_text
 from .methods import show_methods
 from .plots import draw_intervals
 from .tables import tabulate_scan
-from .words import count_noun, format_estimate, format_percent, name_label
+from .words import count_noun, format_estimate, format_percent, name_label, name_part
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -188,10 +188,13 @@ def _explain_nothing_to_test(scan: Scan) -> str:
 
 
 def _describe_counts(scan: Scan) -> str:
-    """Counts the blind spots: "16 of 24 tests show a blind spot; 1 in 20 of those may be false"."""
+    """Counts the blind spots, and the losses that PCA may have too."""
     blind_spots = _list_blind_spots(scan)
     tests = count_noun(len(scan.losses), "test")
-    text = f"{len(blind_spots):,} of {tests} show a blind spot; 1 in 20 of those may be false."
+    text = (
+        f"{len(blind_spots):,} of {tests} show a blind spot, which is a loss that plain PCA does "
+        "not have. The false discovery rate is 5%."
+    )
 
     shared_losses = _list_losses_shared_with_pca(scan)
     if shared_losses:
@@ -202,7 +205,7 @@ def _describe_counts(scan: Scan) -> str:
 def _suggest_next_step(blind_spots: list[ScannedLoss]) -> str:
     if all(is_within_one_label(blind_spot.loss) for blind_spot in blind_spots):
         return "Check whether these genes mark a state that you need."
-    return "Diagnose the first pair as groups, to find its layer and gate it."
+    return "Give the first two labels to diagnose as its groups, for a full report on them."
 
 
 def _describe_skipped_pairs(scan: Scan) -> list[str]:
@@ -213,7 +216,8 @@ def _describe_skipped_pairs(scan: Scan) -> list[str]:
         next_pairs = _join_pairs(scan.unmeasured[:MOST_UNMEASURED_NAMED])
         sentences.append(
             f"Of {confused_count} confused pairs, the {len(scan.pairs)} that look worst were "
-            f"measured. Name another as groups to measure it. Next: {next_pairs}."
+            "measured. To measure another, give it to diagnose as its groups. The next worst are "
+            f"{next_pairs}."
         )
 
     doublet_pairs = [pair for pair in scan.pairs if pair.has_many_doublets]
@@ -226,7 +230,7 @@ def _describe_skipped_pairs(scan: Scan) -> list[str]:
     noise_pairs = [pair for pair in scan.pairs if pair.is_noise]
     if noise_pairs:
         sentences.append(
-            "These get no answer, as their difference in the RNA is not shown to repeat: "
+            "These get no answer, as their difference in the RNA may be only counting noise: "
             f"{_join_pairs(noise_pairs)}."
         )
     return sentences
@@ -272,8 +276,8 @@ def _show_losses(losses: list[ScannedLoss], setup: Setup) -> Page:
 
         genes = ", ".join(split_gene_names(loss.note))
         lost_in_pca = format_percent(max(in_pca.value, 0)) if in_pca else ""
-        rows.append([cells, lost, loss.part, genes, lost_in_pca])
-    return table(["Cells", "Lost", "In", "Genes", "PCA loses"], rows)
+        rows.append([cells, lost, name_part(loss.part), genes, lost_in_pca])
+    return table(["Cells", "Lost", "In the", "Genes", "PCA loses"], rows)
 
 
 def _show_study_lines(scan: Scan) -> Page:
@@ -299,7 +303,7 @@ def _show_study_lines(scan: Scan) -> Page:
         "Then pytest --claims-accept records the finding, and CI fails when it changes. "
         "The worst of many tests looks worse than it is, so confirm it on other cells."
     )
-    return section("To gate a finding", page, note)
+    return section("To check a finding in CI", page, note)
 
 
 def _select_between_labels(losses: Figures) -> Figures:
@@ -342,7 +346,7 @@ def _plot_worst_losses(scan: Scan) -> Plot:
             row_name = f"{worst.label} / {worst.versus}: {setup.display_names[worst.target]}"
         else:
             row_name = f"{worst.label} / {worst.versus}"
-        series.setdefault(f"in the {worst.part}", {})[row_name] = worst
+        series.setdefault(f"in the {name_part(worst.part)}", {})[row_name] = worst
 
     title = f"The worst losses ({setup.cell_count:,} cells)"
     return Plot(title, draw_intervals, {"": series}, axis_label="% lost")
@@ -379,8 +383,8 @@ def _draw_heatmap(figure: Any, losses: Figures, display_names: dict[str, str]) -
     )
 
     note = (
-        "H, E: lost in the head or encoder. Pale: no loss is shown. "
-        "Grey: the cells are not shown to differ."
+        "H, E: lost in the head or the embedding. Pale: no loss is shown. Grey: the cells are "
+        "not shown to differ."
     )
     figure.supxlabel(wrap_text(note, width=int(14 * figure.get_figwidth())), fontsize=9)
     figure.colorbar(image, label="% lost", shrink=0.7)

@@ -77,10 +77,13 @@ def show_responses(by_model: dict[str, Figures]) -> Page:
         entries = [_format_response(in_model) for in_model in in_each_model]
         rows.append([name, *entries])
 
-    note = ""
+    note = (
+        "This is how much less the conditions are apart in the embedding than in the RNA. "
+        "Where a loss is shown, the genes of the lost response follow."
+    )
     if left_out_count:
-        note = (
-            f"{left_out_count:,} more have no response in the RNA, or too few cells. "
+        note += (
+            f" {left_out_count:,} more have no response in the RNA, or too few cells. "
             "conditions.csv lists all."
         )
     return section("The response that is lost", table(["", *by_model], rows), note)
@@ -114,15 +117,16 @@ def show_labels(label_sizes: dict[str, int], by_model: dict[str, Figures]) -> Pa
     """Shows each label's biology shown and its label transfer, with a column for each model."""
     biology_table = _show_figure_by_label("shown", label_sizes, by_model)
     biology_note = (
-        "How much of the variation within each label a cell's neighbours in other batches show. "
-        "It is below 0 where they mislead, as when they are of other labels. "
-        "At -50% their error is twice that variation."
+        "This is the R² with which a cell's neighbours in other batches predict how it differs "
+        "from the other cells of its label. It is below 0 where they mislead, as when they are "
+        "of other labels. At -50% their error is twice the label's variance."
     )
 
     transfer_table = _show_figure_by_label("label_transfer", label_sizes, by_model)
     transfer_note = (
-        "The share of each label's cells that get their own label from their neighbours in other "
-        "batches. Where that is under 90%, the label that they are most often taken for follows."
+        "This is the share of each label's cells that get their own label from their neighbours "
+        "in other batches. Where that is under 90%, the label that they are most often taken for "
+        "follows."
     )
 
     return [

@@ -22,6 +22,7 @@ from .words import (
     join_with_and,
     name_both_groups,
     name_depth,
+    name_part,
     name_step,
     round_to_points,
 )
@@ -42,8 +43,8 @@ class ShownLoss(NamedTuple):
 def describe_budget(budget: Budget, setup: Setup) -> str:
     """Describes where a target's variation goes, in a paragraph that follows the target's name.
 
-    For example: "The model keeps 32% (25 to 40) of how CD4 and CD8 cells vary in CD8a. Its head
-    drops 31% (24 to 38) that the embedding holds. Its encoder loses 23% (17 to 28) that the RNA
+    For example: "The model keeps 32% (25 to 40) of how CD4 and CD8 cells vary in CD8a. The head
+    drops 31% (24 to 38) that the embedding holds. The embedding loses 23% (17 to 28) that the RNA
     holds. [...] 13% cannot be read from RNA."
     """
     kept = budget.find_overall_share("kept")
@@ -86,7 +87,7 @@ def _describe_head(budget: Budget) -> str:
     """
     reading = budget.read_part("head")
     if reading == "little":
-        return _describe_little_loss(budget, "head", "from the embedding than its head does")
+        return _describe_little_loss(budget, "head", "from the embedding than the head does")
     if reading == "unsure":
         return _describe_unsure_loss(budget, "head", detail="")
 
@@ -120,7 +121,7 @@ def _describe_encoder(budget: Budget, setup: Setup) -> list[str]:
     ]
     has_layers = bool(budget.best_depth)
     if has_layers and not main_step:
-        sentences.append("No layer is shown to lose it: no depth's pooled output has it.")
+        sentences.append("No single layer is to blame, as the loss is there at every layer.")
     sentences.append(_describe_genes(budget))
     return sentences
 
@@ -176,17 +177,18 @@ def _describe_remainder(unread: Figure, noise: Figure | None, setup: Setup) -> s
 def _describe_shown_loss(budget: Budget, part: Part, detail: str, verb: str = "loses") -> str:
     """Describes a part that reads "loses". The `detail` follows the size of the loss.
 
-    For example: "Its encoder loses 23% (17 to 28) that the RNA holds, and 47% (37 to 57) among
+    For example: "The embedding loses 23% (17 to 28) that the RNA holds, and 47% (37 to 57) among
     look-alike cells."
     """
     overall, among_lookalikes = _get_shares(budget, part)
     if among_lookalikes and overall.reading != "loses":
         return (
-            f"Among look-alike cells, its {part} {verb} {format_estimate(among_lookalikes)}"
-            f"{detail}; overall, up to {format_upper_bound(overall)}."
+            f"Among look-alike cells, the {name_part(part)} {verb} "
+            f"{format_estimate(among_lookalikes)}{detail}; overall, up to "
+            f"{format_upper_bound(overall)}."
         )
 
-    statement = f"Its {part} {verb} {format_estimate(overall)}{detail}"
+    statement = f"The {name_part(part)} {verb} {format_estimate(overall)}{detail}"
     if not among_lookalikes:
         return f"{statement}."
     if among_lookalikes.reading == "loses":
@@ -209,10 +211,10 @@ def _describe_little_loss(budget: Budget, part: Part, comparison: str) -> str:
 def _describe_unsure_loss(budget: Budget, part: Part, detail: str) -> str:
     """Describes a part that reads "unsure". The `detail` follows the size of the loss.
 
-    For example: "Its head may lose up to 12%; to decide would take about 3,400 cells."
+    For example: "The head may lose up to 12%; deciding would take about 3,400 cells."
     """
     overall, among_lookalikes = _get_shares(budget, part)
-    statement = f"Its {part} may lose up to {format_upper_bound(overall)}{detail}"
+    statement = f"The {name_part(part)} may lose up to {format_upper_bound(overall)}{detail}"
     shares = [overall]
     if among_lookalikes:
         statement += f", and up to {format_upper_bound(among_lookalikes)} among look-alike cells"
@@ -221,10 +223,10 @@ def _describe_unsure_loss(budget: Budget, part: Part, detail: str) -> str:
     cells_needed = max(share.cells_needed for share in shares)
     if any(share.note == TOO_WIDE for share in shares):
         return (
-            f"{statement}; the embedding has too many columns for these cells to tell, "
-            f"which takes about {cells_needed:,} cells."
+            f"{statement}; an embedding with so many columns can be judged only with about "
+            f"{cells_needed:,} cells."
         )
-    return f"{statement}; to decide would take about {cells_needed:,} cells."
+    return f"{statement}; deciding would take about {cells_needed:,} cells."
 
 
 def _get_shares(budget: Budget, part: Part) -> tuple[Figure, Figure | None]:
@@ -325,13 +327,13 @@ def describe_confusion(
 def describe_population(budget: Budget) -> str:
     """Gives the losses' intervals for other donors, or nothing if there are too few donors.
 
-    For example: "In donors like these, the encoder loses 12 to 31%."
+    For example: "In donors like these, the embedding loses 12 to 31%."
     """
     clauses = []
     for share in budget.population:
         if share.part in ("head", "encoder"):
             interval = f"{round_to_points(share.low)} to {format_percent(share.high)}"
-            clauses.append(f"the {share.part} loses {interval}")
+            clauses.append(f"the {name_part(share.part)} loses {interval}")
 
     if not clauses:
         return ""
@@ -342,6 +344,6 @@ def _use_display_name(problem: str | None, protein: str, setup: Setup) -> str:
     """Rewrites the reason for a missing answer with the protein's name as the page shows it."""
     if not problem:
         return ""
-    if protein == LABEL:  # in a reason, "label" is an ordinary word
+    if protein in (LABEL, ALL):  # in a reason, "label" and "all" are ordinary words
         return problem
     return problem.replace(protein, setup.display_names[protein])

@@ -15,7 +15,8 @@ from ..study.schema import ALL
 # This follows the name of a model that is given as a graph, and is judged against antibodies.
 GRAPH_CAUTION = (
     "is a graph, so we cannot check that it was made from the RNA alone. If it also used the "
-    "antibodies, as Seurat's WNN does, its biology shown is no test of it."
+    'antibodies, as Seurat\'s WNN does, its biology shown is too high: give target="rna" to judge '
+    "it without them."
 )
 # Matches a name that already says that it is of cells, as "monocytes" and "progenitors" do.
 PLURAL_OF_CELLS = re.compile(r"(cell|cyte|blast|phil|phage|itor)s\b", re.IGNORECASE)
@@ -100,6 +101,14 @@ def name_step(depth: str, setup: Setup) -> str:
     return f"between {name_depth(previous_depth, setup)} and {name_depth(depth, setup)}"
 
 
+def name_part(part: str) -> str:
+    """Names the "head" or the "encoder" as the part that loses.
+
+    The encoder's loss is put down to "the embedding", as PCA and Harmony have no encoder.
+    """
+    return "embedding" if part == "encoder" else part
+
+
 def name_label(label: str) -> str:
     """Names a label. One that is only a number becomes "cluster 3"."""
     if label.isdigit():
@@ -136,7 +145,9 @@ def name_all_cells(setup: Setup) -> str:
 def name_figure(key: FigureKey, with_pair_set: bool = False) -> str:
     """Names a figure, as in "CD56 in the embedding" or "biology shown within B cells"."""
     name = FIGURES[key.name].title
-    if key.name in (READABLE, "head"):
+    if key.name == "head" and key.target == ALL:
+        name = "what the head predicts"
+    elif key.name in (READABLE, "head"):
         subject = "what can be read" if key.target == ALL else key.target
         name = f"{subject} in the {name}"
     elif key.target not in ("", ALL):
@@ -153,6 +164,6 @@ def describe_leak(column: str) -> str:
     """Says that a model has seen the "labels" or the "conditions". It follows the model's name."""
     example = " (as scANVI has)" if column == "labels" else ""
     return (
-        f"gives the {column} far more exactly than the RNA does, so it has seen them{example}. "
-        f"What it shows between {column} is no test of it."
+        f"gives the {column} far more exactly than the RNA does, so it was probably trained on "
+        f"them{example}. That it tells the {column} apart proves nothing."
     )

@@ -112,8 +112,8 @@ def require_acceptable(claims: ClaimsRun, gate: Gate, skipped_files: list[str]) 
         raise StudyError("No claim was selected, so there is nothing to accept.")
     if gate.question_changes and not claims.is_full:
         raise StudyError(
-            "The question changed, so a part of the findings cannot join the rest. "
-            "Accept a full run."
+            "The question changed, so the selected claims cannot be accepted beside the earlier "
+            "ones. Accept a full run."
         )
 
 

@@ -247,7 +247,12 @@ class Gate:
             if keys:
                 changes.append(Change(self._name_figure(keys[0]), description, fails, kind=kind))
 
-        add_change(lost, "was accepted with a figure, and now has none", fails=True, kind="run")
+        add_change(
+            lost,
+            "was measured in the accepted model, and cannot be measured now",
+            fails=True,
+            kind="run",
+        )
         # A gate that asks only whether the model is worse must not pass without any comparison.
         add_change(
             added,

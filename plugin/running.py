@@ -46,8 +46,8 @@ MARKERS = (
     "primary: claims at depth z, which give the diagnosis",
     "over(variant, depth, protein, pair_set): the values that a claim takes",
     "must_hold: the claim fails unless it is supported",
-    "needs(function): of the evidence, to the reason why the claim cannot apply",
-    "only_if(function): of the evidence, to whether the study has this claim",
+    "needs(function): takes the evidence, and gives the reason if the claim cannot apply",
+    "only_if(function): takes the evidence, and says whether the study has this claim",
 )
 
 # In a test's stash: the studies from fixtures that it opened, packed for the controller.

@@ -92,8 +92,9 @@ def explain_unusable_pairs(
         return f"{protein} is not measured in these pairs, or is almost always zero"
     if effective_cell_count < fewest_cells:
         return (
-            f"the {pair_count:,} look-alike pairs rest on too few cells of one group: "
-            f"in effect {effective_cell_count:.1f}, where a verdict needs {fewest_cells:g}"
+            f"the {pair_count:,} look-alike pairs rest on too few cells of one group: an "
+            f"effective number of {effective_cell_count:.1f}, where a verdict needs "
+            f"{fewest_cells:g}"
         )
     if protein and not is_shown_to_differ:
         return f"the two groups are not shown to differ in measured {protein} on these pairs"

@@ -285,8 +285,8 @@ def read_in_memory_table(model_output: Any, ids: Array, subject: str) -> Table:
         values = np.asarray(table, np.float32)
     except (TypeError, ValueError, RuntimeError):
         raise StudyError(
-            f"{subject} is no table of numbers. Give one row for each cell; if the model gives a "
-            "vector for each gene or batch, pool or join those first."
+            f"{subject} is not a table of numbers. Give one row for each cell; if the model gives "
+            "a vector for each gene or batch, pool or join those first."
         ) from None
 
     if values.ndim != 2 or len(values) != len(ids) or not values.shape[1]:

@@ -40,7 +40,7 @@ CLR_FACTOR = 1 / 0.6  # whatever a head gets wrong, CLR fixes a panel's general 
 GROSS_FACTOR = 4
 SEQUENCING_FACTOR = 20  # a head may have learnt from antibodies sequenced far more or less deeply
 
-OR_UNKNOWN = 'Or set scale = "unknown", and the head is judged on information alone.'
+OR_UNKNOWN = 'Or set scale = "unknown", and the head is not blamed for its scale.'
 
 
 @dataclass(frozen=True)
@@ -152,9 +152,9 @@ def _match_outputs(
         antibody = targets.names[min(unpredicted_columns)]
         closest = sort_by_similarity(antibody, names)
         raise StudyError(
-            f"No one column of {subject} is {antibody!r}. Closest first: {quote_all(closest, 15)}. "
-            "If one is, say so under [head], as in "
-            f"names = {{ {format_toml(closest[0])} = {format_toml(antibody)} }}."
+            f"No single column of {subject} is {antibody!r}. Closest first: "
+            f"{quote_all(closest, 15)}. If one is, say so under [head], as in names = {{ "
+            f"{format_toml(closest[0])} = {format_toml(antibody)} }}."
         )
 
     if (columns < 0).all():
@@ -211,8 +211,8 @@ def _require_convertible(
         )
     if np.nanmin(values) < 0:
         raise StudyError(
-            f"Some of {subject} are negative, so they are no counts. "
-            'Set scale = "clr" if that is theirs.'
+            f'Some of {subject} are negative, so they are not counts. Set scale = "clr" if they '
+            "are CLR values."
         )
 
 

@@ -44,7 +44,7 @@ FORM_DESCRIPTIONS = {
     Form.NEAR_COUNTS: "counts that are not whole",
     Form.LOGGED: "counts, worked back from logs",
     Form.ROUGHLY_LOGGED: "counts, worked back approximately from logs",
-    Form.FRACTIONS: "fractions that count no molecules",
+    Form.FRACTIONS: "fractions that are not counts of molecules",
 }
 STORE_THE_COUNTS = 'Store the uncorrected counts or their logs in layers["counts"].'
 

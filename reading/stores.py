@@ -101,7 +101,8 @@ def _open_zarr(path: Path) -> Any:
             metadata = json.dumps(json.loads(file.read_bytes()))
             if re.search(r'"(id|name)": "[^"]*pickle', metadata):
                 raise StudyError(
-                    f"{file} asks for the pickle codec, which can run code. Save it without."
+                    f"{file} asks for the pickle codec, which can run code. Save it again without "
+                    "that codec."
                 )
     return zarr.open_group(path, mode="r")
 

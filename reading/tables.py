@@ -56,8 +56,8 @@ def _refuse_ambiguous_points(texts: list[str], path: Path) -> None:
     with_points = [text for text in texts if "." in text]
     if with_points and all(re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text) for text in with_points):
         raise StudyError(
-            f"In {path}, a point as in {with_points[0]} may part thousands. "
-            "Save it with nothing between them."
+            f"In {path}, a point as in {with_points[0]} could be a thousands separator. Save the "
+            "table without such separators."
         )
 
 
@@ -228,7 +228,8 @@ def read_rows(
         raise StudyError(
             f"{path} has no column of the data's {key_noun}, such as "
             f"{quote_all(islice(known, 3))}; it begins {text[:80]!r}. Use the same {key_noun}, "
-            "prefix and suffix too; close every quote, and part columns by , or ; or a tab."
+            "prefix and suffix too; close every quote, and separate the columns by commas, "
+            "semicolons or tabs."
         )
     return best_rows, best_column
 

@@ -96,8 +96,8 @@ class Labels(TargetKind):
     answers: ClassVar[str] = "labels"
     seen_by: ClassVar[str] = "these labels (as scANVI is)"
     caution: ClassVar[str] = (
-        "This result is about the labels, not about measured proteins, and labels that were "
-        "clustered on an embedding flatter that embedding and its like."
+        "This result is about the labels, not about measured proteins. If the labels came from "
+        "clustering an embedding, they favour that embedding and others like it."
     )
 
     def describe_variation(self, cells: str, target: str) -> str:

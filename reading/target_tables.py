@@ -243,7 +243,8 @@ def make_column_panel(columns: Columns, names: Sequence[str], data: Data) -> tup
     numbers = _convert_columns(columns, present_names, must_all_convert=are_named)
     if not numbers:
         raise StudyError(
-            f"None of the columns {quote_all(names)} holds numbers, or yes and no. A target must."
+            f"None of the columns {quote_all(names)} holds numbers, or yes and no. Name columns "
+            "that do."
         )
 
     values = np.stack(list(numbers.values()), axis=1)

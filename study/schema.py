@@ -399,8 +399,8 @@ class Study(Section):
         seed_counts = {len(keys) for keys in seeds_by_depth.values()}
         if len(seed_counts) > 1 or 0 in seed_counts:
             raise StudyError(
-                "A list in model.depths is the model's seeds, "
-                "so each list must have one entry a seed."
+                "A list in model.depths is the model's seeds, so each list must have one entry "
+                "for each seed."
             )
 
         studies = []

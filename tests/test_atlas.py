@@ -126,7 +126,7 @@ def test_a_model_that_outdoes_our_readers_of_the_rna_keeps_its_rank(atlas):
     atlas.X = csr_matrix(np.random.default_rng(0).binomial(atlas.X.toarray().astype(int), 0.03), dtype="f4")
     ranking = cellclaims.rank(atlas, embeddings={"thin": rna_components(atlas, 12), "full": "X_z"}, **LABELLED)
     assert ranking.table["model"][0] == "full"
-    assert "has seen them" not in " ".join(repr(ranking).split())
+    assert "was probably trained on them" not in " ".join(repr(ranking).split())
 
 
 def test_islands_and_negative_controls_come_last(atlas):
@@ -196,7 +196,7 @@ def test_an_appended_condition_does_not_make_up_for_an_erased_response(kang):
     assert ranking.table["model"][0] == "pca"
     said = " ".join(repr(ranking).split())
     assert "patched gives the conditions far more exactly" in said
-    assert said.count("has seen them") == 1
+    assert said.count("was probably trained on them") == 1
     assert cellclaims.compare(kang, old="X_harmony", new=patched, **keys).verdict != "better"
 
 

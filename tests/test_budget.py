@@ -89,7 +89,7 @@ def test_neither_seed_nor_folds_nor_the_cells_order_moves_a_share(data):
 
 def test_the_answer_needs_no_net_and_no_resample(data, own_cache, computed):
     diagnose(data, **IN_FOLDS)
-    assert "Reading each level" in computed
+    assert "Measuring the model" in computed
     assert not [label for label in computed if label.startswith(("Training", "Resampling", "Fitting"))]
 
 
@@ -176,7 +176,7 @@ def test_an_unsure_share_gives_its_bound_and_the_cells_that_would_settle_it(data
     cells_to_settle = recorded_share(results, "head")["cells_to_settle"]
     assert total(results, "head").reading == "unsure"
     assert cells_to_settle == pytest.approx(600 * ((head.high - head.value) / 0.005) ** 2, rel=0.1)
-    assert f"up to {head.high:.0%}; to decide would take about {cells_to_settle:,} cells" in results.diagnoses[0].detail
+    assert f"up to {head.high:.0%}; deciding would take about {cells_to_settle:,} cells" in results.diagnoses[0].detail
     assert len(str(cells_to_settle).rstrip("0")) <= 2
     assert estimate_cells_needed(0.2, 0.1, 1234) == 5000
 

@@ -63,7 +63,7 @@ def test_the_cluster_admits_only_its_user(data, tmp_path, own_cache):
             assert job.wait(600) == 0
         finally:
             subprocess.run(["kill", f"-{signal.SIGKILL.value}", "--", f"-{job.pid}"], check=False, capture_output=True)
-    assert "Its head loses" in (tmp_path / "reports/simulated/report.md").read_text()
+    assert "The head loses" in (tmp_path / "reports/simulated/report.md").read_text()
     assert not key.exists()
 
 

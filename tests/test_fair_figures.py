@@ -52,7 +52,7 @@ def test_an_embedding_that_is_too_wide_for_its_cells_gets_a_bound_and_the_reason
     results = diagnose(cells, **NK_AND_T, proteins=["CD3"], embedding="X_z")
     share = total(results, "encoder")
     assert (2 * share.value - share.high > 0.02, share.low, share.reading) == (True, 0, "unsure")
-    assert "too many columns for these cells to tell, which takes about 1,000 cells" in results.diagnoses[0].detail
+    assert "so many columns can be judged only with about 1,000 cells" in results.diagnoses[0].detail
     assert "loses" not in set(scan(cells, label="cell_type", embedding="X_z").table["reading"])
 
 
@@ -131,7 +131,7 @@ def test_a_head_that_lacks_information_is_told_to_retrain(pbmc):
     head = pbmc.obsm["head"]
     pbmc.obsm["head"] = head + np.random.default_rng(0).normal(0, head.std(), head.shape)
     results = diagnose(pbmc, **NK_AND_T, proteins=["CD56"], embedding="X_z", predictions="head", scale="unknown")
-    assert "Its head drops" in results.diagnoses[0].detail
+    assert "The head drops" in results.diagnoses[0].detail
     assert ("Retrain the head" in repr(results), "Rescale" in repr(results)) == (True, False)
 
 

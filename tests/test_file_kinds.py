@@ -386,7 +386,7 @@ def test_a_spreadsheets_extras_are_no_antibodies(data, tmp_path):
     assert_same_measurements(clean, study)
     assert choices_of(Evidence(study))["Antibodies"].startswith("2 from the second file")
     path.write_text(path.read_text().replace(";1200", ";1.200"))
-    with pytest.raises(StudyError, match="may part thousands"):
+    with pytest.raises(StudyError, match="could be a thousands separator"):
         Evidence(study)
 
 

@@ -208,7 +208,7 @@ def test_a_head_that_gets_worse_or_goes_missing_fails(project, data):
     )
     project.write(data, f'gate = "worse"\n{edited((OWN_HEAD, ""))}')
     project.run("-m", "no_loss").stdout.fnmatch_lines(
-        ["P1: the head was accepted with a figure, and now has none*", "The gate fails*"]
+        ["P1: the head was measured in the accepted model, and cannot be measured now*", "The gate fails*"]
     )
 
 

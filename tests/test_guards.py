@@ -207,7 +207,7 @@ def test_compare_sees_a_worse_head_and_stops_at_a_shuffled_one(tmp_path, capsys)
 def test_the_report_says_whether_z_is_worse_or_better_than_the_rna(world, word, project):
     project.write(simulate(WORLDS[world], 600, 0))
     project.run("-m", "beats_baseline and primary")
-    assert f"is {word} ridge on the RNA's principal components for P1, P2" in project.text("report.md")
+    assert f"is {word} one on the RNA's principal components for P1, P2" in project.text("report.md")
 
 
 def test_intervals_stay_within_what_is_possible(tmp_path):

@@ -41,7 +41,7 @@ def test_every_call_works_on_rna_and_labels_and_says_what_its_result_is_about(rn
         assert set(table["protein"]) == {"label"}
     for result in (results, found, ranking, comparison):
         assert "about the labels" in said(result)
-        assert "flatter" in said(result)
+        assert "favour that embedding" in said(result)
 
 
 @pytest.mark.parametrize("first_component", [0, 1], ids=["along depth", "across it"])

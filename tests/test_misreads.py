@@ -289,7 +289,7 @@ def test_the_report_says_which_donors_the_answer_rests_on():
     )
     data.obs.loc[(data.obs["donor"] == "f") & (data.obs["label"] == "A"), "donor"] = "a"
     assert re.search(
-        "5 donors have both groups.*no interval for other donors, as that takes 6",
+        "5 donors have both groups.*interval for the population would need 6",
         whole_report(diagnose(data, **IN_FOLDS)),
     )
 

@@ -133,7 +133,7 @@ def many_values(kang):
     [
         (malignant, "is not judged: conditions are compared within a label"),
         (unlabelled_controls, "is not judged: those cells have no label"),
-        (only_samples, "is not judged for '0': that takes donors with several conditions"),
+        (only_samples, "is not judged for '0': each donor would need several conditions"),
         (many_values, "is not judged: under 8 cells"),
     ],
 )

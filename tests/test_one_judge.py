@@ -66,7 +66,7 @@ def test_no_two_calls_disagree_about_two_models(cells, models, keys):
     assert claim.verdict == CLAIM_BY_VERDICT[forth.verdict]
     if forth.verdict == "better":
         assert (back.verdict, ranks[new] < ranks[old]) == ("worse", True)
-    if ranks[old] < ranks[new] and "has seen them" not in said(forth):
+    if ranks[old] < ranks[new] and "was probably trained on them" not in said(forth):
         assert forth.verdict == "worse"
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from cellclaims import Evidence
 from cellclaims.evidence.readouts.names import Readout
+from cellclaims.study.errors import ClaimError
 from cellclaims.study.loading import SHIPPED
 from helpers import ROOT
 
@@ -46,3 +47,5 @@ def test_on_a_part_of_pbmc10k_the_head_is_fair_and_token_probes_run(shared, tmp_
     gene_mean = evidence.fitting.tokens.get_summary("gene_mean", "3")
     np.testing.assert_allclose(gene_mean, evidence.embedding("3")[chosen.rows], atol=1e-5)
     assert evidence.skill("linear_on_tokens", "6", "CD16", "all").low > 0
+    with pytest.raises(ClaimError, match="only at the depths 'in', '3', '6', and not at 'z'"):
+        evidence.skill("linear_on_tokens", "z", "CD16", "all")

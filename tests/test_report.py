@@ -131,7 +131,7 @@ def test_the_first_screen_is_short_and_the_folder_opens_on_a_few_files(pbmc, tmp
     keys = {"label": "cell_type", "groups": {"CD4": ["CD4+ T cells"], "CD8": ["CD8+ T cells"]}}
     pbmc.obsm["X_harmony"], pbmc.obsm["X_umap"] = pbmc.obsm["X_z"][:, :3], pbmc.obsm["X_z"][:, 3:5]
     one, two = (diagnose(pbmc, embedding="X_harmony", proteins=names, **keys) for names in (["CD8a"], ["CD8a", "CD4"]))
-    assert repr(one).startswith("The model's encoder loses part of how CD4 and CD8 cells vary in CD8a.")
+    assert repr(one).startswith("The embedding loses part of how CD4 and CD8 cells vary in CD8a.")
     assert len(repr(one).split()) < 100
     assert len(repr(two).split()) < len(repr(one).split()) + 20
     assert "Next: Keep more components" in repr(one)

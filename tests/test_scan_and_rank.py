@@ -240,7 +240,7 @@ def test_all_three_calls_run_on_dask_from_cells_in_memory(own_cache, computed):
         assert cellclaims.diagnose(cells, **ATLAS, **asked, **on).diagnoses[0].diagnosis == "head"
         assert cellclaims.scan(cells, **ATLAS, **on).table["protein"][0] == "P0"
         assert len(cellclaims.rank(cells, label="label", embeddings={"a": "X_z", "b": "X_z"}, **asked, **on).table) == 2
-    assert not {"Reading each level", "Decoding the RNA"} & set(computed)
+    assert not {"Measuring the model", "Decoding the RNA"} & set(computed)
 
 
 SLOW_MODEL = """

@@ -39,13 +39,13 @@ def test_layers_that_gain_are_told_so_and_no_tokeniser_is_blamed(layers):
     results = cellclaims.diagnose(cells, embedding=masked, **KEYS)
     own = results.depths.set_index("depth")["value"]
     assert own["z"] > own["in"] + 0.2
-    assert "The layers gain" in " ".join(repr(results).split())
+    assert "The best layer holds up to" in " ".join(repr(results).split())
     assert "tokenis" not in repr(results)
 
 
 def test_compare_names_the_first_layer_at_which_two_models_part(layers):
     cells, sound, masked = layers
-    assert "They first part at layer 2" in repr(cellclaims.compare(cells, old=sound, new=masked, **KEYS))
+    assert "They first differ at layer 2" in repr(cellclaims.compare(cells, old=sound, new=masked, **KEYS))
 
 
 def test_a_layer_is_named_only_if_it_falls_below_an_earlier_one(pbmc):
@@ -54,7 +54,7 @@ def test_a_layer_is_named_only_if_it_falls_below_an_earlier_one(pbmc):
     falling = cellclaims.diagnose(pbmc, embedding={"in": good, 1: good, 2: poor, "z": poor}, **keys)
     flat = cellclaims.diagnose(pbmc, embedding={"in": poor, 1: poor, "z": poor}, **keys)
     assert "between layer 1 and layer 2" in falling.diagnoses[0].detail
-    assert "No layer is shown to lose it" in flat.diagnoses[0].detail
+    assert "No single layer is to blame" in flat.diagnoses[0].detail
 
 
 def test_a_loss_is_told_as_what_regression_cannot_read_and_by_its_genes(pbmc10k):

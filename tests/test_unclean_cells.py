@@ -91,7 +91,7 @@ def test_labels_of_other_cells_get_no_answer(cells, call):
 
 def test_a_label_in_a_batch_of_its_own_is_named(cells):
     cells.obs["lab"] = np.where(cells.obs["cell_type"] == "CD8+ T cells", "own", "shared")
-    with pytest.raises(StudyError, match=r"column 'lab'\), and 'CD8\+ T cells' is hardly in one"):
+    with pytest.raises(StudyError, match=r"by 'lab'\), and 'CD8\+ T cells' hardly ever shares one"):
         CALLS["rank"](cells, donor="lab", target="label")
 
 

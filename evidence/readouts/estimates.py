@@ -164,7 +164,7 @@ class ReadoutEstimates:
         has_learned = head_score >= HEAD_LEARNED * ridge_score  # false for a score of NaN
         if ridge_score > RIDGE_LEARNED and not has_learned:
             return (
-                f"our head did not learn {protein}: it explains {head_score:.0%} of the variance, "
-                f"ridge {ridge_score:.0%}"
+                f"the stand-in head did not learn {protein}: it explains {head_score:.0%} of the "
+                f"variance, ridge {ridge_score:.0%}"
             )
         return None

@@ -66,6 +66,13 @@ class Fitting:
             return replace(readout, depth=None), []
 
         (checked_depth,) = self.inputs.require_depths([readout.depth or depth], readout.name)
+        needs_tokens = self.feature_sets[readout.features].is_for_token_probes
+        if needs_tokens and checked_depth not in depths:
+            raise ClaimError(
+                f"{readout.name} is read only at the depths {quote_all(depths)}, and not at "
+                f"{checked_depth!r}. Name those as tokens.depths."
+            )
+
         resolved = replace(readout, depth=checked_depth)
         if readout.depth:
             return resolved, []
@@ -113,7 +120,7 @@ class Fitting:
         """Says what the study lacks for this read-out, or gives None if it can be fitted."""
         if readout.name == "head" and self.study.head.scale == "unknown":
             return (
-                "the head's scale is unknown, so its gaps cannot be held against the measured ones"
+                "the head's scale is unknown, so its gaps cannot be compared with the measured ones"
             )
         return self.feature_sets[readout.features].explain_missing()
 

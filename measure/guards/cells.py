@@ -140,10 +140,11 @@ def find_confounded_labels(cells: Cells, layout: Layout, fewest_cells: float) ->
 
 def describe_confounded_labels(label_names: list[str], cells: Cells) -> str:
     """Says that these labels are confounded, in a sentence without its full stop."""
-    verb = "is" if len(label_names) == 1 else "are"
+    verb = "shares" if len(label_names) == 1 else "share"
+    columns = {cells.columns["donor"], cells.columns["batch"]} - {""}
     return (
-        f"Cells are compared within a donor or batch (the column {cells.columns['donor']!r}), and "
-        f"{quote_all(label_names, 8)} {verb} hardly in one with any other label"
+        f"Cells are compared within a donor or batch (by {quote_all(sorted(columns))}), and "
+        f"{quote_all(label_names, 8)} hardly ever {verb} one with another label"
     )
 
 

@@ -80,8 +80,8 @@ class ModelChecks:
         """Requires that a neighbour graph comes without a head, and joins nearly all test cells."""
         if head:
             raise StudyError(
-                "A head is held against its embedding, and this is a neighbour graph. "
-                "Leave the head out."
+                "A head is compared with its embedding, and a neighbour graph has none. Leave "
+                "the head out."
             )
 
         test_rows = self.question.layout.test_rows

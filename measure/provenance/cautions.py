@@ -38,9 +38,9 @@ def list_data_cautions(
     if question.listed_neighbours:
         count = question.listed_neighbours
         cautions.append(
-            f"One model is a graph of {count} neighbours, where we look at {REACH}. To be fair, "
-            "the biology shown and label transfer of every model were found through a graph of "
-            f"its nearest {count}."
+            f"One model is a graph of {count} neighbours for each cell, where we would use "
+            f"{REACH}. To be fair, the biology shown and label transfer of every model were found "
+            f"through a graph of its nearest {count}."
         )
 
     cautions += _warn_of_left_out_cells(cells, question)
@@ -56,7 +56,7 @@ def describe_cells_in_use(cells: Cells, question: Question) -> str:
     for reason, count in question.left_out.items():
         parts.append(f"{count:,} dropped {reason}")
     if question.is_subsampled:
-        parts.append("the atlas is thinned, sparing its rare labels")
+        parts.append("the atlas is subsampled, keeping its rare labels")
     return "; ".join(parts)
 
 
@@ -110,12 +110,12 @@ def _warn_of_rna(cells: Cells) -> list[str]:
 
     rna = cells.rna
     cautions = []
-    effect_on_programmes = "Gene programmes found in it are fewer and coarser, and flatter PCA."
+    effect_on_programmes = "Gene programmes found in it are fewer and coarser, and favour PCA."
     if rna.why_not_counts:
         cautions.append(
             f"The RNA in {rna.matrix_name} is not counts, and none can be worked back, so it is "
-            f"used as it is. {effect_on_programmes} If it was corrected for batches, what that "
-            "removed cannot be missed: store the counts."
+            f"used as it is. {effect_on_programmes} If it was corrected for batches, we cannot "
+            "see what that removed, so store the counts."
         )
     elif not rna.has_umis:
         cautions.append(

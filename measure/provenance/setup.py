@@ -242,7 +242,7 @@ def list_choices(loaded: LoadedStudy, depths: list[str]) -> dict[str, str]:
     choices["Model"] = f"{model.title}; depths {', '.join(depths)}"
     choices |= model.describe_files(model.paths)
     choices |= model.describe_run(question.folds[0])
-    if study.has_pairs or study.head.predictions:
+    if study.has_pairs or loaded.checks.has_head(model):
         choices["Head"] = _describe_head(loaded)
 
     if study.has_pairs:
@@ -293,7 +293,8 @@ def _describe_split(split: Split, question: Question) -> str:
         held_out = f"test is {split.column} {', '.join(split.test)}"
     elif question.holds_out_half:
         held_out = (
-            f"one, as the model learns from proteins: every other fold by {fold_column} is tested"
+            "a single split, as the model learns from proteins: half of the cells of each "
+            f"{fold_column} is tested"
         )
     else:
         held_out = f"{len(question.folds)} folds, by {fold_column}"
@@ -321,8 +322,8 @@ def _describe_lookalikes(study: Study) -> str:
         nearness = f"the nearest {pairs.neighbours}"
     else:
         nearness = (
-            f"the nearest {NEAREST_SHARE:.1%} for the shares (twice that if too few), "
-            f"and {pairs.neighbours} for the claims"
+            f"the nearest {NEAREST_SHARE:.1%} of the cells for the losses (twice that if too "
+            f"few), and the nearest {pairs.neighbours} for the read-outs"
         )
     return f"neighbours in {pairs.embedding or 'z'}: {nearness}"
 

@@ -28,8 +28,8 @@ from .layout import Layout, choose_sample
 
 # Reasons why a target gets no answer.
 LABELS_NOT_REPRODUCIBLE = (
-    "the difference between the groups does not repeat between two halves of the counts, so the "
-    "labels may cut through counting noise"
+    "the difference between the groups does not repeat between two halves of the counts, so it "
+    "may be only counting noise"
 )
 LABELS_NOT_PREDICTABLE = (
     "the RNA is not shown to tell the groups apart, so there is nothing for a model to lose"

@@ -80,7 +80,7 @@ def tabulate_pooled(regression: Regression, pair_set: str, targets: AdjustedTarg
     else:
         # No target has an answer, so the first one's obstacle speaks for all.
         problem = regression.question.find_obstacle(0, _mark_rows(regression, subset))
-        note = problem or "no target varies within a donor"
+        note = problem or "nothing that was measured varies within a donor"
         figures = Figures([Figure(name="no_answer", note=note)])
     return figures.assign(pair_set=pair_set, target=ALL)
 

@@ -33,14 +33,14 @@ ESTIMATE_TITLES = {
     r"order_rate": "order rate",
 }
 HOW_TO_READ_CALIBRATED = (
-    "Each cell has the verdict, and the estimate that decided it with its 95% interval. A loss is "
-    "a share of the protein's variance, over all cells or among look-alikes. It is supported if "
-    "either interval is above {margin:g}, and refuted if both are under {little:g}. Before the "
-    "last depth it must also show as a fall at some step."
+    "Each entry has the verdict, and the estimate that decided it with its 95% interval. A loss "
+    "is a share of the protein's variance, over all cells or among look-alikes. It is supported "
+    "if either interval is above {margin:g}, and refuted if both are under {little:g}. Before "
+    "the last depth, the R² must also be shown to fall from one depth to a later one."
 )
 HOW_TO_READ_PUBLISHED = (
-    "The verdicts follow the published method. "
-    "Each cell has the estimate that decided it, with its interval."
+    "The verdicts follow the published method. Each entry has the estimate that decided it, with "
+    "its interval."
 )
 
 

@@ -44,11 +44,16 @@ METRIC_SECTIONS = [
     (
         "Measured gaps",
         ["measured_gap", "mean_measured_gap", "effective_cells"],
-        "The median unsigned gap, the mean of first minus second, "
-        "and the effective cells on the poorer side.",
+        "A gap is the measured difference between the two cells of a pair. These are its median "
+        "size, its mean as the first group less the second, and the effective number of cells in "
+        "the group that has fewer.",
     ),
     ("Gap ratio", ["gap_ratio"], "Median predicted gap over median measured gap."),
-    ("Gap ratio on random pairs", ["gap_ratio_random"], "The median over five lists."),
+    (
+        "Gap ratio on random pairs",
+        ["gap_ratio_random"],
+        "This is the median over five random draws of pairs.",
+    ),
     ("Skill", ["skill"], "1 is perfect, and 0 is as good as predicting no gap."),
     (
         "Ceiling",

@@ -25,7 +25,7 @@ def build_claims_page(setup: Setup, run: ClaimsRun) -> Page:
     """Builds claims.md, with a table for each claim and a row for each of its findings."""
     note = "."  # which ends the link
     if setup.method == "calibrated":
-        note += " Intervals are simultaneous within a claim's family."
+        note += " A claim's intervals are corrected for its number of proteins and depths."
     if run.has_stand_in:
         note += (
             " The read-out called head is a stand-in that cellclaims trained on z, "

@@ -25,7 +25,8 @@ from .report import Report
 USUALLY_A_TOKEN = 0.5
 
 ERASED_RESPONSE_ADVICE = (
-    "Integrate over a column that does not go with the condition, or less strongly."
+    "Integrate less strongly, or over a column such as the donor that does not coincide with the "
+    "condition."
 )
 
 
@@ -87,7 +88,7 @@ def suggest_next_step_for_all_targets(budget: Budget, report: Report) -> str:
     best = budget.best_depth
     if best and best.beats_z:
         layer = name_depth(best.depth, report.setup)
-        return f"Read {layer} instead: it holds {format_percent(best.skill)}."
+        return f"Use {layer} as the embedding instead: it holds {format_percent(best.skill)}."
 
     assessment = report.assessment
     gain = assessment.gain_over_pca
@@ -98,7 +99,7 @@ def suggest_next_step_for_all_targets(budget: Budget, report: Report) -> str:
     if assessment.keeps_batches_apart:
         batch_column = report.setup.columns["batch"]
         return f"Integrate over {batch_column!r}, and let rank choose among the results."
-    return "Run scan to look for small blind spots."
+    return "Run scan, to look for small losses in single cell types."
 
 
 def _erases_a_response(report: Report) -> bool:
@@ -147,7 +148,7 @@ def _advise_on_depth(budget: Budget, report: Report) -> list[str]:
     """Says from which layer most of the target can be read, if the model has several.
 
     For example: "We read the most from layer 2: 72% (confusion 9%) against 64% (confusion 21%) from
-    the final embedding, so read that layer instead."
+    the final embedding, so use that layer instead."
     """
     best = budget.best_depth
     if not best:
@@ -159,14 +160,14 @@ def _advise_on_depth(budget: Budget, report: Report) -> list[str]:
     finding = f"We read the most from {name_depth(best.depth, setup)}: {at_best}"
     if best.depth != setup.z:
         at_final = _format_readable(best.skill_at_z, confusion_by_depth.get(setup.z))
-        conclusion = "so read that layer instead" if best.beats_z else "a lead that may be chance"
+        conclusion = "so use that layer instead" if best.beats_z else "a lead that may be chance"
         finding += f" against {at_final} from the final embedding, {conclusion}"
     advice = [f"{finding}."]
 
     if best.gain_over_first:
         gain = format_points(best.gain_over_first)
         first_layer = name_depth(setup.depths[0], setup)
-        advice.append(f"The layers gain: that is {gain} more than from {first_layer}.")
+        advice.append(f"That is {gain} more than from {first_layer}.")
 
     if best.earliest != best.depth:
         earliest_layer = name_depth(best.earliest, setup)
@@ -193,7 +194,9 @@ def _advise_on_encoder(budget: Budget, report: Report) -> list[str]:
     best = budget.best_depth
     if best and best.beats_z:
         layer = name_depth(best.depth, setup)
-        advice.append(f"Read {layer} instead, which holds {format_percent(best.skill)}.")
+        advice.append(
+            f"Use {layer} as the embedding instead, as it holds {format_percent(best.skill)}."
+        )
 
     if not setup.has_tokens:
         return advice + _advise_without_tokens(budget.genes, setup)
@@ -252,7 +255,7 @@ def _advise_on_tokens(genes: list[Gene]) -> list[str]:
             f"{join_with_and(unknown)}."
         )
     if cut_off:
-        advice.append(f"{_describe_cut_off_genes(cut_off)}: let it read more genes a cell.")
+        advice.append(f"{_describe_cut_off_genes(cut_off)}: let it read more genes of each cell.")
     if reaching:
         advice.append(
             f"The model is given {join_with_and(reaching)}, so the loss is inside it: "

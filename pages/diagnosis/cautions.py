@@ -14,8 +14,8 @@ MOST_TARGETS_NAMED = 4  # for each of those
 DEFINITE_DIAGNOSES = ("head", "representation", "both", "no_loss", "unread")
 DIAGNOSIS_PHRASES = {
     "head": "only the head is shown to lose",
-    "representation": "only the encoder is shown to lose",
-    "both": "both parts lose",
+    "representation": "only the embedding is shown to lose",
+    "both": "both the embedding and the head lose",
     "no_loss": "little is lost",
     "unread": "no loss is shown",
     "undecided": "the answer is unsure",
@@ -82,9 +82,9 @@ def _describe_odd_cells(report: Report) -> list[str]:
     }
     phrases = [f"{count:,} that look {oddity}" for oddity, count in counts.items() if count]
     return [
-        f"Odd cells explain {format_percent(details.odd_share)} of the confusion: "
-        f"{' and '.join(phrases)}. The table of cells marks them. "
-        "If they are what they seem, leave them out with data.exclude."
+        "Cells that look like doublets or mislabelled explain "
+        f"{format_percent(details.odd_share)} of the confusion: {' and '.join(phrases)}. The "
+        "table of cells marks them. If they are what they seem, leave them out with data.exclude."
     ]
 
 

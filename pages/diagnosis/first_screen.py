@@ -27,6 +27,7 @@ from ..words import (
     name_both_groups,
     name_depth,
     name_label,
+    name_part,
 )
 from .advice import suggest_next_step, suggest_next_step_for_all_targets
 from .cautions import list_cautions
@@ -81,7 +82,10 @@ def _show_all_targets(budget: Budget, report: Report) -> Page:
     setup = report.setup
     rows = _list_neighbour_rows(report) + _list_regression_rows(budget)
     targets = setup.kind.describe_count(len(setup.targets))
-    footnote = f"Biology is {targets}, in {setup.cell_count:,} cells. Brackets hold 95% intervals."
+    footnote = (
+        f"The biology is the variance of {targets}, in {setup.cell_count:,} cells. Brackets hold "
+        "95% intervals."
+    )
     return [
         *paragraph(Bold(_describe_pooled_verdict(budget, report))),
         *table(["", "This embedding", "PCA"], rows),
@@ -123,7 +127,7 @@ def _describe_gain_over_pca(report: Report) -> str:
     shown = report.select_depth(report.setup.z).find("shown")
     if shown:
         return f"shows {format_percent(shown.value)} of how the cells vary"
-    return "has too few cells to show"
+    return "has too few cells for its neighbours to be judged"
 
 
 def _list_integration_faults(report: Report) -> list[str]:
@@ -172,7 +176,12 @@ def _list_regression_rows(budget: Budget) -> list[list[str]]:
     rows = []
     kept = budget.find_overall_share("kept")
     if kept:
-        rows.append(["Readable by regression", format_estimate(kept), ""])
+        title = (
+            "Predicted by the head"
+            if budget.find_overall_share("head")
+            else "Readable by regression"
+        )
+        rows.append([title, format_estimate(kept), ""])
 
     for part in ("encoder", "head"):
         loss = budget.find_overall_share(part)
@@ -195,20 +204,24 @@ def _show_named_targets(budgets: list[Budget], report: Report) -> Page:
 def _describe_named_verdict(budgets: list[Budget], setup: Setup) -> str:
     """Sums up the named targets.
 
-    For example: "The model's encoder loses part of how NK and T cells vary in CD56, mostly between
-    layer 1 and layer 2; its head loses part of how NK and T cells vary in CD3."
+    For example: "The embedding loses part of how NK and T cells vary in CD56, mostly between
+    layer 1 and layer 2. The head loses part of how NK and T cells vary in CD3."
     """
     answered = [budget for budget in budgets if budget.is_answered]
     if not answered:
         return describe_budget(budgets[0], setup)
 
+    in_embedding = [budget for budget in answered if budget.read_part("encoder") == "loses"]
+    in_head = [budget for budget in answered if budget.read_part("head") == "loses"]
     losses = []
-    for part in ("encoder", "head"):
-        losing = [budget for budget in answered if budget.read_part(part) == "loses"]
-        if losing:
-            losses.append(_describe_losing_part(part, losing, setup))
+    if in_embedding:
+        losses.append(_describe_losing_part("encoder", in_embedding, setup))
+    if in_head and in_head == in_embedding:
+        losses.append("The head loses a further part.")
+    elif in_head:
+        losses.append(_describe_losing_part("head", in_head, setup))
     if losses:
-        return f"The model's {'; its '.join(losses)}."
+        return " ".join(losses)
 
     variation = _name_variation(answered, setup)
     diagnoses = {budget.diagnosis for budget in answered}
@@ -226,12 +239,12 @@ def _describe_named_verdict(budgets: list[Budget], setup: Setup) -> str:
 
 def _describe_losing_part(part: Part, budgets: list[Budget], setup: Setup) -> str:
     """Says what a part loses. The encoder's step is named if it is the same for all the targets."""
-    clause = f"{part} loses part of {_name_variation(budgets, setup)}"
+    clause = f"The {name_part(part)} loses part of {_name_variation(budgets, setup)}"
     if part == "encoder":
         main_steps = {describe_main_step(budget, setup) for budget in budgets}
         if len(main_steps) == 1:
             clause += main_steps.pop()
-    return clause
+    return f"{clause}."
 
 
 def _name_variation(budgets: list[Budget], setup: Setup) -> str:
@@ -247,14 +260,20 @@ def _describe_footnote(budgets: list[Budget], setup: Setup) -> str:
     if not any(budget.is_answered for budget in budgets):
         return ""
 
-    footnote = f"Of {setup.cell_count:,} cells. Brackets hold 95% intervals."
+    footnote = (
+        f"Each figure is a share of the variance in {setup.cell_count:,} cells. Brackets hold 95% "
+        "intervals."
+    )
     gains = [budget.best_depth.gain_over_first for budget in budgets if budget.best_depth]
     largest_gain = max(gains, default=0)
     if not largest_gain:
         return footnote
 
     first_layer = name_depth(setup.depths[0], setup)
-    return f"The layers gain up to {format_points(largest_gain)} over {first_layer}. {footnote}"
+    return (
+        f"{footnote} The best layer holds up to {format_points(largest_gain)} more than "
+        f"{first_layer}."
+    )
 
 
 def _show_target_table(budgets: list[Budget], setup: Setup) -> Page:
@@ -270,7 +289,7 @@ def _show_target_table(budgets: list[Budget], setup: Setup) -> Page:
     all_columns = {
         "": [_name_row(budget, setup) for budget in answered],
         "Kept": [format_estimate(kept) for kept in kept_shares if kept],
-        "Lost in the encoder": [_format_loss(budget, "encoder") for budget in answered],
+        "Lost in the embedding": [_format_loss(budget, "encoder") for budget in answered],
         "Lost in the head": [_format_loss(budget, "head") for budget in answered],
         "Genes that carry it": [", ".join(budget.genes) for budget in answered],
     }

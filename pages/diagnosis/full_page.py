@@ -31,7 +31,7 @@ FIGURES_FOLDER = "figures"
 # Every table and page that a report may have beside its main one, by its path within the folder.
 # The few that people read are at the top, and the rest are in a subfolder.
 FILE_DESCRIPTIONS = {
-    "overall.csv": "every share, with its interval",
+    "overall.csv": "each share of the variance, with its interval",
     "depths.csv": "what can be read from each layer alone, and what its neighbours show",
     "by_label.csv": "the same within each label",
     "conditions.csv": "the share of each label's response that is lost",
@@ -43,9 +43,9 @@ FILE_DESCRIPTIONS = {
     "details/mixing.csv": "the confusion of the groups at each layer and in the RNA",
     "details/budget.csv": "every share among look-alike cells",
     "details/budget_pairs.csv": "the pairs of cells behind those shares",
-    "details/mended_head.csv": "the mended head's predictions, each made without its cell",
+    "details/mended_head.csv": "a refitted head's cross-validated predictions",
     "details/claims.md": "every verdict with its intervals",
-    "details/tables.md": "read-outs, controls, and every table and figure",
+    "details/tables.md": "the scores of other predictors and of controls, among look-alike cells",
     "details/robustness.md": "the answer without each label or donor, and by the published method",
     "details/published.md": "our figures beside the published ones",
     "details/measurements.csv": "every figure of the tables",
@@ -138,7 +138,7 @@ def _show_worst_targets(report: Report) -> Page:
     for loss in losses[:MOST_TARGETS_LISTED]:
         rows.append([setup.display_names[loss.target], format_estimate(loss)])
 
-    title = f"The {setup.kind.plural} that the encoder loses most"
+    title = f"The {setup.kind.plural} that the embedding loses most"
     return section(title, table(["", "lost"], rows))
 
 
@@ -214,18 +214,29 @@ def _describe_donors(report: Report) -> str:
 
     if any(budget.population for budget in report.budgets):
         return f"{text}."
-    return f"{text}. There is no interval for other donors, as that takes {POPULATION_DONORS}."
+    return f"{text}. An interval for the population would need {POPULATION_DONORS} donors."
 
 
 def _explain_terms(setup: Setup) -> str:
-    model = "The model's encoder sums up each cell's RNA as an embedding"
+    """Explains those of our words that this report uses."""
+    sentences = [
+        "What the embedding holds is the R² of a regression on it. "
+        "What it loses is how much more the same regression gets from the model's input."
+    ]
     if setup.has_head:
-        model += f"; its head predicts the {setup.kind.answers} from that"
-    return (
-        f"{model}. Look-alike cells are neighbours in the embedding although their labels differ. "
-        "Intervals are for the donors at hand, "
-        'and more cells can find more loss than "at most" says.'
+        sentences.append(
+            f"The head is the part of the model that predicts the {setup.kind.answers} "
+            "from the embedding."
+        )
+    if setup.groups:
+        sentences.append(
+            "Look-alike cells are neighbours in the embedding although their groups differ."
+        )
+    sentences.append(
+        'Intervals are for the donors at hand, and more cells can find more loss than "at most" '
+        "says."
     )
+    return " ".join(sentences)
 
 
 def _show_advice(report: Report) -> Page:
@@ -245,12 +256,13 @@ def _show_shares(report: Report) -> Page:
         page += _show_share_tables(report, pair_set)
 
     note = (
-        "In percent of the variation, and of the squared difference between look-alike cells, "
-        "with 95% intervals that allow for all the proteins. "
-        "A share is what our readers recover, so a loss may be larger than it shows, and the "
-        "encoder's may be several points smaller. Chance can take one below 0."
+        "Each number is a percentage of the variance or, for look-alike cells, of their squared "
+        "difference. The 95% intervals hold for all the proteins at once. A loss is the "
+        "difference between the R² of two regressions. Better regressions could find a larger "
+        "loss, more cells could make the embedding's loss several points smaller, and chance can "
+        "take a loss below 0."
     )
-    return section("The shares", page, note)
+    return section("Where the variance goes", page, note)
 
 
 def _show_share_tables(report: Report, pair_set: str) -> Page:
@@ -317,8 +329,8 @@ def _show_depths(report: Report) -> Page:
 
     rows = [[name, *entries] for name, entries in entries_by_target.items()]
     note = (
-        "What can be read from each depth alone. "
-        "A layer gets the tokens and not their mean, so it can gain."
+        "The R² of a regression on each layer's output. It can rise from layer to layer, because "
+        "we read the pooled tokens, while the next layer receives each token."
     )
     return section("By depth", table(["", *setup.depths], rows), note)
 
@@ -332,7 +344,7 @@ def describe_controls(setup: Setup, run: ClaimsRun) -> list[str]:
     for claim, control in CONTROL_BY_CLAIM.items():
         for outcome, proteins in _group_proteins_by_outcome(claim, setup, run).items():
             sentences.append(
-                f"In skill, ridge on the embedding is {outcome} ridge on {control} "
+                f"By its R², a ridge regression on the embedding is {outcome} one on {control} "
                 f"for {', '.join(proteins)}."
             )
     return sentences

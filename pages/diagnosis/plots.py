@@ -194,8 +194,8 @@ def plot_gaps(report: Report, pair_set: str) -> Plot | None:
     if setup.kind.are_labels:  # every pair differs in its label by exactly 1
         return None
 
-    model_name = "the model" if setup.has_head else "our best from the embedding"
-    reference_name = "our best from the RNA" if setup.has_rna else "our best from any layer"
+    model_name = "the model" if setup.has_head else "regression on the embedding"
+    reference_name = "regression on the RNA" if setup.has_rna else "regression on any layer"
     by_target = {gaps.target: gaps for gaps in report.particulars.gaps if gaps.pair_set == pair_set}
     in_pair_set = [budget for budget in report.budgets if budget.pair_set == pair_set]
     with_pairs = [budget for budget in in_pair_set if budget.pairs.shares]
@@ -208,7 +208,9 @@ def plot_gaps(report: Report, pair_set: str) -> Plot | None:
 
     if not panels:
         return None
-    title = _complete_title("Look-alike cells, a dot a pair", report, pair_set)
+    title = _complete_title(
+        "Differences between look-alike cells, one dot for each pair", report, pair_set
+    )
     axis_label = f"difference, {setup.groups[0]} minus {setup.groups[1]}"
     return Plot(title, draw_gaps, panels, columns=4, axis_label=axis_label)
 
@@ -255,5 +257,5 @@ def _draw_map(figure: Any, cell_map: CellMap) -> None:
         lw=0,
         rasterized=True,
     )
-    scale_label = "shown less than in PCA (% of the variation)"
+    scale_label = "biology shown by PCA, less this embedding's (points)"
     figure.colorbar(dots, label=scale_label, extend="max", shrink=0.8)

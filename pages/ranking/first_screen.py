@@ -190,8 +190,8 @@ def _list_regression_faults(assessment: Assessment) -> list[str]:
     lead_over_rna = budget.leads_over_rna.get(READABLE)
     if lead_over_rna and not assessment.has_seen:
         faults.append(
-            f"holds {format_points(lead_over_rna)} more than we can read from RNA, "
-            "so check that it saw no answers"
+            f"holds {format_points(lead_over_rna)} more than we can read from RNA, so check that "
+            "it was not trained on these measurements"
         )
     return faults
 
@@ -203,8 +203,8 @@ def _list_cautions(ranked: RankedSet) -> list[str]:
     for model, assessment in ranked.assessments_by_rank.items():
         if assessment.has_seen:
             cautions.append(
-                f"{model} {describe_leak(assessment.has_seen)} "
-                "So a lead that it could owe to them does not count."
+                f"{model} {describe_leak(assessment.has_seen)} So a lead that this could explain "
+                "does not count."
             )
 
         figures = ranked.order.figures[model]
