@@ -73,7 +73,7 @@ def diagnose_study(loaded: LoadedStudy) -> Results:
         final=pool_figures(final_figures),
         assessment=assessment,
         unjudged=measured.unjudged,
-        particulars=collect_details(loaded, embedded, lookalikes, measured.details),
+        details=collect_details(loaded, embedded, lookalikes, measured.details),
     )
 
 

@@ -98,7 +98,7 @@ def test_well_separated_groups_get_an_answer(pbmc):
 def with_best_head(pbmc):
     """Its CD56 is what our own readers get from z, so it lacks no information."""
     poor = diagnose(pbmc, **NK_AND_T, proteins=["CD56"], embedding="X_z", predictions=constant_head(pbmc), scale="clr")
-    pbmc.obsm["head"].loc[poor.mended_head["cell"], "CD56_TotalSeqB"] = poor.mended_head["CD56"]
+    pbmc.obsm["head"].loc[poor.refitted_head["cell"], "CD56_TotalSeqB"] = poor.refitted_head["CD56"]
     return pbmc
 
 

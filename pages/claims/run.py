@@ -189,7 +189,7 @@ def _identify_cause(change: Change) -> object:
     if change.kind == "reversed":
         return key.protein, change.kind
 
-    # The particulars of a description follow its colon.
+    # The details of a description follow its colon.
     return change.description.partition(":")[0]
 
 

@@ -25,7 +25,7 @@ DIAGNOSIS_PHRASES = {
 
 def list_cautions(report: Report) -> list[str]:
     """Lists the cautions about the findings, the cells and the model."""
-    details = report.particulars
+    details = report.details
 
     cautions = _describe_fragile_findings(report) + _describe_odd_cells(report)
     if details.doublet_problem:
@@ -70,7 +70,7 @@ def _describe_odd_cells(report: Report) -> list[str]:
 
     Any good model puts such cells among other types, so they are no fault of this one.
     """
-    details = report.particulars
+    details = report.details
     confusion = report.select_depth(report.setup.z).find("mixing")
     explains_much = details.odd_share > MUCH_OF_THE_CONFUSION
     if not (explains_much and confusion and round_to_points(confusion.value)):

@@ -171,7 +171,7 @@ def _show_pair_set(report: Report, pair_set: str) -> Page:
     for budget in budgets:
         page += _show_budget(budget, setup)
 
-    if report.particulars.pairs:
+    if report.details.pairs:
         confusion = describe_confusion(report.find_confusion_by_depth(pair_set), budgets, setup)
         if confusion:
             page += paragraph(Bold("Confusion."), f" {confusion}")
@@ -196,7 +196,7 @@ def _describe_donors(report: Report) -> str:
     81% of the look-alike pairs."
     """
     donor_count = report.setup.donors_with_each_group
-    if not (donor_count and report.particulars.pairs):
+    if not (donor_count and report.details.pairs):
         return ""
 
     if donor_count > 1:
@@ -204,7 +204,7 @@ def _describe_donors(report: Report) -> str:
     else:
         text = "One donor has both groups"
 
-    pair_counts = report.particulars.pairs_by_donor  # in rising order, of the donors that have any
+    pair_counts = report.details.pairs_by_donor  # in rising order, of the donors that have any
     if 0 < len(pair_counts) < donor_count:
         text += f", and the look-alike cells come from {len(pair_counts)}"
     if len(pair_counts) > 3:

@@ -44,7 +44,7 @@ def plot_diagnosis(report: Report) -> dict[str, Plot]:
             if plot:
                 plots[f"figure_{kind}_{slug}"] = plot
 
-    cell_map = report.particulars.cell_map
+    cell_map = report.details.cell_map
     if cell_map and any(budget.is_answered for budget in report.budgets):
         title = f"Where biology is lost ({len(cell_map.lost):,} cells)"
         plots["figure_map"] = Plot(title, _draw_map, cell_map)
@@ -196,7 +196,7 @@ def plot_gaps(report: Report, pair_set: str) -> Plot | None:
 
     model_name = "the model" if setup.has_head else "regression on the embedding"
     reference_name = "regression on the RNA" if setup.has_rna else "regression on any layer"
-    by_target = {gaps.target: gaps for gaps in report.particulars.gaps if gaps.pair_set == pair_set}
+    by_target = {gaps.target: gaps for gaps in report.details.gaps if gaps.pair_set == pair_set}
     in_pair_set = [budget for budget in report.budgets if budget.pair_set == pair_set]
     with_pairs = [budget for budget in in_pair_set if budget.pairs.shares]
 

@@ -30,7 +30,7 @@ class Report:
     assessment: Assessment = field(default_factory=Assessment)
     unjudged: list[UnjudgedColumn] = field(default_factory=list)
     # What is known of single cells, pairs and genes.
-    particulars: DiagnosisDetails = field(default_factory=DiagnosisDetails)
+    details: DiagnosisDetails = field(default_factory=DiagnosisDetails)
 
     # Only a pytest run has these.
     claims: ClaimsRun | None = None
@@ -81,4 +81,4 @@ class Report:
 
     def find_genes(self, budget: Budget) -> list[Gene]:
         """Finds the genes that tell more of a budget's target than the embedding does."""
-        return select_genes(self.particulars.genes, budget)
+        return select_genes(self.details.genes, budget)

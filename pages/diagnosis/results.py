@@ -119,7 +119,7 @@ class Results(Report):
 
         Each target's strongest gene comes first.
         """
-        return tabulate_genes(self.particulars.genes, self.budgets).to_frame()
+        return tabulate_genes(self.details.genes, self.budgets).to_frame()
 
     @property
     def cells(self) -> "DataFrame":
@@ -127,20 +127,20 @@ class Results(Report):
 
         It is indexed by cell id, for ``adata.obs.join(results.cells)``.
         """
-        return DataTable.from_columns(self.particulars.by_cell).to_frame().set_index("cell")
+        return DataTable.from_columns(self.details.by_cell).to_frame().set_index("cell")
 
     @property
     def budget_pairs(self) -> Columns:
         """Gives the look-alike pairs behind `budget`, as the columns of budget_pairs.csv."""
-        return self.particulars.pairs
+        return self.details.pairs
 
     @property
-    def mended_head(self) -> Columns:
+    def refitted_head(self) -> Columns:
         """Gives a refitted head's predictions, as the columns of mended_head.csv.
 
         It has only the proteins that the model's own head loses, and is empty if there are none.
         """
-        predictions = self.particulars.refitted_head
+        predictions = self.details.refitted_head
         losing_budgets = [budget for budget in self.budgets if budget.diagnosis in ("head", "both")]
         lost_proteins = {budget.protein for budget in losing_budgets}
         if lost_proteins.isdisjoint(predictions):
@@ -260,8 +260,8 @@ class Results(Report):
         """Collects the tables that apply to this report, by the names of their files."""
         columns_by_file = {
             "budget_pairs.csv": self.budget_pairs,
-            "cells.csv": self.particulars.by_cell,
-            "mended_head.csv": self.mended_head,
+            "cells.csv": self.details.by_cell,
+            "mended_head.csv": self.refitted_head,
             "pairs.csv": self.pairs,
         }
         tables = {}
@@ -275,7 +275,7 @@ class Results(Report):
             tables["mixing.csv"] = tabulate_confusion(self.figures)
             tables["depths.csv"] = tabulate_depths(self.figures, self.setup)
             tables["by_label.csv"] = self._tabulate_labels()
-            tables["genes.csv"] = tabulate_genes(self.particulars.genes, self.budgets)
+            tables["genes.csv"] = tabulate_genes(self.details.genes, self.budgets)
         if self.assessment.responses:
             tables["conditions.csv"] = self._tabulate_responses()
         if self.claims and (self.measurements or self.budget_pairs):

@@ -167,10 +167,10 @@ def _draw_gap_panels(figure: Any, models: list[str], panels: dict[str, GapPanel]
         axes.axvline(0, color="#999999", linewidth=0.8)
 
         for model, gap in panel.gaps.items():
-            standing = _read_gap(gap, panel.margin)
+            reading = _read_gap(gap, panel.margin)
             value, error_bar = _split_error_bar(gap)
-            legend[f"{first_label} {standing}"] = axes.errorbar(
-                value, others.index(model), xerr=error_bar, ms=5, ls="", **GAP_STYLES[standing]
+            legend[f"{first_label} {reading}"] = axes.errorbar(
+                value, others.index(model), xerr=error_bar, ms=5, ls="", **GAP_STYLES[reading]
             )
 
         axes.set(title=title, xlabel="lead, in points", ylim=(len(others) - 0.5, -0.5))
