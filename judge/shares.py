@@ -5,17 +5,33 @@ embedding z, on each earlier layer (depth), and on the RNA. The differences in R
 are shares of the target's variance, and add up to 1. Each belongs to a part:
 
 - kept: what the head predicts or, without a head, what z does;
-- head: what can be predicted from z, and the head does not;
-- encoder: what can be predicted from the RNA, and not from z;
-- unread: what is no noise, and yet is not predicted even from the RNA;
+- head: what can be predicted from z, and the head does not. Its step "scale" is what a curve fitted
+  through the head's predictions gives back, and its step "information" is the rest;
+- encoder: what can be predicted from the RNA, and not from z. It has a step for each depth;
+- unread: what lies beyond the counting noise, but our regressions do not predict even from the RNA;
 - noise: the counting noise of the target itself.
 
-The head's share has two steps, "scale" and "information", and the encoder's has one for each depth.
 A study of two groups gets all the shares twice: over all its cells, and among look-alikes, which
-are pairs of neighbouring cells from different groups. A pair set is a named selection of the cells.
+are pairs of neighbouring cells from different groups. A pair set is a selection of cells that gets
+its own answer, such as "all", or "no_gdT" for all but the cells labelled gdT.
 
-`measure` gives the shares with their standard errors. This file adds their intervals, reads each
-loss as "loses", "little" or "unsure", and gathers them in a `Budget` for each target.
+`measure` gives the shares with their standard errors. This file adds their intervals, and gathers
+them in a `Budget` for each target. To "read" is here to interpret, and a loss's reading is "loses",
+"little" or "unsure". Only in "unread" and READABLE does the word mean to predict by regression.
+`add_discovery_intervals` serves scans and screens, which test many losses at once.
+
+The input is `Figure` rows with these names. Only three have a `note`:
+
+    share             a part or a step; a part's whole share must come before its steps
+    lost_so_far       see `Decomposition`, also for lasting_fall
+    given_back        up to 30 lost genes, the strongest first; `note` is the gene's name
+    lead              R² of z or the head (`part`) less the RNA's; then the head's less z's
+    behind_best       the best depth's R² less each depth's, in the order of depths, with z last
+    embedding         (READABLE) the R² at one `depth`
+    rna_alone         the R² from the RNA alone, among look-alikes
+    no_answer         stands in for the shares, as does too_few_pairs; `note` says why
+    cells             `count` is the number of cells that the study uses
+    may_know_answers  is present if the targets may have leaked into the embedding
 """
 
 import math
@@ -32,7 +48,8 @@ from ..study.schema import ALL, Thresholds
 
 Part = Literal["kept", "head", "encoder", "unread", "noise"]
 
-# The diagnoses that blame the model, each with the parts that it says are losing.
+# The diagnoses that blame the model, each with the parts that it says are losing. The
+# diagnosis "representation" is the name for a loss in the part "encoder".
 LOSING_PARTS = {
     "head": {"head"},
     "representation": {"encoder"},
@@ -40,13 +57,15 @@ LOSING_PARTS = {
 }
 
 TESTS_PER_TARGET = 2  # a part is judged over all cells, and again among look-alikes
+# The next three are rules of thumb.
 MOSTLY_UNREAD = 0.5  # with more unread than this, finding no loss says little about the model
-# A lead in R² over our own regressions on the RNA that is hard to get without knowing the answers.
+# A lead in R² over our own regressions on the RNA that suggests leakage of the target.
 FAR_BEYOND = 0.05
 NEARLY_EXACT = 0.9  # an R² from the RNA alone that suggests that the target was computed from it
 NARROWEST_WANTED = 1e-3  # of a half-width, so that the number of cells needed stays finite
 
 TOO_WIDE = "the embedding has too many columns for these cells"
+# Stands in for the shares among look-alikes where none were sought, as in an atlas or for ALL.
 NO_PAIRS_ASKED = "look-alike pairs need two groups, and their proteins or labels as the target"
 
 
@@ -57,14 +76,26 @@ class BestDepth(NamedTuple):
     skill: float  # the R² at that depth
     skill_at_z: float
     earliest: str  # the first depth that is not shown to be worse than the best
-    within: float  # the upper bound of how far the earliest is behind the best
+    within: float  # the earliest's R² is within this much of the best's, by its upper bound
     beats_z: bool  # the best depth is shown to be better than z
     gain_over_first: float  # of the best depth over the first; 0 unless that gain is shown
 
 
 @dataclass(frozen=True, kw_only=True)
 class Decomposition:
-    """One target's shares over all cells or among look-alikes, with intervals and readings."""
+    """One target's shares over all cells or among look-alikes, with intervals and readings.
+
+    R² can rise again at a later depth, so a step's own share may overstate a loss. `lost_so_far`
+    says how much is gone for good by a depth, and `falls` says which step can be blamed:
+
+                     RNA   layer 1   layer 2      z
+        R²           0.8       0.7       0.4    0.6
+        share                  0.1       0.3   -0.2
+        lost_so_far            0.1       0.2
+        falls                            0.1    0.1
+
+    Layer 1 has no fall, as we regress on the mean of its tokens, which may hold less than they do.
+    """
 
     # Each part's share, followed by those of its steps.
     shares: Figures = field(default_factory=Figures)
@@ -72,7 +103,8 @@ class Decomposition:
     lost_so_far: Figures = field(default_factory=Figures)
     # For each step of the encoder: the best R² before it, less the best from it on.
     falls: Figures = field(default_factory=Figures)
-    # What is regained by adding lost genes to z: the first gene, the first two, and so on.
+    # The rise in R² from adding lost genes to z: the first gene, the first two, and so on. Genes
+    # are ranked by the t-statistic of their covariance with the target, given z.
     given_back: Figures = field(default_factory=Figures)
     # By how much the "embedding" or the "head" outdoes our regressions on the RNA, if suspiciously.
     leads_over_rna: dict[str, float] = field(default_factory=dict)
@@ -84,25 +116,26 @@ class Decomposition:
 class Budget:
     """Where one target's variance goes in one pair set, and the diagnosis that follows."""
 
-    protein: str  # the target's name, or ALL
+    protein: str  # the name of any kind of target, or ALL for all targets pooled
     pair_set: str
     cells: Decomposition  # over all cells
     pairs: Decomposition  # among look-alikes
-    lacks_pairs: bool = False  # the problem of the look-alikes is that they are too few
+    lacks_pairs: bool = False  # there are too few look-alikes for `pairs` to have shares
     # Each part's share, with an interval for the population from which the donors come.
     population: Figures = field(default_factory=Figures)
     best_depth: BestDepth | None = None
-    # The target is no antibody, and the RNA gives it nearly exactly, as it would a gene score.
+    # The RNA predicts the target nearly exactly, as it would a gene score. `measure` checks this
+    # only among look-alikes, and never for antibodies, labels or gene programmes.
     is_from_rna: bool = False
     # The same budget again, by the label or donor whose cells were left out.
     without: dict[str, "Budget"] = field(default_factory=dict)
 
     def find_overall_share(self, part: str, step: str = "") -> Figure | None:
-        """Finds a share over all cells."""
+        """Finds a part's whole share, or that of one `step`. It is None if there is none."""
         return self.cells.shares.first(part=part, step=step)
 
     def find_lookalike_share(self, part: str, step: str = "") -> Figure | None:
-        """Finds a share among look-alikes."""
+        """Finds the same among look-alikes. It is always None if `pairs` has a `problem`."""
         return self.pairs.shares.first(part=part, step=step)
 
     def read_part(self, part: str, step: str = "") -> str:
@@ -113,7 +146,7 @@ class Budget:
 
     @property
     def is_answered(self) -> bool:
-        """Whether the target has any shares."""
+        """Whether a diagnosis can be made. Shares over all cells are enough for that."""
         return bool(self.cells.shares)
 
     @property
@@ -154,8 +187,10 @@ class Budget:
     def contradicts(self, diagnosis: str) -> bool:
         """Says whether a diagnosis that was made on fewer cells really disagrees with this one.
 
-        With fewer cells a loss may merely cease to be shown, and that is no disagreement. It is
-        one if the loss is shown to be absent, or if another part is shown to lose.
+        With fewer cells a loss may merely cease to be shown, and that is no disagreement. A
+        different diagnosis disagrees if it is "no_loss", or if it blames a part that this one does
+        not, unless this one is "unread". So "head" never contradicts "both", even if the encoder
+        is then shown to lose little.
         """
         if diagnosis == self.diagnosis:
             return False
@@ -167,7 +202,10 @@ class Budget:
 
     @property
     def leads_over_rna(self) -> dict[str, float]:
-        """By how much the "embedding" or "head" is shown to outdo our regressions on the RNA."""
+        """By how much the "embedding" or "head" outdoes the RNA in R², where that suggests leakage.
+
+        A lead that is found both over all cells and among look-alikes has the former's value.
+        """
         return self.pairs.leads_over_rna | self.cells.leads_over_rna
 
     @property
@@ -184,12 +222,15 @@ class Budget:
 
     @property
     def given_back(self) -> tuple[Figure | None, Figure | None]:
-        """What the first genes give back together: over all cells, and among look-alikes."""
+        """The joint gain in R² of the first NAMED_GENES genes: over all cells, among look-alikes.
+
+        Each is a single row of that decomposition's `given_back`, which has all the running gains.
+        """
         return _get_joint_gain(self.cells), _get_joint_gain(self.pairs)
 
     @property
     def refitted_r_squared(self) -> float | None:
-        """The R² of a head that is refitted on z: what the model's own keeps, and what it loses."""
+        """The R² that a new head fitted on z would get: the sum of the shares "kept" and "head"."""
         kept = self.find_overall_share("kept")
         lost_in_head = self.find_overall_share("head")
         if not (kept and lost_in_head):
@@ -217,27 +258,28 @@ class _Rules(NamedTuple):
     """How one target's shares are read."""
 
     thresholds: Thresholds
-    family: int  # the number of intervals that must all hold at once
+    family: int  # how many intervals must all hold at once, by Šidák's correction
     cell_count: int  # in the study
-    may_know_answers: bool  # the model was made elsewhere, and may have been given the targets
+    may_have_leakage: bool  # the model was made elsewhere, and may have been given the targets
 
 
 def read_budgets(figures: Figures, thresholds: Thresholds) -> list[Budget]:
     """Reads one model's rows as a budget for each pair set and target.
 
-    The budget of all the targets together, ALL, comes first in its pair set.
+    The budgets are not sorted: pair sets and targets keep the order of their first rows.
     """
     cells_row = figures.first(name="cells")
     assert cells_row
     single_targets = {row.target for row in figures} - {"", ALL}
-    may_know_answers = bool(figures.first(name="may_know_answers"))
+    may_have_leakage = bool(figures.first(name="may_know_answers"))
 
     budgets = []
     for pair_set, in_pair_set in figures.group_by("pair_set").items():
         for target, rows in in_pair_set.group_by("target").items():
             if target:
+                # ALL is a single test: there is one such target, and it has no look-alike shares.
                 family = 1 if target == ALL else TESTS_PER_TARGET * len(single_targets)
-                rules = _Rules(thresholds, family, cells_row.count, may_know_answers)
+                rules = _Rules(thresholds, family, cells_row.count, may_have_leakage)
                 budgets.append(_read_budget(rows, target, pair_set, rules))
     return budgets
 
@@ -267,7 +309,7 @@ def _read_basic_budget(figures: Figures, target: str, pair_set: str, rules: _Rul
     on_cells = _read_decomposition(figures.where(among=CELLS), rules)
     on_pairs = _read_decomposition(figures.where(among=PAIRS), rules)
     if on_cells.problem:
-        on_pairs = on_cells  # the same problem keeps the look-alikes from an answer
+        on_pairs = on_cells  # the look-alikes then have no rows, so they share this refusal
     elif not (on_pairs.shares or on_pairs.problem):
         on_pairs = Decomposition(problem=NO_PAIRS_ASKED)
 
@@ -318,21 +360,27 @@ def _read_share(share: Figure, rules: _Rules, step_count: int = 1, may_lose: boo
 
     The interval of a step is also corrected for the number of steps in its part. Unless the share
     `may_lose`, it reads "unsure" where it would read "loses".
+
+    In the result, `cells_needed` is about how many cells would settle an "unsure". An "unsure" with
+    0 is a step whose own loss is shown, but not that it lasts, and for which we make no estimate.
     """
     if share.part not in ("head", "encoder"):
+        # The interval ends at 1, or at the value if that is higher. Only noise cannot be negative:
+        # the rest are out-of-sample R² or differences of them.
         share = share.with_interval(rules.family, ceiling=max(share.value, 1.0))
         if share.part == "noise":
             return replace(share, low=max(share.low, 0.0))
         return share
 
     share = share.with_interval(rules.family * step_count)
-    margin = rules.thresholds.skill_margin
-    little = rules.thresholds.little_loss
+    margin = rules.thresholds.skill_margin  # 0.02 by default
+    little = rules.thresholds.little_loss  # 0.1 by default
     reading = read_loss(share, margin, little)
 
-    # A share arrives with `cells_needed` only if the embedding has too many columns for the number
-    # of cells. Even a lossless map of the RNA could then seem to lose.
-    if reading != "little" and share.cells_needed:
+    # A share arrives with `cells_needed` only if the embedding has too many columns for the cells,
+    # and it is then the number that would do. Even a lossless map of the RNA could seem to lose.
+    is_too_wide = share.cells_needed > 0
+    if reading != "little" and is_too_wide:
         return replace(share, reading="unsure", low=min(share.low, 0.0), note=TOO_WIDE)
 
     if reading == "unsure":
@@ -348,16 +396,16 @@ def _read_share(share: Figure, rules: _Rules, step_count: int = 1, may_lose: boo
 
 
 def _read_leads_over_rna(leads: Figures, rules: _Rules) -> dict[str, float]:
-    """Finds whether the embedding or the head is so far ahead that it may know the answers.
+    """Finds whether the embedding or the head is so far ahead as to suggest leakage.
 
     The embedding is held against our regressions on the RNA, and the head against both those and
-    the embedding. A model that we ourselves feed RNA alone cannot know the answers, so its
-    embedding may lead by any amount.
+    the embedding. The lead that is given is that over the RNA. An embedding into which the target
+    cannot have leaked, as when we ourselves feed the model RNA alone, may lead by any amount.
     """
     suspicious_leads = {}
     for part, contrasts in leads.group_by("part").items():
         is_far_ahead = all(lead.with_interval(rules.family).low > FAR_BEYOND for lead in contrasts)
-        if is_far_ahead and (part == "head" or rules.may_know_answers):
+        if is_far_ahead and (part == "head" or rules.may_have_leakage):
             suspicious_leads[part] = contrasts[0].value
     return suspicious_leads
 

@@ -1,17 +1,27 @@
 """Finds the responses to a condition, such as a treatment, that the RNA shows.
 
 A response is measured by its agreement: how much more often than by chance a cell's nearest
-neighbours share its condition. It is 0 if the conditions are mixed, and 1 if they are wholly apart.
-Here the neighbours are those in the RNA's principal components. `in_embedding.py` then measures
-the same in a model, on the same cells.
+neighbours share its condition. It is 0 if the conditions are mixed as by chance, negative if they
+are mixed more, and 1 if they are wholly apart. Here the neighbours are those in the RNA's principal
+components. `in_embedding.py` then measures the same in a model, on the same cells.
 
-The donor is the unit of replication, so what only some donors show is no response. Where donors
-have several conditions, a cell's neighbours are sought in its own donor. Where each donor has one,
-as with a disease, its batch effect would look like a response, so they are sought in other donors.
-A sample is the cells of one donor and condition.
+Where donors have several conditions, a cell's neighbours are sought in its own donor. Where each
+donor has one, as with a disease, its batch effect would look like a response, so they are sought in
+other donors. A sample is the cells of one donor and condition.
 
 Each cell-type label has one response, to all of its conditions together. A perturbation screen,
 which is a study that names a control, has one for each perturbation against the controls.
+
+A response is detected if it is large enough, and holds across donors in one of these ways:
+
+- It is significant in every donor or, if there are eight or more, in their mean.
+- If each donor has one condition, genes that differ in the donors' pseudobulks will do instead.
+- In a screen whose donors have several conditions, it need only be positive in the median donor.
+
+A screen's responses must also pass Benjamini-Hochberg, with p-values from cells and not donors.
+
+The `Question` holds the study's annotations. Its `labels`, `conditions` and `layout.donors` have an
+integer code for each row of the data, and a cell without a label or condition has -1.
 """
 
 from collections.abc import Iterator
@@ -31,20 +41,20 @@ from ..question.layout import group_by_batch
 from ..question.question import Question
 from .signatures import Signature, find_signature
 
-# Which cells are used.
-MOST_CELLS = 1500  # of one label
+# Which cells are used. These numbers are rules of thumb.
+MOST_CELLS = 1500  # of one label; the limit is raised if the label has very many samples
 FEWEST_CELLS_IN_A_SAMPLE = 8  # of one label
 FEWEST_PERTURBED_CELLS = 15  # of one perturbation
 MOST_PERTURBED_CELLS = 400
 CONTROLS_IN_A_DONOR = 20  # or as many as the donor has perturbed cells, if those are more
 
 # When a response is large enough. A model's agreement is divided by the RNA's, and that ratio is
-# unsteady if the RNA's is small or uncertain.
+# unsteady if the RNA's is small or uncertain. Both numbers are rules of thumb.
 LEAST_AGREEMENT = 0.1
-MOST_RELATIVE_ERROR = 0.125  # the standard error of a smaller agreement, as a share of it
+MOST_RELATIVE_ERROR = 0.125  # a smaller agreement must be 1 / 0.125 = 8 standard errors above 0
 
 # When a response is significant.
-MANY_DONORS = 8  # their mean is tested; with fewer, every donor must show it
+MANY_DONORS = 8  # from this many on, the donors' mean is tested, and not each donor
 ONE_SIDED_CRITICAL_Z = 1.645  # at 5%
 FALSE_DISCOVERY_RATE_OF_A_SCREEN = 0.05
 FEWEST_DIFFERING_GENES = 3  # in a pseudobulk test, at the rate below
@@ -56,8 +66,9 @@ class Agreement:
     """How much more often than by chance neighbours share their condition, in one space."""
 
     value: float
-    # The influence on the value of each bucket, which is a fixed random group of cells. The norm
-    # of these is the value's standard error.
+    # (buckets,): each bucket's first-order effect on the value. Their norm is its standard error.
+    # A bucket is a random group of cells that is the same for the RNA and for every model, so two
+    # agreements can be paired bucket by bucket, without storing anything of single cells.
     influences: Array
     by_donor: Array  # the value in each donor's cells
     donor_standard_errors: Array
@@ -68,12 +79,15 @@ class RnaResponse:
     """The cells in which one response is measured, and what their RNA shows."""
 
     label: str  # empty in a screen without labels
-    condition: str  # the perturbation in a screen, and otherwise empty
+    condition: str  # the perturbation in a screen; empty otherwise, so it also marks a screen
     rows: Array  # of the cells in the data
     is_within_donors: bool  # neighbours are of a cell's own donor, and not of the others
     agreement: Agreement | None = None  # None if too few cells can be compared
     is_detected: bool = False  # it is significant, and large enough to judge a model by
-    signature: Signature | None = None  # if cells of one condition differ in how they respond
+    # Each cell's score on the response's strongest genes. `in_embedding.py` uses it to catch a
+    # model that parts the conditions by a mere tag. It is None if the response is not detected, or
+    # if cells of one condition are not shown to differ in the score, which that check needs.
+    signature: Signature | None = None
 
 
 def name_response(label: str, condition: str) -> str:
@@ -90,7 +104,8 @@ def find_rna_responses(
 
     `components` are the RNA's principal components, with a row for each cell of the data.
     """
-    rows = rows[question.conditions[rows] >= 0]
+    has_condition = question.conditions[rows] >= 0
+    rows = rows[has_condition]
     if not len(rows):
         return []
 
@@ -114,12 +129,18 @@ def find_rna_responses(
 def find_response_neighbours(
     geometry: Geometry, question: Question, response: RnaResponse
 ) -> Neighbours:
-    """Finds the neighbours of a response's cells among each other, in an embedding or a graph."""
+    """Finds the neighbours of a response's cells among each other, in an embedding or a graph.
+
+    They are sought within a stratum: the cell's own donor, or else its label in the other donors.
+    A cell gets 15, or a tenth of its candidates if that is fewer. The result's `rows` are not
+    `response.rows`: they are sorted by stratum, and lack any stratum with too few candidates.
+    """
     donors = question.layout.donors
+    labels = question.labels
     rows = response.rows
     if response.is_within_donors:
-        return find_neighbours(geometry, donors, rows, rows)
-    return find_neighbours(geometry, question.labels, rows, rows, apart=donors)
+        return find_neighbours(geometry, strata=donors, rows=rows, candidates=rows)
+    return find_neighbours(geometry, strata=labels, rows=rows, candidates=rows, apart=donors)
 
 
 def measure_agreement(
@@ -129,6 +150,9 @@ def measure_agreement(
 
     As in Cohen's kappa, a cell's agreement is 1 - observed / expected, where both are the share of
     its neighbours that have another condition. In the mean of those, each condition counts alike.
+
+    The influences come from the delta method: a small change in a cell's observed share moves the
+    mean by that change times the mean's derivative. Arrays over cells follow `neighbours.rows`.
     """
     donors = factorise(question.layout.donors[neighbours.rows])
     conditions = factorise(question.conditions[neighbours.rows])
@@ -136,10 +160,15 @@ def measure_agreement(
     observed = neighbours.compute_mixing(question.conditions)
     expected = _compute_chance_mixing(donors, conditions, response.is_within_donors)
     cell_agreements = np.where(neighbours.has_neighbours, 1 - observed / expected, 0)
-    weights = 1 / count_batch_sizes(conditions) / (conditions.max() + 1)
+    condition_sizes = count_batch_sizes(conditions)  # by cell; any grouping can serve as "batches"
+    weights = 1 / condition_sizes / (conditions.max() + 1)
 
-    # A cell moves the mean by its own agreement, and by being a neighbour of others.
+    # A cell moves the mean by how far its own agreement is from that of its condition.
     own_influences = weights * centre_within(cell_agreements, conditions)
+
+    # It also moves the observed share of each cell whose neighbour it is, as the next nearest would
+    # otherwise stand in. `slopes` is (cells,): the derivative of the mean by each observed share.
+    # `neighbour_influences` is (cells, neighbours), and each goes to that neighbour's bucket.
     slopes = -(weights / expected)
     neighbour_influences = neighbours.compute_mixing_effects(question.conditions) * slopes[:, None]
     influences = neighbours.sum_influences(
@@ -156,6 +185,7 @@ def measure_agreement(
 
 def _compute_chance_mixing(donors: Array, conditions: Array, is_within_donors: bool) -> Array:
     """Gives each cell the probability that a random neighbour would have another condition."""
+    # Each size is by cell: the number of cells in its own donor, sample or condition.
     donor_sizes = count_batch_sizes(donors)
     sample_sizes = count_batch_sizes(factorise(donors, conditions))
     if is_within_donors:
@@ -164,7 +194,7 @@ def _compute_chance_mixing(donors: Array, conditions: Array, is_within_donors: b
         cells_in_other_donors = len(donors) - donor_sizes
         those_with_same_condition = count_batch_sizes(conditions) - sample_sizes
         probabilities = 1 - those_with_same_condition / cells_in_other_donors
-    return np.maximum(probabilities, 1e-3)  # as it is divided by
+    return np.maximum(probabilities, 1e-3)  # never 0, because the caller divides by it
 
 
 def _choose_label_cells(question: Question, rows: Array) -> Iterator[tuple[str, str, Array]]:
@@ -189,17 +219,21 @@ def _choose_label_cells(question: Question, rows: Array) -> Iterator[tuple[str, 
 def _choose_screen_cells(question: Question, rows: Array) -> Iterator[tuple[str, str, Array]]:
     """Yields each label and perturbation of a screen, with its cells and some controls.
 
-    A perturbation gets about as many controls from each donor as it has cells there. With all of
-    a screen's controls, those would be all of its neighbours. One that has too few cells gets none.
+    From each donor, a perturbation gets as many controls as it has cells there, but at least 20,
+    as far as the donor has them. If all controls were used, they would so outnumber the perturbed
+    cells as to be nearly all of their neighbours. A perturbation that has too few cells is yielded
+    with no cells at all, so that it is still listed, without an agreement.
     """
     donors = question.layout.donors
+    # These and `row_labels` are names, not codes. Without labels there is only "", for all cells.
     for label in question.screened_labels:
         label_rows = rows[question.row_labels[rows] == label] if label else rows
         conditions = question.conditions[label_rows]
 
         is_control = conditions == question.condition_names.index(question.control)
         controls_by_donor = {}
-        for _, controls in group_by_batch(donors, label_rows, label_rows[is_control]):
+        # With donors as the batches, this splits the controls by donor.
+        for _, controls in group_by_batch(donors, label_rows, candidates=label_rows[is_control]):
             if len(controls):
                 controls_by_donor[donors[controls[0]]] = controls
 
@@ -248,12 +282,13 @@ def _measure_in_rna(
     """Adds the agreement in the RNA to a response, and whether it is significant and large."""
     neighbours = find_response_neighbours(Points(components, question.metric), question, response)
     if len(np.unique(question.conditions[neighbours.rows])) < 2:
-        return response
+        return response  # the search left out so many cells that no two conditions remain
     agreement = measure_agreement(neighbours, question, response)
 
-    if response.condition and response.is_within_donors:
-        # A screen has few cells of a perturbation in each replicate, so a majority of those will
-        # do. Its significance is tested later, together with the other perturbations.
+    is_screen = bool(response.condition)
+    if is_screen and response.is_within_donors:
+        # Each donor has few cells of one perturbation, so a positive median donor will do.
+        # Significance is tested later, together with the other perturbations.
         is_replicated = bool(np.median(agreement.by_donor) > 0)
     else:
         is_replicated = _is_positive_across_donors(agreement)
@@ -273,7 +308,9 @@ def _is_positive_across_donors(agreement: Agreement) -> bool:
     if len(by_donor) < MANY_DONORS:
         return bool((by_donor > ONE_SIDED_CRITICAL_Z * agreement.donor_standard_errors).all())
 
-    # This is a t-test. Donors may be each other's neighbours, so they count as half as many.
+    # This is a one-sided t-test at 2.5%, as the critical t is that of a two-sided 95% interval.
+    # Donors that supply each other's neighbours are not independent, so as a rule of thumb n donors
+    # count as n / 2. That is also done where neighbours are of one donor, and is cautious there.
     standard_error = by_donor.std(ddof=1) / np.sqrt(len(by_donor) / 2)
     return bool(by_donor.mean() > compute_critical_t(len(by_donor) - 1) * standard_error)
 
@@ -292,11 +329,16 @@ def _is_large_enough(agreement: Agreement, conditions: Array) -> bool:
 
     Among hundreds of conditions, few of a cell's neighbours share its own even if it responds. So
     the threshold falls with the number of conditions, as long as the agreement stays precise.
+    With K conditions and a standard error SE, the agreement must be above
+
+        clip(8·SE, 0.1 / (K - 1), 0.1)
+
+    For two conditions that is always 0.1.
     """
     other_conditions = len(np.unique(conditions)) - 1
     standard_error = float(np.linalg.norm(agreement.influences))
-    least_precise_agreement = standard_error / MOST_RELATIVE_ERROR
-    lowered_threshold = max(LEAST_AGREEMENT / other_conditions, least_precise_agreement)
+    threshold_for_precision = standard_error / MOST_RELATIVE_ERROR
+    lowered_threshold = max(LEAST_AGREEMENT / other_conditions, threshold_for_precision)
     return agreement.value > min(LEAST_AGREEMENT, lowered_threshold)
 
 
@@ -305,6 +347,8 @@ def _control_false_discoveries(responses: list[RnaResponse]) -> list[RnaResponse
     z_scores = {}  # by position among the responses
     for position, response in enumerate(responses):
         if response.agreement:
+            # Wholly separate conditions can have a standard error of 0. The floor only avoids
+            # dividing by that, and is the precision to which influences are stored (1e-6).
             standard_error = max(np.linalg.norm(response.agreement.influences), BUCKET_UNIT)
             z_scores[position] = response.agreement.value / standard_error
     if not z_scores:
@@ -324,13 +368,14 @@ def _control_false_discoveries(responses: list[RnaResponse]) -> list[RnaResponse
 def _add_signature(
     response: RnaResponse, rna: Rna, components: Array, question: Question
 ) -> RnaResponse:
-    """Scores the cells of a detected response on its strongest genes, if that makes a test."""
+    """Gives a detected response its `signature`, which stays None if it could test no model."""
     if not response.is_detected:
         return response
 
     rows = response.rows
     donors = factorise(question.layout.donors[rows])
     conditions = question.conditions[rows]
+    # Conditions are contrasted within each donor, or else over all cells as one stratum.
     strata = donors if response.is_within_donors else np.zeros_like(donors)
     samples = factorise(donors, conditions)
     signature = find_signature(rna.read_logs(rows), components[rows], conditions, strata, samples)
