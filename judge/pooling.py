@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..measure.catalogue import FIGURES
 from ..measure.figures import (
     BUCKET_UNIT,
     Figure,
@@ -122,7 +123,8 @@ def _average_rows(rows: Figures, are_seeds: bool) -> Figure:
         is_of_programmes=any(row.is_of_programmes for row in rows),
         note=_choose_note(rows),
     )
-    return mean.with_interval(ceiling=1.0)
+    mean = mean.with_interval(ceiling=1.0)
+    return replace(mean, low=max(mean.low, FIGURES[mean.name].floor))
 
 
 def _choose_note(rows: Figures) -> str:

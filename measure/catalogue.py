@@ -8,6 +8,7 @@ nearest neighbours from other batches, and its targets are what is predicted of 
 its label, or gene programmes. Where a study names no labels, clusters of the RNA stand in.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -154,6 +155,7 @@ class FigureKind(NamedTuple):
     margin_name: str = "mixing_margin"
     priority: Priority = Priority.NONE
     is_higher_better: bool = True
+    floor: float = -math.inf  # the least value that it can have
     # The kind of column in the study that this figure judges. If a study names a column that no
     # figure judges, the user is told so.
     judged_column: str = ""
@@ -182,6 +184,7 @@ FIGURES = {
     ),
     "mixing": FigureKind(
         title="confusion",
+        floor=0,
         sentence="{} of the neighbours are of another type",
         measure=measure_confusion,
         priority=Priority.LABELS,
@@ -212,6 +215,7 @@ FIGURES = {
     ),
     "batch_mixing": FigureKind(
         title="batch mixing",
+        floor=0,
         sentence="batches mix {} as well as by chance",
         measure=measure_batch_mixing,
         margin_name="batch_margin",
@@ -230,6 +234,7 @@ FIGURES = {
     ),
     "label_transfer": FigureKind(
         title="label transfer",
+        floor=0,
         sentence="{} of the cells get their own label from their neighbours",
         measure=measure_label_transfer,
         priority=Priority.LABELS,

@@ -169,7 +169,7 @@ def _explain_verdict(comparison: Comparison) -> str:
     if comparison.verdict == "better":
         leads = [name_figure(lead.key) for lead in find_leads(select_whole(changes))]
         distinct_leads = list(dict.fromkeys(leads))  # a figure may lead in several pair sets
-        return f" It leads in {join_first_few(distinct_leads, MOST_FIGURES_NAMED)}."
+        return f" It is better in {join_first_few(distinct_leads, MOST_FIGURES_NAMED)}."
     return ""
 
 

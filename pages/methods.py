@@ -21,11 +21,30 @@ def show_methods(setup: Setup, model: str = "", addition: str = "") -> Page:
 def describe_methods(setup: Setup, model: str = "") -> str:
     """Gives the methods paragraph. `model` names what was judged, if not the setup's own model."""
     sentences = [
+        _describe_model_and_regressions(setup, model),
+        *_describe_neighbours(setup),
+        _describe_intervals(setup),
+    ]
+    return " ".join(sentences)
+
+
+def show_scan_methods(setup: Setup) -> Page:
+    """Shows the methods paragraph of a scan, which measures no figure of the neighbours."""
+    margin_in_points = 100 * setup.question["thresholds"]["little_loss"]
+    sentences = [
+        _describe_model_and_regressions(setup, model=""),
+        _describe_intervals(setup),
+        "Confused pairs of labels, and each label's states, were tested at a false discovery rate "
+        f"of 5%. A state's loss had to exceed {margin_in_points:g} percentage points.",
+    ]
+    return section("Methods", paragraph(" ".join(sentences)))
+
+
+def _describe_model_and_regressions(setup: Setup, model: str) -> str:
+    sentences = [
         _describe_evaluation(setup, model or f"the model {setup.model!r}"),
         f"The target was {_name_target(setup)}.",
         *_describe_regressions(setup),
-        *_describe_neighbours(setup),
-        _describe_intervals(setup),
     ]
     return " ".join(sentences)
 
@@ -110,6 +129,11 @@ def _describe_neighbours(setup: Setup) -> list[str]:
         "Biology shown is the R² of the targets, less each donor's and batch's offset, "
         f"for the mean of {neighbours}."
     ]
+    if setup.groups:
+        sentences.append(
+            "Confusion is the share of a cell's neighbours, among the two groups' cells of its "
+            "donor, that were of the other group."
+        )
     if not columns["label"]:
         cluster_count = len(setup.label_sizes)
         sentences.append(f"{cluster_count} k-means clusters of the RNA stood in for labels.")
@@ -141,7 +165,7 @@ def _describe_intervals(setup: Setup) -> str:
     margin_in_points = 100 * setup.question["thresholds"]["skill_margin"]
     test_split, _, _ = setup.choices["Split"].partition("; validation is ")
     return (
-        "Intervals are 95%, from each cell's influence on the estimate, and paired between models. "
-        f"A loss was called where its lower bound exceeded {margin_in_points:g} percentage points "
-        f"(method {setup.method}; split: {test_split}; seed {setup.seed})."
+        "Intervals are 95%, by the delta method, and paired between models. A loss was called "
+        f"where its lower bound exceeded {margin_in_points:g} percentage points (method "
+        f"{setup.method}; split: {test_split}; seed {setup.seed})."
     )

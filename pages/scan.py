@@ -29,7 +29,7 @@ from .formats.html import render_html_fragment
 from .formats.notices import format_current_time
 from .formats.pictures import Plot, render_svgs, show_plots, wrap_text, write_pages
 from .formats.text import make_printable, render_plain_text
-from .methods import show_methods
+from .methods import show_scan_methods
 from .plots import draw_intervals
 from .tables import tabulate_scan
 from .words import count_noun, format_estimate, format_percent, name_label, name_part
@@ -76,12 +76,12 @@ class Scan:
         """Writes scan.csv, scan.md, scan.html and their figures into `folder`."""
         plots = _plot_scan(self)
         page = [
-            Heading(f"Blind spots: {self.setup.name}", level=1),
+            Heading(f"Blind spots: {self.setup.title}", level=1),
             *_show_first_screen(self),
             *show_plots(plots),
             *_show_all_losses(self),
             *_show_study_lines(self),
-            *show_methods(self.setup, addition=_describe_scan_method(self.setup)),
+            *show_scan_methods(self.setup),
             *paragraph(f"Run on {format_current_time()}."),
         ]
         tables = {"scan": tabulate_scan(self.losses).to_csv()}
@@ -192,13 +192,13 @@ def _describe_counts(scan: Scan) -> str:
     blind_spots = _list_blind_spots(scan)
     tests = count_noun(len(scan.losses), "test")
     text = (
-        f"{len(blind_spots):,} of {tests} show a blind spot, which is a loss that plain PCA does "
-        "not have. The false discovery rate is 5%."
+        f"The table has the surest. In all, {len(blind_spots):,} of {tests} show a blind spot, "
+        "which is a loss that plain PCA does not have. The false discovery rate is 5%."
     )
 
     shared_losses = _list_losses_shared_with_pca(scan)
     if shared_losses:
-        text += f" Another {len(shared_losses):,} show a loss that PCA may have too."
+        text += f" In {len(shared_losses):,} more, PCA may have the same loss."
     return text
 
 
@@ -252,7 +252,11 @@ def _show_all_losses(scan: Scan) -> Page:
         "are neighbours in the embedding although their labels differ. Within one, it is a share "
         "of a gene programme's variation."
     )
-    page = section("The blind spots, worst first", _show_losses(blind_spots, scan.setup), note)
+    page = section(
+        "The blind spots, by the least that is surely lost",
+        _show_losses(blind_spots, scan.setup),
+        note,
+    )
 
     shared_losses = _list_losses_shared_with_pca(scan)[:MOST_LOSSES_LISTED]
     note = (
@@ -277,7 +281,7 @@ def _show_losses(losses: list[ScannedLoss], setup: Setup) -> Page:
         genes = ", ".join(split_gene_names(loss.note))
         lost_in_pca = format_percent(max(in_pca.value, 0)) if in_pca else ""
         rows.append([cells, lost, name_part(loss.part), genes, lost_in_pca])
-    return table(["Cells", "Lost", "In the", "Genes", "PCA loses"], rows)
+    return table(["Cells", "Loss", "Lost by", "Genes", "PCA loses"], rows)
 
 
 def _show_study_lines(scan: Scan) -> Page:
@@ -308,15 +312,6 @@ def _show_study_lines(scan: Scan) -> Page:
 
 def _select_between_labels(losses: Figures) -> Figures:
     return Figures(loss for loss in losses if not is_within_one_label(loss))
-
-
-def _describe_scan_method(setup: Setup) -> str:
-    """Gives the sentences that a scan adds to the methods paragraph."""
-    margin_in_points = 100 * setup.question["thresholds"]["little_loss"]
-    return (
-        "Confused pairs of labels, and each label's states, were tested at a false discovery rate "
-        f"of 5%. A state's loss had to exceed {margin_in_points:g} percentage points."
-    )
 
 
 def _plot_scan(scan: Scan) -> dict[str, Plot]:

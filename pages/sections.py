@@ -26,9 +26,13 @@ MOST_WORSE_LABELS = 3  # in a table of changes, for each data set
 # A label that is transferred less often than this is shown with the label that it is taken for.
 GOOD_TRANSFER = 0.9
 
+RESPONSE_READINGS = {"loses": "lost", "little": "kept", "unsure": "unsure"}
+
 # A table of changes gets each note if it has a figure with that name, or with that reading.
 NOTES_ON_CHANGES = {
     "mixing": "Less confusion is better.",
+    "not worse": "A change counts only if its whole interval is beyond that figure's margin.",
+    "undecided": "A figure is undecided if a loss as large as its margin is not ruled out.",
     "outweighed": "A loss is outweighed if the new model leads in a figure that matters more.",
 }
 
@@ -78,8 +82,8 @@ def show_responses(by_model: dict[str, Figures]) -> Page:
         rows.append([name, *entries])
 
     note = (
-        "This is how much less the conditions are apart in the embedding than in the RNA. "
-        "Where a loss is shown, the genes of the lost response follow."
+        "This is how much less the conditions are apart in the embedding than in the RNA. Chance "
+        "can take it below 0 or above 100%."
     )
     if left_out_count:
         note += (
@@ -93,7 +97,12 @@ def _format_response(response: Figure) -> str:
     """Gives the loss with its reading and genes, or else the reason why it was not judged."""
     if response.reading in NO_READINGS:
         return NO_READINGS[response.reading]
-    return f"{format_estimate(response)} {response.reading} {response.note}"
+
+    text = f"{format_estimate(response)}: {RESPONSE_READINGS[response.reading]}"
+    genes = split_gene_names(response.note)
+    if genes:
+        text += f", in {', '.join(genes)}"
+    return text
 
 
 def describe_mistaken_labels(transfers: Figures) -> str:
@@ -118,19 +127,20 @@ def show_labels(label_sizes: dict[str, int], by_model: dict[str, Figures]) -> Pa
     biology_table = _show_figure_by_label("shown", label_sizes, by_model)
     biology_note = (
         "This is the R² with which a cell's neighbours in other batches predict how it differs "
-        "from the other cells of its label. It is below 0 where they mislead, as when they are "
-        "of other labels. At -50% their error is twice the label's variance."
+        "from the other cells of its label. That is far harder than telling labels apart, so "
+        "compare the columns. It is below 0 where they mislead, as when they are of other "
+        "labels. Below 0 it is rescaled to end at -100%, so that -50% means an error of twice "
+        "the label's variance."
     )
 
     transfer_table = _show_figure_by_label("label_transfer", label_sizes, by_model)
     transfer_note = (
         "This is the share of each label's cells that get their own label from their neighbours "
-        "in other batches. Where that is under 90%, the label that they are most often taken for "
-        "follows."
+        "in other batches. Under 90%, the commonest mistake is named."
     )
 
     return [
-        *section("Biology shown, by label", biology_table, biology_note),
+        *section("Biology shown within each label", biology_table, biology_note),
         *section("Label transfer, by label", transfer_table, transfer_note),
     ]
 
@@ -149,13 +159,13 @@ def _show_figure_by_label(
 
 
 def _format_label_figure(figure: Figure | None) -> str:
-    """Gives "80% (68 to 88), CD4 T cells" for a label that is often taken for CD4 T cells."""
+    """Gives "80% (68 to 88), taken for CD4 T cells", or only the figure if it is high."""
     if not figure:
         return ""
 
     taken_for = figure.note
     if taken_for and figure.value < GOOD_TRANSFER:
-        return f"{format_estimate(figure)}, {name_label(taken_for)}"
+        return f"{format_estimate(figure)}, taken for {name_label(taken_for)}"
     return format_estimate(figure)
 
 

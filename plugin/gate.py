@@ -300,7 +300,7 @@ class Gate:
             interval = (
                 f"a change of {round_to_points(row.low):+} to {round_to_points(row.high):+} points"
             )
-            description = f"may be worse, and these cells cannot tell: {values}, {interval}"
+            description = f"is too uncertain to rule out a small loss: {values}, {interval}"
             return Change(subject, description, fails=False, kind="undecided", key=key)
 
         if row.reading == "outweighed":

@@ -96,8 +96,9 @@ class Labels(TargetKind):
     answers: ClassVar[str] = "labels"
     seen_by: ClassVar[str] = "these labels (as scANVI is)"
     caution: ClassVar[str] = (
-        "This result is about the labels, not about measured proteins. If the labels came from "
-        "clustering an embedding, they favour that embedding and others like it."
+        "Between labels, this result is about the labels themselves, and not about measured "
+        "proteins. If the labels came from clustering an embedding, they favour that embedding "
+        "and others like it."
     )
 
     def describe_variation(self, cells: str, target: str) -> str:

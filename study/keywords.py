@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from . import schema
 from .errors import StudyError
 from .loading import find_study, read_study_file, validate_study
-from .schema import Study
+from .schema import DEFAULT_NAME, Study
 
 # The placeholder in `data.path` for an AnnData or a MuData.
 IN_MEMORY = "cells in memory"
@@ -92,7 +92,7 @@ def _read_source(source: Any) -> _Source:
 
     # This recognises an AnnData or a MuData without importing either library.
     if {"obs", "obsm"} <= set(dir(source)):
-        keys = {"name": "study", "data": {"path": IN_MEMORY}}
+        keys = {"name": DEFAULT_NAME, "data": {"path": IN_MEMORY}}
         return _Source(keys, Path.cwd(), in_memory={IN_MEMORY: source})
 
     if not isinstance(source, str | os.PathLike):
@@ -101,7 +101,7 @@ def _read_source(source: Any) -> _Source:
             f"not a {type(source).__name__}."
         )
     if Path(source).suffix in DATA_SUFFIXES:
-        keys = {"name": "study", "data": {"path": str(source)}}
+        keys = {"name": DEFAULT_NAME, "data": {"path": str(source)}}
         return _Source(keys, Path.cwd(), in_memory={})
 
     path = find_study(Path(source))

@@ -21,6 +21,7 @@ from .section import Section, Text, require
 LABEL = "label"  # as `target`, and then also as the only name in `proteins`
 PROGRAMMES = "rna"  # as `target`: the RNA's gene programmes
 ALL = "all"  # in place of a protein's name: all the targets together
+DEFAULT_NAME = "study"  # of one that is made in Python and is given no name
 
 # A study's name becomes that of a folder. It has at most 100 characters, and Windows would drop a
 # final dot or space.

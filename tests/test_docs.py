@@ -84,8 +84,8 @@ def test_the_worked_example_runs_and_quotes_its_own_answer(tmp_path, monkeypatch
 
 def test_the_atlas_builders_page_is_a_program_that_runs(pbmc, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    pbmc.obs["donor"], pbmc.obs["treatment"] = ["a", "b"] * 400, ["drug", "drug", "none", "none"] * 200
-    for name, width in (("X_pca", 3), ("X_harmony", 20), ("X_scVI", 8)):
+    pbmc.obs["donor"], pbmc.obs["condition"] = ["a", "b"] * 400, ["drug", "drug", "none", "none"] * 200
+    for name, width in (("X_pca", 3), ("X_harmony", 20)):
         pbmc.obsm[name] = pbmc.obsm["X_z"][:, :width]
     exec("".join(code for _, code in blocks("for-atlases", "python")), {"adata": pbmc})
     assert "Use X_" in capsys.readouterr().out

@@ -71,6 +71,7 @@ def test_the_order_of_the_seeds_does_not_decide_what_a_label_is_taken_for(pbmc):
     models = {"forwards": fused, "backwards": fused[::-1]}
     by_label = cellclaims.rank(pbmc, embeddings=models, label="cell_type").by_label
     assert by_label.query("label == 'NK cells'")["taken_for"].tolist() == ["B cells"] * 2
+    assert by_label["label_transfer_low"].min() == 0  # two seeds are very unsure, but no share is negative
 
 
 def test_a_monitor_takes_a_dict_of_depths(pbmc):

@@ -21,7 +21,7 @@ from ... import __version__
 from ...engine.fingerprints import digest
 from ...reading.cells import Rna
 from ...reading.target_kinds import TargetKind
-from ...study.schema import ALL, LABEL, Split, Study
+from ...study.schema import ALL, DEFAULT_NAME, LABEL, Split, Study
 from ..pairs import NEAREST_SHARE
 from ..pipeline import LoadedStudy
 from ..question.question import Question
@@ -90,6 +90,11 @@ class Setup:
     cell_digests: dict[str, str]
     provenance: dict[str, Any]  # versions, digests of the data and the model, and the choices
     cautions: list[str]
+
+    @property
+    def title(self) -> str:
+        """What heads the report: the study's name or, if the user gave none, the model's."""
+        return self.model if self.name == DEFAULT_NAME else self.name
 
     @property
     def pair_sets(self) -> list[str]:
@@ -195,9 +200,9 @@ def _warn_of_seeds(study: Study) -> list[str]:
     if seed_count == 1:
         return []
     return [
-        f"The model has {seed_count} seeds. The gate, and claims on its figures at z, take their "
-        "mean and allow for their spread. The shares, the tables and the three rules are of the "
-        "first seed."
+        f"The model has {seed_count} seeds. The gate uses their mean and allows for their spread, "
+        "as do claims on a figure of the final embedding. The rest of this report is of the "
+        "first seed alone."
     ]
 
 

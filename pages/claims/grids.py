@@ -58,7 +58,7 @@ def build_summary_page(setup: Setup, run: ClaimsRun) -> Page:
     page += section("Accepted against new", show_changes(run.model_changes, header), level=3)
     page += show_grids(setup, run, level=3)
     page += show_own_claims(run, level=3)
-    page += section("Changes that fail nothing", bullets([line] for line in run.notes), level=3)
+    page += section("Notes that fail nothing", bullets([line] for line in run.notes), level=3)
 
     remark = "" if run.is_full else " This was a partial run."
     return page + paragraph(run.describe_tally(), remark)

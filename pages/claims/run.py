@@ -128,7 +128,9 @@ class ClaimsRun:
     def _describe_gate(self) -> str:
         if self.was_accepted:
             findings = count_noun(len(self.findings), "finding")
-            return f"The model's figures and {findings} were accepted."
+            return (
+                f"The model's figures and {findings} were accepted, and written to accepted.json."
+            )
         if not self.was_compared:
             return "Nothing was compared: no findings are accepted yet (--claims-accept)."
 
@@ -146,7 +148,9 @@ class ClaimsRun:
             status = "The gate passes."
 
         if self.model_verdict == "undecided":
-            status += " These cells cannot tell whether the model is worse than the accepted one."
+            status += (
+                " No loss is shown, but there are too few cells or seeds to rule out a small one."
+            )
         elif self.model_verdict == "better" and not kind_counts["unchecked"]:
             status += (
                 " The model is better than the accepted one, and worth accepting (--claims-accept)."

@@ -221,7 +221,7 @@ def _advise_on_encoder(budget: Budget, report: Report) -> list[str]:
 
 def _advise_without_tokens(gene_names: list[str], setup: Setup) -> list[str]:
     """Advises on a model whose input we cannot see, given the genes that carry its loss."""
-    genes = join_with_and(gene_names) if gene_names else "the groups' markers"
+    genes = join_with_and(gene_names) if gene_names else "the genes that matter to you"
     if setup.is_derived:  # PCA, or an integration of it
         return [
             f"Keep more components, with {genes} among the variable genes; "

@@ -83,8 +83,8 @@ def _show_all_targets(budget: Budget, report: Report) -> Page:
     rows = _list_neighbour_rows(report) + _list_regression_rows(budget)
     targets = setup.kind.describe_count(len(setup.targets))
     footnote = (
-        f"The biology is the variance of {targets}, in {setup.cell_count:,} cells. Brackets hold "
-        "95% intervals."
+        f"Scored on {targets} in {setup.cell_count:,} cells, beside our own PCA of their RNA. "
+        "Brackets hold 95% intervals."
     )
     return [
         *paragraph(Bold(_describe_pooled_verdict(budget, report))),

@@ -68,7 +68,7 @@ def show_full_page(report: Report, files: list[str]) -> Page:
     setup = report.setup
     run = report.claims
 
-    page: Page = [Heading(setup.name, level=1)]
+    page: Page = [Heading(setup.title, level=1)]
     if run:
         page += bullets([Bold("Error:"), f" {message}"] for message in run.errors)
     page += show_first_screen(report)
@@ -77,7 +77,7 @@ def show_full_page(report: Report, files: list[str]) -> Page:
     if run:
         page += show_grids(setup, run)
         page += show_own_claims(run)
-        page += section("Changes that fail nothing", _show_as_bullets(run.notes))
+        page += section("Notes that fail nothing", _show_as_bullets(run.notes))
 
     page += _show_breakdowns(report)
     page += _show_in_full(report)
@@ -121,7 +121,7 @@ def _show_breakdowns(report: Report) -> Page:
 
     by_model = {"this embedding": report.select_depth(setup.z)}
     if setup.has_rna:
-        by_model["PCA of the RNA"] = report.select_depth(RNA)
+        by_model["our PCA of the RNA"] = report.select_depth(RNA)
     return show_labels(setup.label_sizes, by_model) + responses + _show_worst_targets(report)
 
 
@@ -139,7 +139,12 @@ def _show_worst_targets(report: Report) -> Page:
         rows.append([setup.display_names[loss.target], format_estimate(loss)])
 
     title = f"The {setup.kind.plural} that the embedding loses most"
-    return section(title, table(["", "lost"], rows))
+    note = (
+        "These are losses to a regression over all the cells, the surest first. A regression can "
+        "still read what is too faint to move a cell's neighbours, so they can be far smaller than "
+        "the losses above."
+    )
+    return section(title, table(["", "lost"], rows), note)
 
 
 def _show_in_full(report: Report) -> Page:
@@ -220,8 +225,8 @@ def _describe_donors(report: Report) -> str:
 def _explain_terms(setup: Setup) -> str:
     """Explains those of our words that this report uses."""
     sentences = [
-        "What the embedding holds is the R² of a regression on it. "
-        "What it loses is how much more the same regression gets from the model's input."
+        "What the embedding holds is the R² of a regression on it. What it loses is how much "
+        "more a regression gets from the cells' RNA or, without RNA, from the first layer."
     ]
     if setup.has_head:
         sentences.append(
@@ -232,10 +237,7 @@ def _explain_terms(setup: Setup) -> str:
         sentences.append(
             "Look-alike cells are neighbours in the embedding although their groups differ."
         )
-    sentences.append(
-        'Intervals are for the donors at hand, and more cells can find more loss than "at most" '
-        "says."
-    )
+    sentences.append("The intervals are for the donors in this study.")
     return " ".join(sentences)
 
 
@@ -257,10 +259,10 @@ def _show_shares(report: Report) -> Page:
 
     note = (
         "Each number is a percentage of the variance or, for look-alike cells, of their squared "
-        "difference. The 95% intervals hold for all the proteins at once. A loss is the "
-        "difference between the R² of two regressions. Better regressions could find a larger "
-        "loss, more cells could make the embedding's loss several points smaller, and chance can "
-        "take a loss below 0."
+        "difference. The 95% intervals allow for the number of columns. A loss is the difference "
+        "between the R² of two regressions. Better regressions could find a larger loss, more "
+        "cells could make the embedding's loss several points smaller, and chance can take a "
+        "loss below 0."
     )
     return section("Where the variance goes", page, note)
 

@@ -127,7 +127,7 @@ def plot_labels(report: Report, pair_set: str) -> Plot | None:
         row_names[label] = f"within {label} ({size:,} cells)"
 
     series: dict[str, dict[str, Figure]] = {}
-    for name, depth in (("this embedding", setup.z), ("PCA of the RNA", RNA)):
+    for name, depth in (("this embedding", setup.z), ("our PCA of the RNA", RNA)):
         figures = report.select_depth(depth, pair_set)
         for label in labels:
             shown = figures.find("shown", label=label)
@@ -182,7 +182,9 @@ def plot_genes(report: Report, pair_set: str) -> Plot | None:
     if not panels:
         return None
     title = _complete_title("Genes that carry what is lost", report, pair_set)
-    return Plot(title, draw_intervals, panels, axis_label="% given back")
+    return Plot(
+        title, draw_intervals, panels, axis_label="R² recovered by these genes together, in points"
+    )
 
 
 def plot_gaps(report: Report, pair_set: str) -> Plot | None:
@@ -257,5 +259,5 @@ def _draw_map(figure: Any, cell_map: CellMap) -> None:
         lw=0,
         rasterized=True,
     )
-    scale_label = "biology shown by PCA, less this embedding's (points)"
+    scale_label = "R² of the neighbours lost against PCA, in points"
     figure.colorbar(dots, label=scale_label, extend="max", shrink=0.8)

@@ -211,7 +211,7 @@ class Results(Report):
         page = show_full_page(self, list(files))
         svgs = render_svgs(plot_for_html(self))
         files["report.md"] = render_markdown(page, image_prefix=f"{FIGURES_FOLDER}/")
-        files["report.html"] = render_html_page(self.setup.name, page, svgs)
+        files["report.html"] = render_html_page(self.setup.title, page, svgs)
         write_report_files(Path(folder).expanduser(), "report", files)
 
     def plot(self, pair_set: str | None = None, *, genes: bool = False) -> "EditableFigure":

@@ -46,7 +46,7 @@ def show_first_screen(order: Order, sets: dict[str, RankedSet]) -> Page:
         cautions += [Caution(prefix + text) for text in _list_cautions(ranked)]
 
     biology = "; ".join(_name_biology(ranked.setup) for ranked in sets.values())
-    footnote = f"Biology is {biology}."
+    footnote = f"Scored on {biology}."
     if has_several_sets:
         footnote += " Each data set counts alike."
     footnote += " Brackets hold 95% intervals."

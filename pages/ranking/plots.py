@@ -129,7 +129,9 @@ def _plot_reasons(ranked: RankedSet, scope: str) -> Plot:
             any_gap = next(iter(gaps.values()))  # all have the same margin
             panels[figure_title] = GapPanel(find_margin(any_gap, order.thresholds), gaps)
 
-    title = f"{first} against the other models{scope}, in {ranked.setup.cell_count:,} cells"
+    title = (
+        f"The lead of {first} over the other models{scope}, in {ranked.setup.cell_count:,} cells"
+    )
     return Plot(title, _draw_reasons, order.ranks, panels, ranked.maps)
 
 
@@ -157,7 +159,7 @@ def _draw_gap_panels(figure: Any, models: list[str], panels: dict[str, GapPanel]
     """Draws each gap over a grey band for the margin. An interval wholly outside it is a lead."""
     first, *others = models
     first_label = wrap_text(first, width=24)
-    row_labels = [wrap_text(model, width=30) for model in others]
+    row_labels = [wrap_text(f"over {model}", width=30) for model in others]
 
     legend = {}
     grid = figure.subplots(1, max(len(panels), 1), sharey=True, squeeze=False)[0]

@@ -6,9 +6,11 @@ the details of each data set.
 
 import os
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ...judge.comparison import find_margin
 from ...judge.ranking import Order
 from ...measure.figures import Figure, Figures
 from ..formats.blocks import PARTS, Bold, Heading, Page, paragraph, section, table
@@ -20,23 +22,15 @@ from ..methods import show_methods
 from ..plots import scale_to_percent
 from ..sections import show_bar, show_labels, show_legend, show_responses
 from ..tables import DataTable, stack_datasets, tabulate_labels, tabulate_ranks, tabulate_responses
-from ..words import format_estimate, join_with_and
+from ..words import format_estimate, format_points, join_with_and
 from .first_screen import show_first_screen
 from .plots import plot_ranking
-from .sets import MISSING_FIGURE, RankedSet, list_orders, title_figures
+from .sets import MISSING_FIGURE, RankedSet, list_orders, title_deciding_figures, title_figures
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
     from ..formats.canvas import EditableFigure
-
-# What a ranking adds to the methods paragraph.
-RANKING_METHOD = (
-    "Two models were ordered by the first of these figures in which the paired interval of their "
-    "gap lay wholly beyond a margin: the response kept, the biology shown, label transfer and "
-    "batch mixing. For two groups, what a regression read and their confusion took the place of "
-    "the second and third."
-)
 
 
 @dataclass(repr=False)
@@ -189,7 +183,7 @@ def _show_details(ranking: Ranking) -> Page:
         page += _show_budgets(ranked)
 
         models = join_with_and(list(ranked.assessments))
-        page += show_methods(ranked.setup, models, addition=RANKING_METHOD)
+        page += show_methods(ranked.setup, models, addition=_describe_ranking_method(ranked.order))
     return page
 
 
@@ -207,3 +201,18 @@ def _show_budgets(ranked: RankedSet) -> Page:
     if page:
         page.append(show_legend(page))
     return section("What a regression can read, and where the rest goes", page)
+
+
+def _describe_ranking_method(order: Order) -> str:
+    """Gives the sentence that a ranking adds to the methods paragraph, with each margin."""
+    all_figures = Figures(chain.from_iterable(order.figures.values()))
+    phrases = []
+    for name, title in title_deciding_figures(order).items():
+        figure = all_figures.first(name=name, label="")
+        assert figure
+        margin = format_points(find_margin(figure, order.thresholds))
+        phrases.append(f"{title.lower()} ({margin})")
+    return (
+        "Two models were ordered by the first of these figures in which the paired interval of "
+        f"their gap lay wholly beyond its margin: {', '.join(phrases)}."
+    )
