@@ -53,7 +53,7 @@ def diagnose_study(loaded: LoadedStudy) -> Results:
 
     # The checks of whether the model has seen the labels run beside the measuring.
     arguments = (cells, question, neighbour_baseline, top_level, embedded, lookalikes)
-    measuring = runner.plan("Reading each level", measure_in_detail, *arguments)
+    measuring = runner.plan("Measuring the model", measure_in_detail, *arguments)
     runner.prepare([measuring, *plan_leak_checks(loaded, embedded)])
     measured = measuring.result
     assert measured.details

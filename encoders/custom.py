@@ -58,7 +58,7 @@ class Custom(EncodingModel):
             files[f"source {path.relative_to(script.parent)}"] = path
         return files
 
-    def choices(self, files: Files) -> dict[str, str]:
+    def describe_files(self, files: Files) -> dict[str, str]:
         if self.is_reusable:
             return {}
         caution = (

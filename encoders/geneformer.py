@@ -67,7 +67,7 @@ class Geneformer(HubModel):
             files["weights"] = self.download(home, f"Geneformer-{self.size}/model.safetensors")
         return files
 
-    def choices(self, files: Files) -> dict[str, str]:
+    def describe_files(self, files: Files) -> dict[str, str]:
         return {"Weights": f"Geneformer, {_read_size(files['config'])}"}
 
     def load(self, files: Files, genes: Genes, variant: Variant) -> Encoder:

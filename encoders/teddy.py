@@ -54,7 +54,7 @@ class Teddy(HubModel):
             files["medians"] = self.fetch(home, MEDIANS_PATH)
         return files
 
-    def choices(self, files: Files) -> dict[str, str]:
+    def describe_files(self, files: Files) -> dict[str, str]:
         return {"Weights": f"TEDDY-G, from the folder {files['weights'].parent.name}"}
 
     def load(self, files: Files, genes: Genes, variant: Variant) -> Encoder:

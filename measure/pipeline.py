@@ -159,7 +159,7 @@ def measure_baselines(
 
     neighbours_call = _plan_neighbour_baseline(cells, question, runner)
     top_level_call = runner.plan(
-        "Fitting regressions to the RNA", fit_top_level, question, top_source, components
+        "Regressing on the RNA", fit_top_level, question, top_source, components
     )
     runner.prepare([neighbours_call, top_level_call])
     return neighbours_call.result, top_level_call.result

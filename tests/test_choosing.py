@@ -176,7 +176,7 @@ def test_a_screen_with_labels_has_a_row_for_each_label_and_perturbation(cells):
     assert lost[["label", "condition"]].to_numpy().tolist() == [["CD4+ T cells", "active"]]
     (finding,) = asked(cellclaims.Evidence(cells, **keys), "condition_kept", label="active in CD4+ T cells")
     assert finding.verdict == "refuted"
-    with pytest.raises(StudyError, match=r"The control 'ntc' is no value .* 'none'"):
+    with pytest.raises(StudyError, match=r"The control 'ntc' is not a value .* 'none'"):
         cellclaims.diagnose(cells, **keys | {"control": "ntc"})
 
 

@@ -256,7 +256,7 @@ def test_seeds_give_the_same_figures_in_a_claim_as_in_a_ranking(data):
     ranked = cellclaims.rank(data, embeddings={"seeds": seeds, "z": z}, label="label").table.set_index("model")
     shown = cellclaims.Evidence(data, embedding=seeds, label="label").figure("shown")
     assert (shown.value, shown.low) == pytest.approx(tuple(ranked.loc["seeds", ["shown", "shown_low"]]))
-    with pytest.raises(cellclaims.StudyError, match="one entry a seed"):
+    with pytest.raises(cellclaims.StudyError, match="one entry for each seed"):
         cellclaims.Evidence(data, embedding={"1": ["X_1"] * 2, "z": ["X_z"] * 3})
 
 

@@ -284,7 +284,7 @@ def test_the_report_says_which_donors_the_answer_rests_on():
     data = simulate(WORLDS["loss_in_head"], 1200, 0)
     data.obs["donor"] = np.random.default_rng(1).choice(list("abcdef"), 1200, p=[0.42, 0.42, *[0.04] * 4])
     assert re.search(
-        r"6 donors have both groups.*two donors give \d+% of the look-alike pairs\. The",
+        r"6 donors have both groups.*two donors give \d+% of the look-alike pairs\. What",
         whole_report(diagnose(data, **IN_FOLDS)),
     )
     data.obs.loc[(data.obs["donor"] == "f") & (data.obs["label"] == "A"), "donor"] = "a"
