@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .pages.diagnosis.results import Results
     from .study.errors import StudyError
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "Evidence",
     "Monitor",

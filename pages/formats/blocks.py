@@ -142,6 +142,6 @@ PARTS = {
     "kept": PartStyle("kept", "#0072B2", "#ffffff"),
     "head": PartStyle("lost in the head", "#F0E442", "#000000"),
     "encoder": PartStyle("lost in the embedding", "#D55E00", "#000000"),
-    "unread": PartStyle("beyond any regression", "#b0b0b0", "#000000"),
+    "unread": PartStyle("not predictable", "#b0b0b0", "#000000"),
     "noise": PartStyle("counting noise", "#e6e6e6", "#000000"),
 }
