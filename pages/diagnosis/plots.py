@@ -182,9 +182,7 @@ def plot_genes(report: Report, pair_set: str) -> Plot | None:
     if not panels:
         return None
     title = _complete_title("Genes that carry what is lost", report, pair_set)
-    return Plot(
-        title, draw_intervals, panels, axis_label="R² recovered by these genes together, in points"
-    )
+    return Plot(title, draw_intervals, panels, axis_label="R² regained, in points")
 
 
 def plot_gaps(report: Report, pair_set: str) -> Plot | None:
