@@ -216,7 +216,8 @@ def _describe_named_verdict(budgets: list[Budget], setup: Setup) -> str:
     losses = []
     if in_embedding:
         losses.append(_describe_losing_part("encoder", in_embedding, setup))
-    if in_head and in_head == in_embedding:
+    head_targets = {budget.protein for budget in in_head}
+    if in_head and head_targets == {budget.protein for budget in in_embedding}:
         losses.append("The head loses a further part.")
     elif in_head:
         losses.append(_describe_losing_part("head", in_head, setup))
