@@ -262,8 +262,8 @@ def _describe_footnote(budgets: list[Budget], setup: Setup) -> str:
         return ""
 
     footnote = (
-        f"Each figure is a share of the variance in {setup.cell_count:,} cells. Brackets hold 95% "
-        "intervals."
+        f"The study has {setup.cell_count:,} cells. Each figure is a share of how cells differ. "
+        "Brackets hold 95% intervals."
     )
     gains = [budget.best_depth.gain_over_first for budget in budgets if budget.best_depth]
     largest_gain = max(gains, default=0)
