@@ -278,3 +278,18 @@ def test_a_graph_in_which_no_donor_reaches_another_keeps_no_response_between_don
     table = rank(cells, models, batch="donor", condition="disease").table.set_index("model")
     assert table.loc["islands", ["condition_kept", "batch_mixing"]].tolist() == pytest.approx([0, 0], abs=0.02)
     assert table.condition_kept["z"] > 0.9
+
+
+def test_a_screen_without_labels_credits_no_model_with_its_clusters():
+    """Simulated. Each donor has one condition, and the drug gives half of its cells another type."""
+    rng = np.random.default_rng(0)
+    obs = pd.DataFrame({"donor": np.repeat(np.arange(8), 150), "guide": np.repeat(["none", "drug"], 600)})
+    is_changed = (obs["guide"] == "drug").to_numpy() & (rng.random(1200) < 0.5)
+    type_factors, states = 4.0 * is_changed[:, None].repeat(4, axis=1), rng.normal(size=(1200, 4))
+    screen = known_orders.simulate_cells(obs, np.c_[type_factors, states], np.empty((1200, 0)), rng)
+    graph = kneighbors_graph(states, 60, mode="distance")
+    screen.obsp["erases"], screen.obsm["keeps"] = graph, np.c_[type_factors, states]
+    ranking = cellclaims.rank(screen, embeddings=["keeps", "erases"], donor="donor", condition="guide", control="none")
+    assert ranking.table.set_index("model")["condition_kept"].to_dict() == pytest.approx(
+        {"keeps": 1, "erases": 0}, abs=0.15
+    )

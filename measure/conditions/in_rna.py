@@ -131,16 +131,18 @@ def find_response_neighbours(
 ) -> Neighbours:
     """Finds the neighbours of a response's cells among each other, in an embedding or a graph.
 
-    They are sought within a stratum: the cell's own donor, or else its label in the other donors.
-    A cell gets 15, or a tenth of its candidates if that is fewer. The result's `rows` are not
-    `response.rows`: they are sorted by stratum, and lack any stratum with too few candidates.
+    They are sought in the cell's own donor, or else in all the other donors, which are the cells
+    over which chance is taken too. A cell gets 15, or a tenth of its candidates if that is fewer.
+    The result's `rows` may be in another order than `response.rows`, and lack any cell that has
+    too few candidates.
     """
     donors = question.layout.donors
-    labels = question.labels
     rows = response.rows
     if response.is_within_donors:
         return find_neighbours(geometry, strata=donors, rows=rows, candidates=rows)
-    return find_neighbours(geometry, strata=labels, rows=rows, candidates=rows, apart=donors)
+
+    one_stratum = np.zeros_like(donors)
+    return find_neighbours(geometry, strata=one_stratum, rows=rows, candidates=rows, apart=donors)
 
 
 def measure_agreement(
@@ -272,8 +274,8 @@ def _keep_donors_with_several_conditions(rows: Array, question: Question) -> Arr
 
 def count_distinct_within(groups: Array, values: Array) -> Array:
     """Gives each cell the number of different `values` in its group. Both are integer codes."""
-    combinations = np.unique(np.c_[groups, values], axis=0)
-    return np.bincount(combinations[:, 0])[groups]
+    _, first_of_each_combination = np.unique(factorise(groups, values), return_index=True)
+    return np.bincount(groups[first_of_each_combination])[groups]
 
 
 def _measure_in_rna(
