@@ -33,7 +33,7 @@ def measure_space(space: Space) -> Figures:
     figures = Figures()
     for kind in FIGURES.values():
         if kind.measure and (space.needs_all_figures or kind.is_at_every_depth):
-            figures += kind.measure(space)
+            figures += [replace(row, low=max(row.low, kind.floor)) for row in kind.measure(space)]
     return figures.assign(pair_set=space.query.pair_set)
 
 

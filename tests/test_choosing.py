@@ -293,3 +293,11 @@ def test_a_screen_without_labels_credits_no_model_with_its_clusters():
     assert ranking.table.set_index("model")["condition_kept"].to_dict() == pytest.approx(
         {"keeps": 1, "erases": 0}, abs=0.15
     )
+
+
+def test_batch_mixing_has_no_bound_below_zero(cells):
+    sites = pd.get_dummies(cells.obs["site"]).to_numpy(float)
+    sites[:2] = sites[:2, ::-1]  # two cells stray from their islands
+    islands = np.c_[cells.obsm["X_z"], 100 * sites]
+    table = cellclaims.rank(cells, embeddings={"z": "X_z", "islands": islands}, **KEYS).table.set_index("model")
+    assert 0 <= table.loc["islands", "batch_mixing_low"] < table.loc["islands", "batch_mixing"] < 0.05
