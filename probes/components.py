@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import eigh
+from scipy.sparse.linalg import eigsh
 
 from .arrays import Array, split_into_blocks
 
 VARIABLE_GENE_COUNT = 2000  # the most variable ones are kept
 COMPONENTS = 50
 TARGET_SUM = 1e4  # a cell's counts after normalising
+LANCZOS_FROM = 800  # columns; a smaller matrix is decomposed more quickly by LAPACK
 SMALLEST_TOTAL = 1e-30  # keeps an empty cell from dividing by zero
 
 
@@ -99,7 +101,14 @@ def compute_principal_components(
 
 
 def find_leading_eigenvectors(matrix: Array, count: int) -> Array:
-    """Finds up to `count` eigenvectors of a symmetric matrix, the largest eigenvalue's first."""
+    """Finds up to `count` eigenvectors of a symmetric matrix, the largest eigenvalue's first.
+
+    Both solvers are exact to rounding. The Lanczos method needs only products with the matrix, so
+    it grows with the square of the size and not the cube, and other threads can run beside it.
+    """
     size = len(matrix)
-    _, eigenvectors = eigh(matrix, subset_by_index=(max(size - count, 0), size - 1))
+    if size >= LANCZOS_FROM and matrix.any():  # it cannot start on a matrix of zeros
+        _, eigenvectors = eigsh(matrix, count, rng=0)  # pyright: ignore[reportCallIssue]
+    else:
+        _, eigenvectors = eigh(matrix, subset_by_index=(max(size - count, 0), size - 1))
     return eigenvectors[:, ::-1]

@@ -23,6 +23,7 @@ from cellclaims.measure.regression.top_level import GENE_FOLDS, compute_nested_g
 from cellclaims.probes.arrays import subsample
 from cellclaims.probes.blends import compute_training_influences, fit_blend
 from cellclaims.probes.ceiling import estimate_counting_variance
+from cellclaims.probes.components import LANCZOS_FROM, find_leading_eigenvectors
 from cellclaims.probes.decoding import FOLDS, fit_decoder
 from cellclaims.probes.feature_maps import (
     MOST_KERNEL_FEATURES,
@@ -404,3 +405,14 @@ def test_the_first_genes_gains_are_least_squares_on_the_other_folds():
         is_training = ~is_left_out & (errors != 0)
         fit = LinearRegression(fit_intercept=False).fit(table[is_training], errors[is_training])
         assert gains[is_left_out, at] == pytest.approx(fit.predict(table[is_left_out]), rel=0.005, abs=1e-3)
+
+
+@pytest.mark.parametrize("rank", [0, 3, 40, 900])
+def test_leading_eigenvectors_of_a_large_matrix_are_exact_at_any_rank(rank):
+    table = np.random.default_rng(0).normal(size=(rank, LANCZOS_FROM)).astype(np.float32)
+    gram = table.T @ table
+    vectors = find_leading_eigenvectors(gram, 10)
+    leading_eigenvalues = np.linalg.eigvalsh(gram)[::-1][:10]
+    np.testing.assert_allclose(vectors.T @ gram @ vectors, np.diag(leading_eigenvalues), atol=0.05)
+    np.testing.assert_allclose(vectors.T @ vectors, np.eye(10), atol=1e-4)
+    np.testing.assert_array_equal(vectors, find_leading_eigenvectors(gram, 10))
