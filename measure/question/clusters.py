@@ -19,9 +19,11 @@ def cluster_cells(components: Array, rows: Array, samples: Array) -> Array:
     `samples` codes the donor, batch and condition of each of the `rows` as one integer. Each
     sample's mean is subtracted first, so that no cluster is merely a donor, batch or condition.
     """
+    from sklearn.cluster import KMeans  # slow to import, and most studies have labels
+
     cluster_count = int(np.clip(len(rows) // CELLS_PER_CLUSTER, 2, MOST_CLUSTERS))
     centred = centre_within(components[rows, :RNA_COMPONENTS], samples)
-    assignments = fit_k_means(centred, cluster_count)
+    assignments = KMeans(cluster_count, random_state=0).fit_predict(centred)
 
     largest_first = np.argsort(-np.bincount(assignments), kind="stable")
     size_ranks = np.argsort(largest_first)
@@ -29,10 +31,3 @@ def cluster_cells(components: Array, rows: Array, samples: Array) -> Array:
     clusters = np.full(len(components), -1)
     clusters[rows] = size_ranks[assignments]
     return clusters
-
-
-def fit_k_means(table: Array, cluster_count: int) -> Array:
-    """Gives the cluster of each row of the table, from a fixed seed."""
-    from sklearn.cluster import KMeans
-
-    return KMeans(cluster_count, random_state=0).fit_predict(table)

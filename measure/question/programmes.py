@@ -9,19 +9,22 @@ independent noise (see `count_split.py`), and a component is kept only if the ce
 correlate between the halves.
 """
 
+import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.cluster.vq import kmeans2
 
 from ...engine.threads import map_in_threads
 from ...probes.arrays import Array, normalise_rows, split_into_blocks, subsample_evenly
 from ...probes.components import compute_column_sums, find_variable_genes
+from ...probes.feature_maps import find_principal_axes
 from ...probes.sample import centre_within, find_orthonormal_basis
 from ...reading.cells import Rna, Targets
 from ...reading.target_kinds import Programmes
 from ...study.errors import StudyError
-from .clusters import MOST_CLUSTERS, fit_k_means
+from .clusters import MOST_CLUSTERS
 from .count_split import CRITICAL_Z, compute_sequencing_depths, make_depth_remover, split_counts
 
 VARIABLE_GENES = 2000
@@ -83,9 +86,7 @@ class FittedProgrammes:
 
     normalisation: Normalisation
     axes: Array  # the loadings, (chosen genes, programmes)
-    split_half_correlations: (
-        Array  # the correlation of each programme's scores between the two halves
-    )
+    split_half_correlations: Array  # of each programme's scores, between the two halves
     top_genes: list[list[str]]  # for each programme, the names of the genes that follow it best
 
     def compute_scores(self, counts: Any) -> Array:
@@ -184,12 +185,8 @@ def find_programmes(
 
 
 def _fit_axes(table: Array, most_axes: int) -> Array:
-    """Gives the (genes, axes) loadings of a centred table, by randomised SVD."""
-    from sklearn.utils.extmath import randomized_svd
-
-    axis_count = min(most_axes, *table.shape)
-    _, _, loadings = randomized_svd(table, axis_count, n_iter=4, random_state=0)  # pyright: ignore
-    axes = loadings.T
+    """Gives the (genes, axes) loadings of a centred table's leading principal components."""
+    axes = find_principal_axes(table, most_axes)
 
     # An axis's sign is arbitrary. We choose it so that its strongest genes go up with it.
     axes *= np.sign(np.power(axes, 3).sum(axis=0))
@@ -233,7 +230,10 @@ def _remove_depth_within_clusters(scores: Array, depths: Array, strata: Array) -
     """
     scores = centre_within(scores, strata)
     cluster_count = int(np.clip(len(scores) // CELLS_PER_CLUSTER, 1, MOST_CLUSTERS))
-    clusters = fit_k_means(scores, cluster_count)
+
+    # Rough clusters will do, and scikit-learn's k-means takes longer to import than all this.
+    with warnings.catch_warnings(action="ignore"):  # of a cluster that ends up empty
+        _, clusters = kmeans2(scores, cluster_count, minit="++", rng=0)
 
     for cluster in np.unique(clusters):
         is_member = clusters == cluster
