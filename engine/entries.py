@@ -155,7 +155,8 @@ class Entry:
             if path.stat().st_size > MAPPED_ABOVE:
                 array = np.asarray(np.memmap(path, dtype, mode="r", shape=shape))
             else:
-                array = np.frombuffer(path.read_bytes(), dtype).reshape(shape)
+                array = np.fromfile(path, dtype).reshape(shape)
+                array.flags.writeable = False
         except (FileNotFoundError, ValueError) as error:
             raise DamagedError(path.name) from error
 

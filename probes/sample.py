@@ -114,7 +114,8 @@ def centre_within(values: Array, batches: Array, dtype: DTypeLike = np.float64) 
     averaging = csr_array(
         (1 / count_batch_sizes(batches), (batches, cells)), shape=shape, dtype=dtype
     )
-    return values - (averaging @ values)[batches]
+    means = (averaging @ values)[batches]
+    return np.subtract(values, means, out=means)  # the table may be large
 
 
 def count_batch_sizes(batches: Array) -> Array:

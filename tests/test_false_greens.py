@@ -213,7 +213,7 @@ def test_only_a_failed_checksum_deletes_an_entry(own_cache, monkeypatch):
 
     Runner().prepare([job := Runner().plan("Zeros", zeros, 50_000)])
     with monkeypatch.context() as patch, pytest.raises(OSError, match="Too many open files"):
-        patch.setattr("pathlib.Path.open", exhausted)
+        patch.setattr("numpy.fromfile", exhausted)
         _ = job.result
     assert (own_cache / "entries" / job.key).exists()
 

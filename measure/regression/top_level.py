@@ -17,6 +17,7 @@ embedding, as they are decoded from it). So no level or model is favoured.
 A *batch* is here a set of cells that are compared with each other, usually those of one donor.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -148,11 +149,12 @@ def compute_blend_residuals(fit: LevelFit, values: Array, sample: Sample) -> Arr
 
 def group_by_missingness(values: Array) -> Iterator[Array]:
     """Yields blocks of the columns of (cells, targets) that are measured in the same cells."""
-    packed_masks = np.packbits(np.isfinite(values), axis=0)
-    _, patterns = np.unique(packed_masks, axis=1, return_inverse=True)
-    patterns = patterns.ravel()
-    for pattern in np.unique(patterns):
-        yield from split_into_blocks(np.flatnonzero(patterns == pattern), MOST_TARGETS_IN_A_BLOCK)
+    columns_by_pattern = defaultdict(list)
+    for column, is_measured in enumerate(np.isfinite(values).T):
+        columns_by_pattern[is_measured.tobytes()].append(column)
+
+    for pattern in sorted(columns_by_pattern):
+        yield from split_into_blocks(np.array(columns_by_pattern[pattern]), MOST_TARGETS_IN_A_BLOCK)
 
 
 def _fit_block(
