@@ -28,9 +28,9 @@ from cellclaims.encoders.kinds import parse_model
 from cellclaims.encoders.steps import MAX_RELATIVE_ERROR, Variant, compute_relative_error
 from cellclaims.encoders.teddy import Teddy
 from cellclaims.encoders.transformer.stack import DTYPES
+from cellclaims.engine.hardware import apply_linear, choose_device, list_half_precisions
 from cellclaims.engine.machine import count_available_threads
 from cellclaims.engine.threads import use_one_thread
-from cellclaims.probes.hardware import apply_linear, choose_device, list_half_precisions
 from cellclaims.reading.genes import Genes
 from cellclaims.study.loading import SHIPPED, load_study
 from simulated import STUDY, WORLDS, simulate, write_study

@@ -205,7 +205,7 @@ def choose_precision(
     Each format is compared with fp32 on a few of the cells. `hardware` is not read: it is an
     argument so that each kind of machine has its own result in the cache.
     """
-    from ..probes.hardware import choose_device, list_half_precisions
+    from ..engine.hardware import choose_device, list_half_precisions
 
     candidates = list_half_precisions(choose_device())
     if not candidates:

@@ -26,9 +26,9 @@ PACKAGE = Path(__file__).resolve().parents[1]
 # from those before it, so its results do not depend on those after it. For example, a change in
 # `pages` makes no model embed its cells again, and a change in `probes` does.
 LIBRARIES = {
-    "probes": ["numpy", "scipy", "scikit-learn", "torch"],
     "study": ["pydantic"],
-    "engine": [],
+    "engine": ["numpy", "scipy", "torch"],
+    "probes": ["scikit-learn"],
     "reading": ["anndata", "h5py", "mudata", "pandas", "pyarrow", "zarr"],
     "encoders": ["safetensors", "scvi-tools", "transformers"],
     "measure": [],

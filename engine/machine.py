@@ -79,14 +79,14 @@ def _find_control_groups(membership_file: Path) -> set[Path]:
 
 def uses_gpu() -> bool:
     """Says whether torch works on a GPU here. This imports torch."""
-    from ..probes.hardware import choose_device
+    from .hardware import choose_device
 
     return choose_device().type != "cpu"
 
 
 def release_gpu() -> None:
     """Gives back the GPU memory that torch holds but does not use."""
-    from ..probes.hardware import empty_cache
+    from .hardware import empty_cache
 
     empty_cache()
 

@@ -1,6 +1,6 @@
 """The numerical methods: regressions, nearest neighbours, metrics and intervals.
 
-Everything here takes arrays and gives arrays, and imports nothing from the other folders. Two
+Everything here takes arrays and gives arrays, and knows nothing of studies or files. Two
 families of predictors measure how much an embedding holds of a target, such as a protein:
 
 - A reader is a ridge regression that is cross-validated in closed form (`readers.py`). Readers take

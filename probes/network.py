@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from ..engine.hardware import choose_device
 from .arrays import Array, Features, Fold, split_into_blocks
-from .hardware import choose_device
 from .recipes import Schedule
 from .targets import compute_clipped_error
 

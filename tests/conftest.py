@@ -14,8 +14,8 @@ from sklearn.decomposition import PCA
 from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
 
+from cellclaims.engine import hardware
 from cellclaims.engine.runner import Call
-from cellclaims.probes import hardware
 from cellclaims.study.loading import SHIPPED
 from helpers import SHARED, Project
 from textbook import clr, log_normalised

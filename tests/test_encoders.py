@@ -17,7 +17,7 @@ from cellclaims import StudyError
 from cellclaims.encoders import kinds
 from cellclaims.encoders.steps import Variant, compute_relative_error
 from cellclaims.encoders.transformer import pooling
-from cellclaims.probes import hardware
+from cellclaims.engine import hardware
 from cellclaims.reading.genes import Genes, describe_genes
 from cellclaims.reading.modalities import find_rna
 from cellclaims.reading.stores import open_store

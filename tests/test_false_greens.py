@@ -13,13 +13,12 @@ import torch
 from simulated import WORLDS, simulate, write_study
 
 from cellclaims import Evidence, StudyError, diagnose
-from cellclaims.engine import fingerprints, runner
+from cellclaims.engine import fingerprints, hardware, runner
 from cellclaims.engine.runner import Runner
 from cellclaims.evidence.readouts import pairs
 from cellclaims.evidence.readouts.steps import fitting, nets
 from cellclaims.judge import methods
 from cellclaims.measure.levels import compute_components
-from cellclaims.probes import hardware
 from helpers import KEYS, edited, opened, with_model
 
 MODEL = """

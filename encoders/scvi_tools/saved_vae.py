@@ -18,8 +18,8 @@ import numpy as np
 import pandas as pd
 import scvi
 
+from ...engine.hardware import choose_device
 from ...probes.arrays import Array
-from ...probes.hardware import choose_device
 from ...study.errors import StudyError, quote_all
 from ..fitted import Origin, Training
 from ..model import Files, Outputs

@@ -18,9 +18,9 @@ import scvi
 import torch
 from scipy.sparse import csr_matrix, vstack
 
+from ...engine.hardware import choose_device
 from ...probes.arrays import Array, split_into_blocks
 from ...probes.components import find_variable_genes, log_normalise
-from ...probes.hardware import choose_device
 from ..fitted import BlindedPanel, Training
 from ..model import Outputs
 

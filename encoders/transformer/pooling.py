@@ -16,8 +16,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from ...engine.hardware import choose_device, empty_cache, restrict_attention_kernels
 from ...probes.arrays import Array
-from ...probes.hardware import choose_device, empty_cache, restrict_attention_kernels
 from ...study.errors import StudyError
 from ..gene_ranks import Ranker
 from .stack import Layers

@@ -17,8 +17,8 @@ import transformers
 from safetensors import SafetensorError
 from torch import Tensor
 
+from ...engine.hardware import choose_device
 from ...probes.arrays import Array
-from ...probes.hardware import choose_device
 from ...study.errors import StudyError, quote_all
 from .stack import DTYPES, Layer, Layers, Stack, Weights, randomise_weights
 

@@ -18,8 +18,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ...engine.hardware import apply_linear, choose_device
 from ...probes.arrays import Array
-from ...probes.hardware import apply_linear, choose_device
 from ...study.errors import StudyError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
