@@ -37,6 +37,13 @@ def split_into_blocks(rows: Array, size: int = ROWS_AT_ONCE) -> Iterator[Array]:
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
+def select_rows(values: Array, rows: Array) -> Array:
+    """Gives `values[rows]` for reading. If those are all the rows in order, nothing is copied."""
+    if np.array_equal(rows, np.arange(len(values))):
+        return values
+    return values[rows]
+
+
 def subsample(rows: Array, count: int) -> Array:
     """Draws at most `count` of the rows, and keeps their order. The draw is always the same."""
     if len(rows) <= count:
@@ -65,7 +72,10 @@ def subsample_evenly(rows: Array, strata: Array, count: int) -> Array:
 
 def rank_within_runs(sorted_keys: Array) -> Array:
     """Numbers the entries of each run of equal keys from 0: [3, 3, 7, 7, 7] gives 0, 1, 0, 1, 2."""
-    return np.arange(len(sorted_keys)) - np.searchsorted(sorted_keys, sorted_keys)
+    positions = np.arange(len(sorted_keys))
+    starts_a_run = np.diff(sorted_keys, prepend=sorted_keys[:1]) != 0
+    run_starts = np.maximum.accumulate(positions * starts_a_run)
+    return positions - run_starts
 
 
 def factorise(*columns: Array) -> Array:

@@ -4,16 +4,18 @@ Such a graph has no coordinates to search. So beyond the neighbours that it list
 nearer the more often a random walk visits them.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from ..engine.threads import map_in_threads
 from .arrays import Array, rank_within_runs, split_into_blocks, subsample
+from .neighbours import NO_NEIGHBOUR, select_top_entries
 
-NO_NEIGHBOUR = -1  # stands for a neighbour's row where there is no neighbour
 FEWEST_LISTED = 5  # a graph with fewer neighbours for each cell is refused
 MOST_LISTED = 60  # neighbours that are kept for each cell; no figure looks further
 
@@ -84,42 +86,43 @@ class NeighbourGraph:
         where a walk reaches no more candidates.
         """
         nearest = np.full((len(rows), count), NO_NEIGHBOUR, np.int32)
-        for block in split_into_blocks(np.arange(len(rows)), CELLS_AT_ONCE):
+
+        def search_block(block: Array) -> None:
             starts = rows[block]
-            is_eligible = apart[starts, None] != apart[candidates]
-            closeness = self._count_visits(starts, candidates, is_eligible, OVERSHOOT * count)
+            keep_eligible = partial(_keep_eligible, starts, candidates, apart)
+            visits = self._count_visits(starts, keep_eligible, OVERSHOOT * count)
 
             # No cell gets more visits than a walk has steps, so a listed one outranks all others.
-            closeness += MOST_STEPS * self._priorities[starts][:, candidates].toarray()
-            closeness *= is_eligible
+            closeness = visits + MOST_STEPS * keep_eligible(self._priorities[starts])
+            entries = closeness.sorted_indices().tocoo()
+            positions = select_top_entries(*entries.coords, entries.data, (len(starts), count))
+            nearest[block] = np.append(candidates, NO_NEIGHBOUR)[positions]  # -1 picks the last
 
-            order = np.argsort(-closeness, axis=1, kind="stable")[:, :count]
-            is_reached = np.take_along_axis(closeness, order, axis=1) > 0
-            nearest[block, : order.shape[1]] = np.where(is_reached, candidates[order], NO_NEIGHBOUR)
+        map_in_threads(search_block, list(split_into_blocks(np.arange(len(rows)), CELLS_AT_ONCE)))
         return nearest
 
     def _count_visits(
-        self, starts: Array, candidates: Array, is_eligible: Array, wanted_count: int
-    ) -> Array:
+        self, starts: Array, keep_eligible: Callable[[Any], Any], wanted_count: int
+    ) -> Any:
         """Gives the expected visits of a random walk from each start, as (starts, candidates).
 
-        A walk ends once it has met `wanted_count` eligible candidates.
+        Only the eligible candidates are counted, in a sparse table. A walk ends once it has met
+        `wanted_count` of them.
         """
-        visits = np.zeros(is_eligible.shape)
-        active = np.arange(len(starts))
-        probabilities = self._transitions[starts]  # of being at each cell, for each active walk
+        probabilities = self._transitions[starts]  # of being at each cell, for each walk
+        visits = keep_eligible(probabilities)
 
-        for _ in range(MOST_STEPS):
-            visits[active] += probabilities[:, candidates].toarray()
-            met_counts = np.count_nonzero(visits[active] * is_eligible[active], axis=1)
-            goes_on = met_counts < wanted_count
-            if not goes_on.any():
+        for _ in range(MOST_STEPS - 1):
+            has_ended = np.diff(visits.indptr) >= wanted_count
+            if has_ended.all():
                 break
+            probabilities.data[np.repeat(has_ended, np.diff(probabilities.indptr))] = 0
+            probabilities.eliminate_zeros()
 
-            active = active[goes_on]
-            probabilities = probabilities[goes_on] @ self._transitions
+            probabilities = probabilities @ self._transitions
             probabilities.data[probabilities.data < LEAST_PROBABILITY] = 0
             probabilities.eliminate_zeros()
+            visits = visits + keep_eligible(probabilities)
         return visits
 
     @cached_property
@@ -142,6 +145,20 @@ class NeighbourGraph:
         degrees = np.diff(transitions.indptr)
         transitions.data /= np.repeat(degrees, degrees)
         return transitions
+
+
+def _keep_eligible(starts: Array, candidates: Array, apart: Array, table: Any) -> Any:
+    """Narrows a sparse (starts, cells) table to (starts, candidates), in float64.
+
+    An entry is dropped if its two cells have the same value in `apart`.
+    """
+    table = table[:, candidates]
+    start_values = np.repeat(apart[starts], np.diff(table.indptr))
+    is_eligible = start_values != apart[candidates[table.indices]]
+
+    table.data = np.multiply(table.data, is_eligible, dtype=np.float64)
+    table.eliminate_zeros()
+    return table
 
 
 def _list_neighbours(cell_count: int, cells: Array, neighbours: Array, distances: Array) -> Array:

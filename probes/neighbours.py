@@ -11,6 +11,8 @@ import numpy as np
 
 from .arrays import Array, Features, normalise_rows, rank_within_runs, split_into_blocks
 
+NO_NEIGHBOUR = -1  # stands for a neighbour's row where there is no neighbour
+
 REFERENCES_AT_ONCE = 1 << 15
 QUERIES_AT_ONCE = 256
 GROUPS_PER_NEIGHBOUR = 8  # see `_find_top_columns`
@@ -167,14 +169,24 @@ def _find_top_columns(scores: Array, k: int) -> Array:
     maxima = scores[:, :grouped_columns].reshape(row_count, -1, group_count).max(axis=1)
     bounds = np.partition(maxima, -k, axis=1)[:, -k, None]
     rows, columns = np.divmod(np.flatnonzero(scores >= bounds), column_count)
+    return select_top_entries(rows, columns, scores[rows, columns], shape=(row_count, k))
 
-    # Each row's candidates are packed to the left of a narrow table.
+
+def select_top_entries(rows: Array, columns: Array, scores: Array, shape: tuple[int, int]) -> Array:
+    """Gives the columns of each row's highest entries in a sparse table, the highest first.
+
+    The entries must be sorted by row, and ties keep their order. The result has this `shape`, and
+    ends in NO_NEIGHBOUR where a row has no more entries.
+    """
+    row_count, k = shape
+
+    # Each row's entries are packed to the left of a narrow table.
     slots = rank_within_runs(rows)
-    shape = (row_count, slots.max() + 1)
-    candidate_scores = np.full(shape, -np.inf, scores.dtype)
-    candidate_scores[rows, slots] = scores[rows, columns]
-    candidate_columns = np.zeros(shape, int)
-    candidate_columns[rows, slots] = columns
+    packed_shape = (row_count, max(slots.max(initial=0) + 1, k))
+    packed_scores = np.full(packed_shape, -np.inf, scores.dtype)
+    packed_scores[rows, slots] = scores
+    packed_columns = np.full(packed_shape, NO_NEIGHBOUR)
+    packed_columns[rows, slots] = columns
 
-    order = np.argsort(-candidate_scores, axis=1, kind="stable")[:, :k]
-    return np.take_along_axis(candidate_columns, order, axis=1)
+    order = np.argsort(-packed_scores, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(packed_columns, order, axis=1)

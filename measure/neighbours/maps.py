@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...probes.arrays import Array, factorise, subsample_evenly
-from ...probes.graphs import NO_NEIGHBOUR
+from ...probes.neighbours import NO_NEIGHBOUR
 from ...reading.cells import Cells
 from ..question.question import Question
 from .search import Geometry, choose_neighbour_count

@@ -15,8 +15,8 @@ import numpy as np
 
 from ...engine.threads import map_in_threads
 from ...probes.arrays import Array, Features, factorise, split_into_blocks, subsample
-from ...probes.graphs import NO_NEIGHBOUR, NeighbourGraph
-from ...probes.neighbours import find_nearest
+from ...probes.graphs import NeighbourGraph
+from ...probes.neighbours import NO_NEIGHBOUR, find_nearest
 from ..figures import BUCKETS
 from ..question.layout import MOST_CANDIDATES, group_by_batch
 

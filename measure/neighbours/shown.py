@@ -18,7 +18,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ...probes.arrays import Array, factorise, split_into_blocks
-from ...probes.graphs import NO_NEIGHBOUR
+from ...probes.neighbours import NO_NEIGHBOUR
 from ..figures import Figure, spread_over_buckets
 from ..question.question import Question
 from .search import Neighbours
