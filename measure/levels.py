@@ -21,8 +21,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..engine.runner import Call, Runner
+from ..engine.threads import map_in_threads
 from ..probes.arrays import Array, Features, split_into_blocks, subsample
-from ..probes.components import compute_principal_components, find_variable_genes
+from ..probes.components import CELLS_AT_ONCE, compute_principal_components, find_variable_genes
 from ..probes.decoding import Decoder
 from ..probes.feature_maps import (
     RNA_COMPONENTS,
@@ -32,6 +33,7 @@ from ..probes.feature_maps import (
     standardise,
 )
 from ..probes.graphs import NeighbourGraph
+from ..probes.products import multiply
 from ..reading.cells import Cells, Counts, Predictions, Rna
 from .neighbours.search import Geometry, Points
 from .question.layout import Layout
@@ -88,7 +90,11 @@ def make_log_loader(top: TopSource) -> LogLoader:
 
 def read_dense(load_logs: LogLoader, rows: Array, genes: Array) -> Array:
     """Gives the log expression (rows, genes). It loads a block of cells at a time."""
-    return np.vstack([load_logs(block)[:, genes].toarray() for block in split_into_blocks(rows)])
+
+    def read_block(block: Array) -> Array:
+        return load_logs(block)[:, genes].toarray()
+
+    return np.vstack(map_in_threads(read_block, list(split_into_blocks(rows, CELLS_AT_ONCE))))
 
 
 def compute_group_means(load_logs: LogLoader, rows: Array, groups: Array) -> Array:
@@ -184,7 +190,8 @@ def build_embedding_level(
     if embedding_rank < len(basis.genes):
         # What is decoded has no more dimensions than the embedding. So the genes are first
         # projected on the directions that go with it, which makes their table narrower.
-        scaled_genes = scaled_genes @ np.linalg.qr(scaled_genes.T @ decoder.basis).Q
+        directions = np.linalg.qr(multiply(scaled_genes.T, decoder.basis)).Q
+        scaled_genes = multiply(scaled_genes, directions)
 
     tables = build_embedding_features(
         np.asarray(embedding[decoder.rows], np.float32), basis.has_all_kernels, decoder.subspace

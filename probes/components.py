@@ -11,10 +11,13 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.sparse.linalg import eigsh
 
+from ..engine.threads import map_in_threads
 from .arrays import Array, split_into_blocks
+from .products import compute_gram_matrix
 
 VARIABLE_GENE_COUNT = 2000  # the most variable ones are kept
 COMPONENTS = 50
+CELLS_AT_ONCE = 512  # so few that their dense table stays in the processor's cache
 TARGET_SUM = 1e4  # a cell's counts after normalising
 LANCZOS_FROM = 800  # columns; a smaller matrix is decomposed more quickly by LAPACK
 SMALLEST_TOTAL = 1e-30  # keeps an empty cell from dividing by zero
@@ -54,11 +57,10 @@ def find_variable_genes(
 
     Both are taken over `rows`. `read` gives the values of some rows as a CSR matrix.
     """
-    sums: Any = 0.0
-    for block in split_into_blocks(rows):
-        sums = sums + compute_column_sums(read(block))
+    blocks = list(split_into_blocks(rows))
+    sums_by_block = map_in_threads(lambda block: compute_column_sums(read(block)), blocks)
 
-    means, mean_squares = sums / len(rows)
+    means, mean_squares = np.sum(sums_by_block, axis=0) / len(rows)
     variances = mean_squares - means**2
     most_variable = np.argsort(-variances, kind="stable")[:count]
     return np.sort(most_variable), means
@@ -84,7 +86,7 @@ def compute_principal_components(
     gram = np.zeros((len(genes), len(genes)), np.float32)
     for rows in split_into_blocks(train):
         centred = read_centred(rows)
-        gram += centred.T @ centred
+        gram += compute_gram_matrix(centred)
 
     count = min(most_components, len(genes), len(train) - 1)
     axes = find_leading_eigenvectors(gram, count)
@@ -95,8 +97,11 @@ def compute_principal_components(
 
     scored_rows = np.arange(cell_count) if wanted_rows is None else np.sort(wanted_rows)
     scores = np.zeros((cell_count, count), np.float32)
-    for rows in split_into_blocks(scored_rows):
+
+    def score_block(rows: Array) -> None:
         scores[rows] = read_centred(rows) @ axes
+
+    map_in_threads(score_block, list(split_into_blocks(scored_rows, CELLS_AT_ONCE)))
     return scores
 
 

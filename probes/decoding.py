@@ -18,11 +18,14 @@ computed once, and then serves any number of genes.
 
 import math
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
+from ..engine.threads import map_in_threads
 from .arrays import Array, Features, subsample
 from .feature_maps import MOST_COLUMNS, find_leading_subspace
+from .products import compute_gram_matrix, multiply
 
 FOLDS = 5
 
@@ -100,13 +103,13 @@ class Decoder:
         products = []  # UₖᵀYₖ for each fold k
         for fold in range(FOLDS):
             is_in_fold = self.training_folds == fold
-            products.append(self.basis[is_in_fold].T @ targets[is_in_fold])
+            products.append(multiply(self.basis[is_in_fold].T, targets[is_in_fold]))
 
         predictions = np.empty((len(self.rows), targets.shape[1]), np.float32)
         for fold in range(FOLDS):
             is_in_fold = self.folds == fold
-            other_products = products[:fold] + products[fold + 1 :]
-            predictions[is_in_fold] = self.solved_rows[is_in_fold] @ sum(other_products)
+            other_sum = reduce(np.add, products[:fold] + products[fold + 1 :])
+            predictions[is_in_fold] = multiply(self.solved_rows[is_in_fold], other_sum)
         return predictions
 
 
@@ -141,30 +144,28 @@ def fit_decoder(
         # most of a run's time.
         subspace = find_leading_subspace(features[training_rows])
 
-    design = _read_design(features, subspace, training_rows)
-    basis, eigenvalues = _decompose(design)
+    basis, axes, eigenvalues = _decompose(_read_design(features, subspace, training_rows))
 
-    # A training cell's coordinates are its row of U. Any other cell is projected by ZᵀU Λ⁻¹.
+    # A training cell's coordinates are its row of U. Any other cell is projected on the axes.
     position_in_training = np.full(len(embedding), -1)
     position_in_training[training_rows] = np.arange(len(training_rows))
     coordinates = basis[position_in_training[rows]]
     is_new = position_in_training[rows] < 0
-    if is_new.any():
-        coordinates[is_new] = _read_design(features, subspace, rows[is_new]) @ (
-            design.T @ basis / eigenvalues
-        )
+    coordinates[is_new] = multiply(_read_design(features, subspace, rows[is_new]), axes)
 
     relative_eigenvalues = eigenvalues / eigenvalues.max(initial=0)
     penalty = _choose_penalty(basis, relative_eigenvalues, components - components.mean(axis=0))
     diagonal = 1 + JITTER + penalty / relative_eigenvalues
 
     solved_rows = np.empty(coordinates.shape, np.float32)
-    for fold in range(FOLDS):
+
+    def solve_fold(fold: int) -> None:
         is_in_fold = folds == fold
         solved_rows[is_in_fold] = _solve_without_fold(
             coordinates[is_in_fold], diagonal, left_out=basis[training_folds == fold]
         )
 
+    map_in_threads(solve_fold, range(FOLDS))
     return Decoder(
         training_rows=training_rows,
         training_folds=training_folds,
@@ -180,28 +181,32 @@ def fit_decoder(
 def _read_design(features: Features, subspace: Array | None, rows: Array) -> Array:
     """Reads some rows of the standardised embedding in float64, within the subspace if any."""
     if subspace is not None:
-        return np.asarray(features[rows] @ subspace, np.float64)
+        return np.asarray(multiply(features[rows], subspace), np.float64)
     # Standardising in float32, as `features[rows]` does, would round away the faintest directions.
-    return (np.asarray(features.values[rows], np.float64) - features.mean) / features.scale
+    design = np.asarray(features.values[rows], np.float64)
+    design -= features.mean
+    design /= features.scale
+    return design
 
 
-def _decompose(design: Array) -> tuple[Array, Array]:
-    """Gives the left singular vectors U and the squared singular values Λ of the design Z.
+def _decompose(design: Array) -> tuple[Array, Array, Array]:
+    """Gives the design's left singular vectors U, its axes V / √Λ, and the eigenvalues Λ.
 
     They come from the eigendecomposition of ZZᵀ or of ZᵀZ, whichever is smaller.
     """
     is_wide = design.shape[1] > len(design)
-    if is_wide:
-        eigenvalues, eigenvectors = np.linalg.eigh(design @ design.T)
-    else:
-        eigenvalues, eigenvectors = np.linalg.eigh(design.T @ design)
+    gram = compute_gram_matrix(design.T if is_wide else design)
+    eigenvalues, eigenvectors = np.linalg.eigh(gram)
 
     threshold = max(SMALLEST_RELATIVE_EIGENVALUE * eigenvalues[-1], SMALLEST_EIGENVALUE)
     is_kept = eigenvalues > threshold
     eigenvalues = eigenvalues[is_kept]
+    eigenvectors = eigenvectors[:, is_kept]
+
     if is_wide:
-        return eigenvectors[:, is_kept], eigenvalues
-    return design @ (eigenvectors[:, is_kept] / np.sqrt(eigenvalues)), eigenvalues
+        return eigenvectors, multiply(design.T, eigenvectors / eigenvalues), eigenvalues
+    axes = eigenvectors / np.sqrt(eigenvalues)
+    return multiply(design, axes), axes, eigenvalues
 
 
 def _choose_penalty(basis: Array, relative_eigenvalues: Array, targets: Array) -> float:
@@ -216,10 +221,11 @@ def _choose_penalty(basis: Array, relative_eigenvalues: Array, targets: Array) -
     projected = basis.T @ targets
     divisors = np.maximum(1 - 1 / cell_count - np.square(basis) @ shrinkages, SMALLEST_DIVISOR)
 
-    squared_errors = []
-    for shrinkage, divisor in zip(shrinkages.T, divisors.T, strict=True):
-        residuals = targets - basis @ (shrinkage[:, None] * projected)
-        squared_errors.append(np.square(residuals / divisor[:, None]).sum())
+    # The coefficients of all penalties stand side by side, so that one product serves them all.
+    coefficients = np.hstack([shrinkage[:, None] * projected for shrinkage in shrinkages.T])
+    fitted = multiply(basis, coefficients).reshape(cell_count, len(PENALTIES), -1)
+    errors = (targets[:, None] - fitted) / divisors[..., None]
+    squared_errors = np.square(errors).sum(axis=(0, 2))
 
     degrees_of_freedom = shrinkages.sum(axis=0)
     is_allowed = degrees_of_freedom <= MOST_COLUMNS_PER_CELL * cell_count
@@ -235,11 +241,10 @@ def _solve_without_fold(coordinates: Array, diagonal: Array, left_out: Array) ->
         (D - FᵀF)⁻¹ = D⁻¹ + D⁻¹Fᵀ (I - F D⁻¹Fᵀ)⁻¹ F D⁻¹
     """
     if len(diagonal) <= len(left_out):
-        normal_matrix = np.diag(diagonal) - left_out.T @ left_out
+        normal_matrix = np.diag(diagonal) - compute_gram_matrix(left_out)
         return np.linalg.solve(normal_matrix, coordinates.T).T
 
+    inner_matrix = np.eye(len(left_out)) - compute_gram_matrix((left_out / np.sqrt(diagonal)).T)
     scaled = left_out / diagonal
-    correction = np.linalg.solve(
-        np.eye(len(left_out)) - scaled @ left_out.T, scaled @ coordinates.T
-    )
+    correction = np.linalg.solve(inner_matrix, scaled @ coordinates.T)
     return coordinates / diagonal + correction.T @ scaled

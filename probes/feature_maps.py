@@ -11,6 +11,7 @@ from scipy.linalg import lu
 
 from .arrays import Array, Features, normalise_rows, subsample
 from .components import find_leading_eigenvectors
+from .products import compute_gram_matrix, multiply
 
 # Kernels' bandwidths, as shares of the mean squared distance between two cells.
 WIDE = 1.0
@@ -49,7 +50,7 @@ def build_embedding_features(
         kernels += [(values, NARROW), (standardise(values), WIDE)]
 
     standardised = standardise(values)
-    linear = standardised if subspace is None else standardised @ subspace
+    linear = standardised if subspace is None else multiply(standardised, subspace)
     return _build_tables(linear, kernels)
 
 
@@ -114,12 +115,11 @@ def reduce_columns(values: Array) -> Array:
     """
     row_count, column_count = values.shape
     if column_count > MOST_COLUMNS and row_count > LEADING_DIRECTIONS:
-        return values @ find_leading_subspace(values)
+        return multiply(values, find_leading_subspace(values))
     if column_count <= row_count:
         return values
 
-    table = values.astype(np.float64)
-    gram = table @ table.T
+    gram = compute_gram_matrix(values.astype(np.float64).T)
     jitter = RELATIVE_JITTER * gram.trace() + ABSOLUTE_JITTER
     return np.linalg.cholesky(gram + jitter * np.eye(row_count))
 
@@ -188,10 +188,10 @@ def find_principal_axes(values: Array, count: int) -> Array:
 
     table = _centre_as_float32(values)
     if table.shape[1] <= len(table):
-        return find_leading_eigenvectors(table.T @ table, count)
+        return find_leading_eigenvectors(compute_gram_matrix(table), count)
 
     # With fewer rows than columns, the rows' Gram matrix is the smaller one to decompose.
-    left_vectors = find_leading_eigenvectors(table @ table.T, count)
+    left_vectors = find_leading_eigenvectors(compute_gram_matrix(table.T), count)
     return normalise_rows(left_vectors.T @ table).T
 
 
@@ -204,13 +204,13 @@ def find_leading_subspace(table: Array, count: int = LEADING_DIRECTIONS) -> Arra
     table = np.asarray(table, np.float32)
     sampled_rows = table[subsample(np.arange(len(table)), count)]
     start = _improve_conditioning(sampled_rows.T)
-    spanning = _improve_conditioning(table.T @ (table @ start))
+    spanning = _improve_conditioning(multiply(table.T, multiply(table, start)))
 
     # Well-conditioned columns allow a Cholesky QR: with SᵀS = LLᵀ, the columns of S L⁻ᵀ are
     # orthonormal. Householder's QR would take longer than all the products above.
     precise = spanning.astype(np.float64)
-    lower = np.linalg.cholesky(precise.T @ precise)
-    return spanning @ np.linalg.inv(lower).T.astype(np.float32)
+    lower = np.linalg.cholesky(compute_gram_matrix(precise))
+    return multiply(spanning, np.linalg.inv(lower).T.astype(np.float32))
 
 
 def _improve_conditioning(columns: Array) -> Array:

@@ -23,7 +23,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import Array, split_into_blocks, subsample
+from .arrays import Array, select_rows, split_into_blocks, subsample
+from .products import compute_gram_matrix, multiply
 from .sample import Holdout, Sample, centre_within, count_batch_sizes
 
 PENALTIES = 10.0 ** np.arange(1, -6.5, -0.5)  # as shares of the largest eigenvalue
@@ -94,7 +95,8 @@ class RidgeModel:
         # Only the cells that are in a pair are needed. `first` and `second` index those.
         paired, positions = np.unique(np.searchsorted(train, sample.pairs), return_inverse=True)
         first, second = positions.reshape(-1, 2).T
-        components = centre_within(self.features[train], batches)[paired] @ fit.axes
+        design = centre_within(select_rows(self.features, train), batches)
+        components = multiply(design[paired], fit.axes)
 
         batch_leverages = 1 / count_batch_sizes(batches)[paired, None]
         leverages = np.square(components) @ fit.shrinkage + batch_leverages
@@ -128,7 +130,8 @@ class RidgeModel:
             test = fit.holdout.test
 
             # The product is taken from the right, so that no (cells, cells) matrix is formed.
-            coefficient_gradients = self.features[test].T @ gradients[test].astype(np.float32)
+            test_gradients = select_rows(gradients, test).astype(np.float32)
+            coefficient_gradients = select_rows(self.features, test).T @ test_gradients
             solved = fit.axes @ (fit.shrinkage[:, targets] * (fit.axes.T @ coefficient_gradients))
             sensitivities = (self.features @ solved.astype(np.float32))[train]
             influences[train] += (
@@ -150,7 +153,8 @@ def fit_ridge_model(features: Array, targets: Array, sample: Sample) -> RidgeMod
         sizes = count_batch_sizes(batches)[:, None]
         centred_targets = centre_within(targets[holdout.train], batches)
 
-        components, axes, eigenvalues = _decompose(centre_within(features[holdout.train], batches))
+        design = centre_within(select_rows(features, holdout.train), batches)
+        components, axes, eigenvalues = _decompose(design)
         projected = components.T @ centred_targets
         shrinkage, errors = _choose_shrinkage(
             components, eigenvalues, centred_targets, projected, batch_leverages=1 / sizes
@@ -190,13 +194,13 @@ def compute_leave_pair_out_errors(
 
 def _decompose(design: Array) -> tuple[Array, Array, Array]:
     """Gives the components U, the axes A, and the eigenvalues as shares of the largest."""
-    eigenvalues, eigenvectors = np.linalg.eigh(design.T @ design)
+    eigenvalues, eigenvectors = np.linalg.eigh(compute_gram_matrix(design))
     threshold = max(SMALLEST_RELATIVE_EIGENVALUE * eigenvalues.max(initial=0), SMALLEST_EIGENVALUE)
     is_kept = eigenvalues > threshold
 
     axes = eigenvectors[:, is_kept] / np.sqrt(eigenvalues[is_kept])
     relative_eigenvalues = eigenvalues[is_kept] / eigenvalues.max(initial=SMALLEST_EIGENVALUE)
-    return design @ axes, axes, relative_eigenvalues
+    return multiply(design, axes), axes, relative_eigenvalues
 
 
 def _choose_shrinkage(

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array
 
 from .arrays import Array
 from .pairs import compute_gaps
@@ -109,11 +109,10 @@ def centre_within(values: Array, batches: Array, dtype: DTypeLike = np.float64) 
         return values - means[batches]
 
     # A sparse (batches, cells) matrix takes the means of all batches and columns in one product.
-    cells = np.arange(len(batches))
+    weights = 1 / count_batch_sizes(batches)
+    column_starts = np.arange(len(batches) + 1)  # each cell's column has one entry
     shape = (batches.max(initial=0) + 1, len(batches))
-    averaging = csr_array(
-        (1 / count_batch_sizes(batches), (batches, cells)), shape=shape, dtype=dtype
-    )
+    averaging = csc_array((weights, batches, column_starts), shape=shape, dtype=dtype)
     means = (averaging @ values)[batches]
     return np.subtract(values, means, out=means)  # the table may be large
 

@@ -11,6 +11,7 @@ from sklearn.metrics import r2_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import NearestNeighbors
 
+from cellclaims.engine import threads
 from cellclaims.measure import pairs as sampling
 from cellclaims.measure.neighbours.mixing import average_mixing
 from cellclaims.measure.neighbours.search import Points, find_neighbours
@@ -20,6 +21,7 @@ from cellclaims.measure.question.layout import Layout, subsample_groups
 from cellclaims.measure.regression.skills import Skills, Variation
 from cellclaims.measure.regression.targets import TOP, TOP_ALONE, FittedTarget, Subset, Z, blend_levels, score_targets
 from cellclaims.measure.regression.top_level import GENE_FOLDS, compute_nested_gains
+from cellclaims.probes import products
 from cellclaims.probes.arrays import subsample
 from cellclaims.probes.blends import compute_training_influences, fit_blend
 from cellclaims.probes.ceiling import estimate_counting_variance
@@ -416,3 +418,17 @@ def test_leading_eigenvectors_of_a_large_matrix_are_exact_at_any_rank(rank):
     np.testing.assert_allclose(vectors.T @ gram @ vectors, np.diag(leading_eigenvalues), atol=0.05)
     np.testing.assert_allclose(vectors.T @ vectors, np.eye(10), atol=1e-4)
     np.testing.assert_array_equal(vectors, find_leading_eigenvectors(gram, 10))
+
+
+@pytest.mark.parametrize("shape", [(0, 7), (7, 0), (50, 1), (301, 67)])
+def test_products_in_parts_are_numpys_and_the_same_on_any_number_of_cores(shape, monkeypatch):
+    monkeypatch.setattr(products, "MULTIPLICATIONS_IN_A_PART", 1)
+    monkeypatch.setattr(products, "FEWEST_ROWS_IN_A_PART", 16)
+    table = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    found = []
+    for cores in (1, 4):
+        monkeypatch.setattr(threads, "count_available_threads", lambda cores=cores: cores)
+        found.append([products.multiply(table, table.T), products.compute_gram_matrix(table)])
+    for on_one, on_four, expected in zip(*found, [table @ table.T, table.T @ table], strict=True):
+        np.testing.assert_array_equal(on_one, on_four, strict=True)
+        np.testing.assert_allclose(on_one, expected, atol=1e-3, strict=True)

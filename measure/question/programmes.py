@@ -18,7 +18,7 @@ from scipy.cluster.vq import kmeans2
 
 from ...engine.threads import map_in_threads
 from ...probes.arrays import Array, normalise_rows, split_into_blocks, subsample_evenly
-from ...probes.components import compute_column_sums, find_variable_genes
+from ...probes.components import CELLS_AT_ONCE, compute_column_sums, find_variable_genes
 from ...probes.feature_maps import find_principal_axes
 from ...probes.sample import centre_within, find_orthonormal_basis
 from ...reading.cells import Rna, Targets
@@ -30,7 +30,6 @@ from .count_split import CRITICAL_Z, compute_sequencing_depths, make_depth_remov
 VARIABLE_GENES = 2000
 MOST_PROGRAMMES = 30
 MOST_CELLS_FITTED = 4000
-CELLS_SCORED_AT_ONCE = 512
 LEAST_SPLIT_HALF_CORRELATION = 0.5
 GENES_IN_A_NAME = 3
 LARGEST_RESIDUAL = 5  # Pearson residuals are clipped, so that no programme rests on a few cells
@@ -216,7 +215,7 @@ def _score_cells(rna: Rna, rows: Array, programmes: FittedProgrammes) -> tuple[A
         counts = rna.counts.read_rows(block_rows)
         return programmes.compute_scores(counts), compute_sequencing_depths(counts, rna.has_umis)
 
-    scored_blocks = map_in_threads(score_block, list(split_into_blocks(rows, CELLS_SCORED_AT_ONCE)))
+    scored_blocks = map_in_threads(score_block, list(split_into_blocks(rows, CELLS_AT_ONCE)))
     scores, depths = zip(*scored_blocks, strict=True)
     return np.vstack(scores), np.concatenate(depths)
 

@@ -292,7 +292,7 @@ def compute_nested_gains(
     # With the residuals as the last row, one Gram matrix holds both XᵀX and Xᵀy.
     table = np.vstack([expression[needed_genes], residuals], dtype=np.float64)
     fold_tables = [table[:, fold::GENE_FOLDS].copy() for fold in range(GENE_FOLDS)]
-    fold_grams = np.array([_compute_gram_matrix(fold_table) for fold_table in fold_tables])
+    fold_grams = np.array([_multiply_counted_cells(fold_table) for fold_table in fold_tables])
 
     # A slight ridge, as if each gene had one more usual cell, steadies one that repeats another.
     mean_squared_values = np.einsum("ij,ij->i", table, table) / len(residuals)
@@ -312,7 +312,7 @@ def compute_nested_gains(
     return gains
 
 
-def _compute_gram_matrix(table: Array) -> Array:
+def _multiply_counted_cells(table: Array) -> Array:
     """Gives the products of the rows, over the cells whose residual in the last row is not 0."""
     residuals = table[-1]
     if not residuals.all():
