@@ -23,6 +23,7 @@ DRAWING_SETTINGS: Any = EDITABLE_TEXT_SETTINGS | {
     "svg.hashsalt": "cellclaims",  # so that the ids in an SVG are the same in every run
     "font.size": 9,
     "lines.markersize": 3.5,
+    "axes.titley": 1.0,  # or matplotlib would measure all the ticks again to place each title
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
