@@ -142,7 +142,7 @@ def fit_decoder(
     if features.width > max(MOST_COLUMNS, MOST_COLUMNS_PER_CELL * len(training_rows)):
         # So few cells could not show that the embedding lacks anything, and an exact fit would take
         # most of a run's time.
-        subspace = find_leading_subspace(features[training_rows])
+        subspace = find_leading_subspace(features[subsample(training_rows, FEWEST_CELLS)])
 
     basis, axes, eigenvalues = _decompose(_read_design(features, subspace, training_rows))
 
