@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 ROWS_AT_ONCE = 4096  # rows that are read at once
+VALUES_IN_A_PASS = 1 << 19  # few enough to stay in the processor's cache between steps
 
 # Values in float32 that differ by less than this share of their size differ only by rounding.
 FLOAT32_TOLERANCE = 1e-6
@@ -35,6 +36,12 @@ def derive_seed(seed: int, *step: object) -> int:
 def split_into_blocks(rows: Array, size: int = ROWS_AT_ONCE) -> Iterator[Array]:
     """Splits `rows` into consecutive blocks of at most `size`."""
     return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+def read_in_blocks(values: Array, rows: Array) -> Iterator[Array]:
+    """Yields copies of these rows of a table, in blocks that are small whatever its width."""
+    rows_at_once = max(VALUES_IN_A_PASS // max(values.shape[1], 1), 1)
+    return (values[block] for block in split_into_blocks(rows, rows_at_once))
 
 
 def select_rows(values: Array, rows: Array) -> Array:
@@ -141,12 +148,12 @@ class Features:
 
         A constant column is centred, but not scaled.
         """
-        sums = sum(values[rows].sum(axis=0, dtype=np.float64) for rows in split_into_blocks(train))
+        sums = sum(block.sum(axis=0, dtype=np.float64) for block in read_in_blocks(values, train))
         mean = np.asarray(sums / np.float64(len(train)), np.float32)
 
         sums_of_squares = sum(
-            np.square(values[rows] - mean).sum(axis=0, dtype=np.float64)
-            for rows in split_into_blocks(train)
+            np.square(block - mean).sum(axis=0, dtype=np.float64)
+            for block in read_in_blocks(values, train)
         )
         deviation = np.sqrt(np.asarray(sums_of_squares) / len(train))
 

@@ -95,7 +95,8 @@ class NeighbourGraph:
             # No cell gets more visits than a walk has steps, so a listed one outranks all others.
             closeness = visits + MOST_STEPS * keep_eligible(self._priorities[starts])
             entries = closeness.sorted_indices().tocoo()
-            positions = select_top_entries(*entries.coords, entries.data, (len(starts), count))
+            shape = (len(starts), count)
+            positions = select_top_entries(entries.row, entries.col, entries.data, shape)
             nearest[block] = np.append(candidates, NO_NEIGHBOUR)[positions]  # -1 picks the last
 
         map_in_threads(search_block, list(split_into_blocks(np.arange(len(rows)), CELLS_AT_ONCE)))

@@ -10,7 +10,7 @@ uses, and `ids` are the ids of all cells, by which a message gives examples.
 
 import numpy as np
 
-from ...probes.arrays import Array, mark_median_rows, split_into_blocks, subsample
+from ...probes.arrays import Array, mark_median_rows, read_in_blocks, subsample
 from ...probes.feature_maps import match_quantiles
 from ...probes.sample import centre_within
 from ...reading.cells import Predictions
@@ -56,10 +56,8 @@ def check_embedding(name: str, values: Array, rows: Array, ids: Array) -> None:
 
     Either fault would be reported as information that the model loses.
     """
-    broken_by_block = [
-        block[~np.isfinite(values[block]).all(axis=1)] for block in split_into_blocks(rows)
-    ]
-    broken_rows = np.concatenate(broken_by_block)
+    is_finite = [np.isfinite(block).all(axis=1) for block in read_in_blocks(values, rows)]
+    broken_rows = rows[~np.concatenate(is_finite)]
     if len(broken_rows):
         raise StudyError(
             f"The embedding {name!r} is missing, NaN or infinite for {len(broken_rows):,} cells, "
@@ -113,7 +111,7 @@ def _require_no_placeholders(name: str, values: Array, rows: Array, ids: Array) 
     # Equal rows are found by a randomly weighted sum, which is 0 for a row of zeros.
     weights = np.random.default_rng(0).uniform(1, 2, values.shape[1])
     checksums = np.concatenate(
-        [(values[block] * weights).sum(axis=1) for block in split_into_blocks(rows)]
+        [(block * weights).sum(axis=1) for block in read_in_blocks(values, rows)]
     )
     _, row_codes, occurrences = np.unique(checksums, return_inverse=True, return_counts=True)
 
