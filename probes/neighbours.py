@@ -9,7 +9,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..engine.threads import map_in_threads
 from .arrays import Array, Features, normalise_rows, rank_within_runs, split_into_blocks
+from .products import RowProducts
 
 NO_NEIGHBOUR = -1  # stands for a neighbour's row where there is no neighbour
 
@@ -34,6 +36,7 @@ def find_nearest(
     neighbours.
     """
     read_centred, spread = _make_centred_reader(features, references, by_cosine)
+    query_blocks = list(split_into_blocks(np.arange(len(queries)), QUERIES_AT_ONCE))
 
     # These are filled in place. Small results kept between large temporaries would stop the heap
     # from shrinking.
@@ -41,7 +44,7 @@ def find_nearest(
     best_scores = np.full(shape, -np.inf, np.float32)
     best_positions = np.zeros(shape, np.int32)
 
-    for chunk in split_into_blocks(np.arange(len(references)), REFERENCES_AT_ONCE):
+    def search_chunk(chunk: Array) -> None:
         chunk_rows = references[chunk]
         table = read_centred(chunk_rows)
         half_squared_norms = np.einsum("ij,ij->i", table, table) / 2
@@ -51,25 +54,28 @@ def find_nearest(
             is_zero = ~features[chunk_rows].any(axis=1)
             half_squared_norms[is_zero] += np.float32(0.5 / spread**2)
 
-        find_excluded = None
-        if apart is not None:
-            find_excluded = _make_match_finder(apart[queries], apart[chunk_rows])
+        find_excluded = _make_match_finder(apart, queries, chunk_rows)
 
-        for block in split_into_blocks(np.arange(len(queries)), QUERIES_AT_ONCE):
-            scores = read_centred(queries[block]) @ table.T
+        shared_products = None
+        if np.array_equal(queries, chunk_rows) and RowProducts.is_worthwhile(table):
+            shared_products = RowProducts.from_table(table, QUERIES_AT_ONCE)
+
+        def search_block(block: Array) -> None:
+            if shared_products:
+                scores = shared_products.read_block(start=block[0])
+            else:
+                scores = read_centred(queries[block]) @ table.T
             scores -= half_squared_norms
-            if find_excluded is not None:
-                scores[find_excluded(block)] = -np.inf
+            scores[find_excluded(block)] = -np.inf
 
-            # The best of this chunk are merged with the best of the earlier chunks.
-            top_columns = _find_top_columns(scores, min(k, len(chunk)))
-            top_scores = np.take_along_axis(scores, top_columns, axis=1)
-            merged_scores = np.hstack([best_scores[block], top_scores])
-            merged_positions = np.hstack([best_positions[block], chunk[top_columns]])
+            best_scores[block], best_positions[block] = _merge_best(
+                best_scores[block], best_positions[block], scores, chunk
+            )
 
-            order = np.argsort(-merged_scores, axis=1, kind="stable")[:, : shape[1]]
-            best_scores[block] = np.take_along_axis(merged_scores, order, axis=1)
-            best_positions[block] = np.take_along_axis(merged_positions, order, axis=1)
+        map_in_threads(search_block, query_blocks)
+
+    for chunk in split_into_blocks(np.arange(len(references)), REFERENCES_AT_ONCE):
+        search_chunk(chunk)
     return best_positions
 
 
@@ -106,6 +112,25 @@ def find_neighbour_edges(features: Features, cells: Array, k: int) -> Array:
     return cells[np.stack(np.divmod(codes, cell_count), axis=1)]
 
 
+def _merge_best(
+    best_scores: Array, best_positions: Array, scores: Array, positions: Array
+) -> tuple[Array, Array]:
+    """Gives the best scores and their positions, once the `scores` of more references are known.
+
+    `positions` has an entry for each column of `scores`.
+    """
+    k = best_scores.shape[1]
+    top_columns = _find_top_columns(scores, min(k, len(positions)))
+    merged_scores = np.hstack([best_scores, np.take_along_axis(scores, top_columns, axis=1)])
+    merged_positions = np.hstack([best_positions, positions[top_columns]])
+
+    order = np.argsort(-merged_scores, axis=1, kind="stable")[:, :k]
+    return (
+        np.take_along_axis(merged_scores, order, axis=1),
+        np.take_along_axis(merged_positions, order, axis=1),
+    )
+
+
 def _make_centred_reader(
     features: Features, references: Array, by_cosine: bool
 ) -> tuple[Callable[[Array], Array], float]:
@@ -135,13 +160,19 @@ def _make_centred_reader(
 
 
 def _make_match_finder(
-    query_keys: Array, reference_keys: Array
+    keys: Array | None, queries: Array, references: Array
 ) -> Callable[[Array], tuple[Array, Array]]:
     """Gives a function that finds the references with the same key as each of some queries.
 
-    That function takes positions in `query_keys`. It gives what np.nonzero would give for the
-    (those queries, references) table of equal keys, without building the table.
+    That function takes positions in `queries`. It gives what np.nonzero would give for the
+    (those queries, references) table of equal keys, without building the table. `keys` has a value
+    for every row, and without it nothing matches.
     """
+    if keys is None:
+        return lambda positions: (positions[:0], positions[:0])
+
+    query_keys = keys[queries]
+    reference_keys = keys[references]
     order = np.argsort(reference_keys, kind="stable")
     sorted_keys = reference_keys[order]
     starts = np.searchsorted(sorted_keys, query_keys, side="left")

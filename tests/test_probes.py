@@ -103,6 +103,14 @@ def test_neighbour_search_is_exact(at_once, monkeypatch):
     np.testing.assert_array_equal(found, oracle)
 
 
+@pytest.mark.parametrize("count", [40, 256, 700])
+def test_cells_that_are_searched_among_themselves_get_their_exact_neighbours(count):
+    values, rows = np.random.default_rng(1).normal(size=(800, 300)).astype(np.float32), np.arange(count)[::-1]
+    found = neighbours.find_nearest(Features.from_raw(values), rows, rows, 10, by_cosine=False, apart=np.arange(800))
+    oracle = NearestNeighbors(n_neighbors=10).fit(values[rows]).kneighbors()[1]
+    np.testing.assert_array_equal(found, oracle)
+
+
 def test_neighbours_stay_exact_when_all_cells_point_one_way():
     """Pooled states share a large offset, so their cosines differ only in digits that float32 drops."""
     values = (1000 + np.random.default_rng(1).normal(size=(1500, 24))).astype(np.float32)

@@ -13,8 +13,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ...engine.threads import map_in_threads
-from ...probes.arrays import Array, Features, factorise, split_into_blocks, subsample
+from ...probes.arrays import Array, Features, factorise, subsample
 from ...probes.graphs import NeighbourGraph
 from ...probes.neighbours import NO_NEIGHBOUR, find_nearest
 from ..figures import BUCKETS
@@ -26,7 +25,6 @@ CANDIDATES_PER_NEIGHBOUR = 10
 # Voters are sought among this many neighbours. Without a limit, an island for each batch would do
 # as well as an integration. With 15 or 30, adding noise to an embedding would help it.
 REACH = 50
-CELLS_PER_BLOCK = 2560  # that one thread searches for at a time
 
 
 class Geometry(Protocol):
@@ -56,14 +54,8 @@ class Points:
 
     def find_nearest(self, rows: Array, candidates: Array, count: int, apart: Array) -> Array:
         is_cosine = self.metric == "cosine"
-
-        def search_block(block: Array) -> Array:
-            features = Features.from_raw(self.values)
-            return find_nearest(features, block, candidates, count, is_cosine, apart)
-
-        # Without any rows, one empty block still gives the result its shape.
-        row_blocks = list(split_into_blocks(rows, CELLS_PER_BLOCK)) or [rows]
-        positions = np.vstack(map_in_threads(search_block, row_blocks))
+        features = Features.from_raw(self.values)
+        positions = find_nearest(features, rows, candidates, count, is_cosine, apart)
         return candidates[positions]
 
     def as_graph(self, rows: Array, count: int) -> NeighbourGraph:
