@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
+from ..engine.threads import read_ahead
 from ..probes.arrays import Array, subsample
 from ..study.errors import StudyError, quote_all
 from .cells import Counts, Rna
@@ -96,7 +97,9 @@ def read_rna(
         elif not counts_key:
             _require_one_scale(chosen)
             _require_uncorrected(chosen, batches)
-        yield from _read_pieces(chosen, supplement, genes)
+
+        # The next piece is prepared while the runner stores this one.
+        yield from read_ahead(_read_pieces(chosen, supplement, genes))
 
 
 def _make_empty_rna(cell_count: int) -> Rna:
