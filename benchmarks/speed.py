@@ -38,6 +38,7 @@ head = { predictions = "head", scale = "clr" }
 """
 RANK = "cellclaims.rank(path, embeddings=['X_a', 'X_b'], **keys)"
 CALLS = {
+    "the imports alone": "import anndata, cellclaims.api",
     "rank of two": RANK,
     "cellclaims rank": "import cellclaims.cli\nassert not cellclaims.cli.main(['rank', 'study.toml', 'other.toml'])",
     "compare": "cellclaims.compare(path, old='X_b', new='X_a', **keys)",
