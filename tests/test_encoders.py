@@ -16,7 +16,7 @@ from scipy.sparse import csr_array, vstack
 from cellclaims import StudyError
 from cellclaims.encoders import kinds
 from cellclaims.encoders.steps import Variant, compute_relative_error
-from cellclaims.encoders.transformer import pooling
+from cellclaims.encoders.transformer import pooling, stack
 from cellclaims.engine import hardware
 from cellclaims.reading.genes import Genes, describe_genes
 from cellclaims.reading.modalities import find_rna
@@ -281,6 +281,15 @@ def test_cell_sentences_equal_transformers(architecture, any_cpu, tmp_path):
     marker = encoder.summarise_tokens(counts, [[2]], ["2"])["2"]["tokens"]
     np.testing.assert_allclose(marker[0], np.r_[oracle[0][2, start : start + pieces].mean(0), 1], atol=2e-5)
     assert not marker[1].any()
+
+
+@pytest.mark.parametrize("sharpness", [0.1, 1, 100])
+def test_attention_in_bf16_holds_for_flat_and_for_very_sharp_heads(sharpness):
+    """Each token's query matches another's key, and the keys lie far from the origin."""
+    key, value = torch.randn(2, 2, 3, 300, 64, generator=torch.Generator().manual_seed(0))
+    query, key, value = (part.bfloat16() for part in (sharpness * key.roll(1, 2), key - 30, value))
+    exact = (query.double() @ key.double().mT / 8).softmax(-1) @ value.double()
+    assert (stack._attend(query, key, value) - exact).norm() < 0.03 * exact.norm()
 
 
 def test_half_precision_is_close_on_long_cells_too(tmp_path):

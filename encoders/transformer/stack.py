@@ -8,6 +8,7 @@ Matrix products run in the chosen precision. The residual stream and the layer n
 float32.
 """
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -26,6 +27,7 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 QUERIES_AT_ONCE = 256  # bounds the memory of explicit attention weights
 SHORT_CELL_TOKENS = 256  # up to this length, torch's fused attention is always used
+LARGEST_TOTAL_WEIGHT = 2.0**100  # bf16 ends at 2 ** 128, so this leaves room for the values
 INITIAL_WEIGHT_SD = 0.02  # as in BERT
 
 Affine = tuple[Tensor, Tensor]  # the weight and bias of a linear layer or of a layer norm
@@ -154,11 +156,29 @@ def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     if not is_bf16_on_cpu or n_tokens <= SHORT_CELL_TOKENS:
         return functional.scaled_dot_product_attention(query, key, value)
 
-    # torch's fused CPU kernel gains nothing from bf16, but plain matrix products do.
-    scaled_query = query * head_width**-0.5
-    heads = zip(scaled_query.flatten(0, 1), key.flatten(0, 1), value.flatten(0, 1), strict=True)
-    by_head = [(queries @ keys.T).softmax(dim=-1) @ values for queries, keys, values in heads]
-    return torch.stack(by_head).view(query.shape)
+    # torch's fused CPU kernel gains nothing from bf16, but plain matrix products do. The scores are
+    # taken to base 2, whose powers are the quickest. Centring the keys shifts all of a query's
+    # scores alike, which changes no softmax.
+    scaled_query = query * (head_width**-0.5 * math.log2(math.e))
+    centred_key = key - key.mean(dim=2, keepdim=True)
+    heads = (part.flatten(0, 1) for part in (scaled_query, centred_key, value))
+    return torch.stack(list(map(_attend_in_one_head, *heads))).view(query.shape)
+
+
+def _attend_in_one_head(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """Averages the values with the weights 2 ** (queries @ keys.T). All are (tokens, head width).
+
+    A softmax first subtracts each query's highest score, which takes as long as the powers. With
+    centred keys a query's scores average 0, so its weights cannot all underflow, and bf16 has the
+    range of float32. So that step is needed only for the rare head whose weights grow too large.
+    """
+    weights = (queries @ keys.T).exp2_()
+    totals = weights.sum(dim=1, keepdim=True)
+    if totals.max() > LARGEST_TOTAL_WEIGHT:
+        scores = queries @ keys.T
+        weights = (scores - scores.amax(dim=1, keepdim=True)).exp2_()
+        totals = weights.sum(dim=1, keepdim=True)
+    return (weights @ values).div_(totals)
 
 
 def _join_heads(attended: Tensor) -> Tensor:
