@@ -57,7 +57,7 @@ def list_half_precisions(on_device: torch.device) -> list[str]:
 def apply_linear(
     inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
 ) -> torch.Tensor:
-    """Computes inputs @ weight.T + bias for the encoders, by the fastest exact product.
+    """Computes inputs @ weight.T + bias, by the fastest exact product.
 
     torch gives dense float32 products to MKL, which takes twice as long as oneDNN on AMD's CPUs
     with AVX-512. So large ones are sent to oneDNN, which torch calls mkldnn.

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from ..engine.hardware import choose_device
+from ..engine.hardware import apply_linear, choose_device
 from .arrays import Array, Features, Fold, split_into_blocks
 from .recipes import Schedule
 from .targets import compute_clipped_error
@@ -81,7 +81,7 @@ class Network:
         """Runs the forward pass. Dropout applies only while gradients are enabled."""
         values = self.to_tensor(inputs)
         for (weight, bias), activation in zip(self.layers, self.activations, strict=True):
-            values = torch.nn.functional.linear(values, weight, bias)
+            values = apply_linear(values, weight, bias)
             if activation is None:
                 continue
             values = activation(values)
