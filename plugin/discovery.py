@@ -143,6 +143,15 @@ def find_claims(path: Path, fixtures: tuple[str, ...] = STUDY_FIXTURES) -> dict[
     return names_by_file
 
 
+def has_files_without_claims(config: pytest.Config) -> bool:
+    """Says whether the command also takes in test files that have nothing to do with a study."""
+    for argument in config.args:
+        for file in _walk_test_files(_resolve_argument(config, argument)):
+            if file.name != "conftest.py" and not find_claims(file):
+                return True
+    return False
+
+
 def list_conftests(config: pytest.Config) -> dict[Path, ModuleType]:
     """Gives the conftest.py modules that pytest has loaded so far, by their folders."""
     conftests = {}

@@ -9,7 +9,7 @@ import os
 
 import pytest
 
-from .discovery import Scope, find_named_studies, find_scope, is_worker
+from .discovery import Scope, find_named_studies, find_scope, has_files_without_claims, is_worker
 
 SCOPE = pytest.StashKey[Scope | None]()
 
@@ -92,9 +92,14 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
     if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ or not _get_scope(config):
         return None
 
-    from ..engine.machine import count_workers
+    from ..engine.machine import THREADS_PER_WORKER, count_workers
 
-    return count_workers()
+    # Each worker imports the libraries and opens the study anew. On a small machine that costs more
+    # than it gains, as the claims keep its cores busy with threads. Other tests do not.
+    workers = count_workers()
+    if workers <= THREADS_PER_WORKER and not has_files_without_claims(config):
+        return 0
+    return workers
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:

@@ -330,8 +330,19 @@ def test_workers_respect_memory_limits(tmp_path, monkeypatch):
 @pytest.mark.skipif(not shutil.which("taskset"), reason="needs taskset")
 def test_workers_respect_cpu_affinity(project):
     core = str(min(os.sched_getaffinity(0)))
+    project.pytester.makepyfile(test_other="def test_other(): pass")
     result = project.pytester.run("taskset", "-c", core, sys.executable, "-m", "pytest", "-n", "auto", "-m", "no_loss")
     result.stdout.fnmatch_lines(["created: 1/1 worker"])
+
+
+@pytest.mark.parametrize(("cores", "has_other_tests", "workers"), [(2, False, 0), (2, True, 2), (8, False, 8)])
+def test_claims_alone_start_no_workers_on_a_small_machine(project, monkeypatch, cores, has_other_tests, workers):
+    monkeypatch.setattr(machine, "count_workers", lambda: cores)
+    project.pytester.makepyfile(test_mine="def test_mine(claim, evidence): pass")
+    if has_other_tests:
+        project.pytester.makepyfile(test_other="def test_other(): pass")
+    config = project.pytester.parseconfig()
+    assert config.hook.pytest_xdist_auto_num_workers(config=config) == workers
 
 
 def test_a_file_that_changed_on_its_server_is_fetched_again_and_the_last_copy_serves_offline(data, tmp_path):
