@@ -1,10 +1,11 @@
 """Every call on a whole transcriptome, and the peers beside it. Each run is a new process with a cold cache.
 
-PEER_PYTHON=... python benchmarks/speed.py --data FOLDER [PART ...]
+python benchmarks/speed.py --data FOLDER [PART ...]
 
 FOLDER holds triana_bm.h5ad, pbmc10k.h5ad and atlas.h5ad: any atlas with the columns cell_type and donor, and the
 embeddings X_a, X_b and X_d0 to X_d10. `wide` needs W_a and W_b too, of 5,120 columns.
-PEER_PYTHON is an interpreter that has scanpy and scib-metrics.
+Run it where `pip install . scanpy scib-metrics` has installed ours and the peers, so that all import the same
+libraries. The development environment also has Dask and xarray, which anndata then imports at every start.
 """
 
 import os
@@ -74,16 +75,15 @@ Benchmarker(anndata.read_h5ad(path), 'donor', 'cell_type_broad', ['X_a', 'X_b', 
 
 def timed(name: str, script: str, path: Path, is_peer: bool = False, cores: int | None = None) -> None:
     """Memory is the most that the process holds beside the files that it maps."""
-    python, script = (
-        (os.environ["PEER_PYTHON"], script) if is_peer else (sys.executable, f"import cellclaims\n{script}")
-    )
+    if not is_peer:
+        script = f"import cellclaims\n{script}"
     with scratch() as folder:
         for study, key in (("study", "X_a"), ("other", "X_b")):
             (folder / f"{study}.toml").write_text(STUDY.format(name=study, key=key, path=path.resolve()))
         before, start, peak = os.times(), time.monotonic(), 0
         with (folder / "said").open("w") as said:
             process = subprocess.Popen(
-                [python, "-c", START + script, path.resolve()], cwd=folder, stdout=said, stderr=said
+                [sys.executable, "-c", START + script, path.resolve()], cwd=folder, stdout=said, stderr=said
             )
             if cores:
                 psutil.Process(process.pid).cpu_affinity(psutil.Process().cpu_affinity()[:cores])
